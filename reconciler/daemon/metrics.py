@@ -1,20 +1,86 @@
 """The metrics. An environment's are read from its state at each scrape, so they go when it goes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from reconciler.api.model import seconds
+from reconciler.api.times import parse_stamp
 from reconciler.controllers.managed import Managed
 
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _OWNER = ("kind", "environment")
-_COUNTERS = {
-    "drift": ("reconciler_drift_events", "Times that an object drifted."),
-    "heals": ("reconciler_heals", "Times that an object was restored."),
-    "missed": ("reconciler_missed_drift", "Drift that no watch reported, and only the full comparison found."),
-}
+
+
+@dataclass(frozen=True)
+class _Series:
+    """One number for each environment. It has no series while `read` gives None."""
+
+    family: type[GaugeMetricFamily | CounterMetricFamily]
+    name: str
+    text: str
+    read: Callable[[Managed], float | None]
+
+
+_SERIES = (
+    _Series(
+        GaugeMetricFamily,
+        "reconciler_drifted_resources",
+        "Drifted objects that are not snoozed.",
+        lambda managed: sum(not one.snoozed_until for one in managed.tracker.findings().drift.values()),
+    ),
+    _Series(
+        GaugeMetricFamily,
+        "reconciler_heal_fights",
+        "Objects whose heals another writer keeps undoing.",
+        lambda managed: len(managed.fights),
+    ),
+    _Series(
+        GaugeMetricFamily,
+        "reconciler_last_success_timestamp_seconds",
+        "When a reconcile with Git last met no error.",
+        lambda managed: managed.succeeded_at or None,
+    ),
+    _Series(
+        GaugeMetricFamily,
+        "reconciler_environment_interval_seconds",
+        "How often Git is polled.",
+        lambda managed: seconds(managed.spec.interval) if managed.spec else None,
+    ),
+    _Series(
+        GaugeMetricFamily,
+        "reconciler_environment_suspended",
+        "1 while it is suspended.",
+        lambda managed: managed.is_suspended,
+    ),
+    _Series(
+        GaugeMetricFamily,
+        "reconciler_pending_plan_timestamp_seconds",
+        "Since when the present plan has waited for approval.",
+        lambda managed: _epoch(plan.since) if (plan := managed.status.pending_plan) else None,
+    ),
+    _Series(
+        CounterMetricFamily,
+        "reconciler_drift_events",
+        "Times that an object drifted.",
+        lambda managed: managed.counts["drift"],
+    ),
+    _Series(
+        CounterMetricFamily,
+        "reconciler_heals",
+        "Times that an object was restored.",
+        lambda managed: managed.counts["heals"],
+    ),
+    _Series(
+        CounterMetricFamily,
+        "reconciler_missed_drift",
+        "Drift that no watch reported, and only the full comparison found.",
+        lambda managed: managed.counts["missed"],
+    ),
+)
 
 
 class Metrics:
@@ -50,15 +116,29 @@ class Metrics:
             "reconciler_queue_depth", "Environments that wait for a worker.", ["queue"], registry=registry
         )
         self.watches = Gauge("reconciler_watches", "Watches on deployed objects.", registry=registry)
+        self.leader = Gauge("reconciler_leader", "1 on a shard's leader, 0 on a standby.", ["shard"], registry=registry)
+        self._shards = Gauge(
+            "reconciler_expected_shard", "1 for each shard that should have a leader.", ["shard"], registry=registry
+        )
+        self._hooks = Counter("reconciler_git_hooks", "Requests to /hooks/git.", ["result"], registry=registry)
 
-    def note_fetch(self, seconds: float, succeeded: bool) -> None:
-        self.fetch_seconds.labels("success" if succeeded else "failure").observe(seconds)
+    def expect_shards(self, count: int) -> None:
+        """Every replica names them all, so that a shard that has lost all its Pods is still missed."""
+        for shard in range(count):
+            self._shards.labels(shard).set(1)
+
+    def note_fetch(self, duration: float, succeeded: bool) -> None:
+        self.fetch_seconds.labels("success" if succeeded else "failure").observe(duration)
 
     def note_response(self, method: str, code: int) -> None:
         self.api_requests.labels(method, code).inc()
 
-    def note_notification(self, result: str) -> None:
-        self.notifications.labels("slack", result).inc()
+    def note_notification(self, result: str, target_type: str = "slack") -> None:
+        self.notifications.labels(target_type, result).inc()
+
+    def note_hook(self, result: str) -> None:
+        """`result` is one of a few fixed words, and never anything from the request."""
+        self._hooks.labels(result).inc()
 
 
 class _EnvironmentCollector(Collector):
@@ -66,30 +146,39 @@ class _EnvironmentCollector(Collector):
         self._environments = environments
 
     def collect(self) -> Iterator[Metric]:
-        status = GaugeMetricFamily(
-            "reconciler_environment_status",
-            "1 for the status that a condition has.",
-            labels=[*_OWNER, "condition", "status"],
-        )
-        drifted = GaugeMetricFamily(
-            "reconciler_drifted_resources", "Drifted objects that are not snoozed.", labels=_OWNER
-        )
-        fights = GaugeMetricFamily(
-            "reconciler_heal_fights", "Objects whose heals another writer keeps undoing.", labels=_OWNER
-        )
-        success = GaugeMetricFamily(
-            "reconciler_last_success_timestamp_seconds", "When a reconcile with Git last met no error.", labels=_OWNER
-        )
-        counters = {key: CounterMetricFamily(name, text, labels=_OWNER) for key, (name, text) in _COUNTERS.items()}
-        for managed in self._environments():
-            owner = [managed.owner.kind, str(managed.owner)]
-            for condition in managed.status.conditions:
-                for value in ("True", "False", "Unknown"):
-                    status.add_metric([*owner, condition.type, value], condition.status == value)
-            drifted.add_metric(owner, sum(not one.snoozed_until for one in managed.tracker.findings().drift.values()))
-            fights.add_metric(owner, len(managed.fights))
-            if managed.succeeded_at:
-                success.add_metric(owner, managed.succeeded_at)
-            for key, counter in counters.items():
-                counter.add_metric(owner, managed.counts[key])
-        yield from (status, drifted, fights, success, *counters.values())
+        fleet = [(_labels(managed), managed) for managed in self._environments()]
+        yield from _conditions(fleet)
+        for series in _SERIES:
+            family = series.family(series.name, series.text, labels=_OWNER)
+            for owner, managed in fleet:
+                if (value := series.read(managed)) is not None:
+                    family.add_metric(owner, value)
+            yield family
+
+
+def _conditions(fleet: list[tuple[list[str], Managed]]) -> tuple[Metric, Metric]:
+    """These come from the status, so a new leader goes on where the old one stopped."""
+    labels = [*_OWNER, "condition", "status"]
+    status = GaugeMetricFamily("reconciler_environment_status", "1 for the status that a condition has.", labels=labels)
+    since = GaugeMetricFamily(
+        "reconciler_condition_timestamp_seconds",
+        "Since when a condition has had its status. The reason is the present one.",
+        labels=[*labels, "reason"],
+    )
+    for owner, managed in fleet:
+        for condition in managed.status.conditions:
+            for value in ("True", "False", "Unknown"):
+                status.add_metric([*owner, condition.type, value], condition.status == value)
+            if moment := _epoch(condition.last_transition_time):
+                since.add_metric([*owner, condition.type, condition.status, condition.reason], moment)
+    return status, since
+
+
+def _labels(managed: Managed) -> list[str]:
+    owner = managed.owner
+    return [owner.kind, str(owner) if owner.namespace else owner.name]
+
+
+def _epoch(stamp: str) -> float | None:
+    moment = parse_stamp(stamp)
+    return moment.timestamp() if moment else None
