@@ -1,10 +1,12 @@
 """One part of an environment, and the settings that a component shares with its environment."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from reconciler.api.model import Duration, FreeForm, Model, Name, Text
+from reconciler.api.runs import RunSettings
 
 
 class LocalRef(Model):
@@ -50,8 +52,8 @@ class Variable(Model):
 
     name: Text
     """Its name."""
-    value: str | None = None
-    """Its value."""
+    value: Any = None
+    """Its value. It is text, but in a Terraform component also a number, boolean, list or map."""
     value_from: Text | None = None
     """An output of a component instead, such as `db.host` or `net.subnets[0]`."""
 
@@ -60,6 +62,13 @@ class Variable(Model):
         if self.value is not None and self.value_from is not None:
             raise ValueError("set value or valueFrom, not both")
         return self
+
+
+def refuse_typed(variables: list[Variable]) -> None:
+    """YAML has by now turned `1.10` into 1.1 and `no` into false, which must not pass for text."""
+    for variable in variables:
+        if not isinstance(variable.value, str | None):
+            raise ValueError(f"the value of {variable.name} should be a valid string. Put it in quotes")
 
 
 class Helm(Model):
@@ -116,8 +125,10 @@ class Output(Model):
 
     name: Text
     """Read as `COMPONENT.NAME` in `valueFrom`, or as `{{ components.COMPONENT.exported.NAME }}`."""
-    from_object: ObjectField
-    """Where it is read. A Secret's data is decoded, and stays masked."""
+    from_object: ObjectField | None = None
+    """For manifests: where it is read. A Secret's data is decoded, and stays masked."""
+    sensitive: bool | None = None
+    """For a run: keep it masked."""
 
 
 class ImageOverride(Model):
@@ -174,15 +185,15 @@ class Host(Model):
     """The new host."""
 
 
-class Component(Model):
+class Component(RunSettings):
     """One part of an environment."""
 
     name: Name
     """Unique in the environment."""
-    type: Literal["manifests", "image"] = "manifests"
-    """`manifests` deploys objects. `image` only names an image for other components."""
+    type: Literal["manifests", "image", "script", "terraform"] = "manifests"
+    """`manifests` deploys objects, `script` and `terraform` are run, and `image` only names an image for others."""
     path: str | None = None
-    """A file, a folder, a kustomization or a chart, relative to `source.path`."""
+    """A file, a folder, a kustomization, a chart or a module, relative to `source.path`."""
     source: Source | None = None
     """A repository of its own."""
     target: Placement | None = None
@@ -215,17 +226,54 @@ class Component(Model):
     """Wins over the environment's `decryption`."""
     tags: list[Tag] = Field(default_factory=list)
     """For `selectiveReconcile`."""
-    destroy: bool = False
-    """Delete this component's objects."""
+    destroy: bool | list[str] = False
+    """`true` destroys this component. For a script, a list gives the steps that destroy it."""
+    teardown: bool | None = None
+    """As `destroy: true`, for a script whose `destroy` holds its steps."""
     destroy_protection: bool = False
     """Nothing destroys this component or what it depends on. Removing it from the list does not lift this."""
 
+    @property
+    def is_run(self) -> bool:
+        return self.type in ("script", "terraform")
+
+    @property
+    def is_to_be_destroyed(self) -> bool:
+        return self.destroy is True or bool(self.teardown)
+
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
-        if self.type == "image" and self.image is None:
-            raise ValueError("a component of type image needs an image")
         if self.type == "manifests" and self.image is not None:
             raise ValueError("image belongs to a component of type image. To replace an image, use images")
-        if self.type == "manifests" and self.path is None and not (self.source or (self.helm and self.helm.chart)):
-            raise ValueError("a component needs a path, a source or a helm.chart")
+        for field, types in _BELONGS_TO.items():
+            if getattr(self, field) and self.type not in types:
+                raise ValueError(f"{to_camel(field)} belongs to a component of type {' or '.join(types)}")
+        if isinstance(self.destroy, list) and self.type != "script":
+            raise ValueError("destroy has steps only in a component of type script")
+        for output in self.outputs:
+            if (output.from_object is None) != self.is_run:
+                raise ValueError(f"the output {output.name} {'takes no' if self.is_run else 'needs a'} fromObject")
+        if self.type != "terraform":
+            refuse_typed(self.variables)
+        if lacks := self._lack():
+            raise ValueError(lacks)
         return self
+
+    def _lack(self) -> str | None:
+        if self.type == "image":
+            return None if self.image else "a component of type image needs an image"
+        if self.type == "script":
+            return None if self.deploy else "a component of type script needs deploy steps"
+        if self.type == "terraform":
+            has_one = (self.path is None) != (self.module is None) or (self.source and not self.module)
+            return None if has_one else "a component of type terraform needs either a path or a module"
+        has_files = self.path is not None or self.source or (self.helm and self.helm.chart)
+        return None if has_files else "a component needs a path, a source or a helm.chart"
+
+
+_BELONGS_TO = {
+    **dict.fromkeys(("helm", "images", "patches", "hosts", "interpolate"), ("manifests", "image")),
+    **dict.fromkeys(("runner_image", "secrets"), ("script", "terraform")),
+    **dict.fromkeys(("working_dir", "deploy", "start", "stop", "export_variables"), ("script",)),
+    **dict.fromkeys(("module", "variables_file", "overlay_files", "overlay_data", "aws"), ("terraform",)),
+}

@@ -1,17 +1,16 @@
 """CustomResourceDefinitions and the JSON Schema for editors, generated from the models."""
 
-from reconciler.api.approval import ApprovalSpec
 from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.kinds import KINDS, Kind
 from reconciler.api.model import Model
 from reconciler.api.names import API_VERSION, GROUP
-from reconciler.api.objects import Json
-from reconciler.api.status import EnvironmentStatus
+from reconciler.api.objects import Json, dig
 
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
 
 def definitions() -> list[Json]:
-    return [_environment(), _approval()]
+    return [_definition(kind) for kind in KINDS]
 
 
 def editor_schema() -> Json:
@@ -43,7 +42,9 @@ def structural_schema(model: type[Model], *, defaults: bool = False) -> Json:
 def _inline(schema: Json, known: Json, defaults: bool) -> Json:
     node = dict(schema)
     if choices := node.pop("anyOf", None):
-        node = next(choice for choice in choices if choice.get("type") != "null") | node
+        # A CRD cannot say "one of these types", so the daemon checks such a field.
+        types = [choice for choice in choices if choice.get("type") != "null"]
+        node = (types[0] if len(types) == 1 else {}) | node
     if reference := node.pop("$ref", None):
         node = known[reference.rpartition("/")[2]] | node
     if "const" in node:
@@ -56,55 +57,42 @@ def _inline(schema: Json, known: Json, defaults: bool) -> Json:
         node["properties"] = {name: _inline(field, known, defaults) for name, field in node["properties"].items()}
     if "items" in node:
         node["items"] = _inline(node["items"], known, defaults)
-    dropped = {"title", "$defs", "additionalProperties"} | (set() if defaults else {"default"})
+    if isinstance(values := node.pop("additionalProperties", None), dict):
+        node["additionalProperties"] = _inline(values, known, defaults)
+    dropped = {"title", "$defs"} | (set() if defaults else {"default"})
     return {key: value for key, value in node.items() if key not in dropped}
 
 
-def _environment() -> Json:
-    spec, status = structural_schema(EnvironmentSpec), structural_schema(EnvironmentStatus)
-    for keyed, key in ((spec["properties"]["components"], "name"), (status["properties"]["conditions"], "type")):
-        keyed |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
-    columns = [
-        *(
-            _column(name, f'.status.conditions[?(@.type=="{name}")].status')
-            for name in ("Ready", "Synced", "Drifted", "Healthy")
-        ),
-        _column("State", '.status.conditions[?(@.type=="Synced")].reason'),
-        _column("Revision", ".status.appliedRevision") | {"priority": 1},
-        _column("Message", '.status.conditions[?(@.type=="Ready")].message') | {"priority": 1},
-    ]
-    definition = _definition("Environment", {"spec": spec, "status": status}, columns)
-    definition["spec"]["names"]["shortNames"] = ["env"]
-    definition["spec"]["versions"][0]["subresources"] = {"status": {}}
-    return definition
-
-
-def _approval() -> Json:
-    columns = [_column("Owner", ".spec.owner.name"), _column("Plan", ".spec.plan")]
-    return _definition("Approval", {"spec": structural_schema(ApprovalSpec)}, columns)
-
-
-def _column(name: str, path: str) -> Json:
-    return {"name": name, "type": "string", "jsonPath": path}
-
-
-def _definition(kind: str, properties: Json, columns: list[Json]) -> Json:
-    plural = f"{kind.lower()}s"
+def _definition(kind: Kind) -> Json:
+    properties = {name: structural_schema(model) for name, model in kind.parts.items()}
+    for part, field, key in (("spec", "components", "name"), ("status", "conditions", "type")):
+        if keyed := dig(properties, part, "properties", field):
+            keyed |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+    with_spec: Json = {"type": "object", "required": ["spec"], "properties": {}}
+    root = structural_schema(kind.body) if kind.body else with_spec
+    root["properties"] |= properties
+    columns = [_column(name, path) for name, path in kind.columns.items()]
+    columns += [_column(name, path) | {"priority": 1} for name, path in kind.wide_columns.items()]
     version = {
         "name": API_VERSION.partition("/")[2],
         "served": True,
         "storage": True,
         "additionalPrinterColumns": [*columns, dict(_AGE)],
-        "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": properties}},
+        "schema": {"openAPIV3Schema": root},
     }
+    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower(), "categories": ["reconciler"]}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
+        "metadata": {"name": f"{kind.plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "categories": ["reconciler"]},
-            "versions": [version],
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": names | ({"shortNames": list(kind.short_names)} if kind.short_names else {}),
+            "versions": [version | ({"subresources": {"status": {}}} if "status" in properties else {})],
         },
     }
+
+
+def _column(name: str, path: str) -> Json:
+    return {"name": name, "type": "string", "jsonPath": path}

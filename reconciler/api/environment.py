@@ -5,9 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from reconciler.api.component import Component, Decryption, LocalRef, Placement, Source, Variable
+from reconciler.api.component import Component, Decryption, LocalRef, Placement, Source, Variable, refuse_typed
 from reconciler.api.model import Duration, Model, Text, seconds
 from reconciler.api.names import MAIN_COMPONENT
+from reconciler.api.notify import NotifyTarget
+from reconciler.api.pull_requests import PullRequests
 from reconciler.api.times import parse_stamp
 
 DriftMode = Literal["alert", "heal", "observe"]
@@ -18,6 +20,16 @@ class Target(Placement):
 
     service_account_name: Text | None = None
     """The daemon acts as this account of the Environment's namespace. Required outside the daemon's namespace."""
+    cluster: Text | None = None
+    """A Cluster to deploy to, with the rights of its kubeconfig. Runs and the record stay in this cluster."""
+    kubeconfig_from: Annotated[str, StringConstraints(pattern=r"^[^.]+\..+$")] | None = None
+    """Or a script's or module's output that holds the kubeconfig, such as `login.KUBECONFIG`. It stays masked."""
+
+    @model_validator(mode="after")
+    def _names_one_cluster(self) -> Self:
+        if self.cluster and self.kubeconfig_from:
+            raise ValueError("set cluster or kubeconfigFrom, not both")
+        return self
 
 
 class IgnoreRule(Model):
@@ -54,15 +66,6 @@ class Drift(Model):
     """Field managers whose additions are never drift. `*` is a wildcard."""
 
 
-class NotifyTarget(Model):
-    """Who hears of drift."""
-
-    type: Literal["slack"]
-    """The service."""
-    secret_ref: LocalRef
-    """A Secret whose key `url` holds the webhook URL."""
-
-
 class VariableSource(Model):
     """Every key of a ConfigMap or Secret as a variable."""
 
@@ -94,6 +97,8 @@ class SyncRequest(Model):
 
     id: Text
     """A new value makes a new request."""
+    force: bool | None = None
+    """Also run every script and Terraform plan again, though nothing has changed."""
 
 
 class Snooze(Model):
@@ -158,7 +163,9 @@ class EnvironmentSpec(Model):
     drift: Drift = Field(default_factory=Drift)
     """What counts as drift, and what is done about it."""
     notify: list[NotifyTarget] = Field(default_factory=list)
-    """Who hears of drift."""
+    """Who hears of drift, plans and failures."""
+    pull_requests: PullRequests | None = None
+    """Put the plan of each open pull request on it, as a comment."""
     base_domain: Text | None = None
     """The value of `{{ env.base_domain }}`."""
     variables_from: list[VariableSource] = Field(default_factory=list)
@@ -190,6 +197,12 @@ class EnvironmentSpec(Model):
         if seconds(interval) < 1:
             raise ValueError("should be at least 1s")
         return interval
+
+    @field_validator("variables")
+    @classmethod
+    def _are_text(cls, variables: list[Variable]) -> list[Variable]:
+        refuse_typed(variables)
+        return variables
 
     @field_validator("components")
     @classmethod

@@ -10,6 +10,8 @@ ENVIRONMENT_LABEL = f"{GROUP}/environment-id"
 COMPONENT_LABEL = f"{GROUP}/component"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 RECORD_LABEL = f"{GROUP}/record"
+RUN_LABEL = f"{GROUP}/run"
+TEAM_LABEL = f"{GROUP}/team"
 
 OWNER_ANNOTATION = f"{GROUP}/owner"
 DRIFT_ANNOTATION = f"{GROUP}/drift"

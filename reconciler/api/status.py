@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from reconciler.api.model import Model
+from reconciler.api.notify import Outbox
 from reconciler.api.objects import Json
 
 
@@ -111,6 +112,8 @@ class ComponentStatus(Model):
     """How many objects it has."""
     outputs: dict[str, Any] | None = None
     """Its outputs."""
+    resources: list[str] | None = None
+    """The first objects that its script labelled."""
 
 
 class RevisionStatus(Model):
@@ -182,6 +185,8 @@ class EnvironmentStatus(Model):
     """The requests that have been acted on."""
     announced: list[str] = Field(default_factory=list)
     """Digests of what the notification targets have been told, so that a restart repeats nothing."""
+    outbox: Outbox | None = None
+    """What they have yet to be told, so that a restart loses nothing."""
 
     @classmethod
     def read(cls, stored: Json | None) -> Self:

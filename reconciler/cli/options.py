@@ -81,3 +81,9 @@ with_output = click.option(
     "-o", "--output", type=click.Choice(["text", "json", "markdown"]), default="text", help="How to print the result."
 )
 with_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+with_provider_mirror = click.option(
+    "--provider-mirror",
+    metavar="URL_OR_PATH",
+    envvar="RECONCILER_PROVIDER_MIRROR",
+    help="Where Terraform's providers come from, instead of their registries.",
+)

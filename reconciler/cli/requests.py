@@ -62,14 +62,16 @@ def approve(name: str, plan_id: str | None, yes: bool, access: Access) -> None:
 
 @click.command(epilog=examples("reconciler sync prod -n shop"))
 @click.argument("name")
+@click.option("--force", is_flag=True, help="Also run every script and Terraform plan again.")
 @with_access
-def sync(name: str, access: Access) -> None:
+def sync(name: str, force: bool, access: Access) -> None:
     """Fetch from Git now, retry what has failed, and undo drift that is not snoozed.
 
     A change from Git still needs its approval.
     """
     environment = environments.named(access, name)
-    environment.patch_spec({"requests": {"sync": {"id": f"{times.stamp()}-{secrets.token_hex(2)}"}}})
+    request = {"id": f"{times.stamp()}-{secrets.token_hex(2)}", "force": force or None}
+    environment.patch_spec({"requests": {"sync": request}})
     terminal.say(f"Asked for a sync of {environment}.")
     if dig(environment.body, "spec", "suspend"):
         terminal.note("It is suspended, so nothing is applied until reconciler resume.")

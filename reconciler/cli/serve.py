@@ -1,10 +1,82 @@
 """The commands that keep running: the daemon and the demo."""
 
+from pathlib import Path
+from typing import Any
+
 import click
+import orjson
 
 from reconciler.api.model import seconds
+from reconciler.api.notify import NotifyTarget
 from reconciler.cache import cache_dir
-from reconciler.cli.options import Access, duration, examples, with_access
+from reconciler.cli.options import Access, Decorator, duration, examples, stacked, with_access, with_provider_mirror
+from reconciler.controllers.settings import Settings
+from reconciler.hosts import HostRule, Hosts
+
+_PURPOSES = {"git": "Git repositories", "chart": "chart repositories", "notify": "notification targets"}
+
+
+def _option(name: str, metavar: str | None, text: str, **more: Any) -> Decorator:
+    return click.option(name, metavar=metavar, help=text, show_default="default" in more, **more)
+
+
+_OPTIONS = [
+    _option("--listen", "HOST:PORT", "For /metrics, /healthz, /readyz and /hooks/git.", default="127.0.0.1:8080"),
+    _option(
+        "--watch-namespace",
+        "NS",
+        "Manage only this namespace's Environments, and watch no kind cluster-wide. Repeatable.",
+        multiple=True,
+    ),
+    _option("--read-only", None, "Treat every Environment as if its drift.mode were observe.", is_flag=True),
+    _option("--lease", "NAME", "Elect a leader through the Lease NAME-SHARD, so that replicas can stand by."),
+    _option("--shards", "N", "How many daemons share the owners.", type=click.IntRange(1), default=1),
+    _option("--shard", "I", "Which of them this is, from 0.", type=click.IntRange(0), default=0),
+    *(
+        _option(
+            f"--allow-{purpose}-host", "PATTERN", f"Limit {what}, such as to *.example.com. Repeatable.", multiple=True
+        )
+        for purpose, what in _PURPOSES.items()
+    ),
+    _option("--allow-link-local", None, "Admit hosts with link-local addresses.", is_flag=True),
+    _option(
+        "--allow-local-repos",
+        None,
+        "Admit file:// repositories, which lets Environments read this machine.",
+        is_flag=True,
+    ),
+    _option("--allow-exec-plugin", "COMMAND", "A kubeconfig may run this for credentials. Repeatable.", multiple=True),
+    _option("--default-notify", "JSON", "A target for owners that name none. Repeatable.", multiple=True),
+    _option(
+        "--hook-secret-file",
+        "FILE",
+        "Holds the secret of /hooks/git, which takes nothing without it.",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    ),
+    _option("--helper-image", "IMAGE", "This program's own image. Runs need it."),
+    _option("--helper-pull-policy", None, "For that image.", type=click.Choice(["Always", "IfNotPresent", "Never"])),
+    _option("--terraform-image", "IMAGE", "For modules that name no runnerImage. [default: the helper image]"),
+    with_provider_mirror,
+    _option("--tenant-label", "KEY", "The namespace label that templates read as ${tenant}."),
+    _option("--git-timeout", "DURATION", "For each call of Git.", default="1m", callback=duration),
+    _option(
+        "--full-comparison-interval", "DURATION", "The safety net under the watches.", default="1h", callback=duration
+    ),
+    _option(
+        "--log-format",
+        None,
+        "auto is JSON, or text on a terminal.",
+        type=click.Choice(["auto", "json", "text"]),
+        default="auto",
+    ),
+    _option(
+        "--log-level",
+        None,
+        "The least that is logged.",
+        type=click.Choice(["info", "warning", "error"]),
+        default="info",
+    ),
+]
 
 
 @click.command(
@@ -14,81 +86,46 @@ from reconciler.cli.options import Access, duration, examples, with_access
     )
 )
 @with_access
-@click.option(
-    "--listen",
-    metavar="HOST:PORT",
-    default="127.0.0.1:8080",
-    show_default=True,
-    help="For /metrics, /healthz and /readyz.",
-)
-@click.option(
-    "--watch-namespace",
-    metavar="NS",
-    multiple=True,
-    help="Manage only this namespace's Environments, and watch no kind cluster-wide. Repeatable.",
-)
-@click.option(
-    "--allow-local-repos", is_flag=True, help="Admit file:// repositories, which lets Environments read this machine."
-)
-@click.option(
-    "--git-timeout",
-    metavar="DURATION",
-    default="1m",
-    show_default=True,
-    callback=duration,
-    help="For each call of Git.",
-)
-@click.option(
-    "--full-comparison-interval",
-    metavar="DURATION",
-    default="1h",
-    show_default=True,
-    callback=duration,
-    help="The safety net under the watches.",
-)
-@click.option(
-    "--log-format",
-    type=click.Choice(["auto", "json", "text"]),
-    default="auto",
-    help="By default JSON, or text on a terminal.",
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["info", "warning", "error"]),
-    default="info",
-    show_default=True,
-    help="The least that is logged.",
-)
-def run(
-    access: Access,
-    listen: str,
-    watch_namespace: tuple[str, ...],
-    allow_local_repos: bool,
-    git_timeout: str,
-    full_comparison_interval: str,
-    log_format: str,
-    log_level: str,
-) -> None:
+@stacked(_OPTIONS)
+def run(access: Access, log_format: str, log_level: str, **flags: Any) -> None:
     """Run the daemon.
 
     --namespace is the daemon's own. Only Environments there may act with the daemon's rights; any other has to name
     a ServiceAccount.
     """
     from reconciler.daemon import logs, memory
-    from reconciler.daemon.process import Daemon, Settings
+    from reconciler.daemon.process import Daemon
 
+    settings = _settings(access, flags)
     memory.share_one_heap()
     logs.configure(log_format, log_level)
-    settings = Settings(
-        listen,
-        access.own_namespace,
-        tuple(dict.fromkeys(watch_namespace)),
-        allow_local_repos,
-        max(seconds(full_comparison_interval), 1),
-        seconds(git_timeout),
-        cache_dir(),
-    )
     Daemon(access.connection, settings).run()
+
+
+def _settings(access: Access, flags: dict[str, Any]) -> Settings:
+    if flags["shard"] >= flags["shards"]:
+        raise click.UsageError(f"--shard counts from 0, so with --shards {flags['shards']} it must be below that.")
+    link_local = flags.pop("allow_link_local")
+    rules = {one: HostRule(f"--allow-{one}-host", flags.pop(f"allow_{one}_host"), link_local) for one in _PURPOSES}
+    return Settings(
+        default_notify=tuple(map(_notify_target, flags.pop("default_notify"))),
+        namespace=access.own_namespace,
+        cache_dir=cache_dir(),
+        watched_namespaces=tuple(dict.fromkeys(flags.pop("watch_namespace"))),
+        full_comparison_interval=max(seconds(flags.pop("full_comparison_interval")), 1),
+        git_timeout=seconds(flags.pop("git_timeout")),
+        hosts=Hosts(**rules),
+        exec_plugins=flags.pop("allow_exec_plugin"),
+        **flags,
+    )
+
+
+def _notify_target(text: str) -> NotifyTarget:
+    try:
+        return NotifyTarget.parse(orjson.loads(text), place="--default-notify")
+    except orjson.JSONDecodeError:
+        example = '{"type": "slack", "secretRef": {"name": "slack"}}'
+        raise click.UsageError(f"--default-notify takes JSON, such as {example}") from None
 
 
 @click.command(epilog=examples("reconciler demo", "reconciler demo --keep"))

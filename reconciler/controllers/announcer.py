@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
+from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
-from reconciler.api.status import SnoozeStatus
+from reconciler.api.status import EnvironmentStatus, SnoozeStatus
+from reconciler.controllers.delivery import Delivery
 from reconciler.masking import Masker
 from reconciler.plan.model import Verdict
+from reconciler.report.environment import approve_command
 from reconciler.report.notice import LISTED, Notice, Topic
 from reconciler.report.resources import bounded, describe
 
@@ -14,8 +17,17 @@ _SNOOZE = "snooze:"
 
 
 class Announcer:
-    def __init__(self, owner: Owner, remembered: Iterable[str], send: Callable[[Notice], None]) -> None:
-        self._owner, self._send = owner, send
+    def __init__(
+        self,
+        owner: Owner,
+        uid: str,
+        status: EnvironmentStatus,
+        delivery: Delivery,
+        targets: Callable[[], list[NotifyTarget]],
+        republish: Callable[[], None],
+    ) -> None:
+        self._owner, self._uid, self._delivery, self._targets = owner, uid, delivery, targets
+        remembered = status.announced
         self._told: dict[ObjectKey, set[str]] = {}
         self._healed: set[ObjectKey] = set()
         self._snoozes = {entry for entry in remembered if entry.startswith(_SNOOZE)}
@@ -29,6 +41,26 @@ class Announcer:
         """For the status, from which a restarted daemon takes it."""
         told = sorted(self._told.items())[:_REMEMBERED_OBJECTS]
         return [*sorted(self._snoozes), *(f"{'/'.join(key)}#{','.join(sorted(marks))}" for key, marks in told)]
+
+    def before_publishing(self, before: EnvironmentStatus, after: EnvironmentStatus) -> EnvironmentStatus:
+        return after.model_copy(update={"announced": self.remembered})
+
+    def published(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
+        plan, ready, was_ready = after.pending_plan, after.condition("Ready"), before.condition("Ready")
+        if plan and (before.pending_plan is None or before.pending_plan.id != plan.id):
+            text = f"A plan waits, {plan.summary}. Run: {approve_command(str(self._owner), plan.id)}"
+            self._send(Notice("ApprovalNeeded", self._owner, text))
+        if ready and ready.status == "False" and (was_ready is None or was_ready.message != ready.message):
+            self._send(Notice("Failed", self._owner, ready.message))
+
+    def applied(self, summary: str, revision: str | None, subject: str | None) -> None:
+        self._send(Notice("Applied", self._owner, f"{summary} for revision {revision}." if revision else f"{summary}."))
+
+    def close(self) -> None:
+        """The owner is gone."""
+
+    def _send(self, notice: Notice) -> None:
+        self._delivery.send(notice, self._uid, self._targets())
 
     def drift(self, verdicts: Iterable[Verdict], masker: Masker, is_old_news: Callable[[Verdict], bool]) -> int:
         """Gives the number of objects with new drift, told or not."""

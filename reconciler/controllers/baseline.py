@@ -82,7 +82,7 @@ def _feeds(
 ) -> dict[Feed, frozenset[ObjectKey]]:
     resources: dict[tuple[str, str], Resource] = {}
     feeds: dict[Feed, set[ObjectKey]] = {}
-    everywhere = labelled and not managed.services.watched_namespaces
+    everywhere = labelled and not managed.services.settings.watched_namespaces
     for key, declared in objects.items():
         kind = declared.api_version, key.kind
         if kind not in resources:
@@ -109,6 +109,6 @@ def _with_autoscalers(managed: Managed, feeds: Mapping[Feed, frozenset[ObjectKey
     """Anyone may put an HPA on our workloads, so they are watched without a selector."""
     wanted = {feed: set[Interest](keys) for feed, keys in feeds.items()}
     for namespace in {key.namespace for keys in feeds.values() for key in keys if key.namespace and has_health(key)}:
-        feed = Feed(AUTOSCALERS, namespace if managed.services.watched_namespaces else "")
+        feed = Feed(AUTOSCALERS, namespace if managed.services.settings.watched_namespaces else "")
         wanted.setdefault(feed, set()).add(namespace)
     return wanted

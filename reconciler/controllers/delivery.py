@@ -13,9 +13,10 @@ import orjson
 import structlog
 
 from reconciler.api import times
-from reconciler.api.environment import NotifyTarget
 from reconciler.api.names import API_VERSION
+from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import dig
+from reconciler.controllers.settings import Settings
 from reconciler.errors import ClusterError
 from reconciler.kube.cluster import EVENTS, SECRETS, Cluster
 from reconciler.report.notice import Notice, event_messages, slack_message
@@ -38,7 +39,9 @@ class _DeliveryError(Exception):
 
 
 class Delivery:
-    def __init__(self, cluster: Cluster, on_result: Callable[[str], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, settings: Settings, on_result: Callable[[str], None], check_leading: Callable[[], None]
+    ) -> None:
         self._cluster, self._on_result = cluster, on_result
         self._events = ThreadPoolExecutor(1, "events")
         self._waiting: dict[Hashable, list[Notice]] = {}

@@ -20,7 +20,6 @@ from reconciler.engine.outcome import Outcome
 from reconciler.engine.proposal import Scope, propose
 from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, combine, unexpected
 from reconciler.record.model import Record
-from reconciler.report.notice import Notice
 from reconciler.report.resources import summary
 from reconciler.sync.settle import settled
 
@@ -137,13 +136,14 @@ def _context(managed: Managed, spec: EnvironmentSpec) -> Context:
         spec,
         spec.all_components,
         Files(lambda: services.repositories, managed.requests.fetched_since),
-        services.cache_dir,
+        services.settings.cache_dir,
         home=services.cluster,
         target=managed.target(spec),
         masker=managed.masker,
         memory=managed.memory,
         read_only=spec.drift.mode == "observe",
         check_halt=managed.check_halt,
+        hosts=services.settings.hosts,
     )
 
 
@@ -180,8 +180,7 @@ def _is_under_way(outcome: Outcome) -> bool:
 def _announce(managed: Managed, outcome: Outcome, goal: Goal) -> None:
     if done := summary([*outcome.written, *outcome.removed], done=True):
         log.info("applied", revision=goal.revision, changes=done)
-        text = f"{done} for revision {goal.revision}." if goal.revision else f"{done}."
-        managed.announce(Notice("Applied", managed.owner, text))
+        managed.announcer.applied(done, goal.revision, goal.subject and managed.masker.text(goal.subject))
 
 
 def _plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:

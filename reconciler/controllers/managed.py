@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
@@ -14,6 +13,7 @@ from reconciler.controllers.announcer import Announcer
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
 from reconciler.controllers.health import PodCauses
+from reconciler.controllers.settings import Settings
 from reconciler.controllers.tracker import Tracker
 from reconciler.engine.context import Memory
 from reconciler.engine.goal import Goal
@@ -23,7 +23,6 @@ from reconciler.kube.cluster import Cluster
 from reconciler.kube.feeds import Feeds
 from reconciler.masking import Masker
 from reconciler.record.store import Store
-from reconciler.report.notice import Notice
 from reconciler.source.repositories import Repositories
 
 
@@ -31,17 +30,18 @@ from reconciler.source.repositories import Repositories
 class Services:
     cluster: Cluster
     """With the daemon's own rights."""
-    namespace: str
-    watched_namespaces: tuple[str, ...]
-    """Empty for all."""
+    settings: Settings
     feeds: Feeds
     repositories: Repositories
     delivery: Delivery
-    cache_dir: Path
     wake_sync: Callable[[Owner, float], None]
     wake_drift: Callable[[Owner, float], None]
     """Each takes a delay in seconds."""
     halted: threading.Event
+    check_leading: Callable[[], None]
+    """Raises HaltedError once this process may no longer act."""
+    deposed: str | None
+    """The leader before this one, if it did not stop in order."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,16 @@ class Managed:
         self.uid: str = body["metadata"]["uid"]
         self.status = self.published = EnvironmentStatus.read(body.get("status"))
         """The metrics show the first, also while the second cannot be written."""
-        self.store = Store(services.cluster, self.owner)
+        self.store = Store(services.cluster, self.owner, deposed=services.deposed)
         self.tracker = Tracker(self.owner, lambda delay: services.wake_drift(self.owner, delay))
-        self.announcer = Announcer(self.owner, self.status.announced, self.announce)
+        self.announcer = Announcer(
+            self.owner,
+            self.uid,
+            self.status,
+            services.delivery,
+            lambda: self.spec.notify if self.spec else [],
+            lambda: services.wake_drift(self.owner, 0),
+        )
         self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), Requests()
         self.writing = threading.Lock()
         """Held by whichever of the sync and the drift check is working on the cluster."""
@@ -106,7 +113,13 @@ class Managed:
 
     @property
     def is_observing(self) -> bool:
-        return bool(dig(self.body, "spec", "drift", "mode") == "observe")
+        return self.services.settings.read_only or dig(self.body, "spec", "drift", "mode") == "observe"
+
+    @property
+    def other_cluster(self) -> Hashable:
+        """Equal for the owners that share a target other than the daemon's own cluster."""
+        target = self.spec.target if self.spec else None
+        return target and (target.cluster or (target.kubeconfig_from and (self.owner, target.kubeconfig_from)))
 
     @property
     def is_being_deleted(self) -> bool:
@@ -128,13 +141,16 @@ class Managed:
         if self.is_suspended or self.is_observing or self.forgotten or self.services.halted.is_set():
             raise HaltedError("writing was stopped part way")
 
-    def announce(self, notice: Notice) -> None:
-        self.services.delivery.send(notice, self.uid, self.spec.notify if self.spec else ())
+    def let_go(self) -> None:
+        self.services.feeds.follow(self.tracker, {})
+        self.announcer.close()
 
     def _admitted(self, spec: EnvironmentSpec) -> EnvironmentSpec:
-        if spec.target.service_account_name is None and self.owner.namespace != self.services.namespace:
+        if spec.target.service_account_name is None and self.owner.namespace != self.services.settings.namespace:
             raise InvalidInputError(
                 "spec.target.serviceAccountName is needed: only an Environment in the daemon's namespace, "
-                f"{self.services.namespace}, may act with the daemon's rights"
+                f"{self.services.settings.namespace}, may act with the daemon's rights"
             )
+        if self.services.settings.read_only:
+            return spec.model_copy(update={"drift": spec.drift.model_copy(update={"mode": "observe"})})
         return spec

@@ -29,8 +29,7 @@ from reconciler.plan.health import Health
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
 from reconciler.report import resources
-from reconciler.report.environment import CONDITIONS, approve_command
-from reconciler.report.notice import Notice
+from reconciler.report.environment import CONDITIONS
 
 _DRIFT_LISTED, _PLAN_LISTED, _NOTES_LISTED = 20, 50, 20
 _MESSAGE_LENGTH = 2000
@@ -61,9 +60,9 @@ def publish(managed: Managed, result: SyncResult | None, drift_error: Reconciler
             "components": _with_health(managed, status.components, unhealthy),
         }
     )
-    managed.status = status
+    managed.status = status = managed.announcer.before_publishing(before, status)
     if status != managed.published and _write(managed, status):
-        _announce_changes(managed, managed.published, status)
+        managed.announcer.published(managed.published, status)
         managed.published = status
 
 
@@ -111,7 +110,6 @@ def _drift_fields(managed: Managed, findings: Findings) -> dict[str, object]:
         "drift": [_described(managed, noted(verdict)) for verdict in listed[:_DRIFT_LISTED]],
         "drifted_resources": len(listed),
         "snoozes": snoozes_in_force(managed, findings),
-        "announced": managed.announcer.remembered,
     }
 
 
@@ -227,12 +225,3 @@ def _write(managed: Managed, status: EnvironmentStatus) -> bool:
             raise
         return False
     return True
-
-
-def _announce_changes(managed: Managed, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
-    plan, ready, was_ready = after.pending_plan, after.condition("Ready"), before.condition("Ready")
-    if plan and (before.pending_plan is None or before.pending_plan.id != plan.id):
-        text = f"A plan waits, {plan.summary}. Run: {approve_command(str(managed.owner), plan.id)}"
-        managed.announce(Notice("ApprovalNeeded", managed.owner, text))
-    if ready and ready.status == "False" and (was_ready is None or was_ready.message != ready.message):
-        managed.announce(Notice("Failed", managed.owner, ready.message))

@@ -20,9 +20,8 @@ _JITTER = 0.1
 
 
 class Fleet:
-    def __init__(self, services: Services, scheduler: BaseScheduler, full_comparison_interval: float) -> None:
+    def __init__(self, services: Services, scheduler: BaseScheduler) -> None:
         self._services, self._scheduler = services, scheduler
-        self._full_comparison_interval = full_comparison_interval
         self._managed: dict[Owner, Managed] = {}
         self._revisions: dict[Hashable, str] = {}
 
@@ -41,11 +40,11 @@ class Fleet:
         if managed and (live is None or live["metadata"]["uid"] != managed.uid):
             self._forget(managed)
             managed = None
-        if live is None:
+        if live is None or not self._services.settings.is_ours(owner):
             return
         if managed is None:
             managed = self._managed[owner] = Managed(live, self._services)
-            self._every(self._full_comparison_interval, self._compare_in_full, managed)
+            self._every(self._services.settings.full_comparison_interval, self._compare_in_full, managed)
         elif live["metadata"]["generation"] == managed.generation:  # Our own status, most often.
             managed.body["metadata"] = live["metadata"] | {"managedFields": None}
             return
@@ -62,7 +61,7 @@ class Fleet:
 
     def repository_of(self, owner: Owner) -> Hashable:
         managed = self._managed.get(owner)
-        return dig(managed.body, "spec", "source", "repo") or owner if managed else owner
+        return (dig(managed.body, "spec", "source", "repo") or owner, managed.other_cluster) if managed else owner
 
     def share_news(self, managed: Managed) -> None:
         """One environment's fetch has found a commit, so those on the same branch need not wait for their turn."""
@@ -102,7 +101,7 @@ class Fleet:
         del self._managed[managed.owner]
         for job in (self._poll, self._compare_in_full):
             self._scheduler.remove_job(f"{job.__name__}/{managed.uid}")
-        self._services.feeds.follow(managed.tracker, {})
+        managed.let_go()
         # A record of something applied stays, for `destroy` or for a successor of the same name.
         if managed.store.exists and managed.store.record.is_blank:
             with suppress(ReconcilerError):

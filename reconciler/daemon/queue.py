@@ -29,6 +29,10 @@ class WorkQueue(Generic[K]):
     def is_busy(self) -> bool:
         return bool(self._active)
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
     def add(self, key: K, delay: float = 0) -> None:
         """Of several delays the shortest counts. A key added while it is worked on is handed out again afterwards."""
         with self._changed:

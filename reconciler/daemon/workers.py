@@ -4,6 +4,8 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -19,6 +21,20 @@ _RETRY_AFTER = 2
 _RETRY_A_BUG_AFTER = 30
 
 
+@dataclass
+class _Task:
+    progress_at: float = field(default_factory=time.monotonic)
+
+
+_task = ContextVar[_Task | None]("task", default=None)
+
+
+def note_progress() -> None:
+    """A call that fails counts too, so that a server that is down never makes its caller look stuck."""
+    if task := _task.get():
+        task.progress_at = time.monotonic()
+
+
 class Workers:
     def __init__(
         self,
@@ -30,14 +46,18 @@ class Workers:
         metrics: Metrics,
     ) -> None:
         self._name, self._queue, self._find, self._reconcile, self._metrics = name, queue, find, reconcile, metrics
+        self._tasks: dict[Owner, _Task] = {}
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
         metrics.queue_depth.labels(name).set_function(queue.__len__)
         for thread in self._threads:
             thread.start()
 
-    @property
-    def are_alive(self) -> bool:
-        return all(thread.is_alive() for thread in self._threads)
+    def illness(self, stuck_after: float) -> str | None:
+        for owner, task in list(self._tasks.items()):
+            if (idle := time.monotonic() - task.progress_at) > stuck_after:
+                return f"a {self._name} worker has been stuck on {owner} for {idle:.0f} s"
+        has_lost_one = not self._queue.is_closed and not all(thread.is_alive() for thread in self._threads)
+        return "workers have stopped" if has_lost_one else None
 
     def join(self, limit: float) -> None:
         deadline = time.monotonic() + limit
@@ -46,11 +66,13 @@ class Workers:
 
     def _work(self) -> None:
         while owner := self._queue.take():
+            _task.set(self._tasks.setdefault(owner, _Task()))
             try:
                 if managed := self._find(owner):
                     with structlog.contextvars.bound_contextvars(environment=str(owner)):
                         self._run(managed)
             finally:
+                del self._tasks[owner]
                 self._queue.done(owner)
 
     def _run(self, managed: Managed) -> None:

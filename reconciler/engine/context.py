@@ -11,6 +11,7 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, Owner
 from reconciler.engine.files import Files
 from reconciler.errors import InvalidInputError, MissingReferenceError
+from reconciler.hosts import Hosts
 from reconciler.kube.cluster import CONFIG_MAPS, SECRETS, Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
@@ -58,6 +59,7 @@ class Context:
     only: frozenset[str] = frozenset()
     check_halt: Callable[[], None] = lambda: None
     """Raises HaltedError when writing has to stop."""
+    hosts: Hosts = field(default_factory=Hosts)
 
     @property
     def cluster(self) -> Cluster:

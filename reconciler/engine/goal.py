@@ -113,7 +113,7 @@ def _rendered(
     listed = {component.name: component for component in context.components}
     for name, component in listed.items():
         try:
-            if not (context.spec.teardown or component.destroy):
+            if not (context.spec.teardown or component.is_to_be_destroyed):
                 edges[name] = variables.dependencies(component, renderer.references_in_files(component))
                 continue
         except ReconcilerError:  # Rendering it will say why.
@@ -180,7 +180,7 @@ def _may_yet_install(context: Context, dependency: Aim, record: Record) -> bool:
 def _listed_aim(context: Context, component: Component, dependencies: set[str]) -> Aim:
     spec, tags = context.spec, {tag.name: tag.value for tag in component.tags}
     traits = Traits(tuple(sorted(dependencies)), component.destroy_protection, tags)
-    want: Want = "destroy" if spec.teardown or component.destroy else "apply"
+    want: Want = "destroy" if spec.teardown or component.is_to_be_destroyed else "apply"
     return Aim(
         component.name,
         want if _is_selected(context, component.name, traits) else "skip",

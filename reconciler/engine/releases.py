@@ -138,6 +138,7 @@ class Renderer:
             request,
             scope=self._variables.scope(listed) if component.interpolate else None,
             cluster=context.target,
+            hosts=context.hosts,
             chart_credentials=context.secret(login.name) if login else {},
             age_keys=tuple(key.decode(errors="replace") for key in keys),
         )

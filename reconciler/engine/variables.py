@@ -179,9 +179,8 @@ class Variables:
 
     def _variables(self, inherited: Mapping[str, Any], own: list[Variable], scope: Scope) -> Mapping[str, Any]:
         def value_of(variable: Variable) -> Any:
-            text = (
-                f"{{{{ {_output_reference(variable.value_from)} }}}}" if variable.value_from else variable.value or ""
-            )
+            given = "" if variable.value is None else variable.value
+            text = f"{{{{ {_output_reference(variable.value_from)} }}}}" if variable.value_from else given
             return interpolate(text, scope, place=f"variable {variable.name}")
 
         return _Lazy({variable.name: partial(value_of, variable) for variable in own}, inherited)
@@ -199,6 +198,7 @@ class Variables:
 
     def _read(self, component: Component, output: Output) -> Any:
         place = f"output {component.name}.{output.name}"
+        assert output.from_object is not None
         wanted = interpolate(output.from_object.to_json(), self.scope(component), place=place)
         if self._context.placeholders:
             return f"<{component.name}.{output.name}>"

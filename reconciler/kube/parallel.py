@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 REQUESTS_AT_ONCE = 8
@@ -15,8 +16,9 @@ def concurrently(work: Callable[[T], R], things: Iterable[T], at_once: int = REQ
     pending = list(things)
     if len(pending) <= 1:
         return [work(thing) for thing in pending]
+    context = copy_context()
     with ThreadPoolExecutor(at_once) as pool:
         try:
-            return list(pool.map(work, pending))
+            return list(pool.map(lambda thing: context.copy().run(work, thing), pending))
         finally:
             pool.shutdown(cancel_futures=True)

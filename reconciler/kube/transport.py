@@ -15,7 +15,7 @@ from reconciler.kube.config import Connection
 
 _ATTEMPTS = 4
 _LONGEST_PAUSE = 32.0
-_TIMEOUT = urllib3.Timeout(connect=5, read=65)
+_CONNECT_WITHIN = 5
 _WORTH_RETRYING = (429, 502, 503, 504)
 
 
@@ -51,6 +51,9 @@ class Transport:
     impersonated: str | None = None
     on_response: Callable[[str, int], None] | None = None
     """Told each request's method and status, which is 0 when no answer came."""
+    before_write: Callable[[], None] = lambda: None
+    """Raises to stop a write, at the last moment before each attempt."""
+    timeout: float = 65
 
     def acting_as(self, user: str) -> Self:
         return replace(self, impersonated=user)
@@ -105,7 +108,9 @@ class Transport:
         sent |= self.connection.credentials() | dict(headers or {})
         if self.impersonated:
             sent["Impersonate-User"] = self.impersonated
-        timeout = urllib3.Timeout(connect=5, read=streamed_within) if streamed_within else _TIMEOUT
+        timeout = urllib3.Timeout(connect=min(_CONNECT_WITHIN, self.timeout), read=streamed_within or self.timeout)
+        if method != "GET":
+            self.before_write()
         try:
             response: urllib3.BaseHTTPResponse = self.connection.pool.urlopen(
                 method,

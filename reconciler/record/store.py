@@ -25,7 +25,7 @@ from reconciler.record.model import Record, Release, Revision
 
 LOCK_SECONDS = 25
 # A restarted container has the same host name and process id.
-_THIS_PROCESS = f"{socket.gethostname()} (process {os.getpid()}, run {secrets.token_hex(2)})"
+THIS_PROCESS = f"{socket.gethostname()} (process {os.getpid()}, run {secrets.token_hex(2)})"
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class _Head:
 
 
 class Store:
-    def __init__(self, cluster: Cluster, owner: Owner) -> None:
-        self._cluster, self.owner = cluster, owner
+    def __init__(self, cluster: Cluster, owner: Owner, *, deposed: str | None = None) -> None:
+        """The lock of the `deposed` process is void, since it has lost its Lease."""
+        self._cluster, self.owner, self._deposed = cluster, owner, deposed
         self._name = f"reconciler-record-{owner.id}"
         self._head = _Head({})
         self._writing = threading.RLock()
@@ -55,7 +56,8 @@ class Store:
     def locked_by(self) -> str | None:
         """Another process that holds the lock."""
         holder, expires = dig(self._head.lock, "holder"), times.parse_stamp(dig(self._head.lock, "expires"))
-        return str(holder) if holder != _THIS_PROCESS and expires and expires > times.now() else None
+        is_another = holder not in (THIS_PROCESS, self._deposed)
+        return str(holder) if is_another and expires and expires > times.now() else None
 
     def refuse_if_locked(self) -> None:
         if holder := self.locked_by:
@@ -129,7 +131,7 @@ class Store:
 
     def _write_head(self, stored: Json, locked: bool) -> None:
         expires = times.stamp(times.now() + timedelta(seconds=LOCK_SECONDS))
-        lock = {"holder": _THIS_PROCESS, "expires": expires} if locked else None
+        lock = {"holder": THIS_PROCESS, "expires": expires} if locked else None
         secret = secret_of(self.owner, self._name, "head", canonical(stored | {"lock": lock}))
         secret["metadata"]["annotations"] = {OWNER_ANNOTATION: self.owner.spelled_out}
         try:
@@ -150,7 +152,7 @@ class Store:
 
     def _former_chunks(self) -> set[str]:
         """A writer that was killed may have left some that no head ever listed."""
-        if dig(self._head.lock, "holder") not in (None, _THIS_PROCESS):
+        if dig(self._head.lock, "holder") not in (None, THIS_PROCESS):
             with suppress(ClusterError):
                 return self._all_names() - {self._name}
         return set(self._chunks().names(buckets_in(self._head.stored)))

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from reconciler.api.component import Component
 from reconciler.api.objects import Manifest
+from reconciler.hosts import Hosts
 from reconciler.masking import Masker
 from reconciler.render.interpolate import Scope
 
@@ -43,6 +44,8 @@ class Request:
     age_keys: tuple[str, ...] = field(default=(), repr=False)
     upgrade: bool = False
     """What a chart sees as `.Release.IsUpgrade`. No part of the digest."""
+    hosts: Hosts = field(default_factory=Hosts)
+    """For chart repositories and remote bases."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError, SourceError
+from reconciler.hosts import HostRule
 from reconciler.source import folders
 from reconciler.source.bare import BareCache
 from reconciler.source.command import GitFailedError
@@ -46,7 +47,9 @@ class Repositories:
         ambient_credentials: bool = False,
         timeout: float = 60,
         on_fetch: Callable[[float, bool], None] | None = None,
+        hosts: HostRule | None = None,
     ) -> None:
+        self._hosts = hosts or HostRule()
         self._caches = cache_dir.absolute() / "repos"
         self._trees = Trees(cache_dir.absolute() / "trees")
         self._allow_local = allow_local

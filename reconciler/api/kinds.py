@@ -1,0 +1,54 @@
+"""The table of our resources, from which their definitions and the reference are generated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from reconciler.api.approval import ApprovalSpec
+from reconciler.api.cluster import ClusterSpec, ClusterStatus
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.model import Model
+from reconciler.api.status import EnvironmentStatus
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    parts: Mapping[str, type[Model]]
+    """`spec` and `status`."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    wide_columns: Mapping[str, str] = field(default_factory=dict)
+    namespaced: bool = True
+    short_names: tuple[str, ...] = ()
+    body: type[Model] | None = None
+    """For a kind whose fields stand at the top, with no `spec`."""
+
+    @property
+    def plural(self) -> str:
+        return f"{self.name.lower()}s"
+
+
+def _condition(name: str, part: str = "status") -> str:
+    return f'.status.conditions[?(@.type=="{name}")].{part}'
+
+
+_OWNER_COLUMNS = {name: _condition(name) for name in ("Ready", "Synced", "Drifted", "Healthy")} | {
+    "State": _condition("Synced", "reason")
+}
+
+KINDS = (
+    Kind(
+        "Environment",
+        {"spec": EnvironmentSpec, "status": EnvironmentStatus},
+        _OWNER_COLUMNS,
+        {"Revision": ".status.appliedRevision", "Message": _condition("Ready", "message")},
+        short_names=("env",),
+    ),
+    Kind("Approval", {"spec": ApprovalSpec}, {"Owner": ".spec.owner.name", "Plan": ".spec.plan"}),
+    Kind(
+        "Cluster",
+        {"spec": ClusterSpec, "status": ClusterStatus},
+        {"Reachable": _condition("Reachable"), "Version": ".status.version"},
+        {"Message": _condition("Reachable", "message")},
+        namespaced=False,
+    ),
+)

@@ -1,0 +1,37 @@
+"""What the daemon's flags decide."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reconciler.api.notify import NotifyTarget
+from reconciler.api.objects import Owner
+from reconciler.hosts import Hosts
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    namespace: str
+    cache_dir: Path
+    watched_namespaces: tuple[str, ...] = ()
+    """Empty for all."""
+    allow_local_repos: bool = False
+    full_comparison_interval: float = 3600
+    git_timeout: float = 60
+    lease: str | None = None
+    shard: int = 0
+    shards: int = 1
+    read_only: bool = False
+    hosts: Hosts = field(default_factory=Hosts)
+    default_notify: tuple[NotifyTarget, ...] = ()
+    """Their Secrets are in the daemon's namespace."""
+    hook_secret_file: Path | None = None
+    exec_plugins: tuple[str, ...] = ()
+    helper_image: str | None = None
+    helper_pull_policy: str | None = None
+    terraform_image: str | None = None
+    provider_mirror: str | None = None
+    tenant_label: str | None = None
+
+    def is_ours(self, owner: Owner) -> bool:
+        return int(owner.id, 16) % self.shards == self.shard

@@ -1,0 +1,128 @@
+"""Wires together all that only a shard's leader runs."""
+
+import threading
+from datetime import UTC
+
+from apscheduler.executors.debug import DebugExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from reconciler.api.objects import Owner
+from reconciler.controllers.approvals import Approvals
+from reconciler.controllers.delivery import Delivery
+from reconciler.controllers.drift import reconcile_drift
+from reconciler.controllers.environment import reconcile_environment
+from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.settings import Settings
+from reconciler.daemon import memory
+from reconciler.daemon.fleet import Fleet
+from reconciler.daemon.metrics import Metrics
+from reconciler.daemon.mirror import Mirror, Registry
+from reconciler.daemon.queue import WorkQueue
+from reconciler.daemon.workers import Workers, note_progress
+from reconciler.kube.cluster import APPROVALS, ENVIRONMENTS, Cluster
+from reconciler.kube.config import Connection
+from reconciler.kube.discovery import Resource
+from reconciler.kube.feeds import Feeds
+from reconciler.kube.lease import Lease
+from reconciler.kube.transport import Transport
+from reconciler.kube.watch import Feed
+from reconciler.source.repositories import Repositories
+
+# Most of them wait for Git. One repository that hangs, or one other cluster, can hold only a few.
+_SYNC_WORKERS, _SYNC_WORKERS_PER_REPOSITORY = 32, 4
+_DRIFT_WORKERS, _DRIFT_WORKERS_PER_OTHER_CLUSTER = 12, 2
+# Together within the 30 s that Kubernetes gives a Pod to stop.
+_FINISH_WITHIN, _HALT_WITHIN, _PUBLISH_WITHIN, _DELIVER_WITHIN = 18, 4, 3, 3
+_CACHE_UNUSED_FOR = 24 * 3600
+# Far longer than any call of Git, a renderer or an API server may take, with its retries.
+_STUCK_AFTER, _STUCK_AFTER_GIT_TIMEOUTS = 900, 10
+
+
+class Leader:
+    def __init__(self, connection: Connection, settings: Settings, metrics: Metrics, lease: Lease | None) -> None:
+        self._settings, self._metrics, self._mirrors = settings, metrics, list[Mirror]()
+        self._sync_queue = WorkQueue[Owner](lambda owner: self.fleet.repository_of(owner), _SYNC_WORKERS_PER_REPOSITORY)
+        self._drift_queue = WorkQueue[Owner](self._cluster_of, _DRIFT_WORKERS_PER_OTHER_CLUSTER)
+        self._scheduler = BackgroundScheduler(
+            executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}, timezone=UTC
+        )
+        check_leading = lease.check_held if lease else lambda: None
+        cluster = Cluster.over(Transport(connection, on_response=self._note_response, before_write=check_leading))
+        repositories = Repositories(
+            settings.cache_dir / "git",
+            allow_local=settings.allow_local_repos,
+            timeout=settings.git_timeout,
+            on_fetch=self._note_fetch,
+            hosts=settings.hosts.git,
+        )
+        self.services = Services(
+            cluster,
+            settings,
+            Feeds(cluster),
+            repositories,
+            Delivery(cluster, settings, metrics.note_notification, check_leading),
+            self._sync_queue.add,
+            self._drift_queue.add,
+            halted=threading.Event(),
+            check_leading=check_leading,
+            deposed=lease.deposed if lease else None,
+        )
+        self.fleet: Fleet = Fleet(self.services, self._scheduler)
+        self._approvals = Approvals(cluster, self.fleet.fetch_now)
+        self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find, self._sync, metrics)
+        self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
+        metrics.watches.set_function(self.services.feeds.__len__)
+
+    def start(self) -> None:
+        self._scheduler.start()
+        self._scheduler.add_job(self.services.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
+        self._scheduler.add_job(memory.release_freed, "interval", seconds=30)
+        self._mirrors = [
+            *self._mirrors_of(APPROVALS, self._approvals),
+            *self._mirrors_of(ENVIRONMENTS, self.fleet),
+        ]
+
+    def illness(self) -> str | None:
+        limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout
+        return self._syncers.illness(limit) or self._healers.illness(limit)
+
+    def trouble(self) -> str | None:
+        troubles = (mirror.trouble for mirror in self._mirrors if mirror.trouble and not mirror.optional)
+        return next(troubles, None) if self._mirrors else "starting"
+
+    def stop(self) -> None:
+        """The watches go on to the end, so that the brake still works on the work in hand."""
+        self._scheduler.pause()
+        self._sync_queue.close(drain=False)
+        self._syncers.join(_FINISH_WITHIN)
+        if self._sync_queue.is_busy:
+            self.services.halted.set()
+            self._syncers.join(_HALT_WITHIN)
+        self._drift_queue.close(drain=True)
+        self._healers.join(_PUBLISH_WITHIN)
+        for mirror in self._mirrors:
+            mirror.watch.stop()
+        self.services.feeds.stop()
+        self.services.delivery.flush(_DELIVER_WITHIN)
+
+    def _mirrors_of(self, resource: Resource, registry: Registry, *, optional: bool = False) -> list[Mirror]:
+        """A daemon that is limited to some namespaces watches no cluster-scoped kind."""
+        watched = self._settings.watched_namespaces
+        namespaces = ("",) if not watched else watched if resource.namespaced else ()
+        return [Mirror(self.services.cluster, Feed(resource, one), registry, optional=optional) for one in namespaces]
+
+    def _sync(self, managed: Managed) -> None:
+        reconcile_environment(managed, self._approvals)
+        self.fleet.share_news(managed)
+
+    def _cluster_of(self, owner: Owner) -> object:
+        managed = self.fleet.find(owner)
+        return (managed and managed.other_cluster) or owner
+
+    def _note_response(self, method: str, code: int) -> None:
+        note_progress()
+        self._metrics.note_response(method, code)
+
+    def _note_fetch(self, seconds: float, succeeded: bool) -> None:
+        note_progress()
+        self._metrics.note_fetch(seconds, succeeded)
