@@ -1,0 +1,187 @@
+"""A run as a Job. All that is known of it is in the cluster, so a restarted daemon finds it by its key."""
+
+import base64
+
+from reconciler.api import times
+from reconciler.api.names import GROUP
+from reconciler.api.objects import Json, Owner, annotations_of, canonical, dig
+from reconciler.errors import ClusterError
+from reconciler.kube.cluster import EVENTS, PODS, SECRETS, Cluster
+from reconciler.kube.discovery import Resource
+from reconciler.kube.parallel import concurrently
+from reconciler.kube.transport import ApiError
+from reconciler.masking import Masker
+from reconciler.runners import labels, pod_status, sealing
+from reconciler.runners.job_spec import LOG, RESULT, STEPS, TIMEOUT_ANNOTATION, Site, job_name, orders_secret
+from reconciler.runners.kept_logs import KeptLogs, bounded
+from reconciler.runners.model import Failed, Result, Run, RunKey, Running, State, Succeeded
+from reconciler.runners.transcript import KEPT_LINES
+
+JOBS = Resource("batch/v1", "Job", "jobs", True)
+_GIVEN_UP_ANNOTATION = f"{GROUP}/given-up"
+# A misspelt image must not hold up its own correction for a whole timeout.
+_PATIENCE = {"InvalidImageName": 0, "ImagePullBackOff": 120, "ErrImagePull": 120, "ErrImageNeverPull": 120}
+
+
+class JobRunner:
+    def __init__(
+        self,
+        cluster: Cluster,
+        namespace: str,
+        service_account: str | None,
+        helper_image: str,
+        helper_pull_policy: str,
+        masker: Masker,
+    ) -> None:
+        """`cluster` has the daemon's rights. The ServiceAccount needs none."""
+        self._cluster, self._namespace, self._masker = cluster, namespace, masker
+        self._site = Site(namespace, service_account, helper_image, helper_pull_policy)
+        self._logs = KeptLogs(cluster, namespace)
+
+    def start(self, key: RunKey, run: Run) -> None:
+        if self._job(key) or self._pods(key) or self._logs.of_run(key):
+            return
+        inputs = self._site.inputs(key, run)
+        job = self._site.job(key, run, inputs, restricted=False)
+        if self._must_be_restricted(job):
+            job = self._site.job(key, run, inputs, restricted=True)
+        try:
+            concurrently(lambda secret: self._create(SECRETS, secret), inputs)
+            self._create(JOBS, job)
+        except ApiError as error:
+            if error.code < 500:  # Otherwise the Job may exist after all.
+                concurrently(lambda secret: self._delete(SECRETS, secret), inputs)
+            raise
+
+    def state(self, key: RunKey) -> State | None:
+        job, pods = self._job(key), self._pods(key)
+        if unfinished := [pod for pod in pods if not pod_status.has_ended(pod)]:
+            return self._progress(key, job, unfinished[0])
+        if job is None:
+            return None
+        if given_up := annotations_of(job).get(_GIVEN_UP_ANNOTATION):
+            return Failed(given_up) if _failure_of(job) is not None else Running(f"stopping: {given_up}")
+        if pods:
+            return self._result(job, pods[0])
+        failure = _failure_of(job)
+        if failure is not None and failure.get("reason") == "DeadlineExceeded":
+            return Failed("the run did not end within its timeout, and Kubernetes removed its Pod", timed_out=True)
+        if failure is not None or dig(job, "status", "succeeded"):
+            return Failed("the run's Pod was removed before its result was read. The steps may have run.")
+        return self._waiting(job, self._last_warning(job))
+
+    def log(self, key: RunKey) -> str:
+        for pod in self._pods(key):
+            if (text := self._pod_log(pod)) is not None:
+                return text
+        kept = self._logs.of_run(key)
+        return kept.text if kept else ""
+
+    def release(self, key: RunKey) -> None:
+        if job := self._job(key):
+            state, text = self.state(key), self.log(key)
+            if isinstance(state, Failed) and f"==> {state.message.splitlines()[0].rstrip(':')}" not in text:
+                text += f"==> {state.message}\n"
+            self._logs.keep(key, text, failed=not isinstance(state, Succeeded))
+            self._delete(JOBS, job)
+        self._delete_all(SECRETS, labels.selecting_run(key))
+
+    def forget(self, owner: Owner, component: str) -> None:
+        for resource in (JOBS, SECRETS):
+            self._delete_all(resource, labels.selecting(owner, component))
+        self._logs.forget(owner, component)
+
+    def _must_be_restricted(self, job: Json) -> bool:
+        """Asked of the server, since a cluster's default shows in no label of the namespace."""
+        template = job["spec"]["template"]
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "run-"}, "spec": template["spec"]}
+        try:
+            self._cluster.transport.json("POST", PODS.path(self._namespace), {"dryRun": "All"}, canonical(pod))
+        except ApiError as error:
+            # Any other refusal shows while the Job waits. Without the right to ask, we take the safe side.
+            return "violates PodSecurity" in error.message or "cannot create resource" in error.message
+        return False
+
+    def _progress(self, key: RunKey, job: Json | None, pod: Json) -> Running:
+        name = pod["metadata"]["name"]
+        if job is None or pod["metadata"].get("deletionTimestamp"):
+            if text := self._pod_log(pod):  # This may be the last chance.
+                self._logs.keep(key, text, failed=True)
+            return Running(f"the Pod {name} is being stopped")
+        if pod_status.has_started(pod, STEPS):
+            return Running(f"running in the Pod {name}")
+        return self._waiting(job, pod_status.why_waiting(pod))
+
+    def _waiting(self, job: Json, cause: str) -> Running:
+        cause = self._masker.text(cause)
+        created = times.parse_stamp(job["metadata"]["creationTimestamp"]) or times.now()
+        timeout = float(annotations_of(job).get(TIMEOUT_ANNOTATION, "inf"))
+        # A short timeout is meant for the steps, and must leave a Pod the time to start.
+        patience = _PATIENCE.get(cause.partition(":")[0], max(timeout, 60))
+        message = f"its Pod does not start: {cause}" if cause else "its Pod is starting"
+        if (times.now() - created).total_seconds() >= patience and _GIVEN_UP_ANNOTATION not in annotations_of(job):
+            # Kubernetes then ends the Job, and says so only when no Pod is left that could still start.
+            verdict = f"the run's Pod did not start: {cause or 'it took longer than the timeout'}"
+            patch = {"metadata": {"annotations": {_GIVEN_UP_ANNOTATION: verdict}}, "spec": {"activeDeadlineSeconds": 1}}
+            self._cluster.patch(JOBS, self._namespace, job["metadata"]["name"], canonical(patch))
+        return Running(message)
+
+    def _result(self, job: Json, pod: Json) -> Result:
+        result = None
+        if pod_status.container(pod, RESULT, "terminated"):
+            orders = self._cluster.get(SECRETS, self._namespace, orders_secret(job))
+            sealed = self._read(pod_status.log_path(pod, RESULT))
+            result = sealing.unseal(sealed, base64.b64decode(orders["data"]["key"])) if orders and sealed else None
+        result = result or Failed(f"the run broke off: {pod_status.why_broken(pod)}")
+        if isinstance(result, Failed):
+            memory = "\nThe container ran out of memory." if pod_status.ran_out_of_memory(pod) else ""
+            return Failed(self._masker.text(result.message) + memory, result.step, result.timed_out)
+        return result
+
+    def _pod_log(self, pod: Json) -> str | None:
+        if not pod_status.has_started(pod, LOG):
+            return None
+        text = self._read(pod_status.log_path(pod, LOG, tailLines=KEPT_LINES + 1))
+        return None if text is None else bounded(self._masker.text(text.decode(errors="replace")))
+
+    def _read(self, path: str) -> bytes | None:
+        """None when the Pod or its container is gone. A node that does not answer is an error, and no verdict."""
+        code, body = self._cluster.read(path)
+        if code in (400, 404):
+            return None
+        if code != 200:
+            raise ApiError.of(code, body)
+        return body
+
+    def _last_warning(self, job: Json) -> str:
+        query = {"fieldSelector": f"involvedObject.uid={job['metadata']['uid']},type=Warning"}
+        try:
+            events = self._cluster.transport.json("GET", EVENTS.path(self._namespace), query)["items"]
+        except ClusterError:
+            return ""
+        return str(max(events, key=lambda event: event.get("lastTimestamp") or "")["message"]) if events else ""
+
+    def _job(self, key: RunKey) -> Json | None:
+        return self._cluster.get(JOBS, self._namespace, job_name(key))
+
+    def _pods(self, key: RunKey) -> list[Json]:
+        return list(self._cluster.objects(PODS, self._namespace, labels.selecting_run(key)))
+
+    def _create(self, resource: Resource, body: Json) -> None:
+        try:
+            self._cluster.create(resource, body)
+        except ApiError as error:
+            if error.code != 409:  # Our own earlier attempt, whose reply was lost.
+                raise
+
+    def _delete(self, resource: Resource, body: Json) -> None:
+        self._cluster.delete(resource, self._namespace, body["metadata"]["name"])
+
+    def _delete_all(self, resource: Resource, selector: str) -> None:
+        found = list(self._cluster.objects(resource, self._namespace, selector, metadata_only=True))
+        concurrently(lambda body: self._delete(resource, body), found)
+
+
+def _failure_of(job: Json) -> Json | None:
+    conditions = dig(job, "status", "conditions") or ()
+    return next((one for one in conditions if one["type"] == "Failed" and one["status"] == "True"), None)

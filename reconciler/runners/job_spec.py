@@ -1,0 +1,146 @@
+"""The Job of a run, and the Secrets that carry its inputs. The Job names them, and holds nothing of what is in them."""
+
+import base64
+import io
+import math
+import secrets
+from dataclasses import asdict, dataclass
+
+from reconciler.api.names import GROUP
+from reconciler.api.objects import Json, canonical
+from reconciler.errors import InvalidInputError
+from reconciler.runners import bundle, kubeconfigs, labels, pod, sealing
+from reconciler.runners.model import Run, RunKey
+from reconciler.runners.shell import GRACE_SECONDS
+from reconciler.runners.supervision import Orders
+
+UNPACK, STEPS, LOG, RESULT = "unpack", "steps", "log", "result"
+TIMEOUT_ANNOTATION = f"{GROUP}/timeout-seconds"
+_SECRET_TYPE = f"{GROUP}/run"
+_PART_BYTES = 900 * 1024
+_LARGEST_INPUTS = 32 << 20
+_USER = 65532
+_CONFINED = {
+    "runAsNonRoot": True,
+    "runAsUser": _USER,
+    "runAsGroup": _USER,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+}
+_HELPER_RESOURCES = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
+_POD_ANNOTATIONS = {
+    "kubectl.kubernetes.io/default-container": LOG,
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_WORK = {"name": "work", "mountPath": str(pod.FOLDER)}
+
+
+def job_name(key: RunKey) -> str:
+    return f"run-{labels.readable_name(key.owner.name, key.component, key.action, length=35)}-{key.id}"
+
+
+def orders_secret(job: Json) -> str:
+    volumes = job["spec"]["template"]["spec"]["volumes"]
+    return str(next(volume["secret"]["secretName"] for volume in volumes if volume["name"] == "orders"))
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where runs take place, and as whom."""
+
+    namespace: str
+    service_account: str | None
+    helper_image: str
+    helper_pull_policy: str
+
+    def inputs(self, key: RunKey, run: Run) -> list[Json]:
+        """The orders, then the parts of the bundle. The names are new each time, so two attempts never mix."""
+        packed = io.BytesIO()
+
+        def check_size() -> None:
+            if packed.tell() > _LARGEST_INPUTS:
+                raise InvalidInputError(
+                    f"the repository and the run's files exceed the limit of {_LARGEST_INPUTS >> 20} MiB compressed. "
+                    "Give the component a smaller repository as its source."
+                )
+
+        bundle.pack(run, packed, check_size)
+        data, orders = packed.getvalue(), Orders.of(run, kubeconfigs.credentials(run.kubeconfig))
+        contents = [{"orders": canonical(asdict(orders) | {"version": pod.VERSION}), "key": sealing.new_key()}]
+        for number, start in enumerate(range(0, len(data), _PART_BYTES)):
+            contents.append({f"part-{number:03}": data[start : start + _PART_BYTES]})
+        prefix = f"{job_name(key)}-{secrets.token_hex(3)}"
+        return [self._secret(key, f"{prefix}-{number}", content) for number, content in enumerate(contents)]
+
+    def job(self, key: RunKey, run: Run, inputs: list[Json], *, restricted: bool) -> Json:
+        metadata = labels.metadata(key, self.namespace, job_name(key))
+        template = {"labels": metadata["labels"], "annotations": metadata["annotations"] | _POD_ANNOTATIONS}
+        metadata["annotations"][TIMEOUT_ANNOTATION] = str(math.ceil(run.timeout))
+        spec = {
+            "backoffLimit": 0,
+            "podReplacementPolicy": "Failed",
+            # Only a backstop, as it would delete the Pod with its log: one timeout to start, and one to run.
+            "activeDeadlineSeconds": math.ceil(2 * (run.timeout + GRACE_SECONDS)) + 60,
+            "template": {"metadata": template, "spec": self._pod(run, inputs, restricted)},
+        }
+        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+    def _pod(self, run: Run, inputs: list[Json], restricted: bool) -> Json:
+        orders, *parts = (secret["metadata"]["name"] for secret in inputs)
+        program = ["python", "-m", pod.__name__]
+        return {
+            "restartPolicy": "Never",
+            "serviceAccountName": self.service_account or "default",
+            "automountServiceAccountToken": True,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": GRACE_SECONDS + 10,
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "initContainers": [self._helper(UNPACK, [*program, "unpack", run.target_namespace], "bundle")],
+            "containers": [
+                self._helper(LOG, [*program, "watch"], "orders"),
+                self._helper(RESULT, ["cat", f"{pod.FOLDER}/result"]),
+                self._steps(run, restricted),
+            ],
+            "volumes": [
+                {"name": "work", "emptyDir": {}},
+                {"name": "orders", "secret": {"secretName": orders}},
+                {"name": "bundle", "projected": {"sources": [{"secret": {"name": name}} for name in parts]}},
+            ],
+        }
+
+    def _helper(self, name: str, command: list[str], volume: str = "") -> Json:
+        inputs = [{"name": volume, "mountPath": str(pod.INPUTS), "readOnly": True}] if volume else []
+        return {
+            "name": name,
+            "image": self.helper_image,
+            "imagePullPolicy": self.helper_pull_policy or None,
+            "command": command,
+            "resources": _HELPER_RESOURCES,
+            "securityContext": _CONFINED | {"readOnlyRootFilesystem": True},
+            "terminationMessagePolicy": "File" if name == RESULT else "FallbackToLogsOnError",
+            "volumeMounts": [_WORK, *inputs],
+        }
+
+    def _steps(self, run: Run, restricted: bool) -> Json:
+        absolute = [name for name in run.files if name.startswith("/")]
+        files = [{"name": "work", "mountPath": name, "subPath": bundle.place_of(name)} for name in absolute]
+        return {
+            "name": STEPS,
+            "image": run.image,
+            "imagePullPolicy": (self.helper_pull_policy or None) if run.image == self.helper_image else None,
+            "command": ["/bin/sh", "-c", 'exec /bin/sh "$0/supervisor.sh" "$0" <"$0/control"', str(pod.FOLDER)],
+            "resources": run.resources,
+            "securityContext": _CONFINED if restricted else {},
+            "volumeMounts": [_WORK, *files],
+        }
+
+    def _secret(self, key: RunKey, name: str, content: dict[str, bytes]) -> Json:
+        return {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": _SECRET_TYPE,
+            "immutable": True,
+            "metadata": labels.metadata(key, self.namespace, name),
+            "data": {field: base64.b64encode(value).decode() for field, value in content.items()},
+        }

@@ -1,0 +1,96 @@
+"""What a run is given, and what becomes of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from reconciler.api.objects import Json, Owner, digest
+
+
+@dataclass(frozen=True)
+class RunKey:
+    """The same key is the same run, and is never started twice."""
+
+    owner: Owner
+    component: str
+    action: str
+    """Such as `deploy`, `destroy`, `plan`, `apply` or `drift`. The latest log of each action is kept."""
+    token: str
+
+    @property
+    def id(self) -> str:
+        return digest(self.owner.spelled_out, self.component, self.action, self.token)[:16]
+
+
+@dataclass(frozen=True)
+class Run:
+    image: str
+    steps: tuple[str, ...] = field(repr=False)
+    timeout: float
+    checkout: Path | None = None
+    """The repo at the planned commit. It is only read while the run is started."""
+    working_dir: str = "."
+    """Relative to the checkout, or absolute."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Values to mask in the log."""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """More files, relative to the checkout. A Job also takes absolute paths."""
+    exports: tuple[str, ...] = ()
+    """Shell variables to hand back. One that is never set is a failure."""
+    secret_exports: tuple[str, ...] = ()
+    """Those among them whose values are masked too. The log is then held back until they are known."""
+    artifacts: tuple[str, ...] = ()
+    """Files to hand back, relative to the checkout."""
+    kubeconfig: bytes | None = field(default=None, repr=False)
+    """A remote target's. Without one, the runner makes one for its own cluster and identity."""
+    target_namespace: str = ""
+    modes: Mapping[str, int] = field(default_factory=dict)
+    """Permissions for some of `files`, such as 0o600 for a key."""
+    resources: Json = field(default_factory=dict)
+    """The `resources` of a Job's container."""
+    titles: tuple[str, ...] = ()
+    """What the log and a failure call the steps. The default is each step's first line."""
+
+
+@dataclass(frozen=True)
+class Running:
+    message: str
+    """Also says why a Pod does not start."""
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    exports: Mapping[str, str] = field(default_factory=dict, repr=False)
+    artifacts: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Failed:
+    message: str
+    """The step's number and text, and its last lines, masked."""
+    step: int = 0
+    """Counted from 1. It is 0 when no step is to blame, or when that is not known."""
+    timed_out: bool = False
+
+
+Result = Succeeded | Failed
+State = Running | Succeeded | Failed
+
+
+class Runner(Protocol):
+    def start(self, key: RunKey, run: Run) -> None:
+        """Safe to repeat after a crash at any point."""
+
+    def state(self, key: RunKey) -> State | None:
+        """None when there is no trace of the run. It never waits for it."""
+
+    def log(self, key: RunKey) -> str:
+        """The end of the masked log so far, also after the release."""
+
+    def release(self, key: RunKey) -> None:
+        """The result is on record: remove the run and its inputs, and keep its log. One that still runs is stopped."""
+
+    def forget(self, owner: Owner, component: str) -> None:
+        """The component is gone, so its logs go too."""

@@ -1,0 +1,78 @@
+"""What a run's Pod says of itself."""
+
+from urllib.parse import urlencode
+
+from reconciler.api.objects import Json, dig
+from reconciler.kube.cluster import PODS
+from reconciler.runners.job_spec import LOG, RESULT, STEPS, UNPACK
+
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+
+
+def log_path(pod: Json, container: str, **query: object) -> str:
+    path = PODS.path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+    return f"{path}/log?{urlencode({'container': container, **query})}"
+
+
+def container(pod: Json, name: str, state: str) -> Json | None:
+    """The details of a container that is `waiting`, `running` or `terminated`."""
+    for status in _statuses(pod):
+        if status["name"] == name:
+            details: Json | None = dig(status, "state", state)
+            return details
+    return None
+
+
+def has_started(pod: Json, name: str) -> bool:
+    return any(container(pod, name, state) is not None for state in ("running", "terminated"))
+
+
+def has_ended(pod: Json) -> bool:
+    """Judged by our containers too, since an injected one may run for ever."""
+    ours = [container(pod, name, "terminated") for name in (STEPS, LOG, RESULT)]
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed") or all(ours) or _lacks_a_partner(pod)
+
+
+def why_waiting(pod: Json) -> str:
+    for condition in dig(pod, "status", "conditions") or ():
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return str(condition.get("message") or "no node takes it")
+    for status in _statuses(pod):
+        waiting = dig(status, "state", "waiting") or {}
+        if waiting.get("reason") not in (None, *_ORDINARY_WAITS):
+            return f"{waiting['reason']}: {waiting.get('message') or status.get('image')}"
+    return ""
+
+
+def why_broken(pod: Json) -> str:
+    """For a Pod that has ended without a result."""
+    if message := dig(pod, "status", "message"):
+        return f"its Pod was stopped: {message}"
+    for name in (UNPACK, LOG, RESULT, STEPS):
+        ended = container(pod, name, "terminated") or {}
+        if ended.get("exitCode"):
+            said = str(ended.get("message") or "").strip().rpartition("\n")[2]
+            cause = said or f"{ended.get('reason')}, exit code {ended['exitCode']}"
+            if name == STEPS:
+                return f"its image cannot run /bin/sh: {cause}"
+            return f"the container {name} of its Pod failed: {cause}"
+    return "its Pod has ended, and its result cannot be read. The steps may have run."
+
+
+def ran_out_of_memory(pod: Json) -> bool:
+    return bool(dig(container(pod, STEPS, "terminated"), "reason") == "OOMKilled")
+
+
+def _lacks_a_partner(pod: Json) -> bool:
+    """The steps and the log wait for each other to start, so one that never does leaves the other waiting."""
+    return any(dig(container(pod, name, "terminated"), "reason") == "StartError" for name in (STEPS, LOG, RESULT)) or (
+        container(pod, STEPS, "running") is not None and _failed_at_once(container(pod, LOG, "terminated"))
+    )
+
+
+def _failed_at_once(ended: Json | None) -> bool:
+    return ended is not None and ended.get("exitCode") == 1
+
+
+def _statuses(pod: Json) -> list[Json]:
+    return [*(dig(pod, "status", "initContainerStatuses") or ()), *(dig(pod, "status", "containerStatuses") or ())]

@@ -1,0 +1,52 @@
+"""A result on its way out of a Pod, encrypted with a key that only the Pod and the daemon have.
+
+A container's standard output is the one way out that needs neither a right nor a network.
+"""
+
+import base64
+import os
+import zlib
+from dataclasses import asdict
+
+import orjson
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from reconciler.runners.model import Failed, Result, Succeeded
+
+_HEADER = b"reconciler-result 1"
+_NONCE = 12
+# A kubelet starts a new log file after 10 MiB, and serves only that one. Base64 adds a third.
+_LARGEST = 6 << 20
+_LINE = 8192
+
+
+def new_key() -> bytes:
+    return AESGCM.generate_key(256)
+
+
+def seal(result: Result, key: bytes) -> bytes:
+    packed = _packed(result)
+    if len(packed) > _LARGEST:
+        packed = _packed(
+            Failed(f"the steps ran, but their results exceed the limit of {_LARGEST >> 20} MiB compressed")
+        )
+    nonce = os.urandom(_NONCE)
+    text = base64.b64encode(nonce + AESGCM(key).encrypt(nonce, packed, _HEADER))
+    return b"\n".join([_HEADER, *(text[start : start + _LINE] for start in range(0, len(text), _LINE)), b""])
+
+
+def unseal(sealed: bytes, key: bytes) -> Result | None:
+    """None for anything but a whole result that was sealed with this key."""
+    try:
+        data = base64.b64decode(sealed.removeprefix(_HEADER))
+        fields = orjson.loads(zlib.decompress(AESGCM(key).decrypt(data[:_NONCE], data[_NONCE:], _HEADER)))
+    except (InvalidTag, ValueError):
+        return None
+    if "message" in fields:
+        return Failed(fields["message"], fields["step"], fields["timed_out"])
+    return Succeeded(fields["exports"], {name: base64.b64decode(text) for name, text in fields["artifacts"].items()})
+
+
+def _packed(result: Result) -> bytes:
+    return zlib.compress(orjson.dumps(asdict(result), default=lambda data: base64.b64encode(data).decode()))

@@ -1,0 +1,89 @@
+"""The shell side of a run. It uses only what dash, bash and busybox's ash have built in."""
+
+import re
+from shlex import quote
+
+from reconciler.errors import InvalidInputError
+from reconciler.runners.model import Run
+
+GRACE_SECONDS = 30
+STEP_MARK = "\x1ereconciler-step "
+# Linux starts no program whose environment holds a longer entry.
+_LONGEST_VARIABLE = 128 * 1024 - 1
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+# It leads a process group, and is told on its standard input which signal to send to it. When that input ends, whoever
+# watched the run has died. The output is opened for reading too, so that this does not end a step by SIGPIPE before
+# it has tidied up.
+_SUPERVISOR = f"""\
+export RECONCILER_RUN="$1"
+exec 3<&0 </dev/null 1<>"$1/output" 2>&1
+trap : HUP INT TERM
+(
+  trap '' HUP INT TERM
+  while read -r signal; do [ -z "$signal" ] || kill -s "$signal" 0; done
+  : >"$1/orphaned"
+  kill -s TERM 0
+  sleep {GRACE_SECONDS}
+  rm -rf "$1"
+  kill -s KILL 0
+) <&3 >/dev/null 2>&1 &
+exec 3<&-
+shell=$(command -v bash || command -v sh || echo /bin/sh)
+[ -w "${{HOME:-/nowhere}}" ] || export HOME="$1/home"
+export KUBECONFIG="$1/kubeconfig"
+(. "$1/variables.sh" && exec "$shell" "$RECONCILER_RUN/steps.sh")
+echo $? >"$1/status"
+[ ! -e "$1/orphaned" ] || rm -rf "$1"
+kill -s KILL 0
+"""
+
+# A trap waits for the running command, which lets Terraform save its state. Our own lines drop their standard error,
+# where `set -x` would spell out the exports. These are saved after every step, since a step may replace the EXIT trap.
+_STEPS = """\
+_reconciler_save() {{
+  :
+{saves}
+}} >>"$RECONCILER_RUN/exports"
+_reconciler_begin() {{ printf '%s%s\\n' {mark} "$1" >"$RECONCILER_RUN/output"; }}
+_reconciler_end() {{ [ "$1" = 0 ] || exit "$1"; _reconciler_save; }}
+trap '{{ _reconciler_save; }} 2>/dev/null' EXIT
+trap 'exit 143' TERM
+set -e
+cd "$RECONCILER_RUN/repo"
+cd {working_dir} 2>/dev/null || {{ printf 'There is no folder %s.\\n' {working_dir}; exit 1; }}
+"""
+_STEP = """\
+{{ _reconciler_begin {number}; }} 2>/dev/null
+. "$RECONCILER_RUN/step-{number}"
+{{ _reconciler_end $?; }} 2>/dev/null
+"""
+
+
+def scripts(run: Run) -> dict[str, str]:
+    """By file name. A step has a file of its own, so that a syntax error is that step's alone."""
+    for name in run.exports:
+        if not _NAME.fullmatch(name):
+            raise InvalidInputError(f"{name!r} cannot be exported: it is no name for a shell variable")
+    saves = (f'  [ -z "${{{name}+set}}" ] || printf \'%s\\0%s\\0\' {name} "${name}"' for name in run.exports)
+    start = _STEPS.format(saves="\n".join(saves), mark=quote(STEP_MARK), working_dir=quote(run.working_dir or "."))
+    steps = dict(enumerate(run.steps, 1))
+    return {
+        "supervisor.sh": _SUPERVISOR,
+        "variables.sh": "".join(_export(name, value) for name, value in run.variables.items()) + ":\n",
+        "steps.sh": start + "".join(_STEP.format(number=number) for number in steps),
+    } | {f"step-{number}": f"{step}\n" for number, step in steps.items()}
+
+
+def read_exports(saved: bytes) -> list[tuple[str, str]]:
+    """Each name with each value that it had after a step, oldest first."""
+    words = saved.decode(errors="replace").split("\0")[:-1]
+    return list(zip(words[::2], words[1::2], strict=False))
+
+
+def _export(name: str, value: str) -> str:
+    if not _NAME.fullmatch(name):  # It may well be meant for `{{ env.vars.NAME }}` alone.
+        return f"echo {quote(f'The variable {name} is left out: a shell cannot hold that name.')}\n"
+    if "\0" in value or len(f"{name}={value}".encode()) > _LONGEST_VARIABLE:
+        raise InvalidInputError(f"the variable {name} holds a zero byte or over 128 KiB, which no process can be given")
+    return f"export {name}={quote(value)}\n"

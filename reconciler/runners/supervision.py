@@ -1,0 +1,125 @@
+"""Watches a run's shell to its end: reads its output, keeps its time, and collects its result.
+
+The same code does so in the CLI and in a Job's Pod.
+"""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from reconciler.masking import Masker
+from reconciler.runners.bundle import place_of
+from reconciler.runners.model import Failed, Result, Run, Succeeded
+from reconciler.runners.shell import GRACE_SECONDS, read_exports
+from reconciler.runners.transcript import Transcript
+
+_TICK = 0.05
+_PIPE_BYTES = 1 << 20
+_LARGEST_ARTIFACT = 64 << 20
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What the watching needs to know of a run. In a Pod, the steps cannot read it."""
+
+    titles: Sequence[str] = field(repr=False)
+    timeout: float
+    secrets: Sequence[str] = field(repr=False)
+    exports: Sequence[str]
+    secret_exports: Sequence[str]
+    artifacts: Sequence[str]
+
+    @classmethod
+    def of(cls, run: Run, more_secrets: Sequence[str]) -> Self:
+        secrets = (*run.secrets, *more_secrets)
+        return cls(run.titles or run.steps, run.timeout, secrets, run.exports, run.secret_exports, run.artifacts)
+
+
+class Supervision:
+    def __init__(self, folder: Path, orders: Orders, masker: Masker, on_line: Callable[[str], None]) -> None:
+        self._folder, self._orders, self._on_line = folder.resolve(), orders, on_line
+        self._stopping = threading.Event()
+        self.transcript = Transcript(orders.titles, masker, on_line, held=bool(orders.secret_exports))
+        self.transcript.learn(orders.secrets)
+        # Open before the shell starts and after it ends, or the pipe would drop what it holds.
+        self._output = os.open(folder / "output", os.O_RDWR | os.O_NONBLOCK)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def watch(self, control: int) -> Result:
+        """`control` is the supervisor's standard input, which breaks when the run has ended, however it did."""
+        try:
+            timed_out = self._follow(control)
+        finally:
+            os.close(self._output)
+        history = read_exports(self._read("exports"))
+        self.transcript.learn(value for name, value in history if name in self._orders.secret_exports)
+        self.transcript.close()
+        result = self._failure(timed_out) or self._collect(dict(history))
+        self._on_line(
+            "==> " + (result.message.partition("\n")[0].rstrip(":") if isinstance(result, Failed) else "done")
+        )
+        return result
+
+    def _follow(self, control: int) -> bool:
+        os.set_blocking(control, False)
+        deadline, timed_out = time.monotonic() + self._orders.timeout, False
+        signals = [b"TERM", b"KILL"]
+        while True:
+            self._read_output(_TICK)
+            signal, due = b"", time.monotonic() >= deadline
+            if signals and (due or (self._stopping.is_set() and len(signals) == 2)):
+                timed_out |= due and len(signals) == 2
+                signal, deadline = signals.pop(0), time.monotonic() + GRACE_SECONDS
+            try:
+                os.write(control, signal + b"\n")
+            except BlockingIOError:
+                continue
+            except BrokenPipeError:
+                self._read_output(0)
+                return timed_out and not (signal == b"TERM" and due)
+
+    def _read_output(self, patience: float) -> None:
+        waiting = select.poll()
+        waiting.register(self._output, select.POLLIN)
+        if waiting.poll(patience * 1000):
+            self.transcript.feed(os.read(self._output, _PIPE_BYTES))
+
+    def _failure(self, timed_out: bool) -> Failed | None:
+        status = self._read("status").decode(errors="replace").strip()
+        if timed_out:
+            what = f"did not end within the run's timeout of {self._orders.timeout:g} s"
+        elif status == "0":
+            return None
+        elif self._stopping.is_set():
+            what = "was interrupted"
+        else:
+            what = f"failed with exit code {status}" if status else "was killed"
+        step, lines = self.transcript.step, self.transcript.last_lines()
+        subject = self.transcript.current_step() if step else "the run"
+        return Failed("\n".join([f"{subject} {what}{':' if lines else ''}", *lines]), step, timed_out)
+
+    def _collect(self, exports: dict[str, str]) -> Result:
+        if unset := [name for name in self._orders.exports if name not in exports]:
+            return Failed(f"the steps never set {', '.join(unset)}, which the run is to export")
+        artifacts = {}
+        for name in self._orders.artifacts:
+            path = (self._folder / place_of(name)).resolve()
+            if not (path.is_relative_to(self._folder) and os.access(path, os.R_OK) and path.is_file()):
+                return Failed(f"the steps left no readable file {name}")
+            if path.stat().st_size > _LARGEST_ARTIFACT:
+                return Failed(f"{name} is larger than the limit of {_LARGEST_ARTIFACT >> 20} MiB")
+            artifacts[name] = path.read_bytes()
+        return Succeeded({name: exports[name] for name in self._orders.exports}, artifacts)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self._folder / name).read_bytes()
+        except OSError:  # A step may have removed it.
+            return b""
