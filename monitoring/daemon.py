@@ -13,6 +13,8 @@ def build() -> Dashboard:
     variables = [variable("job", "reconciler_leader"), variable("instance", _LEADER)]
     # A shard's Pods may be scraped as several jobs, so its leader is looked for in all of them.
     leaderless = f"count({_SHARDS} unless on (shard) reconciler_leader == 1) or 0 * group({_LEADER})"
+    none = f'label_replace(0 * group({_LEADER}), "result", "none", "", "")'
+    hooks = f"{_summed_rate('git_hooks_total', 'result')} or on () {none}"
     panels = [
         number("Leaders", "One for each shard.", f"sum({_LEADER})", zero="red", above_zero="green", width=6),
         number("Shards without a leader", "Nobody serves their environments.", leaderless, above_zero="red", width=6),
@@ -29,7 +31,7 @@ def build() -> Dashboard:
         graph("Queue depth", "Environments that wait for a worker.", "short", _sum("queue_depth", "queue")),
         graph("Git fetches", "By result.", "ops", _rate("git_fetch_duration_seconds_count", "result")),
         graph("Git fetch time", "Of one fetch.", "s", _quantiles("git_fetch_duration_seconds", "result")),
-        graph("Git hooks", "Requests to /hooks/git, by result.", "reqps", _rate("git_hooks_total", "result")),
+        graph("Git hooks", "Requests to /hooks/git, by result.", "reqps", {_legend("result"): hooks}),
         graph("API requests", "Code 0 is no answer.", "reqps", _rate("api_requests_total", "method", "code")),
         graph("Watches", "On deployed objects.", "short", _sum("watches", "instance")),
         graph("Notifications", "Attempts, by result.", "ops", _rate("notifications_total", "type", "result")),

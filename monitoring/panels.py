@@ -1,4 +1,7 @@
-"""The parts that both dashboards are made of."""
+"""The parts that both dashboards are made of.
+
+The SDK prefers Grafana's v2 model, and warns of it. The classic one is what older Grafanas can provision too.
+"""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
