@@ -103,3 +103,21 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="ReconcilerEnvironmentUnhealthy", environment="a/broken"}', value: 1}
+
+  - name: failed workloads stay so while a new leader waits out their timeout again
+    interval: 1m
+    input_series:
+      - {series: 'reconciler_environment_suspended{environment="a/web"}', values: 0x7 stale _ 0x20}
+      - {series: 'reconciler_environment_interval_seconds{environment="a/web"}', values: 3600x30}
+      - {series: 'reconciler_last_success_timestamp_seconds{environment="a/web"}', values: 0x30}
+      - series: 'reconciler_condition_timestamp_seconds{environment="a/web", condition="Healthy", status="False", reason="Failed"}'
+        values: 0x7 stale
+      - series: 'reconciler_condition_timestamp_seconds{environment="a/web", condition="Healthy", status="False", reason="Progressing"}'
+        values: _x10 0x7 stale _ 0x10
+    promql_expr_test:
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="ReconcilerEnvironmentUnhealthy", environment="a/web"}', value: 1}
+      - {eval_time: 18m, expr: *firing, exp_samples: []}
+      - {eval_time: 22m, expr: 'ALERTS{alertname="ReconcilerEnvironmentUnhealthy"}', exp_samples: []}

@@ -61,10 +61,13 @@ groups:
           description: It shows no error, yet no reconcile has finished for well over three of its intervals.
           runbook_url: docs/runbook.md#reconcilerenvironmentstale
 
+      # A new leader starts each `timeout` again, so what has failed counts until it is healthy.
       - record: environment:reconciler_unhealthy:bool
         expr: |
           group by (cluster, namespace, kind, environment) (
             reconciler_condition_timestamp_seconds{condition="Healthy", status="False", reason="Failed"}
+            or reconciler_condition_timestamp_seconds{condition="Healthy", status!="True", reason!="NothingApplied"}
+            and on (cluster, namespace, kind, environment) last_over_time(environment:reconciler_unhealthy:bool[5m]) == 1
           )
           unless environment:reconciler_failing:bool == 1
           unless on (cluster, namespace, kind, environment) reconciler_environment_suspended == 1
@@ -75,7 +78,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} {{ $labels.environment }} has workloads that do not run."
-          description: They have been failed for 15 minutes. The message of its Healthy condition says why.
+          description: They failed, and have not become healthy in 15 minutes. The message of its Healthy condition says why.
           runbook_url: docs/runbook.md#reconcilerenvironmentunhealthy
 
       - record: environment:reconciler_drift_unknown:bool
