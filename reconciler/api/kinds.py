@@ -8,6 +8,7 @@ from reconciler.api.cluster import ClusterSpec, ClusterStatus
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.model import Model
 from reconciler.api.status import EnvironmentStatus
+from reconciler.api.template import ClusterInstanceSpec, InstanceSpec, InstanceStatus, Template
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def _condition(name: str, part: str = "status") -> str:
 _OWNER_COLUMNS = {name: _condition(name) for name in ("Ready", "Synced", "Drifted", "Healthy")} | {
     "State": _condition("Synced", "reason")
 }
+_INSTANCE_COLUMNS = {"Template": ".spec.template"} | {name: _condition(name) for name in ("Ready", "Synced", "Drifted")}
+_INSTANCE_DETAILS = {"Healthy": _condition("Healthy"), "Message": _condition("Ready", "message")}
 
 KINDS = (
     Kind(
@@ -50,5 +53,23 @@ KINDS = (
         {"Reachable": _condition("Reachable"), "Version": ".status.version"},
         {"Message": _condition("Reachable", "message")},
         namespaced=False,
+    ),
+    Kind("Template", {}, namespaced=False, body=Template),
+    Kind(
+        "TemplateInstance",
+        {"spec": InstanceSpec, "status": InstanceStatus},
+        _INSTANCE_COLUMNS | {"State": _condition("Synced", "reason")},
+        _INSTANCE_DETAILS,
+        short_names=("ti",),
+    ),
+    Kind(
+        "ClusterTemplateInstance",
+        {"spec": ClusterInstanceSpec, "status": InstanceStatus},
+        _INSTANCE_COLUMNS
+        | {name: f".status.namespaces.{name.lower()}" for name in ("Deployed", "Failed")}
+        | {"State": _condition("Synced", "reason")},
+        _INSTANCE_DETAILS,
+        namespaced=False,
+        short_names=("cti",),
     ),
 )

@@ -55,6 +55,7 @@ class Owner:
 
     kind: str
     namespace: str
+    """Empty for a cluster-scoped one."""
     name: str
 
     @property
@@ -66,7 +67,7 @@ class Owner:
         return hashlib.sha256(self.spelled_out.encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 NAMESPACE = ("", "Namespace")
