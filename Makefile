@@ -28,8 +28,9 @@ lint: $(INSTALLED) ## Check style, format, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-generate: $(INSTALLED) ## Rewrite the files that are generated from the models
+generate: $(INSTALLED) ## Rewrite the files that are generated: the reference, the schema and the dashboards
 	$(BIN)/python -m reconciler.api.reference
+	$(BIN)/python -m monitoring
 
 bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about half an hour
 	$(BIN)/python -m benchmarks $(ARGS)

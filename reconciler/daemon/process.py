@@ -26,6 +26,8 @@ class Daemon:
         self._connection, self._settings = connection, settings
         self._leader: Leader | None = None
         self._metrics = Metrics(lambda: self._leader.fleet.all() if self._leader else [])
+        self._metrics.expect_shards(settings.shards)
+        self._metrics.leader.labels(settings.shard).set_function(lambda: self._leader is not None)
         self._cluster = Cluster.over(Transport(connection))
         """For what a standby does too. No Lease guards its writes."""
         name = f"{settings.lease}-{settings.shard}"

@@ -98,4 +98,4 @@ def test_status_stays_bounded_when_much_drifts(daemon, repo, namespace, notify, 
     assert len(status["drift"]) == 20
     assert len(json.dumps(status)) < 20_000
     eventually(lambda: slack.messages)
-    assert daemon.metric("reconciler_notifications_total", result="failed") is None
+    assert not daemon.metric("reconciler_notifications_total", result="failed")
