@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-SYSTEM_PACKAGES := docker-registry apache2-utils
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+# An OCI registry and htpasswd, the node, the image build, and the monitoring stack.
+SYSTEM_PACKAGES := docker-registry apache2-utils \
+	containerd runc containernetworking-plugins iproute2 busybox-static \
+	buildah debootstrap \
+	prometheus prometheus-alertmanager
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-system lint generate bench
+.PHONY: help install demo test test-system system-packages test-image lint generate bench
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(INSTALLED) ## Make .venv, with the project and its development tools
 
 demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert and the heal on an embedded control plane
 	$(BIN)/reconciler demo
@@ -16,11 +21,15 @@ demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert and the heal on an e
 test: $(INSTALLED) ## Run the tests that need no root, against a real API server
 	$(BIN)/pytest -n 2 --ignore=tests/system
 
-test-system: $(INSTALLED) ## Run the tests that need root or system packages
-	@command -v docker-registry > /dev/null && command -v htpasswd > /dev/null || { \
-		$(AS_ROOT) apt-get update -qq && \
-		$(AS_ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(SYSTEM_PACKAGES); }
-	$(BIN)/pytest tests/system
+test-system: $(INSTALLED) system-packages ## Run the tests that need root: the image and the chart on a real node, and more
+	$(BIN)/pytest tests/system $(ARGS)
+
+system-packages:
+	@tests/support/node_packages.sh $(SYSTEM_PACKAGES)
+
+# test-system does this by itself. Done ahead, it leaves the layers in buildah's cache.
+test-image: $(INSTALLED) system-packages
+	$(BIN)/python -m tests.support.node_images
 
 lint: $(INSTALLED) ## Check style, format, types and the layering of imports
 	$(BIN)/ruff check .
@@ -30,6 +39,10 @@ lint: $(INSTALLED) ## Check style, format, types and the layering of imports
 
 generate: $(INSTALLED) ## Rewrite the files that are generated: the reference, the schema and the dashboards
 	$(BIN)/python -m reconciler.api.reference
+<<<<<<< Updated upstream
+=======
+	$(BIN)/python -m charts.generate
+>>>>>>> Stashed changes
 	$(BIN)/python -m monitoring
 
 bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about half an hour

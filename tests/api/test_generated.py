@@ -4,15 +4,19 @@ import jsonschema
 import pytest
 import yaml
 
+from charts import generate
+from reconciler.api import reference
 from reconciler.api.crds import editor_schema
-from reconciler.api.reference import generated_files
 
 ROOT = Path(__file__).parents[2]
+GENERATED = reference.generated_files() | generate.generated_files()
 
 
-@pytest.mark.parametrize(("file", "text"), generated_files().items(), ids=generated_files())
-def test_the_generated_file_is_fresh(file, text):
-    assert (ROOT / file).read_text() == text, "run: make generate"
+@pytest.mark.parametrize("file", GENERATED)
+def test_the_generated_file_is_fresh(file):
+    # Not compared in the assert, where pytest would spend minutes on a diff of the CRDs.
+    is_fresh = (ROOT / file).read_text() == GENERATED[file]
+    assert is_fresh, "run: make generate"
 
 
 def test_the_editors_schema_accepts_the_example_and_refuses_a_slip():

@@ -1,0 +1,50 @@
+# The daemon, with the programs that it runs. The same image serves as the helper around runs and for Terraform.
+# BASE is any Debian with Python 3.11 or newer. Our own source comes last, so a change to it rebuilds in seconds.
+ARG BASE=python:3.13.7-slim-bookworm
+
+FROM $BASE AS programs
+RUN python -m venv /rattler && /rattler/bin/pip install --no-cache-dir py-rattler==0.30.0
+# The tests run on the same versions: see reconciler/demo/tools.py.
+ARG PROGRAMS="kubernetes-helm==4.2.0 kustomize==5.8.1 go-sops==3.13.1 opentofu==1.11.5"
+# It leaves by _exit, since rattler's threads can crash an interpreter that is shutting down.
+RUN /rattler/bin/python -X faulthandler -c 'import asyncio, os, sys, rattler; \
+        found = asyncio.run(rattler.solve(["conda-forge"], sys.argv[1:], virtual_packages=rattler.VirtualPackage.detect())); \
+        asyncio.run(rattler.install(found, "/conda", show_progress=False)); os._exit(0)' $PROGRAMS \
+    && mkdir /programs && cd /conda/bin && cp --dereference helm kustomize sops tofu /programs \
+    && cd / && rm -rf /conda /root/.cache
+
+# A stage of its own, so that only a change to the dependencies installs them again. rattler serves the demo alone.
+FROM $BASE AS requirements
+COPY pyproject.toml /
+RUN python -c 'import tomllib; print(*tomllib.load(open("/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+    | grep -v ^py-rattler > /requirements.txt
+
+FROM $BASE AS libraries
+COPY --from=requirements /requirements.txt /
+RUN python -m venv /opt/reconciler && /opt/reconciler/bin/pip install --no-cache-dir -r /requirements.txt
+
+FROM libraries AS package
+RUN /opt/reconciler/bin/pip install --no-cache-dir hatchling
+COPY pyproject.toml README.md LICENSE /source/
+COPY reconciler /source/reconciler
+RUN /opt/reconciler/bin/pip install --no-cache-dir --no-deps --no-build-isolation --root /package /source
+
+FROM $BASE
+# ssh refuses to run for a user with no entry in /etc/passwd, and GitPython needs ps to end a Git that hangs.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates git openssh-client procps tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && groupadd --gid 65532 reconciler \
+    && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /tmp reconciler \
+    && ln -s /opt/reconciler/bin/reconciler /usr/local/bin/reconciler
+COPY --from=programs /programs /usr/local/bin
+COPY --from=libraries /opt/reconciler /opt/reconciler
+# Only /tmp is written to, so the root filesystem may be read-only.
+ENV PATH=/opt/reconciler/bin:/usr/local/bin:/usr/bin:/bin HOME=/tmp RECONCILER_CACHE_DIR=/tmp/cache PYTHONUNBUFFERED=1
+USER 65532:65532
+EXPOSE 8080
+# tini reaps what a killed Git or helm leaves behind.
+ENTRYPOINT ["tini", "--", "reconciler"]
+CMD ["--help"]
+LABEL org.opencontainers.image.title=reconciler org.opencontainers.image.licenses=Apache-2.0
+COPY --from=package /package /

@@ -1,0 +1,71 @@
+{{/* The flags that all shards share. */}}
+{{- define "reconciler.flags" -}}
+{{- $values := .Values -}}
+{{- $notify := list -}}
+{{- range $values.defaultNotify }}{{ $notify = append $notify (toJson .) }}{{ end -}}
+{{- $flags := dict
+  "namespace" .Release.Namespace
+  "listen" (printf (ternary "[%s]:%d" "%s:%d" (contains ":" $values.listen.host)) $values.listen.host (int $values.listen.port))
+  "lease" (include "reconciler.fullname" .)
+  "shards" (int $values.shards)
+  "read-only" $values.readOnly
+  "watch-namespace" (include "reconciler.namespaces" . | fromJsonArray)
+  "allow-git-host" $values.allow.gitHosts
+  "allow-chart-host" $values.allow.chartHosts
+  "allow-notify-host" $values.allow.notifyHosts
+  "allow-link-local" $values.allow.linkLocal
+  "allow-local-repos" $values.allow.localRepos
+  "allow-exec-plugin" $values.allow.execPlugins
+  "default-notify" $notify
+  "hook-secret-file" (and $values.hooks.secretName "/etc/reconciler/hooks/secret")
+  "helper-image" ($values.runs.helperImage | default (include "reconciler.image" .))
+  "helper-pull-policy" $values.image.pullPolicy
+  "terraform-image" $values.runs.terraformImage
+  "provider-mirror" $values.runs.providerMirror
+  "tenant-label" $values.tenantLabel
+  "git-timeout" $values.gitTimeout
+  "full-comparison-interval" $values.fullComparisonInterval
+  "log-level" $values.logLevel
+  "log-format" $values.logFormat
+-}}
+{{- range $flag, $value := $flags }}
+{{- if kindIs "slice" $value }}
+{{- range $value }}
+- {{ printf "--%s=%s" $flag . | quote }}
+{{- end }}
+{{- else if and $value (kindIs "bool" $value) }}
+- --{{ $flag }}
+{{- else if $value }}
+- {{ printf "--%s=%v" $flag $value | quote }}
+{{- end }}
+{{- end }}
+{{- range $values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* Git reads some proxy variables only in lower case, and other programs only in upper case. */}}
+{{- define "reconciler.env" -}}
+{{- $proxy := .Values.proxy -}}
+{{- if or $proxy.http $proxy.https }}
+{{- $direct := concat (list "$(KUBERNETES_SERVICE_HOST)" "localhost" "127.0.0.1" ".svc" ".svc.cluster.local") ($proxy.noProxy | default list) }}
+{{- range $name, $value := dict "http_proxy" $proxy.http "https_proxy" $proxy.https "no_proxy" (join "," $direct) }}
+{{- if $value }}
+- {name: {{ $name }}, value: {{ quote $value }}}
+- {name: {{ upper $name }}, value: {{ quote $value }}}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if include "reconciler.caConfigMap" . }}
+- {name: SSL_CERT_FILE, value: /etc/reconciler/trust/bundle.crt}
+- {name: GIT_SSL_CAINFO, value: /etc/reconciler/trust/bundle.crt}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "reconciler.caConfigMap" -}}
+{{- if and .Values.ca.bundle .Values.ca.configMap }}{{ fail "Set ca.bundle or ca.configMap, not both." }}{{ end -}}
+{{- if .Values.ca.bundle }}{{ include "reconciler.fullname" . }}-ca{{ else }}{{ .Values.ca.configMap }}{{ end -}}
+{{- end }}

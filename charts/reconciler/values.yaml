@@ -1,0 +1,166 @@
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # By default the chart's appVersion. A digest wins over the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# Environments by name, each with `spec`, and if need be `namespace`, `labels` and `annotations`.
+# Helm never deletes one: neither when it leaves this map, nor on an uninstall.
+environments: {}
+#  shop:
+#    spec:
+#      source: {repo: https://git.example/shop.git, path: deploy/prod}
+#      target: {namespace: shop, createNamespace: true}
+#      autoApprove: true
+
+# One Deployment for each shard. Of its replicas one leads, and the others stand by.
+shards: 1
+replicas: 2
+
+# Observe every Environment, whatever it says, and hold no right to write to what is deployed.
+readOnly: false
+# Work only in these namespaces and the release's own, with Roles and no ClusterRole. Empty for the whole cluster.
+watchNamespaces: []
+
+# What an Environment may name. An empty list of hosts admits any; "*.example.com" is a pattern.
+allow:
+  gitHosts: []
+  chartHosts: []
+  notifyHosts: []
+  linkLocal: false
+  # file:// repositories, which lets Environments read the daemon's Pod.
+  localRepos: false
+  # Commands that a kubeconfig may run for credentials. Add them to the image.
+  execPlugins: []
+
+# For owners that name no target of their own. The Secrets are in the release's namespace.
+defaultNotify: []
+#  - {type: slack, secretRef: {name: slack}}
+
+# /hooks/git takes nothing until secretName names a Secret.
+hooks:
+  secretName: ""
+  secretKey: secret
+  # With a host, an Ingress serves /hooks/git and no other path.
+  ingress:
+    host: ""
+    className: ""
+    tlsSecretName: ""
+    annotations: {}
+
+runs:
+  # Both are the daemon's image by default.
+  helperImage: ""
+  terraformImage: ""
+  # A URL, or a path in the Terraform image.
+  providerMirror: ""
+
+# The namespace label that templates read as ${tenant}.
+tenantLabel: ""
+gitTimeout: 1m
+fullComparisonInterval: 1h
+logLevel: info
+logFormat: json
+listen:
+  # "::" on an IPv6 cluster.
+  host: 0.0.0.0
+  port: 8080
+
+# The API server, loopback and names under .svc are always reached directly.
+proxy:
+  http: ""
+  https: ""
+  noProxy: []
+
+# Authorities to trust besides the public ones, as PEM: either here, or under `key` in a ConfigMap of yours.
+ca:
+  bundle: ""
+  configMap: ""
+  key: ca.crt
+
+crds:
+  # False for a second release in one cluster.
+  install: true
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # What templates, and Environments that name no ServiceAccount, may deploy. Left out under readOnly.
+  deployRules:
+    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"]}
+  # Given to the daemon in any mode.
+  extraRules: []
+  # The names of the ServiceAccounts that the daemon may act as. Empty means any, but none under readOnly.
+  impersonate: []
+  # The roles NAME-view, NAME-edit and NAME-approve, for you to bind.
+  userRoles: true
+  # Add the first two to Kubernetes' own view and edit roles.
+  aggregate: false
+
+service:
+  annotations: {}
+
+# These two need the Prometheus Operator. `labels` are for its selectors.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboards:
+  enabled: false
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # The peers that may reach the daemon's port. Empty for any Pod in the cluster.
+  from: []
+  # Egress rules. Empty leaves egress open; otherwise include DNS, the API server, Git and the notification targets.
+  egress: []
+
+disruptionBudget:
+  enabled: true
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+# Of the emptyDir that holds Git repositories and charts, such as 10Gi. A Pod that outgrows it is evicted.
+cacheSizeLimit: ""
+
+podLabels: {}
+podAnnotations: {}
+# The image's user is 65532.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# By default a shard's replicas prefer different nodes.
+topologySpreadConstraints: []
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Names the objects. By default the release's name, with "-reconciler" unless it has that word.
+fullnameOverride: ""

@@ -1,0 +1,139 @@
+# `make generate` adds the models' definitions to this, and writes reconciler/values.schema.json.
+$schema: https://json-schema.org/draft/2020-12/schema
+title: Values of the reconciler chart
+type: object
+additionalProperties: false
+$defs:
+  name: &name {type: string, maxLength: 63, pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"}
+  text: &text {type: string}
+  flag: &flag {type: boolean}
+  words: &words {type: array, uniqueItems: true, items: {type: string, minLength: 1}}
+  labels: &labels {type: object, additionalProperties: {type: string}}
+  object: &object {type: object}
+  objects: &objects {type: array, items: {type: object}}
+  duration: &duration {type: string, pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$'}
+  port: &port {type: integer, minimum: 1, maximum: 65535}
+  section: &section {type: object, additionalProperties: false}
+required: [image, shards, replicas, listen, rbac]
+properties:
+  global: *object
+  enabled: *flag  # For a parent chart's condition.
+  fullnameOverride: {type: string, maxLength: 50, pattern: "^([a-z]([-a-z0-9]*[a-z0-9])?)?$"}
+  image:
+    <<: *section
+    properties:
+      repository: *text
+      tag: *text
+      digest: {type: string, pattern: "^(sha256:[0-9a-f]{64})?$"}
+      pullPolicy: {enum: [Always, IfNotPresent, Never]}
+      pullSecrets: *words
+  environments:
+    type: object
+    propertyNames: *name
+    additionalProperties:
+      <<: *section
+      required: [spec]
+      properties:
+        namespace: *name
+        labels: *labels
+        annotations: *labels
+        spec: {$ref: "#/$defs/EnvironmentSpec"}
+  shards: {type: integer, minimum: 1, maximum: 99}
+  replicas: {type: integer, minimum: 0}
+  readOnly: *flag
+  watchNamespaces: {type: array, uniqueItems: true, items: *name}
+  allow:
+    <<: *section
+    properties:
+      gitHosts: *words
+      chartHosts: *words
+      notifyHosts: *words
+      linkLocal: *flag
+      localRepos: *flag
+      execPlugins: *words
+  defaultNotify: {type: array, items: {$ref: "#/$defs/NotifyTarget"}}
+  hooks:
+    <<: *section
+    properties:
+      secretName: *text
+      secretKey: {type: string, minLength: 1}
+      ingress:
+        <<: *section
+        properties: {host: *text, className: *text, tlsSecretName: *text, annotations: *labels}
+  runs:
+    <<: *section
+    properties: {helperImage: *text, terraformImage: *text, providerMirror: *text}
+  tenantLabel: *text
+  gitTimeout: *duration
+  fullComparisonInterval: *duration
+  logLevel: {enum: [info, warning, error]}
+  logFormat: {enum: [json, text]}
+  listen:
+    <<: *section
+    required: [host, port]
+    properties: {host: {enum: [0.0.0.0, "::"]}, port: {<<: *port, minimum: 1024}}
+  proxy:
+    <<: *section
+    properties: {http: *text, https: *text, noProxy: *words}
+  ca:
+    <<: *section
+    properties:
+      bundle: {type: string, pattern: "^$|-----BEGIN CERTIFICATE-----"}
+      configMap: *text
+      key: {type: string, minLength: 1}
+  crds:
+    <<: *section
+    properties: {install: *flag}
+  serviceAccount:
+    <<: *section
+    properties: {create: *flag, name: *text, annotations: *labels}
+  rbac:
+    <<: *section
+    properties:
+      create: *flag
+      deployRules: &rules
+        type: array
+        items:
+          <<: *section
+          required: [verbs]
+          properties: {apiGroups: {type: array, items: *text}, resources: *words, resourceNames: *words,
+                       nonResourceURLs: *words, verbs: *words}
+      extraRules: *rules
+      impersonate: *words
+      userRoles: *flag
+      aggregate: *flag
+  service:
+    <<: *section
+    properties: {annotations: *labels}
+  serviceMonitor:
+    <<: *section
+    properties: {enabled: *flag, labels: *labels, interval: *duration}
+  prometheusRule:
+    <<: *section
+    properties: {enabled: *flag, labels: *labels}
+  dashboards:
+    <<: *section
+    properties: {enabled: *flag, namespace: *text, labels: *labels, annotations: *labels}
+  networkPolicy:
+    <<: *section
+    properties: {enabled: *flag, from: *objects, egress: *objects}
+  disruptionBudget:
+    <<: *section
+    properties: {enabled: *flag}
+  resources:
+    <<: *section
+    properties: {requests: *object, limits: *object, claims: *objects}
+  cacheSizeLimit: *text
+  podLabels: *labels
+  podAnnotations: *labels
+  podSecurityContext: *object
+  securityContext: *object
+  priorityClassName: *text
+  nodeSelector: *labels
+  tolerations: *objects
+  affinity: *object
+  topologySpreadConstraints: *objects
+  extraArgs: {type: array, items: *text}
+  extraEnv: *objects
+  extraVolumes: *objects
+  extraVolumeMounts: *objects

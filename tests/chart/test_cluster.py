@@ -1,0 +1,162 @@
+"""The chart on a real API server. No Pod runs here: tests/system has that."""
+
+import json
+import shutil
+
+import pytest
+
+from reconciler.api.crds import definitions
+from reconciler.demo.control_plane import ControlPlane
+from reconciler.kube.transport import ApiError
+from tests.support.daemon import cluster_of
+from tests.support.kubectl import Kubectl
+from tests.support.node_release import CHART, EVERY_OPTION, Release
+from tests.support.waiting import eventually
+
+IMAGE = {"image": {"repository": "registry.example/reconciler"}}
+SECOND_RELEASE = IMAGE | {"crds": {"install": False}}
+WRITES = ("create", "update", "patch", "delete", "deletecollection")
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    """One of its own, since the first test needs a cluster with no CRDs."""
+    with ControlPlane(tmp_path_factory.mktemp("plane"), controllers=False) as running:
+        Kubectl(running.kubeconfig)("create", "namespace", "team")
+        yield running
+
+
+@pytest.fixture(scope="module")
+def allowed(plane):
+    """The server's own verdict on "VERB [GROUP:]RESOURCE[/SUBRESOURCE] [NAME]"."""
+    transport = cluster_of(plane.kubeconfig).transport
+
+    def ask(user, request, namespace="team"):
+        verb, what, *name = request.split()
+        group, _, resource = what.rpartition(":")
+        resource, _, subresource = resource.partition("/")
+        attributes = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        spec = {"user": user, "resourceAttributes": attributes | {"namespace": namespace, "name": "".join(name)}}
+        body = json.dumps({"spec": spec}).encode()
+        answer = transport.json("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", body=body)
+        return answer["status"]["allowed"]
+
+    return ask
+
+
+def daemon_of(release):
+    return f"system:serviceaccount:{release.namespace}:{release.name}"
+
+
+def test_crds_and_environments_come_in_one_install_follow_upgrades_and_outlive_the_release(plane, tmp_path):
+    release, older = Release(plane.kubeconfig), shutil.copytree(CHART, tmp_path / "older")
+    environments, *_ = definitions()
+    del environments["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["prune"]
+    (older / "files/crds.json").write_text(json.dumps([environments]))
+    spec = {"source": {"repo": "https://git.example/shop.git"}, "deletionPolicy": "destroy"}
+
+    def shop():
+        return release.kubectl.json("environments.reconciler.dev/shop")
+
+    def shop_with(**more):
+        return IMAGE | {"environments": {"shop": {"spec": spec | more}}}
+
+    notes = release.upgrade(shop_with(interval="5m"), chart=older)
+    assert "reconciler approve shop -n reconciler-system" in notes
+    assert shop()["spec"] == spec | {"interval": "5m"}
+    uid = shop()["metadata"]["uid"]
+
+    release.upgrade(shop_with())
+    assert shop()["spec"] == spec
+    release.helm("rollback", release.name, "1")
+    release.upgrade(shop_with(prune=False))
+    assert shop()["spec"] == spec | {"prune": False}
+
+    release.upgrade(IMAGE)
+    release.upgrade(shop_with())
+    release.uninstall()
+    assert release.kubectl("get", "deployments,services,serviceaccounts", "--output=name") == ""
+    assert shop()["metadata"]["uid"] == uid
+    stored = {crd["metadata"]["name"]: crd["spec"]["versions"] for crd in release.kubectl.json("crds")["items"]}
+    assert stored == {crd["metadata"]["name"]: crd["spec"]["versions"] for crd in definitions()}
+
+    release.upgrade(shop_with(interval="2m"))
+    assert (shop()["metadata"]["uid"], shop()["spec"]["interval"]) == (uid, "2m")
+
+
+def test_the_server_takes_every_option_and_admits_the_pod_under_the_restricted_standard(plane):
+    release = Release(plane.kubeconfig, "strict", "reconciler-strict")
+    release.upgrade(SECOND_RELEASE | EVERY_OPTION)
+    release.kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+    template = release.kubectl.json("deployment/reconciler-strict-1-of-2")["spec"]["template"]
+
+    def create(**changes):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "one"}, "spec": template["spec"] | changes}
+        return release.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(pod))
+
+    eventually(lambda: pytest.raises(AssertionError, create, securityContext={}).match("violates PodSecurity"))
+    assert "created" in create()
+
+
+def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed):
+    release = Release(plane.kubeconfig, "narrow", "reconciler-narrow")
+    release.upgrade(SECOND_RELEASE | {"rbac": {"deployRules": []}})
+    daemon = daemon_of(release)
+    needed = [
+        *(
+            f"{verb} reconciler.dev:{crd['spec']['names']['plural']}"
+            for crd in definitions()
+            for verb in ("get", "watch")
+        ),
+        *(f"patch reconciler.dev:{crd['spec']['names']['plural']}/status" for crd in definitions()),
+        *(f"{verb} secrets" for verb in ("get", "list", "create", "update", "delete")),
+        *("patch reconciler.dev:environments", "delete reconciler.dev:approvals", "create events", "get namespaces"),
+        *("impersonate serviceaccounts", "watch example.com:widgets", "get apps:deployments"),
+        *("create batch:jobs", "delete batch:jobs", "list pods", "get pods/log"),
+    ]
+    eventually(lambda: all(allowed(daemon, request) for request in needed))
+    assert allowed(daemon, "update coordination.k8s.io:leases", "narrow")
+    refused = ("update coordination.k8s.io:leases", "patch apps:deployments", "create reconciler.dev:approvals")
+    assert [request for request in refused if allowed(daemon, request)] == []
+
+
+def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane, allowed):
+    release = Release(plane.kubeconfig, "audit", "reconciler-audit")
+    release.upgrade(SECOND_RELEASE | {"readOnly": True})
+    daemon, admin = daemon_of(release), cluster_of(plane.kubeconfig)
+    served = admin.discovery.catalogue().preferred().values()
+    kinds = {f"{resource.group_kind[0]}:{resource.plural}" for resource in served}
+    eventually(lambda: allowed(daemon, "get apps:deployments") and allowed(daemon, "watch secrets"))
+
+    writable = {kind for kind in kinds for verb in WRITES if allowed(daemon, f"{verb} {kind}", "audit")}
+    assert writable == {":events", "coordination.k8s.io:leases", "reconciler.dev:approvals"}
+    sideways = ("impersonate serviceaccounts", "create serviceaccounts/token", "get pods/exec", "get nodes/proxy")
+    assert [request for request in sideways if allowed(daemon, request)] == []
+    with pytest.raises(ApiError, match="forbidden"):
+        admin.as_service_account("audit", release.name).delete(admin.discovery.find("v1", "Service"), "audit", "any")
+
+    release.upgrade(SECOND_RELEASE | {"readOnly": True, "rbac": {"impersonate": ["auditor"]}})
+    eventually(lambda: allowed(daemon, "impersonate serviceaccounts auditor"))
+    assert not allowed(daemon, "impersonate serviceaccounts deployer")
+
+
+def test_a_release_for_some_namespaces_has_no_right_beyond_them_and_its_roles_keep_duties_apart(plane, allowed):
+    release = Release(plane.kubeconfig, "limited", "reconciler-limited")
+    release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
+    for role in ("view", "edit", "approve"):
+        release.kubectl("create", "rolebinding", role, f"--role={release.name}-{role}", f"--user={role}", "-n", "team")
+    eventually(lambda: allowed("approve", "get reconciler.dev:environments"))
+
+    assert "kind: Cluster" not in release.helm("get", "manifest", release.name)
+    places = [one for one in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", one)]
+    assert places == ["team", "limited"]
+    asked = ("list environments", "patch environments", "create approvals", "patch environments/status")
+    rights = {
+        role: [one for one in asked if allowed(role, one.replace(" ", " reconciler.dev:"))]
+        for role in ("view", "edit", "approve")
+    }
+    assert rights == {
+        "view": ["list environments"],
+        "edit": ["list environments", "patch environments"],
+        "approve": ["list environments", "create approvals"],
+    }

@@ -1,0 +1,114 @@
+"""What the chart renders, with no cluster."""
+
+import json
+import re
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from reconciler.cli.serve import run
+from reconciler.demo.tools import GROUPS
+from tests.support.node_images import ROOT
+from tests.support.node_release import CHART, EVERY_OPTION
+
+SOURCE = {"source": {"repo": "https://git.example/shop.git"}}
+
+
+def template(values, name="reconciler"):
+    values = json.dumps({"image": {"repository": "registry.example/reconciler"}} | values)
+    command = ["helm", "template", name, CHART, "--namespace=home", "--values=-"]
+    return subprocess.run(command, input=values, capture_output=True, text=True)
+
+
+def render(values, name="reconciler"):
+    done = template({"crds": {"install": False}} | values, name)
+    assert done.returncode == 0, done.stderr
+    return [one for one in yaml.load_all(done.stdout, yaml.CSafeLoader) if one]
+
+
+def of_kind(objects, kind):
+    return [one for one in objects if one["kind"] == kind]
+
+
+def flags_of(deployment):
+    """As the daemon's own parser reads them."""
+    command, *flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert command == "run"
+    return run.make_parser(run.context_class(run)).parse_args(flags)[0]
+
+
+@pytest.fixture(scope="module")
+def everything():
+    monitored = {"serviceMonitor": {"enabled": True}, "prometheusRule": {"enabled": True, "labels": {"release": "a"}}}
+    return render(EVERY_OPTION | monitored | {"readOnly": True, "watchNamespaces": ["team"]})
+
+
+def test_every_flag_of_the_daemon_has_a_value(everything):
+    first, second = map(flags_of, of_kind(everything, "Deployment"))
+    assert {option.name for option in run.params} - first.keys() == {"kubeconfig", "context"}
+    assert (first["shard"], second) == ("0", first | {"shard": "1"})
+    assert (first["listen"], first["watch_namespace"]) == ("[::]:9000", ["home", "team"])
+    assert first["allow_git_host"] == ["*.example.com", "git.example"]
+    assert [json.loads(one) for one in first["default_notify"]] == EVERY_OPTION["defaultNotify"]
+    assert first["helper_image"] == f"registry.example/reconciler@sha256:{'a' * 64}"
+
+
+def test_by_default_no_guard_is_loosened_and_nothing_optional_is_made():
+    objects = render({})
+    [flags] = map(flags_of, of_kind(objects, "Deployment"))
+    assert [flag for flag in flags if flag.startswith(("allow", "hook"))] == []
+    kinds = {one["kind"] for one in objects if "Role" not in one["kind"]}
+    assert kinds == {"Deployment", "PodDisruptionBudget", "Service", "ServiceAccount"}
+
+
+def test_prometheus_and_grafana_get_the_files_as_they_are(everything):
+    [rule], [monitor], [service] = (of_kind(everything, one) for one in ("PrometheusRule", "ServiceMonitor", "Service"))
+    assert rule["spec"] == yaml.safe_load((CHART / "files/rules.yaml").read_text())
+    assert rule["metadata"]["labels"]["release"] == "a"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+
+    [dashboards] = [one for one in everything if "grafana_dashboard" in one["metadata"]["labels"]]
+    assert dashboards["data"] == {file.name: file.read_text() for file in CHART.glob("files/dashboards/*.json")}
+
+
+def test_the_longest_release_name_gives_names_that_fit_and_differ():
+    objects = render(EVERY_OPTION | {"shards": 11}, name="a" * 53)
+    names = [(one["kind"], one["metadata"].get("namespace"), one["metadata"]["name"]) for one in objects]
+    assert len(set(names)) == len(names)
+    assert max(len(name) for _, _, name in names) <= 63
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"image": {}}, "Set image.repository"),
+        ({"readonly": True}, "'readonly' not allowed"),
+        ({"readOnly": "true"}, "/readOnly': got string, want boolean"),
+        ({"shards": 0}, "/shards': minimum"),
+        ({"gitTimeout": "1 minute"}, "/gitTimeout"),
+        ({"allow": {"gitHosts": "git.example"}}, "/allow/gitHosts"),
+        ({"defaultNotify": [{"type": "slak", "secretRef": {"name": "slack"}}]}, "/defaultNotify/0/type"),
+        ({"ca": {"bundle": "ca.crt"}}, "/ca/bundle"),
+        ({"ca": EVERY_OPTION["ca"] | {"configMap": "ours"}}, "not both"),
+        ({"hooks": {"ingress": {"host": "hooks.example"}}}, "needs hooks.secretName"),
+        ({"serviceAccount": {"create": False}}, "serviceAccount.name is needed"),
+        ({"environments": {"shop": SOURCE}}, "/environments/shop': missing property 'spec'"),
+        ({"environments": {"shop": {"spec": SOURCE | {"autoAprove": True}}}}, "'autoAprove' not allowed"),
+        ({"environments": {"shop": {"spec": SOURCE, "namespace": "team"}}}, "serviceAccountName is needed"),
+        ({"environments": {"a": {"spec": SOURCE, "namespace": "b"}}, "watchNamespaces": ["c"]}, "watchNamespaces"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, words):
+    done = template(values)
+    assert done.returncode
+    assert words in done.stderr
+
+
+def test_the_chart_and_the_image_have_the_versions_of_the_package_and_its_tests():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["appVersion"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    [programs] = re.findall(r'ARG PROGRAMS="(.*)"', (ROOT / "Dockerfile").read_text())
+    assert set(programs.split()) <= {package for group in GROUPS for package in group.packages}

@@ -1,0 +1,79 @@
+"""One real node and one build of the Dockerfile for all the tests that ask for them. The others start neither.
+
+    def test_it(node, image, busybox, install, repo):
+        release = install({"logLevel": "warning"})            # the chart, with our image; uninstalled after the module
+        with GitForPods(repo, node) as git:                   # git.url is HTTPS on the node's address
+            git.create_secret(release.kubectl)                # the Secret "git": a token and the CA
+            ...
+
+| `node.kubeconfig`, `node.kubectl` | The admin's, for use from the tests. `Kubectl(node.kubeconfig, NS)` binds another |
+| `node.address`                    | The node, and its API server on port 443, as Pods see them                       |
+| `node.expose(PORT)`               | Lets Pods reach a server on our 127.0.0.1, and gives the HOST:PORT for them       |
+| `node.reach(POD_IP, PORT)`        | A port on our 127.0.0.1 that leads to a Pod                                       |
+| `node.add_busybox(NAME, FILES)`   | One more image: busybox with some files, such as kubectl or a provider mirror     |
+| `extend_image(NAME, STEPS)`       | One more image: ours with more Dockerfile steps, whose layers are cached          |
+| `node.dir`                        | The servers' logs, and under pods/ the containers'                                |
+
+Pods reach the node's address and each other, and nothing else: there is no DNS, no registry, and no Service but
+`kubernetes`. Name images `localhost/NAME:TAG` with a tag other than `latest`, so that no pull is tried. Never connect
+to the node's address from a test: it exists only inside. A hostPath volume sees this machine's /tmp.
+
+The image follows the work tree by itself. The chart's CRDs do so only after `python -m charts.generate`.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import node_images
+from tests.support.node import Node
+from tests.support.node_release import Release
+
+
+@pytest.fixture(scope="session")
+def _build():
+    """Goes on while the node starts."""
+    with ThreadPoolExecutor(1) as background:
+        yield background.submit(node_images.build_ours)
+
+
+@pytest.fixture(scope="session")
+def node(_build, tmp_path_factory):
+    with Node(tmp_path_factory.mktemp("node")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def image(node, _build):
+    """The name of the Dockerfile's image on the node."""
+    return node.add_image("localhost/reconciler:test", _build.result())
+
+
+@pytest.fixture(scope="session")
+def busybox(node):
+    return node.add_busybox("localhost/busybox:test")
+
+
+@pytest.fixture(scope="session")
+def extend_image(node, _build, tmp_path_factory):
+    """STEPS run as our image's user unless they begin with `USER root`. COPY reads from `context`."""
+
+    def extend(name, steps, context=None):
+        context = context or tmp_path_factory.mktemp("context")
+        return node.add_image(name, node_images.build_on(_build.result(), steps, context))
+
+    return extend
+
+
+@pytest.fixture(scope="module")
+def install(node, image):
+    """Installs or upgrades the one release, in reconciler-system, and waits for its Pods."""
+    release = Release(node.kubeconfig)
+    repository, _, tag = image.rpartition(":")
+
+    def install_with(values=None):
+        release.upgrade({"image": {"repository": repository, "tag": tag}} | (values or {}), "--wait")
+        return release
+
+    yield install_with
+    release.uninstall("--ignore-not-found", "--wait")

@@ -1,0 +1,170 @@
+"""One story on the real node, from `helm install` to `helm uninstall`. Each test goes on from the one before."""
+
+import json
+import urllib.request
+from types import SimpleNamespace
+
+import pytest
+
+from reconciler.demo.counters import samples
+from reconciler.demo.slack import SlackStandIn
+from tests.support.daemon import Environment, cluster_of
+from tests.support.git_repo import GitRepo
+from tests.support.kubectl import Kubectl
+from tests.support.node import GitForPods
+from tests.support.node_release import Release
+from tests.support.waiting import eventually
+
+WEB = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 1
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      terminationGracePeriodSeconds: 0
+      containers:
+        - name: app
+          image: IMAGE
+          imagePullPolicy: Never
+          command: [httpd, -f, -p, "8000", -h, /tmp]
+          readinessProbe: {tcpSocket: {port: 8000}, periodSeconds: 1}
+"""
+
+
+def files(image):
+    """A chart and a kustomization, so that the image's helm and kustomize both have to work."""
+    return {
+        "web/Chart.yaml": "{apiVersion: v2, name: web, version: 1.0.0}",
+        "web/templates/web.yaml": WEB.replace("IMAGE", image),
+        "settings/kustomization.yaml": """\
+configMapGenerator: [{name: settings, literals: [colour=blue], options: {disableNameSuffixHash: true}}]
+""",
+    }
+
+
+@pytest.fixture(scope="module")
+def shop(node, install, busybox, tmp_path_factory):
+    repo, home = GitRepo(tmp_path_factory.mktemp("repo")), Release(node.kubeconfig).kubectl
+    revision = repo.commit(files(busybox))
+    with GitForPods(repo, node) as git, SlackStandIn() as slack:
+        node.kubectl("create", "namespace", home.namespace, check=False)
+        home("label", "namespace", home.namespace, "pod-security.kubernetes.io/enforce=restricted")
+        # No CA in this Secret: Git's server is trusted through the chart's setting alone.
+        home("create", "secret", "generic", "shop-git", f"--from-literal=token={git.token}")
+        home("create", "secret", "generic", "shop-slack", f"--from-literal=url={node.url_for_pods(slack.url)}")
+        spec = {
+            "source": {"repo": git.url, "secretRef": {"name": "shop-git"}},
+            "interval": "1s",
+            "target": {"namespace": "shop", "createNamespace": True},
+            "autoApprove": True,
+            "deletionPolicy": "destroy",
+            "drift": {"mode": "heal"},
+            "components": [{"name": "web", "path": "web"}, {"name": "settings", "path": "settings"}],
+        }
+        values = {
+            "environments": {"shop": {"spec": spec}},
+            "defaultNotify": [{"type": "slack", "secretRef": {"name": "shop-slack"}}],
+            "ca": {"bundle": git.ca.decode()},
+            # Nothing listens there, so the daemon works only if it leaves the API server out of the proxy.
+            "proxy": {"https": "http://127.0.0.1:9"},
+        }
+        release = install(values)
+        env = Environment(SimpleNamespace(cluster=cluster_of(node.kubeconfig)), home.namespace, "shop")
+        kubectl = Kubectl(node.kubeconfig, "shop")
+        yield SimpleNamespace(
+            repo=repo, revision=revision, slack=slack, values=values, release=release, env=env, kubectl=kubectl
+        )
+    home("label", "namespace", home.namespace, "pod-security.kubernetes.io/enforce-")
+    home("patch", "environment/shop", "--type=merge", '--patch={"metadata": {"finalizers": null}}')
+    home("delete", "environment/shop", "namespace/shop", "--wait=false")
+
+
+def leader(release, lease="reconciler-0"):
+    """The Pod that holds the Lease."""
+    holder = release.kubectl.json("lease", lease)["spec"]["holderIdentity"]
+    return next((pod for pod in release.pods() if pod["metadata"]["name"] in holder), None)
+
+
+def metric(node, pod, name):
+    with urllib.request.urlopen(f"http://127.0.0.1:{node.reach(pod['status']['podIP'], 8080)}/metrics") as answer:
+        return sum(one.value for one in samples(answer.read().decode(), name))
+
+
+def edit_and_see_it_healed(kubectl, timeout=30):
+    kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}')
+    eventually(lambda: kubectl.json("configmap/settings")["data"] == {"colour": "blue"}, timeout)
+
+
+def running(kubectl):
+    pods = kubectl.json("pods")["items"]
+    return [(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in pods]
+
+
+def test_one_install_ends_in_a_healthy_environment_with_running_pods(shop, node):
+    shop.env.until_applied(shop.revision, Ready=True, Healthy=True, Drifted=False)
+    assert [phase for _, phase in running(shop.kubectl)] == ["Running"]
+    assert sorted(metric(node, pod, "reconciler_leader") for pod in shop.release.pods()) == [0, 1]
+
+
+def test_the_pod_has_its_programs_no_root_no_writable_image_and_an_init_that_reaps(shop):
+    def inside(script):
+        return shop.release.kubectl("exec", "deployment/reconciler", "--", "sh", "-ec", script).strip()
+
+    versions = inside("ssh -V 2>&1; sops --version --disable-version-check; tofu version").splitlines()
+    assert [line.replace("_", " ").split()[0] for line in versions[:3]] == ["OpenSSH", "sops", "OpenTofu"]
+    assert inside("id -un; touch /var/tmp/file 2>&1 | grep -o Read-only").split() == ["reconciler", "Read-only"]
+    orphan = inside("sleep 0.1 > /dev/null 2>&1 & echo $!")
+    eventually(lambda: orphan not in inside("ps -e -o pid=").split())
+
+
+def test_a_bad_image_is_reported_with_its_reason(shop, busybox):
+    shop.repo.commit(files("localhost/absent:1"))
+    eventually(lambda: "ErrImageNeverPull" in shop.env.message("Healthy"))
+    assert "localhost/absent:1" in shop.env.message("Healthy")
+    shop.env.until(Healthy=False)
+
+    shop.env.until_applied(shop.repo.commit(files(busybox)), Healthy=True)
+
+
+def test_a_hand_edit_is_alerted_and_healed(shop):
+    edit_and_see_it_healed(shop.kubectl)
+    eventually(lambda: all(word in json.dumps(shop.slack.messages) for word in ("data.colour", "red", "Healed")))
+
+
+def test_healing_goes_on_when_the_leaders_pod_is_killed(shop, node):
+    killed = leader(shop.release)
+    container = killed["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    # As in a crash, it gets no chance to hand its Lease on.
+    node.ctr("tasks", "kill", "--all", "--signal=SIGKILL", container)
+    shop.release.kubectl("delete", "pod", killed["metadata"]["name"], "--wait=false")
+
+    edit_and_see_it_healed(shop.kubectl, timeout=60)
+    assert leader(shop.release)["metadata"]["name"] != killed["metadata"]["name"]
+
+
+def test_an_upgrade_changes_the_daemons_and_the_environment_and_restarts_no_workload(shop, node, install):
+    before, uid = running(shop.kubectl), shop.env.body["metadata"]["uid"]
+    shop.values["environments"]["shop"]["spec"]["interval"] = "2s"
+    install(shop.values | {"shards": 2, "replicas": 1})
+
+    assert (shop.env.body["metadata"]["uid"], shop.env.body["spec"]["interval"]) == (uid, "2s")
+    shop.env.until(Ready=True, Synced=True, Healthy=True)
+    leaders = [eventually(lambda name=name: leader(shop.release, name)) for name in ("reconciler-0", "reconciler-1")]
+    edit_and_see_it_healed(shop.kubectl)
+    eventually(lambda: sorted(metric(node, pod, "reconciler_heals_total") for pod in leaders) == [0, 1])
+    assert running(shop.kubectl) == before
+    assert "unexpected failure" not in shop.release.logs()
+
+
+def test_an_uninstall_leaves_the_workloads_even_under_deletion_policy_destroy(shop):
+    before = running(shop.kubectl)
+    shop.release.uninstall("--wait")
+    eventually(lambda: not shop.release.kubectl("get", "pods", "--output=name"))
+
+    assert "deletionTimestamp" not in shop.env.body["metadata"]
+    assert running(shop.kubectl) == before
+    assert shop.kubectl.json("deployment/web")["status"]["readyReplicas"] == 1
