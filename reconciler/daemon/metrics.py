@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -112,6 +113,9 @@ class Metrics:
         self.notifications = Counter(
             "reconciler_notifications", "Attempts to notify.", ["type", "result"], registry=registry
         )
+        # A counter that first appears at 1 shows no increase, and its alert would miss it.
+        for labels in product(("slack", "alertmanager", "webhook"), ("sent", "failed", "dropped")):
+            self.notifications.labels(*labels)
         self.queue_depth = Gauge(
             "reconciler_queue_depth", "Environments that wait for a worker.", ["queue"], registry=registry
         )
