@@ -37,12 +37,9 @@ lint: $(INSTALLED) ## Check style, format, types and the layering of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-generate: $(INSTALLED) ## Rewrite the files that are generated: the reference, the schema and the dashboards
+generate: $(INSTALLED) ## Rewrite the files that are generated: the reference, the CRDs, the schemas and the dashboards
 	$(BIN)/python -m reconciler.api.reference
-<<<<<<< Updated upstream
-=======
 	$(BIN)/python -m charts.generate
->>>>>>> Stashed changes
 	$(BIN)/python -m monitoring
 
 bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about half an hour

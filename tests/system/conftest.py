@@ -6,13 +6,14 @@
             git.create_secret(release.kubectl)                # the Secret "git": a token and the CA
             ...
 
-| `node.kubeconfig`, `node.kubectl` | The admin's, for use from the tests. `Kubectl(node.kubeconfig, NS)` binds another |
-| `node.address`                    | The node, and its API server on port 443, as Pods see them                       |
-| `node.expose(PORT)`               | Lets Pods reach a server on our 127.0.0.1, and gives the HOST:PORT for them       |
-| `node.reach(POD_IP, PORT)`        | A port on our 127.0.0.1 that leads to a Pod                                       |
-| `node.add_busybox(NAME, FILES)`   | One more image: busybox with some files, such as kubectl or a provider mirror     |
-| `extend_image(NAME, STEPS)`       | One more image: ours with more Dockerfile steps, whose layers are cached          |
-| `node.dir`                        | The servers' logs, and under pods/ the containers'                                |
+    node.kubeconfig, node.kubectl   The admin's, for use from the tests. `Kubectl(node.kubeconfig, NS)` binds another
+    node.address                    The node, and its API server on port 443, as Pods see them
+    node.expose(PORT)               Lets Pods reach a server on our 127.0.0.1, and gives the HOST:PORT for them
+    node.url_for_pods(URL)          The same for a URL, such as the Slack stand-in's
+    node.reach(POD_IP, PORT)        A port on our 127.0.0.1 that leads to a Pod
+    node.add_busybox(NAME, FILES)   One more image: busybox with some files, such as kubectl or a provider mirror
+    extend_image(NAME, STEPS)       One more image: ours with more Dockerfile steps, whose layers are cached
+    node.dir                        The servers' logs, and under pods/ the containers'
 
 Pods reach the node's address and each other, and nothing else: there is no DNS, no registry, and no Service but
 `kubernetes`. Name images `localhost/NAME:TAG` with a tag other than `latest`, so that no pull is tried. Never connect
