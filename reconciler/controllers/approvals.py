@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
+from reconciler.api.template import CLUSTER_INSTANCE
 from reconciler.kube.cluster import APPROVALS, Cluster
 
 
@@ -19,20 +20,20 @@ class Approvals:
             if live is not None:
                 self._known[key] = live["spec"]
         if live is not None:
-            owner = live["spec"]["owner"]
-            self._on_new(Owner(owner.get("kind", "Environment"), key.namespace, owner["name"]))
+            kind, name = live["spec"]["owner"].get("kind", "Environment"), live["spec"]["owner"]["name"]
+            self._on_new(Owner(kind, "" if kind == CLUSTER_INSTANCE else key.namespace, name))
 
     def keys(self) -> set[ObjectKey]:
         with self._lock:
             return set(self._known)
 
-    def of(self, owner: Owner, uid: str) -> dict[ObjectKey, str]:
-        """The plan that each one names."""
+    def of(self, owner: Owner, uid: str, home: str = "") -> dict[ObjectKey, str]:
+        """The plan that each one names. Those of a cluster-scoped owner count only in `home`."""
         with self._lock:
             return {
                 key: spec["plan"]
                 for key, spec in self._known.items()
-                if key.namespace == owner.namespace and dig(spec, "owner", "uid") == uid
+                if key.namespace == (owner.namespace or home) and dig(spec, "owner", "uid") == uid
             }
 
     def discard(self, key: ObjectKey) -> None:

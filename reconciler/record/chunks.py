@@ -27,20 +27,20 @@ class ChunkMissingError(RecordError):
     pass
 
 
-def secret_of(owner: Owner, name: str, field: str, data: bytes) -> Json:
+def secret_of(owner: Owner, name: str, field: str, data: bytes, namespace: str) -> Json:
     """It has no environment label and no owner reference, so that nothing prunes or collects it."""
     return {
         "apiVersion": "v1",
         "kind": "Secret",
         "type": SECRET_TYPE,
-        "metadata": {"name": name, "namespace": owner.namespace, "labels": {RECORD_LABEL: owner.id}},
+        "metadata": {"name": name, "namespace": namespace, "labels": {RECORD_LABEL: owner.id}},
         "data": {field: base64.b64encode(data).decode()},
     }
 
 
 class Chunks:
-    def __init__(self, cluster: Cluster, owner: Owner, key: str, stored: Iterable[str] = ()) -> None:
-        self._cluster, self._owner, self._key = cluster, owner, key.encode()
+    def __init__(self, cluster: Cluster, owner: Owner, namespace: str, key: str, stored: Iterable[str] = ()) -> None:
+        self._cluster, self._owner, self._namespace, self._key = cluster, owner, namespace, key.encode()
         self._stored = {bucket.partition(":")[0]: bucket for bucket in stored}
         self._unwritten: dict[str, bytes] = {}
 
@@ -85,14 +85,15 @@ class Chunks:
         return f"reconciler-{self._owner.id[:12]}-{digest}-{part}"
 
     def _write(self, chunk: tuple[str, bytes]) -> None:
+        secret = secret_of(self._owner, chunk[0], "chunk", chunk[1], self._namespace)
         try:
-            self._cluster.create(SECRETS, secret_of(self._owner, chunk[0], "chunk", chunk[1]) | {"immutable": True})
+            self._cluster.create(SECRETS, secret | {"immutable": True})
         except ApiError as error:
             if error.code != 409:  # Its name is its content, so one that exists is as good.
                 raise
 
     def _read(self, name: str) -> bytes:
-        secret = self._cluster.get(SECRETS, self._owner.namespace, name)
+        secret = self._cluster.get(SECRETS, self._namespace, name)
         if secret is None:
             raise ChunkMissingError(f"the Secret {name} is missing")
         return base64.b64decode(secret["data"]["chunk"])

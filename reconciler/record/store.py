@@ -36,8 +36,9 @@ class _Head:
 
 
 class Store:
-    def __init__(self, cluster: Cluster, owner: Owner, *, deposed: str | None = None) -> None:
-        """The lock of the `deposed` process is void, since it has lost its Lease."""
+    def __init__(self, cluster: Cluster, owner: Owner, *, deposed: str | None = None, namespace: str = "") -> None:
+        """The lock of the `deposed` process, which lost its Lease, is void. The default `namespace` is the owner's."""
+        self._namespace = namespace or owner.namespace
         self._cluster, self.owner, self._deposed = cluster, owner, deposed
         self._name = f"reconciler-record-{owner.id}"
         self._head = _Head({})
@@ -88,7 +89,7 @@ class Store:
     def save(self, record: Record, *, lock: bool = False) -> None:
         """The lock is taken or kept, or else given up."""
         with self._writing:
-            chunks = Chunks(self._cluster, self.owner, record.key, buckets_in(self._head.stored))
+            chunks = Chunks(self._cluster, self.owner, self._namespace, record.key, buckets_in(self._head.stored))
             stored = orjson.loads(canonical(Encoder(chunks).record(record)))
             chunks.flush()
             unused = self._former_chunks() - set(chunks.names(buckets_in(stored)))
@@ -108,14 +109,14 @@ class Store:
         """The head goes first: chunks without a head are litter, but a head without chunks is damage."""
         with self._writing:
             known = self._former_chunks()
-            self._cluster.delete(SECRETS, self.owner.namespace, self._name, resource_version=self._head.version)
+            self._cluster.delete(SECRETS, self._namespace, self._name, resource_version=self._head.version)
             self._head, self.record = _Head({}), Record()
             with suppress(ApiError):  # Without the right to list, the chunks that the head knew of still go.
                 known |= self._all_names()
             self._delete(known)
 
     def _load(self) -> None:
-        secret = self._cluster.get(SECRETS, self.owner.namespace, self._name)
+        secret = self._cluster.get(SECRETS, self._namespace, self._name)
         if secret is None:
             if self.exists:
                 self._head, self.record = _Head({}), Record()
@@ -125,14 +126,14 @@ class Store:
             raise NewerRecordError(f"the record of {self.owner} was written by a newer release. Upgrade this one.")
         lock = stored.pop("lock", None)
         if stored != self._head.stored:
-            chunks = Chunks(self._cluster, self.owner, stored["key"])
+            chunks = Chunks(self._cluster, self.owner, self._namespace, stored["key"])
             self.record = Decoder(chunks, stored | {"history": None}).record(stored)
         self._head = _Head(stored, lock, secret["metadata"]["resourceVersion"])
 
     def _write_head(self, stored: Json, locked: bool) -> None:
         expires = times.stamp(times.now() + timedelta(seconds=LOCK_SECONDS))
         lock = {"holder": THIS_PROCESS, "expires": expires} if locked else None
-        secret = secret_of(self.owner, self._name, "head", canonical(stored | {"lock": lock}))
+        secret = secret_of(self.owner, self._name, "head", canonical(stored | {"lock": lock}), self._namespace)
         secret["metadata"]["annotations"] = {OWNER_ANNOTATION: self.owner.spelled_out}
         try:
             if self.exists:
@@ -142,13 +143,13 @@ class Store:
             if error.code != 409:
                 raise
             # The conflict may be with our own first attempt, whose reply was lost.
-            written = self._cluster.get(SECRETS, self.owner.namespace, self._name) or {}
+            written = self._cluster.get(SECRETS, self._namespace, self._name) or {}
             if written.get("data") != secret["data"]:
                 raise LockedError(f"another process changed the record of {self.owner} meanwhile") from None
         self._head = _Head(stored, lock, written["metadata"]["resourceVersion"])
 
     def _chunks(self) -> Chunks:
-        return Chunks(self._cluster, self.owner, self.record.key, buckets_in(self._head.stored))
+        return Chunks(self._cluster, self.owner, self._namespace, self.record.key, buckets_in(self._head.stored))
 
     def _former_chunks(self) -> set[str]:
         """A writer that was killed may have left some that no head ever listed."""
@@ -158,11 +159,11 @@ class Store:
         return set(self._chunks().names(buckets_in(self._head.stored)))
 
     def _all_names(self) -> set[str]:
-        found = self._cluster.objects(SECRETS, self.owner.namespace, self._selector, metadata_only=True)
+        found = self._cluster.objects(SECRETS, self._namespace, self._selector, metadata_only=True)
         return {secret["metadata"]["name"] for secret in found}
 
     def _delete(self, names: set[str]) -> None:
-        concurrently(lambda name: self._cluster.delete(SECRETS, self.owner.namespace, name), names)
+        concurrently(lambda name: self._cluster.delete(SECRETS, self._namespace, name), names)
 
     @property
     def _selector(self) -> str:
@@ -171,7 +172,7 @@ class Store:
     def _unreadable(self, cause: str) -> RecordError:
         return RecordError(
             f"the record of {self.owner} cannot be read: {cause}. Nothing is changed. To start a new record, which "
-            f"finds the applied objects again, run: kubectl delete secret -n {self.owner.namespace} -l {self._selector}"
+            f"finds the applied objects again, run: kubectl delete secret -n {self._namespace} -l {self._selector}"
         )
 
 

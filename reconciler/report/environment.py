@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
 from reconciler.report.diff import Line, code, escaped, markdown_lines, printable, text_lines
 
@@ -46,9 +47,16 @@ def status_lines(name: str, status: EnvironmentStatus) -> Iterator[Line]:
         yield f"Approve it with: {approve_command(name, status.pending_plan.id)}", ""
 
 
-def approve_command(name: str, plan_id: str) -> str:
-    namespace, _, environment = name.partition("/")
-    return f"reconciler approve {environment} -n {namespace} --plan {plan_id}"
+def addressed(owner: Owner) -> str:
+    """As the commands take it."""
+    name = owner.name if owner.kind == "Environment" else f"{owner.kind.lower()}/{owner.name}"
+    return f"{name} -n {owner.namespace}" if owner.namespace else name
+
+
+def approve_command(owner: Owner | str, plan_id: str) -> str:
+    """Text is an Environment's `NAMESPACE/NAME`."""
+    named = Owner("Environment", *owner.split("/")) if isinstance(owner, str) else owner
+    return f"reconciler approve {addressed(named)} --plan {plan_id}"
 
 
 def plan_lines(plan: PendingPlan) -> Iterator[Line]:
