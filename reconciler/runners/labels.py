@@ -16,8 +16,8 @@ def metadata(key: RunKey, namespace: str, name: str) -> Json:
     labels = {
         RUN_LABEL: key.owner.id,
         RUN_ID_LABEL: key.id,
-        COMPONENT_LABEL: _value(key.component),
-        ACTION_LABEL: _value(key.action),
+        COMPONENT_LABEL: label_value(key.component),
+        ACTION_LABEL: label_value(key.action),
     }
     annotations = {OWNER_ANNOTATION: key.owner.spelled_out}
     return {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
@@ -25,7 +25,7 @@ def metadata(key: RunKey, namespace: str, name: str) -> Json:
 
 def selecting(owner: Owner, component: str = "", action: str = "") -> str:
     wanted = {RUN_LABEL: owner.id, COMPONENT_LABEL: component, ACTION_LABEL: action}
-    return ",".join(f"{label}={_value(value)}" for label, value in wanted.items() if value)
+    return ",".join(f"{label}={label_value(value)}" for label, value in wanted.items() if value)
 
 
 def selecting_run(key: RunKey) -> str:
@@ -36,5 +36,5 @@ def readable_name(*words: str, length: int) -> str:
     return re.sub("[^a-z0-9]+", "-", "-".join(words).lower())[:length].strip("-")
 
 
-def _value(text: str) -> str:
+def label_value(text: str) -> str:
     return text if _LABEL_VALUE.fullmatch(text) else digest(text)[:32]

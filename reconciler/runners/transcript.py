@@ -23,14 +23,17 @@ class Transcript:
         self._titles, self._masker, self._on_line = titles, masker, on_line
         self._held: deque[str] | None = deque(maxlen=KEPT_LINES) if held else None
         self._last: deque[str] = deque(maxlen=_LAST_LINES)
+        # The log is masked line by line. Elsewhere, a secret's short lines would blot out too much.
+        self._secret_lines = Masker()
         self._unfinished = b""
         self.step = 0
         if held:
             on_line("==> This run exports a secret, so its log appears when it ends")
 
     def learn(self, secrets: Iterable[str]) -> None:
-        for secret in secrets:  # The log is masked line by line.
-            self._masker.learn(secret, *secret.splitlines())
+        for secret in secrets:
+            self._masker.learn(secret)
+            self._secret_lines.learn(*secret.splitlines())
 
     def feed(self, output: bytes) -> None:
         *lines, rest = (self._unfinished + output).split(b"\n")
@@ -47,7 +50,7 @@ class Transcript:
             self._write(line)
 
     def current_step(self) -> str:
-        title = self._masker.text(self._titles[self.step - 1]).strip()
+        title = self._shown(self._titles[self.step - 1]).strip()
         first, _, more = title.partition("\n")
         return f"step {self.step} of {len(self._titles)} ({_cut(first + (' …' if more else ''), _LONGEST_TITLE)})"
 
@@ -75,7 +78,7 @@ class Transcript:
             self._held.append(line)
 
     def _shown(self, line: str) -> str:
-        return self._masker.text(_TERMINAL_CODES.sub("", line))
+        return self._secret_lines.text(self._masker.text(_TERMINAL_CODES.sub("", line)))
 
 
 def _cut(text: str, length: int) -> str:

@@ -1,0 +1,69 @@
+"""A module's outputs, with their types and their sensitivity."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from reconciler.api.component import Output
+from reconciler.api.objects import Json
+from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean
+from reconciler.runners.model import Succeeded
+from reconciler.runners.terraform_module import MODULE_OUTPUTS, MODULE_SENSITIVITY
+
+OUTPUTS_FILE = "outputs.json"
+
+
+@dataclass(frozen=True)
+class TerraformOutput:
+    value: Any = field(repr=False)
+    sensitive: bool
+
+    @property
+    def secrets(self) -> list[str]:
+        """What a masker must learn."""
+        return list(texts_in(self.value)) if self.sensitive else []
+
+
+def read_outputs(result: Succeeded, declared: Sequence[Output] = ()) -> dict[str, TerraformOutput]:
+    """All that the module has. `declared` are the component's `outputs`, which must exist. Give none for a destroy."""
+    outputs = outputs_in(json_artifact(result, OUTPUTS_FILE), declared)
+    for one in declared:
+        if one.name not in outputs:
+            hint = did_you_mean(one.name, outputs)
+            raise InvalidInputError(f"the module has no output {one.name}, or its value is null.{hint}")
+    return outputs
+
+
+def outputs_in(listed: Mapping[str, Json], declared: Sequence[Output]) -> dict[str, TerraformOutput]:
+    """Reads the form of `output -json`. A component can make an output sensitive, and never the reverse."""
+    found = {name: (one.get("value"), bool(one.get("sensitive"))) for name, one in listed.items()}
+    called, _ = found.pop(MODULE_OUTPUTS, (None, True))
+    sensitivity, _ = found.pop(MODULE_SENSITIVITY, (None, True))
+    found = {name: (value, bool((sensitivity or {}).get(name))) for name, value in (called or {}).items()} | found
+    marked = {one.name for one in declared if one.sensitive}
+    return {name: TerraformOutput(value, sensitive or name in marked) for name, (value, sensitive) in found.items()}
+
+
+def artifact(result: Succeeded, name: str) -> bytes:
+    return next(content for path, content in result.artifacts.items() if posixpath.basename(path) == name)
+
+
+def json_artifact(result: Succeeded, name: str) -> Json:
+    try:
+        document: Json = orjson.loads(artifact(result, name))
+    except orjson.JSONDecodeError:
+        raise ReconcilerError(
+            f"the {name} that Terraform wrote is no JSON. Does a wrapper print to its output?"
+        ) from None
+    return document
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)

@@ -1,0 +1,233 @@
+"""A saved plan, and what it would change, read from `show -json`."""
+
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from reconciler.api.component import Output
+from reconciler.api.objects import Json, dig, digest
+from reconciler.errors import RecordError
+from reconciler.masking import MASK, Masker
+from reconciler.plan.model import Cause
+from reconciler.runners.model import Succeeded
+from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in, texts_in
+
+PLAN_FILE, SHOWN_FILE, LOCK_FILE = "saved.plan", "plan.json", "providers.lock"
+UNKNOWN = "(known after apply)"
+_SAVED = struct.Struct(">16sI")
+_SAVED_VERSION = b"reconciler-plan1"
+
+Action = Literal["create", "update", "delete", "replace"]
+_Steps = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class AttributeChange:
+    path: str
+    """Such as `metadata[0].labels.team`."""
+    before: Any
+    """What is there now. A sensitive value is masked."""
+    after: Any
+    """What the code asks for, or `UNKNOWN`."""
+    cause: Cause = "git"
+    """`cluster` when it was changed behind Terraform's back."""
+    forces_replacement: bool = False
+
+
+@dataclass(frozen=True)
+class ResourceChange:
+    address: str
+    type: str
+    action: Action
+    cause: Cause
+    """`cluster` when the resource is gone, or any of these attributes was changed behind Terraform's back."""
+    attributes: tuple[AttributeChange, ...] = ()
+    note: str = ""
+    """For a move, an import, and a resource that only leaves the state. Each counts as an update."""
+
+
+@dataclass(frozen=True)
+class TerraformPlan:
+    saved: bytes = field(repr=False)
+    """For `apply_run`. It holds secrets in the clear."""
+    changes: tuple[ResourceChange, ...]
+    digest: str
+    """The same for two plans that would do the same. Secret values are among its inputs, so key it before it shows."""
+    outputs_change: bool
+    outputs: Mapping[str, TerraformOutput] = field(default_factory=dict, repr=False)
+    """As far as they are known. They are whole when the plan is empty."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.changes and not self.outputs_change
+
+    @property
+    def drift(self) -> tuple[ResourceChange, ...]:
+        return tuple(change for change in self.changes if change.cause == "cluster")
+
+    @property
+    def destructive(self) -> tuple[ResourceChange, ...]:
+        return tuple(change for change in self.changes if change.action in ("delete", "replace"))
+
+
+class _Difference(NamedTuple):
+    steps: _Steps
+    before: Any
+    after: Any
+
+
+def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Sequence[str] = ()) -> TerraformPlan:
+    """`declared` are the component's `outputs`, and `secrets` more values to mask."""
+    shown, locks = json_artifact(result, SHOWN_FILE), artifact(result, LOCK_FILE)
+    entries = [entry for entry in shown.get("resource_changes") or () if _action(entry)]
+    drifted = {entry["address"]: entry["change"] for entry in shown.get("resource_drift") or ()}
+    outputs = {name: one for name, one in (shown.get("output_changes") or {}).items() if one["actions"] != ["no-op"]}
+    masker = Masker([*secrets, *_secrets_in(shown, declared)])
+    return TerraformPlan(
+        saved=_SAVED.pack(_SAVED_VERSION, len(locks)) + locks + artifact(result, PLAN_FILE),
+        changes=tuple(_change(entry, drifted.get(entry["address"]), masker) for entry in entries),
+        digest=digest(
+            [[_address(one), _action(one), _note(one), [*map(list, _differences(one["change"]))]] for one in entries],
+            {name: [one["actions"], one.get("after"), one.get("after_unknown")] for name, one in outputs.items()},
+        ),
+        outputs_change=bool(outputs),
+        outputs=_outputs(shown, "after", declared),
+    )
+
+
+def open_saved(saved: bytes) -> tuple[bytes, bytes]:
+    """The plan file, and the lock file that pins the providers that made it."""
+    if not saved.startswith(_SAVED_VERSION) or len(saved) < _SAVED.size:
+        raise RecordError("the saved Terraform plan is damaged, or of a newer release")
+    end = _SAVED.size + _SAVED.unpack_from(saved)[1]
+    return saved[end:], saved[_SAVED.size : end]
+
+
+def _action(entry: Json) -> Action | None:
+    actions = set(entry["change"]["actions"])
+    if "create" in actions:
+        return "create" if len(actions) == 1 else "replace"
+    if "delete" in actions:
+        return "delete" if entry["mode"] == "managed" else None
+    return "update" if "update" in actions or _note(entry) else None
+
+
+def _note(entry: Json) -> str:
+    notes = {
+        f"moved from {entry.get('previous_address')}": entry.get("previous_address"),
+        "imported": "importing" in entry["change"],
+        "leaves the state, and is not destroyed": "forget" in entry["change"]["actions"],
+    }
+    return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def _address(entry: Json) -> str:
+    return str(entry["address"]) + (f" (deposed {entry['deposed']})" if entry.get("deposed") else "")
+
+
+def _change(entry: Json, drift: Json | None, masker: Masker) -> ResourceChange:
+    change, action = entry["change"], _action(entry)
+    assert action
+    is_gone = drift is not None and drift["actions"] == ["delete"]
+    moved = [difference.steps for difference in _differences(drift)] if drift else []
+    marks = [one.get(side) for one in (change, drift or {}) for side in ("before_sensitive", "after_sensitive")]
+    attributes = tuple(
+        AttributeChange(
+            path=masker.text(_spelled(steps)),
+            before=_shown(before, steps, marks, masker),
+            after=_shown(after, steps, marks, masker),
+            cause="cluster" if is_gone or _touches(steps, moved) else "git",
+            forces_replacement=_touches(steps, change.get("replace_paths") or ()),
+        )
+        for steps, before, after in _differences(change)
+        # What a provider will fill in by itself says nothing of the change.
+        if after != UNKNOWN or action == "update" or _touches(steps, change.get("replace_paths") or ())
+    )
+    cause: Cause = "cluster" if is_gone or any(one.cause == "cluster" for one in attributes) else "git"
+    return ResourceChange(masker.text(_address(entry)), entry["type"], action, cause, attributes, _note(entry))
+
+
+def _differences(change: Json) -> list[_Difference]:
+    if change.get("after") is None:
+        return []
+    return list(_walk((), change.get("before"), change["after"], change.get("after_unknown")))
+
+
+def _walk(steps: _Steps, before: Any, after: Any, unknown: Any) -> Iterator[_Difference]:
+    kinds = {type(side) for side in (before, after) if side is not None}
+    if unknown is True:
+        yield _Difference(steps, before, UNKNOWN)
+    elif kinds in ({dict}, {list}):
+        for step in sorted({step for side in (before, after, unknown) for step in _steps_of(side)}, key=_in_order):
+            yield from _walk((*steps, step), _at(before, step), _at(after, step), _at(unknown, step))
+    elif before != after:
+        yield _Difference(steps, before, after)
+
+
+def _in_order(step: str | int) -> tuple[bool, str | int]:
+    return isinstance(step, str), step
+
+
+def _steps_of(value: Any) -> Sequence[str | int]:
+    return list(value) if isinstance(value, dict) else range(len(value) if isinstance(value, list) else 0)
+
+
+def _at(value: Any, step: str | int) -> Any:
+    if isinstance(value, list):
+        return value[step] if isinstance(step, int) and step < len(value) else None
+    return value.get(step) if isinstance(value, dict) else None
+
+
+def _touches(steps: _Steps, others: Sequence[Sequence[str | int]]) -> bool:
+    return any(all(ours == theirs for ours, theirs in zip(steps, other, strict=False)) for other in others)
+
+
+def _shown(value: Any, steps: _Steps, marks: list[Any], masker: Masker) -> Any:
+    """A value that is sensitive on either side is masked on both."""
+    for step in steps:
+        marks = [mark if mark is True else _at(mark, step) for mark in marks]
+    if value is None or value == UNKNOWN:
+        return value
+    return MASK if any(map(_marks_any, marks)) else masker.value(value)
+
+
+def _marks_any(mark: Any) -> bool:
+    return mark is True or any(_marks_any(_at(mark, step)) for step in _steps_of(mark))
+
+
+def _spelled(steps: _Steps) -> str:
+    plain = (isinstance(step, str) and re.fullmatch(r"[\w-]+", step) for step in steps)
+    parts = (f".{step}" if ok else f"[{orjson.dumps(step).decode()}]" for step, ok in zip(steps, plain, strict=True))
+    return "".join(parts).removeprefix(".")
+
+
+def _outputs(shown: Json, side: str, declared: Sequence[Output]) -> dict[str, TerraformOutput]:
+    listed = {
+        name: {"value": one[side], "sensitive": one.get("before_sensitive") or one.get("after_sensitive")}
+        for name, one in (shown.get("output_changes") or {}).items()
+        if one.get(side) is not None
+    }
+    return outputs_in(listed, declared)
+
+
+def _secrets_in(shown: Json, declared: Sequence[Output]) -> Iterator[str]:
+    """Providers copy sensitive values to attributes that carry no mark, such as a computed one."""
+    for side in ("before", "after"):
+        for output in _outputs(shown, side, declared).values():
+            yield from output.secrets
+        for entry in shown.get("resource_changes") or ():
+            yield from _marked(entry["change"].get(side), entry["change"].get(f"{side}_sensitive"))
+    for name, variable in (dig(shown, "configuration", "root_module", "variables") or {}).items():
+        if variable.get("sensitive"):
+            yield from texts_in(dig(shown, "variables", name, "value"))
+
+
+def _marked(value: Any, mark: Any) -> Iterator[str]:
+    if mark is True:
+        yield from texts_in(value)
+    for step in _steps_of(mark):
+        yield from _marked(_at(value, step), _at(mark, step))

@@ -1,0 +1,233 @@
+"""Real OpenTofu with the real Kubernetes backend and provider."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from reconciler.api.component import Component
+from reconciler.api.objects import Owner
+from reconciler.api.runs import Module
+from reconciler.errors import InvalidInputError
+from reconciler.masking import MASK
+from reconciler.runners import hcl, terraform
+from reconciler.runners.model import Failed, Succeeded
+from reconciler.runners.terraform import TerraformInputs, TerraformOutput
+from reconciler.runners.terraform_module import address_of
+from reconciler.runners.terraform_state import state_secret
+from tests.support.runs import carry_out, cluster_of, new_key
+from tests.support.terraform import CONFIG_MAP_MODULE, provider_mirror
+
+
+@pytest.fixture(scope="module")
+def mirror(tmp_path_factory):
+    return str(provider_mirror(tmp_path_factory.mktemp("mirror")))
+
+
+def inputs_of(checkout, fields, namespace="shop", **more):
+    component = Component.parse({"name": "infra", "type": "terraform"} | fields)
+    path = fields.get("path", ".")
+    return TerraformInputs(Owner("Environment", namespace, "shop"), component, "", 60, checkout, path, **more)
+
+
+def succeed(runner, inputs, run):
+    result = carry_out(runner, new_key(inputs.owner.namespace, "infra"), run)
+    assert isinstance(result, Succeeded), result.message
+    return result
+
+
+def plan(runner, inputs, destroy=False):
+    return terraform.read_plan(succeed(runner, inputs, terraform.plan_run(inputs, destroy)), inputs.component.outputs)
+
+
+def apply(runner, inputs, planned):
+    result = succeed(runner, inputs, terraform.apply_run(inputs, planned.saved))
+    return terraform.read_outputs(result, inputs.component.outputs)
+
+
+def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_along(
+    runner, repo, kubectl, namespace, mirror, control_plane
+):
+    repo.commit({"infra/main.tf": CONFIG_MAP_MODULE})
+    inputs = inputs_of(
+        repo.path, {"path": "infra"}, namespace, variables={"namespace": namespace}, provider_mirror=mirror
+    )
+    first = plan(runner, inputs)
+    assert [(one.address, one.action, one.cause) for one in first.changes] == [
+        ("kubernetes_config_map_v1.settings", "create", "git")
+    ]
+    assert apply(runner, inputs, first) == {"name": TerraformOutput("from-terraform", False)}
+    assert repo.git("status", "--porcelain", "--ignored") == ""
+
+    again = carry_out(runner, new_key(namespace), terraform.apply_run(inputs, first.saved))
+    assert terraform.is_stale(again), again.message
+
+    kubectl("patch", "configmap/from-terraform", "--patch", '{"data": {"by.hand": "yes"}}')
+    changed = plan(runner, replace(inputs, variables={"namespace": namespace, "greeting": "hi"}))
+    (change,) = changed.drift
+    assert [(one.path, one.before, one.after, one.cause) for one in change.attributes] == [
+        ('data["by.hand"]', "yes", None, "cluster"),
+        ("data.greeting", "hello", "hi", "git"),
+    ]
+    assert (change.action, changed.destructive, changed.outputs_change) == ("update", (), False)
+
+    cluster = cluster_of(control_plane.kubeconfig)
+    assert not terraform.remove_state(cluster, inputs.owner, "infra")
+    assert state_secret(inputs.owner, "infra") in kubectl("get", "secrets")
+    removal = plan(runner, inputs, destroy=True)
+    assert [one.action for one in removal.destructive] == ["delete"]
+    assert apply(runner, inputs, removal) == {}
+    assert terraform.remove_state(cluster, inputs.owner, "infra")
+    assert kubectl("get", "secrets,leases", "-o", "name") == ""
+    assert "from-terraform" not in kubectl("get", "configmaps")
+
+
+MODULE = """
+variable "size" { type = number }
+variable "zones" { type = list(string) }
+variable "password" { sensitive = true }
+variable "account" {}
+resource "terraform_data" "db" {
+  input            = { size = var.size, password = var.password, account = var.account }
+  triggers_replace = var.zones
+  provisioner "local-exec" { command = "test $CLOUD_KEY = key-1234 && echo ${var.account}" }
+}
+output "layout" { value = { size = var.size, zones = var.zones } }
+output "account" { value = var.account }
+output "password" {
+  value     = var.password
+  sensitive = true
+}
+"""
+
+
+def test_a_module_from_git_takes_typed_values_and_shows_no_sensitive_one(runner, lines, repo, namespace, mirror):
+    repo.commit({"db/main.tf": MODULE})
+    repo.git("tag", "v1")
+    repo.commit({"db/main.tf": "broken"})
+    fields = {
+        "module": {"source": repo.url, "version": "v1", "path": "db"},
+        "variables": [{"name": name} for name in ("zones", "password", "CLOUD_KEY")],
+        "overlayData": [{"name": "more.tf", "data": 'output "doubled" { value = module.infra.layout.size * 2 }'}],
+        "outputs": [{"name": "account", "sensitive": True}, {"name": "password", "sensitive": False}],
+    }
+    values = {"zones": ["a", "${b}"], "password": "hunter-2222", "CLOUD_KEY": "key-1234", "inherited": "unused"}
+    in_file = b'size = 3 # the smallest\nzones = ["loses"]\naccount = "acct-7777"\n'
+    inputs = inputs_of(None, fields, namespace, variables=values, variables_file=in_file, provider_mirror=mirror)
+    first = plan(runner, inputs)
+    assert apply(runner, inputs, first) == {
+        "layout": TerraformOutput({"size": 3, "zones": ["a", "${b}"]}, False),
+        "doubled": TerraformOutput(6, False),
+        "account": TerraformOutput("acct-7777", True),
+        "password": TerraformOutput("hunter-2222", True),
+    }
+    assert plan(runner, inputs).is_empty
+
+    rotated = replace(inputs, variables=values | {"zones": ["a"], "password": "hunter-3333"})
+    second, third = plan(runner, rotated), plan(runner, rotated)
+    assert first.digest != second.digest == third.digest
+    (change,) = second.changes
+    assert (change.address, change.action) == ("module.infra.terraform_data.db", "replace")
+    assert [(one.path, one.before, one.after, one.forces_replacement) for one in change.attributes] == [
+        ("input.password", MASK, MASK, False),
+        ("triggers_replace[1]", "${b}", None, True),
+    ]
+    shown = "\n".join([*lines, repr(first), repr(second)])
+    assert "terraform_data.db: Creation complete" in shown
+    assert "hunter-" not in shown
+    assert "acct-7777" not in shown
+
+
+def test_a_modules_own_backend_is_used_and_its_errors_name_the_step(runner, tmp_path, kubectl, namespace, mirror):
+    code = f'terraform {{\n backend "local" {{ path = "{tmp_path}/own.tfstate" }}\n}}\noutput "a" {{ value = 1 }}\n'
+    inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": code.encode()})
+    planned = plan(runner, inputs)
+    assert (planned.changes, planned.outputs_change) == ((), True)
+    apply(runner, inputs, planned)
+    assert (tmp_path / "own.tfstate").exists()
+    assert kubectl("get", "secrets", "-o", "name") == ""
+
+    broken = replace(inputs, overlay_files={"main.tf": code.replace("= 1", "= var.nope").encode()})
+    failure = carry_out(runner, new_key(namespace), terraform.plan_run(broken))
+    assert isinstance(failure, Failed)
+    assert failure.message.startswith("step 2 of 3 (plan) failed with exit code 1:")
+    assert "on main.tf line 4" in failure.message
+    assert not terraform.is_stale(failure)
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [
+        ({"source": "aws", "name": "vpc"}, {"source": "terraform-aws-modules/vpc/aws"}),
+        (
+            {"source": "aws", "name": "iam", "path": "modules/role", "version": "~> 5"},
+            {"source": "terraform-aws-modules/iam/aws//modules/role", "version": "~> 5"},
+        ),
+        ({"source": "r.example/a/b/aws", "version": "1.0"}, {"source": "r.example/a/b/aws", "version": "1.0"}),
+        ({"source": "github.com/a/b", "version": "v1"}, {"source": "github.com/a/b?ref=v1"}),
+        ({"source": "git@git.example:a/b.git?ref=v2", "path": "/c"}, {"source": "git@git.example:a/b.git//c?ref=v2"}),
+        ({"source": "https://git.example/a/b?ref=v3"}, {"source": "git::https://git.example/a/b?ref=v3"}),
+        ({"source": "https://github.com/a/b/archive/v1.zip"}, {"source": "https://github.com/a/b/archive/v1.zip"}),
+    ],
+)
+def test_module_addresses(module, expected):
+    assert address_of(Module.parse(module)) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "file"),
+    [
+        ('provider "aws" {\n  region = "x"\n}', "zzz_reconciler_aws_override.tf.json"),
+        ('provider "aws" {\n  alias = "other"\n}', "zzz_reconciler_aws.tf.json"),
+    ],
+)
+def test_aws_settings_override_the_modules_provider_or_stand_in_for_it(tmp_path, code, file):
+    (tmp_path / "main.tf").write_text(code)
+    aws = {"region": "eu-west-1", "assumeRole": {"roleArn": "arn:role", "externalId": "${id}"}}
+    run = terraform.plan_run(inputs_of(tmp_path, {"path": ".", "aws": aws}))
+    assert run.variables["AWS_REGION"] == "eu-west-1"
+    assert json.loads(run.files[f"./{file}"])["provider"]["aws"] == {
+        "region": "eu-west-1",
+        "assume_role": {"role_arn": "arn:role", "external_id": "$${id}"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        (
+            "a.tf",
+            'terraform {\n backend "s3" { key = "}" }\n}',
+            {"terraform", "terraform backend s3", "terraform backend s3 key ="},
+        ),
+        ("a.tf", '# terraform { backend "s3" {} }\n/* cloud {\n} */ locals {}', {"locals"}),
+        (
+            "a.tfvars",
+            'a = <<-EOT\n  b = "\n  EOT\nc = { d = [\n1] }\ne = "${f({g = "}"})} $${"\nh = 1 == 1',
+            {"a =", "c =", "e =", "h ="},
+        ),
+        ("a.tfvars", '\ufeffa = "http://x\\""\r\nb = <<E\r\nE\r\nc = 1\r\n', {"a =", "b =", "c ="}),
+        ("a.tf.json", '{"terraform": [{"backend": {"s3": {}}}]}', {"terraform backend", "terraform backend s3"}),
+        ("a.tfvars.json", '{"a": {"b": 1}}', {"a ="}),
+        ("a.tf", '} "unfinished ${', set()),
+    ],
+)
+def test_outlines(name, text, expected):
+    assert {" ".join(place) for block in hcl.outline(name, text.encode()) for place in block} == expected
+
+
+@pytest.mark.parametrize(
+    ("fields", "more", "message"),
+    [
+        ({"path": "nowhere"}, {}, "nowhere: there is no Terraform file in this folder"),
+        ({"path": "../outside"}, {}, "not in the repository"),
+        ({"path": "."}, {"overlay_files": {"../a.tf": b""}}, "inside the module's folder"),
+        ({"path": "."}, {"provider_mirror": "http://mirror.example"}, "a folder or an https:// URL"),
+        ({"module": {"source": "aws"}}, {}, "needs a module.name"),
+        ({"module": {"source": "github.com/a/b?ref=v1", "version": "v2"}}, {}, "Keep one of them"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(tmp_path, fields, more, message):
+    (tmp_path / "main.tf").touch()
+    with pytest.raises(InvalidInputError, match=message):
+        terraform.plan_run(inputs_of(tmp_path, fields, **more))
