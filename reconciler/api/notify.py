@@ -1,22 +1,72 @@
-"""Who hears of an owner, and what they have been told."""
+"""Who hears of an owner, and what they have yet to be told."""
 
-from typing import Literal
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
 
 from reconciler.api.component import LocalRef
-from reconciler.api.model import Model
+from reconciler.api.model import Model, Text
+
+NotifyEvent = Literal["drift", "healed", "approvalNeeded", "applied", "failed", "recovered"]
+
+OUTBOX_VERSION = 1
+_LABEL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 
 
 class NotifyTarget(Model):
-    """Who hears of drift."""
+    """Who hears of drift, plans and failures."""
 
-    type: Literal["slack"]
+    type: Literal["slack", "alertmanager", "webhook"]
     """The service."""
     secret_ref: LocalRef
-    """A Secret whose key `url` holds the webhook URL."""
+    """A Secret whose key `url` holds the address. A Slack bot needs `token` instead, and `secret` signs a webhook."""
+    channel: Text | None = None
+    """For `slack`: post to this channel as a bot, with follow-ups in a thread."""
+    events: list[NotifyEvent] | None = Field(default=None, min_length=1)
+    """What it hears of. Default: everything, but for `applied` in Alertmanager."""
+    labels: dict[str, Text] | None = None
+    """For `alertmanager`: more labels on each alert, to route by."""
+
+    @model_validator(mode="after")
+    def _fields_suit_the_type(self) -> Self:
+        if self.channel and self.type != "slack":
+            raise ValueError("channel is only for the type slack")
+        if self.labels and self.type != "alertmanager":
+            raise ValueError("labels is only for the type alertmanager")
+        if wrong := next((name for name in self.labels or () if not _LABEL_NAME.fullmatch(name)), None):
+            raise ValueError(f"labels: {wrong!r} is no label name. Use letters, digits and underscores")
+        return self
+
+
+class Thread(Model):
+    """A Slack message that awaits its follow-up."""
+
+    about: str
+    """`drift`, `failed` or `approvalNeeded`."""
+    ts: str
+    """Slack's id of the message."""
+    objects: list[str] = Field(default_factory=list)
+    """The drifted objects that it names."""
+
+
+class TargetOutbox(Model):
+    """What is kept for one target."""
+
+    target: str
+    """Its type, and a digest of where it leads."""
+    waiting: list[dict[str, Any]] = Field(default_factory=list)
+    """Messages that it has yet to accept, oldest first."""
+    threads: list[Thread] = Field(default_factory=list)
+    """Where follow-ups go."""
+    firing: list[dict[str, Any]] = Field(default_factory=list)
+    """Alerts that have yet to be resolved."""
 
 
 class Outbox(Model):
     """What has yet to be delivered, so that a restart loses nothing."""
 
-    version: int = 1
+    version: int = OUTBOX_VERSION
     """Of this format."""
+    targets: list[TargetOutbox] = Field(default_factory=list)
+    """The targets for which anything is kept."""

@@ -42,7 +42,7 @@ def _deploy(stage: Stage) -> None:
         "source": {"repo": stage.repo.as_uri(), "ref": "main"},
         "interval": "2s",
         "autoApprove": True,
-        "notify": [{"type": "slack", "secretRef": {"name": "slack"}}],
+        "notify": [{"type": "slack", "secretRef": {"name": "slack"}, "events": ["drift", "healed"]}],
     }
     stage.create(
         {

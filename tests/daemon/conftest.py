@@ -28,7 +28,7 @@ def daemon(start_daemon):
 @pytest.fixture
 def notify(kubectl, slack):
     kubectl("create", "secret", "generic", "slack", f"--from-literal=url={slack.url}")
-    return [{"type": "slack", "secretRef": {"name": "slack"}}]
+    return [{"type": "slack", "secretRef": {"name": "slack"}, "events": ["drift", "healed"]}]
 
 
 @pytest.fixture
