@@ -16,6 +16,8 @@ from types import MappingProxyType
 
 from reconciler.cache import cache_dir
 from reconciler.errors import InvalidInputError, MissingToolError, RenderError
+from reconciler.hosts import HostRule
+from reconciler.hosts.gate import HostUnreachableError, gated_variables
 from reconciler.render import limits
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -45,10 +47,19 @@ def run_tool(
     env: Mapping[str, str] = MappingProxyType({}),
     stdin: bytes = b"",
     timeout: float = limits.TOOL_SECONDS,
+    hosts: HostRule | None = None,
 ) -> bytes:
-    """The tool's standard output."""
+    """The tool's standard output. `hosts` says where it may connect."""
+    try:
+        with _slots, gated_variables(hosts or HostRule()) as proxy:
+            return _run(argv, cwd, {**env, **proxy}, stdin, timeout)
+    except HostUnreachableError as error:
+        raise RenderError(f"{Path(argv[0]).name} cannot reach {error.message}") from None
+
+
+def _run(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], stdin: bytes, timeout: float) -> bytes:
     tool, executable = Path(argv[0]).name, find_tool(str(argv[0]))
-    with _slots, tempfile.TemporaryDirectory(prefix="reconciler-home-", ignore_cleanup_errors=True) as home:
+    with tempfile.TemporaryDirectory(prefix="reconciler-home-", ignore_cleanup_errors=True) as home:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         with _start([executable, *argv[1:]], cwd, {**inherited, "HOME": home, "TMPDIR": home, **env}) as process:
             try:

@@ -4,10 +4,20 @@ import re
 from typing import NamedTuple
 
 from reconciler.errors import SourceAuthError, SourceError
+from reconciler.hosts import HostRefusedError
 
 
 class RepoNotFoundError(SourceError):
     """Nothing is served at this spelling of the URL. Another spelling may work."""
+
+
+class FetchRefusedError(SourceError):
+    """The fetch led to a host that the daemon's flags do not allow."""
+
+    reason = HostRefusedError.reason
+
+
+UNREACHABLE = "The server cannot be reached ({line}). Check the URL, the network and the server."
 
 
 class _Cause(NamedTuple):
@@ -67,7 +77,7 @@ _CAUSES = (
     _Cause(
         r"unable to (access 'http|connect|look up)|^ssh: |Connection (closed|reset|refused|timed out)|RPC failed",
         SourceError,
-        "The server cannot be reached ({line}). Check the URL, the network and the server.",
+        UNREACHABLE,
     ),
 )
 

@@ -2,13 +2,17 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from reconciler.errors import SourceError
+from reconciler.hosts import HostRefusedError, HostRule
+from reconciler.hosts.gate import HostUnreachableError, gated_variables
 from reconciler.source.command import Git, GitFailedError, GitTimeoutError
 from reconciler.source.credentials import Credentials
-from reconciler.source.failures import RepoNotFoundError, explain
+from reconciler.source.failures import UNREACHABLE, FetchRefusedError, RepoNotFoundError, explain
 from reconciler.source.urls import RepoUrl
 
 _CONFIG = (
@@ -24,6 +28,7 @@ _FLAGS = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-au
 class Remote:
     url: RepoUrl
     credentials: Credentials
+    hosts: HostRule
 
     @cached_property
     def key(self) -> str:
@@ -48,8 +53,8 @@ class Remote:
     def _fetch(self, git: Git, address: str, refspecs: list[str]) -> None:
         options = [*git.options, *(word for setting in _CONFIG for word in ("-c", setting))]
         protocols = "file" if self.url.scheme == "file" else "https:http:ssh:git"
-        with self.credentials.variables() as variables:
-            variables["GIT_ALLOW_PROTOCOL"] = protocols
+        with self.credentials.variables() as variables, self._guarded() as proxy:
+            variables |= {**proxy, "GIT_ALLOW_PROTOCOL": protocols}
             git = replace(git, options=options, ambient=self.credentials.ambient, variables=variables)
             try:
                 git.run("fetch", *_FLAGS, "--", address, *refspecs)
@@ -59,3 +64,18 @@ class Remote:
                 # A server may quote the credentials in its refusal.
                 output = self.credentials.masker.text(failure.message)
                 raise explain(output, self.url.address) or GitFailedError(output) from None
+
+    @contextmanager
+    def _guarded(self) -> Iterator[dict[str, str]]:
+        try:
+            if self.url.is_http:
+                with gated_variables(self.hosts) as variables:
+                    yield variables
+                return
+            if self.url.host:  # The other protocols know no redirects.
+                self.hosts.check(self.url.host)
+            yield {}
+        except HostRefusedError as refusal:
+            raise FetchRefusedError(refusal.message, subject=self.url.address) from None
+        except HostUnreachableError as error:
+            raise SourceError(UNREACHABLE.format(line=error.message), subject=self.url.address) from None

@@ -66,8 +66,10 @@ class Repositories:
             raise InvalidInputError(
                 "The repo is a local path. Use an https:// or ssh:// URL, or start the daemon with --allow-local-repos."
             )
+        if location.host:
+            self._hosts.check_name(location.host)
         check_ref(ref)
-        remote = Remote(location, read_credentials(location, secret, ambient=self._ambient_credentials))
+        remote = Remote(location, read_credentials(location, secret, ambient=self._ambient_credentials), self._hosts)
         return Commit(*self._mirror(remote).resolve(ref, fetched_since), remote)
 
     @contextmanager

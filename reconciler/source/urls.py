@@ -22,6 +22,7 @@ class RepoUrl:
     address: str
     """What Git is given and messages show. It holds no HTTP login."""
     identity: str
+    host: str = ""
     username: str = field(default="", repr=False)
     password: str = field(default="", repr=False)
 
@@ -43,7 +44,7 @@ def parse_url(text: str) -> RepoUrl:
     if match := _WITH_SCHEME.fullmatch(text):
         return _with_scheme(match)
     if match := _SCP_STYLE.fullmatch(text):
-        return RepoUrl("ssh", text.rstrip("/"), _identity("ssh", match["host"], match["path"]))
+        return RepoUrl("ssh", text.rstrip("/"), _identity("ssh", match["host"], match["path"]), match["host"])
     if ":" in text.partition("/")[0]:
         raise _invalid()
     return _local(text)
@@ -59,17 +60,18 @@ def identity(url: str) -> str:
 
 def _with_scheme(match: re.Match[str]) -> RepoUrl:
     scheme, login, path = match["scheme"].lower(), match["login"] or "", (match["path"] or "").rstrip("/")
-    if scheme not in _DEFAULT_PORTS:
+    # Git would take what follows `@[` for the host, wherever it stands.
+    if scheme not in _DEFAULT_PORTS or (not scheme.startswith("http") and "@[" in unquote(path)):
         raise _invalid()
     host = f"{match['host']}:{match['port']}" if match["port"] else match["host"]
     same_for_all = _identity(scheme, host.removesuffix(f":{_DEFAULT_PORTS[scheme]}"), path)
     if scheme == "ssh" and login:
         if not re.fullmatch(_SSH_USER, login):
             raise _invalid()
-        return RepoUrl(scheme, f"ssh://{login}@{host}{path}", same_for_all)
+        return RepoUrl(scheme, f"ssh://{login}@{host}{path}", same_for_all, match["host"])
     username, _, password = login.partition(":")
     address = f"{scheme}://{host}{path.replace(' ', '%20')}"
-    return RepoUrl(scheme, address, same_for_all, unquote(username), unquote(password))
+    return RepoUrl(scheme, address, same_for_all, match["host"], unquote(username), unquote(password))
 
 
 def _local(path: str) -> RepoUrl:

@@ -136,13 +136,20 @@ def test_a_repository_url_that_cannot_be_used_is_refused(tmp_path, public, schem
     assert "hunter22" not in str(refused.value)
 
 
-def test_only_the_dependency_that_asks_is_sent_the_password(tmp_path, public, private):
+def test_only_the_dependency_that_the_secret_names_is_sent_the_password(tmp_path, public, private):
     dependencies = [
         {"name": "db", "version": "15.x", "repository": public.url},
         {"name": "vault", "version": "16.0.0", "repository": private.url},
     ]
     chart = write_chart(tmp_path / "app", dependencies=dependencies)
-    rendered = objects(chart_request(tmp_path, chart_credentials=private.credentials))
+    private.logins.clear()
+    for meant_for in (b"", b"https://127.0.0.1:1", private.url.replace("https", "http").encode()):
+        with pytest.raises(RenderError, match="add its URL to the key url"):
+            objects(chart_request(tmp_path, chart_credentials=private.credentials | {"url": meant_for}))
+    assert set(private.logins) == {None}
+
+    named = {"url": f"https://127.0.0.1:1\n{private.url}/\n".encode()}
+    rendered = objects(chart_request(tmp_path, chart_credentials=private.credentials | named))
     assert set(rendered) == {"ConfigMap/app", "ConfigMap/db", "ConfigMap/vault"}
     assert set(public.logins) == {None}
     assert sorted(path.name for path in chart.iterdir()) == ["Chart.yaml", "templates"]
@@ -162,3 +169,18 @@ def test_the_lock_pins_a_dependency_until_it_is_out_of_step(tmp_path, public):
         prepare_chart(chart_request(tmp_path))
     (chart / "Chart.lock").unlink()
     assert data_of(chart_request(tmp_path), "store") == {"version": "15.2.0"}
+
+
+def test_the_password_follows_neither_a_redirect_nor_the_index_to_another_server(tmp_path, public):
+    with ChartRepository(tmp_path / "private", private=True) as private:
+        private.publish("db", "15.1.0")
+        private.redirects["/db-15.1.0.tgz"] = f"{public.url}/db-15.1.0.tgz"
+        assert data_of(pulling(tmp_path / "one/a", private), "db") == {"version": "15.1.0"}
+        helm("repo", "index", private.served, "--url", public.url, home=tmp_path)
+        assert data_of(pulling(tmp_path / "two/a", private), "db") == {"version": "15.1.0"}
+    assert public.logins == [None, None]
+
+
+def test_a_version_is_found_with_or_without_its_v(tmp_path, public):
+    public.publish("db", "v16.0.0")
+    assert data_of(pulling(tmp_path, public, version="16.0.0"), "db") == {"version": "v16.0.0"}

@@ -27,6 +27,7 @@ class ChartRepository(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), partial(_Files, directory=self.served))
         self.private, self.credentials = private, {}
         self.requests, self.logins = [], []
+        self.redirects = {}
         if private:
             authority, tls = loopback_tls(folder)
             self.socket = tls.wrap_socket(self.socket, server_side=True)
@@ -57,6 +58,10 @@ class _Files(SimpleHTTPRequestHandler):
         self.server.logins.append(login)
         if self.server.private and login != f"Basic {base64.b64encode(f'{USERNAME}:{PASSWORD}'.encode()).decode()}":
             self.send_error(401)
+        elif self.path in self.server.redirects:
+            self.send_response(302)
+            self.send_header("Location", self.server.redirects[self.path])
+            self.end_headers()
         else:
             super().do_GET()
 

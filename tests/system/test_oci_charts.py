@@ -53,5 +53,5 @@ def test_a_private_chart_is_only_for_those_with_the_login_even_once_cached(tmp_p
 
 def test_a_dependency_comes_from_a_private_registry(tmp_path, private):
     write_chart(tmp_path / "app", dependencies=[{"name": "db", "version": "15.x", "repository": private.url}])
-    request = chart_request(tmp_path, helm={"plainHttp": True}, chart_credentials=LOGIN)
+    request = chart_request(tmp_path, helm={"plainHttp": True}, chart_credentials=LOGIN | {"url": private.url.encode()})
     assert data_of(request, "db") == {"version": "15.1.0"}

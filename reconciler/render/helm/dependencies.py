@@ -8,6 +8,7 @@ from pathlib import Path
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
 from reconciler.render.confine import existing
+from reconciler.render.download import origin
 from reconciler.render.helm import folder
 from reconciler.render.helm.archive import Allowance
 from reconciler.render.helm.chart import Chart, dependencies_in, read_map
@@ -49,13 +50,15 @@ def _download(request: Request, chart: Chart, entry: Json, repository: str) -> C
         )
     remote = RemoteChart(repository, str(entry["name"]), str(entry.get("version") or ""))
     access = Access.of(request)
-    # A chart may mix public and private dependencies, so only a repository that asks is sent the password.
+    # Whoever edits a chart chooses its dependencies, so only the Secret can say where its login may go.
+    meant_for = request.chart_credentials.get("url", b"").decode(errors="replace").split()
+    if origin(repository) in {origin(url) for url in meant_for} - {None} or not access.password:
+        return fetch(request, remote, access)
     try:
         return fetch(request, remote, access.anonymous())
     except CredentialsRefusedError:
-        if access == access.anonymous():
-            raise
-        return fetch(request, remote, access)
+        message = "the repository wants credentials. If those in helm.secretRef are for it, add its URL to the key url"
+        raise CredentialsRefusedError(message, subject=str(remote)) from None
 
 
 def _pinned(chart: Chart) -> list[Json]:

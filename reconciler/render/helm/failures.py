@@ -22,7 +22,7 @@ def explain(chart: Chart, complaint: str, failed_reads: list[str], masker: Maske
     place, cause = _place_and_cause(chart, " ".join(complaint.split()))
     if failed_reads:
         return RenderError(f"lookup failed: {masker.text(failed_reads[0])}", place=place)
-    may_pass = not complaint or _NO_CLUSTER.search(cause) or re.search(r'failing loading "https?:', cause)
+    may_pass = not complaint or _NO_CLUSTER.search(cause)
     return (RenderError if may_pass else InvalidInputError)(cause or "helm ended without a reason", place=place)
 
 

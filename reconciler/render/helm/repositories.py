@@ -6,13 +6,19 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Self
+from urllib.parse import urljoin, urlsplit
 
 import orjson
 
 from reconciler.api.objects import digest
 from reconciler.errors import InvalidInputError, ReconcilerError, RenderError
+from reconciler.hosts.rule import HostRefusedError, host_of
+from reconciler.render.download import DownloadError, Downloads
+from reconciler.render.helm import index
 from reconciler.render.helm.archive import Allowance
 from reconciler.render.helm.cache import ChartCache
 from reconciler.render.helm.chart import Chart
@@ -20,11 +26,12 @@ from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.process import ToolFailedError
 from reconciler.render.request import Request
 
+_INDEX = "repository/source-index.yaml"
 _URL = re.compile(r"(https?|oci)://[^/\s]+\S*")
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 _EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?")
 _REFUSED = re.compile(
-    r"(: |status code )40[13]\b|unauthorized|credential not found|credentials required", re.IGNORECASE
+    r"(: |status code |answered )40[13]\b|unauthorized|credential not found|credentials required", re.IGNORECASE
 )
 
 
@@ -63,7 +70,8 @@ class Access:
         )
         if bool(username) != bool(password):
             raise InvalidInputError("the Secret needs both username and password", place="helm.secretRef")
-        access = cls(username, password, authority, bool(request.component.helm and request.component.helm.plain_http))
+        plain_http = bool(request.component.helm and request.component.helm.plain_http)
+        access = cls(username, password, authority, plain_http)
         if password:
             request.masker.learn(password, access.basic_token)
         return access
@@ -78,6 +86,7 @@ class Access:
 
 def fetch(request: Request, remote: RemoteChart, access: Access) -> Chart:
     _check(remote)
+    request.hosts.chart.check_name(host_of(remote.repository))
     # With the credentials in the key, the cache gives an owner only what the repository gave those credentials.
     key = digest(remote.repository.rstrip("/"), remote.name, access)
     with ChartCache(request.cache_dir / "charts" / key).locked() as cache:
@@ -132,43 +141,61 @@ class _Repository:
     access: Access
     space: Workspace
 
-    def log_in(self) -> None:
-        login = {"auth": self.access.basic_token} if self.access.password else {}
-        host = self.remote.repository.split("/")[2]
-        # Even an empty entry keeps helm from asking the machine's credential helpers.
-        hosts = ["https://index.docker.io/v1/", host] if host.removeprefix("registry-1.") == "docker.io" else [host]
-        self.space.write("config.json", orjson.dumps({"auths": dict.fromkeys(hosts, login)}))
-        if not self.remote.is_oci:
-            entry = {"name": "source", "url": self.remote.repository, "caFile": self._authorities()}
-            entry.update(username=self.access.username, password=self.access.password)
-            self.space.write("repositories.yaml", orjson.dumps({"repositories": [entry]}))
-            self._read_index()
-
     def newest_match(self) -> str:
         found = self.space.helm("search", "repo", self.remote.name, f"--version={self.remote.version}", "--output=json")
         for entry in orjson.loads(found):
             if entry["name"] == f"source/{self.remote.name}":
                 return str(entry["version"])
+        if not index.is_index(self.space.folder / _INDEX):
+            raise RenderError("the repository's index.yaml is not a chart index", subject=str(self.remote))
         raise RenderError("the repository has no such chart or version", subject=str(self.remote))
 
     def download(self, version: str) -> bytes:
-        source = self.remote.repository.rstrip("/") if self.remote.is_oci else "source"
-        flags = [f"--version={version}", f"--ca-file={self._authorities()}"]
-        self.space.helm("pull", f"{source}/{self.remote.name}", *flags, f"--plain-http={self.access.plain_http}")
+        if self.remote.is_oci:
+            return self._pull(f"{self.remote.repository.rstrip('/')}/{self.remote.name}", version)
+        listed = partial(index.url_of, self.space.folder / _INDEX, self.remote.name)
+        # helm takes 1.2.3 for v1.2.3 too.
+        if not (url := listed(version) or listed(self.newest_match())):
+            raise RenderError("the repository's index gives no URL for it", subject=str(self.remote))
+        return self._pull(url, version) if url.startswith("oci://") else self._downloads.get(self._url(url))
+
+    @property
+    def _downloads(self) -> Downloads:
+        login = f"Basic {self.access.basic_token}" if self.access.password else ""
+        return Downloads(self.space.hosts, self.access.authority, self.remote.repository, login)
+
+    def _url(self, name: str) -> str:
+        """As in helm, the query of the repository's URL goes with each name that is relative to it."""
+        if "://" in name:
+            return name
+        folder, mark, query = self.remote.repository.partition("?")
+        return urljoin(f"{folder.rstrip('/')}/", name) + mark + query
+
+    def read_index(self) -> None:
+        entry = {"name": "source", "url": self.remote.repository}
+        self.space.write("repositories.yaml", orjson.dumps({"repositories": [entry]}))
+        try:
+            with self.space.write(_INDEX, b"").open("wb") as file:
+                file.writelines(self._downloads.stream(self._url("index.yaml")))
+        except DownloadError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            message = "there is no chart repository at that URL: it has no index.yaml"
+            raise RenderError(message, subject=str(self.remote)) from None
+
+    def _pull(self, reference: str, version: str) -> bytes:
+        self.space.hosts.check_name(host_of(reference))
+        host = urlsplit(reference).netloc
+        is_home = host == urlsplit(self.remote.repository).netloc
+        login = {"auth": self.access.basic_token} if self.access.password and is_home else {}
+        # Even an empty entry keeps helm from asking the machine's credential helpers.
+        hosts = ["https://index.docker.io/v1/", host] if host.removeprefix("registry-1.") == "docker.io" else [host]
+        self.space.write("config.json", orjson.dumps({"auths": dict.fromkeys(hosts, login)}))
+        flags = [f"--version={version}", f"--ca-file={self._authorities()}", f"--plain-http={self.access.plain_http}"]
+        self.space.helm("pull", reference, *flags)
         for archive in self.space.folder.glob("*.tgz"):
             return archive.read_bytes()
         raise RenderError("the repository did not give a .tgz archive", subject=str(self.remote))
-
-    def _read_index(self) -> None:
-        try:
-            self.space.helm("repo", "update")
-        except ToolFailedError:
-            # That command keeps the cause off its error output. Pulling the same file fails with the cause.
-            entry = {"apiVersion": "v2", "name": "index", "version": "1.0.0", "urls": ["index.yaml"]}
-            index = {"apiVersion": "v1", "entries": {"index": [entry]}}
-            self.space.write("repository/source-index.yaml", orjson.dumps(index))
-            self.space.helm("pull", "source/index")
-            raise RenderError("the repository's index.yaml is not a chart index", subject=str(self.remote)) from None
 
     def _authorities(self) -> str:
         """helm trusts only the file that it is given, and a download may be redirected to a public host."""
@@ -181,13 +208,18 @@ class _Repository:
 
 @contextmanager
 def _connected(request: Request, remote: RemoteChart, access: Access) -> Iterator[_Repository]:
-    with workspace() as space:
+    with workspace(request.hosts.chart) as space:
         try:
             repository = _Repository(remote, access, space)
-            repository.log_in()
+            if not remote.is_oci:
+                repository.read_index()
             yield repository
         except ToolFailedError as failure:
             raise _explain(remote, access, request.masker.text(" ".join(space.complaint(failure).split()))) from None
+        except DownloadError as error:
+            raise _explain(remote, access, error.message) from None
+        except HostRefusedError as refusal:
+            raise HostRefusedError(refusal.message, subject=str(remote)) from None
 
 
 def _explain(remote: RemoteChart, access: Access, complaint: str) -> ReconcilerError:
@@ -197,8 +229,6 @@ def _explain(remote: RemoteChart, access: Access, complaint: str) -> ReconcilerE
         return CredentialsRefusedError(f"the repository {cause} helm.secretRef", subject=subject)
     if "constraint" in complaint and re.search("improper|invalid", complaint):
         return InvalidInputError("the version is neither a version nor a range such as 15.x", subject=subject)
-    if re.search(r"index\.yaml\S* : 404", complaint):
-        return RenderError("there is no chart repository at that URL: it has no index.yaml", subject=subject)
     if re.search(r"no chart (name|version) found|not found$|could not locate a version|name unknown", complaint):
         return RenderError("the repository has no such chart or version", subject=subject)
     if "unknown authority" in complaint:

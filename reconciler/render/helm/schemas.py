@@ -1,39 +1,86 @@
-"""Keep `values.schema.json` from making helm read a file of this machine, as it does for a `$ref` to one."""
+"""helm follows a `$ref` in `values.schema.json` to any URL and to any file of this machine, and so does the schema
+that it finds there. So we download them, and helm gets copies whose references lead only to each other."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urldefrag, urljoin, urlsplit
 
-from reconciler.errors import InvalidInputError
+from reconciler.api.objects import Json
+from reconciler.errors import InvalidInputError, ReconcilerError, RenderError
+from reconciler.hosts import HostRefusedError
+from reconciler.hosts.addresses import is_loopback
+from reconciler.render import limits
+from reconciler.render.download import DownloadError, Downloads
 from reconciler.render.helm.chart import Chart
+from reconciler.render.helm.workspace import Workspace
 
 _FILE = "values.schema.json"
 _BASE = f"file:///{_FILE}"
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef", "$schema")
+_BUILT_INTO_HELM = "json-schema.org"
 
 
-def refuse_local_references(chart: Chart) -> None:
-    for part in chart.walk():
+@dataclass
+class Schemas:
+    space: Workspace
+    downloads: Downloads
+    failures: list[ReconcilerError] = field(default_factory=list)
+    """They count only if helm turns out to need that schema."""
+    _copies: dict[str, str] = field(default_factory=dict)
+
+    def confined(self, chart: Chart) -> Chart:
+        files = dict(chart.files)
+        if files.get(_FILE):
+            files[_FILE] = self._rewritten(files[_FILE], _BASE, chart.place_of(_FILE))
+        return replace(chart, files=files, subcharts=tuple(map(self.confined, chart.subcharts)))
+
+    def _rewritten(self, data: bytes, url: str, place: str) -> bytes:
         try:
-            addresses = [urlsplit(url) for url in _references(json.loads(part.files.get(_FILE) or b"{}"), {_BASE})]
+            schema = json.loads(data)
+            is_old = isinstance(schema, dict) and "draft-04" in str(schema.get("$schema"))
+            parts = list(_parts(schema, url, "id" if is_old else "$id"))
+            own = {urldefrag(base).url for _, base in parts} - {url}
+            for part, base in parts:
+                for key in _REFERENCES:
+                    if isinstance(part.get(key), str) and not part[key].startswith("#"):
+                        part[key] = self._target(urljoin(base, part[key]), own, place)
+            return json.dumps(schema).encode()
         except (ValueError, RecursionError) as error:
-            raise InvalidInputError(f"is not a valid JSON Schema: {error}", place=part.place_of(_FILE)) from None
-        for address in addresses:
-            if address.scheme == "file" and address.path != f"/{_FILE}":
-                raise InvalidInputError(
-                    f"refers to the file {address.path}. A schema may only refer to its own parts or to a URL",
-                    place=part.place_of(_FILE),
-                )
+            raise InvalidInputError(f"is not a valid JSON Schema: {error}", place=place) from None
+
+    def _target(self, reference: str, own: set[str], place: str) -> str:
+        url, mark, fragment = reference.partition("#")
+        address = urlsplit(url)
+        if address.scheme in ("http", "https"):
+            host = address.hostname or ""
+            is_known = host == _BUILT_INTO_HELM or (url in own and not is_loopback(host))
+            return (address.geturl() if is_known else self._copy(url, place)) + mark + fragment
+        if url == _BASE or address.scheme == "urn":
+            return reference
+        message = f"refers to the file {address.path}. A schema may only refer to its own parts or to a URL"
+        raise InvalidInputError(message, place=place)
+
+    def _copy(self, url: str, place: str) -> str:
+        if url not in self._copies:
+            if len(self._copies) >= limits.REMOTE_SCHEMAS:
+                raise InvalidInputError(f"refers to more than the limit of {limits.REMOTE_SCHEMAS} URLs", place=place)
+            name = f"schemas/{len(self._copies)}.json"
+            self._copies[url] = (self.space.folder / name).as_uri()
+            try:
+                self.space.write(name, self._rewritten(self.downloads.get(url), url, place))
+            except HostRefusedError as refusal:
+                self.failures.append(HostRefusedError(refusal.message, place=place))
+            except DownloadError as error:
+                self.failures.append(RenderError(f"{url} cannot be downloaded: {error.message}", place=place))
+        return self._copies[url]
 
 
-def _references(schema: Any, bases: set[str]) -> Iterator[str]:
-    """Whether an id moves the base depends on the draft, so a reference is resolved both ways."""
+def _parts(schema: Any, base: str, id_key: str) -> Iterator[tuple[Json, str]]:
+    """Every map, with the URL that its references are relative to."""
     if isinstance(schema, dict):
-        for name in (schema[key] for key in ("$id", "id") if isinstance(schema.get(key), str)):
-            bases = {_BASE, *(urljoin(base, name) for base in bases)}
-        for reference in (schema[key] for key in _REFERENCES if isinstance(schema.get(key), str)):
-            if not reference.startswith("#"):
-                yield from (urljoin(base, reference) for base in bases)
+        base = urljoin(base, schema[id_key]) if isinstance(schema.get(id_key), str) else base
+        yield schema, base
     for item in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _references(item, bases)
+        yield from _parts(item, base, id_key)

@@ -12,12 +12,15 @@ from pathlib import Path
 
 from reconciler.api.objects import CRD, Manifest, ObjectKey, Origin
 from reconciler.errors import InvalidInputError
+from reconciler.hosts.rule import NO_HOST
 from reconciler.masking import secret_values
-from reconciler.render.helm import actions, encrypted, failures, proxy, schemas
+from reconciler.render.download import Downloads
+from reconciler.render.helm import actions, encrypted, failures, proxy
 from reconciler.render.helm.archive import pack
 from reconciler.render.helm.capabilities import Target
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.lookups import Lookups
+from reconciler.render.helm.schemas import Schemas
 from reconciler.render.helm.values import Values, strings_in
 from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.manifests import manifests_in
@@ -37,13 +40,16 @@ class Release:
 
 
 def render(request: Request, release: Release) -> Rendered:
-    schemas.refuse_local_references(release.chart)
     chart, chart_secrets = encrypted.opened(request, release.chart)
     values, values_secrets = release.values.merged(request)
     lookups = Lookups(release.target, chart, request.masker) if release.target else None
-    with workspace() as space:
-        space.write("chart.tgz", pack(chart.all_files()))
-        _run_helm(request, release, space, dump([values]).encode(), lookups)
+    with workspace(NO_HOST) as space:
+        schemas = Schemas(space, Downloads(request.hosts.chart))
+        space.write("chart.tgz", pack(schemas.confined(chart).all_files()))
+        try:
+            _run_helm(request, release, space, dump([values]).encode(), lookups)
+        except InvalidInputError as error:
+            raise (schemas.failures[0] if schemas.failures and "failing loading" in error.message else error) from None
         manifests = tuple(_without_repeated_crds(_written(request, chart, space.folder / _OUTPUT)))
     text = _text_of(manifests)
     encrypted.refuse_ciphertext(chart, text)

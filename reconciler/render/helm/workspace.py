@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from reconciler.hosts import HostRule
 from reconciler.render.process import ToolFailedError, run_tool
 
 _HOMES = ("HOME", "TMPDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "DOCKER_CONFIG")
@@ -15,6 +16,7 @@ _HOMES = ("HOME", "TMPDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HO
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
+    hosts: HostRule
 
     def write(self, name: str, data: bytes) -> Path:
         path = self.folder / name
@@ -29,7 +31,7 @@ class Workspace:
             "HELM_NO_PLUGINS": "1",
             "KUBECONFIG": str(self.folder / "kubeconfig"),
         }
-        return run_tool(["helm", *arguments], cwd=self.folder, env=private, stdin=stdin)
+        return run_tool(["helm", *arguments], cwd=self.folder, env=private, stdin=stdin, hosts=self.hosts)
 
     def complaint(self, failure: ToolFailedError) -> str:
         """What helm said went wrong, without its warnings, its advice on flags or this folder's name."""
@@ -39,6 +41,6 @@ class Workspace:
 
 
 @contextmanager
-def workspace() -> Iterator[Workspace]:
+def workspace(hosts: HostRule) -> Iterator[Workspace]:
     with TemporaryDirectory(prefix="reconciler-helm-") as folder:
-        yield Workspace(Path(folder).resolve())
+        yield Workspace(Path(folder).resolve(), hosts)

@@ -60,7 +60,7 @@ class Kustomization:
         if self._output is None:
             files = {staged: self._content(staged, copy) for staged, copy in self._layout.copies.items()}
             try:
-                self._output = run_kustomize(files, self._layout.top)
+                self._output = run_kustomize(files, self._layout.top, self._inputs.request.hosts.git)
             except ToolFailedError as failure:
                 raise self._explain(failure.stderr) from None
         return self._output

@@ -89,7 +89,7 @@ class Layout:
     def _locate(self, name: str, role: Role, folder: _Folder) -> Path | None:
         """None for a remote, which kustomize fetches itself."""
         if remotes.is_remote(name):
-            remotes.check(name)
+            remotes.check(name, self._inputs.request.hosts.git)
             self.remotes.append(name)
             return None
         path = Path(os.path.normpath(folder.real / name))
@@ -133,4 +133,4 @@ def _blamed_on(file: InputFile, document: Document, entry: Entry) -> Iterator[No
     try:
         yield
     except InvalidInputError as error:
-        raise InvalidInputError(str(error), place=f"{file.name}:{document.line_of(*entry.path)}") from None
+        raise type(error)(str(error), place=f"{file.name}:{document.line_of(*entry.path)}") from None

@@ -1,0 +1,138 @@
+"""A loopback proxy that lives for one call of a tool, and connects only where a rule allows.
+
+Checking the URL that a user wrote is not enough: a server can redirect, a chart or a base can name further hosts,
+and a name can resolve otherwise the second time.
+"""
+
+import selectors
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+from reconciler.errors import ReconcilerError
+from reconciler.hosts import route
+from reconciler.hosts.rule import HostRefusedError, HostRule
+
+_IDLE_SECONDS = 300
+_CHUNK = 1 << 18
+_HOP_HEADERS = (b"connection:", b"proxy-", b"keep-alive:")
+
+
+class HostUnreachableError(ReconcilerError):
+    """Stands in for a tool's own complaint, which would only blame its proxy."""
+
+
+@contextmanager
+def gate(rule: HostRule) -> Iterator[str]:
+    """The proxy's URL. What it refused, or could not reach, is raised when the block ends."""
+    opened = _Gate(rule)
+    try:
+        yield f"http://127.0.0.1:{opened.port}"
+    except ReconcilerError as error:
+        raise opened.refusal or opened.failure or error from None
+    finally:
+        opened.close()
+    if opened.refusal:
+        raise opened.refusal
+
+
+@contextmanager
+def gated_variables(rule: HostRule) -> Iterator[dict[str, str]]:
+    """What a tool's environment needs. Programs in Go still reach `localhost` and loopback addresses directly."""
+    if not rule.restricts:
+        yield {}
+        return
+    with gate(rule) as url:
+        variables = {"http_proxy": url, "https_proxy": url, "all_proxy": "", "no_proxy": ""}
+        yield variables | {name.upper(): value for name, value in variables.items()}
+
+
+class _Gate:
+    def __init__(self, rule: HostRule) -> None:
+        self.refusal: HostRefusedError | None = None
+        self.failure: HostUnreachableError | None = None
+        self._rule = rule
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port: int = self._listener.getsockname()[1]
+        self._closed = False
+        threading.Thread(target=self._accept, name="gate", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(OSError):  # Only a connection wakes `accept` on every system.
+            socket.create_connection(("127.0.0.1", self.port), 1).close()
+
+    def _accept(self) -> None:
+        with self._listener, suppress(OSError):
+            while not self._closed:
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=(client,), name="gate", daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        client.settimeout(_IDLE_SECONDS)
+        with client, suppress(OSError, ValueError):
+            request, *headers = route.read_head(client)
+            method, target, _ = request.decode("ascii").split(" ")
+            try:
+                server = self._connect(method, target, headers)
+            except HostRefusedError as refusal:
+                self.refusal = self.refusal or refusal
+                client.sendall(route.head_of([b"HTTP/1.1 403 Forbidden", b"Connection: close"]))
+                return
+            with server:
+                if method == "CONNECT":
+                    client.sendall(route.head_of([b"HTTP/1.1 200 OK"]))
+                _relay(client, server, is_tunnel=method == "CONNECT")
+
+    def _connect(self, method: str, target: str, headers: list[bytes]) -> socket.socket:
+        """For plain HTTP it also sends the request's head."""
+        url = urlsplit(f"https://{target}" if method == "CONNECT" else target)
+        host, port = url.hostname or "", url.port or 80
+        addresses = self._rule.addresses(host)
+        proxy = route.proxy_for(url.scheme, host, port)
+        try:
+            if proxy and method != "CONNECT" and not route.is_socks(proxy):
+                server, login = route.to_proxy(proxy), route.login_headers(proxy)
+            else:
+                server, login = route.tunnel(proxy, host, port) if proxy else route.direct(addresses, port), []
+                target = target.partition(url.netloc)[2] or "/"
+        except OSError as error:
+            cause = (error.strerror or str(error)).lower()
+            self.failure = HostUnreachableError(f"{url.netloc.rpartition('@')[2]}: {cause}")
+            raise
+        if method != "CONNECT":
+            server.sendall(_closing([f"{method} {target} HTTP/1.1".encode(), *headers], login))
+        return server
+
+
+def _closing(head: list[bytes], added: list[bytes]) -> bytes:
+    """A client would else use this connection for its next request, which may be for another host."""
+    kept = [line for line in head if not line.lower().startswith(_HOP_HEADERS)]
+    return route.head_of([*kept, *added, b"Connection: close"])
+
+
+def _relay(client: socket.socket, server: socket.socket, *, is_tunnel: bool) -> None:
+    awaits_head = not is_tunnel
+    with selectors.DefaultSelector() as selector:
+        for source, sink in ((client, server), (server, client)):
+            source.settimeout(_IDLE_SECONDS)
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            selector.register(source, selectors.EVENT_READ, (source, sink))
+        while True:
+            # What TLS has already decrypted does not make its socket readable.
+            buffered = isinstance(server, ssl.SSLSocket) and server.pending()
+            ready = [(server, client)] if buffered else [key.data for key, _ in selector.select(_IDLE_SECONDS)]
+            if not ready:
+                return
+            source, sink = ready[0]
+            if source is server and awaits_head:
+                head = route.read_head(server)
+                awaits_head = head[0].partition(b" ")[2].startswith(b"1")
+                sink.sendall(route.head_of(head) if awaits_head else _closing(head, []))
+            elif data := source.recv(_CHUNK):
+                sink.sendall(data)
+            else:
+                return

@@ -1,0 +1,107 @@
+"""Files over HTTP. Unlike helm's own client, it asks the gate at every step, also for a loopback address."""
+
+import ssl
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from urllib.parse import urljoin, urlsplit
+
+import urllib3
+
+from reconciler.errors import RenderError
+from reconciler.hosts import HostRule
+from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.render import limits
+
+_MOST_REDIRECTS = 10
+_PORTS = {"http": 80, "https": 443, "oci": 443}
+_CHUNK = 1 << 18
+
+
+class DownloadError(RenderError):
+    """The message never quotes the server, which may be one that the owner has no business reading."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Downloads:
+    rule: HostRule
+    authority: str = ""
+    """Trusted besides the public ones."""
+    home: str = ""
+    authorization: str = field(default="", repr=False)
+    """Sent only to the scheme, host and port of `home`."""
+
+    def get(self, url: str) -> bytes:
+        return b"".join(self.stream(url))
+
+    def stream(self, url: str) -> Iterator[bytes]:
+        try:
+            with gate(self.rule) as proxy, urllib3.ProxyManager(proxy, ssl_context=self._tls()) as http:
+                yield from self._follow(http, url)
+        except HostUnreachableError as error:
+            raise DownloadError(error.message) from None
+
+    def _follow(self, http: urllib3.ProxyManager, url: str) -> Iterator[bytes]:
+        deadline = time.monotonic() + limits.TOOL_SECONDS
+        try:
+            for _ in range(_MOST_REDIRECTS):
+                with self._request(http, url) as response:
+                    if not (location := response.get_redirect_location()):
+                        yield from _body(response, deadline)
+                        return
+                url = urljoin(url, location)
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise DownloadError(_cause(error)) from None
+        raise DownloadError(f"more than {_MOST_REDIRECTS} redirects")
+
+    def _request(self, http: urllib3.ProxyManager, url: str) -> urllib3.BaseHTTPResponse:
+        headers = {"User-Agent": "reconciler", "Accept-Encoding": "identity" if ".tgz" in url else "gzip"}
+        if self.authorization and origin(url) == origin(self.home):
+            headers["Authorization"] = self.authorization
+        return http.request(
+            "GET", url, headers=headers, redirect=False, retries=False, preload_content=False, timeout=30
+        )
+
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        # As helm does, accept the certificates that a private CA commonly makes.
+        context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        try:
+            if self.authority:
+                context.load_verify_locations(cadata=self.authority.encode("ascii", "ignore").decode())
+        except (ssl.SSLError, ValueError):
+            raise DownloadError("ca.crt is not a certificate in PEM form") from None
+        return context
+
+
+def origin(url: str) -> tuple[str, str | None, int | None] | None:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname, parts.port or _PORTS.get(parts.scheme)
+    except ValueError:
+        return None
+
+
+def _body(response: urllib3.BaseHTTPResponse, deadline: float) -> Iterator[bytes]:
+    if response.status != 200:
+        raise DownloadError(f"the server answered {response.status}", response.status)
+    size = 0
+    while chunk := response.read1(_CHUNK, decode_content=True):
+        size += len(chunk)
+        if size > limits.DOWNLOAD_BYTES:
+            raise DownloadError(f"it is larger than the limit of {limits.DOWNLOAD_BYTES // limits.MIB} MiB")
+        if time.monotonic() > deadline:
+            raise DownloadError(f"it takes longer than the limit of {limits.TOOL_SECONDS:g} s")
+        yield chunk
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, urllib3.exceptions.SSLError):
+        return "certificate signed by unknown authority" if "CERTIFICATE_VERIFY" in str(error) else "TLS failed"
+    if isinstance(error, urllib3.exceptions.TimeoutError):
+        return "the server did not answer in time"
+    return "its URL is not valid" if isinstance(error, ValueError) else "the connection was cut, or is not HTTP"

@@ -1,0 +1,84 @@
+"""Link-local addresses appear here only as text for functions that open no socket."""
+
+import socket
+
+import pytest
+import urllib3
+
+from reconciler.errors import RenderError
+from reconciler.hosts import HostRefusedError, HostRule, is_link_local, route, rule
+from reconciler.hosts.gate import HostUnreachableError, gate
+from tests.support.chart_servers import ChartRepository
+
+LINK_LOCAL = [
+    *("169.254.1.2", "169.254.1.2.", "169.254.258", "169.16646402", "2851995906", "0xA9FE0102", "0251.0376.1.02"),
+    *("0xa9.254.0x1.2", "%31%36%39.254.1.2", "\uff11\uff16\uff19\u3002254.1.2", "fe80::1", "[FE80::1%25eth0]"),
+    *("febf::1", "::ffff:169.254.1.2", "[::ffff:a9fe:102]", "::169.254.1.2", "::ffff:0:a9fe:102", "2002:a9fe:102::"),
+    *("64:ff9b::a9fe:102", "fd00:ec2::254", "fd20:ce::254", "100.100.100.200"),
+]
+OTHERS = ["169.253.1.2", "169.255.0.0", "10.0.0.1", "127.1", "::1", "fec0::1", "::ffff:10.0.0.1", "169.254.example", ""]
+
+
+def test_a_link_local_address_is_known_in_any_spelling():
+    assert list(filter(is_link_local, LINK_LOCAL + OTHERS)) == LINK_LOCAL
+    for address in LINK_LOCAL:
+        with pytest.raises(HostRefusedError, match="needs --allow-link-local"):
+            HostRule(patterns=("*",), allow_link_local=False).check_name(address)
+        HostRule(patterns=("*",)).check_name(address)
+
+
+def test_a_name_is_refused_if_any_of_its_addresses_is_link_local(monkeypatch):
+    monkeypatch.setattr(rule, "_resolve", lambda _: ["192.0.2.1", "169.254.1.2"])
+    with pytest.raises(HostRefusedError, match=r"the host git\.example has a link-local address"):
+        HostRule(allow_link_local=False).check_url("https://me:secret@git.example/shop")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "allowed", "refused"),
+    [
+        ("git.example", ["GIT.Example.", "git.example"], ["git.example.org", "agit.example", ""]),
+        ("*.example", ["a.example", "a.b.example"], ["example", "::1%.example", "10.0.0.1 .example", "a.org/.example"]),
+        ("10.0.*", ["10.0.3.4"], ["10.0.example", "10.1.0.1"]),
+        ("[2001:db8::1]", ["2001:DB8::1", "[2001:db8::1]"], ["2001:db8::2"]),
+    ],
+)
+def test_a_pattern_covers_the_whole_host(pattern, allowed, refused):
+    only = HostRule("--flag", (pattern,))
+    for host in allowed:
+        only.check_name(host)
+    for host in refused:
+        with pytest.raises(HostRefusedError):
+            only.check_name(host)
+
+
+def test_the_daemons_own_proxy_settings_choose_the_route(monkeypatch):
+    monkeypatch.setenv("https_proxy", "proxy.example:3128")
+    monkeypatch.setenv("no_proxy", ".svc, git.example,192.0.2.0/24,charts.example:8443")
+    direct = ["a.svc", "git.example", "eu.git.example", "192.0.2.7", "localhost", "127.0.0.1"]
+    proxied = ["agit.example", "198.51.100.1", "charts.example"]
+    assert [host for host in direct + proxied if route.proxy_for("https", host, 443)] == proxied
+    assert route.proxy_for("https", "charts.example", 8443) is None
+
+
+def test_the_gate_asks_the_daemons_proxy_only_for_an_allowed_host(tmp_path, monkeypatch):
+    monkeypatch.setattr(rule, "_resolve", lambda _: [])
+    only = HostRule("--flag", ("charts.example",))
+    with ChartRepository(tmp_path) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "none.example")
+        with pytest.raises(HostRefusedError, match="other"), gate(only) as url, urllib3.ProxyManager(url) as http:
+            statuses = [http.request("GET", f"http://{host}.example/a").status for host in ("charts", "other")]
+    assert (statuses, proxy.requests) == ([404, 403], ["http://charts.example/a"])
+
+
+def test_the_gate_says_why_it_could_not_connect():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with (
+            pytest.raises(HostUnreachableError, match=r"^127\.0\.0\.1:\d+: connection refused$"),
+            gate(HostRule()) as url,
+        ):
+            try:
+                urllib3.ProxyManager(url).request("GET", f"http://127.0.0.1:{closed.getsockname()[1]}", retries=False)
+            except urllib3.exceptions.HTTPError:
+                raise RenderError("the proxy hung up") from None
