@@ -107,7 +107,7 @@ class ManyErrors(ReconcilerError):  # noqa: N818
         if len(lines) > self.SHOWN:
             lines[self.SHOWN :] = [f"and {len(lines) - self.SHOWN} more"]
         super().__init__("\n".join(lines))
-        self.reason = errors[0].reason
+        self.errors, self.reason = errors, errors[0].reason
         self.retryable = any(error.retryable for error in errors)
 
 

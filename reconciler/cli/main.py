@@ -15,6 +15,7 @@ _COMMANDS = {
     "Without a daemon": {"inspect": ("render", "diff"), "deploy": ("apply", "destroy"), "capture": ("capture",)},
     "Through the daemon": {
         "status": ("status", "history"),
+        "logs": ("logs",),
         "requests": ("approve", "sync", "suspend", "resume", "snooze", "stop", "start", "rollback"),
     },
     "Setting up": {"serve": ("run", "demo"), "inspect": ("crds",)},

@@ -28,14 +28,15 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
     observing, goal = spec.drift.mode == "observe", managed.sync.goal if managed.sync else None
     record = Record() if observing else managed.store.record
     source = goal and [aim.release for aim in goal.aims.values()] if observing else managed.store.version
-    if managed.tracked == (spec, source) and not again:
+    made_from = spec, source, managed.watching
+    if managed.tracked == made_from and not again:
         return
-    objects = _observed(managed.tracker.baseline, goal) if observing else _applied(record)
+    objects = managed.to_watch(_observed(managed.tracker.baseline, goal) if observing else _applied(record))
     for release in record.releases.values():
         teach(managed.masker, release)
     feeds = _feeds(managed, objects, labelled=not observing)
     managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds))
-    managed.tracked = spec, source
+    managed.tracked = made_from
     _follow(managed)
 
 
@@ -71,7 +72,7 @@ def _follow(managed: Managed) -> None:
     wanted = _with_autoscalers(managed, feeds)
     for feed, keys in feeds.items():
         for key in keys & managed.unlabelled if feed.selector else ():
-            wanted.setdefault(Feed(feed.resource, key.namespace), set()).add(key)
+            wanted.setdefault(Feed(feed.resource, managed.owner.namespace and key.namespace), set()).add(key)
     managed.services.feeds.follow(managed.tracker, wanted)
     if managed.forgotten:  # It was deleted while we worked.
         managed.services.feeds.follow(managed.tracker, {})
@@ -82,7 +83,8 @@ def _feeds(
 ) -> dict[Feed, frozenset[ObjectKey]]:
     resources: dict[tuple[str, str], Resource] = {}
     feeds: dict[Feed, set[ObjectKey]] = {}
-    everywhere = labelled and not managed.services.settings.watched_namespaces
+    # A cluster-scoped owner may have thousands of namespaces, too many for a watch each.
+    everywhere = (labelled or not managed.owner.namespace) and not managed.services.settings.watched_namespaces
     for key, declared in objects.items():
         kind = declared.api_version, key.kind
         if kind not in resources:

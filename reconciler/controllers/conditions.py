@@ -38,7 +38,7 @@ def synced(managed: Managed, result: SyncResult) -> State:
     if managed.is_suspended:
         return State("False", "Suspended", _suspension(managed))
     if outcome.pending:
-        return State("False", "ApprovalNeeded", f"run: {approve_command(str(managed.owner), outcome.pending.id)}")
+        return State("False", "ApprovalNeeded", f"run: {approve_command(managed.owner, outcome.pending.id)}")
     waiting = [one for one in outcome.components if one.message and one.state != "Protected"]
     message = "; ".join(f"{one.name}: {one.message}" for one in waiting[:3])
     return State("False", "Blocked" if outcome.unhealthy else "Progressing", message)

@@ -14,14 +14,15 @@ from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
 from reconciler.controllers.health import PodCauses
 from reconciler.controllers.settings import Settings
-from reconciler.controllers.tracker import Tracker
+from reconciler.controllers.tracker import Findings, Tracker
 from reconciler.engine.context import Memory
 from reconciler.engine.goal import Goal
 from reconciler.engine.outcome import Outcome
 from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.feeds import Feeds
 from reconciler.masking import Masker
+from reconciler.plan.model import Declared
 from reconciler.record.store import Store
 from reconciler.source.repositories import Repositories
 
@@ -66,6 +67,10 @@ class Requests:
 
 
 class Managed:
+    resource = ENVIRONMENTS
+    watching: Hashable = None
+    """Changes whenever `to_watch` would answer differently."""
+
     def __init__(self, body: Json, services: Services) -> None:
         self.services = services
         self.owner = Owner(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"])
@@ -136,6 +141,14 @@ class Managed:
     def target(self, spec: EnvironmentSpec) -> Cluster:
         account, cluster = spec.target.service_account_name, self.services.cluster
         return cluster.as_service_account(self.owner.namespace, account) if account else cluster
+
+    def to_watch(self, objects: dict[ObjectKey, Declared]) -> dict[ObjectKey, Declared]:
+        """Those among its objects that can drift."""
+        return objects
+
+    def completed(self, status: EnvironmentStatus, findings: Findings) -> EnvironmentStatus:
+        """With the fields that only its own kind has."""
+        return status
 
     def check_halt(self) -> None:
         if self.is_suspended or self.is_observing or self.forgotten or self.services.halted.is_set():

@@ -23,7 +23,6 @@ from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.controllers.tracker import Findings
 from reconciler.engine.notes import lasting_notes
 from reconciler.errors import ReconcilerError
-from reconciler.kube.cluster import ENVIRONMENTS
 from reconciler.kube.transport import ApiError
 from reconciler.plan.health import Health
 from reconciler.plan.model import Verdict
@@ -60,7 +59,7 @@ def publish(managed: Managed, result: SyncResult | None, drift_error: Reconciler
             "components": _with_health(managed, status.components, unhealthy),
         }
     )
-    managed.status = status = managed.announcer.before_publishing(before, status)
+    managed.status = status = managed.announcer.before_publishing(before, managed.completed(status, findings))
     if status != managed.published and _write(managed, status):
         managed.announcer.published(managed.published, status)
         managed.published = status
@@ -218,7 +217,7 @@ def _write(managed: Managed, status: EnvironmentStatus) -> bool:
     ]
     try:
         managed.services.cluster.patch(
-            ENVIRONMENTS, owner.namespace, owner.name, orjson.dumps(patch), how="json", subresource="status"
+            managed.resource, owner.namespace, owner.name, orjson.dumps(patch), how="json", subresource="status"
         )
     except ApiError as error:
         if error.code != 404:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from reconciler.api.component import Component, Source
-from reconciler.api.objects import CRD, SECRET, digest, group_of
+from reconciler.api.names import GROUP
+from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
 from reconciler.engine.takeover import takeover_warning
@@ -172,6 +173,10 @@ def teach(masker: Masker, release: Release) -> None:
     for declared in (*release.objects, *release.hooks):
         if declared.key.kind == SECRET[1]:
             masker.learn_secret(declared.body())
+        elif declared.key.group_kind == (GROUP, "Template"):
+            held = dig(declared.body(), "resources", "manifests")
+            for body in held if isinstance(held, list) else ():
+                masker.learn_secret(body if dig(body, "kind") == SECRET[1] else {})
 
 
 def _refuse_submodules(checkout: Checkout, path: str) -> None:

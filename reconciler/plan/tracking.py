@@ -86,7 +86,7 @@ def _other_environment(live: Json, owner: Owner) -> Rival | None:
         return None
     kind, _, name = spelled_out.partition("/")
     advice = f'annotate it {names.PRUNE_ANNOTATION}: "false" there and remove it from that environment'
-    return Rival(name, f"{kind} {name}", advice)
+    return Rival(name, f"{kind} {name.removeprefix('/')}", advice)
 
 
 def _flux(live: Json, declared: Json) -> Rival | None:

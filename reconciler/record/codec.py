@@ -10,7 +10,7 @@ from reconciler.api.status import RevisionStatus
 from reconciler.kube.parallel import concurrently
 from reconciler.plan.model import Declared
 from reconciler.record.chunks import Chunks, Pointer
-from reconciler.record.model import Record, Release, Revision, Rollout, Traits
+from reconciler.record.model import Member, Record, Release, Revision, Rollout, Traits
 
 VERSION = 1
 _TABLE = "$table"
@@ -65,7 +65,7 @@ class Encoder:
             "secrets": self._table([(value, orjson.dumps(value)) for value in release.secrets]),
             "notes": release.notes,
             "takeover": release.takeover,
-        }
+        } | ({"members": self._table(list(map(_member_line, release.members)))} if release.members else {})
 
     def _rollout(self, rollout: Rollout) -> Json:
         return {
@@ -125,6 +125,7 @@ class Decoder:
                 tuple(map(orjson.loads, self._rows(release["secrets"][_TABLE]))),
                 tuple(release["notes"]),
                 release["takeover"],
+                members=tuple(map(_member, self._rows(release.get("members", {_TABLE: []})[_TABLE]))),
             )
             for name, release in stored.items()
         }
@@ -154,6 +155,15 @@ def _declared(line: bytes) -> Declared:
     header, _, data = line.partition(b"\t")
     *key, api_version, component, file, line_number = orjson.loads(header)
     return Declared(ObjectKey(*key), api_version, component, data, Origin(file, line_number))
+
+
+def _member_line(one: Member) -> tuple[str, bytes]:
+    return one.name, orjson.dumps([one.name, one.uid, one.inputs, list(map(list, one.elsewhere))])
+
+
+def _member(line: bytes) -> Member:
+    name, uid, inputs, elsewhere = orjson.loads(line)
+    return Member(name, uid, inputs, tuple(ObjectKey(*key) for key in elsewhere))
 
 
 def _traits(traits: Mapping[str, Traits]) -> Json:

@@ -13,6 +13,19 @@ HISTORY_LENGTH = 10
 
 
 @dataclass(frozen=True)
+class Member:
+    """One namespace's share of a template instance's release."""
+
+    name: str
+    uid: str
+    """A namespace that is made again under the same name is another member."""
+    inputs: str
+    """The digest of what its objects were rendered from. Empty if it has never had them all."""
+    elsewhere: tuple[ObjectKey, ...] = ()
+    """Its objects that lie outside it."""
+
+
+@dataclass(frozen=True)
 class Release:
     """One component as it was rendered."""
 
@@ -28,6 +41,7 @@ class Release:
     notes: tuple[str, ...] = ()
     takeover: str = ""
     """Set when a `helm install` came first, so that this is an upgrade: the warning to give."""
+    members: tuple[Member, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def test_from_a_commit_to_a_healed_cluster(plane, repo, slack, headlines, tmp_pa
         kubectl("create", "secret", "generic", "git", *keys)
         kubectl("create", "secret", "generic", "slack", f"--from-literal=url={slack.url}")
         source = {"repo": git.url, "ref": "main", "secretRef": {"name": "git"}}
-        env = daemon.deploy(repo, source=source, notify=[{"type": "slack", "secretRef": {"name": "slack"}}])
+        notify = [{"type": "slack", "secretRef": {"name": "slack"}, "events": ["drift", "healed"]}]
+        env = daemon.deploy(repo, source=source, notify=notify)
         env.until_applied(first, Ready=True, Drifted=False)
 
         env.until_applied(repo.commit({"web.json": deployment(image="registry.example/app:2")}))
