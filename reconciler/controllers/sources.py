@@ -1,0 +1,43 @@
+"""Which repository and ref each component follows, as far as its spec alone tells."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from reconciler.api.component import Component, Source
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import Owner
+from reconciler.engine.context import Context
+from reconciler.engine.files import Files
+from reconciler.engine.variables import Variables
+from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.source.repositories import identity
+
+
+def sources_of(owner: Owner, spec: EnvironmentSpec) -> dict[str, Source]:
+    """By component."""
+    found = {one.name: _own_source(owner, spec, one) or spec.source for one in spec.all_components}
+    return {name: source for name, source in found.items() if source}
+
+
+def is_unresolved(text: str) -> bool:
+    """It holds a value that only the cluster knows."""
+    return "<" in text or "{{" in text
+
+
+def place_of(url: str) -> str:
+    """Equal for all URLs of one repository on a Git host, which heeds neither the protocol nor the case."""
+    return identity(url).rpartition("://")[2].lower()
+
+
+def no_repositories() -> NoReturn:
+    raise InvalidInputError("no repository is fetched for this")
+
+
+def _own_source(owner: Owner, spec: EnvironmentSpec, component: Component) -> Source | None:
+    source = component.source
+    if source and is_unresolved(source.repo + source.ref + source.path):
+        context = Context(owner, spec, spec.all_components, Files(no_repositories, 0), Path(), placeholders=True)
+        with suppress(ReconcilerError):
+            return Variables(context).located(component).source
+    return source

@@ -1,0 +1,75 @@
+"""Passes news from the replica that a Service happened to pick to all replicas, through one small Lease.
+
+Each event overwrites the last, so writers never conflict. None is lost by that, since a watch shows every version of an
+object. Only a watch that had to list anew may have missed some, and then everything is fetched.
+"""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+
+import orjson
+import structlog
+
+from reconciler.api.names import GROUP
+from reconciler.api.objects import Json, ObjectKey, dig, digest
+from reconciler.daemon.hook_topics import News
+from reconciler.errors import ClusterError
+from reconciler.kube.cluster import Cluster
+from reconciler.kube.lease import LEASES
+from reconciler.kube.transport import ApiError
+from reconciler.kube.watch import Feed, Watch
+
+log = structlog.get_logger()
+
+_KEY = f"{GROUP}/hooks"
+_VERSION = 1
+# Git hosts wait about ten seconds for an answer.
+_WRITE_WITHIN = 4
+
+
+class HookRelay:
+    def __init__(self, cluster: Cluster, namespace: str, name: str, hear: Callable[[News], None]) -> None:
+        self._cluster = replace(cluster, transport=replace(cluster.transport, timeout=_WRITE_WITHIN))
+        self._namespace, self._name, self._hear = namespace, name, hear
+        self._label, self._trouble = digest(name)[:16], ""
+        self.watch = Watch(cluster, Feed(LEASES, namespace, f"{_KEY}={self._label}"), self)
+
+    def publish(self, news: News) -> None:
+        # The id makes a second push to one branch a change of the object.
+        note = {"version": _VERSION, "id": secrets.token_hex(8), "topics": sorted(news.topics or ())}
+        metadata = {
+            "name": self._name,
+            "labels": {_KEY: self._label},
+            "annotations": {_KEY: orjson.dumps(note).decode()},
+        }
+        body = orjson.dumps({"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": metadata})
+        try:
+            self._cluster.patch(LEASES, self._namespace, self._name, body, how="apply")
+        except ApiError as error:
+            if error.code != 409:  # Two replicas created it at once.
+                raise
+            self._cluster.patch(LEASES, self._namespace, self._name, body, how="apply")
+
+    def changed(self, key: ObjectKey, live: Json | None) -> None:
+        if live:
+            self._hear(_read(dig(live, "metadata", "annotations", _KEY)))
+
+    def listed(self, present: set[ObjectKey]) -> None:
+        self._trouble = ""
+        if present:
+            self._hear(News(None))
+
+    def broke(self, error: ClusterError) -> None:
+        if str(error) != self._trouble:
+            self._trouble = str(error)
+            log.warning("cannot hear of hooks", lease=self._name, error=self._trouble)
+
+
+def _read(text: str | None) -> News:
+    """What a later release wrote, during an upgrade, may concern anyone."""
+    try:
+        note = orjson.loads(text or "")
+        return News(frozenset(note["topics"]) if note["version"] == _VERSION else None)
+    except (ValueError, LookupError, TypeError):
+        return News(None)

@@ -1,0 +1,202 @@
+"""Loopback stand-ins for the APIs of GitHub and GitLab, and the events that they and Gitea send."""
+
+import hashlib
+import hmac
+import itertools
+import json
+import re
+import secrets
+import threading
+import urllib.error
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
+
+OUR_ACCOUNT, STRANGER = 7, 8
+
+
+def signed(host, kind, event, secret):
+    """The headers and body with which `host` would send an event."""
+    body = event if isinstance(event, bytes) else json.dumps(event).encode()
+    signature = hmac.new(secret.encode(), body, "sha256").hexdigest()
+    github = {"X-GitHub-Event": kind, "X-Hub-Signature-256": f"sha256={signature}"}
+    headers = {
+        "github": github,
+        "gitea": github | {"X-Gitea-Event": kind, "X-Gitea-Signature": signature},
+        "gitlab": {"X-Gitlab-Event": kind, "X-Gitlab-Token": secret},
+    }
+    return headers[host], body
+
+
+def _about(host, url, ssh_url):
+    if host == "gitlab":
+        return {"project": {"git_http_url": url, "git_ssh_url": ssh_url, "default_branch": "main"}}
+    return {"repository": {"clone_url": url, "ssh_url": ssh_url, "default_branch": "main"}}
+
+
+def push(host, secret, url, ref="refs/heads/main", ssh_url=None):
+    kind = "push" if host != "gitlab" else "Tag Push Hook" if ref.startswith("refs/tags/") else "Push Hook"
+    return signed(host, kind, {"ref": ref} | _about(host, url, ssh_url), secret)
+
+
+def pull_request_event(host, secret, url, number=1):
+    if host == "gitlab":
+        return signed(
+            host, "Merge Request Hook", {"object_attributes": {"iid": number}} | _about(host, url, None), secret
+        )
+    return signed(host, "pull_request", {"number": number} | _about(host, url, None), secret)
+
+
+def deliver(address, headers, body):
+    try:
+        response = urllib.request.urlopen(
+            urllib.request.Request(f"http://{address}/hooks/git", body, headers), timeout=30
+        )
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
+        return response.status, response.read().decode()
+
+
+class _StandIn:
+    """Knows the one project team/shop. `log` has each request's method, path and answer; `answers` go out first.
+
+    Requests hang while `lock` is held.
+    """
+
+    def __init__(self, tls=None):
+        self.token, self._tls = secrets.token_hex(12), tls
+        self.pulls, self.comments, self.statuses, self.log, self.answers = {}, [], [], [], []
+        self._ids, self.lock = itertools.count(1), threading.RLock()
+
+    def __enter__(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.stand_in = self
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._server.server_port}{self.ROOT}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def open(self, number, sha, target="main", fork=False):
+        with self.lock:
+            self.pulls[number] = self._pull(number, sha, f"topic-{number}", target, 2 if fork else 1)
+
+    def comment(self, number, body, author=STRANGER):
+        self.comments.append(
+            made := {"id": next(self._ids), "on": int(number), "body": body, self.AUTHOR: {"id": author}}
+        )
+        return made
+
+    def ours(self, number):
+        return [one for one in self.comments if (one["on"], one[self.AUTHOR]["id"]) == (number, OUR_ACCOUNT)]
+
+    def answer(self, request, body):
+        with self.lock:
+            code, headers, value = self.answers.pop(0) if self.answers else self._routed(request, body)
+            data = json.dumps(value).encode()
+            if request.command == "GET" and code == 200:
+                headers = headers | {"ETag": f'W/"{hashlib.sha256(data).hexdigest()}"'}
+                code, data = (304, b"") if request.headers["If-None-Match"] == headers["ETag"] else (code, data)
+            self.log.append((request.command, request.path.removeprefix(self.ROOT), code))
+            return code, headers, data
+
+    def _routed(self, request, body):
+        if request.headers["Authorization"] != f"Bearer {self.token}":
+            return 401, {}, {"message": "Bad credentials"}
+        path, _, query = request.path.partition("?")
+        given = json.loads(body) if body else dict(parse_qsl(query))
+        for pattern, act in self._routes().items():
+            if found := re.fullmatch(pattern, f"{request.command} {path.removeprefix(self.ROOT)}"):
+                code, value = act(given, *found.groups())
+                return code, {}, value
+        return 404, {}, {"message": "Not Found"}
+
+    def _page(self, given, items):
+        size, page = min(int(given.get("per_page", 20)), 100), int(given.get("page", 1))
+        return 200, list(items)[(page - 1) * size : page * size]
+
+    def _list_comments(self, given, number):
+        return self._page(given, [one for one in self.comments if one["on"] == int(number)])
+
+    def _add(self, given, number):
+        return self._too_long(given) or (201, self.comment(number, given["body"], OUR_ACCOUNT))
+
+    def _edit(self, given, comment):
+        found = next((one for one in self.comments if one["id"] == int(comment)), None)
+        if found is None:
+            return 404, {"message": "Not Found"}
+        return self._too_long(given) or (200, found.update(body=given["body"]) or found)
+
+    def _too_long(self, given):
+        return len(given["body"]) > self.LONGEST_COMMENT and (422, {"message": "Validation Failed"})
+
+    def _set_status(self, given, sha):
+        if given["state"] not in self.STATES or len(given["description"]) > self.LONGEST_DESCRIPTION:
+            return 422, {"message": "Validation Failed"}
+        self.statuses.append((sha, given[self.STATUS_NAME], given["state"], given["description"]))
+        return 201, given
+
+
+class GitHubStandIn(_StandIn):
+    ROOT, AUTHOR, STATUS_NAME = "/api/v3", "user", "context"
+    STATES, LONGEST_COMMENT, LONGEST_DESCRIPTION = ("error", "failure", "pending", "success"), 65_536, 140
+    token_is_an_apps = False
+
+    def _pull(self, number, sha, branch, target, origin):
+        head = {"sha": sha, "ref": branch, "repo": {"id": origin}}
+        return {"number": number, "head": head, "base": {"ref": target, "repo": {"id": 1}}}
+
+    def _routes(self):
+        repo, refusal = "/repos/team/shop", (403, {"message": "Resource not accessible by integration"})
+        return {
+            "GET /user": lambda _: refusal if self.token_is_an_apps else (200, {"id": OUR_ACCOUNT}),
+            "POST /api/graphql": lambda _: (200, {"data": {"viewer": {"databaseId": OUR_ACCOUNT}}}),
+            f"GET {repo}": lambda _: (200, {"default_branch": "main"}),
+            f"GET {repo}/pulls": lambda given: self._page(given, self.pulls.values()),
+            rf"GET {repo}/issues/(\d+)/comments": self._list_comments,
+            rf"POST {repo}/issues/(\d+)/comments": self._add,
+            rf"PATCH {repo}/issues/comments/(\d+)": self._edit,
+            rf"POST {repo}/statuses/(\w+)": self._set_status,
+        }
+
+
+class GitLabStandIn(_StandIn):
+    ROOT, AUTHOR, STATUS_NAME = "/api/v4", "author", "name"
+    STATES, LONGEST_COMMENT, LONGEST_DESCRIPTION = ("pending", "running", "success", "failed", "canceled"), 10**6, 255
+
+    def _pull(self, number, sha, branch, target, origin):
+        branches = {"source_branch": branch, "target_branch": target}
+        return {"iid": number, "sha": sha, "source_project_id": origin, "target_project_id": 1} | branches
+
+    def _routes(self):
+        project = "/projects/team%2Fshop"
+        return {
+            "GET /user": lambda _: (200, {"id": OUR_ACCOUNT}),
+            f"GET {project}": lambda _: (200, {"default_branch": "main"}),
+            f"GET {project}/merge_requests": lambda given: self._page(given, self.pulls.values()),
+            rf"GET {project}/merge_requests/(\d+)/notes": self._list_comments,
+            rf"POST {project}/merge_requests/(\d+)/notes": self._add,
+            rf"PUT {project}/merge_requests/\d+/notes/(\d+)": self._edit,
+            rf"POST {project}/statuses/(\w+)": self._set_status,
+        }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        code, headers, data = self.server.stand_in.answer(self, body)
+        self.send_response(code)
+        for name, value in (headers | {"Content-Length": len(data)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_PUT = do_PATCH = do_GET  # noqa: N815
+
+    def log_message(self, *_):
+        pass
