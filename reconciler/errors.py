@@ -91,6 +91,13 @@ class HookError(ReconcilerError):
     retryable = False
 
 
+class RunError(ReconcilerError):
+    """A run is repeated only when someone asks, or when its inputs change."""
+
+    reason = "RunFailed"
+    retryable = False
+
+
 class HaltedError(ReconcilerError):
     """Writing was told to stop. What is left is picked up later."""
 

@@ -5,7 +5,7 @@ import binascii
 import json
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 MASK = "***"
@@ -60,6 +60,15 @@ def blot(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: blot(item) for key, item in value.items()}
     return None if value is None else MASK
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """What a masker must learn of a JSON value that is secret as a whole."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
 
 
 def secret_values(secret: Mapping[str, Any]) -> list[str]:

@@ -238,6 +238,11 @@ class Component(RunSettings):
         return self.type in ("script", "terraform")
 
     @property
+    def exports(self) -> tuple[str, ...]:
+        """Of a script: naming a variable in `outputs` exports it too."""
+        return tuple(dict.fromkeys([*self.export_variables, *(output.name for output in self.outputs)]))
+
+    @property
     def is_to_be_destroyed(self) -> bool:
         return self.destroy is True or bool(self.teardown)
 

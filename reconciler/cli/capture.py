@@ -14,6 +14,8 @@ from reconciler.capture.git_patch import file_patch
 from reconciler.cli import terminal
 from reconciler.cli.options import Access, examples, with_access
 from reconciler.cli.selection import Selection, with_selection
+from reconciler.engine.preparation import located
+from reconciler.record.store import Store
 from reconciler.source import worktree
 
 
@@ -38,6 +40,8 @@ def capture(selection: Selection, access: Access, write: bool, deletions: bool, 
     context, *others = selection.contexts(access, access.cluster())
     if others:
         raise click.UsageError("Environments may share files, so capture takes one at a time. Give --env NAME.")
+    if context.is_remote:
+        context = located(context, Store(context.cluster, context.owner).load())
     with ExitStack() as held:
         checkout = context.files.open(context.spec.source, context.spec.source, context.secret, held)
         context = replace(context, files=replace(context.files, stand_in=checkout))

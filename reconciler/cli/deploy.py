@@ -31,14 +31,17 @@ from reconciler.record.store import Store
 @with_yes
 @click.option("--wait", is_flag=True, help="Also wait until everything is healthy.")
 @click.option("--allow-mass-prune", is_flag=True, help="Approve deleting most of the environment, or an empty render.")
-def apply(selection: Selection, access: Access, output: str, yes: bool, wait: bool, allow_mass_prune: bool) -> None:
+@click.option("--force", is_flag=True, help="Run every script's deploy again, though nothing has changed.")
+def apply(
+    selection: Selection, access: Access, output: str, yes: bool, wait: bool, allow_mass_prune: bool, force: bool
+) -> None:
     """Make the cluster say what the files say.
 
     Validates everything first, applies in a safe order, undoes drift, prunes what has left the files and records
     what it did. It asks only on a terminal.
     """
     for context, store in _opened(selection, selection.contexts(access, access.cluster())):
-        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=wait)
+        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=wait, force=force)
 
 
 @click.command(
@@ -58,6 +61,10 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool) -> Non
     for context, store in _opened(selection, selection.contexts(access, access.cluster(), needs_files=False)):
         spec = context.spec.model_copy(update={"teardown": True})
         # A bare PATH says nothing of protection, so what is on record stands.
+        if store.record.site and not selection.filename:
+            raise InvalidInputError(
+                f"{context.owner} was deployed to {store.record.site.name}. Name that target with -f."
+            )
         context = replace(context, spec=spec, components=context.components if selection.filename else [])
         dialogue = Dialogue(context, output, yes, allow_mass_prune=True)
         if not store.exists:
@@ -80,12 +87,12 @@ def _opened(selection: Selection, contexts: list[Context]) -> list[tuple[Context
     return opened
 
 
-def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool = False) -> None:
-    goal, outcome = converge(dialogue.context, store, dialogue.operator, forget=forget)
+def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool = False, force: bool = False) -> None:
+    goal, outcome = converge(dialogue.context, store, dialogue.operator, forget=forget, force=force)
     error: ReconcilerError | None = outcome.error
     if wait and not error:
         try:
-            await_healthy(dialogue.context, goal, dialogue.operator)
+            await_healthy(dialogue.context, store, goal, dialogue.operator)
         except UnhealthyError as unhealthy:
             error = unhealthy
     dialogue.finish(goal.revision, error)

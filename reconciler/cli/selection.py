@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +12,21 @@ import click
 from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
-from reconciler.api.objects import Json, Manifest, Owner, group_of
+from reconciler.api.objects import Json, Manifest, Owner, group_of, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
-from reconciler.cli.options import Access, bundle, duration
-from reconciler.engine.context import Context
+from reconciler.cli.options import Access, bundle, duration, with_provider_mirror
+from reconciler.engine.context import Context, Runners
 from reconciler.engine.files import Checkout, Files
+from reconciler.engine.targets import Atlas
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.kube.cluster import Cluster
+from reconciler.kube.remote import Remotes
 from reconciler.plan.normalise import normalised
 from reconciler.render.manifests import manifests_in
+from reconciler.report.diff import printable
+from reconciler.runners.job import JobRunner
+from reconciler.runners.local import LocalRunner
 from reconciler.source import worktree
 
 if TYPE_CHECKING:
@@ -44,6 +49,8 @@ class Selection:
     manual_manager: tuple[str, ...]
     trusted_manager: tuple[str, ...]
     timeout: str | None
+    allow_exec_plugin: tuple[str, ...]
+    provider_mirror: str | None
 
     def contexts(self, access: Access, cluster: Cluster | None, *, needs_files: bool = True) -> list[Context]:
         """Without a cluster, a namespace that nothing names is `default`."""
@@ -99,7 +106,18 @@ class Selection:
             terminal.masker,
             progress=terminal.progress(),
             only=frozenset(self.only),
+            labels=labels_of(manifest.body) if manifest else {},
+            make_runners=partial(self._runners, owner, cluster) if cluster else None,
+            atlas=Atlas(cluster, Remotes(cluster.transport), None, self.allow_exec_plugin) if cluster else None,
         )
+
+    def _runners(self, owner: Owner, cluster: Cluster) -> Runners:
+        def show(line: str) -> None:
+            terminal.say(f"  {printable(terminal.masker.text(line))}", "", err=True)
+
+        local = LocalRunner(cluster, cluster.transport.connection.kubeconfig(), terminal.masker, show)
+        jobs = JobRunner(cluster, owner.namespace, None, "", "", terminal.masker)
+        return Runners(jobs, local, provider_mirror=self.provider_mirror or "")
 
     def _stand_in(self, *, is_repository: bool) -> Checkout | None:
         """These are the user's own files, so a kustomization may reach any base that they can read."""
@@ -147,7 +165,11 @@ with_selection = bundle(
         click.option("--strict", is_flag=True, help="Count additions by every manager but Kubernetes' own."),
         click.option("--manual-manager", metavar="NAME", multiple=True, help="This manager's additions are drift."),
         click.option("--trusted-manager", metavar="NAME", multiple=True, help="This manager's additions are not."),
-        click.option("--timeout", metavar="DURATION", callback=duration, help="For health and hooks. [default: 10m]"),
+        click.option(
+            "--timeout", metavar="DURATION", callback=duration, help="For health, hooks, runs. [default: 10m]"
+        ),
+        click.option("--allow-exec-plugin", metavar="COMMAND", multiple=True, help="A target's kubeconfig may run it."),
+        with_provider_mirror,
     ],
 )
 

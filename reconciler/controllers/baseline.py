@@ -4,20 +4,23 @@ from collections.abc import Mapping
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import ENVIRONMENT_LABEL
-from reconciler.api.objects import ObjectKey
+from reconciler.api.objects import SECRET, ObjectKey
 from reconciler.controllers.managed import Managed
 from reconciler.controllers.tracker import Baseline
 from reconciler.engine.context import policy_of
 from reconciler.engine.goal import Goal
 from reconciler.engine.releases import teach
+from reconciler.engine.targets import Location, TargetChangedError, TargetPendingError
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import AUTOSCALERS
+from reconciler.kube.cluster import AUTOSCALERS, Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.feeds import Interest
 from reconciler.kube.transport import UnreachableError
 from reconciler.kube.watch import Feed
 from reconciler.plan.health import has_health
 from reconciler.plan.model import Declared
+from reconciler.plan.replicas import stop_switch
+from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.model import Record
 from reconciler.sync.live import resource_of
 from reconciler.sync.settle import in_doubt
@@ -28,14 +31,18 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
     observing, goal = spec.drift.mode == "observe", managed.sync.goal if managed.sync else None
     record = Record() if observing else managed.store.record
     source = goal and [aim.release for aim in goal.aims.values()] if observing else managed.store.version
-    made_from = spec, source, managed.watching
+    location = _location(managed, spec, record)
+    made_from = spec, source, managed.watching, location.remote
     if managed.tracked == made_from and not again:
         return
     objects = managed.to_watch(_observed(managed.tracker.baseline, goal) if observing else _applied(record))
     for release in record.releases.values():
         teach(managed.masker, release)
-    feeds = _feeds(managed, objects, labelled=not observing)
-    managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds))
+    for runs in record.runs.values():
+        for body in (body for body in runs.found if body["kind"] == SECRET[1]):
+            managed.masker.learn_secret(body)
+    feeds = _feeds(managed, location, objects, labelled=not observing)
+    managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds, location.owner))
     managed.tracked = made_from
     _follow(managed)
 
@@ -54,6 +61,30 @@ def follow_unlabelled(managed: Managed) -> None:
         managed.tracker.doubt(new)
 
 
+def _location(managed: Managed, spec: EnvironmentSpec, record: Record) -> Location:
+    """Raises rather than hold a cluster against the record of another."""
+    services, (target, location) = managed.services, managed.located or (None, None)
+    if location is None or location.error or target != spec.target or _is_refused(managed):
+        location = services.atlas.locate(managed.owner, spec.target, record, managed.at_home(spec))
+        managed.located = spec.target, location
+    move = location.move_from(record)
+    feeds = location.remote.feeds if location.remote and not move else services.feeds
+    if feeds is not managed.feeds or move or (location.error and not location.remote):
+        managed.feeds.follow(managed.tracker, {})
+        managed.tracker.hold_against(Baseline())
+        managed.feeds, managed.tracked = feeds, None
+    if move:
+        raise TargetChangedError(f"{move}. Approve the plan to go ahead, or put the old target back.")
+    if location.error and (record.live_keys or not isinstance(location.error, TargetPendingError)):
+        raise location.error.with_traceback(None)
+    return location
+
+
+def _is_refused(managed: Managed) -> bool:
+    blind = managed.tracker.findings().blind
+    return blind is not None and blind.reason == "Unauthorized"
+
+
 def _observed(before: Baseline, goal: Goal | None) -> dict[ObjectKey, Declared]:
     """For a component that cannot be rendered just now, the last render stands."""
     unknown = {name for name, aim in goal.aims.items() if aim.is_unknown} if goal else None
@@ -64,7 +95,18 @@ def _observed(before: Baseline, goal: Goal | None) -> dict[ObjectKey, Declared]:
 def _applied(record: Record) -> dict[ObjectKey, Declared]:
     """After a crash, some objects may hold the old manifest or the new one. The sync finds out which."""
     doubtful = {declared.key for declared in in_doubt(record)} | record.deletions
-    return {key: declared for key, declared in record.objects.items() if key not in doubtful}
+    return _found(record) | {key: declared for key, declared in record.objects.items() if key not in doubtful}
+
+
+def _found(record: Record) -> dict[ObjectKey, Declared]:
+    """What a script does to its own objects is no drift, nor is it for a stopped environment's workloads to run."""
+    found = (
+        Declared.of(body, name, MADE_BY_A_SCRIPT)
+        for name, runs in record.runs.items()
+        if not (runs.attempt or runs.search_due)
+        for body in runs.found
+    )
+    return {one.key: one for one in found if record.stopped is None or not stop_switch(one.key)}
 
 
 def _follow(managed: Managed) -> None:
@@ -73,31 +115,38 @@ def _follow(managed: Managed) -> None:
     for feed, keys in feeds.items():
         for key in keys & managed.unlabelled if feed.selector else ():
             wanted.setdefault(Feed(feed.resource, managed.owner.namespace and key.namespace), set()).add(key)
-    managed.services.feeds.follow(managed.tracker, wanted)
+    managed.feeds.follow(managed.tracker, wanted)
     if managed.forgotten:  # It was deleted while we worked.
-        managed.services.feeds.follow(managed.tracker, {})
+        managed.feeds.follow(managed.tracker, {})
 
 
 def _feeds(
-    managed: Managed, objects: Mapping[ObjectKey, Declared], *, labelled: bool
+    managed: Managed, location: Location, objects: Mapping[ObjectKey, Declared], *, labelled: bool
 ) -> dict[Feed, frozenset[ObjectKey]]:
     resources: dict[tuple[str, str], Resource] = {}
     feeds: dict[Feed, set[ObjectKey]] = {}
     # A cluster-scoped owner may have thousands of namespaces, too many for a watch each.
-    everywhere = (labelled or not managed.owner.namespace) and not managed.services.settings.watched_namespaces
+    everywhere = (labelled or not managed.owner.namespace) and _may_watch_everywhere(managed)
+    cluster = location.cluster if location.remote else managed.services.cluster
     for key, declared in objects.items():
         kind = declared.api_version, key.kind
         if kind not in resources:
-            resources[kind] = _resource(managed, declared)
+            resources[kind] = _resource(cluster, declared)
         feed = Feed(resources[kind], "" if everywhere else key.namespace, ENVIRONMENT_LABEL if labelled else "")
         feeds.setdefault(feed, set()).add(key)
     return {feed: frozenset(keys) for feed, keys in feeds.items()}
 
 
-def _resource(managed: Managed, declared: Declared) -> Resource:
+def _may_watch_everywhere(managed: Managed) -> bool:
+    """Credentials that cannot read kube-system are taken to be for some namespaces only."""
+    remote = managed.located[1].remote if managed.located else None
+    return bool(remote.uid) if remote else not managed.services.settings.watched_namespaces
+
+
+def _resource(cluster: Cluster, declared: Declared) -> Resource:
     """A kind that is not served has no plural yet. Its watch fails, and so keeps us asking."""
     try:
-        found = resource_of(managed.services.cluster, declared)
+        found = resource_of(cluster, declared)
     except UnreachableError:
         raise
     except ClusterError:  # Only its own API is down, which must not blind us to the other kinds.
@@ -111,6 +160,6 @@ def _with_autoscalers(managed: Managed, feeds: Mapping[Feed, frozenset[ObjectKey
     """Anyone may put an HPA on our workloads, so they are watched without a selector."""
     wanted = {feed: set[Interest](keys) for feed, keys in feeds.items()}
     for namespace in {key.namespace for keys in feeds.values() for key in keys if key.namespace and has_health(key)}:
-        feed = Feed(AUTOSCALERS, namespace if managed.services.settings.watched_namespaces else "")
+        feed = Feed(AUTOSCALERS, "" if _may_watch_everywhere(managed) else namespace)
         wanted.setdefault(feed, set()).add(namespace)
     return wanted

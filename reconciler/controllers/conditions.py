@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from reconciler.api.objects import ObjectKey
 from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.controllers.tracker import Findings
+from reconciler.engine.runs.upkeep import drift_doubt, unchecked
 from reconciler.errors import ClusterError, ReconcilerError, SourceError
 from reconciler.plan.health import Health
 from reconciler.report.environment import approve_command, short
@@ -17,11 +18,15 @@ class State(NamedTuple):
     message: str = ""
 
 
+_RENEWED = ("Unauthorized", "TargetPending")
 _NOTHING_APPLIED = State("Unknown", "NothingApplied", "nothing is applied")
 
 
 def ready(managed: Managed, result: SyncResult, drift_error: ReconcilerError | None) -> State:
-    if error := result.error or drift_error or next(iter(managed.heal_errors.values()), None):
+    # Credentials that a script renews are bound to lapse. If renewing fails, the sync says so.
+    renews = result.spec and result.spec.target.kubeconfig_from
+    drift_error = None if renews and drift_error and drift_error.reason in _RENEWED else drift_error
+    if error := result.error or drift_error or _run_doubt(managed) or next(iter(managed.heal_errors.values()), None):
         return State("False", error.reason, str(error))
     return State("True", "Suspended", _suspension(managed)) if managed.is_suspended else State("True", "Reconciled")
 
@@ -48,13 +53,17 @@ def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None)
     if findings.drift:
         return _drift_found(managed, findings)
     doubt = error or findings.blind or next((one.problem for one in findings.undecided.values()), None)
-    if doubt:
+    if doubt := doubt or _run_doubt(managed):
         return State("Unknown", doubt.reason, f"changes may go unseen: {doubt}")
     if managed.is_observing and managed.sync and managed.sync.error:
         return State("Unknown", managed.sync.error.reason, "not all that Git says is known")
     if managed.store.record.unsettled and not managed.is_observing:
         return State("Unknown", "Interrupted", "an apply is under way or was interrupted")
-    return State("False", "InSync") if managed.tracker.baseline.objects else _NOTHING_APPLIED
+    if not managed.is_observing and (names := unchecked(managed.store.record)):
+        return State(
+            "Unknown", "NotChecked", f"no plan has looked for drift in {', '.join(names)} since its last change"
+        )
+    return State("False", "InSync") if _has_anything(managed) else _NOTHING_APPLIED
 
 
 def healthy(managed: Managed, unhealthy: dict[ObjectKey, Health], doubt: ReconcilerError | None) -> State:
@@ -63,7 +72,15 @@ def healthy(managed: Managed, unhealthy: dict[ObjectKey, Health], doubt: Reconci
     if unhealthy:
         failed = any(health.state == "Failed" for health in unhealthy.values())
         return State("False", "Failed" if failed else "Progressing", describe(unhealthy, managed.pod_causes.causes))
-    return State("True", "Healthy") if managed.tracker.baseline.objects else _NOTHING_APPLIED
+    return State("True", "Healthy") if _has_anything(managed) else _NOTHING_APPLIED
+
+
+def _has_anything(managed: Managed) -> bool:
+    return bool(managed.tracker.baseline.objects) or any(runs.deployed for runs in managed.store.record.runs.values())
+
+
+def _run_doubt(managed: Managed) -> ReconcilerError | None:
+    return None if managed.is_observing else drift_doubt(managed.store.record)
 
 
 def _complete(managed: Managed, result: SyncResult) -> State:

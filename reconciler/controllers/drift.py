@@ -10,6 +10,9 @@ from reconciler.api.objects import Json, ObjectKey
 from reconciler.controllers import baseline, healing, rechecks, status
 from reconciler.controllers.fights import writers_of
 from reconciler.controllers.managed import Managed
+from reconciler.engine.context import policy_of
+from reconciler.engine.runs.upkeep import unchecked
+from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
 from reconciler.errors import ClusterError, ReconcilerError, raise_any, unexpected
 from reconciler.kube.transport import UnreachableError
 from reconciler.plan.model import Declared, Verdict
@@ -38,6 +41,8 @@ def reconcile_drift(managed: Managed) -> None:
             _check_and_heal(managed, managed.spec)
     except ReconcilerError as failure:
         error = failure
+        if failure.reason == "Unauthorized" and managed.other_cluster:
+            managed.services.wake_sync(managed.owner, 0)  # It gets new credentials.
         log.warning("drift check failed", reason=failure.reason, error=managed.masker.text(str(failure)))
     except Exception as bug:
         error = unexpected(bug)
@@ -55,6 +60,7 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     rechecks.doubt_what_is_due(managed, asked=asked)
     if spec.drift.mode != "observe" and (tracker.has_doubts or everything or managed.tracked is None):
         managed.store.load()  # The CLI may have applied something while we were suspended.
+    _note_terraform_drift(managed, spec)
     baseline.refresh(managed, spec, again=tracker.findings().blind is not None)
     managed.fights.forget_settled(set(tracker.findings().drift), time.monotonic())
     failures: list[ReconcilerError] = []
@@ -73,20 +79,29 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     raise_any(failures)
 
 
+def _note_terraform_drift(managed: Managed, spec: EnvironmentSpec) -> None:
+    record, tracker = managed.store.record, managed.tracker
+    found = [] if managed.is_observing else drift_on_record(record, policy_of(spec, record))
+    if found != list(tracker.outside.values()):
+        tracker.outside = {verdict.key: verdict for verdict in found}
+        _announce(managed, found)
+
+
 def _round(
     managed: Managed, spec: EnvironmentSpec, *, asked: bool, everything: bool
 ) -> tuple[bool, list[ReconcilerError]]:
     """Whether it healed anything, and why some objects could not be compared."""
     tracker, new_uids = managed.tracker, {}
+    owner = tracker.baseline.owner or managed.owner
     uids = {} if managed.is_observing else managed.store.record.uids
 
     def saw(key: ObjectKey, live: Json | None) -> None:
         tracker.saw(key, live)
         # A heal re-created it, and the daemon stopped before it could note that.
-        if live and uids.get(key) not in (None, live["metadata"]["uid"]) and was_applied_by(live, managed.owner):
+        if live and uids.get(key) not in (None, live["metadata"]["uid"]) and was_applied_by(live, owner):
             new_uids[key] = live["metadata"]["uid"]
 
-    comparer = Comparer(managed.target(spec), managed.owner, tracker.baseline.policy, tracker.baseline.applied)
+    comparer = Comparer(managed.target(spec), owner, tracker.baseline.policy, tracker.baseline.applied)
     objects, trusted = tracker.begin_check(everything=everything)
     verdicts: list[Verdict] = []
     try:
@@ -142,6 +157,8 @@ def _announce_endings(managed: Managed) -> None:
     )
 
     def is_over(key: ObjectKey) -> bool:
+        if is_about_a_run(key):
+            return key not in tracker.outside and key.namespace not in unchecked(managed.store.record)
         return (
             key not in managed.fights and tracker.is_in_sync(key) if key in tracker.baseline.objects else git_is_known
         )

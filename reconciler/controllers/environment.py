@@ -8,26 +8,31 @@ import structlog
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.model import seconds
-from reconciler.api.objects import ObjectKey
+from reconciler.api.objects import ObjectKey, labels_of
 from reconciler.controllers import finalizer
 from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.managed import Managed, SyncResult
-from reconciler.engine.context import Context
+from reconciler.engine.context import Context, Runners
 from reconciler.engine.execution import Consent, execute, preview
 from reconciler.engine.files import Files
 from reconciler.engine.goal import Goal, goal_of
 from reconciler.engine.outcome import Outcome
+from reconciler.engine.preparation import LoggingInError, located, prepare
 from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.runs.upkeep import next_due_in
+from reconciler.engine.targets import left_behind
 from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, combine, unexpected
+from reconciler.plan.model import Verdict
 from reconciler.record.model import Record
 from reconciler.report.resources import summary
+from reconciler.runners.job import JobRunner
 from reconciler.sync.settle import settled
 
 log = structlog.get_logger()
 
 # Retries slow down to the interval, kept between these.
 _BACK_OFF_BOUNDS = (15, 300)
-_LONGEST_WAIT = 10
+_LONGEST_WAIT, _LOGIN_POLL = 10, 1
 
 
 def reconcile_environment(managed: Managed, approvals: Approvals) -> None:
@@ -72,13 +77,21 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
     asked = request not in (None, _acknowledged(managed))
     given = approvals.of(managed.owner, managed.uid)
     if spec.drift.mode == "observe":
-        goal = goal_of(context, Record())
+        goal = goal_of(_noted(managed, located(context, Record())), Record())
         managed.sync = SyncResult(generation, spec, goal, error=combine(goal.errors), request=request)
         return
     with managed.writing:
         store.load()
+        try:
+            prepared = prepare(context, store, spec.requests.sync if asked else None)
+        except LoggingInError:
+            managed.services.wake_sync(managed.owner, _LOGIN_POLL)
+            return
+        context = _noted(managed, prepared.context)
+        ran = _note_heals(managed, prepared.finished)
     # Fetching and rendering are slow, and heals must not wait for them.
-    goal = goal_of(context, store.record, store)
+    goal = goal_of(context, prepared.record, store)
+    _announce(managed, ran, goal)
     with managed.writing:
         if managed.generation != generation:
             return  # A snooze or a protection may have come meanwhile. The new spec has queued a pass of its own.
@@ -92,7 +105,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         error = combine(one for one in [outcome.error] if one and one.reason != HaltedError.reason)
         lean = replace(outcome, written=[], removed=[])
         managed.sync = SyncResult(generation, spec, goal, lean, error, inputs, request)
-    _announce(managed, outcome, goal)
+    _announce(managed, [*outcome.written, *outcome.removed], goal)
     for key, plan_id in given.items():
         if _is_spent(plan_id, held_id, outcome, goal):
             approvals.discard(key)
@@ -103,7 +116,8 @@ def _one_pass(
 ) -> tuple[Outcome, str | None]:
     """Also gives the id of the plan that needed approval, whether or not it had it."""
     store, deleting = managed.store, managed.is_being_deleted and context.spec.teardown
-    record = settled(store.record, context.cluster, context.owner, context.policy(store.record))
+    record = left_behind(store.record) if context.move else store.record
+    record = settled(record, context.cluster, context.owner, context.policy(record))
     was_applied = bool(managed.status.history) or deleting
     proposal = propose(context, goal, record, Scope(record_may_be_lost=was_applied))
     held_id = proposal.held.plan.id if proposal.held.plan else None
@@ -138,13 +152,23 @@ def _context(managed: Managed, spec: EnvironmentSpec) -> Context:
         Files(lambda: services.repositories, managed.requests.fetched_since),
         services.settings.cache_dir,
         home=services.cluster,
-        target=managed.target(spec),
+        target=managed.at_home(spec),
         masker=managed.masker,
         memory=managed.memory,
         read_only=spec.drift.mode == "observe",
         check_halt=managed.check_halt,
         hosts=services.settings.hosts,
+        labels=labels_of(managed.body),
+        make_runners=lambda: _runners(managed, spec),
+        atlas=services.atlas,
     )
+
+
+def _runners(managed: Managed, spec: EnvironmentSpec) -> Runners:
+    settings, account = managed.services.settings, spec.target.service_account_name
+    image, policy = settings.helper_image or "", settings.helper_pull_policy or "IfNotPresent"
+    jobs = JobRunner(managed.services.cluster, managed.owner.namespace, account, image, policy, managed.masker)
+    return Runners(jobs, None, image, settings.terraform_image or image, settings.provider_mirror or "")
 
 
 def _inputs(managed: Managed, generation: int, goal: Goal, approvals: dict[ObjectKey, str]) -> Hashable:
@@ -156,16 +180,19 @@ def _inputs(managed: Managed, generation: int, goal: Goal, approvals: dict[Objec
             str(aim.error),
             aim.waits_for,
             str(aim.outputs),
+            str(aim.destroy_steps),
         )
         for aim in goal.aims.values()
     )
-    return generation, managed.store.version, aims, frozenset(approvals)
+    return generation, managed.store.version, aims, managed.located and managed.located[1].site, frozenset(approvals)
 
 
 def _still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
     """A poll that finds nothing new plans nothing, also while a plan waits or a failure is backing off."""
     outcome = last.outcome
     if outcome is None or inputs != last.inputs or _is_under_way(outcome):
+        return False
+    if managed.tracker.outside or ((due := next_due_in(managed.store.record)) is not None and due <= 0):
         return False
     if last.error and last.error.retryable:
         return time.monotonic() < managed.retry_at
@@ -174,11 +201,27 @@ def _still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
 
 
 def _is_under_way(outcome: Outcome) -> bool:
-    return bool(outcome.again or outcome.waits or outcome.unhealthy)
+    return bool(outcome.again or outcome.waits or outcome.unhealthy or outcome.running)
 
 
-def _announce(managed: Managed, outcome: Outcome, goal: Goal) -> None:
-    if done := summary([*outcome.written, *outcome.removed], done=True):
+def _noted(managed: Managed, context: Context) -> Context:
+    """The drift check then works with the same credentials."""
+    managed.located = (context.spec.target, context.location) if context.location else None
+    return context
+
+
+def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
+    """Gives the rest."""
+    healed = [verdict for verdict in finished if verdict.key in managed.tracker.outside]
+    for verdict in healed:
+        managed.announcer.note_heal(verdict.key)
+        managed.counts["heals"] += 1
+        log.info("healed", object=str(verdict.key))
+    return [verdict for verdict in finished if verdict not in healed]
+
+
+def _announce(managed: Managed, changes: list[Verdict], goal: Goal) -> None:
+    if done := summary(changes, done=True):
         log.info("applied", revision=goal.revision, changes=done)
         managed.announcer.applied(done, goal.revision, goal.subject and managed.masker.text(goal.subject))
 
@@ -196,6 +239,9 @@ def _plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None
             managed.retry_at = now + min(2 ** min(managed.sync_failures - 1, 10), _longest_back_off(managed))
             managed.requests.fetched_since = now if unfetched else managed.requests.fetched_since
         wake(managed.owner, managed.retry_at - now)
+    # What is overdue has been passed over for a reason, such as a suspension, and waits for the next poll.
+    if (due := next_due_in(managed.store.record)) is not None and due > 0:
+        wake(managed.owner, due)
     if outcome and outcome.again:
         wake(managed.owner, 0)
     elif outcome and (_is_under_way(outcome) or any(aim.waits_for for aim in (result.goal or Goal({})).aims.values())):

@@ -10,6 +10,7 @@ from reconciler.controllers.managed import Managed
 from reconciler.errors import HaltedError
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Verdict
+from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.ledger import Ledger
 from reconciler.sync.apply import Applier
 from reconciler.sync.compare import Comparer
@@ -20,6 +21,7 @@ log = structlog.get_logger()
 def wants_heal(managed: Managed, verdict: Verdict, *, asked: bool = False) -> bool:
     mode = managed.tracker.baseline.policy.mode_of(verdict.declared.body())
     allowed = not (managed.is_suspended or managed.is_observing or managed.is_being_deleted or managed.spec_error)
+    allowed = allowed and verdict.declared.origin != MADE_BY_A_SCRIPT
     return allowed and not verdict.snoozed_until and (mode == "heal" or (asked and mode == "alert"))
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from reconciler.api.environment import EnvironmentSpec, SpecHolder
+from reconciler.api.environment import EnvironmentSpec, SpecHolder, Target
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.api.status import EnvironmentStatus
 from reconciler.controllers.announcer import Announcer
@@ -18,6 +18,7 @@ from reconciler.controllers.tracker import Findings, Tracker
 from reconciler.engine.context import Memory
 from reconciler.engine.goal import Goal
 from reconciler.engine.outcome import Outcome
+from reconciler.engine.targets import Atlas, Location
 from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError
 from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.feeds import Feeds
@@ -33,6 +34,7 @@ class Services:
     """With the daemon's own rights."""
     settings: Settings
     feeds: Feeds
+    atlas: Atlas
     repositories: Repositories
     delivery: Delivery
     wake_sync: Callable[[Owner, float], None]
@@ -105,6 +107,9 @@ class Managed:
         self.heal_errors: dict[ObjectKey, ReconcilerError] = {}
         self.counts = Counter[str]()
         self.forgotten = False
+        self.located: tuple[Target, Location] | None = None
+        self.feeds = services.feeds
+        """Those of its target."""
         self.update(body)
 
     @property
@@ -139,6 +144,10 @@ class Managed:
         self.body: Json = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
 
     def target(self, spec: EnvironmentSpec) -> Cluster:
+        located = self.located
+        return located[1].cluster if located and located[0] == spec.target else self.at_home(spec)
+
+    def at_home(self, spec: EnvironmentSpec) -> Cluster:
         account, cluster = spec.target.service_account_name, self.services.cluster
         return cluster.as_service_account(self.owner.namespace, account) if account else cluster
 
@@ -155,7 +164,7 @@ class Managed:
             raise HaltedError("writing was stopped part way")
 
     def let_go(self) -> None:
-        self.services.feeds.follow(self.tracker, {})
+        self.feeds.follow(self.tracker, {})
         self.announcer.close()
 
     def _admitted(self, spec: EnvironmentSpec) -> EnvironmentSpec:

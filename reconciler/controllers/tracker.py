@@ -30,6 +30,8 @@ class Baseline:
     objects: Mapping[ObjectKey, Declared] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
     feeds: Mapping[Feed, frozenset[ObjectKey]] = field(default_factory=dict)
+    owner: Owner | None = None
+    """As these objects name it."""
 
     def applied(self, key: ObjectKey) -> Declared | None:
         return None if self.policy.drift.mode == "observe" else self.objects.get(key)
@@ -60,6 +62,8 @@ class Tracker:
         self._unhealthy: dict[ObjectKey, tuple[Health, float]] = {}
         self._autoscalers: dict[ObjectKey, Autoscaler] = {}
         self._broken: dict[Feed, ClusterError] = {}
+        self.outside: dict[ObjectKey, Verdict] = {}
+        """Drift that no watch can see, and a Terraform plan has found."""
 
     @property
     def has_doubts(self) -> bool:
@@ -72,7 +76,7 @@ class Tracker:
     def findings(self) -> Findings:
         with self._lock:
             blind = next(iter(self._broken.values()), None)
-            return Findings(dict(self._drift), dict(self._undecided), dict(self._unhealthy), blind)
+            return Findings(self._drift | self.outside, dict(self._undecided), dict(self._unhealthy), blind)
 
     def hold_against(self, baseline: Baseline) -> None:
         with self._lock:
@@ -173,7 +177,9 @@ class Tracker:
 
     def _is_proven(self, declared: Declared, live: Json | None) -> bool:
         baseline = self.baseline
-        case = Case(self._owner, declared, baseline.applied(declared.key), live, baseline.policy, times.now())
+        case = Case(
+            baseline.owner or self._owner, declared, baseline.applied(declared.key), live, baseline.policy, times.now()
+        )
         # Losing the label looks like a deletion, so that only a request can tell.
         verdict = judge_locally(case) if live is not None else None
         return verdict is not None and verdict.state is None

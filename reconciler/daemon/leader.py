@@ -1,6 +1,7 @@
 """Wires together all that only a shard's leader runs."""
 
 import threading
+from dataclasses import replace
 from datetime import UTC
 
 from apscheduler.executors.debug import DebugExecutor
@@ -8,6 +9,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from reconciler.api.objects import Owner
 from reconciler.controllers.approvals import Approvals
+from reconciler.controllers.clusters import Clusters
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.drift import reconcile_drift
 from reconciler.controllers.environment import reconcile_environment
@@ -19,11 +21,13 @@ from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.mirror import Mirror, Registry
 from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.workers import Workers, note_progress
-from reconciler.kube.cluster import APPROVALS, ENVIRONMENTS, Cluster
+from reconciler.engine.targets import Atlas
+from reconciler.kube.cluster import APPROVALS, CLUSTERS, ENVIRONMENTS, Cluster
 from reconciler.kube.config import Connection
 from reconciler.kube.discovery import Resource
 from reconciler.kube.feeds import Feeds
 from reconciler.kube.lease import Lease
+from reconciler.kube.remote import Remotes
 from reconciler.kube.transport import Transport
 from reconciler.kube.watch import Feed
 from reconciler.source.repositories import Repositories
@@ -55,10 +59,12 @@ class Leader:
             on_fetch=self._note_fetch,
             hosts=settings.hosts.git,
         )
+        remotes = Remotes(cluster.transport, replace(settings.hosts.git, patterns=()))
         self.services = Services(
             cluster,
             settings,
             Feeds(cluster),
+            Atlas(cluster, remotes, settings.namespace, settings.exec_plugins),
             repositories,
             Delivery(cluster, settings, metrics.note_notification, check_leading),
             self._sync_queue.add,
@@ -80,6 +86,7 @@ class Leader:
         self._mirrors = [
             *self._mirrors_of(APPROVALS, self._approvals),
             *self._mirrors_of(ENVIRONMENTS, self.fleet),
+            *self._mirrors_of(CLUSTERS, Clusters(self.services.atlas, self._settings, self._retarget), optional=True),
         ]
 
     def illness(self) -> str | None:
@@ -114,6 +121,11 @@ class Leader:
     def _sync(self, managed: Managed) -> None:
         reconcile_environment(managed, self._approvals)
         self.fleet.share_news(managed)
+
+    def _retarget(self, cluster: str) -> None:
+        for managed in self.fleet.all():
+            if managed.other_cluster == cluster:
+                self.fleet.fetch_now(managed.owner)
 
     def _cluster_of(self, owner: Owner) -> object:
         managed = self.fleet.find(owner)

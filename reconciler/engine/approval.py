@@ -9,6 +9,8 @@ from reconciler.engine.context import Context
 from reconciler.engine.doubts import doubt_about
 from reconciler.engine.goal import Goal
 from reconciler.engine.releases import content_digest
+from reconciler.engine.runs.consent import Ask
+from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
 from reconciler.plan.rollout_order import Event, hooks_run_by
@@ -30,19 +32,21 @@ def held(
     plan: Plan,
     starts: Mapping[str, Event | None],
     removals: list[Verdict],
+    asks: Mapping[str, Ask],
 ) -> Held:
     deletions = [verdict for verdict in removals if verdict.writes and verdict.key not in record.deletions]
     from_git = [
         verdict
         for verdict in plan.verdicts
         if verdict.state != "orphaned" and (verdict.state or verdict.adoptable)
-        if record.objects.get(verdict.key) != verdict.declared
+        if record.objects.get(verdict.key) != verdict.declared and not is_about_a_run(verdict.key)
     ]
     doubt = doubt_about(deletions, context, goal, record)
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
-    reason = doubt or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
+    reason = context.move or doubt or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
     busy = {verdict.declared.component for verdict in from_git}
-    components: set[str] = set()
+    asked = {name for name, ask in asks.items() if ask.is_manual or ask.doubt or (reason and not ask.plan)}
+    components = {name for name in asked if not asks[name].is_heal}
     for name, event in starts.items():
         aim = goal.aims[name]
         hooks, done = aim.release.hooks if aim.release else (), record.releases.get(name)
@@ -52,15 +56,19 @@ def held(
         if components.intersection(aim.traits.depends_on) or (has_effect and (reason or not aim.auto_approve)):
             components.add(name)
     holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context, goal, deletions))
-    if not components and not holds_deletions:
+    components |= asked
+    if not (components or holds_deletions or context.move):
         return Held()
     if holds_deletions:  # Or a release that only drops objects would count as applied while they are still there.
         components |= {verdict.declared.component for verdict in deletions} & starts.keys()
     shown = [one for one in from_git if one.declared.component in (*components, "")] + deletions * holds_deletions
+    shown += [one for name in sorted(components & asks.keys()) for one in asks[name].verdicts]
+    reason = reason or next((asks[name].doubt for name in sorted(asked) if asks[name].doubt), "")
     unchanged = (one for one in plan.verdicts if record.objects.get(one.key) == one.declared)
     shown += [one for one in unchanged if one.state == "modified" and holds_deletions]
     shown += [one for one in plan.verdicts if one.note and not one.state and not one.adoptable]
-    identity = _id(context, goal, record, components, removals if holds_deletions else [])
+    plans = {name: ask.plan.digest for name, ask in asks.items() if ask.plan and name in components}
+    identity = _id(context, goal, record, components, removals if holds_deletions else [], plans)
     return Held(
         frozenset(components),
         holds_deletions,
@@ -73,9 +81,17 @@ def _any_manual(context: Context, goal: Goal, deletions: list[Verdict]) -> bool:
     return not all(aim.auto_approve if aim else context.spec.auto_approve for aim in aims)
 
 
-def _id(context: Context, goal: Goal, record: Record, components: set[str], removals: list[Verdict]) -> str:
+def _id(
+    context: Context,
+    goal: Goal,
+    record: Record,
+    components: set[str],
+    removals: list[Verdict],
+    plans: Mapping[str, str],
+) -> str:
     """Nothing live goes into it, so that a heal does not void an approval."""
     wanted = {release.component: release.digest for release in goal.releases if release.component in components}
+    wanted |= plans
     applied = content_digest(one for one in record.objects.values() if one.component in components)
     deleted = sorted(list(verdict.key) for verdict in removals if verdict.writes or not verdict.note)
     facts = canonical([context.owner.spelled_out, context.spec.target.to_json(), wanted, applied, deleted])

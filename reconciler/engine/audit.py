@@ -5,10 +5,15 @@ from dataclasses import replace
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal, goal_of
+from reconciler.engine.notes import waiting_notes
+from reconciler.engine.preparation import located
 from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.runs.rehearsal import with_terraform
+from reconciler.engine.runs.verdicts import of_release, of_removal
+from reconciler.engine.targets import left_behind
 from reconciler.kube.transport import ApiError
 from reconciler.plan.between_commits import changes_between
-from reconciler.plan.model import Declared
+from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
@@ -20,13 +25,17 @@ _NO_RECORD = "The record may not be read with these rights, so objects that have
 
 def against_cluster(context: Context) -> Plan:
     context = replace(context, read_only=True)
-    store, notes = Store(context.cluster, context.owner), []
+    store, notes = Store(context.home or context.cluster, context.owner), []
     try:
         record = Record() if context.spec.drift.mode == "observe" else store.load()
     except ApiError as error:
         if error.code != 403:
             raise
         record, notes = Record(), [_NO_RECORD]
+    context = located(context, record)
+    if move := context.location and context.location.move_from(record):
+        record = left_behind(record)
+        notes.append(f"An apply needs approval, because {move}.")
     record = settled(record, context.cluster, context.owner, context.policy(record))
     scope = Scope(everything=True, will_write=False, record_is_known=not notes and context.spec.drift.mode != "observe")
     goal = goal_of(context, record, store)
@@ -36,7 +45,7 @@ def against_cluster(context: Context) -> Plan:
         if error.code != 403:
             raise
         plan = _readable_part(context, goal, record, scope)
-    return replace(plan, notes=(*plan.notes, *notes))
+    return with_terraform(context, goal, record, replace(plan, notes=(*plan.notes, *notes)))
 
 
 def against_base(base: Context | None, head: Context) -> Plan:
@@ -48,9 +57,16 @@ def against_base(base: Context | None, head: Context) -> Plan:
     def known(goal: Goal) -> list[Declared]:
         return [declared for declared in rendered(goal) if declared.component not in unknown]
 
-    verdicts = tuple(changes_between(known(before), known(after)))
+    verdicts = (*changes_between(known(before), known(after)), *_changed_runs(before, after, unknown))
     errors = (*before.errors, *after.errors)
     return Plan(head.owner, after.revision, verdicts, notes_of(after), errors, incomplete=bool(unknown))
+
+
+def _changed_runs(before: Goal, after: Goal, unknown: set[str]) -> list[Verdict]:
+    old, new = ({one.component: one for one in goal.releases if one.recipe} for goal in (before, after))
+    changed = [of_release(one, old.get(name)) for name, one in new.items() if name not in unknown]
+    gone = [one.recipe for name, one in old.items() if name not in new and name not in unknown]
+    return [*(one for one in changed if one.fields), *map(of_removal, filter(None, gone))]
 
 
 def rendered(goal: Goal) -> list[Declared]:
@@ -58,8 +74,7 @@ def rendered(goal: Goal) -> list[Declared]:
 
 
 def notes_of(goal: Goal) -> tuple[str, ...]:
-    waiting = [f"The component {aim.name} {aim.waits_for}" for aim in goal.aims.values() if aim.waits_for]
-    return *(note for release in goal.releases for note in release.notes), *waiting
+    return *(note for release in goal.releases for note in release.notes), *waiting_notes(goal)
 
 
 def _readable_part(context: Context, goal: Goal, record: Record, scope: Scope) -> Plan:

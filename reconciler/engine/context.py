@@ -2,14 +2,16 @@
 
 import base64
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from reconciler.api.component import Component
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, Owner
 from reconciler.engine.files import Files
+from reconciler.engine.targets import Atlas, Location
 from reconciler.errors import InvalidInputError, MissingReferenceError
 from reconciler.hosts import Hosts
 from reconciler.kube.cluster import CONFIG_MAPS, SECRETS, Cluster
@@ -17,6 +19,8 @@ from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
 from reconciler.plan.policy import Policy
 from reconciler.record.model import Record, Release
+from reconciler.record.runs import Attempt
+from reconciler.runners.model import Runner
 from reconciler.sync.progress import Progress
 
 
@@ -33,9 +37,26 @@ class Memory:
     requests: dict[str, object] = field(default_factory=dict)
     """What each of those was rendered from, where that alone decides it. A poll then reads no file."""
     waits: dict[Hashable, float] = field(default_factory=dict)
+    file_digests: dict[str, tuple[object, str]] = field(default_factory=dict)
+    """For each run: a place in a checkout, and the digest of its files."""
+    run_progress: dict[str, str] = field(default_factory=dict)
+    logged_in_at: float = -float("inf")
 
     def waited(self, what: Hashable) -> float:
         return time.monotonic() - self.waits.setdefault(what, time.monotonic())
+
+
+@dataclass(frozen=True)
+class Runners:
+    jobs: Runner
+    local: Runner | None = None
+    """Set in the CLI, whose own runs are local. It may still meet a Job that the daemon started."""
+    helper_image: str = ""
+    terraform_image: str = ""
+    provider_mirror: str = ""
+
+    def of(self, attempt: Attempt) -> Runner:
+        return self.local if attempt.process and self.local else self.jobs
 
 
 @dataclass(frozen=True)
@@ -60,6 +81,25 @@ class Context:
     check_halt: Callable[[], None] = lambda: None
     """Raises HaltedError when writing has to stop."""
     hosts: Hosts = field(default_factory=Hosts)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The owner's own."""
+    make_runners: Callable[[], Runners] | None = None
+    atlas: Atlas | None = None
+    location: Location | None = None
+    at_home: Cluster | None = None
+    """Both are set once `target` is the cluster that the spec names. This is what it was before."""
+    move: str = ""
+    """Why deploying would strand the objects on record."""
+
+    @cached_property
+    def runners(self) -> Runners:
+        if self.make_runners is None:
+            raise InvalidInputError("nothing can be run here")
+        return self.make_runners()
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.spec.target.cluster or self.spec.target.kubeconfig_from)
 
     @property
     def cluster(self) -> Cluster:

@@ -1,9 +1,11 @@
 """Loops over passes until an environment is applied, for a caller that may wait. The daemon is woken instead."""
 
+import secrets
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from reconciler.api.environment import SyncRequest
 from reconciler.api.model import seconds
 from reconciler.engine import stopping
 from reconciler.engine.context import Context
@@ -11,6 +13,7 @@ from reconciler.engine.execution import Consent, execute, preview
 from reconciler.engine.goal import Goal, goal_of
 from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
+from reconciler.engine.preparation import LoggingInError, located, prepare
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.rollout import await_health
 from reconciler.errors import UnhealthyError
@@ -32,26 +35,43 @@ class Operator:
     waiting: Callable[[str], None]
 
 
-def converge(context: Context, store: Store, operator: Operator, *, forget: bool = False) -> tuple[Goal, Outcome]:
+def converge(
+    context: Context, store: Store, operator: Operator, *, forget: bool = False, force: bool = False
+) -> tuple[Goal, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
-    first = True
+    first, request = True, SyncRequest(id=secrets.token_hex(6), force=force)
     while True:
         _await_lock(store, operator)
-        record = settled(store.record, context.cluster, context.owner, context.policy(store.record))
+        try:
+            prepared = prepare(context, store, request if first else None)
+        except LoggingInError as pending:
+            operator.waiting(str(pending))
+            time.sleep(_POLL_SECONDS)
+            continue
+        context = prepared.context
+        operator.report(Outcome(written=prepared.finished))
+        record = settled(prepared.record, context.cluster, context.owner, context.policy(prepared.record))
         goal = goal_of(context, record, store)
         proposal = propose(context, goal, record, Scope(everything=first, record_may_be_lost=first and forget))
         if WHOLE_PLAN in (refused := preview(proposal)).errors:
             return goal, refused
         operator.confirm(proposal.plan, proposal.runs_hooks)
-        operator.note(lasting_notes(goal, proposal.starts))
+        operator.note(
+            [*lasting_notes(goal, proposal.starts), *([f"Take care: {context.move}."] if context.move else [])]
+        )
         outcome = execute(context, store, proposal, Consent(approved=True, retry=first, forget=forget))
         operator.report(outcome)
         first = first and stopping.needs_switch(context, record) and not context.spec.teardown
-        if outcome.is_complete or not _may_go_on(context, outcome, operator):
+        if outcome.running:  # A local run would end with this process.
+            for name, message in outcome.waits.items():
+                operator.waiting(f"{name} {message}")
+            time.sleep(0 if outcome.again else _POLL_SECONDS)
+        elif outcome.is_complete or not _may_go_on(context, outcome, operator):
             return goal, outcome
 
 
-def await_healthy(context: Context, goal: Goal, operator: Operator) -> None:
+def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator) -> None:
+    context = located(context, store.record)
     aims = [aim for aim in goal.aims.values() if aim.want == "apply" and aim.release]
     while aims:
         waits = {aim.name: await_health(context, aim, aim.release.objects if aim.release else ()) for aim in aims}

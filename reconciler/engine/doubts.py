@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from reconciler.api.objects import Json
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.runs.consent import doubts_about_removal
 from reconciler.plan.model import Verdict
 from reconciler.plan.prune import MASS_DELETION, is_mass_deletion
 from reconciler.record.model import Record
@@ -21,6 +22,7 @@ def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Reco
     destroyed = sum(context.spec.teardown or (aim is not None and aim.want == "destroy") for aim in losing)
     if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in deletions):
         yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
+    yield from doubts_about_removal(deletions, goal, record)
     if destroyed > MASS_DELETION:
         yield f"it destroys {destroyed} objects"
     if is_mass_deletion(len(deletions), size := _size_before(record)):

@@ -10,6 +10,8 @@ from reconciler.engine.intent import intent_of
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome, describe_components
 from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.engine.removal import Removal
+from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.upkeep import Upkeep
 from reconciler.engine.walk import Walk, failing
 from reconciler.errors import combine
 from reconciler.record.ledger import Ledger
@@ -39,13 +41,14 @@ def preview(proposal: Proposal) -> Outcome:
         }
     outcome.errors |= {aim.name: aim.error for aim in proposal.goal.aims.values() if aim.error and aim.want == "apply"}
     outcome.components = describe_components(proposal, proposal.record, outcome)
+    outcome.running = proposal.record.has_runs_under_way
     return outcome
 
 
 def execute(context: Context, store: Store, proposal: Proposal, consent: Consent) -> Outcome:
     outcome = preview(proposal)
     switches = stopping.needs_switch(context, proposal.record) and not context.spec.teardown
-    if WHOLE_PLAN in outcome.errors and not switches:
+    if (WHOLE_PLAN in outcome.errors and not switches) or (context.move and not consent.approved):
         return outcome
     with Ledger(store, proposal.record) as ledger:
         execution = _Execution(context, store, proposal, consent, ledger, outcome)
@@ -54,7 +57,8 @@ def execute(context: Context, store: Store, proposal: Proposal, consent: Consent
         else:
             execution.run()
         outcome.components = describe_components(proposal, ledger.record, outcome)
-        if consent.forget and outcome.is_complete and not ledger.record.objects:
+        outcome.running = ledger.record.has_runs_under_way
+        if consent.forget and outcome.is_complete and not (ledger.record.objects or ledger.record.runs):
             ledger.remove_record()
     return outcome
 
@@ -84,6 +88,12 @@ class _Execution:
 
     def run(self) -> None:
         self.ledger.update(lambda record: intent_of(self.proposal, self.held, record, retry=self.consent.retry))
+        if (
+            (location := self.context.location)
+            and not location.error
+            and (self.ledger.record.rollouts or self.context.move)
+        ):
+            self.ledger.update(lambda _: {"site": location.site})
         walk = Walk(self.context, self.proposal, self.applier, self.outcome)
         writing = [aim for aim in walk.rolling if aim.release and (aim.release.objects or aim.release.hooks)]
         if writing or (walk.rolling and not self.held.plan):
@@ -96,6 +106,8 @@ class _Execution:
             return
         self._refresh_applied()
         walk.advance()
+        if self.ledger.record.runs:
+            Upkeep(Attempts(self.context, self.ledger), self.goal, self.outcome).advance()
         if not self.outcome.again:
             self._conclude()
 

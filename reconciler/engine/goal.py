@@ -11,6 +11,7 @@ from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.releases import Renderer, teach
+from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.variables import OutputPendingError, Variables
 from reconciler.errors import (
     InvalidInputError,
@@ -46,6 +47,8 @@ class Aim:
     outputs: Mapping[str, Any] = field(default_factory=dict)
     """Masked."""
     outputs_digest: str = field(default="", repr=False)
+    destroy_steps: list[str] | None = field(default=None, repr=False)
+    """Of a script that is leaving and still listed, so that steps that fail can be mended."""
 
     @property
     def is_leaving(self) -> bool:
@@ -86,7 +89,9 @@ class Goal:
 def goal_of(context: Context, record: Record, store: Store | None = None) -> Goal:
     for release in (*record.releases.values(), *(rollout.release for rollout in record.rollouts.values())):
         teach(context.masker, release)
-    variables = Variables(context)
+    for name, runs in record.runs.items():
+        context.masker.learn(*runs.secrets, *(recipe.secrets if (recipe := record.recipe_of(name)) else ()))
+    variables = Variables(context, record.runs)
     edges = {component.name: variables.dependencies(component) for component in context.components}
     graph.in_order(edges)
     for name in sorted(context.only - edges.keys() - record.traits.keys()):
@@ -103,7 +108,7 @@ def outputs_have_changed(context: Context, goal: Goal) -> bool:
     return any(
         aim.outputs_digest != digest(variables.known_outputs(component))
         for component in context.components
-        if component.outputs and (aim := goal.aims.get(component.name)) and aim.outputs_digest
+        if component.outputs and not component.is_run and (aim := goal.aims.get(component.name)) and aim.outputs_digest
     )
 
 
@@ -130,6 +135,9 @@ def _rendered(
             outputs = variables.known_outputs(listed[name])
             aim = replace(aim, outputs=context.masker.value(outputs), outputs_digest=digest(outputs))
             aims[name] = _with_release(context, aim, listed[name], aims, record, variables, renderer)
+        elif name in listed and aim.is_leaving and isinstance(listed[name].destroy, list):
+            with suppress(ReconcilerError):  # Then those on record serve.
+                aims[name] = replace(aim, destroy_steps=variables.destroy_steps(listed[name]))
     checkout = renderer.checkout
     goal = Goal(aims, checkout.revision, checkout.subject) if checkout else Goal(aims)
     refuse_duplicates(declared for release in goal.releases for declared in release.objects)
@@ -147,6 +155,13 @@ def _with_release(
 ) -> Aim:
     """A skipped component is rendered too: an object may have moved into it, and must then not be pruned."""
     dependencies = [aims[name] for name in aim.traits.depends_on if aims[name].want == "apply"]
+    lacks = context.location.error if context.location and variables.uses_target(component) else None
+    if lacks:
+        return (
+            replace(aim, waits_for=lacks.message)
+            if isinstance(lacks, TargetPendingError)
+            else replace(aim, error=lacks)
+        )
     try:
         placement = variables.placement(component)
         creates = placement.namespace if placement.create_namespace and component.type == "manifests" else None
@@ -170,6 +185,8 @@ def _may_yet_install(context: Context, dependency: Aim, record: Record) -> bool:
     if dependency.release is None or dependency.name not in record.releases or dependency.name in record.rollouts:
         return True
     wait, memory = (dependency.name, dependency.release.digest), context.memory
+    if dependency.release.recipe:
+        return memory.waited(("kinds, once healthy", *wait)) < _KINDS_FOLLOW_HEALTH_WITHIN
     if not dependency.release.objects or memory.waited(("kinds", *wait)) > dependency.timeout:
         return False
     if unhealthy(context.cluster, context.owner, dependency.release.objects):

@@ -23,7 +23,8 @@ class Groundwork:
     def make_home(self, *, has_record: bool) -> None:
         """A declared Namespace that is to hold the record is the one thing written before the intent."""
         name = self.context.owner.namespace
-        if missing := [one for one in self._namespaces if one.key.name == name and one.state == "missing"]:
+        missing = [one for one in self._namespaces if one.key.name == name and one.state == "missing"]
+        if missing and not self.context.is_remote:
             replace(self.applier, before_write=self.context.check_halt).apply(missing)
         elif not has_record and self.context.home and self._lacks_namespace(name):
             raise validation.missing_namespace(name)
@@ -57,6 +58,7 @@ class Groundwork:
     def _lacks_namespace(self, name: str) -> bool:
         deferred = self.proposal.checked.deferred
         in_use = any(one.key.namespace == name and one.key not in deferred for one in self.proposal.plan.verdicts)
+        in_use = in_use and not self.context.is_remote
         try:
             return not in_use and (self.context.home or self.context.cluster).get(NAMESPACES, "", name) is None
         except ClusterError:  # Writing the record will tell.

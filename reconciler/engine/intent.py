@@ -4,16 +4,18 @@ import secrets
 from dataclasses import replace
 
 from reconciler.engine.approval import Held
+from reconciler.engine.goal import Aim
 from reconciler.engine.hooks import DONE, STARTED
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
+from reconciler.engine.runs.verdicts import keys_of
 from reconciler.record.model import Record, Rollout
 
 
 def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) -> dict[str, object]:
     """The fields of the record that change."""
     goal = proposal.goal
-    rollouts = {name: _retried(one) if retry else one for name, one in record.rollouts.items()}
+    rollouts = {name: _retried(one, goal.aims.get(name)) if retry else one for name, one in record.rollouts.items()}
     former_hooks = dict(record.former_hooks)
     for name, event in proposal.starts.items():
         if name not in held.components and (release := goal.aims[name].release):
@@ -27,11 +29,20 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
     known = record.traits.keys() | rollouts.keys()
     traits = {name: aim.traits for name, aim in goal.aims.items() if name in known}
     # An approval to delete does not outlast the object's return to Git.
-    deletions = record.deletions and record.deletions - declared_keys(goal)
+    staying = {key for name, aim in goal.aims.items() if not aim.is_leaving for key in keys_of(name)}
+    deletions = record.deletions and record.deletions - declared_keys(goal) - staying
     approved = {one.key for one in proposal.removals if one.writes and not held.deletions}
-    return {"rollouts": rollouts, "traits": traits, "deletions": deletions | approved, "former_hooks": former_hooks}
+    runs = dict(record.runs)
+    for name, ask in proposal.asks.items():
+        if ask.plan and name not in held.components:
+            runs[name] = runs[name].but(approved=ask.plan.digest)
+    changes = {"rollouts": rollouts, "traits": traits, "deletions": deletions | approved}
+    return changes | {"former_hooks": former_hooks, "runs": runs}
 
 
-def _retried(rollout: Rollout) -> Rollout:
+def _retried(rollout: Rollout, aim: Aim | None) -> Rollout:
+    release = aim.release if aim else None
+    if release and release.recipe and release.recipe.is_script and release.digest == rollout.release.digest:
+        return replace(rollout, release=release)  # The newest commit may have mended a file outside its path.
     sound = {name: state for name, state in rollout.hooks.items() if state in (DONE, STARTED)}
     return rollout if sound == rollout.hooks else replace(rollout, hooks=sound, token=secrets.token_hex(6))

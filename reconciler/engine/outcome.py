@@ -13,6 +13,7 @@ from reconciler.record.model import Record
 
 WHOLE_PLAN = ""
 """Stands for a component's name where a failure belongs to none."""
+_FOUND_LISTED = 50
 _SETTLED = ("Applied", "Skipped", "Protected", "Destroyed")
 
 
@@ -34,6 +35,10 @@ class Outcome:
     again: bool = False
     """Another pass can do more at once."""
     removals_left: bool = False
+    runs_left: bool = False
+    """A script has yet to stop or start."""
+    running: bool = False
+    """Some run is under way, if only a drift check."""
 
     @property
     def error(self) -> ReconcilerError | None:
@@ -43,7 +48,7 @@ class Outcome:
 
     @property
     def is_complete(self) -> bool:
-        unfinished = self.pending or self.errors or self.again or self.removals_left
+        unfinished = self.pending or self.errors or self.again or self.removals_left or self.runs_left
         return not unfinished and all(component.state in _SETTLED for component in self.components)
 
 
@@ -55,14 +60,16 @@ def describe_components(proposal: Proposal, record: Record, outcome: Outcome) ->
     for name, aim in proposal.goal.aims.items():
         before = [described[one] for one in aim.traits.depends_on if one in described]
         state, message = _state_of(aim, record, outcome, [one for one in before if one.state not in _SETTLED])
+        found = record.runs[name].found if name in record.runs else []
         if aim.want != "prune" or name in record.traits:
             described[name] = ComponentStatus(
                 name=name,
                 state=state,
                 message=message,
                 depends_on=list(aim.traits.depends_on),
-                objects=counts.get(name, 0),
+                objects=counts.get(name, 0) + len(found),
                 outputs=dict(aim.outputs) or None,
+                resources=[str(ObjectKey.of(body)) for body in found[:_FOUND_LISTED]] or None,
             )
     return list(described.values())
 
@@ -77,7 +84,11 @@ def _state_of(aim: Aim, record: Record, outcome: Outcome, awaited: list[Componen
     if aim.is_leaving and aim.name not in record.traits:
         return "Destroyed", None
     if not aim.is_leaving and is_applied(aim, record):
-        return "Applied", None
+        return (
+            ("Progressing", outcome.waits[aim.name])
+            if outcome.runs_left and aim.name in outcome.waits
+            else ("Applied", None)
+        )
     stuck = [one.name for one in awaited if one.state in ("Failed", "Blocked")]
     if stuck and not aim.is_leaving:
         return "Blocked", f"waits for {stuck[0]}, which has failed or is blocked"

@@ -1,6 +1,6 @@
 """From the goal, the record and the cluster to what would be done. Nothing here writes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey
 from reconciler.engine import approval, validation
@@ -11,6 +11,7 @@ from reconciler.engine.hook_check import refused_hooks
 from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_strays
 from reconciler.engine.releases import changed_in
+from reconciler.engine.runs.consent import Ask, asks_of, removals_of
 from reconciler.errors import OwnershipError
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.plan.declare import declare_namespace
@@ -48,6 +49,7 @@ class Proposal:
     removals: list[Verdict]
     plan: Plan
     held: approval.Held
+    asks: dict[str, Ask] = field(default_factory=dict)
 
     @property
     def runs_hooks(self) -> bool:
@@ -79,30 +81,41 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     if record.is_blank and scope.record_is_known and (was_applied or scope.record_may_be_lost):
         record = with_strays(context, goal, record)
     orphans = orphans_of(context, goal, record)
-    removals = judge_orphans(context.cluster, context.owner, orphans, comparer.policy)
+    removals = judge_orphans(context.cluster, context.owner, orphans, comparer.policy) + removals_of(
+        context, goal, record
+    )
     starts = {
         one.component: event_of(one, record, checked.verdicts, rolls_back=bool(goal.rollback_to)) for one in fresh
     }
     hooks = [hook for one in fresh for hook in hooks_run_by(starts[one.component], one.hooks)]
     compared = [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)]
+    asks = asks_of(context, goal, record, starts)
+    compared += [verdict for ask in asks.values() for verdict in ask.verdicts]
     plan = _plan(context, goal, record, compared, starts, removals, scope)
-    held = approval.held(context, goal, record, plan, starts, removals)
+    held = approval.held(context, goal, record, plan, starts, removals, asks)
     plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
-    return Proposal(goal, record, comparer, checked, starts, orphans, removals, plan, held)
+    return Proposal(goal, record, comparer, checked, starts, orphans, removals, plan, held, asks)
 
 
 def is_applied(aim: Aim, record: Record) -> bool:
     done = record.releases.get(aim.name)
     if aim.release is None or done is None or aim.name in record.rollouts:
         return False
-    return done.digest == aim.release.digest and not changed_in(aim.release, record)
+    return done.digest == aim.release.digest and not _lags(aim.release, record)
+
+
+def _lags(release: Release, record: Record) -> bool:
+    if release.recipe:
+        runs = record.runs.get(release.component)
+        return runs is None or runs.deployed != release.recipe.purpose
+    return bool(changed_in(release, record))
 
 
 def _is_fresh(release: Release, record: Record) -> bool:
     if rollout := record.rollouts.get(release.component):
         return rollout.event == "delete" or rollout.release.digest != release.digest
     done = record.releases.get(release.component)
-    return done is None or done.digest != release.digest or bool(changed_in(release, record))
+    return done is None or done.digest != release.digest or _lags(release, record)
 
 
 def _leaving_autoscalers(context: Context, goal: Goal, record: Record) -> list[Declared]:

@@ -12,6 +12,7 @@ from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
+from reconciler.engine.runs.recipes import Recipes
 from reconciler.engine.takeover import takeover_warning
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
@@ -20,6 +21,7 @@ from reconciler.plan.declare import Destination, declare, scopes_defined_by
 from reconciler.plan.kinds import GroupKind, guess_namespaced
 from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import is_hook
+from reconciler.plan.tracking import Visitor
 from reconciler.record.model import Record, Release
 from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import Prepared, Request
@@ -46,6 +48,14 @@ class Renderer:
         return file_references(self._request(self._variables.located(component), ""))
 
     def release(self, listed: Component) -> Release:
+        before, runs = self._record.recipe_of(listed.name), self._record.runs.get(listed.name)
+        if before and runs and runs.touched and before.component.type != listed.type:
+            raise InvalidInputError(
+                f"the component {listed.name} was deployed as type {before.component.type}. "
+                "Destroy it first, or give the new one another name."
+            )
+        if listed.is_run:
+            return Recipes(self._context, self._variables, self._open).release(listed)
         component = self._variables.resolved(listed)
         if component.type == "image":
             return Release(component.name, "", "")
@@ -73,11 +83,14 @@ class Renderer:
             request.age_keys,
             request.namespace,
             destination.force_namespace,
+            destination.owner,
         )
         if memory.requests.get(name) == asked and (release := self._known(name, memory.releases[name].inputs)):
             return release
         prepared = prepare(request)
         inputs = digest(_DECLARATION_RULES, prepared.digest, destination.namespace, destination.force_namespace)
+        if isinstance(destination.owner, Visitor):
+            inputs = digest(inputs, destination.owner.home)
         memory.releases[name] = self._known(name, inputs) or self._render(request, prepared, destination, inputs)
         memory.requests[name] = asked if prepared.self_contained and stand_in is None else None
         return memory.releases[name]

@@ -9,6 +9,10 @@ from reconciler.engine.goal import Aim
 from reconciler.engine.hooks import HookRunner
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
+from reconciler.engine.runs import steps
+from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.consent import recipe_to_destroy
+from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Verdict
 from reconciler.plan.rollout_order import Step, hooks_of
@@ -27,12 +31,18 @@ class Removal:
         goal, foundation = self.proposal.goal, []
         by_component: dict[str, list[Verdict]] = {}
         for verdict in self.proposal.removals:
+            if is_about_a_run(verdict.key):
+                continue
             if stage_of(verdict.key) == FOUNDATION_STAGE:
                 foundation.append(verdict)
             else:
                 by_component.setdefault(verdict.declared.component, []).append(verdict)
         for name in graph.dependents_first(goal.edges):
             aim, verdicts = goal.aims[name], by_component.pop(name, [])
+            recipe = self.proposal.record.recipe_of(name)
+            if aim.is_leaving and recipe and not recipe.uses_target:  # The target may go with it.
+                self.pruner.prune([*by_component.pop("", []), *foundation])
+                foundation = []
             if not aim.is_leaving:
                 self.pruner.prune(verdicts)
             elif waiting := self._remove_component(aim, verdicts):
@@ -44,6 +54,10 @@ class Removal:
 
     def _remove_component(self, aim: Aim, verdicts: list[Verdict]) -> str | None:
         ledger, record = self.pruner.ledger, self.proposal.record
+        if aim.name in record.runs:
+            recipe = recipe_to_destroy(self.context, aim, record)
+            if waiting := steps.destroy(Attempts(self.context, ledger), aim.name, recipe):
+                return waiting
         rollout = ledger.rollout(aim.name)
         release = record.releases.get(aim.name) or (rollout.release if rollout else Release(aim.name, "", ""))
         declared = declared_keys(self.proposal.goal)

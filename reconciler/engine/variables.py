@@ -8,9 +8,12 @@ from typing import Any
 
 from reconciler.api.component import Component, Output, Patch, Placement, Variable
 from reconciler.api.objects import SECRET
+from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.errors import InvalidInputError, ReconcilerError, UnknownKindError
+from reconciler.masking import MASK
 from reconciler.plan import paths
+from reconciler.record.runs import Runs
 from reconciler.render.interpolate import Scope, interpolate, references
 from reconciler.render.placeholders import fill_yaml
 
@@ -60,16 +63,33 @@ class _Lazy(Mapping[str, Any]):
 class _Placeholders(dict[str, str]):
     """Has every name."""
 
+    def __init__(self, form: str = "<{}>") -> None:
+        self._form = form
+
     def __contains__(self, name: object) -> bool:
         return True
 
     def __missing__(self, name: str) -> str:
-        return f"<{name}>"
+        return self._form.format(name)
+
+
+class _Awaited(dict[str, Any]):
+    """The outputs of a run whose deploy has not ended. Those that it had before stand meanwhile."""
+
+    def __init__(self, component: str, known: Mapping[str, Any]) -> None:
+        super().__init__(known)
+        self._component = component
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> Any:
+        raise OutputPendingError(self._component, name, f"{self._component} has not run yet")
 
 
 class Variables:
-    def __init__(self, context: Context) -> None:
-        self._context, self._spec = context, context.spec
+    def __init__(self, context: Context, runs: Mapping[str, Runs] | None = None) -> None:
+        self._context, self._spec, self._runs = context, context.spec, runs or {}
         self._listed = {component.name: component for component in context.components}
         self._components = _Lazy({name: partial(self._facts_of, one) for name, one in self._listed.items()})
         self.secrets: set[str] = set()
@@ -77,8 +97,45 @@ class Variables:
 
     def dependencies(self, component: Component, in_files: Iterable[str] = ()) -> set[str]:
         """The components that this one names, or refers to directly or through the environment's variables."""
+        provider = {self._provider} if self._provider and self.uses_target(component) else set()
+        return self._named_by(component, in_files) | provider
+
+    def uses_target(self, component: Component) -> bool:
+        """All do but an image, the run that gives the target's credentials, and the runs that this one comes after."""
+        return component.type == "manifests" or (component.is_run and component.name not in self._before_target)
+
+    def for_run(self, component: Component) -> dict[str, Any]:
+        """An environment's variable that needs an output is left out, unless the run comes after that component."""
+        edges = {name: self.dependencies(one) for name, one in self._listed.items()}
+        earlier = graph.with_dependencies(edges[component.name], edges)
+        later = {one.name for one in self._spec.variables if not self._components_in(_references_in([one])) <= earlier}
+        values, own = self._components[component.name]["vars"], {one.name for one in component.variables}
+        return {name: values[name] for name in values if name in own or name not in later}
+
+    def as_secret(self, value: bytes) -> str:
+        text = value.decode(errors="replace")
+        self.secrets.add(text)
+        self._context.masker.learn(text)
+        return text
+
+    @cached_property
+    def _provider(self) -> str:
+        name = (self._spec.target.kubeconfig_from or "").partition(".")[0]
+        if name and self._listed and not (name in self._listed and self._listed[name].is_run):
+            raise InvalidInputError(f"target.kubeconfigFrom: {name} is no script or Terraform component")
+        return name
+
+    @cached_property
+    def _before_target(self) -> set[str]:
+        edges = {name: self._named_by(one) for name, one in self._listed.items()} if self._provider else {}
+        return graph.with_dependencies([self._provider], edges)
+
+    def _named_by(self, component: Component, in_files: Iterable[str] = ()) -> set[str]:
+        used = references(component.to_json()) | set(in_files) | _references_in(component.variables)
+        return (self._components_in(used) - {component.name}) | set(component.depends_on)
+
+    def _components_in(self, pending: set[str]) -> set[str]:
         shared = {variable.name: variable for variable in self._spec.variables}
-        pending = references(component.to_json()) | set(in_files) | _references_in(component.variables)
         found, seen = set(), set()
         while pending:
             match = _REFERENCE.match(reference := pending.pop())
@@ -89,7 +146,7 @@ class Variables:
                 pending |= _references_in([shared[match["variable"]]]) - seen
             elif reference == "env.base_domain":
                 pending |= references(self._spec.base_domain) - seen
-        return (found - {component.name}) | set(component.depends_on)
+        return found
 
     def scope(self, component: Component) -> Scope:
         own = _Lazy({"name": lambda: component.name, "vars": lambda: self._components[component.name]["vars"]})
@@ -102,6 +159,10 @@ class Variables:
         resolved = self._interpolated(component, lambda name: name not in (*_NOT_INTERPOLATED, "patches"))
         patches = [self._patch(component, number) for number in range(len(component.patches))]
         return resolved.model_copy(update={"patches": patches})
+
+    def destroy_steps(self, component: Component) -> list[str]:
+        steps = self._interpolated(component, lambda name: name == "destroy").destroy
+        return steps if isinstance(steps, list) else []
 
     def located(self, component: Component) -> Component:
         """With only what is needed to find its files replaced."""
@@ -117,6 +178,9 @@ class Variables:
         )
 
     def known_outputs(self, component: Component) -> dict[str, Any]:
+        if component.is_run:
+            runs = self._runs.get(component.name) or Runs()
+            return {name: MASK if name in runs.sensitive else value for name, value in runs.outputs.items()}
         known = {}
         for output in component.outputs:
             try:
@@ -128,7 +192,12 @@ class Variables:
     def _interpolated(self, component: Component, chosen: Callable[[str], bool]) -> Component:
         place, fields = f"component {component.name}", component.to_json()
         texts = {name: value for name, value in fields.items() if chosen(name)}
-        return Component.parse(fields | interpolate(texts, self.scope(component), place=place), place=place)
+        scope = self.scope(component)
+        if component.type == "script":  # Its own outputs are known only once it has run.
+            own = _Placeholders(f"{{{{{{{{ components.{component.name}.exported.{{}} }}}}}}}}")
+            facts = _Lazy({"exported": lambda: own}, self._components[component.name])
+            scope = Scope({**scope.values, "components": _Lazy({component.name: lambda: facts}, self._components)})
+        return Component.parse(fields | interpolate(texts, scope, place=place), place=place)
 
     def _patch(self, component: Component, number: int) -> Patch:
         place, scope = f"component {component.name}: patches[{number}]", self.scope(component)
@@ -168,17 +237,15 @@ class Variables:
                 values |= self._context.config_map(source.config_map_ref.name)
             elif source.secret_ref:
                 data = self._context.secret(source.secret_ref.name)
-                values |= {key: self._secret(value) for key, value in data.items()}
+                values |= {key: self.as_secret(value) for key, value in data.items()}
         return values
 
-    def _secret(self, value: bytes) -> str:
-        text = value.decode(errors="replace")
-        self.secrets.add(text)
-        self._context.masker.learn(text)
-        return text
-
-    def _variables(self, inherited: Mapping[str, Any], own: list[Variable], scope: Scope) -> Mapping[str, Any]:
+    def _variables(
+        self, inherited: Mapping[str, Any], own: list[Variable], scope: Scope, *, typed: bool = False
+    ) -> Mapping[str, Any]:
         def value_of(variable: Variable) -> Any:
+            if typed and variable.value_from:
+                return scope.lookup(_output_reference(variable.value_from))
             given = "" if variable.value is None else variable.value
             text = f"{{{{ {_output_reference(variable.value_from)} }}}}" if variable.value_from else given
             return interpolate(text, scope, place=f"variable {variable.name}")
@@ -188,13 +255,24 @@ class Variables:
     def _facts_of(self, component: Component) -> _Lazy:
         scope = self.scope(component)
         recipes: dict[str, Callable[[], Any]] = {
-            "vars": lambda: self._variables(self._env["vars"], component.variables, scope),
+            "vars": lambda: self._variables(
+                self._env["vars"], component.variables, scope, typed=component.type == "terraform"
+            ),
             "exported": lambda: _Lazy({one.name: partial(self._read, component, one) for one in component.outputs}),
         }
+        if component.is_run:
+            recipes["exported"] = partial(self._outputs_of_run, component.name)
         if component.image:
             image = partial(interpolate, component.image, scope, place=f"component {component.name}")
             recipes |= {"image": image, "imageName": lambda: _split(image())[0], "imageTag": lambda: _split(image())[1]}
         return _Lazy(recipes)
+
+    def _outputs_of_run(self, name: str) -> Mapping[str, Any]:
+        if self._context.placeholders:
+            return _Placeholders(f"<{name}.{{}}>")
+        runs = self._runs.get(name) or Runs()
+        self.secrets.update(runs.secrets)
+        return runs.outputs if runs.deployed else _Awaited(name, runs.outputs)
 
     def _read(self, component: Component, output: Output) -> Any:
         place = f"output {component.name}.{output.name}"
@@ -218,7 +296,7 @@ class Variables:
             return value
         if not isinstance(value, str):
             raise InvalidInputError("name one key of the Secret, such as data.password", place=place)
-        return self._secret(
+        return self.as_secret(
             base64.b64decode(value) if wanted["path"].lstrip(".").startswith("data") else value.encode()
         )
 

@@ -11,6 +11,8 @@ from reconciler.engine.orphans import declared_keys
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.engine.rollout import ComponentRollout, await_health
+from reconciler.engine.runs import steps
+from reconciler.engine.runs.attempts import Attempts
 from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError
 from reconciler.kube.parallel import concurrently
 from reconciler.record.ledger import Ledger
@@ -85,7 +87,13 @@ class Walk:
         self.outcome.waits.pop(aim.name, None)
         self.outcome.unhealthy.pop(aim.name, None)
         with failing(aim.name, self.outcome, self._ledger):
-            if waiting := ComponentRollout(self.context, aim, rollout, self.applier, self.proposal.checked).advance():
+            if recipe := rollout.release.recipe:
+                waiting = steps.deploy(Attempts(self.context, self._ledger), recipe)
+            else:
+                waiting = ComponentRollout(self.context, aim, rollout, self.applier, self.proposal.checked).advance()
+            if waiting == steps.AWAITS_APPROVAL:
+                return
+            if waiting:
                 self.outcome.waits[aim.name] = waiting
                 return
             self._remove_former_hooks(aim)

@@ -1,5 +1,6 @@
 """Finds the cluster and the credentials as kubectl does."""
 
+import json
 import os
 import threading
 from dataclasses import dataclass, field
@@ -8,7 +9,8 @@ from typing import Any
 
 from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_FILE_FIELDS = ("tokenFile", "certificate-authority", "client-certificate", "client-key")
 _CONNECTIONS = 64
 
 
@@ -19,6 +21,8 @@ class Connection:
     pool: Any = field(repr=False)
     _configuration: Any = field(repr=False)
     _user: dict[str, Any] = field(default_factory=dict, repr=False)
+    _described: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The cluster's entry in a kubeconfig."""
     _refreshing: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def credentials(self) -> dict[str, str]:
@@ -34,38 +38,73 @@ class Connection:
         headers = {"Authorization": token, "Impersonate-User": self._user.get("as")}
         return {name: value for name, value in headers.items() if value}
 
+    def kubeconfig(self) -> bytes:
+        """For a local process that is to act as the same user in the same cluster, from any folder."""
+        context = {"cluster": "home", "user": "home", "namespace": self.namespace}
+        parts = {"cluster": self._described, "user": self._user, "context": context}
+        config = {f"{part}s": [{"name": "home", part: fields}] for part, fields in parts.items()}
+        return json.dumps(
+            {"apiVersion": "v1", "kind": "Config", "current-context": "home"} | config, default=str
+        ).encode()
+
+
+def connect_with(config: dict[str, Any], place: str) -> Connection:
+    """From a kubeconfig that is no file, and has been checked."""
+    from kubernetes.config import kube_config
+
+    configuration = _new_configuration()
+    try:
+        kube_config.KubeConfigLoader(config).load_and_set(configuration)
+        return _connection(configuration, "default", config["users"][0]["user"], config["clusters"][0]["cluster"])
+    except Exception as error:  # Its words could quote a credential.
+        raise InvalidInputError(f"not a usable kubeconfig ({type(error).__name__})", place=place) from None
+
 
 def connect(kubeconfig: str | None = None, context: str | None = None) -> Connection:
     # The client takes half a second to import, which commands that need no cluster should not pay.
-    from kubernetes import client, config
+    from kubernetes import config
 
     listed = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     files = [str(path) for name in listed.split(os.pathsep) if name and (path := Path(name).expanduser()).exists()]
     in_pod = not files and not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
     if not files and not in_pod:
         raise InvalidInputError(f"there is no kubeconfig at {listed}. Set KUBECONFIG or pass --kubeconfig.")
-    configuration = client.Configuration()
-    configuration.connection_pool_maxsize = _CONNECTIONS
-    configuration.keep_alive = True
-    user: dict[str, Any] = {}
+    configuration = _new_configuration()
     try:
         if in_pod:
             config.load_incluster_config(configuration)
-            namespace = _POD_NAMESPACE.read_text().strip()
+            namespace, user = (_POD_ACCOUNT / "namespace").read_text().strip(), {"tokenFile": _POD_ACCOUNT / "token"}
+            cluster = {"server": configuration.host, "certificate-authority": _POD_ACCOUNT / "ca.crt"}
         else:
-            namespace, user = _load_files(files, context, configuration)
+            namespace, user, cluster = _load_files(files, context, configuration)
     except InvalidInputError:
         raise
     except config.ConfigException as error:
         raise InvalidInputError(str(error), place=listed) from None
     except Exception as error:  # The library lets anything through, and a YAML error would quote a credential.
         raise InvalidInputError(f"not a readable kubeconfig ({type(error).__name__})", place=listed) from None
-    return Connection(
-        configuration.host, namespace, client.rest.RESTClientObject(configuration).pool_manager, configuration, user
-    )
+    return _connection(configuration, namespace, user, cluster)
 
 
-def _load_files(files: list[str], context: str | None, configuration: Any) -> tuple[str, dict[str, Any]]:
+def _new_configuration() -> Any:
+    from kubernetes import client
+
+    configuration = client.Configuration()
+    configuration.connection_pool_maxsize = _CONNECTIONS
+    configuration.keep_alive = True
+    return configuration
+
+
+def _connection(configuration: Any, namespace: str, user: dict[str, Any], cluster: dict[str, Any]) -> Connection:
+    from kubernetes.client import rest
+
+    pool = rest.RESTClientObject(configuration).pool_manager
+    return Connection(configuration.host, namespace, pool, configuration, user, cluster)
+
+
+def _load_files(
+    files: list[str], context: str | None, configuration: Any
+) -> tuple[str, dict[str, Any], dict[str, Any]]:
     from kubernetes.config import kube_config
 
     merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
@@ -76,8 +115,11 @@ def _load_files(files: list[str], context: str | None, configuration: Any) -> tu
         cause = f"has no context {name}.{did_you_mean(name, contexts)}" if name else "sets no context. Pass --context."
         raise InvalidInputError(f"the kubeconfig {cause}")
     kube_config.KubeConfigLoader(merger.config, name, config_base_path=None).load_and_set(configuration)
-    entry = next((one for one in merger.config.value["users"] if one["name"] == contexts[name].get("user")), None)
-    user = dict(entry.value.get("user") or {}) if entry else {}
-    if entry and "tokenFile" in user:
-        user["tokenFile"] = Path(entry.path).parent / user["tokenFile"]
-    return contexts[name].get("namespace") or "default", user
+
+    def entry_of(part: str) -> dict[str, Any]:
+        entry = next((one for one in merger.config.value[f"{part}s"] if one["name"] == contexts[name].get(part)), None)
+        fields = dict(entry.value.get(part) or {}) if entry else {}
+        folder = Path(entry.path if entry else "").absolute().parent
+        return fields | {field: folder / fields[field] for field in _FILE_FIELDS if fields.get(field)}
+
+    return contexts[name].get("namespace") or "default", entry_of("user"), entry_of("cluster")

@@ -109,6 +109,14 @@ def read(text: str, value: Any) -> Any:
     return value_at(value, path) if len(path) == len(_parse(text)) else ABSENT
 
 
+def parse(text: str) -> FieldPath:
+    """Of a value whose lists go by position. What is no path stands as one name."""
+    try:
+        return tuple(field or (int(item) if item and item.isdecimal() else item or "") for field, item in _parse(text))
+    except InvalidInputError:
+        return (text,)
+
+
 def _parse(text: str) -> list[tuple[str | None, str | None]]:
     steps: list[tuple[str | None, str | None]] = []
     position = 0

@@ -36,11 +36,23 @@ class Rival:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class Visitor(Owner):
+    """An owner in a cluster other than its own, where one of the same name may have come from elsewhere."""
+
+    home: str = ""
+    """The UID of its own cluster."""
+
+
+def mark_of(owner: Owner) -> str:
+    return f"{owner.spelled_out}@{owner.home}" if isinstance(owner, Visitor) and owner.home else owner.spelled_out
+
+
 def labelled(body: Json, owner: Owner, component: str) -> Json:
     metadata = body["metadata"]
     labels = {names.MANAGED_BY_LABEL: names.FIELD_MANAGER, **labels_of(body), names.ENVIRONMENT_LABEL: owner.id}
     metadata["labels"] = labels | ({names.COMPONENT_LABEL: component} if component else {})
-    metadata["annotations"] = annotations_of(body) | {names.OWNER_ANNOTATION: owner.spelled_out}
+    metadata["annotations"] = annotations_of(body) | {names.OWNER_ANNOTATION: mark_of(owner)}
     return body
 
 
@@ -71,7 +83,7 @@ def was_applied_by(live: Json, owner: Owner) -> bool:
     holders = Ownership.of(live).at(_label(names.ENVIRONMENT_LABEL))
     return (
         has_label(live, owner)
-        and annotations_of(live).get(names.OWNER_ANNOTATION) == owner.spelled_out
+        and annotations_of(live).get(names.OWNER_ANNOTATION) == mark_of(owner)
         and holders.our_fields is not None
     )
 
@@ -81,10 +93,13 @@ def rival_of(live: Json, declared: Json, owner: Owner) -> Rival | None:
 
 
 def _other_environment(live: Json, owner: Owner) -> Rival | None:
-    spelled_out = annotations_of(live).get(names.OWNER_ANNOTATION, owner.spelled_out)
-    if spelled_out == owner.spelled_out or labels_of(live).get(names.ENVIRONMENT_LABEL, owner.id) == owner.id:
+    mark = annotations_of(live).get(names.OWNER_ANNOTATION, mark_of(owner))
+    (spelled_out, _, home), label = mark.partition("@"), labels_of(live).get(names.ENVIRONMENT_LABEL)
+    is_namesake = spelled_out == owner.spelled_out
+    if mark == mark_of(owner) or label is None or (label == owner.id and not is_namesake):
         return None
     kind, _, name = spelled_out.partition("/")
+    kind = f"the cluster {home}'s {kind}" if home else f"that cluster's own {kind}" if is_namesake else kind
     advice = f'annotate it {names.PRUNE_ANNOTATION}: "false" there and remove it from that environment'
     return Rival(name, f"{kind} {name.removeprefix('/')}", advice)
 

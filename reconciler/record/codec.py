@@ -1,19 +1,23 @@
-"""The stored form of a record, version 1. docs/record.md describes it."""
+"""The stored form of a record. docs/record.md describes it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from dataclasses import asdict
+from typing import Any, TypeVar
 
 import orjson
 
+from reconciler.api.model import Model
 from reconciler.api.objects import Json, ObjectKey, Origin
 from reconciler.api.status import RevisionStatus
 from reconciler.kube.parallel import concurrently
 from reconciler.plan.model import Declared
 from reconciler.record.chunks import Chunks, Pointer
-from reconciler.record.model import Member, Record, Release, Revision, Rollout, Traits
+from reconciler.record.model import Member, Record, Release, Revision, Rollout, Site, Traits
+from reconciler.record.runs import Recipe, Runs
 
-VERSION = 1
+VERSION = 2
 _TABLE = "$table"
+M = TypeVar("M", bound=Model)
 
 
 def buckets_in(stored: Any) -> Iterator[str]:
@@ -32,8 +36,16 @@ class Encoder:
         by_component: dict[str, list[Declared]] = {}
         for declared in record.objects.values():
             by_component.setdefault(declared.component, []).append(declared)
-        return {
+        # Only what uses version 2 says so. An older release then refuses just the records that it would misread.
+        has_runs = record.runs or any(
+            one.recipe for one in (*record.releases.values(), *(each.release for each in record.rollouts.values()))
+        )
+        later = {
             "version": VERSION,
+            "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
+            "site": record.site and asdict(record.site),
+        }
+        return (later if has_runs or record.site else {"version": 1}) | {
             "key": record.key,
             # By component, so that at rest each table is the very table of that component's release.
             "objects": [self._objects(objects) for _, objects in sorted(by_component.items())],
@@ -65,7 +77,12 @@ class Encoder:
             "secrets": self._table([(value, orjson.dumps(value)) for value in release.secrets]),
             "notes": release.notes,
             "takeover": release.takeover,
-        } | ({"members": self._table(list(map(_member_line, release.members)))} if release.members else {})
+            **({"members": self._table(list(map(_member_line, release.members)))} if release.members else {}),
+            **({"recipe": self._model(release.recipe)} if release.recipe else {}),
+        }
+
+    def _model(self, model: Model) -> Json:
+        return self._table([("", orjson.dumps(model.to_json()))])
 
     def _rollout(self, rollout: Rollout) -> Json:
         return {
@@ -112,6 +129,8 @@ class Decoder:
                 Revision(RevisionStatus.model_validate(past["summary"]), past["releases"], _read_traits(past["traits"]))
                 for past in stored["history"]
             ),
+            runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
+            site=Site(**stored["site"]) if stored.get("site") else None,
         )
 
     def releases(self, stored: Mapping[str, Json]) -> dict[str, Release]:
@@ -126,9 +145,14 @@ class Decoder:
                 tuple(release["notes"]),
                 release["takeover"],
                 members=tuple(map(_member, self._rows(release.get("members", {_TABLE: []})[_TABLE]))),
+                recipe=self._model(Recipe, release["recipe"]) if "recipe" in release else None,
             )
             for name, release in stored.items()
         }
+
+    def _model(self, model: type[M], table: Json) -> M:
+        (line,) = self._rows(table[_TABLE])
+        return model.model_validate(orjson.loads(line))
 
     def _rollout(self, name: str, stored: Json) -> Rollout:
         release = self.releases({name: stored["release"]})[name]

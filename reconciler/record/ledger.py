@@ -12,6 +12,7 @@ from reconciler.api.objects import ObjectKey
 from reconciler.errors import LockedError, ReconcilerError
 from reconciler.plan.model import Declared
 from reconciler.record.model import Record, Release, Rollout
+from reconciler.record.runs import Runs
 from reconciler.record.store import LOCK_SECONDS, Store
 
 _CHANGES_LISTED = 20
@@ -68,6 +69,12 @@ class Ledger:
     def rollout(self, component: str) -> Rollout | None:
         return self._record.rollouts.get(component)
 
+    def runs(self, component: str) -> Runs:
+        return self._record.runs.get(component) or Runs()
+
+    def note_runs(self, component: str, runs: Runs) -> None:
+        self.update(lambda record: {"runs": {**record.runs, component: runs}})
+
     def update(self, change: Callable[[Record], dict[str, Any]]) -> None:
         """Sets fields of the record other than its objects."""
         with self._guard:
@@ -77,7 +84,7 @@ class Ledger:
         with self._guard:
             before = self._objects.get(declared.key)
             if before is None or before.data != declared.data:
-                self._note_change("changed" if before else "added", declared.key)
+                self.note_change("changed" if before else "added", declared.key)
             self._objects[declared.key] = declared
             self._kept.pop(declared.key, None)
             if uid:
@@ -91,7 +98,7 @@ class Ledger:
     def note_gone(self, key: ObjectKey) -> None:
         with self._guard:
             if self._objects.pop(key, None):
-                self._note_change("removed", key)
+                self.note_change("removed", key)
             self._kept.pop(key, None)
             self._uids.pop(key, None)
 
@@ -105,8 +112,14 @@ class Ledger:
             )
 
     def forget_component(self, name: str) -> None:
-        fields = ("releases", "rollouts", "traits")
+        fields = ("releases", "rollouts", "traits", "runs")
         self.update(lambda record: {field: _without(getattr(record, field), name) for field in fields})
+
+    def note_change(self, verb: str, key: ObjectKey) -> None:
+        with self._guard:
+            self._change_count += 1
+            if len(self._changes) < _CHANGES_LISTED:
+                self._changes.append(f"{verb} {key}")
 
     def note_unknown_outcome(self) -> None:
         self._outcomes_known = False
@@ -154,11 +167,6 @@ class Ledger:
         self._closed.set()
         if self._keeper:
             self._keeper.join()
-
-    def _note_change(self, verb: str, key: ObjectKey) -> None:
-        self._change_count += 1
-        if len(self._changes) < _CHANGES_LISTED:
-            self._changes.append(f"{verb} {key}")
 
 
 def _without(values: Mapping[str, Any], name: str) -> dict[str, Any]:

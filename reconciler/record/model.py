@@ -8,6 +8,7 @@ from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import RevisionStatus
 from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import Event
+from reconciler.record.runs import Recipe, Runs
 
 HISTORY_LENGTH = 10
 
@@ -42,6 +43,26 @@ class Release:
     takeover: str = ""
     """Set when a `helm install` came first, so that this is an upgrade: the warning to give."""
     members: tuple[Member, ...] = field(default=(), compare=False, repr=False)
+    recipe: Recipe | None = field(default=None, compare=False, repr=False)
+    """Set for a script or a Terraform module, which has no objects."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A cluster other than the one that holds the record."""
+
+    name: str
+    server: str
+    uid: str
+    """Empty where it may not be read."""
+    home: str
+    """The UID of the record's own cluster."""
+
+    @staticmethod
+    def are_the_same(one: "Site | None", other: "Site | None") -> bool:
+        if one is None or other is None:
+            return one is other
+        return one.uid == other.uid if one.uid and other.uid else one.server == other.server
 
 
 @dataclass(frozen=True)
@@ -103,8 +124,27 @@ class Record:
     change_count: int = 0
     """What has been written since the last entry in the history."""
     history: tuple[Revision, ...] = ()
+    runs: Mapping[str, Runs] = field(default_factory=dict)
+    site: Site | None = None
+    """Where the objects are, if not beside the record."""
+
+    def recipe_of(self, component: str) -> Recipe | None:
+        """The latest of which a deploy was begun."""
+        runs, release = self.runs.get(component), self.releases.get(component)
+        return (runs.begun if runs else None) or (release.recipe if release else None)
+
+    @property
+    def has_runs_under_way(self) -> bool:
+        return any(runs.attempt and runs.attempt.started for runs in self.runs.values())
+
+    @property
+    def live_keys(self) -> set[ObjectKey]:
+        """All that is, or may be, in the target cluster."""
+        intended = (one.key for rollout in self.rollouts.values() for one in rollout.release.objects)
+        found = (ObjectKey.of(body) for runs in self.runs.values() for body in runs.found)
+        return {*self.objects, *self.kept, *intended, *found}
 
     @property
     def is_blank(self) -> bool:
         """Nothing was ever applied, or the record of it is lost."""
-        return not (self.objects or self.kept or self.releases or self.rollouts or self.history)
+        return not (self.objects or self.kept or self.releases or self.rollouts or self.history or self.runs)

@@ -20,8 +20,17 @@ _MADE_FOR_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-
 
 
 def find_applied(cluster: Cluster, owner: Owner, namespaces: Iterable[str]) -> dict[Declared, str]:
-    """What this owner applied, with UIDs. `namespaces` are tried where a kind may not be listed cluster-wide."""
-    selector, fallback = f"{ENVIRONMENT_LABEL}={owner.id}", set(namespaces)
+    """What this owner applied, with UIDs."""
+    return {
+        _from_live(live): live["metadata"]["uid"]
+        for live in find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces)
+        if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"]
+    }
+
+
+def find_labelled(cluster: Cluster, selector: str, namespaces: Iterable[str]) -> list[Json]:
+    """Their metadata. `namespaces` are tried where a kind may not be listed cluster-wide."""
+    fallback = set(namespaces)
 
     def search(resource: Resource, namespace: str = "") -> list[Json]:
         try:
@@ -32,12 +41,7 @@ def find_applied(cluster: Cluster, owner: Owner, namespaces: Iterable[str]) -> d
             narrower = fallback if resource.namespaced and not namespace else ()
             return [live for one in narrower for live in search(resource, one)]
 
-    return {
-        _from_live(live): live["metadata"]["uid"]
-        for found in concurrently(search, _deletable_kinds(cluster))
-        for live in found
-        if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"]
-    }
+    return [live for found in concurrently(search, _deletable_kinds(cluster)) for live in found]
 
 
 def foreign_content(cluster: Cluster, container: Declared, owner: Owner, leaving: Container[str]) -> str | None:

@@ -22,7 +22,10 @@ def test_a_duration_is_read(text, value):
         ({"interval": "soon"}, "spec.interval is not a duration. Write it like 30s, 5m or 1h30m"),
         ({"source": {}}, "spec.source.repo: missing"),
         ({"target": "shop"}, "spec.target: should be a map"),
-        ({"variables": [{"name": "PIN", "value": 73920481}]}, "spec.variables: the value of PIN should be a valid string. Put it in quotes"),
+        (
+            {"variables": [{"name": "PIN", "value": 73920481}]},
+            "spec.variables: the value of PIN should be a valid string. Put it in quotes",
+        ),
         ({"components": [{"name": "a", "path": "a"}] * 2}, "spec.components: 2 components are named a"),
         ({"components": [{"name": "a"}]}, "spec.components[0]: a component needs a path, a source or a helm.chart"),
     ],

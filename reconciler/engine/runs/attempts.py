@@ -1,0 +1,106 @@
+"""Starts a run at most once, and never beside another of its component."""
+
+import secrets
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import timedelta
+
+from reconciler.api import times
+from reconciler.engine.context import Context
+from reconciler.engine.runs.launch import run_for
+from reconciler.errors import InvalidInputError, RunError
+from reconciler.record.ledger import Ledger
+from reconciler.record.runs import Action, Attempt, Failure, Recipe, Runs
+from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS
+from reconciler.runners.model import RunKey
+
+# A plan changes nothing, so it alone is tried again unasked.
+HARMLESS: tuple[Action, ...] = ("plan", "drift", "destroy-plan")
+RETRY_PLAN_AFTER = 120
+
+
+def key_of(context: Context, attempt: Attempt) -> RunKey:
+    return RunKey(context.owner, attempt.recipe.component.name, attempt.action, attempt.token)
+
+
+def alive_until() -> str:
+    return times.stamp(times.now() + timedelta(seconds=LOCK_SECONDS))
+
+
+def age(stamp: str | None) -> float:
+    then = times.parse_stamp(stamp)
+    return (times.now() - then).total_seconds() if then else float("inf")
+
+
+def error_of(context: Context, name: str, failure: Failure) -> RunError:
+    owner, is_local = context.owner, context.runners.local is not None
+    again = (
+        "Run this again to retry it." if is_local else f"To retry it: reconciler sync {owner.name} -n {owner.namespace}"
+    )
+    return RunError(f"the {failure.action} of {name} failed: {failure.message}\n{again}")
+
+
+@dataclass(frozen=True)
+class Attempts:
+    context: Context
+    ledger: Ledger
+
+    def busy(self, name: str) -> str | None:
+        """What the component's run is doing, if one has been started."""
+        attempt = self.ledger.runs(name).attempt
+        if attempt is None or not attempt.started:
+            return None
+        return f"{attempt.action}: {self.context.memory.run_progress.get(name, 'starting')}"
+
+    def begin(self, recipe: Recipe, action: Action, purpose: str) -> str:
+        """Gives what there is to wait for. Raises if this very run has failed before."""
+        context, name = self.context, recipe.component.name
+        if busy := self.busy(name):
+            return busy
+        runs = self.ledger.runs(name)
+        failure = runs.failure
+        if failure and _stands_in_the_way(failure, action, purpose):
+            raise error_of(context, name, failure)
+        is_local = context.runners.local is not None
+        if not (is_local or context.runners.helper_image):
+            raise InvalidInputError(f"{name} runs as a Job, for which the daemon needs --helper-image")
+        attempt = self._attempt(runs, recipe, action, purpose, THIS_PROCESS if is_local else None)
+        with ExitStack() as held:
+            run = run_for(context, attempt.recipe, action, runs, held)
+            context.check_halt()
+            self.ledger.note_runs(name, _begun(runs, attempt))
+            self.ledger.checkpoint()
+            context.runners.of(attempt).start(key_of(context, attempt), run)
+        self.ledger.note_runs(name, _begun(runs, attempt.model_copy(update={"started": True})))
+        context.memory.run_progress.pop(name, None)
+        return f"{action}: starting"
+
+    def _attempt(self, runs: Runs, recipe: Recipe, action: Action, purpose: str, process: str | None) -> Attempt:
+        """One whose start is in doubt keeps its token, so that starting it again cannot make a second run."""
+        if doubtful := runs.attempt:
+            if (doubtful.action, doubtful.purpose, doubtful.process) == (action, purpose, process):
+                return doubtful
+            self.context.runners.of(doubtful).release(key_of(self.context, doubtful))
+        token, until = secrets.token_hex(6), alive_until() if process else None
+        return Attempt(action=action, purpose=purpose, token=token, recipe=recipe, process=process, alive_until=until)
+
+
+def _stands_in_the_way(failure: Failure, action: Action, purpose: str) -> bool:
+    if failure.purpose != purpose or action == "drift":
+        return False
+    if failure.action in HARMLESS:
+        return failure.action == action and age(failure.time) < RETRY_PLAN_AFTER
+    return failure.action == action or (failure.action, action) in (("apply", "plan"), ("destroy", "destroy-plan"))
+
+
+def _begun(runs: Runs, attempt: Attempt) -> Runs:
+    runs = runs.but(attempt=attempt, failure=None)
+    if attempt.action in (
+        "deploy",
+        "apply",
+        "destroy",
+    ):  # From here on, the last deploy no longer describes what exists.
+        return runs.but(deployed="", touched=True, begun=attempt.recipe)
+    if attempt.action == "drift":  # A request to heal holds for the check that it brought about, and no later one.
+        return runs.but(heal_asked=runs.heal_asked and runs.checked_at is None)
+    return runs.but(plan=None, checked_at=None) if attempt.action in ("plan", "destroy-plan") else runs

@@ -1,0 +1,108 @@
+"""What runs would do next, and which of that needs a person."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from reconciler.engine.context import Context
+from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.runs import verdicts
+from reconciler.plan.model import Verdict
+from reconciler.plan.prune import is_mass_deletion
+from reconciler.record.model import Record
+from reconciler.record.runs import Recipe, Runs, SavedPlan
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A script's new steps, or a Terraform plan."""
+
+    verdicts: list[Verdict]
+    is_manual: bool
+    doubt: str = ""
+    """Why even `autoApprove` does not approve it, to follow "because"."""
+    plan: SavedPlan | None = None
+
+    @property
+    def is_heal(self) -> bool:
+        return self.plan is not None and self.plan.made_by == "drift"
+
+
+def asks_of(context: Context, goal: Goal, record: Record, starting: Collection[str]) -> dict[str, Ask]:
+    found = (
+        (name, _ask(context, aim, aim.release.recipe, record, name in starting))
+        for name, aim in goal.aims.items()
+        if aim.want == "apply" and aim.release and aim.release.recipe
+    )
+    return {name: ask for name, ask in found if ask}
+
+
+def removals_of(context: Context, goal: Goal, record: Record) -> list[Verdict]:
+    """None while any component is unknown, as for objects."""
+    if any(aim.is_unknown for aim in goal.aims.values()):
+        return []
+    recipes = (recipe_to_destroy(context, aim, record) for aim in goal.aims.values())
+    return [verdicts.of_removal(recipe) for recipe in recipes if recipe]
+
+
+def recipe_to_destroy(context: Context, aim: Aim, record: Record) -> Recipe | None:
+    """The latest that was begun, if the component is leaving and has something to run for that."""
+    runs, recipe = record.runs.get(aim.name), record.recipe_of(aim.name)
+    if not (aim.is_leaving and runs and runs.touched and recipe) or (aim.want == "prune" and not context.spec.prune):
+        return None
+    if aim.destroy_steps is not None and recipe.is_script:
+        recipe = recipe.model_copy(
+            update={"component": recipe.component.model_copy(update={"destroy": aim.destroy_steps})}
+        )
+    return recipe if recipe.component.destroy or not recipe.is_script else None
+
+
+def doubts_about_removal(deletions: list[Verdict], goal: Goal, record: Record) -> Iterator[str]:
+    for verdict in deletions:
+        aim, recipe = goal.aims.get(verdict.declared.component), record.recipe_of(verdict.declared.component)
+        if not (verdicts.is_about_a_run(verdict.key) and aim and recipe and aim.want == "prune"):
+            continue
+        if not recipe.is_script:
+            yield f"the component {aim.name} has left the list, and all in its Terraform state would be destroyed"
+        for release in goal.releases:
+            if recipe.is_script and release.recipe and release.recipe.component.deploy == recipe.component.deploy:
+                yield f"{release.component} has the steps of {aim.name}, whose destroy steps may undo its work"
+
+
+def wants_heal(context: Context, record: Record, name: str, runs: Runs) -> bool:
+    """A plan is applied whole, so one snoozed or ignored attribute holds back all of it."""
+    if runs.plan is None or runs.plan.made_by != "drift" or runs.failure or runs.checked_at is None:
+        return False
+    drift = verdicts.drift_of(name, runs.plan, context.policy(record))
+    return drift == verdicts.of_plan(name, runs.plan) and (context.spec.drift.mode == "heal" or runs.heal_asked)
+
+
+def _ask(context: Context, aim: Aim, recipe: Recipe, record: Record, is_starting: bool) -> Ask | None:
+    assert aim.release is not None
+    runs, done = record.runs.get(aim.name) or Runs(), record.releases.get(aim.name)
+    if recipe.is_script:
+        is_new = is_starting and (done is None or done.digest != aim.release.digest)
+        return Ask([verdicts.of_release(aim.release, done)], not aim.auto_approve) if is_new else None
+    plan = runs.plan
+    if plan is None or plan.purpose != recipe.purpose or plan.digest == runs.approved or runs.attempt:
+        return None
+    shown, lost = verdicts.of_plan(aim.name, plan), plan.destroys
+    if plan.made_by == "plan":
+        return Ask(shown, bool(shown) and not aim.auto_approve, _doubt(context, aim, plan, record), plan)
+    if not wants_heal(context, record, aim.name, runs):
+        return None
+    doubt = f"healing {aim.name} would delete or replace {', '.join(lost[:3])}" if lost else ""
+    # A module at a moving ref, or a data source, can bring changes that nobody made by hand or approved.
+    return Ask(shown, not aim.auto_approve and not all(change.drifted for change in plan.changes), doubt, plan)
+
+
+def _doubt(context: Context, aim: Aim, plan: SavedPlan, record: Record) -> str:
+    policy, lost = context.policy(record), plan.destroys
+    if lost and aim.traits.protected:
+        return f"it deletes or replaces {lost[0]} of the protected component {aim.name}"
+    if is_mass_deletion(len(lost), len(lost)):
+        return f"it deletes or replaces {len(lost)} resources of {aim.name}"
+    undone = verdicts.drift_of(aim.name, plan.model_copy(update={"made_by": "drift"}), policy)
+    if snoozed := next((one for one in undone if one.snoozed_until), None):
+        return f"it touches {snoozed.key}, which is snoozed"
+    drifted = [change.address for change in plan.changes if change.drifted and change.address in lost]
+    return f"undoing drift would delete or replace {drifted[0]}" if drifted else ""

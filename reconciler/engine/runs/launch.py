@@ -1,0 +1,116 @@
+"""From a recipe and an action to the run that a runner takes."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from reconciler.api.model import seconds
+from reconciler.engine.context import Context
+from reconciler.errors import InvalidInputError
+from reconciler.record.runs import Action, Recipe, Runs
+from reconciler.render.interpolate import REFERENCE, Scope
+from reconciler.runners import terraform
+from reconciler.runners.model import Run
+
+_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
+    """Its checkout stays for as long as `held` is open."""
+    checkout = _checkout(context, recipe, held)
+    if recipe.is_script:
+        return _script(context, recipe, action, runs, checkout)
+    inputs = terraform_inputs(context, recipe, checkout, _kubeconfig(context, recipe))
+    if action in ("plan", "drift", "destroy-plan"):
+        return terraform.plan_run(inputs, destroy=action == "destroy-plan")
+    assert runs.plan is not None
+    return terraform.apply_run(inputs, base64.b64decode(runs.plan.data))
+
+
+def steps_of(recipe: Recipe, action: Action) -> list[str]:
+    steps = getattr(recipe.component, action)
+    return steps if isinstance(steps, list) else []
+
+
+def terraform_inputs(
+    context: Context, recipe: Recipe, checkout: Path | None = None, kubeconfig: bytes | None = None
+) -> terraform.TerraformInputs:
+    return terraform.TerraformInputs(
+        context.owner,
+        recipe.component,
+        recipe.component.runner_image or context.runners.terraform_image,
+        _timeout(context, recipe),
+        checkout,
+        recipe.path,
+        recipe.variables,
+        tuple(recipe.secrets),
+        None if recipe.variables_file is None else base64.b64decode(recipe.variables_file),
+        {name: base64.b64decode(data) for name, data in recipe.overlays.items()},
+        context.runners.provider_mirror,
+        kubeconfig,
+        recipe.namespace,
+    )
+
+
+def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:
+    component, deploys = recipe.component, action == "deploy"
+    # A deploy starts afresh, or an export that it no longer sets would pass with its old value.
+    earlier = {} if deploys else runs.outputs
+    ours = {"RECONCILER_ENVIRONMENT_ID": context.owner.id, "RECONCILER_COMPONENT": component.name}
+    values = {name: _text(value) for name, value in (recipe.variables | earlier | ours).items()}
+    return Run(
+        image=component.runner_image or context.runners.helper_image,
+        steps=tuple(_with_own_outputs(step, component.name, earlier) for step in steps_of(recipe, action)),
+        timeout=_timeout(context, recipe),
+        checkout=checkout,
+        working_dir=component.working_dir or ".",
+        variables={name: value for name, value in values.items() if _SHELL_NAME.fullmatch(name)},
+        secrets=(*recipe.secrets, *(_text(earlier[name]) for name in runs.sensitive if name in earlier)),
+        exports=component.exports if deploys else (),
+        secret_exports=tuple(recipe.sensitive) if deploys else (),
+        kubeconfig=_kubeconfig(context, recipe),
+        target_namespace=recipe.namespace,
+    )
+
+
+def _with_own_outputs(step: str, name: str, outputs: Mapping[str, Any]) -> str:
+    start, scope = f"components.{name}.exported.", Scope({"components": {name: {"exported": outputs}}})
+
+    def value(found: re.Match[str]) -> str:
+        output = found[1].removeprefix(start)
+        return found[0] if output == found[1] else scope.text(found[1]) if output in outputs else f"${{{output}}}"
+
+    return REFERENCE.sub(value, step)
+
+
+def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Path | None:
+    source, component = recipe.source, recipe.component
+    if source is None and context.files.stand_in is None:
+        if recipe.files or component.working_dir:
+            raise InvalidInputError(
+                f"{component.name} was deployed from local files, and needs them. Give PATH and -f."
+            )
+        return None
+    pinned = source and source.model_copy(update={"ref": recipe.commit or source.ref})
+    return context.files.open(pinned, context.spec.source, context.secret, held).base
+
+
+def _kubeconfig(context: Context, recipe: Recipe) -> bytes | None:
+    location = context.location
+    if location is None or not recipe.uses_target:
+        return None
+    if location.error:
+        raise location.error
+    return location.remote.kubeconfig if location.remote else None
+
+
+def _timeout(context: Context, recipe: Recipe) -> float:
+    return seconds(recipe.component.timeout or context.spec.timeout)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,127 @@
+"""Turns a script or a Terraform component into a release, as rendering does for manifests. It runs nothing."""
+
+import base64
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reconciler.api.component import Component, Source
+from reconciler.api.names import TEAM_LABEL
+from reconciler.api.objects import digest
+from reconciler.api.runs import OverlayFiles, RepositoryFile, ScopedSecret
+from reconciler.engine.context import Context
+from reconciler.engine.files import Checkout
+from reconciler.engine.runs import inputs
+from reconciler.engine.variables import Variables
+from reconciler.errors import InvalidInputError, MissingReferenceError
+from reconciler.record.model import Release
+from reconciler.record.runs import Recipe
+from reconciler.source.urls import identity, parse_url
+
+_DECIDES_A_DEPLOY = {"type", "runner_image", "working_dir", "deploy", "export_variables", "outputs"}
+_DECIDES_A_DEPLOY |= {"module", "overlay_data", "aws"}
+_DECIDES_LATER_RUNS = {"start", "stop", "destroy", "drift_interval", "timeout"}
+
+
+@dataclass(frozen=True)
+class Recipes:
+    context: Context
+    variables: Variables
+    open: Callable[[Source | None], Checkout]
+
+    def release(self, listed: Component) -> Release:
+        context, component = self.context, self.variables.resolved(listed)
+        source = component.source or context.spec.source
+        checkout = self.open(source) if source or context.files.stand_in or component.path else None
+        path = posixpath.normpath(posixpath.join(source.path if source else "", component.path or ""))
+        values = self.variables.for_run(listed) | {one.name: self._secret(one) for one in component.secrets}
+        recipe = Recipe(
+            component=component.model_copy(update={"destroy": False} if component.destroy is True else {}),
+            purpose="",
+            variables=values,
+            secrets=sorted(self.variables.secrets),
+            source=source,
+            commit=checkout.revision if checkout and checkout is not context.files.stand_in else None,
+            path=path,
+            files=self._files_digest(component, checkout, path) if checkout else "",
+            namespace=self.variables.placement(listed).namespace or "",
+            uses_target=self.variables.uses_target(listed),
+            sensitive=sorted(self._sensitive(component)),
+            variables_file=self._variables_file(component, source),
+            overlays={
+                name: _encoded(data)
+                for overlay in component.overlay_files
+                for one in overlay.paths
+                for name, data in inputs.contents(self._checkout_of(overlay, source), one).items()
+            },
+        )
+        purpose = digest(
+            component.model_dump(mode="json", include=_DECIDES_A_DEPLOY),
+            recipe.model_dump(include={"variables", "files", "namespace", "variables_file", "overlays"}),
+            context.spec.target.cluster,
+        )
+        whole = digest(purpose, component.model_dump(mode="json", include=_DECIDES_LATER_RUNS))
+        origin = digest(whole, source and source.to_json(), recipe.commit is None, recipe.sensitive, recipe.uses_target)
+        recipe = recipe.model_copy(update={"purpose": purpose})
+        return Release(component.name, origin, whole, secrets=tuple(recipe.secrets), recipe=recipe)
+
+    def _files_digest(self, component: Component, checkout: Checkout, path: str) -> str:
+        if component.module:
+            if not component.module.source.startswith(("./", "../")):
+                return ""
+            path = posixpath.normpath(posixpath.join(path, component.module.source))
+        elif component.type == "script" and component.path is None:
+            return ""
+        known, asked = self.context.memory.file_digests, (checkout.base, path, component.type)
+        if known.get(component.name, (None, ""))[0] != asked:
+            try:
+                known[component.name] = asked, inputs.digest_of(checkout, path, with_modules=component.type != "script")
+            except OSError as error:
+                raise InvalidInputError(f"cannot be read: {error.strerror}", place=path) from None
+        return known[component.name][1]
+
+    def _sensitive(self, component: Component) -> set[str]:
+        provider, _, output = (self.context.spec.target.kubeconfig_from or "").partition(".")
+        if provider == component.name and component.type == "script" and output not in component.exports:
+            raise InvalidInputError(f"target.kubeconfigFrom needs {output} in the exportVariables of {provider}")
+        return {one.name for one in component.outputs if one.sensitive} | (
+            {output} if provider == component.name else set()
+        )
+
+    def _secret(self, secret: ScopedSecret) -> str:
+        context = self.context
+        if context.placeholders or context.home is None:
+            return f"<{secret.name}>"
+        if secret.scope == "team" and not context.labels.get(TEAM_LABEL):
+            raise MissingReferenceError(
+                f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL}"
+            )
+        names = {"org": "org", "team": f"team-{context.labels.get(TEAM_LABEL)}"}
+        name = names.get(secret.scope, f"env-{context.owner.name}")
+        if (value := context.secret(name).get(secret.key)) is None:
+            raise MissingReferenceError(f"the Secret {context.owner.namespace}/{name} has no key {secret.key}")
+        return self.variables.as_secret(value)
+
+    def _variables_file(self, component: Component, source: Source | None) -> str | None:
+        if (file := component.variables_file) is None:
+            return None
+        found = inputs.contents(self._checkout_of(file, source), file.path)
+        if list(found) != [posixpath.basename(file.path)]:
+            raise InvalidInputError("variablesFile should be one file", place=file.path)
+        return _encoded(*found.values())
+
+    def _checkout_of(self, file: RepositoryFile | OverlayFiles, own: Source | None) -> Checkout:
+        """The component's credentials go to no other host."""
+        if file.source is None or (own and identity(file.source) == identity(own.repo)):
+            return self.open(own and own.model_copy(update={"ref": file.ref or own.ref}))
+        secret = own.secret_ref if own and _server_of(file.source) == _server_of(own.repo) else None
+        return self.open(Source(repo=file.source, ref=file.ref or "HEAD", secret_ref=secret))
+
+
+def _server_of(repo: str) -> tuple[str, str]:
+    url = parse_url(repo)
+    return url.scheme, url.host
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,55 @@
+"""Terraform's part of a diff: a plan that is shown and not saved."""
+
+import secrets
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+from reconciler.engine.context import Context
+from reconciler.engine.goal import Goal
+from reconciler.engine.runs import results, verdicts
+from reconciler.engine.runs.attempts import key_of
+from reconciler.engine.runs.launch import run_for
+from reconciler.errors import ReconcilerError, RunError
+from reconciler.plan.model import Verdict
+from reconciler.plan.plan import Plan
+from reconciler.record.model import Record
+from reconciler.record.runs import Attempt, Recipe, Runs
+from reconciler.record.store import THIS_PROCESS
+from reconciler.runners.model import Failed, Running
+
+_POLL_SECONDS = 0.1
+
+
+def with_terraform(context: Context, goal: Goal, record: Record, plan: Plan) -> Plan:
+    for recipe in (one.recipe for one in goal.releases if one.recipe and not one.recipe.is_script):
+        name = recipe.component.name
+        others = [one for one in plan.verdicts if one.declared.component != name]
+        try:
+            plan = replace(plan, verdicts=(*others, *_planned(context, recipe, record)))
+        except ReconcilerError as error:
+            plan = replace(plan, errors=(*plan.errors, error))
+    return plan
+
+
+def _planned(context: Context, recipe: Recipe, record: Record) -> list[Verdict]:
+    name = recipe.component.name
+    runs = record.runs.get(name) or Runs()
+    is_deployed = runs.deployed == recipe.purpose
+    attempt = Attempt(
+        action="drift" if is_deployed else "plan",
+        purpose=recipe.purpose,
+        token=secrets.token_hex(6),
+        recipe=recipe,
+        process=THIS_PROCESS,
+    )
+    runner, key = context.runners.of(attempt), key_of(context, attempt)
+    with ExitStack() as held:
+        runner.start(key, run_for(context, recipe, attempt.action, runs, held))
+        held.callback(runner.release, key)
+        while isinstance(state := runner.state(key), Running):
+            time.sleep(_POLL_SECONDS)
+    if state is None or isinstance(state, Failed):
+        raise RunError(f"the plan of {name} failed: {state.message if state else 'it left no result'}")
+    saved = results.saved_plan(attempt, state)
+    return verdicts.drift_of(name, saved, context.policy(record)) if is_deployed else verdicts.of_plan(name, saved)

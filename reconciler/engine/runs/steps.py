@@ -1,0 +1,46 @@
+"""The next run of a component that is being deployed or destroyed. Each gives what it waits for, or None when done."""
+
+from contextlib import suppress
+
+from reconciler.api.objects import digest
+from reconciler.engine.runs.attempts import Attempts
+from reconciler.kube.transport import ApiError
+from reconciler.record.runs import Recipe
+from reconciler.runners import terraform
+
+AWAITS_APPROVAL = "its plan waits for approval"
+
+
+def deploy(attempts: Attempts, recipe: Recipe) -> str | None:
+    name, ledger = recipe.component.name, attempts.ledger
+    runs = ledger.runs(name)
+    if busy := attempts.busy(name):
+        return busy
+    if runs.deployed == recipe.purpose:
+        # A plan for a commit that has been taken back must not be applied later.
+        plan = runs.plan if runs.plan and runs.plan.made_by == "drift" else None
+        ledger.note_runs(name, runs.but(failure=None, plan=plan, begun=None, attempt=None))
+        return None
+    if recipe.is_script:
+        return attempts.begin(recipe, "deploy", recipe.purpose)
+    if runs.plan is None or (runs.plan.made_by, runs.plan.purpose) != ("plan", recipe.purpose):
+        return attempts.begin(recipe, "plan", recipe.purpose)
+    return attempts.begin(recipe, "apply", recipe.purpose) if runs.approved == runs.plan.digest else AWAITS_APPROVAL
+
+
+def destroy(attempts: Attempts, name: str, recipe: Recipe | None) -> str | None:
+    """Without a recipe there is nothing to run, and a Terraform state stays."""
+    context, runs = attempts.context, attempts.ledger.runs(name)
+    if busy := attempts.busy(name):
+        return busy
+    if recipe and recipe.is_script:
+        return attempts.begin(recipe, "destroy", digest(recipe.component.destroy))
+    if recipe:
+        is_planned = runs.plan is not None and runs.plan.made_by == "destroy-plan"
+        return attempts.begin(recipe, "destroy" if is_planned else "destroy-plan", recipe.purpose)
+    context.check_halt()
+    with suppress(ApiError):  # Without the right to tidy up, an empty state and some logs stay.
+        if context.home and not runs.touched:
+            terraform.remove_state(context.home, context.owner, name)
+        context.runners.jobs.forget(context.owner, name)
+    return None

@@ -1,0 +1,109 @@
+"""Runs as verdicts, so that plans, status, messages and metrics need no second form for them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from reconciler.api import times
+from reconciler.api.names import API_VERSION, GROUP
+from reconciler.api.objects import ObjectKey, Origin, digest
+from reconciler.plan import paths
+from reconciler.plan.model import Cause, Declared, FieldChange, State, Verdict, Write
+from reconciler.plan.policy import Policy
+from reconciler.record.model import Record, Release
+from reconciler.record.runs import Change, Recipe, SavedPlan
+
+_STATES: dict[str, State] = {"create": "missing", "delete": "orphaned"}
+_KINDS = {"script": "Script", "terraform": "Terraform"}
+
+
+def is_about_a_run(key: ObjectKey) -> bool:
+    return key.group == GROUP and key.kind in _KINDS.values()
+
+
+def keys_of(name: str) -> set[ObjectKey]:
+    return {ObjectKey(GROUP, kind, "", name) for kind in _KINDS.values()}
+
+
+def of_release(release: Release, before: Release | None) -> Verdict:
+    """How a recipe differs from the one before."""
+    assert release.recipe is not None
+    new, old = _described(release.recipe), _described(before.recipe) if before and before.recipe else {}
+    fields = tuple(
+        FieldChange(path, new.get(path, paths.ABSENT), old.get(path, paths.ABSENT), "git")
+        for path in {**new, **old}
+        if new.get(path) != old.get(path)
+    )
+    return Verdict(_declared(release.recipe, release.digest), "modified" if old else "missing", "git", fields)
+
+
+def of_run(recipe: Recipe, *, is_first: bool) -> Verdict:
+    return Verdict(_declared(recipe, recipe.purpose), "missing" if is_first else "modified", "git")
+
+
+def of_removal(recipe: Recipe) -> Verdict:
+    note = "runs its destroy steps" if recipe.is_script else "destroys every resource in its state"
+    return Verdict(_declared(recipe, ""), "orphaned", "git", writes=(Write("delete"),), note=note)
+
+
+def of_plan(component: str, plan: SavedPlan) -> list[Verdict]:
+    return [_of_change(component, change, plan) for change in plan.changes]
+
+
+def drift_of(component: str, plan: SavedPlan | None, policy: Policy) -> list[Verdict]:
+    """Less what the policy ignores."""
+    found = of_plan(component, plan) if plan and plan.made_by == "drift" else []
+    return [one for verdict in found for one in _under(policy, verdict)]
+
+
+def drift_on_record(record: Record, policy: Policy) -> list[Verdict]:
+    return [verdict for name, runs in record.runs.items() for verdict in drift_of(name, runs.plan, policy)]
+
+
+def _under(policy: Policy, verdict: Verdict) -> Iterator[Verdict]:
+    fields = tuple(one for one in verdict.fields if not policy.ignores(verdict.key, one.path, None))
+    if policy.mode_of(verdict.declared.body()) != "ignore" and (fields or not verdict.fields):
+        yield replace(verdict, fields=fields, snoozed_until=policy.snoozed_until(verdict.key, None, times.now()))
+
+
+def _of_change(component: str, change: Change, plan: SavedPlan) -> Verdict:
+    def cause(drifted: bool) -> Cause:
+        # The code is what was applied, so whatever such a plan finds has moved outside it.
+        return "cluster" if drifted or plan.made_by == "drift" else "git"
+
+    fields = tuple(
+        FieldChange(paths.parse(one.path), _or_absent(one.desired), _or_absent(one.live), cause(one.drifted))
+        for one in change.attributes
+        if not (change.action == "create" and change.drifted)
+    )
+    metadata = {"namespace": component, "name": change.address, "uid": digest(plan.digest)}
+    body = {"apiVersion": API_VERSION, "kind": _KINDS["terraform"], "metadata": metadata}
+    note = "has to be destroyed and created again" if change.action == "replace" else change.note
+    state = _STATES.get(change.action, "modified")
+    return Verdict(Declared.of(body, component, Origin(component)), state, cause(change.drifted), fields, note=note)
+
+
+def _or_absent(value: Any) -> Any:
+    return paths.ABSENT if value is None else value
+
+
+def _declared(recipe: Recipe, version: str) -> Declared:
+    component = recipe.component
+    metadata = {"name": component.name, "uid": version}
+    body = {"apiVersion": API_VERSION, "kind": _KINDS[component.type], "metadata": metadata}
+    return Declared.of(body, component.name, Origin(f"component {component.name}"))
+
+
+def _described(recipe: Recipe) -> Mapping[paths.FieldPath, Any]:
+    """What an approver should see."""
+    fields, described = recipe.component.to_json(), dict[paths.FieldPath, Any]()
+    for name in ("deploy", "start", "stop", "destroy"):
+        if steps := fields.get(name):
+            described[name,] = "\n".join(steps)
+    for name in ("runnerImage", "workingDir", "exportVariables", "module", "aws", "overlayData"):
+        if fields.get(name):
+            described[name,] = fields[name]
+    described |= {("variables", name): value for name, value in recipe.variables.items()}
+    files = digest(recipe.files, recipe.variables_file, recipe.overlays)[:12]
+    has_files = recipe.files or recipe.variables_file or recipe.overlays
+    return described | ({("files",): f"{recipe.path} (digest {files})"} if has_files else {})

@@ -1,0 +1,128 @@
+"""What the record holds of a script or a Terraform module. Each model is stored as its JSON."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from reconciler.api.component import Component, Output, Source
+from reconciler.api.model import Model
+from reconciler.api.objects import Json
+from reconciler.masking import texts_in
+
+Action = Literal["deploy", "start", "stop", "destroy", "plan", "apply", "drift", "heal", "destroy-plan"]
+
+
+class Recipe(Model):
+    """All that its runs need, so that they can be had after the component has left the spec."""
+
+    component: Component
+    """With its references replaced, but for those to its own outputs."""
+    purpose: str
+    """The digest of what a deploy depends on. While it is the same, no deploy is due."""
+    variables: dict[str, Any] = Field(default_factory=dict, repr=False)
+    secrets: list[str] = Field(default_factory=list, repr=False)
+    source: Source | None = None
+    commit: str | None = None
+    """None for files that were not read from a commit."""
+    path: str = "."
+    files: str = ""
+    """The digest of the files under `path`."""
+    namespace: str
+    uses_target: bool = True
+    """False for what has to run before the target's credentials exist."""
+    sensitive: list[str] = Field(default_factory=list)
+    variables_file: str | None = Field(default=None, repr=False)
+    overlays: dict[str, str] = Field(default_factory=dict, repr=False)
+    """Like `variables_file`, in base64."""
+
+    @property
+    def is_script(self) -> bool:
+        return self.component.type == "script"
+
+    @property
+    def declared_outputs(self) -> list[Output]:
+        return [*self.component.outputs, *(Output(name=name, sensitive=True) for name in self.sensitive)]
+
+
+class Attempt(Model):
+    """A run that is on record before it starts, so that a restart finds it and starts no second one."""
+
+    action: Action
+    purpose: str
+    token: str
+    recipe: Recipe
+    started: bool = False
+    process: str | None = None
+    """The CLI process that runs it. None for a Job."""
+    alive_until: str | None = None
+    """That process moves this on for as long as it lives."""
+
+
+class Failure(Model):
+    action: Action
+    purpose: str
+    message: str
+    time: str
+
+
+class Attribute(Model):
+    path: str
+    live: Any = None
+    desired: Any = None
+    drifted: bool = False
+
+
+class Change(Model):
+    """What a plan does to one resource. Sensitive values are masked already."""
+
+    address: str
+    action: str
+    drifted: bool = False
+    note: str = ""
+    attributes: list[Attribute] = Field(default_factory=list)
+
+
+class SavedPlan(Model):
+    made_by: Action
+    purpose: str
+    digest: str
+    changes: list[Change]
+    data: str = Field(repr=False)
+    """In base64."""
+
+    @property
+    def destroys(self) -> list[str]:
+        return [change.address for change in self.changes if change.action in ("delete", "replace")]
+
+
+class Runs(Model):
+    """Where one component's runs stand."""
+
+    attempt: Attempt | None = None
+    failure: Failure | None = None
+    deployed: str = ""
+    """The purpose of the last deploy, if it ran to its end."""
+    touched: bool = False
+    """A deploy has begun, so there may be something to destroy."""
+    begun: Recipe | None = None
+    """Of a deploy that has not led to a release."""
+    stopped: bool = False
+    outputs: dict[str, Any] = Field(default_factory=dict, repr=False)
+    sensitive: list[str] = Field(default_factory=list)
+    answered: str = ""
+    """The id of the last sync request."""
+    plan: SavedPlan | None = None
+    approved: str = ""
+    """The digest of the changes that may be applied."""
+    checked_at: str | None = None
+    heal_asked: bool = False
+    search_due: bool = False
+    found: list[Json] = Field(default_factory=list, repr=False)
+    """The objects that its script labelled, as it left them."""
+
+    @property
+    def secrets(self) -> list[str]:
+        return [text for name in self.sensitive for text in texts_in(self.outputs.get(name))]
+
+    def but(self, **changes: Any) -> "Runs":
+        return self.model_copy(update=changes)

@@ -1,0 +1,50 @@
+"""Finds the objects that a script has labelled as its own, and gives them our labels so that the watches see them."""
+
+from collections.abc import Container, Iterable
+from dataclasses import replace
+
+from reconciler.api import names
+from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, labels_of
+from reconciler.kube.cluster import Cluster
+from reconciler.kube.parallel import concurrently
+from reconciler.kube.transport import ApiError
+from reconciler.plan.snapshot import snapshot
+from reconciler.plan.tracking import mark_of, rival_of
+from reconciler.sync.search import find_labelled
+
+_LONGEST_LABEL_NAME = 63
+
+
+def claim_labelled(
+    cluster: Cluster, owner: Owner, component: str, namespaces: Iterable[str], applied: Container[ObjectKey]
+) -> list[Json]:
+    """Each as the script left it. Children, what we applied and what another owner tracks are passed over."""
+    ours = {names.ENVIRONMENT_LABEL: owner.id, names.COMPONENT_LABEL: component}
+    selectors = [",".join(f"{label}={value}" for label, value in ours.items())]
+    if len(instance := f"instance-{component}") <= _LONGEST_LABEL_NAME:
+        selectors.append(f"app.kubernetes.io/part-of=env-{owner.id[:8]},app.kubernetes.io/{instance}=bns")
+    found = {ObjectKey.of(one): one for selector in selectors for one in find_labelled(cluster, selector, namespaces)}
+    # Not our own field manager, whose objects may be pruned.
+    labeller = replace(cluster, manager=names.CLI_FIELD_MANAGER)
+
+    def claim(key: ObjectKey) -> Json | None:
+        listed, resource = found[key], cluster.discovery.require(found[key]["apiVersion"], key.kind)
+        if listed["metadata"].keys() & {"ownerReferences", "deletionTimestamp"} or snapshot(listed) is None:
+            return None
+        if key in applied or rival_of(listed, {}, owner):
+            return None
+        marks = {"labels": labels_of(listed) | ours, "annotations": {names.OWNER_ANNOTATION: mark_of(owner)}}
+        is_marked = ours.items() <= labels_of(listed).items() and names.OWNER_ANNOTATION in annotations_of(listed)
+        try:
+            live = (
+                cluster.get(resource, key.namespace, key.name)
+                if is_marked
+                else labeller.patch(resource, key.namespace, key.name, canonical({"metadata": marks}))
+            )
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise
+            return None
+        return live and snapshot(live)
+
+    return list(filter(None, concurrently(claim, sorted(found))))

@@ -1,0 +1,157 @@
+"""Two real API servers: the daemon's own, and one that it deploys to."""
+
+import base64
+import json
+
+import pytest
+import yaml
+
+from reconciler.demo.control_plane import ControlPlane
+from reconciler.errors import InvalidInputError
+from reconciler.kube.remote import Remotes
+from tests.support.daemon import Daemon, cluster_of
+from tests.support.kubectl import Kubectl
+from tests.support.project import Project, component, config_map, manifest
+from tests.support.waiting import eventually
+
+API = "reconciler.dev/v1alpha1"
+
+
+@pytest.fixture(scope="module")
+def second(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("second"), controllers=False) as plane:
+        yield plane
+
+
+@pytest.fixture
+def there(second, namespace):
+    Kubectl(second.kubeconfig)("create", "namespace", namespace)
+    return Kubectl(second.kubeconfig, namespace)
+
+
+def flattened(plane, token=None, **user):
+    cluster = {"server": plane.url, "certificate-authority-data": base64.b64encode(plane.ca_file.read_bytes()).decode()}
+    parts = {
+        "cluster": cluster,
+        "user": user or {"token": token or plane.token},
+        "context": {"cluster": "a", "user": "a"},
+    }
+    named = {f"{part}s": [{"name": "a", part: fields}] for part, fields in parts.items()}
+    return yaml.safe_dump({"apiVersion": "v1", "kind": "Config", "current-context": "a"} | named)
+
+
+def settings(colour="blue"):
+    return {"settings.json": json.dumps(config_map("settings", colour=colour))}
+
+
+@pytest.mark.parametrize(
+    "user, named",
+    [
+        ({"tokenFile": "token"}, "tokenFile"),
+        ({"client-key": "key.pem"}, "client-key"),
+        ({"auth-provider": {"name": "gcp"}}, "auth-provider"),
+        ({"exec": {"command": "false"}}, "--allow-exec-plugin"),
+    ],
+)
+def test_a_kubeconfig_may_name_no_file_and_no_plugin_that_is_not_allowed(control_plane, user, named):
+    remotes = Remotes(cluster_of(control_plane.kubeconfig).transport)
+    with pytest.raises(InvalidInputError, match=named):
+        remotes.of(flattened(control_plane, **user).encode(), ["echo"], "a test")
+
+
+def test_an_allowed_plugin_gives_the_credentials(control_plane):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": control_plane.token}})
+    kubeconfig = flattened(control_plane, exec={"apiVersion": version, "command": "echo", "args": [answer]})
+    remote = Remotes(cluster_of(control_plane.kubeconfig).transport).of(kubeconfig.encode(), ["echo"], "a test")
+    assert remote.probe() is None and remote.uid
+
+
+def test_credentials_from_a_script_are_renewed_by_that_script_alone(second, there, cli, kubectl, tmp_path):
+    project, trail, handed = Project(tmp_path, cli, kubectl), tmp_path / "trail", tmp_path / "handed"
+
+    def issue(account):
+        there("create", "serviceaccount", account)
+        there(
+            "create",
+            "rolebinding",
+            account,
+            "--clusterrole=cluster-admin",
+            f"--serviceaccount={cli.namespace}:{account}",
+        )
+        handed.write_text(flattened(second, token := there("create", "token", account).strip()))
+        return token
+
+    token = issue("first")
+    login = {"name": "login", "type": "script", "exportVariables": ["KUBECONFIG"]}
+    login["deploy"] = [f"KUBECONFIG=$(cat {handed})", 'echo "$KUBECONFIG"', f"echo login >> {trail}"]
+    mark = {"name": "mark", "type": "script", "deploy": ["kubectl create configmap marked", f"echo mark >> {trail}"]}
+    project.write(config_map("app"))
+    project.describe(component("app"), mark, login, target={"kubeconfigFrom": "login.KUBECONFIG"})
+    assert token not in project.apply().text
+    assert there.json("configmap/app") and there.json("configmap/marked") and not project.names()
+    project.diff()
+
+    issue("next")
+    there("delete", "serviceaccount", "first")
+    eventually(lambda: "does not accept" in project.diff(code=None).text)
+    project.write(config_map("app", key="changed"))
+    project.apply()
+    assert there.json("configmap/app")["data"] == {"key": "changed"}
+    assert trail.read_text().split() == ["login", "mark", "login"]
+
+    project.destroy()
+    assert not there("get", "configmap", "app", "--ignore-not-found")
+
+
+def test_a_second_cluster_is_deployed_to_healed_left_and_lost(
+    second, there, crds, control_plane, namespace, kubectl, repo, tmp_path, cli, colour
+):
+    kubectl("create", "secret", "generic", "edge", f"--from-literal=config={flattened(second)}")
+    spec = {"kubeconfRef": {"namespace": namespace, "name": "edge"}}
+    kubectl("create", "-f", "-", stdin=json.dumps(manifest(API, "Cluster", namespace, spec=spec)))
+    kubectl("create", "namespace", tenant := f"{namespace}-tenant")
+    there("create", "namespace", tenant)
+    first = repo.commit(settings())
+
+    def colour_there(*flags):
+        return there.json("configmap/settings", *flags)["data"]["colour"]
+
+    with Daemon(control_plane.kubeconfig, namespace, tmp_path, "--allow-local-repos") as daemon:
+        far = daemon.deploy(repo, "far", target={"cluster": namespace}, drift={"mode": "heal"})
+        far.until_applied(first, Drifted=False)
+        home = kubectl.json("namespace/kube-system")["metadata"]["uid"]
+        assert there.json("configmap/settings")["metadata"]["annotations"] == {
+            "reconciler.dev/owner": f"Environment/{namespace}/far@{home}"
+        }
+        eventually(lambda: "True" in (row := kubectl("get", "clusters.reconciler.dev", namespace)) and "v1.34" in row)
+
+        there("patch", "configmap", "settings", "-p", json.dumps({"data": {"colour": "red"}}))
+        eventually(lambda: colour_there() == "blue")
+
+        target = {"cluster": namespace, "serviceAccountName": "default"}
+        guest = daemon.create(
+            "guest", {"source": {"repo": repo.url}, "autoApprove": True, "target": target}, namespace=tenant
+        )
+        guest.until(Ready="TargetNotAllowed")
+        allowed = {"spec": {"allowedNamespaces": {"matchLabels": {"kubernetes.io/metadata.name": tenant}}}}
+        kubectl("patch", "clusters.reconciler.dev", namespace, "--type=merge", "-p", json.dumps(allowed))
+        guest.until_applied(first)
+
+        far.patch(target={"cluster": None})
+        plan = far.until_pending()
+        assert "1 objects would stay behind" in plan["reason"]
+        assert not kubectl("get", "configmap", "settings", "--ignore-not-found")
+        cli("approve", "far")
+        far.until_applied(first, Ready=True, Drifted=False)
+        assert colour() == colour_there() == "blue"
+
+        second.__exit__()
+        guest.until(Drifted="Unknown")
+        colour("red")
+        eventually(lambda: colour() == "blue")
+        far.until_applied(repo.commit(settings("green")), Ready=True)
+        eventually(lambda: "False" in kubectl("get", "clusters.reconciler.dev", namespace))
+        assert second.token not in daemon.child.output() + json.dumps(guest.status)
+    kubectl("delete", "clusters.reconciler.dev", namespace)
+    kubectl("delete", "namespace", tenant, "--wait=false")

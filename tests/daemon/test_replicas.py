@@ -1,0 +1,112 @@
+"""Leaders, standbys and shards, as real processes."""
+
+import json
+import os
+import signal
+import threading
+
+import pytest
+
+from reconciler.api.objects import Owner
+from reconciler.daemon.metrics import Metrics
+from reconciler.daemon.queue import WorkQueue
+from reconciler.daemon.workers import Workers, note_progress
+from reconciler.errors import HaltedError
+from reconciler.kube.lease import Lease, Timing
+from tests.support.daemon import cluster_of
+from tests.support.project import config_map
+from tests.support.waiting import eventually
+
+
+def settings(colour, name="settings"):
+    return {f"{name}.json": json.dumps(config_map(name, colour=colour))}
+
+
+def leads(daemon):
+    return daemon.metric("reconciler_leader") == 1
+
+
+def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubectl, colour):
+    first = repo.commit(settings("blue") | settings("grey", "dropped"))
+    with start_daemon("--lease", "test") as old:
+        env = old.deploy(repo, drift={"mode": "heal"})
+        env.until_applied(first, Drifted=False)
+        with start_daemon("--lease", "test") as new:
+            eventually(lambda: new.get("/readyz")[0] == 200)
+            assert leads(old) and not leads(new) and new.metric("reconciler_environment_status") is None
+
+            os.kill(old.child.pid, signal.SIGSTOP)
+            try:
+                env.until_applied(repo.commit(settings("green") | {"dropped.json": None}), Drifted=False)
+                assert leads(new)
+                versions = {
+                    one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
+                }
+            finally:
+                os.kill(old.child.pid, signal.SIGCONT)
+            # To the old leader, both changes are drift, and their events are waiting on its connections.
+            eventually(lambda: "lost the Lease test-0" in old.child.output())
+            assert old.child.stop(30) != 0
+            assert {
+                one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
+            } == versions
+            assert not kubectl("get", "configmap", "dropped", "--ignore-not-found")
+
+            old.start()
+            eventually(lambda: old.get("/readyz")[0] == 200)
+            assert new.child.stop(30) == 0
+            colour("red")
+            eventually(lambda: colour() == "green")
+            assert kubectl.json("lease/test-0")["spec"]["leaseTransitions"] == 2
+
+
+def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(control_plane, namespace, kubectl):
+    cluster, never = cluster_of(control_plane.kubeconfig), threading.Event()
+    # It would not lapse within the test, so only the release can free it.
+    timing = Timing(duration=3600, write_for=3000, renew_every=1)
+    one, other = (Lease(cluster, namespace, "shared", name, timing) for name in ("one", "other"))
+    assert one.acquire(never)
+    standby = threading.Thread(target=other.acquire, args=(never,), daemon=True)
+    standby.start()
+    eventually(lambda: other.trouble is None)
+    assert not other.is_held
+    one.release()
+    eventually(lambda: other.is_held)
+    assert not one.is_held
+
+    kubectl("patch", "lease", "shared", "-p", json.dumps({"spec": {"holderIdentity": "a third"}}))
+    eventually(lambda: not other.is_held)
+    with pytest.raises(HaltedError):
+        other.check_held()
+
+
+def test_each_shard_takes_its_own_owners_and_a_read_only_one_only_observes(start_daemon, repo, namespace, kubectl):
+    by_shard = {int(Owner("Environment", namespace, name).id, 16) % 2: name for name in map("app-{}".format, range(40))}
+    revision = repo.commit(settings("blue"))
+    with start_daemon("--shards=2", "--shard=0", "--read-only") as zero, start_daemon("--shards=2", "--shard=1") as one:
+        observed = zero.deploy(repo, by_shard[0], drift={"mode": "heal"})
+        observed.until(Synced="Observing", Drifted=True)
+        assert not kubectl("get", "configmap", "settings", "--ignore-not-found")
+        one.deploy(repo, by_shard[1]).until_applied(revision)
+        for daemon, own, other in ((zero, *map(by_shard.get, (0, 1))), (one, *map(by_shard.get, (1, 0)))):
+            series = daemon.get("/metrics")[1]
+            assert f'{namespace}/{own}"' in series and f'{namespace}/{other}"' not in series
+
+
+def test_a_worker_is_ill_when_it_is_stuck_and_not_while_its_calls_fail():
+    queue, failing, stuck = WorkQueue(), threading.Event(), threading.Event()
+
+    def reconcile(_):
+        while not failing.wait(0.01):
+            note_progress()
+        stuck.wait()
+
+    workers = Workers("sync", 1, queue, lambda owner: owner, reconcile, Metrics(list))
+    queue.add(Owner("Environment", "shop", "prod"))
+    eventually(lambda: workers.illness(-1))
+    assert workers.illness(30) is None
+    failing.set()
+    assert "stuck on shop/prod" in eventually(lambda: workers.illness(0.5))
+    stuck.set()
+    eventually(lambda: workers.illness(-1) is None)
+    queue.close(drain=False)
