@@ -71,6 +71,7 @@ def _definition(kind: Kind) -> Json:
     with_spec: Json = {"type": "object", "required": ["spec"], "properties": {}}
     root = structural_schema(kind.body) if kind.body else with_spec
     root["properties"] |= properties
+    root |= {"x-kubernetes-validations": list(kind.rules)} if kind.rules else {}
     columns = [_column(name, path) for name, path in kind.columns.items()]
     columns += [_column(name, path) | {"priority": 1} for name, path in kind.wide_columns.items()]
     version = {

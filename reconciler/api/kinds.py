@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from reconciler.api.approval import ApprovalSpec
+from reconciler.api.artifacts import ArtifactSetSpec, ManifestSpec, ManifestStatus
 from reconciler.api.cluster import ClusterSpec, ClusterStatus
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.model import Model
+from reconciler.api.operation import FIXED_ONCE_STARTED, OperationSpec, OperationStatus
 from reconciler.api.status import EnvironmentStatus
 from reconciler.api.template import ClusterInstanceSpec, InstanceSpec, InstanceStatus, Template
 
@@ -22,6 +24,8 @@ class Kind:
     short_names: tuple[str, ...] = ()
     body: type[Model] | None = None
     """For a kind whose fields stand at the top, with no `spec`."""
+    rules: tuple[Mapping[str, str], ...] = ()
+    """CEL rules over the whole object, which the API server enforces."""
 
     @property
     def plural(self) -> str:
@@ -54,6 +58,21 @@ KINDS = (
         {"Message": _condition("Reachable", "message")},
         namespaced=False,
     ),
+    Kind(
+        "ClusterOperation",
+        {"spec": OperationSpec, "status": OperationStatus},
+        {"Cluster": ".spec.cluster", "Action": ".spec.action", "Phase": ".status.phase", "Reason": ".status.reason"},
+        {"Started": ".status.startTime", "Ended": ".status.endTime", "Message": ".status.message"},
+        namespaced=False,
+        rules=(FIXED_ONCE_STARTED,),
+    ),
+    Kind(
+        "Manifest",
+        {"spec": ManifestSpec, "status": ManifestStatus},
+        {"Kubespray": ".spec.kubesprayVersion"},
+        namespaced=False,
+    ),
+    Kind("LocalArtifactSet", {"spec": ArtifactSetSpec}, {"Kubespray": ".spec.kubespray"}, namespaced=False),
     Kind("Template", {}, namespaced=False, body=Template),
     Kind(
         "TemplateInstance",
