@@ -2,6 +2,8 @@
 
 import base64
 
+import structlog
+
 from reconciler.api import times
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, Owner, annotations_of, canonical, dig
@@ -67,7 +69,7 @@ class JobRunner:
         if failure is not None and failure.get("reason") == "DeadlineExceeded":
             return Failed("the run did not end within its timeout, and Kubernetes removed its Pod", timed_out=True)
         if failure is not None or dig(job, "status", "succeeded"):
-            return Failed("the run's Pod was removed before its result was read. The steps may have run.")
+            return Failed(pod_status.REMOVED)
         return self._waiting(job, self._last_warning(job))
 
     def log(self, key: RunKey) -> str:
@@ -82,7 +84,7 @@ class JobRunner:
             state, text = self.state(key), self.log(key)
             if isinstance(state, Failed) and f"==> {state.message.splitlines()[0].rstrip(':')}" not in text:
                 text += f"==> {state.message}\n"
-            self._logs.keep(key, text, failed=not isinstance(state, Succeeded))
+            self._keep_log(key, text, failed=not isinstance(state, Succeeded))
             self._delete(JOBS, job)
         self._delete_all(SECRETS, labels.selecting_run(key))
 
@@ -106,7 +108,7 @@ class JobRunner:
         name = pod["metadata"]["name"]
         if job is None or pod["metadata"].get("deletionTimestamp"):
             if text := self._pod_log(pod):  # This may be the last chance.
-                self._logs.keep(key, text, failed=True)
+                self._keep_log(key, text, failed=True)
             return Running(f"the Pod {name} is being stopped")
         if pod_status.has_started(pod, STEPS):
             return Running(f"running in the Pod {name}")
@@ -132,17 +134,27 @@ class JobRunner:
             orders = self._cluster.get(SECRETS, self._namespace, orders_secret(job))
             sealed = self._read(pod_status.log_path(pod, RESULT))
             result = sealing.unseal(sealed, base64.b64decode(orders["data"]["key"])) if orders and sealed else None
-        result = result or Failed(f"the run broke off: {pod_status.why_broken(pod)}")
+        result = result or Failed(pod_status.why_broken(pod))
         if isinstance(result, Failed):
             memory = "\nThe container ran out of memory." if pod_status.ran_out_of_memory(pod) else ""
             return Failed(self._masker.text(result.message) + memory, result.step, result.timed_out)
         return result
 
+    def _keep_log(self, key: RunKey, text: str, *, failed: bool) -> None:
+        try:
+            self._logs.keep(key, text, failed=failed)
+        except ApiError as error:
+            if error.code != 403:  # A full quota must not hold up the components that follow.
+                raise
+            structlog.get_logger().warning("cannot keep a run's log", component=key.component, cause=error.message)
+
     def _pod_log(self, pod: Json) -> str | None:
         if not pod_status.has_started(pod, LOG):
             return None
         text = self._read(pod_status.log_path(pod, LOG, tailLines=KEPT_LINES + 1))
-        return None if text is None else bounded(self._masker.text(text.decode(errors="replace")))
+        # Of a container that is gone, a kubelet says so with a 200, in words that end in no newline.
+        lines = (text or b"").decode(errors="replace").rpartition("\n")[0]
+        return bounded(self._masker.text(f"{lines}\n")) if lines else None
 
     def _read(self, path: str) -> bytes | None:
         """None when the Pod or its container is gone. A node that does not answer is an error, and no verdict."""

@@ -2,10 +2,13 @@
 
 from urllib.parse import urlencode
 
+from reconciler.api import times
 from reconciler.api.objects import Json, dig
 from reconciler.kube.cluster import PODS
 from reconciler.runners.job_spec import LOG, RESULT, STEPS, UNPACK
+from reconciler.runners.shell import GRACE_SECONDS
 
+REMOVED = "the run's Pod was removed before its result was read. The steps may have run."
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
 
@@ -46,17 +49,19 @@ def why_waiting(pod: Json) -> str:
 
 def why_broken(pod: Json) -> str:
     """For a Pod that has ended without a result."""
+    if pod["metadata"].get("deletionTimestamp"):
+        return REMOVED
     if message := dig(pod, "status", "message"):
-        return f"its Pod was stopped: {message}"
+        return f"the run's Pod was stopped: {message}"
     for name in (UNPACK, LOG, RESULT, STEPS):
         ended = container(pod, name, "terminated") or {}
         if ended.get("exitCode"):
             said = str(ended.get("message") or "").strip().rpartition("\n")[2]
             cause = said or f"{ended.get('reason')}, exit code {ended['exitCode']}"
             if name == STEPS:
-                return f"its image cannot run /bin/sh: {cause}"
-            return f"the container {name} of its Pod failed: {cause}"
-    return "its Pod has ended, and its result cannot be read. The steps may have run."
+                return f"the run's image cannot run /bin/sh: {cause}"
+            return f"the container {name} of the run's Pod failed: {cause}"
+    return "the run's Pod has ended, and its result cannot be read. The steps may have run."
 
 
 def ran_out_of_memory(pod: Json) -> bool:
@@ -64,14 +69,13 @@ def ran_out_of_memory(pod: Json) -> bool:
 
 
 def _lacks_a_partner(pod: Json) -> bool:
-    """The steps and the log wait for each other to start, so one that never does leaves the other waiting."""
-    return any(dig(container(pod, name, "terminated"), "reason") == "StartError" for name in (STEPS, LOG, RESULT)) or (
-        container(pod, STEPS, "running") is not None and _failed_at_once(container(pod, LOG, "terminated"))
-    )
-
-
-def _failed_at_once(ended: Json | None) -> bool:
-    return ended is not None and ended.get("exitCode") == 1
+    """The containers wait for each other to start, so one that never does leaves the others waiting."""
+    if any(dig(container(pod, name, "terminated"), "reason") == "StartError" for name in (STEPS, LOG, RESULT)):
+        return True
+    # Steps that had started are stopped within the grace period once nobody watches them.
+    log = container(pod, LOG, "terminated") or {}
+    died = times.parse_stamp(log.get("finishedAt")) if log.get("exitCode") else None
+    return died is not None and (times.now() - died).total_seconds() > GRACE_SECONDS + 5
 
 
 def _statuses(pod: Json) -> list[Json]:

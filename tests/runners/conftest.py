@@ -2,7 +2,7 @@ import pytest
 
 from reconciler.masking import Masker
 from reconciler.runners.local import LocalRunner
-from tests.support.runs import cluster_of
+from tests.support.daemon import cluster_of
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from reconciler.runners.model import Failed, Succeeded
 from reconciler.runners.terraform import TerraformInputs, TerraformOutput
 from reconciler.runners.terraform_module import address_of
 from reconciler.runners.terraform_state import state_secret
-from tests.support.runs import carry_out, cluster_of, new_key
+from tests.support.daemon import cluster_of
+from tests.support.runs import carry_out, new_key
 from tests.support.terraform import CONFIG_MAP_MODULE, provider_mirror
 
 

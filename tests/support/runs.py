@@ -3,15 +3,8 @@
 import secrets
 
 from reconciler.api.objects import Owner
-from reconciler.kube.cluster import Cluster
-from reconciler.kube.config import connect
-from reconciler.kube.transport import Transport
 from reconciler.runners.model import RunKey, Running
 from tests.support.waiting import eventually
-
-
-def cluster_of(kubeconfig):
-    return Cluster.over(Transport(connect(str(kubeconfig))))
 
 
 def new_key(namespace, component="task", action="deploy"):
