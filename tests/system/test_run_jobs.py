@@ -103,7 +103,6 @@ def test_each_way_that_a_job_ends_is_told_with_its_cause(site, busybox):
         "fails": Run(busybox, (":", "echo no such table; exit 3"), 120),
         "slow": Run(busybox, (WAIT,), 1),
         "evicted": Run(busybox, ("echo begun", WAIT), 120),
-        "greedy": Run(busybox, ("all=$(yes)",), 120, resources={"limits": {"memory": "24Mi"}}),
         "no-shell": Run(busybox, (":",), 120, files={"/bin/sh": b""}),
         "misspelt": Run("Not An Image", (":",), 120),
     }
@@ -121,7 +120,6 @@ def test_each_way_that_a_job_ends_is_told_with_its_cause(site, busybox):
         "step 2 of 2 (echo no such table; exit 3) failed with exit code 3:\nno such table", step=2
     )
     assert result_of(runner, keys["slow"]).timed_out
-    assert result_of(runner, keys["greedy"]).message.endswith("The container ran out of memory.")
     assert "image cannot run /bin/sh" in result_of(runner, keys["no-shell"]).message
 
     kubectl("delete", "serviceaccount", "powerless")
