@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -107,7 +107,7 @@ class Selection:
             progress=terminal.progress(),
             only=frozenset(self.only),
             labels=labels_of(manifest.body) if manifest else {},
-            make_runners=partial(self._runners, owner, cluster) if cluster else None,
+            can_run=self._runners(owner, cluster) if cluster else None,
             atlas=Atlas(cluster, Remotes(cluster.transport), None, self.allow_exec_plugin) if cluster else None,
         )
 

@@ -159,7 +159,7 @@ def _context(managed: Managed, spec: EnvironmentSpec) -> Context:
         check_halt=managed.check_halt,
         hosts=services.settings.hosts,
         labels=labels_of(managed.body),
-        make_runners=lambda: _runners(managed, spec),
+        can_run=_runners(managed, spec),
         atlas=services.atlas,
     )
 

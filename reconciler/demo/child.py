@@ -57,10 +57,6 @@ class Child:
     def running(self) -> bool:
         return self.process.poll() is None
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
     def output(self) -> str:
         """What it has written so far, without earlier runs that shared the log."""
         return self.log.read_bytes()[self._log_start :].decode(errors="replace")

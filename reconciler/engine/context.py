@@ -4,7 +4,6 @@ import base64
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from reconciler.api.component import Component
@@ -83,7 +82,7 @@ class Context:
     hosts: Hosts = field(default_factory=Hosts)
     labels: Mapping[str, str] = field(default_factory=dict)
     """The owner's own."""
-    make_runners: Callable[[], Runners] | None = None
+    can_run: Runners | None = None
     atlas: Atlas | None = None
     location: Location | None = None
     at_home: Cluster | None = None
@@ -91,11 +90,11 @@ class Context:
     move: str = ""
     """Why deploying would strand the objects on record."""
 
-    @cached_property
+    @property
     def runners(self) -> Runners:
-        if self.make_runners is None:
+        if self.can_run is None:
             raise InvalidInputError("nothing can be run here")
-        return self.make_runners()
+        return self.can_run
 
     @property
     def is_remote(self) -> bool:

@@ -35,7 +35,7 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
             eventually(lambda: new.get("/readyz")[0] == 200)
             assert leads(old) and not leads(new) and new.metric("reconciler_environment_status") is None
 
-            os.kill(old.child.pid, signal.SIGSTOP)
+            os.kill(old.child.process.pid, signal.SIGSTOP)
             try:
                 env.until_applied(repo.commit(settings("green") | {"dropped.json": None}), Drifted=False)
                 assert leads(new)
@@ -43,7 +43,7 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
                     one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
                 }
             finally:
-                os.kill(old.child.pid, signal.SIGCONT)
+                os.kill(old.child.process.pid, signal.SIGCONT)
             # To the old leader, both changes are drift, and their events are waiting on its connections.
             eventually(lambda: "lost the Lease test-0" in old.child.output())
             assert old.child.stop(30) != 0
