@@ -12,7 +12,7 @@ import click
 from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
-from reconciler.api.objects import Json, Manifest, Owner, group_of, labels_of
+from reconciler.api.objects import Manifest, Owner, group_of, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import Access, bundle, duration, with_provider_mirror
@@ -67,7 +67,7 @@ class Selection:
         return [self._context(Owner("Environment", namespace, name), spec, cluster) for name, namespace, spec in chosen]
 
     def _from_files(self, filename: Path, access: Access, default: str) -> Iterator[tuple[str, str, Manifest]]:
-        found = _environments_in(filename)
+        found = [one for one in resources_in(filename) if one.body["kind"] == "Environment"]
         names = [one.body["metadata"]["name"] for one in found]
         if not found or (self.env and self.env not in names):
             wanted = f" named {self.env}.{did_you_mean(self.env, names)}" if self.env else ""
@@ -152,7 +152,7 @@ with_selection = bundle(
             "-f",
             "--filename",
             type=click.Path(path_type=Path),
-            help="An Environment's file, or a folder of them. PATH then stands in for its repository.",
+            help="An Environment's or template instance's file, or a folder. PATH stands in for its repository.",
         ),
         click.option("--env", metavar="NAME", help="The environment's name."),
         click.option("--only", metavar="NAME", multiple=True, help="Work on this component only. Repeatable."),
@@ -181,7 +181,7 @@ def _repositories() -> "Repositories":
     return Repositories(cache_dir() / "git", allow_local=True, ambient_credentials=True)
 
 
-def _environments_in(filename: Path) -> list[Manifest]:
+def resources_in(filename: Path) -> list[Manifest]:
     """In a folder, files that do not mention our API group are someone else's."""
     found: list[Manifest] = []
     files = sorted(one for one in filename.rglob("*") if one.suffix.lower() in (".yaml", ".yml", ".json"))
@@ -191,12 +191,8 @@ def _environments_in(filename: Path) -> list[Manifest]:
         except OSError as error:
             raise InvalidInputError(str(error.strerror), place=str(file)) from None
         if file == filename or f"{GROUP}/v".encode() in data.replace(b"\0", b""):
-            found += [one for one in manifests_in(data, str(file)) if _is_environment(one.body)]
+            found += [one for one in manifests_in(data, str(file)) if group_of(one.body["apiVersion"]) == GROUP]
     return found
-
-
-def _is_environment(body: Json) -> bool:
-    return body["kind"] == "Environment" and group_of(body["apiVersion"]) == GROUP
 
 
 def _spec_of(manifest: Manifest) -> EnvironmentSpec:
