@@ -1,12 +1,14 @@
 """Who hears of an owner, and what they have yet to be told."""
 
 import re
+from contextlib import suppress
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from reconciler.api.component import LocalRef
 from reconciler.api.model import Model, Text
+from reconciler.errors import ReconcilerError
 
 NotifyEvent = Literal["drift", "healed", "approvalNeeded", "applied", "failed", "recovered"]
 
@@ -37,6 +39,15 @@ class NotifyTarget(Model):
         if wrong := next((name for name in self.labels or () if not _LABEL_NAME.fullmatch(name)), None):
             raise ValueError(f"labels: {wrong!r} is no label name. Use letters, digits and underscores")
         return self
+
+
+def valid_targets(listed: Any) -> list[NotifyTarget]:
+    """Those of a spec that is not valid as a whole, which is just when they need to be told."""
+    targets = []
+    for one in listed if isinstance(listed, list) else ():
+        with suppress(ReconcilerError):
+            targets.append(NotifyTarget.parse(one))
+    return targets
 
 
 class Thread(Model):

@@ -6,9 +6,9 @@ from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.delivery import Delivery
+from reconciler.controllers.notify import news
 from reconciler.masking import Masker
 from reconciler.plan.model import Verdict
-from reconciler.report.environment import approve_command
 from reconciler.report.notice import LISTED, Notice, Topic
 from reconciler.report.resources import bounded, describe
 
@@ -26,7 +26,8 @@ class Announcer:
         targets: Callable[[], list[NotifyTarget]],
         republish: Callable[[], None],
     ) -> None:
-        self._owner, self._uid, self._delivery, self._targets = owner, uid, delivery, targets
+        self._owner, self._uid, self._delivery = owner, uid, delivery
+        self._outgoing = delivery.open(owner, uid, status.outbox, targets, republish)
         remembered = status.announced
         self._told: dict[ObjectKey, set[str]] = {}
         self._healed: set[ObjectKey] = set()
@@ -43,24 +44,29 @@ class Announcer:
         return [*sorted(self._snoozes), *(f"{'/'.join(key)}#{','.join(sorted(marks))}" for key, marks in told)]
 
     def before_publishing(self, before: EnvironmentStatus, after: EnvironmentStatus) -> EnvironmentStatus:
-        return after.model_copy(update={"announced": self.remembered})
+        """One write holds both the news and the messages that tell it."""
+        for notice in news.changes(self._owner, before, after):
+            self._outgoing.put(notice)
+            if notice.topic != "Applied":
+                self._delivery.record(notice, self._uid)
+        self._outgoing.stand(list(news.problems(self._owner, after)), news.unknown(after))
+        return after.model_copy(update={"announced": self.remembered, "outbox": self._outgoing.stored()})
 
     def published(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
-        plan, ready, was_ready = after.pending_plan, after.condition("Ready"), before.condition("Ready")
-        if plan and (before.pending_plan is None or before.pending_plan.id != plan.id):
-            text = f"A plan waits, {plan.summary}. Run: {approve_command(str(self._owner), plan.id)}"
-            self._send(Notice("ApprovalNeeded", self._owner, text))
-        if ready and ready.status == "False" and (was_ready is None or was_ready.message != ready.message):
-            self._send(Notice("Failed", self._owner, ready.message))
+        self._outgoing.note_saved(after.outbox)
 
     def applied(self, summary: str, revision: str | None, subject: str | None) -> None:
-        self._send(Notice("Applied", self._owner, f"{summary} for revision {revision}." if revision else f"{summary}."))
+        """Each pass that writes gets an Event. The targets hear of a rollout once, when it enters the history."""
+        text = f"{summary} for revision {revision}." if revision else f"{summary}."
+        self._delivery.record(Notice("Applied", self._owner, f"{text} {subject or ''}".rstrip()), self._uid)
 
     def close(self) -> None:
         """The owner is gone."""
+        self._delivery.close(self._outgoing)
 
     def _send(self, notice: Notice) -> None:
-        self._delivery.send(notice, self._uid, self._targets())
+        self._delivery.record(notice, self._uid)
+        self._outgoing.put(notice)
 
     def drift(self, verdicts: Iterable[Verdict], masker: Masker, is_old_news: Callable[[Verdict], bool]) -> int:
         """Gives the number of objects with new drift, told or not."""

@@ -1,10 +1,12 @@
-"""A loopback stand-in for a Slack incoming webhook, which refuses what Slack refuses."""
+"""A loopback stand-in for a Slack incoming webhook and for chat.postMessage, which refuses what Slack refuses."""
 
 import json
 import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +18,9 @@ _MOST_ITEMS = 10
 _LONGEST_HEADER = 150
 _LONGEST_FIELD = 2000
 _LONGEST_TEXT = 3000
+# Not documented: the size at which users report that Slack refuses a message's blocks.
+_LONGEST_BLOCKS = 13_000
+_POST_MESSAGE = "/api/chat.postMessage"
 
 
 class _Answer(NamedTuple):
@@ -25,11 +30,14 @@ class _Answer(NamedTuple):
 
 
 class SlackStandIn:
-    """`messages` holds the payloads that were accepted, and `requests` counts refused ones too."""
+    """`messages` holds the payloads that were accepted, a bot's with their `ts`. `requests` counts refused ones too."""
+
+    CHANNEL = "C0DEMO"
 
     def __init__(self, on_message: Callable[[Json], None] | None = None) -> None:
         self.messages: list[Json] = []
         self.requests = 0
+        self.token = f"xoxb-{secrets.token_hex(12)}"
         self._on_message = on_message
         self._path = f"/services/T0DEMO/B0DEMO/{secrets.token_hex(12)}"
         self._failures: deque[_Answer] = deque()
@@ -38,6 +46,7 @@ class SlackStandIn:
     def __enter__(self) -> Self:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self._answer))
         self.url = f"http://127.0.0.1:{self._server.server_port}{self._path}"
+        self.api_url = f"http://127.0.0.1:{self._server.server_port}/api"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), name="slack", daemon=True).start()
         return self
 
@@ -45,33 +54,63 @@ class SlackStandIn:
         self._server.shutdown()
         self._server.server_close()
 
-    def fail_next(self, count: int = 1, *, status: int = 429, retry_after: int | None = None) -> None:
-        body = "rate_limited" if status == 429 else "rollup_error"
-        self._failures.extend([_Answer(status, body, retry_after)] * count)
+    def fail_next(self, count: int = 1, *, status: int = 429, retry_after: int | None = None, error: str = "") -> None:
+        """The Web API gives most of its errors with the status 200."""
+        self._failures.extend([_Answer(status, error, retry_after)] * count)
 
-    def _answer(self, path: str, body: bytes) -> _Answer:
+    def _answer(self, path: str, headers: Message, body: bytes) -> _Answer:
         with self._lock:
             self.requests += 1
-            if self._failures:
-                return self._failures.popleft()
-            if path != self._path:
-                return _Answer(404, "no_service")
+            failure = self._failures.popleft() if self._failures else None
             try:
                 payload = json.loads(body)
             except ValueError:
-                return _Answer(400, "invalid_payload")
+                payload = None
+            if path == _POST_MESSAGE:
+                return self._post_message(headers, payload, failure)
+            if failure:
+                usual = "rate_limited" if failure.status == 429 else "rollup_error"
+                return failure._replace(body=failure.body or usual)
+            if path != self._path:
+                return _Answer(404, "no_service")
             if refusal := _refusal(payload):
                 return _Answer(400, refusal)
-            self.messages.append(payload)
-            if self._on_message:
-                self._on_message(payload)
+            self._accept(payload)
             return _Answer(200, "ok")
 
+    def _post_message(self, headers: Message, payload: Any, failure: _Answer | None) -> _Answer:
+        if failure:
+            error = failure.body or ("ratelimited" if failure.status == 429 else "internal_error")
+            return failure._replace(body=json.dumps({"ok": False, "error": error}))
+        if refusal := self._bot_refusal(headers, payload):
+            return _Answer(200, json.dumps({"ok": False, "error": refusal}))
+        ts = f"{int(time.time())}.{len(self.messages):06}"
+        self._accept(payload | {"ts": ts})
+        return _Answer(200, json.dumps({"ok": True, "channel": self.CHANNEL, "ts": ts, "message": self.messages[-1]}))
 
-def _handler(answer: Callable[[str, bytes], _Answer]) -> type[BaseHTTPRequestHandler]:
+    def _bot_refusal(self, headers: Message, payload: Any) -> str | None:
+        if headers["Authorization"] != f"Bearer {self.token}":
+            return "invalid_auth" if headers["Authorization"] else "not_authed"
+        if headers.get_content_type() != "application/json":
+            return "invalid_post_type"
+        if not isinstance(payload, dict):
+            return "invalid_json"
+        if payload.get("channel") != self.CHANNEL:
+            return "channel_not_found"
+        is_too_long = len(json.dumps(payload.get("blocks"))) > _LONGEST_BLOCKS
+        return _refusal(payload) or ("msg_blocks_too_long" if is_too_long else None)
+
+    def _accept(self, payload: Json) -> None:
+        self.messages.append(payload)
+        if self._on_message:
+            self._on_message(payload)
+
+
+def _handler(answer: Callable[[str, Message, bytes], _Answer]) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            status, body, retry_after = answer(self.path, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+            sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, body, retry_after = answer(self.path, self.headers, sent)
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             if retry_after is not None:

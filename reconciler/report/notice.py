@@ -1,11 +1,16 @@
-"""Something to tell people, as a Kubernetes Event and as a Slack message."""
+"""Something to tell people, as a Kubernetes Event and through the notification targets."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Literal, NamedTuple, Self
 
-from reconciler.api.objects import Json, Owner
+from pydantic import TypeAdapter
+
+from reconciler.api import times
+from reconciler.api.notify import NotifyEvent
+from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import FieldStatus, ResourceStatus
-from reconciler.report.resources import author, shown, title, what_happened
+from reconciler.report.resources import author, bounded, shown, title, what_happened
 
 Topic = Literal[
     "DriftDetected",
@@ -16,20 +21,37 @@ Topic = Literal[
     "Applied",
     "ApprovalNeeded",
     "Failed",
+    "Recovered",
     "NotificationFailed",
+    "PullRequestFailed",
 ]
 
+
+class Traits(NamedTuple):
+    event: NotifyEvent | None = None
+    """By which a target filters it. With none, it is only a Kubernetes Event."""
+    headline: str = ""
+    is_warning: bool = False
+    follows: NotifyEvent | None = None
+    """The event whose follow-up it is."""
+
+
+TOPICS: dict[Topic, Traits] = {
+    "DriftDetected": Traits("drift", "Drift in {}", is_warning=True),
+    "HealFight": Traits("drift", "Another writer keeps undoing a heal in {}", is_warning=True),
+    "SnoozeEnding": Traits("drift", "A snooze in {} ends soon"),
+    "Healed": Traits("healed", "Healed in {}", follows="drift"),
+    "DriftResolved": Traits("healed", "Drift resolved in {}", follows="drift"),
+    "ApprovalNeeded": Traits("approvalNeeded", "Approval needed in {}"),
+    "Applied": Traits("applied", "Applied in {}", follows="approvalNeeded"),
+    "Failed": Traits("failed", "Failed in {}", is_warning=True),
+    "Recovered": Traits("recovered", "Recovered in {}", follows="failed"),
+    "NotificationFailed": Traits(is_warning=True),
+    "PullRequestFailed": Traits(is_warning=True),
+}
 LISTED = 10
 _EVENT_LENGTH = 1024
-_SECTION_LENGTH = 2900
-_HEADLINES: dict[Topic, tuple[str, str]] = {
-    "DriftDetected": (":warning:", "Drift in {}"),
-    "Healed": (":white_check_mark:", "Healed in {}"),
-    "DriftResolved": (":white_check_mark:", "Drift resolved in {}"),
-    "HealFight": (":rotating_light:", "Another writer keeps undoing a heal in {}"),
-    "SnoozeEnding": (":alarm_clock:", "A snooze in {} ends soon"),
-}
-_WARNINGS = ("DriftDetected", "HealFight", "Failed", "NotificationFailed")
+_TEXT_LENGTH = 2000
 
 
 @dataclass(frozen=True)
@@ -43,82 +65,101 @@ class Notice:
     more: int = 0
     objects: tuple[str, ...] = ()
     """For objects of which there is no more to say than their names."""
+    revision: str | None = None
+    command: str | None = None
+    """What a person is to run."""
+    time: str = field(default_factory=times.stamp)
+    id: str = ""
+    """Given when it enters an outbox. One id always stands for the same content."""
+    is_over: bool = False
+    """It ends the alert of its topic."""
+
+    @classmethod
+    def read(cls, stored: Json, owner: Owner) -> "Notice":
+        return _codec().validate_python(stored | {"owner": owner}, extra="ignore")
+
+    def to_json(self) -> Json:
+        stored: Json = _codec().dump_python(self, mode="json", exclude={"owner"}, exclude_none=True)
+        return {name: value for name, value in stored.items() if value}
 
     @property
-    def is_for_slack(self) -> bool:
-        return self.topic in _HEADLINES
+    def size(self) -> int:
+        return len(canonical(self.to_json()))
 
     @property
-    def is_warning(self) -> bool:
-        return self.topic in _WARNINGS
-
-    def joined(self, later: "Notice") -> "Notice":
-        resources = list({title(one): one for one in (*self.resources, *later.resources)}.values())
-        text = "\n".join(dict.fromkeys(filter(None, (*self.text.split("\n"), later.text))))
-        objects = tuple(dict.fromkeys((*self.objects, *later.objects)))
-        more = self.more + later.more + len(resources[LISTED:]) + len(objects[LISTED:])
-        return replace(self, text=text, resources=tuple(resources[:LISTED]), objects=objects[:LISTED], more=more)
+    def traits(self) -> Traits:
+        return TOPICS[self.topic]
 
     @property
-    def subjects(self) -> set[str]:
-        return {*self.objects, *map(title, self.resources)}
+    def headline(self) -> str:
+        return self.traits.headline.format(named(self.owner))
+
+    @property
+    def drifted(self) -> set[str]:
+        """The objects whose drift it begins or ends."""
+        return {*self.objects, *map(title, self.resources)} if self.traits.event in ("drift", "healed") else set()
 
     @property
     def summary(self) -> str:
-        return " ".join(filter(None, (self.text, ", ".join(self.objects))))
+        return " ".join(filter(None, (self.text, ", ".join(self.objects), self.command and f"Run: {self.command}")))
+
+    def joined(self, later: Self) -> Self:
+        if self.command:
+            return later  # The earlier plan can no longer be approved.
+        resources = {title(one): one for one in (*self.resources, *later.resources)}
+        objects = tuple(name for name in dict.fromkeys((*self.objects, *later.objects)) if name not in resources)
+        lines = list(dict.fromkeys(filter(None, (*self.text.split("\n"), later.text))))
+        while len(lines) > 1 and len("\n".join(lines)) > _TEXT_LENGTH:
+            del lines[0]
+        return replace(
+            later,
+            text="\n".join(lines),
+            resources=tuple(resources.values())[:LISTED],
+            objects=objects[:LISTED],
+            more=self.more + later.more + max(len(resources) - LISTED, 0) + len(objects[LISTED:]),
+        )
+
+    def within(self, size: int) -> Self:
+        """Long values go first, then fields, and the objects' names stay."""
+        for fields, characters in ((5, 300), (5, 100), (1, 100)):
+            resources = tuple(bounded(one, fields=fields, characters=characters) for one in self.resources)
+            if (shorter := replace(self, resources=resources)).size <= size:
+                return shorter
+        names = (*map(title, self.resources), *self.objects)
+        return replace(self, resources=(), objects=names[:LISTED], more=self.more + len(names[LISTED:]))
+
+
+def named(owner: Owner) -> str:
+    return str(owner) if owner.kind == "Environment" else f"{owner.kind} {owner}"
 
 
 def event_messages(notice: Notice) -> list[str]:
-    messages = [" ".join(filter(None, (_sentence(one), notice.text))) for one in notice.resources] or [notice.summary]
+    if notice.command:
+        return [cut(notice.summary, _EVENT_LENGTH)]
+    messages = [" ".join(filter(None, (sentence(one), notice.text))) for one in notice.resources] or [notice.summary]
     messages += [f"And {notice.more} more objects."] if notice.more else []
-    return [_cut(message, _EVENT_LENGTH) for message in messages]
+    return [cut(message, _EVENT_LENGTH) for message in messages]
 
 
-def slack_message(notice: Notice) -> Json:
-    """Values go into plain-text blocks, so that `<!channel>` stays text. Only `text`, the preview, is escaped."""
-    emoji, headline = _HEADLINES[notice.topic]
-    headline = headline.format(notice.owner)
-    parts = [_paragraph(resource) for resource in notice.resources]
-    parts += [notice.summary] if notice.summary else []
-    parts += [f"And {notice.more} more objects."] if notice.more else []
-    preview = f"{headline}: {_sentence(notice.resources[0]) if notice.resources else notice.summary}"
-    return {
-        "text": _cut(preview, 600).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
-        "blocks": [
-            {"type": "header", "text": {"type": "plain_text", "text": _cut(f"{emoji} {headline}", 150), "emoji": True}},
-            *(
-                {"type": "section", "text": {"type": "plain_text", "text": _cut(part, _SECTION_LENGTH), "emoji": False}}
-                for part in parts
-            ),
-        ],
-    }
-
-
-def _sentence(resource: ResourceStatus) -> str:
+def sentence(resource: ResourceStatus) -> str:
     fields = [f"{one.path} {_values(one)} ({author(one)})" for one in resource.fields]
-    return f"{_heading(resource)}{': ' if fields else ''}{'; '.join(fields)}."
+    return f"{heading(resource)}{': ' if fields else ''}{'; '.join(fields)}."
 
 
-def _paragraph(resource: ResourceStatus) -> str:
-    lines = [_heading(resource)]
-    for field in resource.fields:
-        lines.append(f"• {field.path} ({author(field)})")
-        lines += (
-            field.diff.split("\n") if field.diff else [f"desired: {shown(field.desired)}", f"live: {shown(field.live)}"]
-        )
-    lines += [f"and {resource.more_fields} more fields"] if resource.more_fields else []
-    return "\n".join([*lines, *filter(None, [resource.note])])
-
-
-def _heading(resource: ResourceStatus) -> str:
+def heading(resource: ResourceStatus) -> str:
     return f"{title(resource)} {what_happened(resource)}"
 
 
-def _values(field: FieldStatus) -> str:
-    if field.diff:
-        return "differs in lines " + " ".join(line for line in field.diff.split("\n") if line.startswith(("+", "-")))
-    return f"is {shown(field.live)}, should be {shown(field.desired)}"
-
-
-def _cut(text: str, length: int) -> str:
+def cut(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _values(change: FieldStatus) -> str:
+    if change.diff:
+        return "differs in lines " + " ".join(line for line in change.diff.split("\n") if line.startswith(("+", "-")))
+    return f"is {shown(change.live)}, should be {shown(change.desired)}"
+
+
+@cache
+def _codec() -> TypeAdapter[Notice]:
+    return TypeAdapter(Notice)

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from tests.support.daemon import Daemon, install_crds
+from reconciler.kube.cluster import SECRETS
+from tests.support.daemon import Daemon, cluster_of, install_crds
+from tests.support.receiver import Receiver
 
 
 @pytest.fixture(scope="session")
@@ -68,5 +70,23 @@ def kubeconfig_of(control_plane, kubectl, namespace, tmp_path):
         token = kubectl("create", "token", name).strip()
         file.write_text(control_plane.kubeconfig.read_text().replace(control_plane.token, token))
         return file
+
+    return make
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as running:
+        yield running
+
+
+@pytest.fixture
+def target(control_plane, namespace):
+    """Makes a Secret with these keys, and gives a notification target that names it."""
+
+    def make(kind, name, keys, **more):
+        secret = {"metadata": {"name": name, "namespace": namespace}, "stringData": keys}
+        cluster_of(control_plane.kubeconfig).create(SECRETS, secret)
+        return {"type": kind, "secretRef": {"name": name}} | more
 
     return make

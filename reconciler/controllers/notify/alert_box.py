@@ -1,0 +1,64 @@
+"""The mailbox of a target that wants to know what is wrong now, again and again, and when that is over."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import replace
+
+from reconciler.api.notify import TargetOutbox
+from reconciler.api.objects import Owner
+from reconciler.controllers.notify.mailbox import Mailbox
+from reconciler.report.notice import Notice
+
+REFRESH_EVERY = 60.0
+# Drift that is healed at once never stands in the status, and an apply is no problem.
+_MOMENTS = ("DriftDetected", "Applied")
+
+
+class AlertBox(Mailbox):
+    USUAL_EVENTS = ("drift", "approvalNeeded", "failed")
+
+    def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
+        super().__init__(owner, uid, stored, republish)
+        self._firing = {one.topic: one for one in self._read(stored.firing)}
+        self._refresh_at = -math.inf
+
+    def stored(self) -> TargetOutbox:
+        return super().stored().model_copy(update={"firing": [one.to_json() for one in self._firing.values()]})
+
+    def put(self, notice: Notice) -> int:
+        if notice.topic in _MOMENTS and notice.topic not in self._firing and notice.traits.event in self.events:
+            self._last_word(notice)
+        return 0
+
+    def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
+        firing = {topic: one for topic, one in self._firing.items() if topic in unknown}
+        firing |= {one.topic: one for one in problems if one.traits.event in self.events}
+        for topic in sorted(self._firing.keys() - firing.keys()):
+            self._last_word(replace(self._firing[topic], is_over=True))
+        self.settle([one for one in self.waiting if one.topic in firing])
+        if firing != self._firing:
+            self._firing, self._refresh_at = firing, -math.inf
+
+    def close(self) -> None:
+        super().close()
+        self.stand((), ())
+
+    def due_at(self) -> float:
+        return min(super().due_at(), self._refresh_at if self._firing else math.inf)
+
+    @property
+    def sort(self) -> Hashable:
+        return None
+
+    def take(self) -> list[Notice]:
+        return [*self.waiting, *self._firing.values()]
+
+    def settle(self, notices: list[Notice], ts: str | None = None) -> None:
+        super().settle(notices)
+        if self._firing and all(one in notices for one in self._firing.values()):
+            # On the same beat for all owners, so that one request refreshes them all.
+            self._refresh_at = (time.monotonic() // REFRESH_EVERY + 1) * REFRESH_EVERY
+
+    def _last_word(self, notice: Notice) -> None:
+        self._hold([*(one for one in self.waiting if one.topic != notice.topic), notice])

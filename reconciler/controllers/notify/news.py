@@ -1,0 +1,85 @@
+"""What a status has to tell: how it differs from the one before, and what is wrong in it."""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+
+from reconciler.api import times
+from reconciler.api.objects import Owner
+from reconciler.api.status import Condition, EnvironmentStatus, PendingPlan, RevisionStatus
+from reconciler.report.environment import approve_command, short
+from reconciler.report.notice import LISTED, Notice, Topic, cut, sentence
+
+# A new resource can find an old record, whose history is no news.
+_RECENT = timedelta(minutes=10)
+_WORD_WITH_A_DIGIT = re.compile(r"\b\w*\d\w*")
+_ALERT_LENGTH = 1500
+
+
+def changes(owner: Owner, before: EnvironmentStatus, after: EnvironmentStatus) -> Iterator[Notice]:
+    """`before` is stored in the same write as the notices that led to it, so a restart finds none of them again."""
+    ready, was_ready, plan = after.condition("Ready"), before.condition("Ready"), after.pending_plan
+    yield from (_applied(owner, revision) for revision in _new_revisions(before, after))
+    if ready and ready.status == "False" and _failure(ready) != _failure(was_ready):
+        yield Notice("Failed", owner, ready.message)
+    if ready and ready.status == "True" and was_ready and was_ready.status == "False":
+        since = f"It had been failing since {was_ready.last_transition_time}."
+        yield Notice("Recovered", owner, f"The last reconcile met no error. {since}", revision=after.applied_revision)
+    if plan and (before.pending_plan is None or before.pending_plan.id != plan.id):
+        yield _approval(owner, plan, LISTED)
+
+
+def problems(owner: Owner, status: EnvironmentStatus) -> Iterator[Notice]:
+    drifted, ready = status.condition("Drifted"), status.condition("Ready")
+    if drifted and drifted.status == "True" and drifted.reason != "Snoozed":
+        lines = [drifted.message] if status.drifted_resources > 1 or drifted.reason == "HealFight" else []
+        lines += [sentence(one) for one in status.drift[:LISTED] if not one.snoozed_until]
+        yield Notice("DriftDetected", owner, cut("\n".join(lines), _ALERT_LENGTH), time=drifted.last_transition_time)
+    if ready and ready.status == "False":
+        yield Notice("Failed", owner, ready.message, time=ready.last_transition_time)
+    if status.pending_plan:
+        yield _approval(owner, status.pending_plan, 0)
+
+
+def unknown(status: EnvironmentStatus) -> list[Topic]:
+    """Drift that cannot be seen for now has not ended."""
+    drifted = status.condition("Drifted")
+    return ["DriftDetected"] if drifted and drifted.status == "Unknown" and drifted.reason != "NothingApplied" else []
+
+
+def _failure(ready: Condition | None) -> str | None:
+    """Ports, times and durations differ from try to try, and make no new failure."""
+    return f"{ready.reason} {_WORD_WITH_A_DIGIT.sub('', ready.message)}" if ready and ready.status == "False" else None
+
+
+def _new_revisions(before: EnvironmentStatus, after: EnvironmentStatus) -> list[RevisionStatus]:
+    known = {(one.number, one.time) for one in before.history}
+    oldest = "" if known else times.stamp(times.now() - _RECENT)
+    return [one for one in after.history if (one.number, one.time) not in known and one.time >= oldest]
+
+
+def _applied(owner: Owner, applied: RevisionStatus) -> Notice:
+    what = f"a rollback to revision {applied.rollback_to}" if applied.rollback_to else applied.subject
+    commit = f" ({short(applied.revision)})" if applied.revision else ""
+    return Notice(
+        "Applied",
+        owner,
+        f"Revision {applied.number}{commit}{f': {what}' if what else ''}",
+        objects=tuple(applied.changes[:LISTED]),
+        more=len(applied.changes[LISTED:]) + (applied.more_changes or 0),
+        revision=applied.revision,
+        time=applied.time,
+    )
+
+
+def _approval(owner: Owner, plan: PendingPlan, listed: int) -> Notice:
+    return Notice(
+        "ApprovalNeeded",
+        owner,
+        f"A plan waits, {plan.summary}, because {plan.reason}.",
+        tuple(plan.resources[:listed]),
+        len(plan.resources[listed:]) + (plan.more_resources or 0),
+        revision=plan.revision,
+        command=approve_command(owner, plan.id),
+        time=plan.since,
+    )

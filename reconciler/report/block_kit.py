@@ -1,0 +1,84 @@
+"""Notices as one Slack message. Values go into plain-text blocks, so that `<!channel>` stays text."""
+
+import html
+import json
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import accumulate
+
+from reconciler.api import times
+from reconciler.api.objects import Json
+from reconciler.api.status import ResourceStatus
+from reconciler.report.notice import Notice, Topic, cut, heading, named, sentence
+from reconciler.report.resources import author, shown
+
+MOST_NOTICES = 20
+_HEADER_LENGTH, _PREVIEW_LENGTH = 150, 600
+_SECTION_LENGTHS = (2900, 1500, 800, 400)
+# Slack documents no limit for all blocks together, but refuses them from about 13,000 characters of JSON.
+_BLOCKS_SIZE = 11_000
+_LATE = timedelta(minutes=2)
+_EMOJI: dict[Topic, str] = {
+    "DriftDetected": ":warning:",
+    "HealFight": ":rotating_light:",
+    "SnoozeEnding": ":alarm_clock:",
+    "ApprovalNeeded": ":raised_hand:",
+    "Applied": ":rocket:",
+    "Failed": ":x:",
+}
+
+
+def slack_message(notices: Sequence[Notice]) -> Json:
+    """They have one topic, and each has another owner."""
+    first = notices[0]
+    if len(notices) == 1:
+        headline, parts = first.headline, _parts(first)
+        preview = sentence(first.resources[0]) if first.resources and not first.command else first.summary
+    else:
+        headline = first.traits.headline.format(f"{len(notices)} environments")
+        parts = ["\n".join([named(one.owner), *_parts(one)]) for one in notices]
+        preview = ", ".join(named(one.owner) for one in notices)
+    header = _block("header", f"{_EMOJI.get(first.topic, ':white_check_mark:')} {headline}", _HEADER_LENGTH)
+    for length in _SECTION_LENGTHS:
+        blocks = [header, *(_block("section", part, length) for part in parts)]
+        if len(json.dumps(blocks)) <= _BLOCKS_SIZE:
+            break
+    return {
+        "text": html.escape(cut(f"{headline}: {preview}", _PREVIEW_LENGTH), quote=False),
+        "blocks": blocks,
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+    }
+
+
+def _parts(notice: Notice) -> list[str]:
+    """The command comes first, since it is the end that gets cut."""
+    happened = times.parse_stamp(notice.time) or times.now()
+    parts = [
+        notice.command,
+        notice.text,
+        *map(_paragraph, notice.resources),
+        "\n".join(notice.objects),
+        f"And {notice.more} more objects." if notice.more else "",
+        f"This happened at {notice.time}." if times.now() - happened > _LATE else "",
+    ]
+    return list(filter(None, parts))
+
+
+def _paragraph(resource: ResourceStatus) -> str:
+    lines = [heading(resource)]
+    for field in resource.fields:
+        lines.append(f"• {field.path} ({author(field)})")
+        lines += (
+            field.diff.split("\n") if field.diff else [f"desired: {shown(field.desired)}", f"live: {shown(field.live)}"]
+        )
+    lines += [f"and {resource.more_fields} more fields"] if resource.more_fields else []
+    return "\n".join([*lines, *filter(None, [resource.note])])
+
+
+def _block(kind: str, text: str, length: int) -> Json:
+    """`length` counts characters as JSON spells them, which is up to twelve for one."""
+    sizes = accumulate(len(json.dumps(character)) - 2 for character in text[:length])
+    text = cut(text, sum(size <= length for size in sizes))
+    return {"type": kind, "text": {"type": "plain_text", "text": text, "emoji": kind == "header"}}

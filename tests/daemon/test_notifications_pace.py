@@ -1,0 +1,105 @@
+"""Many owners, one destination: the couriers in this process, with Secrets and Events on a real API server."""
+
+import json
+import time
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from reconciler.api.notify import NotifyTarget
+from reconciler.api.objects import Owner, canonical
+from reconciler.controllers.delivery import Delivery
+from reconciler.controllers.notify import alert_box, mailbox
+from reconciler.controllers.settings import Settings
+from reconciler.errors import HaltedError
+from reconciler.kube.cluster import EVENTS, SECRETS
+from reconciler.report.notice import Notice
+from tests.support.daemon import cluster_of
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def post(crds, control_plane, namespace, tmp_path):
+    def check_leading():
+        office.checks += 1
+        if not office.leads:
+            raise HaltedError("the Lease is lost")
+
+    def open_for(owner, target):
+        return delivery.open(owner, owner.id, None, lambda: [NotifyTarget.parse(target)], lambda: None)
+
+    def tell(name, target, *, saved=True, kind="Environment", within=namespace):
+        outgoing = open_for(owner := Owner(kind, within, name), target)
+        outgoing.put(Notice("Failed", owner, "Why"))
+        outgoing.note_saved(outgoing.stored() if saved else None)
+        return outgoing
+
+    cluster, results = cluster_of(control_plane.kubeconfig), Counter()
+    settings = Settings("", namespace, tmp_path)
+    delivery = Delivery(cluster, settings, lambda result, _: results.update([result]), check_leading)
+    office = SimpleNamespace(
+        tell=tell, open=open_for, close=delivery.close, cluster=cluster, results=results, leads=True, checks=0
+    )
+    yield office
+    delivery.flush(5)
+
+
+def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_after(post, slack, target, namespace):
+    shared = target("slack", "shared", {"url": slack.url})
+    slack.fail_next(status=429, retry_after=3)
+    began = time.monotonic()
+    owners = [post.tell(f"env-{n}", shared) for n in range(19)]
+    eventually(lambda: post.results["failed"])
+    owners.append(post.tell("late", shared))
+    eventually(lambda: post.results["sent"])
+    assert time.monotonic() - began >= 1 + 3
+    [message] = slack.messages
+    assert message["text"].startswith("Failed in 20 environments")
+    assert all(f"{one.owner}\\nWhy" in json.dumps(message) for one in owners)
+    assert slack.requests == 2
+
+
+def test_only_a_leader_sends_and_a_status_that_cannot_be_written_silences_nothing(post, receiver, target, monkeypatch):
+    monkeypatch.setattr(mailbox, "_WAIT_FOR_STATUS", 1.5)
+    post.leads, began = False, time.monotonic()
+    post.tell("app", target("webhook", "hook", {"url": receiver.url}), saved=False)
+    eventually(lambda: post.checks)
+    assert (time.monotonic() - began >= 1.5, receiver.requests, post.results) == (True, [], {})
+    post.leads = True
+    eventually(lambda: receiver.events == ["failed"])
+
+
+def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(post, receiver, target, namespace):
+    def complaints():
+        return [
+            one["message"]
+            for one in post.cluster.objects(EVENTS, "default")
+            if one["involvedObject"]["name"] == namespace
+        ]
+
+    receiver.answers.append((400, {}))
+    outgoing = post.tell(
+        namespace, target("webhook", "hook", {"uri": "a slip"}), kind="ClusterTemplateInstance", within=""
+    )
+    assert f"{namespace}/hook was not told yet: its Secret needs a key url" in eventually(complaints)[0]
+    post.cluster.patch(SECRETS, namespace, "hook", canonical({"stringData": {"url": receiver.url}}))
+    eventually(lambda: any("given up: it answered 400" in one for one in complaints()))
+    assert (post.results["dropped"], outgoing.stored()) == (1, None)
+    assert json.loads(receiver.requests[0].body)["owner"]["namespace"] is None
+
+
+def test_alerts_are_refreshed_together_and_resolved_when_their_owner_goes(
+    post, receiver, target, namespace, monkeypatch
+):
+    monkeypatch.setattr(alert_box, "REFRESH_EVERY", 0.3)
+    shared = target("alertmanager", "alerts", {"url": receiver.url})
+    owners = [post.open(Owner("Environment", namespace, name), shared) for name in ("one", "two")]
+    for outgoing in owners:
+        outgoing.stand([Notice("Failed", outgoing.owner, "Why", time="2020-01-05T09:30:00Z")], ())
+    eventually(lambda: [len(alerts) for alerts in receiver.accepted[-3:]] == [2, 2, 2])
+    firing = receiver.accepted[-1][0]
+    for outgoing in owners:
+        post.close(outgoing)
+    eventually(lambda: not any(one.stored() for one in owners))
+    assert receiver.accepted[-1][0]["endsAt"] < firing["endsAt"]
