@@ -1,54 +1,158 @@
-"""`/metrics`, `/healthz` and `/readyz`."""
+"""`/metrics`, `/healthz`, `/readyz` and `/hooks/git`. No client can hold a thread, or much memory, for long."""
 
+import io
 import socket
 import threading
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from reconciler.daemon.git_hooks import LARGEST_BODY, Answer, GitHooks
 from reconciler.errors import InvalidInputError
 
 Probe = Callable[[], str | None]
 """Gives what is wrong, if anything."""
 
+_HOOKS = "/hooks/git"
+_ARRIVE_WITHIN = 10
+_LARGEST_HEAD = 64 * 1024
+_MOST_CONNECTIONS = 128
+_SMALL_BODY, _MOST_LARGE_BODIES = 256 * 1024, 4
 
-def serve(listen: str, registry: CollectorRegistry, probes: Mapping[str, Probe]) -> ThreadingHTTPServer:
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
 
-        def do_GET(self) -> None:
-            path = self.path.partition("?")[0]
-            if path == "/metrics":
-                encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-                self._answer(200, encode(registry), content_type)
-            elif path in probes:
-                trouble = probes[path]()
-                self._answer(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())
-            else:
-                self._answer(404, b"not found\n")
+class _Incoming(io.RawIOBase):
+    """A request's bytes, under one deadline. A timeout for each read would let a client drip them for ever."""
 
-        def _answer(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
-            self.send_response(code)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._deadline = connection, time.monotonic() + _ARRIVE_WITHIN
+        self.allowance = _LARGEST_HEAD
 
-        def log_message(self, *_: object, **__: object) -> None:
-            """Probes and scrapes would drown the log."""
+    @property
+    def time_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
 
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (left := self.time_left) or self.allowance <= 0:
+            raise TimeoutError
+        self._connection.settimeout(left)
+        try:
+            count = self._connection.recv_into(buffer)
+        finally:
+            self._connection.settimeout(_ARRIVE_WITHIN)
+        self.allowance -= count
+        return count
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = _MOST_CONNECTIONS
+
+    def __init__(
+        self, address: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks
+    ) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self.registry, self.probes, self.hooks = registry, probes, hooks
+        self.large_bodies = threading.Semaphore(_MOST_LARGE_BODIES)
+        self._open: dict[socket.socket, None] = {}
+        self._lock = threading.Lock()
+        super().__init__(address, _Handler)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """When full, it stops listening to the oldest client. Refusing the newest would fail the probes."""
+        with self._lock:
+            self._open[request] = None
+            if len(self._open) > _MOST_CONNECTIONS:
+                del self._open[oldest := next(iter(self._open))]
+                with suppress(OSError):
+                    oldest.shutdown(socket.SHUT_RD)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._open.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, *_: object, **__: object) -> None:
+        """A client that hangs up is its own business."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self._incoming = _Incoming(self.connection)
+        self.rfile = io.BufferedReader(self._incoming)
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+            self._answer(200, encode(self.server.registry), content_type)
+        elif path in self.server.probes:
+            trouble = self.server.probes[path]()
+            self._answer(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())
+        elif path == _HOOKS:
+            self._answer(405, b"send events by POST\n")
+        else:
+            self._answer(404, b"not found\n")
+
+    def do_POST(self) -> None:
+        if self.path.partition("?")[0].rstrip("/") != _HOOKS:
+            self._answer(404, b"not found\n")
+            return
+        answer = self._take_hook()
+        self.server.hooks.count(answer)
+        self._answer(answer.code, f"{answer.text}\n".encode())
+
+    def _take_hook(self) -> Answer:
+        stated = self.headers.get("Content-Length", "").strip()
+        if "Transfer-Encoding" in self.headers or not stated.isdecimal():
+            return Answer.NO_LENGTH
+        if len(stated) > 12 or (length := int(stated)) > LARGEST_BODY:
+            return Answer.TOO_LARGE
+        if length <= _SMALL_BODY:
+            return self._read_hook(length)
+        if not self.server.large_bodies.acquire(timeout=self._incoming.time_left):
+            return Answer.TOO_SLOW
+        try:
+            return self._read_hook(length)
+        finally:
+            self.server.large_bodies.release()
+
+    def _read_hook(self, length: int) -> Answer:
+        self._incoming.allowance = length
+        try:
+            body = self.rfile.read(length)
+        except OSError:
+            return Answer.TOO_SLOW
+        return self.server.hooks.receive(self.headers, body) if len(body) == length else Answer.TOO_SLOW
+
+    def _answer(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
+        self.send_response(code)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object, **__: object) -> None:
+        """Probes and scrapes would drown the log."""
+
+
+def serve(
+    listen: str, registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks
+) -> ThreadingHTTPServer:
     host, _, port = listen.rpartition(":")
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-        def handle_error(self, *_: object, **__: object) -> None:
-            """A client that hangs up is its own business."""
-
     try:
-        server = Server((host.strip("[]"), int(port)), Handler)
+        server = _Server((host.strip("[]"), int(port)), registry, probes, hooks)
     except (ValueError, OverflowError):
         raise InvalidInputError(f"--listen {listen} should be HOST:PORT, such as 127.0.0.1:8080") from None
     except OSError as error:

@@ -17,6 +17,7 @@ from reconciler.controllers.managed import Managed, Services
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import memory
 from reconciler.daemon.fleet import Fleet
+from reconciler.daemon.hook_topics import News
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.mirror import Mirror, Registry
 from reconciler.daemon.queue import WorkQueue
@@ -88,6 +89,10 @@ class Leader:
             *self._mirrors_of(ENVIRONMENTS, self.fleet),
             *self._mirrors_of(CLUSTERS, Clusters(self.services.atlas, self._settings, self._retarget), optional=True),
         ]
+
+    def hear(self, news: News) -> None:
+        for managed in filter(news.moves, self.fleet.all()):
+            self.fleet.fetch_now(managed.owner)
 
     def illness(self) -> str | None:
         limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout

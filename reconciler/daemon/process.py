@@ -7,6 +7,8 @@ import structlog
 
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import http
+from reconciler.daemon.git_hooks import GitHooks
+from reconciler.daemon.hook_topics import News
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
 from reconciler.errors import ReconcilerError
@@ -38,7 +40,8 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         probes = {"/healthz": self._liveness, "/readyz": self._readiness}
-        host, port = http.serve(settings.listen, self._metrics.registry, probes).server_address[:2]
+        hooks = GitHooks(settings, self._cluster, self._hear, self._metrics.note_hook)
+        host, port = http.serve(settings.listen, self._metrics.registry, probes, hooks).server_address[:2]
         log.info("started", listen=f"{host!s}:{port}", namespace=settings.namespace)
         if lease is None or self._elected(lease, stop):
             self._leader = Leader(self._connection, settings, self._metrics, lease)
@@ -58,6 +61,10 @@ class Daemon:
         if elected := lease.acquire(stop):
             log.info("leading", lease=lease.name)
         return elected
+
+    def _hear(self, news: News) -> None:
+        if self._leader:
+            self._leader.hear(news)
 
     def _liveness(self) -> str | None:
         return self._leader.illness() if self._leader else None

@@ -146,7 +146,7 @@ class Renderer:
     def _with_keys(self, request: Request, listed: Component) -> Request:
         context, component = self._context, request.component
         decryption = component.decryption or context.spec.decryption
-        keys = context.secret(decryption.secret_ref.name).values() if decryption else ()
+        keys = context.secret(decryption.secret_ref.name).values() if decryption and not context.placeholders else ()
         login = component.helm.secret_ref if component.helm else None
         return replace(
             request,
@@ -155,6 +155,7 @@ class Renderer:
             hosts=context.hosts,
             chart_credentials=context.secret(login.name) if login else {},
             age_keys=tuple(key.decode(errors="replace") for key in keys),
+            sealed=bool(decryption) and context.placeholders,
         )
 
     def _open(self, source: Source | None) -> Checkout:

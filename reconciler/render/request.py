@@ -42,6 +42,8 @@ class Request:
     cluster: TargetCluster | None = None
     chart_credentials: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     age_keys: tuple[str, ...] = field(default=(), repr=False)
+    sealed: bool = False
+    """Encrypted values are given as stand-ins, and no key is needed."""
     upgrade: bool = False
     """What a chart sees as `.Release.IsUpgrade`. No part of the digest."""
     hosts: Hosts = field(default_factory=Hosts)

@@ -15,6 +15,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.masking import secret_values
 from reconciler.render.process import ToolFailedError, run_tool
 from reconciler.render.request import Request
+from reconciler.render.sealed import with_stand_ins
 from reconciler.render.yaml_reader import read_documents
 
 _CIPHERTEXT = "ENC[AES256_GCM,"
@@ -54,6 +55,8 @@ def decrypt(request: Request, data: bytes, file: str) -> tuple[bytes, tuple[str,
     text = data.decode()
     stored = form.documents(text)
     whole = form.name == "json" and set(stored[0]) == {"data", "sops"} and not file.endswith(".json")
+    if request.sealed:
+        return with_stand_ins("binary" if whole else form.name, text, stored), ()
     plain = _run_sops(request, form.for_age_only(text), "binary" if whole else form.name, file)
     opened = plain.decode(errors="replace")
     found = _all_values(opened, file) if whole else _values_in_documents(stored, form.documents(opened))

@@ -12,6 +12,7 @@ from reconciler.errors import InvalidInputError, SourceError
 from reconciler.hosts import HostRule
 from reconciler.source import folders
 from reconciler.source.bare import BareCache
+from reconciler.source.branching import branching
 from reconciler.source.command import GitFailedError
 from reconciler.source.credentials import read_credentials
 from reconciler.source.extract import extract
@@ -82,6 +83,11 @@ class Repositories:
         """The paths of the commit's submodules, which a checkout leaves out."""
         with self._tree(commit) as (_, submodules):
             return list(submodules)
+
+    def branching(self, target: Commit, head: Commit) -> tuple[Commit, tuple[str, ...]]:
+        """The commit at which `head` left the history of `target`, and the paths that it has changed since."""
+        found = branching(self._mirror(head.remote).cache.git, target.sha, head.sha)
+        return Commit(found.base, "", head.remote), found.paths
 
     def evict_unused(self, older_than_seconds: float) -> None:
         """Remove the trees and caches that nobody has used for that long, those of earlier processes too."""
