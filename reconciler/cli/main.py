@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
@@ -18,7 +19,7 @@ _COMMANDS = {
         "logs": ("logs",),
         "requests": ("approve", "sync", "suspend", "resume", "snooze", "stop", "start", "rollback"),
     },
-    "Setting up": {"serve": ("run", "demo"), "inspect": ("crds",)},
+    "Setting up": {"serve": ("run", "demo"), "inspect": ("crds",), "importing": ("import",)},
 }
 _MODULES = {name: module for group in _COMMANDS.values() for module, names in group.items() for name in names}
 _EXAMPLES = """\b
@@ -37,7 +38,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(import_module(f"reconciler.cli.{_MODULES[cmd_name]}"), cmd_name)
+        function = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
+        command: click.Command = getattr(import_module(f"reconciler.cli.{_MODULES[cmd_name]}"), function)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

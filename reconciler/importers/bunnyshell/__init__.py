@@ -1,0 +1,1 @@
+"""Bunnyshell's bunnyshell.yaml."""

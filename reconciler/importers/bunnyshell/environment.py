@@ -1,0 +1,205 @@
+"""An environment, a bare list of components, or one component."""
+
+import re
+from pathlib import Path
+
+from reconciler.api.component import Component
+from reconciler.api.objects import Json
+from reconciler.importers.bunnyshell import order, scripts, workloads
+from reconciler.importers.bunnyshell.variables import SECRET, Variables, reference
+from reconciler.importers.conversion import Conversion, Importer
+from reconciler.importers.fields import Field
+from reconciler.importers.naming import ComponentNames
+from reconciler.importers.repositories import home_of, inner_path
+from reconciler.importers.shaping import checked, present
+from reconciler.render.interpolate import references
+from reconciler.render.yaml_writer import dump
+
+_BUILDS = ("DockerImage", "CustomDockerImage")
+_KINDS = (*_BUILDS, *scripts.KINDS, *workloads.KINDS, *workloads.CONTAINER_KINDS)
+_BUILD_FIELDS = re.compile(r"git[A-Z]\w+|build\w*|context|dockerfile|target|args|secrets")
+_FILE = r"bunnyshell[^/\n]*\.ya?ml"
+_MANIFESTS = Path("manifests")
+_FIRST = ("name", "type", "source", "path", "dependsOn")
+
+
+def _recognises(document: Field) -> bool:
+    body = document.value
+    if isinstance(body, dict) and "apiVersion" in body:
+        return False
+    is_named_so = bool(re.fullmatch(_FILE, document.reading.file.name))
+    if isinstance(body, dict) and "components" in body:
+        if is_named_so or body.get("kind") == "Environment":
+            return True
+        body = body["components"]
+    listed = [one for one in (body if isinstance(body, list) else [body]) if isinstance(one, dict)]
+    return any(one.get("kind") in _KINDS and "name" in one and "apiVersion" not in one for one in listed) or (
+        is_named_so and bool(listed)
+    )
+
+
+def _convert(document: Field, conversion: Conversion) -> None:
+    document.reading.secret_mark = SECRET
+    top, listed = _parts(document)
+    if top["kind"].text("Environment") != "Environment":
+        raise top["kind"].error("should be Environment")
+    file = document.reading.file
+    fallback = file.resolve().parent.name if file.stem == "bunnyshell" else file.stem
+    metadata = conversion.environment_metadata({"name": top["name"].text(fallback)}, top["name"] or document)
+    spec = _Environment(document, top, listed, metadata["name"], conversion).spec()
+    conversion.add_environment(metadata, spec, document)
+
+
+def _parts(document: Field) -> tuple[Field, list[Field]]:
+    absent = Field(None, document.reading, document.line, path=("environment",))
+    if isinstance(document.value, list):
+        return absent, document.items()
+    if document.value.get("kind") in _KINDS:
+        return absent, [document]
+    if not (listed := document["components"].items()):
+        raise document["components"].error("missing")
+    return document, listed
+
+
+class _Environment:
+    def __init__(self, document: Field, top: Field, listed: list[Field], name: str, conversion: Conversion) -> None:
+        self._document, self._name, self._conversion = document, name, conversion
+        for one in listed:
+            if one["kind"].required() not in _KINDS:
+                raise one["kind"].error(f"should be one of {', '.join(_KINDS)}")
+        self._names = names = ComponentNames([(one["name"].required(), one["name"]) for one in listed])
+        given = {one["name"].text(): one for one in listed}
+        images = {
+            own: names[own] if one["kind"].text() in _BUILDS else names.new(f"{names[own]}-image")
+            for own, one in given.items()
+            if one["kind"].text() in (*_BUILDS, "StaticApplication") or one["dockerCompose"]["build"]
+        }
+        self._variables = Variables(f"env-{name}", top, given, names, images)
+        self._manifests: dict[str, list[Json]] = {}
+        deployed = {own: one for own, one in given.items() if one["kind"].text() in (*scripts.KINDS, *workloads.KINDS)}
+        self._depends_on = {names[own]: self._dependencies(one) for own, one in deployed.items()}
+
+    def spec(self) -> Json:
+        variables, document = self._variables, self._document
+        if variables.top["type"].text("primary") != "primary":
+            variables.top["type"].note("nothing creates or removes it with a pull request. Do that in your CI.")
+        claims = [workloads.claim(one) for one in workloads.claims_of(variables.top).values()]
+        volumes = [self._from_manifests(self._names.new("volumes"), claims) | {"wait": False}] if claims else []
+        images = [self._image(variables.components[own], name) for own, name in variables.images.items()]
+        deployed = {one: made for one in variables.components.values() if (made := self._component(one))}
+        self._leave_unused_containers()
+        components = [*images, *volumes, *deployed.values()]
+        needs = {
+            one["name"]: order.referred_to([one, self._manifests.get(one["name"])], variables) for one in components
+        }
+        components = order.chained(components, needs, document)
+        shared = variables.for_environment()
+        used = references([components, list(self._manifests.values()), shared])
+        if "env.unique" in used:
+            document.note("env.unique gets a new value, so what is named after it is created anew. Destroy the old.")
+        if "env.base_domain" in used:
+            document.note("set spec.baseDomain: the one that Bunnyshell made up is not in this file.")
+        source = self._place_manifests(components)
+        origins = {made["name"]: one for one, made in deployed.items()}
+        return present(
+            source=source,
+            target={"namespace": self._name, "createNamespace": True},
+            baseDomain="{{ env.unique }}.example.invalid" if "env.base_domain" in used else None,
+            **shared,
+            components=[checked(Component, _tidy(one), origins.get(one["name"], document)) for one in components],
+        )
+
+    def _image(self, component: Field, name: str) -> Json:
+        settings = [one for key, one in component.entries().items() if _BUILD_FIELDS.fullmatch(key)]
+        if component["kind"].text() in _BUILDS:
+            settings += [component[key] for key in ("runnerImage", "runnerImageAuth", "environment", "dependsOn")]
+        for one in (*settings, component["dockerCompose"]["build"], component["dockerCompose"]["image"]):
+            one.take()
+        component.note(f"its build is left out. Build it in your CI, and set the image of the component {name}.")
+        return {"name": name, "type": "image", "image": f"registry.invalid/{name}:unset"}
+
+    def _component(self, component: Field) -> Json:
+        kind, name = component["kind"].text(), self._names[component["name"].text()]
+        if kind in scripts.KINDS:
+            made = scripts.script(component, name, self._variables)
+        elif kind in workloads.KINDS:
+            objects = workloads.workload(component, name, self._variables, self._inherited(component))
+            made = self._from_manifests(name, objects)
+        else:
+            return {}
+        return made | present(dependsOn=self._depends_on[name])
+
+    def _leave_unused_containers(self) -> None:
+        components = self._variables.components
+        used = {str(use.value) for one in components.values() for use in one["pod"].below() if use.path[-1] == "from"}
+        for name, one in components.items():
+            if one["kind"].text() in workloads.CONTAINER_KINDS and name not in used:
+                one.leave("left out: no component's pod uses it. Nothing is needed.")
+
+    def _dependencies(self, component: Field) -> list[str]:
+        """A container is deployed with the Pod that uses it, and is no component."""
+        listed = component["dependsOn"].items()
+        if not self._variables.top:
+            listed = [one for one in listed if str(one.value) in self._names]
+        named = [(self._names.referred_to(one.text(), one), one.text()) for one in listed]
+        kinds = {own: one["kind"].text() for own, one in self._variables.components.items()}
+        return [name for name, own in named if kinds[own] not in workloads.CONTAINER_KINDS]
+
+    def _inherited(self, component: Field) -> dict[str, str]:
+        """Every container gets the environment's variables, but for the exports of what comes after it."""
+        later = {self._names[component["name"].text()]}
+        while more := {name for name, others in self._depends_on.items() if later.intersection(others)} - later:
+            later |= more
+        inherited = {}
+        for name, given in self._variables.shared.items():
+            if later & order.referred_to(reference(name), self._variables):
+                given.note(f"not given to {component['name'].text()}, which is deployed before it is known.")
+            else:
+                inherited[name] = reference(name)
+        return inherited
+
+    def _from_manifests(self, name: str, objects: list[Json]) -> Json:
+        self._manifests[name] = objects
+        return present(name=name, path=f"{name}.yaml", interpolate=bool(references(objects)) or None)
+
+    def _place_manifests(self, components: list[Json]) -> Json:
+        if not self._manifests:
+            return {}
+        wanted = self._conversion.options.manifests
+        folder = (wanted or _MANIFESTS) / self._name
+        source, path = home_of(folder.parent, self._conversion.options, self._document)
+        for one in components:
+            if objects := self._manifests.get(one["name"]):
+                one["path"] = inner_path(f"{path}/{self._name}/{one['path']}")
+                if wanted:
+                    self._conversion.files[folder / f"{one['name']}.yaml"] = dump(objects)
+        what = f"{', '.join(self._manifests)} became manifests"
+        again = "which are not written yet. Import again with --manifests FOLDER, and commit them."
+        self._document.note(f"{what} in {folder}. Commit them." if wanted else f"{what}, {again}")
+        return source
+
+
+def _tidy(component: Json) -> Json:
+    return {key: component[key] for key in _FIRST if key in component} | component
+
+
+BUNNYSHELL = Importer(
+    "Bunnyshell",
+    rf"\A{_FILE}\n",
+    _recognises,
+    _convert,
+    {
+        "dev": "left out: there is no remote development. Use a tool such as Telepresence.",
+        "dependsOn": "left out: only components that deploy, in one Environment, wait for each other.",
+        "cronJobs": "left out. Add a CronJob to the component's manifests.",
+        "hpa": "left out. Add a HorizontalPodAutoscaler to the component's manifests.",
+        "dockerCompose.restart": "left out: Kubernetes restarts containers. Nothing is needed.",
+        "dockerCompose.user": "left out: Kubernetes needs a number. Set securityContext.runAsUser in the manifests.",
+        r"dockerCompose\..+|pod\..+": "left out. Set its counterpart in the component's manifests.",
+        "hosts": "left out: only a Compose component's hosts become an Ingress. Deploy one in the steps.",
+        r"hosts\.\w+": "left out. Set up the DNS record and the Ingress yourself.",
+        "runnerImageAuth": "left out. Add an imagePullSecret to the environment's ServiceAccount.",
+        "git(Repo|Branch|ApplicationPath)": "left out, since nothing is built or read from it. Nothing is needed.",
+        "security": "left out, so nothing limits who reaches the hosts. Limit that in your Ingresses.",
+    },
+)

@@ -1,0 +1,80 @@
+"""The Pod of a Compose component: its own container, those that `pod` adds, and what they mount."""
+
+from dataclasses import dataclass, field
+
+from reconciler.api.objects import Json
+from reconciler.importers.bunnyshell.containers import Containers
+from reconciler.importers.bunnyshell.variables import environment_of
+from reconciler.importers.fields import Field
+from reconciler.importers.naming import dns_label, unused
+from reconciler.importers.shaping import present
+
+
+@dataclass
+class Pod:
+    containers: Containers
+    claims: dict[str, Field]
+    """The environment's volumes, by name."""
+    files: dict[str, str] = field(default_factory=dict)
+    volumes: dict[str, Json] = field(default_factory=dict)
+    _named: dict[str, Json] = field(default_factory=dict)
+    _seeds: list[Json] = field(default_factory=list)
+
+    def spec(self, component: Field) -> Json:
+        main = self._named["@parent"] = self._container(component, self.containers.name, {})
+        uses = {key: component["pod"][key].items() for key in ("init_containers", "sidecar_containers")}
+        added = {key: [self._added(one) for one in listed] for key, listed in uses.items()}
+        for key, listed in uses.items():
+            for one, container in zip(listed, added[key], strict=True):
+                for shared in one["shared_paths"].items():
+                    self._share(shared, container)
+        return present(
+            initContainers=self._seeds + added["init_containers"],
+            containers=[main, *added["sidecar_containers"]],
+            volumes=[{"name": name} | source for name, source in self.volumes.items()],
+        )
+
+    def _added(self, use: Field) -> Json:
+        variables, origin = self.containers.variables, use["from"].required()
+        variables.names.referred_to(origin, use["from"])
+        component, name = variables.components[origin], use["name"].text(origin)
+        valid = unused(dns_label(name), [one["name"] for one in self._named.values()])
+        self._named[name] = self._container(component, valid, environment_of(use))
+        return self._named[name]
+
+    def _container(self, component: Field, name: str, overrides: dict[str, Field]) -> Json:
+        container = self.containers.container(component, name, overrides)
+        variables = self.containers.variables
+        for one in component["volumes"].items():
+            if (claim := one["name"].required()) not in self.claims:
+                raise one["name"].error("the environment's volumes have none of this name")
+            self.volumes[dns_label(claim)] = {"persistentVolumeClaim": {"claimName": dns_label(claim)}}
+            one["mount"].required()
+            _mount(container, dns_label(claim), *(variables.text(one[key], component) for key in ("mount", "subPath")))
+        for path, content in component["files"].entries().items():
+            self.files[key := unused(dns_label(path), self.files)] = variables.text(content, component)
+            self.volumes["inline-files"] = {"secret": {"secretName": f"{self.containers.name}-files"}}
+            _mount(container, "inline-files", path, key)
+        return container
+
+    def _share(self, shared: Field, container: Json) -> None:
+        """A folder that both see. An init container fills it, since a mount hides what the image has there."""
+        path, target_path = shared["path"].required(), shared["target"]["path"].required()
+        if (target := self._named.get(shared["target"]["container"].text("@parent"))) is None:
+            raise shared["target"]["container"].error("this Pod has no such container")
+        filler = {"@self": (container, path), "@target": (target, target_path)}.get(shared["initial_contents"].text())
+        mounted = next((one for one in target.get("volumeMounts", ()) if one["mountPath"] == target_path), None)
+        if mounted:
+            _mount(container, mounted["name"], path, mounted.get("subPath", ""))
+            return
+        self.volumes[volume := unused("shared", self.volumes)] = {"emptyDir": {}}
+        _mount(container, volume, path)
+        _mount(target, volume, target_path)
+        if filler:
+            command = ["sh", "-c", '[ ! -d "$0" ] || cp -R "$0/." /.shared', filler[1]]
+            self._seeds.append({"name": f"fill-{volume}", "image": filler[0]["image"], "command": command})
+            _mount(self._seeds[-1], volume, "/.shared")
+
+
+def _mount(container: Json, volume: str, path: str, part: str = "") -> None:
+    container.setdefault("volumeMounts", []).append(present(name=volume, mountPath=path, subPath=part))

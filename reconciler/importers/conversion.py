@@ -1,0 +1,143 @@
+"""One import: what it was asked, what it has read, and the resources that come of it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.names import API_VERSION, MAIN_COMPONENT
+from reconciler.api.objects import Json, dig
+from reconciler.importers.fields import Field, Note
+from reconciler.importers.naming import dns_label, unused
+from reconciler.importers.shaping import checked, present
+
+_SERVERS_OWN = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
+# With one of these, another tool would take the new resource for its own. The last-applied one may hold secrets.
+_TRACKING = re.compile(r"([\w.-]*\.)?(argoproj\.io|fluxcd\.io|helm\.sh|kubectl\.kubernetes\.io)/.*")
+_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_LABEL_VALUE = re.compile(r"(?=.{0,63}$)([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Options:
+    namespace: str | None = None
+    repo: str | None = None
+    manifests: Path | None = None
+
+
+@dataclass
+class Conversion:
+    options: Options
+    documents: list[Field]
+    notes: list[Note] = field(default_factory=list)
+    resources: list[Json] = field(default_factory=list)
+    files: dict[Path, str] = field(default_factory=dict)
+    """Manifests that the resources count on, to be written once all is well."""
+    _origins: dict[tuple[str, str, str], tuple[Field, Json]] = field(default_factory=dict)
+    _environments: dict[str, set[str]] = field(default_factory=dict)
+
+    def find(self, near: Field, group: str, kind: str, name: str, namespace: str) -> Field | None:
+        """Of several, the one in the nearest folder. One that names no namespace is given it by a kustomization."""
+
+        def fits(one: Field) -> bool:
+            if not is_kind(one, group, kind) or dig(one.value, "metadata", "name") != name:
+                return False
+            return not namespace or dig(one.value, "metadata", "namespace") in (None, namespace)
+
+        def nearness(one: Field) -> int:
+            return len({near.reading.file, *near.reading.file.parents} & {one.reading.file, *one.reading.file.parents})
+
+        return max(filter(fits, self.documents), key=nearness, default=None)
+
+    def metadata(self, document: Field, *, namespaced: bool = True) -> Json:
+        """Of a Kubernetes resource."""
+        document["apiVersion"].take(), document["kind"].take()
+        metadata = document["metadata"]
+        if any([one.take() is not None for one in (document["status"], *(metadata[key] for key in _SERVERS_OWN))]):  # noqa: C419
+            document.note("its status and what the server wrote in its metadata are left out. Nothing is needed.")
+        namespace = metadata["namespace"].text() if namespaced else ""
+        if not namespaced:
+            metadata["namespace"].leave("left out: this kind belongs to no namespace.")
+        elif namespace and dns_label(namespace) != namespace:
+            metadata["namespace"].note("is no valid name, and is left out. Give one with -n.")
+            namespace = ""
+        return present(
+            name=metadata["name"].required(),
+            namespace=namespace,
+            labels=_untracked(metadata["labels"], _LABEL_VALUE),
+            annotations=_untracked(metadata["annotations"], None),
+        )
+
+    def environment_metadata(self, metadata: Json, origin: Field) -> Json:
+        """With a valid name that no other Environment of this import has."""
+        namespace = self.options.namespace or metadata.get("namespace", "")
+        taken = self._environments.setdefault(namespace, set())
+        valid = dns_label(metadata["name"], "imported")
+        taken.add(name := unused(valid, taken))
+        if name != metadata["name"]:
+            origin.note(f"the Environment is named {name}{'' if name == valid else f', since {valid} is taken'}.")
+        rest = {key: value for key, value in metadata.items() if key not in ("name", "namespace")}
+        return present(name=name, namespace=namespace) | rest
+
+    def add_environment(self, metadata: Json, spec: Json, origin: Field) -> None:
+        if metadata.get("namespace") != self.options.namespace and not dig(spec, "target", "serviceAccountName"):
+            advice = "Unless that is the daemon's, set target.serviceAccountName, or choose another with -n."
+            origin.note(f"the Environment goes in the namespace {metadata['namespace']}. {advice}")
+        self.add("Environment", metadata, {"spec": checked(EnvironmentSpec, _simplified(spec), origin)}, origin)
+
+    def add(self, kind: str, metadata: Json, body: Json, origin: Field) -> None:
+        if not _SUBDOMAIN.fullmatch(metadata["name"]):
+            raise origin["metadata"]["name"].error("is not a valid name. Use lower-case letters, digits and dashes")
+        self.keep({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata} | body, origin)
+
+    def keep(self, resource: Json, origin: Field) -> None:
+        kind, metadata = resource["kind"], resource["metadata"]
+        key = (kind, metadata.get("namespace", ""), metadata["name"])
+        earlier, first = self._origins.setdefault(key, (origin, resource))
+        if first is resource:
+            self.resources.append(resource)
+        elif first != resource:
+            raise origin.error(f"{earlier.place} has another {kind} named {metadata['name']}. Import them separately.")
+
+
+@dataclass(frozen=True)
+class Importer:
+    name: str
+    marks: str
+    """A regular expression that finds this tool in a file's name or text, even if the file does not parse."""
+    recognises: Callable[[Field], bool]
+    convert: Callable[[Field, Conversion], None]
+    advice: Mapping[str, str] = field(default_factory=dict)
+    """What to do about an unread field, by a regular expression for the end of its path, which has no indexes."""
+
+
+def is_kind(document: Field, group: str, *kinds: str) -> bool:
+    """`group` is a regular expression."""
+    if not isinstance(body := document.value, dict):
+        return False
+    found = str(body.get("apiVersion")).rpartition("/")[0]
+    return "apiVersion" in body and body.get("kind") in kinds and re.fullmatch(group, found) is not None
+
+
+def _untracked(given: Field, valid: re.Pattern[str] | None) -> dict[str, str]:
+    kept = {}
+    for key, entry in given.entries().items():
+        if _TRACKING.fullmatch(key):
+            entry.leave("left out: it is another tool's mark. Check whether it asked for something.")
+        elif valid and not valid.fullmatch(entry.text()):
+            entry.note("left out: it is no valid label. Add it once it is.")
+        else:
+            kept[key] = entry.text()
+    return kept
+
+
+def _simplified(spec: Json) -> Json:
+    """A lone component that is only a path needs no list."""
+    match spec:
+        case {"source": source, "components": [{"name": name, "path": path, **rest}]}:
+            if name == MAIN_COMPONENT and not rest:
+                return {key: one for key, one in spec.items() if key != "components"} | {
+                    "source": source | {"path": path}
+                }
+    return spec

@@ -1,0 +1,1 @@
+"""env0's custom flows and workflows."""

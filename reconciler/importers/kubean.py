@@ -1,0 +1,72 @@
+"""Kubean's Cluster, ClusterOperation, Manifest and LocalArtifactSet, with the ConfigMaps that they name."""
+
+import re
+
+from reconciler.api.artifacts import ArtifactSetSpec, ManifestSpec
+from reconciler.api.cluster import ClusterSpec
+from reconciler.api.model import Model
+from reconciler.api.objects import dig
+from reconciler.api.operation import OperationSpec
+from reconciler.importers.conversion import Conversion, Importer, is_kind
+from reconciler.importers.fields import Field
+from reconciler.importers.shaping import carried, checked, present
+
+_SPECS: dict[str, type[Model]] = {
+    "Cluster": ClusterSpec,
+    "ClusterOperation": OperationSpec,
+    "Manifest": ManifestSpec,
+    "LocalArtifactSet": ArtifactSetSpec,
+}
+_CONFIG_MAPS = ("hostsConfRef", "varsConfRef", "actionSourceRef")
+_PASSWORD = re.compile(r"^\s*\w*(pass|password)\s*:\s*\S", re.MULTILINE)
+_PATCHES_KUBEAN = (
+    "this playbook writes to Kubean's own Cluster resource, and fails without it. Remove it, "
+    "and set kubeconfRef yourself."
+)
+_SNAPSHOT = "left out: an operation takes its own snapshot of the Cluster's inputs. Nothing is needed."
+
+
+def _convert(document: Field, conversion: Conversion) -> None:
+    kind = document.value["kind"]
+    if kind == "ClusterOperation":
+        if dig(document.value, "status", "status"):
+            document.leave(
+                "not imported: Kubean has started it, and it would run again. To repeat it, drop its status."
+            )
+            return
+        document.note("it runs as soon as you apply it. Leave it out if Kubean has run it already.")
+    metadata = conversion.metadata(document, namespaced=False)
+    spec = checked(_SPECS[kind], carried(_SPECS[kind], document["spec"]), document["spec"])
+    for one in document["spec"].below():
+        if one and one.path[-1] in _CONFIG_MAPS and one.path in one.reading.opened:
+            _bring_config_map(one, conversion)
+        if one.path[-1] == "action" and one.value == "kubeconfig.yml":
+            one.note(_PATCHES_KUBEAN)
+    conversion.add(kind, metadata, {"spec": spec}, document)
+
+
+def _bring_config_map(reference: Field, conversion: Conversion) -> None:
+    """Never a Secret, such as the SSH key: it stays where it is."""
+    name, namespace = reference["name"].text(), reference["namespace"].text()
+    if not (found := conversion.find(reference, "", "ConfigMap", name, namespace)):
+        return
+    for one in found["data"].entries().values():
+        if _PASSWORD.search(one.text()):
+            one.note("holds a password, which is carried over in clear, as it stood. Prefer a key in sshAuthRef.")
+    metadata = conversion.metadata(found) | {"namespace": namespace}
+    data = present(data=found["data"].text_map(), binaryData=found["binaryData"].text_map())
+    conversion.keep({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | data, found)
+
+
+KUBEAN = Importer(
+    "Kubean",
+    r"\bkubean\.io/v",
+    lambda document: is_kind(document, r"kubean\.io", *_SPECS),
+    _convert,
+    {
+        "hostsConfRef|varsConfRef|sshAuthRef|entrypointSHRef": _SNAPSHOT,
+        "preCheckRef": "left out. The result of precheck.yml is in the operation's log.",
+        "backoffLimit": "left out: an operation runs once. To retry, create another.",
+        "localService": "left out. Set the addresses of your mirrors in the Cluster's group_vars.yml.",
+    },
+)

@@ -1,0 +1,61 @@
+"""Repository addresses: those in an input, and that of the checkout which the input lies in."""
+
+import posixpath
+import re
+from pathlib import Path
+
+from reconciler.api.objects import Json
+from reconciler.errors import InvalidInputError
+from reconciler.importers.conversion import Options
+from reconciler.importers.fields import Field
+from reconciler.source import worktree
+from reconciler.source.command import Git, GitFailedError
+from reconciler.source.urls import parse_url
+
+_GIT_SECONDS = 10
+_LOGIN = re.compile(r"((?:https?|oci)://)[^/\s]+@|(ssh://[^/\s:@]+):[^/\s]+(?=@)", re.I)
+
+
+def without_login(url: str) -> str:
+    return _LOGIN.sub(lambda found: found[1] or found[2], url)
+
+
+def address(field: Field, url: str | None = None) -> str:
+    """`url` is the field's text, if that needed translating."""
+    given = field.required() if url is None else url
+    if (clean := without_login(given)) != given:
+        field.note("the login in this URL is left out. Put it in a Secret, and name that in secretRef.")
+    return clean
+
+
+def git_address(field: Field, url: str | None = None) -> str:
+    clean = address(field, url)
+    try:
+        if "{{" not in clean:
+            parse_url(clean)
+    except InvalidInputError as error:
+        raise field.error(error.message) from None
+    return clean
+
+
+def inner_path(text: str) -> str:
+    """From the repository's root, which other tools spell `/` or `./`."""
+    return posixpath.normpath(text.lstrip("/") or ".")
+
+
+def home_of(folder: Path, options: Options, origin: Field) -> tuple[Json, str]:
+    """The `source` that holds this folder, if it is known, and the folder's path there."""
+    root = worktree.toplevel(folder)
+    repo = options.repo or (_origin(root) if root else None)
+    root = root or next(one for one in (Path.cwd(), folder.resolve()) if folder.resolve().is_relative_to(one))
+    path = folder.resolve().relative_to(root.resolve()).as_posix()
+    if not repo:
+        origin.note(f"set spec.source.repo, or give --repo: the repository that holds {path} is not known.")
+    return {"repo": without_login(repo)} if repo else {}, path
+
+
+def _origin(root: Path) -> str | None:
+    try:
+        return Git(root, _GIT_SECONDS, ambient=True).ask("config", "remote.origin.url").decode(errors="replace").strip()
+    except GitFailedError:
+        return None

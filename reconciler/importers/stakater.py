@@ -1,0 +1,116 @@
+"""The Templates and instances of Stakater's Template Operator, and of its Multi Tenant Operator before it."""
+
+import re
+from typing import Any
+
+from reconciler.api.names import DRIFT_ANNOTATION
+from reconciler.api.objects import Json, dig
+from reconciler.api.template import CLUSTER_INSTANCE, INSTANCE, TEMPLATE, ClusterInstanceSpec, InstanceSpec, Template
+from reconciler.importers.conversion import Conversion, Importer, is_kind
+from reconciler.importers.fields import Field
+from reconciler.importers.repositories import address
+from reconciler.importers.secrecy import warn_if_in_clear
+from reconciler.importers.shaping import carried, checked
+from reconciler.render.interpolate import replace_text
+
+_GROUP = r"(templates|tenantoperator)\.stakater\.com"
+_KINDS = (TEMPLATE, INSTANCE, CLUSTER_INSTANCE, "TemplateGroupInstance")
+_NAME_LABEL = "kubernetes.io/metadata.name"
+_IGNORE_LABEL = re.compile(r".*/ignore-resource-updates")
+_NONE_MAY = "no TemplateInstance may copy these yet"
+_BUILT_IN = re.compile(r"(?<=\$\{)(\{?)(NAMESPACE|TENANT)(?=\})")
+_TEXT_ADVICE = {
+    r"\$\$\{": "$${ is an escape here, and gives ${. Check that this is meant.",
+    r"\$\{+(tenant|TENANT)\}": "the tenant is a label of the namespace. Give the daemon --tenant-label.",
+}
+
+
+def _convert(document: Field, conversion: Conversion) -> None:
+    kind = document.value["kind"]
+    metadata = conversion.metadata(document, namespaced=kind == INSTANCE)
+    if kind == TEMPLATE:
+        conversion.add(TEMPLATE, metadata, _template(document, metadata["name"], conversion), document)
+    else:
+        spec = _instance(document["spec"], conversion, is_namespaced=kind == INSTANCE)
+        conversion.add(INSTANCE if kind == INSTANCE else CLUSTER_INSTANCE, metadata, {"spec": spec}, document)
+
+
+def _template(document: Field, name: str, conversion: Conversion) -> Json:
+    resources, template = document["resources"], carried(Template, document)
+    document["spec"].entries()
+    document.note("a field or an object that you drop from a Template is now removed too, under sync: true.")
+    for one in document["parameters"].items():
+        warn_if_in_clear(one["name"].text(), one["value"], "Copy a Secret with resourceMappings instead.")
+    for one in resources.below():
+        for pattern, advice in _TEXT_ADVICE.items():
+            if isinstance(one.value, str) and re.search(pattern, one.value):
+                one.note(advice)
+    declared = {one["name"] for one in template.get("parameters", ())}
+
+    def lowered(found: re.Match[str]) -> str:
+        return found[0] if found[2] in declared else found[0].lower()
+
+    ours = replace_text(template.get("resources", {}), lambda text: _BUILT_IN.sub(lowered, text), place=resources.place)
+    for manifest, origin in zip(ours.get("manifests", ()), resources["manifests"].items(), strict=True):
+        _keep_ignoring(manifest, origin)
+    if repository := dig(ours, "helm", "chart", "repository"):
+        repository["repoUrl"] = _chart_address(
+            resources["helm"]["chart"]["repository"]["repoUrl"], repository["repoUrl"]
+        )
+    allowed = _allowed(resources["resourceMappings"], name, conversion) if "resourceMappings" in ours else {}
+    return checked(Template, template | {"resources": ours} | allowed, document)
+
+
+def _keep_ignoring(manifest: Json, origin: Field) -> None:
+    origin["apiVersion"].required(), origin["kind"].required()
+    if any(_IGNORE_LABEL.fullmatch(label) for label in origin["metadata"]["labels"].mapping()):
+        annotations = origin["metadata"]["annotations"].mapping() and manifest["metadata"]["annotations"]
+        manifest["metadata"]["annotations"] = annotations | {DRIFT_ANNOTATION: "ignore"}
+
+
+def _chart_address(field: Field, url: str) -> str:
+    if "://" not in url and "${" not in url:
+        field.note("has no scheme, so https:// is assumed. Check it.")
+        url = f"https://{url}"
+    return address(field, url)
+
+
+def _allowed(mappings: Field, name: str, conversion: Conversion) -> Json:
+    """A Template that copies Secrets serves no TemplateInstance until it says whose."""
+    users = [one.value for one in conversion.documents if is_kind(one, _GROUP, INSTANCE)]
+    found: list[Any] = [dig(one, "metadata", "namespace") for one in users if dig(one, "spec", "template") == name]
+    namespaces = sorted({one for one in found if isinstance(one, str)})
+    who = f"only TemplateInstances in {', '.join(namespaces)} may copy these" if namespaces else _NONE_MAY
+    mappings.note(f"{who}. List the namespaces that may in allowedNamespaces.")
+    selector = {"matchExpressions": [{"key": _NAME_LABEL, "operator": "In", "values": namespaces}]}
+    return {"allowedNamespaces": selector} if namespaces else {}
+
+
+def _instance(given: Field, conversion: Conversion, *, is_namespaced: bool) -> Json:
+    model = InstanceSpec if is_namespaced else ClusterInstanceSpec
+    spec = carried(model, given)
+    template = conversion.find(given, _GROUP, TEMPLATE, given["template"].required(), "")
+    for one in given["parameters"].items():
+        name = one["name"].text()
+        warn_if_in_clear(name, one["value"], "Copy a Secret with resourceMappings instead.")
+        if template and name not in [declared["name"].text() for declared in template["parameters"].items()]:
+            one.note("the Template does not declare it, which fails the instance. Declare it there, or remove it.")
+    if not is_namespaced and not given["selector"]:
+        raise given["selector"].error("missing")
+    if not is_namespaced and not spec["selector"]:
+        given["selector"].note("is empty, which picks every namespace, and now says so. Check that this is meant.")
+        spec["selector"] = {"matchExpressions": [{"key": _NAME_LABEL, "operator": "Exists"}]}
+    return checked(model, spec, given)
+
+
+STAKATER = Importer(
+    "Stakater's Template Operator",
+    rf"{_GROUP}/v",
+    lambda document: is_kind(document, _GROUP, *_KINDS),
+    _convert,
+    {
+        "gotemplate": "Go templates are not run, so its objects are left out. Write them as manifests with ${NAME} "
+        "parameters, or as a chart.",
+        "finalizers": "left out. Deleting an instance deletes its objects. Nothing is needed.",
+    },
+)

@@ -1,0 +1,81 @@
+import pytest
+
+from reconciler.render.yaml_writer import dump
+
+
+def script(name, *steps, **fields):
+    return {
+        "kind": "GenericComponent",
+        "name": name,
+        "runnerImage": "tools",
+        "deploy": list(steps) or ["true"],
+    } | fields
+
+
+def service(name, **fields):
+    return {"kind": "Service", "name": name, "dockerCompose": {"image": "server"}} | fields
+
+
+@pytest.mark.parametrize(
+    ("components", "order"),
+    [
+        ([script("a"), script("b"), script("c")], {"a": None, "b": ["a"], "c": ["b"]}),
+        ([script("a", dependsOn=["b"]), script("b"), script("c")], {"b": None, "a": ["b"], "c": ["a"]}),
+        (
+            [script("a", "{{ components.B.exported.X }}"), script("B", exportVariables=["X"])],
+            {"b": None, "a": ["b"]},
+        ),
+        ([script("a_b"), script("a-b", dependsOn=["a_b"])], {"a-b-2": None, "a-b": ["a-b-2"]}),
+        # The database must not wait for a server that is waited for, and that may need it.
+        (
+            [service("api"), service("db"), service("web", dependsOn=["api"])],
+            {"api": None, "db": None, "web": ["api", "db"]},
+        ),
+    ],
+)
+def test_the_lists_order_becomes_dependencies(run_import, components, order):
+    result = run_import("list.yaml", dump([components]))
+    assert [(name, one.get("dependsOn")) for name, one in result.components.items()] == list(order.items())
+
+
+@pytest.mark.parametrize(
+    ("step", "ours", "note"),
+    [
+        ("{{component.name}} {{ component.vars.OWN }}", "my-job {{ env.name }}!", None),
+        ("{{ components.My_Job.vars.SHARED }}", "{{ env.vars.SHARED }}", None),
+        ("{{ env.type }} {{ template.vars.loud ? 'yes' : 0 }}", "primary 0", "decided for today's value of loud"),
+        ("{{ org.name }}", "{{ env.vars.ORG_NAME }}", "key ORG_NAME of the ConfigMap env-e"),
+        ("{{ env.vars.CI_TOKEN }}", "{{ env.vars.CI_TOKEN }}", "key CI_TOKEN of the Secret env-e"),
+        ("a {{ env.name | upper }}", "a {{ env.vars.EXPRESSION }}", "filters, conditions and loops"),
+        ("a {% if x %}1{% else %}2{% endif %} b", "a {{ env.vars.EXPRESSION }} b", "filters, conditions and loops"),
+        ("get -o '{{ .status }}' ${SECRET[0]}", "get -o '{{ .status }}' ${SECRET[0]}", None),
+        ("login SECRET['s3cr3t ]'] now", "login {{ env.vars.MY_JOB_DEPLOY }} now", "key MY_JOB_DEPLOY of the Secret"),
+        ("login SECRET[s3cr3t and more", "login {{ env.vars.MY_JOB_DEPLOY }}", "key MY_JOB_DEPLOY of the Secret"),
+        ("helm install --post-renderer /bns/helpers/helm/x web .", "helm install web .", "post-renderer is left out"),
+        ("label app.kubernetes.io/instance-My_Job=bns", "label app.kubernetes.io/instance-my-job=bns", None),
+        ("/bns/helpers/new $BNS_IMAGE", "/bns/helpers/new $BNS_IMAGE", "provides /bns/helpers/new, BNS_IMAGE"),
+    ],
+)
+def test_a_step_is_translated_or_noted(run_import, step, ours, note):
+    top = {
+        "kind": "Environment",
+        "name": "e",
+        "environmentVariables": {"SHARED": 1},
+        "templateVariables": {"loud": False},
+    }
+    job = script("My_Job", step, environment={"OWN": "{{ env.name }}!"})
+    result = run_import("bunnyshell.yaml", dump([top | {"components": [job]}]))
+    assert result.components["my-job"]["deploy"] == [ours]
+    assert note in result.err if note else "deploy[0]" not in result.err
+    assert "s3cr3t" not in result.out + result.err
+
+
+def test_manifests_are_written_only_when_asked_and_never_over_an_edit(run_import, tmp_path):
+    assert "which are not written yet. Import again with --manifests" in run_import("bunnyshell").err
+    run_import("bunnyshell", None, "--manifests", tmp_path)
+    run_import("bunnyshell", None, "--manifests", tmp_path)
+    (tmp_path / "library-loans" / "desk-app.yaml").unlink()
+    (edited := tmp_path / "library-loans" / "store.yaml").write_text("mine")
+    assert "store.yaml: exists, and differs" in run_import("bunnyshell", None, "--manifests", tmp_path, code=2).err
+    assert edited.read_text() == "mine"
+    assert not (tmp_path / "library-loans" / "desk-app.yaml").exists()

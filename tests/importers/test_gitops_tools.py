@@ -1,0 +1,87 @@
+import pytest
+
+from reconciler.api.environment import Drift
+from reconciler.api.objects import ObjectKey
+from reconciler.plan.policy import Policy
+
+APPLICATION = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}, spec: %s}"
+RELEASE = """
+apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata: {name: a, namespace: team}
+spec: %s
+---
+apiVersion: source.toolkit.fluxcd.io/v1
+kind: %s
+metadata: {name: s, namespace: team}
+spec: %s
+"""
+
+
+def test_an_application_is_observed_with_its_values_and_ignore_rules(run_import):
+    result = run_import("argocd")
+    desk, search = result.named("desk")["spec"], result.named("search")["spec"]
+    assert desk["source"] == {"repo": "https://git.example/library.git", "ref": "main"}
+    assert desk["target"] == {"namespace": "library", "createNamespace": True}
+    assert (desk["drift"]["mode"], desk["autoApprove"], desk["prune"]) == ("observe", True, False)
+    policy, key = Policy(Drift.parse(desk["drift"])), ObjectKey("apps", "Deployment", "library", "desk")
+    assert policy.ignores(key, ("metadata", "annotations", "library.example/opened"), "kubectl")
+    assert policy.ignores(key, ("spec", "paused"), "night-shift")
+    assert not policy.ignores(key, ("spec", "paused"), "kubectl")
+    assert search["target"]["cluster"] == "branch-office"
+    assert search["components"][0]["helm"] == {
+        "repo": "oci://registry.example/charts",
+        "chart": "search",
+        "version": "2.10",
+        "releaseName": "search",
+        "values": {"index": {"shards": 4, "language": "en"}, "labels": {"library.example/floor": "2"}},
+        "valuesFiles": ["search/values.yaml"],
+    }
+    assert "applications.yaml:14: spec.source.kustomize.namePrefix: left out. Set it in a kustom" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "values"),
+    [
+        ("a.b[1].c", "'007'", {"a": {"b": [None, {"c": "007"}]}}),
+        ("a", "'{1,x,true}'", {"a": [1, "x", True]}),
+        ("a", "'null'", {"a": None}),
+        ("a", "1.10", {"a": "1.10"}),
+    ],
+)
+def test_parameters_mean_what_they_mean_to_helm(run_import, name, value, values):
+    source = f"{{repoURL: 'https://c.example', chart: c, helm: {{parameters: [{{name: '{name}', value: {value}}}]}}}}"
+    result = run_import("app.yaml", APPLICATION % f"{{source: {source}}}")
+    assert result.components["a"]["helm"]["values"] == values
+
+
+def test_flux_resources_find_their_sources_in_other_files(run_import):
+    result = run_import("flux")
+    desk, search = result.named("desk")["spec"], result.named("search")["spec"]
+    assert desk["source"] == {
+        "repo": "ssh://git@git.example/library.git",
+        "ref": "main",
+        "secretRef": {"name": "deploy-key"},
+    }
+    assert desk["target"] == {"namespace": "library", "forceNamespace": True, "serviceAccountName": "deployer"}
+    assert (desk["interval"], desk["drift"], search["drift"]) == ("5m", {"mode": "observe"}, {"mode": "observe"})
+    assert search["components"][0]["helm"]["releaseName"] == "library-search"
+    assert search["components"][0]["helm"]["repo"] == "https://charts.example"
+    assert "releases.yaml:27: spec.valuesFrom: left out, so the chart renders without" in result.err
+    assert "the GitRepository library is not among the files" in run_import("flux/releases.yaml").err
+
+
+def test_a_release_takes_its_chart_from_a_registry_or_from_git(run_import):
+    reference, registry = (
+        "{chartRef: {kind: OCIRepository, name: s}}",
+        "{url: 'oci://r.example/c/web', ref: {tag: 1.20}}",
+    )
+    helm = run_import("a.yaml", RELEASE % (reference, "OCIRepository", registry)).components["main"]["helm"]
+    assert helm == {"repo": "oci://r.example/c", "chart": "web", "version": "1.20", "releaseName": "a"}
+    chart = (
+        "{chart: {spec: {chart: ./charts/web, valuesFiles: [prod.yaml], sourceRef: {kind: GitRepository, name: s}}}}"
+    )
+    result = run_import("a.yaml", RELEASE % (chart, "GitRepository", "{url: 'https://g.example/r'}"), namespace="ops")
+    assert result.components["main"]["helm"]["valuesFiles"] == ["../../prod.yaml"]
+    assert (result.spec["source"]["ref"], result.spec["target"]) == ("master", {"namespace": "team"})
+    assert result.named("a")["metadata"]["namespace"] == "ops"
