@@ -1,9 +1,9 @@
-"""Holds an Environment with `deletionPolicy: destroy` until its objects are gone."""
+"""Holds an instance, or an Environment with `deletionPolicy: destroy`, until its objects are gone."""
 
 from reconciler.api.names import DESTROY_FINALIZER
 from reconciler.api.objects import canonical
 from reconciler.controllers.managed import Managed
-from reconciler.kube.cluster import ENVIRONMENTS, NAMESPACES, SECRETS
+from reconciler.kube.cluster import NAMESPACES, SECRETS
 from reconciler.kube.transport import ApiError
 
 
@@ -11,17 +11,22 @@ def is_held(managed: Managed) -> bool:
     return DESTROY_FINALIZER in (managed.body["metadata"].get("finalizers") or ())
 
 
-def set_held(managed: Managed, held: bool) -> None:
+def set_held(managed: Managed, held: bool) -> bool:
+    """False if the resource turns out to be gone."""
     cluster, owner = managed.services.cluster, managed.owner
+    if held == is_held(managed):
+        return True
     # The copy from the watch may be behind, and the list is replaced as a whole.
-    live = cluster.get(ENVIRONMENTS, owner.namespace, owner.name) if held != is_held(managed) else None
-    if live and live["metadata"]["uid"] == managed.uid:
-        others = [name for name in live["metadata"].get("finalizers", ()) if name != DESTROY_FINALIZER]
-        metadata = {
-            "finalizers": others + [DESTROY_FINALIZER] * held,
-            "resourceVersion": live["metadata"]["resourceVersion"],
-        }
-        cluster.patch(ENVIRONMENTS, owner.namespace, owner.name, canonical({"metadata": metadata}))
+    live = cluster.get(managed.resource, owner.namespace, owner.name)
+    if live is None or live["metadata"]["uid"] != managed.uid:
+        return False
+    others = [name for name in live["metadata"].get("finalizers", ()) if name != DESTROY_FINALIZER]
+    metadata = {
+        "finalizers": others + [DESTROY_FINALIZER] * held,
+        "resourceVersion": live["metadata"]["resourceVersion"],
+    }
+    cluster.patch(managed.resource, owner.namespace, owner.name, canonical({"metadata": metadata}))
+    return True
 
 
 def namespace_is_terminating(managed: Managed) -> bool:

@@ -1,4 +1,4 @@
-"""The Environments that the daemon manages, kept in step with the cluster and woken on their schedules."""
+"""The Environments and template instances that the daemon manages, kept current and woken on their schedules."""
 
 import time
 from collections.abc import Callable, Hashable
@@ -8,11 +8,14 @@ import structlog
 from apscheduler.schedulers.base import BaseScheduler
 
 from reconciler.api.model import seconds
+from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.controllers.environment import is_backing_off_git
 from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.templates.instance import Instance, Shared
+from reconciler.controllers.templates.namespaces import Namespaces
 from reconciler.errors import ReconcilerError
-from reconciler.kube.cluster import ENVIRONMENTS
+from reconciler.kube.templates import INSTANCE_RESOURCES
 
 log = structlog.get_logger()
 
@@ -24,6 +27,7 @@ class Fleet:
         self._services, self._scheduler = services, scheduler
         self._managed: dict[Owner, Managed] = {}
         self._revisions: dict[Hashable, str] = {}
+        self._shared = Shared(Namespaces(services.cluster))
 
     def find(self, owner: Owner) -> Managed | None:
         return self._managed.get(owner)
@@ -32,7 +36,7 @@ class Fleet:
         return list(self._managed.values())
 
     def keys(self) -> set[ObjectKey]:
-        return {ObjectKey(*ENVIRONMENTS.group_kind, owner.namespace, owner.name) for owner in list(self._managed)}
+        return {ObjectKey(GROUP, owner.kind, owner.namespace, owner.name) for owner in list(self._managed)}
 
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         owner = Owner(key.kind, key.namespace, key.name)
@@ -43,7 +47,7 @@ class Fleet:
         if live is None or not self._services.settings.is_ours(owner):
             return
         if managed is None:
-            managed = self._managed[owner] = Managed(live, self._services)
+            managed = self._managed[owner] = self._new(live)
             self._every(self._services.settings.full_comparison_interval, self._compare_in_full, managed)
         elif live["metadata"]["generation"] == managed.generation:  # Our own status, most often.
             managed.body["metadata"] = live["metadata"] | {"managedFields": None}
@@ -77,6 +81,10 @@ class Fleet:
             if other is not managed and _branch_of(other) == branch:
                 self._services.wake_sync(other.owner, 0)
 
+    def _new(self, live: Json) -> Managed:
+        is_instance = live["kind"] in INSTANCE_RESOURCES
+        return Instance(live, self._services, self._shared) if is_instance else Managed(live, self._services)
+
     def _every(self, interval: float, job: Callable[[Managed], None], managed: Managed) -> None:
         """The scheduler only puts keys on our queues: it would drop or lose a job that did the work itself."""
         name = f"{job.__name__}/{managed.uid}"
@@ -85,6 +93,8 @@ class Fleet:
         )
 
     def _poll(self, managed: Managed) -> None:
+        if isinstance(managed, Instance) and not managed.has_chart:
+            return  # All else that it reads is watched.
         if managed.spec and not is_backing_off_git(managed):
             # Any fetch since our last turn will do, so that environments of one repository share theirs.
             recent = time.monotonic() - seconds(managed.spec.interval) * (1 - _JITTER)

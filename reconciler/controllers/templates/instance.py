@@ -1,0 +1,133 @@
+"""What the daemon holds for one template instance between reconciles, and what wakes it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from reconciler.api.objects import Json, ObjectKey
+from reconciler.api.status import EnvironmentStatus
+from reconciler.api.template import ClusterInstanceSpec, InstanceSpec, InstanceStatus, instance_spec_of
+from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.templates.claims import Claims
+from reconciler.controllers.templates.namespaces import Namespaces
+from reconciler.controllers.templates.standing import Standing
+from reconciler.controllers.tracker import Findings
+from reconciler.engine.templates.draft import Failure
+from reconciler.engine.templates.settings import engine_spec
+from reconciler.engine.templates.shares import vanished
+from reconciler.errors import ClusterError, ReconcilerError
+from reconciler.kube.discovery import Resource
+from reconciler.kube.templates import INSTANCE_RESOURCES
+from reconciler.kube.watch import Feed
+from reconciler.plan.model import Declared
+from reconciler.record.store import Store
+from reconciler.render.templates.field_types import Answers
+from reconciler.render.templates.parameters import Namespace
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Among all instances."""
+
+    namespaces: Namespaces
+    claims: Claims = field(default_factory=Claims)
+
+
+class Instance(Managed):
+    def __init__(self, body: Json, services: Services, shared: Shared) -> None:
+        self.resource, self.shared = INSTANCE_RESOURCES[body["kind"]], shared
+        self.own_spec: InstanceSpec | None = None
+        """The latest valid one. `spec` is what the engine makes of it."""
+        self.failures: Mapping[str, Failure] = {}
+        self.standing: Standing | None = None
+        self.field_types: Answers = {}
+        self.has_chart = False
+        self.sources: set[tuple[Resource, ObjectKey]] = set()
+        super().__init__(body | {"metadata": {"namespace": ""} | body["metadata"]}, services)
+        self.status = self.published = InstanceStatus.read(body.get("status"))
+        # The daemon restores what the record says with its own rights, so no tenant may be able to write it.
+        home = services.settings.namespace
+        self.store = Store(services.cluster, self.owner, deposed=services.deposed, namespace=home)
+        self._follower = _Sources(self)
+        shared.namespaces.listen(self._namespace_changed)
+
+    @property
+    def is_watched(self) -> bool:
+        """Without `sync` nothing is healed, and drift is reported only if the instance asks for that."""
+        return self.is_observing or bool(self.own_spec and (self.own_spec.sync or self.own_spec.drift.mode != "heal"))
+
+    def update(self, body: Json) -> None:
+        try:
+            own = instance_spec_of(body)
+        except ReconcilerError as error:
+            self.spec_error = error
+        else:
+            spec = engine_spec(own)
+            if self.services.settings.read_only:
+                spec = spec.model_copy(update={"drift": spec.drift.model_copy(update={"mode": "observe"})})
+            self.own_spec, self.spec, self.spec_error = own, spec, None
+            self.watching = object()
+        self.body = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
+
+    def is_for(self, namespace: Namespace) -> bool:
+        spec = self.own_spec
+        if isinstance(spec, ClusterInstanceSpec):
+            return spec.selector.matches(namespace.labels)
+        return namespace.name == self.owner.namespace
+
+    def follow(self, sources: Iterable[tuple[Resource, ObjectKey]]) -> None:
+        """A change of any of them wakes it from now on."""
+        wanted: dict[Feed, set[ObjectKey]] = {}
+        self.sources = set(sources)
+        for resource, key in self.sources:
+            wanted.setdefault(Feed(resource, key.namespace), set()).add(key)
+        self.services.feeds.follow(self._follower, wanted)
+        if self.forgotten:  # It was deleted while we worked.
+            self.services.feeds.follow(self._follower, {})
+
+    def to_watch(self, objects: dict[ObjectKey, Declared]) -> dict[ObjectKey, Declared]:
+        if not (objects and self.is_watched):
+            return {}
+        namespaces = self.shared.namespaces.last_known()
+        gone = vanished(self.store.record, namespaces)
+        present = (namespaces.keys() - gone) | {""}
+        return {key: declared for key, declared in objects.items() if key.namespace in present}
+
+    def completed(self, status: EnvironmentStatus, findings: Findings) -> EnvironmentStatus:
+        fields: dict[str, object] = {"daemon_namespace": self.services.settings.namespace}
+        if self.standing:
+            fields |= self.standing.fields(findings.drift.keys(), self.masker)
+        if self.own_spec and not self.is_watched:
+            unwatched = {"reason": "NotWatched", "message": "sync is off, so the objects are left alone"}
+            fields["conditions"] = [
+                one.model_copy(update=unwatched) if one.reason == "NothingApplied" else one for one in status.conditions
+            ]
+        return status.model_copy(update=fields)
+
+    def let_go(self) -> None:
+        self.shared.namespaces.leave(self._namespace_changed)
+        self.follow(())
+        super().let_go()
+
+    def _namespace_changed(self, before: Namespace | None, after: Namespace | None) -> None:
+        known = [one for one in (before, after) if one]
+        was_held = before is not None and self.standing is not None and before.name in self.standing.holders
+        if known and not (was_held or any(map(self.is_for, known))):
+            return
+        self.watching = object()
+        self.services.wake_sync(self.owner, 0)
+
+
+@dataclass(frozen=True)
+class _Sources:
+    """Follows the Template and what it copies. The reconcile reads them itself."""
+
+    instance: Instance
+
+    def changed(self, key: ObjectKey, live: Json | None) -> None:
+        self.instance.services.wake_sync(self.instance.owner, 0)
+
+    def listed(self, feed: Feed, present: set[ObjectKey]) -> None:
+        self.instance.services.wake_sync(self.instance.owner, 0)
+
+    def broke(self, feed: Feed, error: ClusterError) -> None:
+        """The list that ends the trouble wakes it."""

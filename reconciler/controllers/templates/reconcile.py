@@ -1,0 +1,187 @@
+"""Reconciles an instance with its Template and its namespaces: one pass of the engine, and when to come back."""
+
+import time
+from dataclasses import replace
+
+import structlog
+
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.names import MAIN_COMPONENT
+from reconciler.api.objects import ObjectKey
+from reconciler.api.template import InstanceSpec, template_of
+from reconciler.controllers import finalizer
+from reconciler.controllers.approvals import Approvals
+from reconciler.controllers.managed import SyncResult
+from reconciler.controllers.templates.instance import Instance
+from reconciler.controllers.templates.standing import Standing
+from reconciler.engine.context import Context
+from reconciler.engine.outcome import Outcome
+from reconciler.engine.proposal import Scope
+from reconciler.engine.releases import teach
+from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit, sources_of
+from reconciler.engine.templates.draft import Draft, draft_of
+from reconciler.engine.templates.passes import Pass, Result
+from reconciler.engine.templates.settings import no_files, selector_digest
+from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, unexpected
+from reconciler.kube.cluster import NAMESPACES
+from reconciler.kube.templates import TEMPLATES
+from reconciler.record.model import Record
+from reconciler.render.templates.parameters import Namespace
+from reconciler.report.resources import summary
+
+log = structlog.get_logger()
+
+# Retries slow down to a second for each failed namespace, kept between these.
+_BACK_OFF_BOUNDS = (15, 300)
+
+
+def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
+    generation, previous = instance.generation, instance.sync
+    acknowledged = previous.request if previous else instance.status.requests.sync
+    try:
+        _reconcile(instance, approvals, generation, acknowledged)
+    except ReconcilerError as error:
+        instance.sync = SyncResult(generation, error=error, request=acknowledged)
+    except Exception as bug:
+        instance.sync = SyncResult(generation, error=unexpected(bug), request=acknowledged)
+        raise
+    finally:
+        instance.services.wake_drift(instance.owner, 0)  # It checks what was written, and publishes the status.
+    if instance.sync and instance.sync is not previous:
+        _plan_next(instance, instance.sync, previous)
+
+
+def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknowledged: str | None) -> None:
+    own, deleting = instance.own_spec, instance.is_being_deleted
+    if deleting and (instance.is_observing or not finalizer.is_held(instance)):
+        finalizer.set_held(instance, False)
+        return
+    if not deleting and instance.spec_error:
+        raise instance.spec_error
+    # A spec that has never been valid must not keep its instance from being deleted.
+    spec = (instance.spec or EnvironmentSpec()).model_copy(update={"teardown": deleting})
+    request = spec.requests.sync.id if spec.requests.sync else None
+    if request not in (None, acknowledged):
+        instance.requests.heal, instance.failures = True, {}
+    context, namespaces = _context(instance, spec), _namespaces(instance)
+    if not instance.is_observing:
+        with instance.writing:
+            instance.store.load()
+    # Rendering a chart for each namespace is slow, and heals must not wait for it.
+    draft = _draft(instance, context, namespaces)
+    if not deleting and not finalizer.set_held(instance, not instance.is_observing):
+        return
+    if instance.is_observing:
+        _observe(instance, context, draft, SyncResult(generation, spec, request=request))
+        return
+    given = approvals.of(instance.owner, instance.uid, instance.services.settings.namespace)
+    new = {one.key for share in draft.wanted.values() for one in share.objects} - instance.store.record.objects.keys()
+    with instance.shared.claims.held(new), instance.writing:
+        if instance.generation != generation:
+            return  # The new spec has queued a pass of its own.
+        this_pass = Pass(context, draft, instance.store.record, namespaces, selector_digest(own))
+        scope = Scope(record_may_be_lost=bool(instance.status.history))
+        result = this_pass.run(instance.store, scope, set(given.values()), writes=not instance.is_suspended)
+        _conclude(instance, draft, result, SyncResult(generation, spec, request=request))
+    if done := summary([*result.outcome.written, *result.outcome.removed], done=True):
+        log.info("applied", revision=draft.revision, changes=done)
+        instance.announcer.applied(done, draft.revision, None)
+    for key, plan_id in given.items():
+        if plan_id != result.held_id or result.outcome.pending is None:
+            approvals.discard(key)
+    if deleting and result.outcome.is_complete and not instance.store.exists:
+        finalizer.set_held(instance, False)
+
+
+def _namespaces(instance: Instance) -> dict[str, Namespace]:
+    namespaces, own = instance.shared.namespaces.current(), instance.owner.namespace
+    # The instance may have been heard of before its namespace.
+    if own and own not in namespaces and (found := Namespace.of(instance.services.cluster.get(NAMESPACES, "", own))):
+        namespaces[own] = found
+    return namespaces
+
+
+def _draft(instance: Instance, context: Context, namespaces: dict[str, Namespace]) -> Draft:
+    own, is_due = instance.own_spec, time.monotonic() >= instance.retry_at
+    failed = {name: one for name, one in instance.failures.items() if not (is_due and one.error.retryable)}
+    if own is None or context.spec.teardown:
+        return Draft(failures={name: one for name, one in failed.items() if not one.attempt})
+    chosen = {name: one for name, one in namespaces.items() if instance.is_for(one)}
+    record = Record() if instance.is_observing else instance.store.record
+    return draft_of(
+        context, lambda: _blueprint(instance, context, own, chosen), chosen, record, failed, follows=own.sync
+    )
+
+
+def _blueprint(instance: Instance, context: Context, own: InstanceSpec, chosen: dict[str, Namespace]) -> Blueprint:
+    """Each thing is followed before it is read, so that no change falls in between."""
+    settings, key = instance.services.settings, ObjectKey(*TEMPLATES.group_kind, "", own.template)
+    around = Surroundings(settings.namespace, settings.tenant_label, instance.field_types)
+    instance.follow({*instance.sources, (TEMPLATES, key)})
+    body = context.cluster.get(TEMPLATES, "", own.template)
+    if body is None:
+        raise MissingReferenceError(f"the {key} does not exist. Nothing is changed until it does.")
+    template = template_of(body, place=str(key))
+    for namespace in chosen.values() if instance.owner.namespace else ():
+        admit(own.template, template, namespace)
+    instance.has_chart = template.resources.helm is not None
+    instance.follow({*sources_of(template, around), (TEMPLATES, key)})
+    return Blueprint(context, own, template, str(body["metadata"]["generation"]), around)
+
+
+def _observe(instance: Instance, context: Context, draft: Draft, begun: SyncResult) -> None:
+    goal = draft.goal(context, {}, "")
+    instance.memory.releases[MAIN_COMPONENT] = goal.releases[0]
+    teach(instance.masker, goal.releases[0])
+    instance.failures, instance.standing = draft.failures, Standing.of(draft, Record())
+    instance.sync = replace(begun, goal=goal, error=instance.standing.error)
+
+
+def _conclude(instance: Instance, draft: Draft, result: Result, begun: SyncResult) -> None:
+    instance.failures, instance.standing = draft.failures, (standing := Standing.of(draft, instance.store.record))
+    whole = result.outcome.error
+    error = whole if whole and whole.reason != HaltedError.reason else standing.error
+    instance.sync = replace(begun, goal=result.goal, outcome=_described(result.outcome, standing), error=error)
+
+
+def _described(outcome: Outcome, standing: Standing) -> Outcome:
+    """To the engine, a namespace that keeps what it has is applied."""
+    trouble = standing.error or next(iter(standing.snoozed.values()), None)
+    state = {"state": "Failed" if standing.error else "Waiting", "message": str(trouble)} if trouble else {}
+    components = [one.model_copy(update=state) for one in outcome.components]
+    return replace(outcome, components=components, written=[], removed=[])
+
+
+def _context(instance: Instance, spec: EnvironmentSpec) -> Context:
+    services = instance.services
+    return Context(
+        instance.owner,
+        spec,
+        [],
+        no_files(),
+        services.settings.cache_dir,
+        target=services.cluster,
+        masker=instance.masker,
+        memory=instance.memory,
+        read_only=instance.is_observing,
+        check_halt=instance.check_halt,
+        hosts=services.settings.hosts,
+    )
+
+
+def _plan_next(instance: Instance, result: SyncResult, previous: SyncResult | None) -> None:
+    error, now, wake = result.error, time.monotonic(), instance.services.wake_sync
+    if error is None:
+        instance.succeeded_at = time.time()
+    elif not (previous and str(previous.error) == str(error)):
+        log.warning("reconcile failed", reason=error.reason, error=instance.masker.text(str(error)))
+    if (error and error.retryable) or any(one.error.retryable for one in instance.failures.values()):
+        if now >= instance.retry_at:
+            instance.sync_failures += 1
+            longest = min(max(len(instance.failures), _BACK_OFF_BOUNDS[0]), _BACK_OFF_BOUNDS[1])
+            instance.retry_at = now + min(2 ** min(instance.sync_failures - 1, 10), longest)
+        wake(instance.owner, instance.retry_at - now)
+    else:
+        instance.sync_failures, instance.retry_at = 0, 0.0
+    if result.outcome and result.outcome.again:
+        wake(instance.owner, 0)

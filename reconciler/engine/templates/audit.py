@@ -1,0 +1,36 @@
+"""Compares an instance with the cluster, and changes nothing."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from reconciler.engine.context import Context
+from reconciler.engine.proposal import Scope
+from reconciler.engine.templates.draft import Draft
+from reconciler.engine.templates.passes import Pass
+from reconciler.engine.templates.shares import recorded_shares
+from reconciler.plan.plan import Plan
+from reconciler.record.model import Record
+from reconciler.render.templates.parameters import Namespace
+
+
+def compared(context: Context, draft: Draft, record: Record, namespaces: Mapping[str, Namespace] | None) -> Plan:
+    """`namespaces` are all that exist. Without them, only those of the draft are looked at."""
+    shares = recorded_shares(record)
+    if namespaces is None:
+        own = {one.key: one for name in draft.namespaces.keys() & shares.keys() for one in shares[name].objects}
+        record = replace(record, objects=own, kept={})
+        namespaces = {key.namespace: Namespace(key.namespace) for key in own if key.namespace} | dict(draft.namespaces)
+    this_pass = Pass(context, draft, record, namespaces, "")
+    plan = this_pass.propose(Scope(everything=True, will_write=False, record_is_known=False)).plan
+    alone = draft.namespaces.keys() - draft.wanted.keys() - draft.failures.keys()
+    untouched = {one.key for name in alone for one in shares[name].objects}
+    untouched -= {one.key for share in draft.wanted.values() for one in share.objects}
+    verdicts = tuple(verdict for verdict in plan.verdicts if verdict.key not in untouched)
+    refusals = (this_pass.objection(verdict) for verdict in verdicts if verdict.adoptable and not verdict.problem)
+    note = f"Without sync, the namespaces that have their objects are left alone: {len(alone)} of them."
+    return replace(
+        plan,
+        verdicts=verdicts,
+        notes=(*plan.notes, note) if alone else plan.notes,
+        errors=(*draft.errors, *plan.errors, *filter(None, refusals)),
+    )

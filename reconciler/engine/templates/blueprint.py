@@ -1,0 +1,197 @@
+"""A Template with an instance's parameters and all that it reads: what each namespace's objects are made from."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from reconciler.api.names import MAIN_COMPONENT, REPLACE_ANNOTATION
+from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, clone, dig, digest, group_of
+from reconciler.api.template import InstanceSpec, SecretKey, Template
+from reconciler.engine.context import Context
+from reconciler.engine.templates.ordering import without_waits
+from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, raise_any
+from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
+from reconciler.kube.discovery import Resource
+from reconciler.plan.declare import Destination, declare, refuse_duplicates
+from reconciler.plan.kinds import guess_namespaced
+from reconciler.plan.model import Declared
+from reconciler.render.request import Rendered
+from reconciler.render.templates.field_types import Answers, FieldTypes
+from reconciler.render.templates.parameters import METADATA, Namespace, Values, resolved
+from reconciler.render.templates.substitution import filled_manifest, names_in
+
+if TYPE_CHECKING:
+    from reconciler.render.templates.chart import Chart
+
+# Raise it when the same Template gives different objects, so that recorded renders are not reused.
+_RULES = 1
+# Stands for a parameter with no default. It is a valid name, number and truth alike.
+_ANY_VALUE = "1"
+
+
+class NotAllowedError(InvalidInputError):
+    reason = "NotAllowed"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    namespace: str
+    """The daemon's."""
+    tenant_label: str | None
+    field_types: Answers = field(default_factory=dict)
+
+
+def sources_of(template: Template, around: Surroundings) -> Iterator[tuple[Resource, ObjectKey]]:
+    """Every Secret and ConfigMap that it reads."""
+    yield from _mapped(template)
+    for reference in _logins(template).values():
+        yield SECRETS, ObjectKey(*SECRETS.group_kind, reference.namespace or around.namespace, reference.name)
+
+
+def reads_cluster(template: Template, *, is_tenant: bool) -> bool:
+    """Whether it needs more than a namespace's name."""
+    names = names_in(template.resources.to_json())
+    labels = any(name == "tenant" or name.startswith(METADATA) for name in names)
+    return labels or any(_mapped(template)) or bool(_logins(template) or (is_tenant and template.allowed_namespaces))
+
+
+def admit(name: str, template: Template, namespace: Namespace) -> None:
+    """Raises unless this namespace may hold a TemplateInstance of it."""
+    allowed, place = template.allowed_namespaces, f"Template {name}"
+    if allowed is None and any(_mapped(template)):
+        raise NotAllowedError("it has resourceMappings, so a TemplateInstance needs its allowedNamespaces", place=place)
+    if allowed is not None and not allowed.matches(namespace.labels):
+        raise NotAllowedError(f"its allowedNamespaces do not match the namespace {namespace.name}", place=place)
+
+
+class Blueprint:
+    """Making one raises for whatever is wrong with the instance as a whole."""
+
+    def __init__(
+        self, context: Context, spec: InstanceSpec, template: Template, revision: str | None, around: Surroundings
+    ) -> None:
+        self._context, self._template, self._around, self.revision = context, template, around, revision
+        self._types = FieldTypes(context.target, around.field_types)
+        self._place, resources = f"Template {spec.template}", template.resources
+        self._parameters = resolved(template.parameters, spec.parameters, self._place)
+        self._names = sorted(names_in(resources.model_dump(include={"manifests", "helm"})))
+        self._from_tenant = {one.name for one in spec.parameters} if context.owner.namespace else set()
+        raise_any(self._faults())
+        self._copies = [self._copy(resource, key) for resource, key in _mapped(template)]
+        self._chart = self._chart_of(spec.template)
+        made_from = resources.model_dump(include={"manifests", "helm"}), [one.body for one in self._copies]
+        self._digest = digest(_RULES, spec.template, made_from, self._chart and self._chart.fingerprint())
+
+    @property
+    def runs_helm(self) -> bool:
+        return self._chart is not None
+
+    def inputs(self, namespace: Namespace) -> str:
+        """Only the labels and annotations that the Template reads are part of it."""
+        values = Values(self._parameters, namespace, self._around.tenant_label)
+        return digest(self._digest, namespace.name, namespace.uid, list(map(values.get, self._names)))
+
+    def render(self, namespace: Namespace, *, upgrade: bool) -> tuple[list[Declared], Rendered]:
+        context, values = self._context, Values(self._parameters, namespace, self._around.tenant_label)
+        chart = self._rendered_chart(self._chart, values, upgrade) if self._chart else Rendered(())
+        own = [filled_manifest(body, origin, values, self._types) for body, origin in self._manifests()]
+        for manifest in own:
+            context.masker.learn_secret(manifest.body if manifest.body["kind"] == SECRETS.kind else {})
+        # The source itself may lie in a namespace that matches.
+        copies = [self._moved(one) for one in self._copies if one.body["metadata"]["namespace"] != namespace.name]
+        manifests, notes = without_waits([*own, *chart.manifests, *copies])
+        objects = declare(
+            manifests, Destination(context.owner, MAIN_COMPONENT, namespace.name, False, self._is_namespaced)
+        )
+        refuse_duplicates(objects)
+        raise_any(
+            one.error(NotAllowedError, f"lies outside {namespace.name}. Only a ClusterTemplateInstance may make it.")
+            for one in objects
+            if context.owner.namespace not in ("", one.key.namespace)
+        )
+        return objects, Rendered((), (*chart.notes, *notes), chart.secrets)
+
+    def _manifests(self) -> Iterator[tuple[Json, Origin]]:
+        for index, body in enumerate(self._template.resources.manifests):
+            yield body, Origin(f"{self._place}: resources.manifests[{index}]")
+
+    def _faults(self) -> Iterator[ReconcilerError]:
+        resources = self._template.resources
+        if not (resources.manifests or resources.helm or any(_mapped(self._template))):
+            yield InvalidInputError("it has no resources", place=self._place)
+        if "tenant" in self._names and not self._around.tenant_label:
+            yield InvalidInputError("it uses ${tenant}, so --tenant-label has to name a label", place=self._place)
+        for body, origin in self._manifests():
+            if names_in([body.get("apiVersion"), body.get("kind")]):
+                yield InvalidInputError("a parameter cannot set apiVersion or kind", place=str(origin))
+            metadata = body.get("metadata")
+            placing = names_in(metadata.get("namespace") if isinstance(metadata, dict) else metadata)
+            if any(name.startswith(METADATA) for name in placing):
+                why = "a namespace's own labels and annotations cannot choose where an object goes"
+                yield NotAllowedError(why, place=str(origin))
+
+    def _rendered_chart(self, chart: "Chart", values: Values, upgrade: bool) -> Rendered:
+        untrusted = self._from_tenant | {name for name in self._names if name.startswith(METADATA)}
+        rendered = chart.render(values, untrusted, upgrade=upgrade)
+        own = {one.name: one.value or _ANY_VALUE * one.required for one in self._template.parameters}
+        if passed := {name for name in self._from_tenant & chart.names if self._parameters[name] != own[name]}:
+            chart.refuse_additions(rendered, replace(values, parameters=own), passed, upgrade=upgrade)
+        return rendered
+
+    def _chart_of(self, name: str) -> "Chart | None":
+        helm, context = self._template.resources.helm, self._context
+        if helm is None:
+            return None
+        # Most Templates have no chart, and need not pay for this import.
+        from reconciler.render.templates.chart import Chart
+
+        login = {part: self._secret_value(reference) for part, reference in _logins(self._template).items()}
+        return Chart(name, helm, login, context.target, context.masker, context.cache_dir, context.hosts)
+
+    def _secret_value(self, reference: SecretKey) -> bytes:
+        key = ObjectKey(*SECRETS.group_kind, reference.namespace or self._around.namespace, reference.name)
+        value = dig(self._read(SECRETS, key), "data", reference.key)
+        if value is None:
+            raise MissingReferenceError(f"the {key} has no key {reference.key}", place=self._place)
+        return base64.b64decode(value)
+
+    def _copy(self, resource: Resource, key: ObjectKey) -> Manifest:
+        """Labels and annotations stay behind: they tell other tools that the source is theirs."""
+        live = self._read(resource, key)
+        self._context.masker.learn_secret(live if resource == SECRETS else {})
+        content = {part: live[part] for part in ("type", "data", "binaryData") if live.get(part)}
+        metadata = {"name": key.name, "namespace": key.namespace}
+        body = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata} | content
+        return Manifest(body, Origin(f"{self._place}: the copy of {key}"))
+
+    @staticmethod
+    def _moved(source: Manifest) -> Manifest:
+        # A Secret's type cannot change in place.
+        metadata = {"name": source.body["metadata"]["name"], "annotations": {REPLACE_ANNOTATION: "true"}}
+        return Manifest(clone(source.body | {"metadata": metadata}), source.origin)
+
+    def _read(self, resource: Resource, key: ObjectKey) -> Json:
+        live = self._context.cluster.get(resource, key.namespace, key.name)
+        if live is None:
+            raise MissingReferenceError(
+                f"the {key} does not exist. Nothing is changed until it does.", place=self._place
+            )
+        return live
+
+    def _is_namespaced(self, api_version: str, kind: str) -> bool:
+        if self._context.target is None:
+            return guess_namespaced(group_of(api_version), kind)
+        return self._context.target.discovery.require(api_version, kind).namespaced
+
+
+def _mapped(template: Template) -> Iterator[tuple[Resource, ObjectKey]]:
+    if mappings := template.resources.resource_mappings:
+        for resource, references in ((SECRETS, mappings.secrets), (CONFIG_MAPS, mappings.config_maps)):
+            yield from ((resource, ObjectKey(*resource.group_kind, one.namespace, one.name)) for one in references)
+
+
+def _logins(template: Template) -> dict[str, SecretKey]:
+    source = template.resources.helm.chart.repository if template.resources.helm else None
+    named = {"username": source.username, "password": source.password, "ca.crt": source.ca} if source else {}
+    return {part: reference for part, reference in named.items() if reference}

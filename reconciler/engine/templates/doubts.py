@@ -1,0 +1,51 @@
+"""Which of an instance's deletions wait for a person. All else goes ahead meanwhile."""
+
+import hmac
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from reconciler.api.objects import Owner, canonical
+from reconciler.engine.templates.draft import Draft
+from reconciler.engine.templates.shares import Share
+from reconciler.plan.model import Verdict
+from reconciler.plan.plan import Plan
+from reconciler.plan.prune import is_mass_deletion
+from reconciler.record.model import Record
+from reconciler.sync.search import FOUND_BY_LABEL
+
+
+@dataclass(frozen=True)
+class Deletions:
+    verdicts: list[Verdict]
+    draft: Draft
+    record: Record
+    recorded: Mapping[str, Share]
+    """Without the namespaces that have vanished."""
+    selector_is_new: bool
+
+    def plan(self, owner: Owner) -> Plan | None:
+        """Its id covers only what is deleted, so that a namespace that joins meanwhile voids no approval."""
+        reason = next(self._doubts(), "") if self.verdicts else ""
+        if not reason:
+            return None
+        facts = canonical([owner.spelled_out, sorted(list(verdict.key) for verdict in self.verdicts)])
+        identity = hmac.digest(self.record.key.encode(), facts, "sha256").hex()[:16]
+        ordered = tuple(sorted(self.verdicts, key=lambda verdict: (verdict.key.namespace, verdict.key)))
+        return Plan(owner, self.draft.revision, ordered, id=identity, approval_reason=reason, doubtful_deletion=True)
+
+    def _doubts(self) -> Iterator[str]:
+        keys = {verdict.key for verdict in self.verdicts}
+        losses = {name: keys.intersection(one.key for one in share.objects) for name, share in self.recorded.items()}
+        emptied = [name for name, lost in losses.items() if lost and name not in self.draft.namespaces]
+        size = sum(bool(share.objects) for share in self.recorded.values())
+        if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in self.verdicts):
+            yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
+        if self.selector_is_new and len(emptied) * 2 > size:
+            yield f"the new selector empties {len(emptied)} of {size} namespaces"
+        for name, share in self.draft.wanted.items():
+            if losses.get(name) and not share.objects:
+                yield f"the Template renders no objects for {name}"
+        # One namespace that leaves is routine, however large its share.
+        deleted = set[object]().union(*(lost for name, lost in losses.items() if [name] != emptied))
+        if is_mass_deletion(len(deleted), len(self.record.objects)):
+            yield f"it deletes {len(keys)} of {len(self.record.objects)} objects"

@@ -1,0 +1,158 @@
+"""What each namespace of an instance should have. Only those whose inputs have changed are rendered."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from reconciler.api.model import seconds
+from reconciler.api.names import MAIN_COMPONENT
+from reconciler.api.objects import ObjectKey, digest
+from reconciler.engine.context import Context
+from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.releases import content_digest
+from reconciler.engine.templates.blueprint import Blueprint
+from reconciler.engine.templates.shares import Share, recorded_shares, releases_on, shares_of
+from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.kube.parallel import concurrently
+from reconciler.kube.transport import UnreachableError
+from reconciler.plan.model import Declared
+from reconciler.record.model import Member, Record, Release, Traits
+from reconciler.render.templates.parameters import Namespace
+
+_CHARTS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: ReconcilerError
+    attempt: str
+    """What was tried. With another one it is tried again at once. Empty for a namespace that is leaving."""
+
+
+@dataclass
+class Draft:
+    namespaces: Mapping[str, Namespace] = field(default_factory=dict)
+    """Those that the instance is for. One that has no share in `wanted` keeps what it has."""
+    wanted: dict[str, Share] = field(default_factory=dict)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+    attempts: dict[str, str] = field(default_factory=dict)
+    """The inputs with the Template's revision, any edit of which may mend a failure."""
+    notes: set[str] = field(default_factory=set)
+    secrets: set[str] = field(default_factory=set)
+    revision: str | None = None
+
+    @property
+    def errors(self) -> list[ReconcilerError]:
+        return [ReconcilerError(str(one.error), place=f"in {name}") for name, one in sorted(self.failures.items())]
+
+    def fail(self, name: str, error: ReconcilerError) -> None:
+        self.wanted.pop(name, None)
+        self.failures.setdefault(name, Failure(error, self.attempts.get(name, "")))
+
+    def goal(
+        self, context: Context, recorded: Mapping[str, Share], selector: str, leaving: Iterable[Member] = ()
+    ) -> Goal:
+        """`selector` is the digest of the one that is in force, and `leaving` are members that wait for approval."""
+        staying = (self.namespaces.keys() | self.failures.keys()) - self.wanted.keys()
+        # A fresh render comes last, and so decides an object that several namespaces share.
+        shares = [*(self._kept(recorded[name]) for name in sorted(staying & recorded.keys())), *self.wanted.values()]
+        objects = tuple({declared.key: declared for share in shares for declared in share.objects}.values())
+        members = tuple(sorted([*(share.member for share in shares), *leaving], key=lambda member: member.name))
+        inputs = f"{selector}:{digest([(one.name, one.uid, one.inputs) for one in members])}"
+        notes, secrets = tuple(sorted(self.notes)), tuple(sorted(self.secrets))
+        release = Release(MAIN_COMPONENT, inputs, content_digest(objects), objects, (), secrets, notes, members=members)
+        aim = Aim(MAIN_COMPONENT, "apply", Traits(), True, seconds(context.spec.timeout), release=release)
+        return Goal({MAIN_COMPONENT: aim}, self.revision)
+
+    def _kept(self, share: Share) -> Share:
+        live = self.namespaces.get(share.member.name)
+        if live is None or live.uid == share.member.uid:
+            return share
+        return replace(share, member=replace(share.member, uid=live.uid, inputs=""))
+
+
+def selector_of(record: Record) -> str | None:
+    """The digest of the selector that was last applied in full."""
+    done = record.releases.get(MAIN_COMPONENT)
+    return done.inputs.partition(":")[0] if done else None
+
+
+def draft_of(
+    context: Context,
+    make_blueprint: Callable[[], Blueprint],
+    namespaces: Mapping[str, Namespace],
+    record: Record,
+    failed: Mapping[str, Failure],
+    *,
+    follows: bool,
+) -> Draft:
+    """The namespaces that have `failed` are not tried again with the same inputs."""
+    recorded, releases = recorded_shares(record), [*releases_on(record), *context.memory.releases.values()]
+    filled = {name for name, share in recorded.items() if name in namespaces and _was_filled(share, namespaces[name])}
+    draft = Draft(namespaces, notes={note for release in releases[:1] for note in release.notes})
+    draft.secrets = {secret for release in releases for secret in release.secrets}
+    if not follows and namespaces and filled == namespaces.keys():
+        draft.failures = {name: one for name, one in failed.items() if name not in namespaces and not one.attempt}
+        return draft  # Whatever has become of the Template since.
+    blueprint = make_blueprint()
+    draft.revision = blueprint.revision if follows else None
+    draft.inputs = {name: blueprint.inputs(one) for name, one in namespaces.items()}
+    draft.attempts = {name: f"{blueprint.revision} {inputs}" for name, inputs in draft.inputs.items()}
+    draft.failures = {name: one for name, one in failed.items() if one.attempt == draft.attempts.get(name, "")}
+    earlier = [recorded, *(shares_of(release.members, release.objects) for release in releases)]
+    unknown = []
+    for name in sorted(namespaces.keys() - draft.failures.keys() - (set() if follows else filled)):
+        known = (shares[name] for shares in earlier if name in shares)
+        if share := next(
+            (one for one in known if one == Share.of(namespaces[name], draft.inputs[name], one.objects)), None
+        ):
+            draft.wanted[name] = share
+        else:
+            unknown.append(name)
+    if len(unknown) == len(namespaces):
+        draft.notes, draft.secrets = set(), set()
+    _render(context, blueprint, draft, unknown, filled)
+    _refuse_rivals(draft)
+    return draft
+
+
+def _was_filled(share: Share, namespace: Namespace) -> bool:
+    return bool(share.member.inputs) and share.member.uid == namespace.uid
+
+
+def _render(context: Context, blueprint: Blueprint, draft: Draft, names: list[str], filled: set[str]) -> None:
+    def render(name: str) -> None:
+        namespace = draft.namespaces[name]
+        try:
+            objects, extras = blueprint.render(namespace, upgrade=name in filled)
+        except UnreachableError:
+            raise
+        except ReconcilerError as error:
+            draft.fail(name, error)
+        else:
+            draft.wanted[name] = Share.of(namespace, draft.inputs[name], objects)
+            draft.notes.update(extras.notes)
+            draft.secrets.update(extras.secrets)
+        advance()
+
+    with context.progress.task("Rendering", len(names)) as advance:
+        if blueprint.runs_helm:
+            concurrently(render, names, _CHARTS_AT_ONCE)
+        else:
+            for name in names:
+                render(name)
+
+
+def _refuse_rivals(draft: Draft) -> None:
+    """Namespaces may share an object, such as a chart's CRD, as long as they agree on it."""
+    shared = {key for share in draft.wanted.values() for key in share.member.elsewhere}
+    versions: dict[ObjectKey, dict[str, Declared]] = {}
+    for name, share in draft.wanted.items() if shared else ():
+        for declared in share.objects:
+            if declared.key in shared:
+                versions.setdefault(declared.key, {})[name] = declared
+    for found in versions.values():
+        if len({declared.data for declared in found.values()}) > 1:
+            why = f"{len(found)} namespaces each render it differently. Put ${{namespace}} in its name."
+            for name, declared in found.items():
+                draft.fail(name, declared.error(InvalidInputError, why))

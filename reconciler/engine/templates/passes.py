@@ -1,0 +1,142 @@
+"""One pass of the engine over an instance. A namespace that is refused is taken out of it, and the rest goes on."""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from reconciler.api.names import ENVIRONMENT_LABEL, MAIN_COMPONENT
+from reconciler.api.objects import ObjectKey
+from reconciler.engine.approval import Held
+from reconciler.engine.context import Context
+from reconciler.engine.execution import Consent, execute, preview
+from reconciler.engine.goal import Goal
+from reconciler.engine.outcome import Outcome
+from reconciler.engine.proposal import Proposal, Scope, propose
+from reconciler.engine.releases import changed_in, teach
+from reconciler.engine.templates.doubts import Deletions
+from reconciler.engine.templates.draft import Draft, selector_of
+from reconciler.engine.templates.shares import recorded_shares, vanished, without
+from reconciler.errors import ManyErrors, OwnershipError, ReconcilerError, combine
+from reconciler.plan.model import Verdict
+from reconciler.record.model import Record
+from reconciler.record.store import Store
+from reconciler.render.templates.parameters import Namespace
+from reconciler.sync.settle import settled
+
+
+class SnoozedError(ReconcilerError):
+    """No fault: the namespace only waits."""
+
+    reason = "Snoozed"
+
+
+@dataclass(frozen=True)
+class Result:
+    goal: Goal
+    outcome: Outcome
+    held_id: str | None
+    """The plan that needed approval, whether or not it had it."""
+
+
+class Pass:
+    def __init__(
+        self, context: Context, draft: Draft, record: Record, namespaces: Mapping[str, Namespace], selector: str
+    ) -> None:
+        """`namespaces` are all that exist, and `selector` is the digest of the instance's."""
+        self._context, self._draft, self._selector = context, draft, selector
+        record = settled(record, context.cluster, context.owner, context.policy(record))
+        self._gone = vanished(record, namespaces)
+        # An instance has no rollback, so the history needs no objects but the newest.
+        history = (*(replace(past, releases={}) for past in record.history[:-1]), *record.history[-1:])
+        self._record = replace(without(record, self._gone), history=history)
+        self._recorded = recorded_shares(self._record)
+        for name in draft.failures.keys() - draft.namespaces.keys():
+            if name not in self._recorded or not self._recorded[name].objects:
+                del draft.failures[name]
+
+    def propose(self, scope: Scope) -> Proposal:
+        goal = self._draft.goal(self._context, self._recorded, self._selector)
+        self._context.memory.releases[MAIN_COMPONENT] = goal.releases[0]
+        for release in (*self._record.releases.values(), *goal.releases):
+            teach(self._context.masker, release)
+        return propose(self._context, goal, self._record, scope)
+
+    def run(self, store: Store, scope: Scope, approved_ids: Container[str], *, writes: bool) -> Result:
+        proposal = self.propose(scope)
+        judged = (*proposal.checked.verdicts.values(), *proposal.removals)
+        self._fail({one.key: error for one in judged if (error := self.objection(one))})
+        proposal, held_id = self._gated(proposal, approved_ids)
+        if not writes:
+            return Result(proposal.goal, preview(proposal), held_id)
+        forget = self._context.spec.teardown and not self._draft.failures
+        outcome = execute(self._context, store, proposal, Consent(forget=forget))
+        self._isolate(outcome, proposal)
+        return Result(proposal.goal, outcome, held_id)
+
+    def objection(self, verdict: Verdict) -> ReconcilerError | None:
+        owner, declared = self._context.owner, verdict.declared
+        if isinstance(verdict.problem, OwnershipError):
+            return declared.error(OwnershipError, f"{verdict.note}. Remove it from one of the two.")
+        if verdict.problem is None and verdict.adoptable and owner.namespace:
+            # Or a tenant could have the daemon overwrite, and then delete, a quota that is not theirs to touch.
+            advice = f"To hand it over, label it {ENVIRONMENT_LABEL}={owner.id}"
+            return declared.error(OwnershipError, f"exists, and a TemplateInstance takes nothing over. {advice}")
+        if verdict.snoozed_until and verdict.state and verdict.key in self._record.objects:
+            return verdict.problem or declared.error(SnoozedError, "waits for its snooze to end")
+        return verdict.problem
+
+    def _fail(self, errors: Mapping[ObjectKey, ReconcilerError]) -> None:
+        if not errors:
+            return
+        claimed = set[ObjectKey]()
+        for shares in (dict(self._draft.wanted), self._recorded):
+            for name, share in shares.items():
+                keys = [one.key for one in share.objects if one.key in errors]
+                claimed.update(keys)
+                if error := combine(errors[key] for key in keys):
+                    self._draft.fail(name, error)
+        for key in errors.keys() - claimed:
+            self._draft.fail(key.namespace, errors[key])
+
+    def _gated(self, proposal: Proposal, approved_ids: Container[str]) -> tuple[Proposal, str | None]:
+        """The proposal without the namespaces that have failed, and with doubtful deletions held back."""
+        context, draft, record = self._context, self._draft, proposal.record
+        goal = draft.goal(context, self._recorded, self._selector)
+        declared = {one.key for one in goal.releases[0].objects}
+        removals = [one for one in proposal.removals if one.key not in declared]
+        removals = [one for one in removals if one.key in record.objects or one.key.namespace not in draft.failures]
+        existing = {name: share for name, share in self._recorded.items() if name not in self._gone}
+        former = selector_of(record) or self._selector
+        unapproved = [one for one in removals if one.writes and one.key not in record.deletions]
+        deletions = Deletions(unapproved, draft, record, existing, former != self._selector)
+        plan = None if context.spec.teardown else deletions.plan(context.owner)
+        held = Held(deletions=True, plan=plan) if plan and plan.id not in approved_ids else Held()
+        if held.plan:
+            staying = draft.namespaces.keys() | draft.failures.keys()
+            leaving = [share.member for name, share in existing.items() if share.objects and name not in staying]
+            goal = draft.goal(context, self._recorded, former, leaving)
+        verdicts = {one.key: proposal.checked.verdicts[one.key] for one in changed_in(goal.releases[0], record)}
+        narrowed = replace(
+            proposal,
+            goal=goal,
+            checked=replace(proposal.checked, verdicts=verdicts),
+            starts=dict.fromkeys([MAIN_COMPONENT] if _is_new(goal, record, verdicts) else []),
+            removals=removals,
+            plan=replace(proposal.plan, errors=()),
+            held=held,
+        )
+        return narrowed, plan.id if plan else None
+
+    def _isolate(self, outcome: Outcome, proposal: Proposal) -> None:
+        """A dry run misses some refusals. Those of the write itself stop the pass, and the next one does the rest."""
+        keys = {str(key): key for key in (*proposal.checked.verdicts, *proposal.orphans)} if outcome.errors else {}
+        for name, whole in list(outcome.errors.items()):
+            errors = whole.errors if isinstance(whole, ManyErrors) else [whole]
+            if all(error.subject in keys for error in errors):
+                self._fail({keys[error.subject]: error for error in errors})
+                del outcome.errors[name]
+                outcome.again = True
+
+
+def _is_new(goal: Goal, record: Record, changed: Iterable[ObjectKey]) -> bool:
+    done = record.releases.get(MAIN_COMPONENT)
+    return any(changed) or bool(record.rollouts) or done is None or done.digest != goal.releases[0].digest

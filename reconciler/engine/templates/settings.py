@@ -1,0 +1,37 @@
+"""The settings that the engine runs an instance with."""
+
+from typing import NoReturn
+
+from reconciler.api.environment import Drift, EnvironmentSpec, Requests
+from reconciler.api.objects import digest
+from reconciler.api.template import ClusterInstanceSpec, InstanceSpec
+from reconciler.engine.files import Files
+from reconciler.errors import InvalidInputError
+
+# Only a chart is polled, for what its version range means. All else is watched.
+_CHART_INTERVAL = "5m"
+
+
+def selector_digest(spec: InstanceSpec | None) -> str:
+    return digest(spec.selector.to_json())[:16] if isinstance(spec, ClusterInstanceSpec) else ""
+
+
+def no_files() -> Files:
+    """An instance has no source, and so never asks for the repositories."""
+
+    def repositories() -> NoReturn:
+        raise InvalidInputError("a template instance has no repository")
+
+    return Files(repositories, 0)
+
+
+def engine_spec(spec: InstanceSpec) -> EnvironmentSpec:
+    return EnvironmentSpec(
+        interval=_CHART_INTERVAL,
+        auto_approve=True,
+        drift=Drift(**dict(spec.drift)),
+        notify=spec.notify,
+        suspend=spec.suspend,
+        suspend_reason=spec.suspend_reason,
+        requests=Requests(sync=spec.requests.sync, snoozes=spec.requests.snoozes),
+    )

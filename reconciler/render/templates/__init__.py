@@ -1,0 +1,1 @@
+"""A Template and an instance's parameters as the manifests of one namespace."""

@@ -1,0 +1,113 @@
+"""A Template's chart, rendered for one namespace."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import orjson
+
+from reconciler.api.component import Component, Helm
+from reconciler.api.names import MAIN_COMPONENT
+from reconciler.api.objects import Json, group_of
+from reconciler.api.template import TemplateHelm
+from reconciler.errors import ReconcilerError, RenderError
+from reconciler.hosts import Hosts
+from reconciler.masking import Masker
+from reconciler.render.prepare import prepare
+from reconciler.render.request import Prepared, Rendered, Request, TargetCluster
+from reconciler.render.templates.chart_values import chart_values
+from reconciler.render.templates.parameters import ParameterError, Values
+from reconciler.render.templates.substitution import filled_text, names_in
+
+_DISCOVERY = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)")
+_IN_NAMESPACE = re.compile(rf"{_DISCOVERY.pattern}/namespaces/([^/]+)(?:/.*)?")
+_OUR_FIELDS = {"helm.secretRef": "chart.repository", "ca.crt": "ca", "helm.plainHttp": "chart.repository.plainHttp"}
+
+
+@dataclass(frozen=True)
+class Chart:
+    template: str
+    helm: TemplateHelm
+    credentials: Mapping[str, bytes] = field(repr=False)
+    cluster: TargetCluster | None
+    masker: Masker
+    cache_dir: Path
+    hosts: Hosts
+
+    @property
+    def names(self) -> set[str]:
+        return names_in(self.helm.model_dump(include={"values", "set_values", "release_name"}))
+
+    def fingerprint(self) -> str:
+        """All that a render depends on but for its values: the chart that a range means today, helm, the API list."""
+        return self._prepared("default", MAIN_COMPONENT, {}, upgrade=False).digest
+
+    def render(self, values: Values, untrusted: set[str], *, upgrade: bool) -> Rendered:
+        for name in sorted(self.names & untrusted):
+            if "{{" in (values.get(name) or ""):
+                raise ParameterError(f"the value of {name} holds {{{{, which a chart could run as a template")
+        release = filled_text(self.helm.release_name or self.template, values)
+        merged = chart_values(self.helm, values, f"Template {self.template}: resources.helm")
+        return self._prepared(values.namespace.name, release, merged, upgrade=upgrade).run()
+
+    def refuse_additions(self, rendered: Rendered, own: Values, passed: set[str], *, upgrade: bool) -> None:
+        """Any value can switch on a chart's objects, so a tenant's render is held against that of the `own` values."""
+        names = ", ".join(sorted(passed))
+        try:
+            allowed = _kinds_of(self.render(own, set(), upgrade=upgrade))
+        except ReconcilerError as error:
+            why = f"to see what {names} add, the chart has to render with the Template's own values, but: {error}"
+            raise (RenderError if error.retryable else ParameterError)(why) from None
+        if added := _kinds_of(rendered) - allowed:
+            kinds = ", ".join(sorted(kind for _, kind in added))
+            raise ParameterError(f"a parameter may not add an object, but with {names} the chart adds: {kinds}")
+
+    def _prepared(self, namespace: str, release: str, values: Json, *, upgrade: bool) -> Prepared:
+        source, folder = self.helm.chart.repository, self.cache_dir
+        url = source.repo_url.rstrip("/")
+        helm = Helm(
+            repo=url.removesuffix(f"/{source.name}") if url.startswith("oci://") else url,
+            chart=source.name,
+            version=source.version,
+            release_name=release,
+            values=values,
+            plain_http=source.plain_http,
+        )
+        request = Request(
+            folder, folder, ".", Component(name=MAIN_COMPONENT, helm=helm), namespace, self.masker, self.cache_dir
+        )
+        cluster = _Confined(self.cluster, namespace) if self.cluster else None
+        try:
+            return prepare(
+                replace(request, cluster=cluster, chart_credentials=self.credentials, upgrade=upgrade, hosts=self.hosts)
+            )
+        except ReconcilerError as error:
+            error.args = (re.sub("|".join(map(re.escape, _OUR_FIELDS)), lambda old: _OUR_FIELDS[old[0]], str(error)),)
+            raise
+
+
+@dataclass(frozen=True)
+class _Confined:
+    """The daemon may read everything. A chart's `lookup` sees only the namespace that it is rendered for."""
+
+    cluster: TargetCluster
+    namespace: str
+
+    def version(self) -> str:
+        return self.cluster.version()
+
+    def api_versions(self) -> list[str]:
+        return self.cluster.api_versions()
+
+    def read(self, path_and_query: str) -> tuple[int, bytes]:
+        inside = _IN_NAMESPACE.fullmatch(path_and_query)
+        if _DISCOVERY.fullmatch(path_and_query) or (inside and inside[1] == self.namespace):
+            return self.cluster.read(path_and_query)
+        message = f"a Template's chart may look up only what is in {self.namespace}, not {path_and_query}"
+        return 403, orjson.dumps({"kind": "Status", "message": message})
+
+
+def _kinds_of(rendered: Rendered) -> Counter[tuple[str, str]]:
+    return Counter((group_of(one.body["apiVersion"]), one.body["kind"]) for one in rendered.manifests)
