@@ -1,24 +1,31 @@
-"""Environments as the daemon's users reach them: through their resource, so that RBAC decides who may."""
+"""Environments and template instances, reached through their resource so that RBAC decides who may."""
 
 from dataclasses import dataclass
 
-from reconciler.api.names import CLI_FIELD_MANAGER
-from reconciler.api.objects import Json, canonical
+from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
+from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import EnvironmentStatus
+from reconciler.api.template import InstanceStatus
 from reconciler.cli.options import Access
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.kube.cluster import ENVIRONMENTS, Cluster
+from reconciler.kube.discovery import Resource
+from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import ApiError
+from reconciler.report.environment import titled
 
-_NO_CRDS = (
-    "this cluster has no Environments yet. Install their CRDs: reconciler crds | kubectl apply --server-side -f -"
-)
+_SPELLINGS = {"": ENVIRONMENTS, "env": ENVIRONMENTS} | {
+    spelling: resource
+    for resource in (ENVIRONMENTS, *INSTANCE_RESOURCES.values())
+    for spelling in (resource.kind.lower(), resource.plural, *resource.short_names)
+}
 
 
 @dataclass(frozen=True)
 class Environment:
     cluster: Cluster
     body: Json
+    resource: Resource = ENVIRONMENTS
 
     @property
     def name(self) -> str:
@@ -26,50 +33,71 @@ class Environment:
 
     @property
     def namespace(self) -> str:
-        return str(self.body["metadata"]["namespace"])
+        return str(self.body["metadata"].get("namespace", ""))
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.resource.kind, self.namespace, self.name)
+
+    @property
+    def is_instance(self) -> bool:
+        return self.resource != ENVIRONMENTS
 
     @property
     def status(self) -> EnvironmentStatus:
-        return EnvironmentStatus.read(self.body.get("status"))
+        return (InstanceStatus if self.is_instance else EnvironmentStatus).read(self.body.get("status"))
 
     def patch_spec(self, spec: Json, *, if_unchanged: bool = False) -> None:
         metadata = {"resourceVersion": self.body["metadata"]["resourceVersion"]} if if_unchanged else {}
-        self.cluster.patch(ENVIRONMENTS, self.namespace, self.name, canonical({"metadata": metadata, "spec": spec}))
+        self.cluster.patch(self.resource, self.namespace, self.name, canonical({"metadata": metadata, "spec": spec}))
 
     def reread(self) -> "Environment":
-        return _one(self.cluster, self.namespace, self.name)
+        return _one(self.cluster, self.resource, self.namespace, self.name)
 
     def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return titled(self.owner)
 
 
-def named(access: Access, name: str) -> Environment:
+def named(access: Access, name: str, *, instances: bool = True) -> Environment:
     kind, _, name = name.rpartition("/")
-    if kind.lower() not in ("", "env", "environment", "environments"):
+    resource = _SPELLINGS.get(kind.lower().removesuffix(f".{GROUP}"))
+    if resource is None:
         raise InvalidInputError(f"give the name alone, and the namespace with -n: {name} -n {kind}")
-    return _one(access.cluster(CLI_FIELD_MANAGER), access.own_namespace, name)
+    if resource != ENVIRONMENTS and not instances:
+        raise InvalidInputError(f"this command is for Environments, not for a {resource.kind}")
+    return _one(access.cluster(CLI_FIELD_MANAGER), resource, access.own_namespace, name)
 
 
 def listed(access: Access, *, everywhere: bool, selector: str = "") -> list[Environment]:
-    return _many(access.cluster(CLI_FIELD_MANAGER), "" if everywhere else access.own_namespace, selector)
+    """With the template instances, as far as the cluster has their kinds and these rights may list them."""
+    cluster, namespace = access.cluster(CLI_FIELD_MANAGER), "" if everywhere else access.own_namespace
+    found = _many(cluster, ENVIRONMENTS, namespace, selector)
+    for resource in (one for one in INSTANCE_RESOURCES.values() if one.namespaced or everywhere):
+        try:
+            found += [Environment(cluster, body, resource) for body in cluster.objects(resource, namespace, selector)]
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise
+    return found
 
 
-def _one(cluster: Cluster, namespace: str, name: str) -> Environment:
-    if body := cluster.get(ENVIRONMENTS, namespace, name):
-        return Environment(cluster, body)
+def _one(cluster: Cluster, resource: Resource, namespace: str, name: str) -> Environment:
+    if body := cluster.get(resource, namespace, name):
+        return Environment(cluster, body, resource)
     try:
-        hint = did_you_mean(name, (one.name for one in _many(cluster, namespace)))
+        hint = did_you_mean(name, (one.name for one in _many(cluster, resource, namespace)))
     except ApiError:
         hint = ""
-    raise InvalidInputError(
-        f"there is no Environment {name} in the namespace {namespace}.{hint or ' Try -n, or status -A.'}"
-    )
+    where = f" in the namespace {namespace}" if resource.namespaced else ""
+    advice = " Try -n, or status -A." if resource.namespaced else " Try status -A."
+    raise InvalidInputError(f"there is no {resource.kind} {name}{where}.{hint or advice}")
 
 
-def _many(cluster: Cluster, namespace: str, selector: str = "") -> list[Environment]:
+def _many(cluster: Cluster, resource: Resource, namespace: str, selector: str = "") -> list[Environment]:
     try:
-        return [Environment(cluster, body) for body in cluster.objects(ENVIRONMENTS, namespace, selector)]
+        return [Environment(cluster, body, resource) for body in cluster.objects(resource, namespace, selector)]
     except ApiError as error:
         if error.code != 404:
             raise
-        raise InvalidInputError(_NO_CRDS) from None
+        advice = "Install their CRDs: reconciler crds | kubectl apply --server-side -f -"
+        raise InvalidInputError(f"this cluster has no {resource.kind}s yet. {advice}") from None

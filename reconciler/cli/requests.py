@@ -25,7 +25,7 @@ _with_many: Decorator = stacked(
     [
         click.argument("name", required=False),
         click.option(
-            "--all", "all_", is_flag=True, help="Every Environment in the namespace, or with -A in the cluster."
+            "--all", "all_", is_flag=True, help="All in the namespace, or with -A in the cluster. Instances too."
         ),
         with_selector,
         with_everywhere,
@@ -34,7 +34,13 @@ _with_many: Decorator = stacked(
 )
 
 
-@click.command(epilog=examples("reconciler approve prod -n shop", "reconciler approve prod --plan 3fa81c07d2b94e55"))
+@click.command(
+    epilog=examples(
+        "reconciler approve prod -n shop",
+        "reconciler approve prod --plan 3fa81c07d2b94e55",
+        "reconciler approve clustertemplateinstance/baseline",
+    )
+)
 @click.argument("name")
 @click.option("--plan", "plan_id", metavar="ID", help="Approve only if this is the plan that waits.")
 @with_yes
@@ -60,7 +66,7 @@ def approve(name: str, plan_id: str | None, yes: bool, access: Access) -> None:
     terminal.say(f"Approved plan {plan.id} of {environment}.", "green")
 
 
-@click.command(epilog=examples("reconciler sync prod -n shop"))
+@click.command(epilog=examples("reconciler sync prod -n shop", "reconciler sync templateinstance/redis -n team-a"))
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Also run every script and Terraform plan again.")
 @with_access
@@ -138,7 +144,7 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Acc
 @with_access
 def stop(name: str, access: Access) -> None:
     """Scale the workloads to zero and suspend the CronJobs. Stopped is not drift."""
-    environment = environments.named(access, name)
+    environment = environments.named(access, name, instances=False)
     environment.patch_spec({"stopped": True})
     terminal.say(f"Stopping {environment}.")
 
@@ -148,7 +154,7 @@ def stop(name: str, access: Access) -> None:
 @with_access
 def start(name: str, access: Access) -> None:
     """Bring back what stop scaled down, at the size that it had."""
-    environment = environments.named(access, name)
+    environment = environments.named(access, name, instances=False)
     environment.patch_spec({"stopped": None})
     terminal.say(f"Starting {environment}.")
 
@@ -159,7 +165,7 @@ def start(name: str, access: Access) -> None:
 @with_access
 def rollback(name: str, to: int | None, access: Access) -> None:
     """Apply an earlier revision from the record, without Git, and hold it until resume."""
-    environment = environments.named(access, name)
+    environment = environments.named(access, name, instances=False)
     status = environment.status
     revisions = {revision.number: revision for revision in status.history}
     to = to if to is not None else _previous(status)
@@ -208,10 +214,12 @@ def _subject_of(environment: Environment, subject: str) -> tuple[str, str]:
 
 
 def _create_approval(environment: Environment, plan_id: str) -> None:
-    owner = ApprovedOwner(name=environment.name, uid=environment.body["metadata"]["uid"])
+    owner = ApprovedOwner(
+        kind=environment.resource.kind, name=environment.name, uid=environment.body["metadata"]["uid"]
+    )
     metadata = {
         "generateName": f"{environment.name[:40].rstrip('.-')}-{plan_id[:8]}-",
-        "namespace": environment.namespace,
+        "namespace": environment.namespace or dig(environment.body, "status", "daemonNamespace"),
         "ownerReferences": [{"apiVersion": API_VERSION} | owner.to_json()],
     }
     spec = ApprovalSpec(owner=owner, plan=plan_id).to_json()

@@ -2,6 +2,7 @@
 
 import click
 
+from reconciler.api.objects import Json
 from reconciler.cli import environments, terminal
 from reconciler.cli.options import Access, examples, with_access, with_output
 from reconciler.report import environment as views
@@ -11,7 +12,12 @@ with_selector = click.option("-l", "--selector", default="", help="Only those wi
 
 
 @click.command(
-    epilog=examples("reconciler status -A", "reconciler status prod -n shop", "reconciler status prod -o markdown")
+    epilog=examples(
+        "reconciler status -A",
+        "reconciler status prod -n shop",
+        "reconciler status prod -o markdown",
+        "reconciler status clustertemplateinstance/baseline",
+    )
 )
 @click.argument("name", required=False)
 @with_everywhere
@@ -19,17 +25,20 @@ with_selector = click.option("-l", "--selector", default="", help="Only those wi
 @with_access
 @with_output
 def status(name: str | None, everywhere: bool, selector: str, access: Access, output: str) -> None:
-    """Show one Environment with its graph, drift and pending plan, or list them."""
-    if name and not everywhere:
+    """Show one Environment with its graph, drift and pending plan, or list them.
+
+    A template instance is named KIND/NAME, here and in the other commands: ti/NAME or cti/NAME for short.
+    """
+    if name and (not everywhere or "/" in name):
         _show_one(environments.named(access, name), output)
         return
     found = [
         one for one in environments.listed(access, everywhere=everywhere, selector=selector) if name in (None, one.name)
     ]
     if output == "json":
-        terminal.show_json([{"environment": str(one)} | one.status.to_json() for one in found])
+        terminal.show_json(list(map(_document, found)))
     elif found:
-        rows = [[one.namespace, one.name, *views.fleet_row(one.status)] for one in found]
+        rows = [[one.namespace or "-", views.kind_and_name(one.owner), *views.fleet_row(one.status)] for one in found]
         _show_table(["Namespace", "Name", *views.CONDITIONS, "Revision", "Message"], rows, output)
     else:
         terminal.say(
@@ -54,11 +63,17 @@ def history(name: str, access: Access, output: str) -> None:
 
 def _show_one(environment: environments.Environment, output: str) -> None:
     if output == "json":
-        terminal.show_json({"environment": str(environment)} | environment.status.to_json())
+        terminal.show_json(_document(environment))
     elif output == "markdown":
         click.echo("\n".join(views.status_markdown(str(environment), environment.status)))
     else:
         terminal.show(views.status_lines(str(environment), environment.status))
+        if plan := environment.status.pending_plan:
+            terminal.say(f"Approve it with: {views.approve_command(environment.owner, plan.id)}")
+
+
+def _document(environment: environments.Environment) -> Json:
+    return {"environment": str(environment.owner), "kind": environment.resource.kind} | environment.status.to_json()
 
 
 def _show_table(header: list[str], rows: list[list[str]], output: str) -> None:

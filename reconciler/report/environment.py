@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
+from reconciler.api.template import InstanceStatus
 from reconciler.report.diff import Line, code, escaped, markdown_lines, printable, text_lines
 
 CONDITIONS = ("Ready", "Synced", "Drifted", "Healthy")
@@ -35,7 +36,10 @@ def status_lines(name: str, status: EnvironmentStatus) -> Iterator[Line]:
         first, *rest = map(printable, condition.message.split("\n"))
         yield f"  {condition.type:8} {condition.status:8} {first or condition.reason}", colour
         yield from ((" " * 20 + line, colour) for line in rest)
-    yield from _section("Components", list(_graph_lines(status.components)))
+    if isinstance(status, InstanceStatus):
+        yield from _section("Namespaces", [(printable(text), colour) for text, colour in _namespaces(status)])
+    else:
+        yield from _section("Components", list(_graph_lines(status.components)))
     yield from _section(
         "Drift", _with_rest(list(text_lines(status.drift)), status.drifted_resources - len(status.drift))
     )
@@ -44,13 +48,19 @@ def status_lines(name: str, status: EnvironmentStatus) -> Iterator[Line]:
     if status.pending_plan:
         yield "", ""
         yield from plan_lines(status.pending_plan)
-        yield f"Approve it with: {approve_command(name, status.pending_plan.id)}", ""
+
+
+def titled(owner: Owner) -> str:
+    return str(owner) if owner.kind == "Environment" else f"{owner.kind} {owner}"
+
+
+def kind_and_name(owner: Owner) -> str:
+    return owner.name if owner.kind == "Environment" else f"{owner.kind.lower()}/{owner.name}"
 
 
 def addressed(owner: Owner) -> str:
     """As the commands take it."""
-    name = owner.name if owner.kind == "Environment" else f"{owner.kind.lower()}/{owner.name}"
-    return f"{name} -n {owner.namespace}" if owner.namespace else name
+    return f"{kind_and_name(owner)} -n {owner.namespace}" if owner.namespace else kind_and_name(owner)
 
 
 def approve_command(owner: Owner | str, plan_id: str) -> str:
@@ -69,7 +79,9 @@ def status_markdown(name: str, status: EnvironmentStatus) -> Iterator[str]:
     yield f"### {name}, at revision {code(short(status.applied_revision))}\n"
     rows = [[one.type, one.status, one.message or one.reason] for one in status.conditions]
     yield markdown_table(["Condition", "Status", "Message"], rows) if rows else _NOT_SEEN
-    if status.components:
+    if isinstance(status, InstanceStatus):
+        yield from (f"- {escaped(text)}" for text, _ in _namespaces(status))
+    elif status.components:
         yield "\n".join(["```mermaid", "flowchart LR", *_mermaid(status.components), "```\n"])
     yield from (f"- Snoozed: {escaped(text)}" for text in _snoozes(status))
     if status.drift:
@@ -123,6 +135,15 @@ def _mermaid(components: list[ComponentStatus]) -> Iterator[str]:
     yield from (
         f"  {nodes[other]} --> {nodes[one.name]}" for one in components for other in one.depends_on if other in nodes
     )
+
+
+def _namespaces(status: InstanceStatus) -> Iterator[Line]:
+    counts = status.namespaces
+    yield f"{counts.matched} matched, {counts.deployed} deployed, {counts.drifted} drifted, {counts.failed} failed", ""
+    for failure in status.failures:
+        yield from ((f"{failure.namespace}: {line}", "red") for line in failure.message.split("\n"))
+    if more := counts.failed - len(status.failures):
+        yield f"and {more} more", "red"
 
 
 def _snoozes(status: EnvironmentStatus) -> list[str]:
