@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from reconciler.api.environment import EnvironmentSpec, SpecHolder, Target
+from reconciler.api.notify import valid_targets
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.api.status import EnvironmentStatus
 from reconciler.controllers.announcer import Announcer
@@ -86,7 +87,7 @@ class Managed:
             self.uid,
             self.status,
             services.delivery,
-            lambda: self.spec.notify if self.spec else [],
+            lambda: self.spec.notify if self.spec else valid_targets(dig(self.body, "spec", "notify")),
             lambda: services.wake_drift(self.owner, 0),
         )
         self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), Requests()

@@ -15,6 +15,8 @@ from reconciler.controllers.drift import reconcile_drift
 from reconciler.controllers.environment import reconcile_environment
 from reconciler.controllers.managed import Managed, Services
 from reconciler.controllers.settings import Settings
+from reconciler.controllers.templates.instance import Instance
+from reconciler.controllers.templates.reconcile import reconcile_instance
 from reconciler.daemon import memory
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.hook_topics import News
@@ -29,6 +31,7 @@ from reconciler.kube.discovery import Resource
 from reconciler.kube.feeds import Feeds
 from reconciler.kube.lease import Lease
 from reconciler.kube.remote import Remotes
+from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import Transport
 from reconciler.kube.watch import Feed
 from reconciler.source.repositories import Repositories
@@ -89,6 +92,9 @@ class Leader:
             *self._mirrors_of(ENVIRONMENTS, self.fleet),
             *self._mirrors_of(CLUSTERS, Clusters(self.services.atlas, self._settings, self._retarget), optional=True),
         ]
+        # An instance needs its Template and the namespaces, which are cluster-scoped.
+        for resource in () if self._settings.watched_namespaces else INSTANCE_RESOURCES.values():
+            self._mirrors += self._mirrors_of(resource, self.fleet, optional=True)
 
     def hear(self, news: News) -> None:
         for managed in filter(news.moves, self.fleet.all()):
@@ -124,6 +130,9 @@ class Leader:
         return [Mirror(self.services.cluster, Feed(resource, one), registry, optional=optional) for one in namespaces]
 
     def _sync(self, managed: Managed) -> None:
+        if isinstance(managed, Instance):
+            reconcile_instance(managed, self._approvals)
+            return
         reconcile_environment(managed, self._approvals)
         self.fleet.share_news(managed)
 
