@@ -6,6 +6,7 @@ import sys
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+from pathlib import Path
 
 from reconciler.api.crds import definitions
 from reconciler.api.names import API_VERSION
@@ -70,6 +71,11 @@ class Daemon:
     def metric(self, name, **labels):
         found = [one.value for one in samples(self.get("/metrics")[1], name) if labels.items() <= one.labels.items()]
         return sum(found) if found else None
+
+    def cpu_seconds(self):
+        """Its own and those of its Git processes."""
+        fields = Path(f"/proc/{self.child.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
     def reconciles(self, queue):
         return self.metric("reconciler_reconcile_duration_seconds_count", queue=queue) or 0

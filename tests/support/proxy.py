@@ -1,6 +1,7 @@
-"""A loopback proxy in front of the real API server, which can make its watches fall silent or cut them."""
+"""A loopback proxy in front of the real API server, which can refuse, cut, swallow and lose what passes through it."""
 
 import http.client
+import json
 import socket
 import ssl
 import threading
@@ -11,6 +12,8 @@ from urllib.parse import urlsplit
 
 import yaml
 
+CUT, SWALLOW, LOSE_REPLY = "cut", "swallow", "lose the reply"
+
 
 @dataclass
 class _Stream:
@@ -20,39 +23,17 @@ class _Stream:
 
 
 class Proxy:
+    """`rule` takes a method and a path, and gives a status to answer with, one of the three above, or None to pass.
+
+    With `page_size`, lists come in pages that small.
+    """
+
     def __init__(self, plane, folder):
-        self._streams, self.kubeconfig = [], folder / "proxy.kubeconfig"
-        streams, trust = self._streams, ssl.create_default_context(cafile=plane.ca_file)
-
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-
-            def forward(self):
-                upstream = http.client.HTTPSConnection(urlsplit(plane.url).netloc, context=trust)
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                stream = _Stream(self.path, self.connection)
-                with suppress(OSError, http.client.HTTPException):
-                    upstream.request(self.command, self.path, body, dict(self.headers))
-                    answer = upstream.getresponse()
-                    self.send_response(answer.status)
-                    self.send_header("Transfer-Encoding", "chunked")
-                    self.send_header("Connection", "close")
-                    self.end_headers()
-                    streams.extend([stream] * ("watch=true" in self.path))
-                    while chunk := answer.read1():
-                        if not stream.silent:
-                            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-                    self.wfile.write(b"" if stream.silent else b"0\r\n\r\n")
-                self.close_connection = not stream.silent
-                upstream.close()
-
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward  # noqa: N815
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self._server.handle_error = lambda *_: None
+        self.streams, self.kubeconfig = [], folder / "proxy.kubeconfig"
+        self.rule, self.page_size = None, None
+        self.upstream, self.trust = urlsplit(plane.url).netloc, ssl.create_default_context(cafile=plane.ca_file)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.proxy = self
         config = yaml.safe_load(plane.kubeconfig.read_text())
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self._server.server_port}"}
         self.kubeconfig.write_text(yaml.safe_dump(config))
@@ -68,7 +49,7 @@ class Proxy:
 
     def watches(self, resource):
         """Every watch of it that has been opened so far."""
-        return [stream for stream in self._streams if resource in stream.path]
+        return [stream for stream in self.streams if resource in stream.path]
 
     def silence(self, resource):
         """The connections stay open, as behind a firewall that has forgotten them."""
@@ -79,3 +60,64 @@ class Proxy:
         for stream in self.watches(resource):
             with suppress(OSError):
                 stream.client.shutdown(socket.SHUT_RDWR)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, *_):
+        pass
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        proxy = self.server.proxy
+        self.upstream = http.client.HTTPSConnection(proxy.upstream, context=proxy.trust)
+        with suppress(OSError, http.client.HTTPException):
+            super().handle()
+        self.upstream.close()
+
+    def forward(self):
+        proxy, body = self.server.proxy, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        fate = rule(self.command, self.path) if (rule := proxy.rule) else None
+        if isinstance(fate, int):
+            return self._refuse(fate)
+        if fate == SWALLOW:
+            self.rfile.read()  # Until the client gives up.
+        if fate in (None, LOSE_REPLY):
+            path = self.path.replace("limit=200", f"limit={proxy.page_size}") if proxy.page_size else self.path
+            self.upstream.request(self.command, path, body, dict(self.headers))
+            answer = self.upstream.getresponse()
+            if fate is None:
+                return self._relay(answer)
+        self.close_connection = True
+        return None
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward  # noqa: N815
+
+    def _relay(self, answer):
+        stream = _Stream(self.path, self.connection)
+        self.send_response(answer.status)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        self.server.proxy.streams.extend([stream] * ("watch=true" in self.path))
+        while chunk := answer.read1():
+            if not stream.silent:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        answer.close()
+        self.wfile.write(b"" if stream.silent else b"0\r\n\r\n")
+
+    def _refuse(self, code):
+        body = json.dumps({"kind": "Status", "code": code, "message": f"the proxy says {code}"}).encode()
+        self.send_response(code)
+        self.send_header("Content-Length", str(len(body)))
+        if code == 429:
+            self.send_header("Retry-After", "1")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass

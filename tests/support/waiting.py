@@ -3,7 +3,7 @@
 import time
 
 
-def eventually(predicate, timeout=30):
+def eventually(predicate, timeout=30, longest_pause=0.25):
     """The first truthy value of `predicate()`. An AssertionError in it means "not yet".
 
     A predicate that only asserts must end in `return True`.
@@ -21,4 +21,4 @@ def eventually(predicate, timeout=30):
         if time.monotonic() >= deadline:
             raise AssertionError(f"Still not so after {timeout} s: {last}") from last
         time.sleep(pause)
-        pause = min(pause * 2, 0.25)
+        pause = min(pause * 2, longest_pause)

@@ -1,0 +1,187 @@
+"""Many environments from one repository: their rollout, a commit, a restart and their rest."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.workload import OBJECTS_PER_APP, RESOURCES, write_apps
+from reconciler.api.names import API_VERSION
+from reconciler.api.objects import ObjectKey, canonical, dig
+from reconciler.demo.control_plane import ControlPlane
+from reconciler.demo.counters import server_requests
+from reconciler.demo.slack import SlackStandIn
+from reconciler.kube.cluster import CONFIG_MAPS, ENVIRONMENTS, SECRETS
+from reconciler.kube.parallel import concurrently
+from reconciler.kube.watch import Feed, Watch
+from tests.support.daemon import Daemon, cluster_of, install_crds
+from tests.support.git_repo import GitRepo
+from tests.support.waiting import eventually
+
+_PATIENCE = 1800
+_INTERVAL = 60
+_READS = ("GET", "LIST")
+
+
+class _Statuses:
+    """The commit at which each environment is in sync. A watch costs the server less than asking would."""
+
+    def __init__(self) -> None:
+        self.synced: dict[str, str] = {}
+
+    def changed(self, key, live) -> None:
+        conditions = {one["type"]: one["status"] for one in dig(live, "status", "conditions") or ()}
+        if (conditions.get("Synced"), conditions.get("Drifted")) == ("True", "False"):
+            self.synced[key.name] = live["status"]["appliedRevision"]
+
+    def listed(self, _present) -> None:
+        pass
+
+    def broke(self, error) -> None:
+        raise error
+
+
+class _Fleet:
+    def __init__(self, running: ExitStack, apps: int, *, as_one: bool = False) -> None:
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
+        self.repo, self.slack = GitRepo(folder / "repo"), running.enter_context(SlackStandIn())
+        self.plane = running.enter_context(ControlPlane(folder / "plane", controllers=False))
+        self.apps = write_apps(self.repo.path / "apps", apps * OBJECTS_PER_APP)
+        self.paths = {"all": "apps"} if as_one else {name: f"apps/{name}.yaml" for name in self.apps}
+        self.repo.commit()
+        install_crds(self.plane.kubeconfig)
+        self.daemon = Daemon(self.plane.kubeconfig, "default", folder, "--allow-local-repos")
+        self.cluster, self.statuses = self.daemon.cluster, _Statuses()
+        secret = {"metadata": {"name": "slack", "namespace": "default"}, "stringData": {"url": self.slack.url}}
+        self.cluster.create(SECRETS, secret)
+        concurrently(self._create, self.paths)
+        running.callback(Watch(self.cluster, Feed(ENVIRONMENTS), self.statuses).stop)
+        running.callback(lambda: self.daemon.child and self.daemon.child.kill())
+
+    def _create(self, name: str) -> None:
+        spec = {
+            "source": {"repo": self.repo.url, "path": self.paths[name]},
+            "interval": f"{_INTERVAL}s",
+            "autoApprove": True,
+            "drift": {"mode": "heal"},
+            "notify": [{"type": "slack", "secretRef": {"name": "slack"}, "events": ["drift", "healed", "failed"]}],
+            "timeout": "1d",  # There is no node, and the end of the wait for Pods would be a status write.
+        }
+        metadata = {"name": name, "namespace": "default"}
+        self.cluster.create(
+            ENVIRONMENTS, {"apiVersion": API_VERSION, "kind": "Environment", "metadata": metadata, "spec": spec}
+        )
+
+    def roll_out(self) -> tuple[float, list[float]]:
+        """Its seconds from the daemon's start, and those of the heals of ten edits that are spread over it."""
+        started, heals, synced = time.perf_counter(), [], self.statuses.synced
+        self.daemon.start()
+        for tenth in range(10) if len(self.paths) > 10 else ():
+            eventually(lambda tenth=tenth: len(synced) > tenth * len(self.paths) / 11, _PATIENCE)
+            heals.append(self._heal(next(reversed(dict(synced)))))
+        eventually(lambda: len(synced) == len(self.paths), _PATIENCE)
+        return time.perf_counter() - started, heals
+
+    def _heal(self, name: str) -> float:
+        editor, started = cluster_of(self.plane.kubeconfig, "kubectl-edit"), time.perf_counter()
+        editor.patch(CONFIG_MAPS, "default", name, canonical({"data": {"WORKERS": "0"}}))
+        eventually(lambda: editor.get(CONFIG_MAPS, "default", name)["data"]["WORKERS"] != "0", _PATIENCE, 0.02)
+        return time.perf_counter() - started
+
+    def requests(self) -> Counter[str]:
+        return server_requests(self.cluster, (*RESOURCES, "environments", "secrets"))
+
+    def managed_writes(self, before: Counter[str]) -> int:
+        since = self.requests() - before
+        return sum(n for name, n in since.items() if name.endswith(RESOURCES) and not name.startswith(_READS))
+
+    def mebibytes(self) -> float:
+        return self.daemon.metric("process_resident_memory_bytes") / 2**20
+
+    def until_idle(self) -> None:
+        eventually(lambda: self.daemon.metric("reconciler_queue_depth") == 0, _PATIENCE, 2)
+
+    def rest(self, seconds: float) -> str:
+        def counts() -> list[float]:
+            names = ("git_fetch_duration_seconds_count", "api_requests_total")
+            return [*(self.daemon.metric(f"reconciler_{name}") for name in names), self.daemon.cpu_seconds()]
+
+        self.until_idle()
+        before, requests = counts(), self.requests()
+        time.sleep(seconds)
+        fetches, own, cpu = (after - earlier for after, earlier in zip(counts(), before, strict=True))
+        turns = seconds / _INTERVAL
+        return (
+            f"{self.mebibytes():.0f} MiB, {cpu / seconds:.1%} of a core, {fetches / turns:.1f} fetches and "
+            f"{own / turns:.0f} requests an interval; on the server {dict(self.requests() - requests)}"
+        )
+
+    def commit(self) -> str:
+        def work() -> tuple[float, int]:
+            return self.daemon.metric("reconciler_renders_total"), self.daemon.child.output().count('"applied"')
+
+        file, before, requests = f"apps/{self.apps[0]}.yaml", work(), self.requests()
+        revision = self.repo.commit({file: (self.repo.path / file).read_text().replace("info", "debug")})
+        eventually(lambda: set(self.statuses.synced.values()) == {revision}, _PATIENCE)
+        rendered, applied = (after - earlier for after, earlier in zip(work(), before, strict=True))
+        return f"{rendered:.0f} rendered, {applied} applied; on the server {dict(self.requests() - requests)}"
+
+    def restart(self) -> str:
+        def has_checked_all() -> bool:
+            counts = (self.daemon.reconciles(queue) for queue in ("sync", "drift"))
+            return min(counts) >= len(self.paths) and self.daemon.metric("reconciler_queue_depth") == 0
+
+        before, told, started = self.requests(), len(self.slack.messages), time.perf_counter()
+        self.daemon.restart()
+        eventually(has_checked_all, _PATIENCE, 3)
+        took, statuses = time.perf_counter() - started, _Statuses()
+        for live in self.cluster.objects(ENVIRONMENTS):
+            statuses.changed(ObjectKey.of(live), live)
+        return (
+            f"{len(statuses.synced)} in sync after {took:.0f} s, {self.managed_writes(before)} writes to managed "
+            f"objects, {len(self.slack.messages) - told} notifications"
+        )
+
+
+def measure(environments: int, rest: float) -> Iterator[str]:
+    peer = _kubectl(environments)
+    small = _grown(environments // 10)
+    with ExitStack() as running:
+        fleet = _Fleet(running, environments)
+        took, heals = fleet.roll_out()
+        title = f"{environments} environments"
+        yield f"{title}, from nothing to Synced: {took:.1f} s against {peer:.1f} s, {took / peer:.2f}x kubectl's time"
+        yield f"{title}, ten hand edits during that: healed in {min(heals):.2f} to {max(heals):.2f} s"
+        yield _growth(f"{environments // 10} to {title}", small, (took, fleet.mebibytes()))
+        yield f"{title}, at rest for {rest:g} s: {fleet.rest(rest)}"
+        yield f"{title}, a commit that changes one: {fleet.commit()}"
+        yield f"{title}, restart: {fleet.restart()}"
+    sizes = [_grown(objects // OBJECTS_PER_APP, as_one=True) for objects in (environments, 10 * environments)]
+    yield _growth(f"{environments} to {10 * environments} objects in one environment", *sizes)
+
+
+def _grown(apps: int, *, as_one: bool = False) -> tuple[float, float]:
+    with ExitStack() as running:
+        fleet = _Fleet(running, apps, as_one=as_one)
+        return fleet.roll_out()[0], fleet.mebibytes()
+
+
+def _growth(title: str, small: tuple[float, float], large: tuple[float, float]) -> str:
+    parts = (f"{a:.1f} to {b:.1f} {unit}, {b / a:.1f}x" for a, b, unit in zip(small, large, ("s", "MiB"), strict=True))
+    return f"{title}: {'; '.join(parts)}"
+
+
+def _kubectl(apps: int) -> float:
+    with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder) / "plane", controllers=False) as plane:
+        write_apps(Path(folder) / "apps", apps * OBJECTS_PER_APP)
+        variables, started = (
+            {"KUBECONFIG": str(plane.kubeconfig), "KUBECACHEDIR": f"{folder}/cache"},
+            time.perf_counter(),
+        )
+        command = ["kubectl", "apply", "--server-side", "-f", f"{folder}/apps"]
+        subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started

@@ -1,0 +1,27 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import click
+
+from reconciler.demo import tools
+from tests.soak.faults import FAULTS
+from tests.soak.run import soak
+
+
+@click.command()
+@click.option("--seed", "seeds", type=int, multiple=True, default=(1, 2, 3, 4, 5), show_default=True)
+@click.option("--environments", default=50, show_default=True)
+@click.option("--fault", "faults", type=click.Choice(list(FAULTS)), multiple=True, default=list(FAULTS))
+@click.option("--minutes", default=0.0, help="Go on for so long with one process, to see whether it grows.")
+def main(seeds, environments, faults, minutes):
+    """Inject every fault into a running daemon, and check what must hold. It needs root, to fill a small disk."""
+    tools.put_on_path("cluster")
+    for seed in seeds:
+        folder = Path(tempfile.mkdtemp(prefix="soak-"))
+        injected = soak(folder, seed, environments=environments, faults=faults, minutes=minutes, report=click.echo)
+        click.echo(f"seed {seed}: passed, with {injected.total()} faults of {len(injected)} kinds")
+        shutil.rmtree(folder)
+
+
+main()

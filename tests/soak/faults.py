@@ -1,0 +1,336 @@
+"""The faults. Each one begins, makes sure that it has been felt, and ends."""
+
+import base64
+import itertools
+import json
+import os
+import threading
+from contextlib import contextmanager, suppress
+
+from reconciler.api.objects import Owner, canonical
+from reconciler.kube.cluster import SECRETS
+from tests.soak.world import NAMESPACE, PATIENCE
+from tests.support.project import manifest
+from tests.support.proxy import CUT, LOSE_REPLY, SWALLOW
+from tests.support.waiting import eventually
+
+FAULTS = {}
+# These end the daemon's process, and so its chance to leak.
+RESTARTING = ("daemon_killed", "api_server_restart", "all_connections_cut")
+
+
+def fault(function):
+    FAULTS[function.__name__] = function
+    return function
+
+
+def _is_write(method, path):
+    return method != "GET" and "dryRun" not in path and ("/configmaps" in path or "/secrets" in path)
+
+
+@contextmanager
+def _ruled(world, rule, *, at_least=5):
+    """The Lease is left alone, since losing it ends the process, which `all_connections_cut` covers."""
+    hits = []
+
+    def counted(method, path):
+        fate = None if "/leases" in path else rule(method, path)
+        hits.extend([fate] * (fate is not None))
+        return fate
+
+    world.proxy.rule = counted
+    try:
+        yield
+        eventually(lambda: len(hits) >= at_least, PATIENCE)
+    finally:
+        world.proxy.rule = None
+
+
+def _kill_at_a_write(world, kill, start):
+    """Before the write reaches the server, or after, with its reply lost."""
+    writes, chosen, killed = itertools.count(1), world.random.randint(1, 7), threading.Event()
+    fate = world.random.choice((CUT, LOSE_REPLY))
+
+    def rule(method, path):
+        if _is_write(method, path) and next(writes) == chosen:
+            kill()
+            killed.set()
+            return fate
+        return None
+
+    with _ruled(world, rule, at_least=1):
+        start()
+        assert killed.wait(PATIENCE)
+
+
+def _some_requests(world, fate):
+    chances = [world.random.random() < 0.4 for _ in range(97)]
+    turns = itertools.count()
+    with _ruled(world, lambda *_: fate if chances[next(turns) % 97] else None, at_least=12):
+        world.commit(world.some(8))
+        world.edit_by_hand()
+
+
+@fault
+def daemon_killed(world):
+    world.was_killed = True
+    apps = [app for app in world.some(4) if not app.is_manual] or world.model.apps[:1]
+    _kill_at_a_write(world, world.daemon.child.process.kill, lambda: world.commit(apps))
+    world.daemon.child.process.wait()
+    world.stir()
+
+
+@fault
+def cli_killed(world):
+    app, process = world.model.by_hand, []
+    world.commit([app])
+    _kill_at_a_write(world, lambda: process[0].kill(), lambda: process.append(world.cli("apply", app)))
+    process[0].wait()
+    world.commit([app])
+    assert world.cli("apply", app, "--allow-mass-prune").wait(PATIENCE) == 0
+
+
+@fault
+def cli_races_the_daemon(world):
+    app = world.random.choice([one for one in world.model.apps if not one.is_manual])
+    world.patch(app, suspend=True)
+    world.commit([app])
+
+    def rule(method, path):
+        if f"reconciler-record-{Owner('Environment', NAMESPACE, app.name).id}" in path and method == "PUT":
+            world.patch(app, suspend=None)
+
+    with _ruled(world, rule, at_least=0):
+        assert world.cli("apply", app).wait(PATIENCE) in (0, 2)
+    world.patch(app, suspend=None)
+
+
+@fault
+def too_many_requests(world):
+    _some_requests(world, 429)
+
+
+@fault
+def server_errors(world):
+    _some_requests(world, 500)
+
+
+@fault
+def connections_cut(world):
+    world.proxy.cut("/configmaps")
+    _some_requests(world, CUT)
+
+
+@fault
+def replies_lost(world):
+    turns = itertools.count()
+    with _ruled(world, lambda method, path: LOSE_REPLY if _is_write(method, path) and next(turns) % 2 else None):
+        world.commit(world.some(8))
+        world.edit_by_hand()
+
+
+@fault
+def versions_expired(world):
+    with _ruled(world, lambda _, path: 410 if "watch=true" in path else None):
+        world.proxy.cut("/configmaps")
+        world.stir()
+        world.until_it_doubts("Drifted")
+
+
+@fault
+def connections_silent(world):
+    """Nothing tells a silent watch from a quiet one before its limit, so this takes over a minute."""
+    turns = itertools.count()
+    with _ruled(
+        world, lambda method, path: SWALLOW if _is_write(method, path) and next(turns) < 2 else None, at_least=2
+    ):
+        world.proxy.silence("/configmaps")
+        world.commit(world.some(5))
+        world.edit_by_hand()
+
+
+@fault
+def second_page_fails(world):
+    world.proxy.page_size, expired = 3, itertools.count()
+
+    def rule(_, path):
+        return 500 if "continue=" in path else 410 if "watch=true" in path and next(expired) < 1 else None
+
+    with _ruled(world, rule):
+        world.proxy.cut("/configmaps")
+        world.stir()
+        world.until_it_doubts("Drifted")
+    world.proxy.page_size = None
+
+
+@fault
+def token_expired(world):
+    with _ruled(world, lambda *_: 401):
+        world.proxy.cut("/configmaps")
+        world.stir()
+        world.until_it_doubts("Drifted")
+        world.until_it_doubts("Synced")
+
+
+@fault
+def all_connections_cut(world):
+    world.proxy.rule = lambda *_: CUT
+    world.proxy.cut("")
+    world.stir()
+    eventually(lambda: not world.daemon.child.running, PATIENCE)
+    world.proxy.rule = None
+
+
+@fault
+def api_server_restart(world):
+    world.stir()
+    world.plane.stop_api_server()
+    world.commit()
+    world.until_it_doubts("Drifted")
+    world.plane.start_api_server()
+
+
+@contextmanager
+def _installed(world, body):
+    world.kubectl("create", "-f", "-", stdin=json.dumps(body))
+    yield
+    world.kubectl("delete", body["kind"], body["metadata"]["name"])
+
+
+@fault
+def discovery_group_broken(world):
+    spec = {"group": "broken.example", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec["service"] = {"namespace": NAMESPACE, "name": "absent"}
+    with _installed(world, manifest("apiregistration.k8s.io/v1", "APIService", "v1.broken.example", spec=spec)):
+        eventually(lambda: world.cluster.discovery.catalogue(max_age=0).stale)
+        world.stir()
+        record_deleted(world)
+        world.converge()
+
+
+@fault
+def webhook_down(world):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps"]}
+    webhook = {"name": "down.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "rules": [rule]}
+    webhook["clientConfig"] = {"service": {"namespace": NAMESPACE, "name": "absent"}}
+    body = manifest("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "down", webhooks=[webhook])
+    with _installed(world, body):
+        probe = ("create", "configmap", "probe", "--dry-run=server")
+        eventually(lambda: _fails(lambda: world.kubectl(*probe)))
+        apps = world.some()
+        for app in apps:
+            while not any(key[0] == "ConfigMap" and key not in world.witness.live for key in app.values):
+                world.model.change(app)
+        world.model.commit()
+        world.until_it_doubts("Synced", apps)
+
+
+def _fails(call):
+    with suppress(AssertionError):
+        call()
+        return False
+    return True
+
+
+def _without_git(world):
+    """Heals need no Git."""
+    world.until_it_doubts("Synced")
+    world.edit_by_hand()
+    world.until_healed()
+
+
+@fault
+def git_hangs(world):
+    world.git.answering.clear()
+    _without_git(world)
+    world.commit()
+    world.git.answering.set()
+
+
+@fault
+def git_refuses(world):
+    world.git.answer_with = world.random.choice((403, 404, 500)), {}, b""
+    _without_git(world)
+    world.commit()
+    world.git.answer_with = None
+
+
+@fault
+def force_pushed(world):
+    world.commit()
+    fetches = world.git.fetches
+    eventually(lambda: world.git.fetches > fetches, PATIENCE)
+    world.commit(amend=True)
+
+
+@fault
+def branch_lost(world):
+    world.model.repo.git("branch", "--move", "elsewhere")
+    _without_git(world)
+    world.model.repo.git("branch", "--move", "main")
+
+
+@fault
+def path_lost(world):
+    apps, root = world.some(), world.model.repo.path
+    for app in apps:
+        (root / app.name).rename(root / f"moved-{app.name}")
+    world.model.commit()
+    world.until_it_doubts("Synced", apps)
+    for app in apps:
+        (root / f"moved-{app.name}").rename(root / app.name)
+    world.commit(apps)
+
+
+@fault
+def cache_corrupt(world):
+    files = [path for path in sorted(world.cache.rglob("*")) if path.is_file()]
+    for file in files:
+        with suppress(OSError):
+            if world.random.random() < 0.3:
+                file.unlink()
+            elif world.random.random() < 0.3:
+                os.truncate(file, file.stat().st_size // 2)
+    world.stir()
+
+
+@fault
+def disk_full(world):
+    with suppress(OSError), (world.cache / "ballast").open("wb", buffering=0) as ballast:
+        while True:
+            ballast.write(bytes(2**20))
+    world.commit()
+    _without_git(world)
+    (world.cache / "ballast").unlink()
+
+
+def _record_of(app):
+    return Owner("Environment", NAMESPACE, app.name).id
+
+
+@fault
+def record_deleted(world):
+    (app,) = world.some(1)
+    world.kubectl("delete", "secrets", "-l", f"reconciler.dev/record={_record_of(app)}", "--wait=false")
+    world.commit([app])
+
+
+@fault
+def record_damaged(world):
+    """It ends as the error says to end it."""
+    (app,) = world.some(1)
+    damage = canonical({"data": {"head": base64.b64encode(b'{"version": 1, "key').decode()}})
+    world.cluster.patch(SECRETS, NAMESPACE, f"reconciler-record-{_record_of(app)}", damage)
+    world.commit([app])
+    world.until_it_doubts("Synced", [app])
+    world.until_it_doubts("Drifted", [app])
+    world.kubectl("delete", "secrets", "-l", f"reconciler.dev/record={_record_of(app)}", "--wait=false")
+
+
+@fault
+def slack_down(world):
+    told, asked = len(world.slack.messages), world.slack.requests
+    world.slack.fail_next(8, status=500)
+    world.stir()
+    world.converge()
+    eventually(lambda: world.slack.requests > asked + 8 and len(world.slack.messages) > told, PATIENCE)
