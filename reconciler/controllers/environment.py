@@ -33,6 +33,7 @@ log = structlog.get_logger()
 # Retries slow down to the interval, kept between these.
 _BACK_OFF_BOUNDS = (15, 300)
 _LONGEST_WAIT, _LOGIN_POLL = 10, 1
+_REREAD_RECORD_EVERY = 900
 
 
 def reconcile_environment(managed: Managed, approvals: Approvals) -> None:
@@ -80,8 +81,10 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         goal = goal_of(_noted(managed, located(context, Record())), Record())
         managed.sync = SyncResult(generation, spec, goal, error=combine(goal.errors), request=request)
         return
+    at_rest = _is_at_rest(managed, generation) and not asked
     with managed.writing:
-        store.load()
+        if not at_rest:
+            _reload(managed)
         try:
             prepared = prepare(context, store, spec.requests.sync if asked else None)
         except LoggingInError:
@@ -99,6 +102,9 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         if last and not asked and _still_holds(managed, last, _inputs(managed, generation, goal, given)):
             managed.sync = replace(last, spec=spec, goal=goal)
             return
+        if at_rest and _reload(managed):
+            managed.services.wake_sync(managed.owner, 0)
+            return
         outcome, held_id = _one_pass(managed, context, goal, set(given.values()), retry=asked)
         managed.requests.heal |= asked
         inputs = _inputs(managed, generation, goal, given)
@@ -109,6 +115,22 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
     for key, plan_id in given.items():
         if _is_spent(plan_id, held_id, outcome, goal):
             approvals.discard(key)
+
+
+def _is_at_rest(managed: Managed, generation: int) -> bool:
+    """Nobody else has a reason to write its record, so a poll that finds nothing new need not read it."""
+    last = managed.sync
+    is_done = last and last.generation == generation and not last.error and last.outcome and last.outcome.is_complete
+    is_fresh = time.monotonic() < managed.loaded_at + _REREAD_RECORD_EVERY
+    return bool(is_done and is_fresh) and not (managed.is_suspended or managed.store.record.runs)
+
+
+def _reload(managed: Managed) -> bool:
+    """Whether the record has changed."""
+    version = managed.store.version
+    managed.store.load()
+    managed.loaded_at = time.monotonic()
+    return managed.store.version != version
 
 
 def _one_pass(

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
@@ -99,6 +98,7 @@ class Managed:
         self.sync: SyncResult | None = None
         self.revision: str | None = None
         self.sync_failures, self.retry_at, self.succeeded_at = 0, 0.0, 0.0
+        self.loaded_at = 0.0
         self.drift_failures, self.recheck_at = 0, 0.0
         self.was_unhealthy: set[ObjectKey] = set()
         self.pod_causes = PodCauses()
@@ -106,7 +106,7 @@ class Managed:
         """What the tracker's baseline was made from."""
         self.unlabelled: set[ObjectKey] = set()
         self.heal_errors: dict[ObjectKey, ReconcilerError] = {}
-        self.counts = Counter[str]()
+        self.counts = self.memory.counts
         self.forgotten = False
         self.located: tuple[Target, Location] | None = None
         self.feeds = services.feeds

@@ -81,6 +81,12 @@ _SERIES = (
         "Drift that no watch reported, and only the full comparison found.",
         lambda managed: managed.counts["missed"],
     ),
+    _Series(
+        CounterMetricFamily,
+        "reconciler_renders",
+        "Times that a component was rendered, which only a changed input causes.",
+        lambda managed: managed.counts["renders"],
+    ),
 )
 
 

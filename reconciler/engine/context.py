@@ -2,6 +2,7 @@
 
 import base64
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,8 @@ class Memory:
     file_digests: dict[str, tuple[object, str]] = field(default_factory=dict)
     """For each run: a place in a checkout, and the digest of its files."""
     run_progress: dict[str, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    """For the metrics."""
     logged_in_at: float = -float("inf")
 
     def waited(self, what: Hashable) -> float:

@@ -124,6 +124,7 @@ class Renderer:
 
     def _run(self, prepared: Prepared, destination: Destination, inputs: str) -> Release:
         name = destination.component
+        self._context.memory.counts["renders"] += 1
         with self._context.progress.task(f"Rendering {name}", None):
             rendered = prepared.run()
             declared = declare(rendered.manifests, destination)
