@@ -22,6 +22,7 @@ from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.hook_topics import News
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.mirror import Mirror, Registry
+from reconciler.daemon.pull_watch import PullWatch
 from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.workers import Workers, note_progress
 from reconciler.engine.targets import Atlas
@@ -81,6 +82,7 @@ class Leader:
         self._approvals = Approvals(cluster, self.fleet.fetch_now)
         self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find, self._sync, metrics)
         self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
+        self._pulls = PullWatch(self.services, self.fleet.all, self._scheduler)
         metrics.watches.set_function(self.services.feeds.__len__)
 
     def start(self) -> None:
@@ -99,6 +101,7 @@ class Leader:
     def hear(self, news: News) -> None:
         for managed in filter(news.moves, self.fleet.all()):
             self.fleet.fetch_now(managed.owner)
+        self._pulls.hear(news)
 
     def illness(self) -> str | None:
         limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout

@@ -1,0 +1,96 @@
+"""What all environments' pull requests share: a client for each token, a cache of Git, and who was told what."""
+
+import threading
+import time
+import traceback
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
+from itertools import zip_longest
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import structlog
+
+from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.pulls.client import Client, RateLimitedError
+from reconciler.controllers.pulls.providers import PROVIDERS, address_of
+from reconciler.controllers.pulls.reconcile import Round, Turn
+from reconciler.controllers.pulls.subscription import Subscription, Told
+from reconciler.controllers.sources import no_repositories
+from reconciler.engine.context import Context
+from reconciler.engine.files import Files
+from reconciler.errors import HaltedError, ReconcilerError, unexpected
+from reconciler.report.notice import Notice
+from reconciler.source.repositories import Repositories
+
+log = structlog.get_logger()
+
+_TROUBLES_TOLD = 5
+_RETRY_AFTER = 60
+
+
+class Desk:
+    def __init__(self, services: Services) -> None:
+        self._services, settings = services, services.settings
+        # A cache of its own, so that a pull request's fetch never holds up a sync, nor its commits get near one.
+        self.repositories = Repositories(
+            settings.cache_dir / "pulls", allow_local=False, timeout=settings.git_timeout, hosts=settings.hosts.git
+        )
+        self._clients = WeakValueDictionary[Hashable, Client]()
+        self._told = WeakKeyDictionary[Managed, Told]()
+        self._lock = threading.Lock()
+
+    def reconcile(self, subscriptions: list[Subscription], since: float) -> float | None:
+        """They share a namespace and an account. Gives the `time.monotonic()` at which to try again, if need be."""
+        shared, retries = Round(self.repositories, self._context(subscriptions[0]).secret), list[float]()
+        # Pull request by pull request, so that each commit is checked out once and not for each environment.
+        with suppress(HaltedError):
+            for _ in zip_longest(*(self._steps(one, shared, since, retries) for one in subscriptions)):
+                pass
+        return min(retries, default=None)
+
+    def _steps(self, subscription: Subscription, shared: Round, since: float, retries: list[float]) -> Iterator[None]:
+        managed, settings, errors = subscription.managed, subscription.settings, list[ReconcilerError]()
+        with self._lock:
+            told = self._told.setdefault(managed, Told())
+        try:
+            api_url, project = address_of(settings, subscription.repo)
+            told.client = self._client(api_url, shared.read_secret(settings.secret_ref.name))
+            host = PROVIDERS[settings.provider](told.client, project, since)
+            for error in Turn(subscription, host, shared).steps(told):
+                errors += [error] if error else []
+                yield
+        except HaltedError:
+            raise
+        except ReconcilerError as error:
+            errors.append(error)
+        except Exception as bug:  # One environment's bug must not stop the others.
+            log.error("unexpected failure", traceback=managed.masker.text(traceback.format_exc()))
+            errors.append(unexpected(bug))
+        self._complain(managed, told, errors)
+        soon = time.monotonic() + _RETRY_AFTER
+        retries += [one.until if isinstance(one, RateLimitedError) else soon for one in errors if one.retryable]
+
+    def _context(self, subscription: Subscription) -> Context:
+        owner, services = subscription.managed.owner, self._services
+        files = Files(no_repositories, 0)
+        return Context(owner, subscription.spec, [], files, services.settings.cache_dir, home=services.cluster)
+
+    def _client(self, api_url: str, secret: Mapping[str, bytes]) -> Client:
+        """Rate limits are a token's, in whichever Secrets it is."""
+        key, services = (api_url, secret.get("token", b"").strip(), secret.get("ca.crt")), self._services
+        with self._lock:
+            client = self._clients.get(key)
+            if client is None:
+                client = self._clients[key] = Client(
+                    api_url, secret, services.settings.hosts.git, services.check_leading
+                )
+            return client
+
+    def _complain(self, managed: Managed, told: Told, errors: list[ReconcilerError]) -> None:
+        """Once for as long as it lasts."""
+        troubles = list(dict.fromkeys(managed.masker.text(str(error)) for error in errors))[:_TROUBLES_TOLD]
+        for trouble in troubles:
+            if trouble not in told.troubles:
+                log.warning("pull requests not updated", environment=str(managed.owner), error=trouble)
+                self._services.delivery.record(Notice("PullRequestFailed", managed.owner, trouble), managed.uid)
+        told.troubles = set(troubles)

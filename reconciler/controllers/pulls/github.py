@@ -1,0 +1,55 @@
+"""GitHub, hosted or Enterprise Server."""
+
+from reconciler.api.objects import Json, dig
+from reconciler.controllers.pulls.client import GitHostError
+from reconciler.controllers.pulls.host import Comment, GitHost, PullRequest, Status
+
+
+class GitHub(GitHost):
+    @staticmethod
+    def default_api_url(scheme: str, host: str) -> str:
+        if host in ("github.com", "www.github.com", "ssh.github.com"):
+            return "https://api.github.com"
+        return f"https://api.{host}" if host.endswith(".ghe.com") else f"{scheme}://{host}/api/v3"
+
+    def account(self) -> int:
+        try:
+            return self.client.get("/user", lambda user: int(user["id"]), since=0)
+        except GitHostError as error:
+            if error.code != 403:
+                raise
+        # An app's token is no user, and only GraphQL names its bot.
+        url, query = f"{self.client.url.removesuffix('/v3')}/graphql", {"query": "{ viewer { databaseId } }"}
+        return self.client.ask(url, query, lambda answer: int(answer["data"]["viewer"]["databaseId"]))
+
+    def default_branch(self) -> str:
+        return self.client.get(self._path, lambda repository: str(repository["default_branch"]), self.since)
+
+    def open_pull_requests(self) -> list[PullRequest]:
+        return self.client.all(f"{self._path}/pulls?state=open&direction=asc", _pull_request, self.since)
+
+    def comments(self, pull: PullRequest, since: float) -> list[Comment]:
+        path = f"{self._path}/issues/{pull.number}/comments"
+        return self.client.all(path, lambda one: Comment.of(one["id"], dig(one, "user", "id"), one["body"]), since)
+
+    def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None:
+        if replacing:
+            self.client.write("PATCH", f"{self._path}/issues/comments/{replacing.id}", {"body": body})
+        else:
+            self.client.write("POST", f"{self._path}/issues/{pull.number}/comments", {"body": body})
+
+    def set_status(self, pull: PullRequest, status: Status) -> None:
+        state = "failure" if status.failed else "success"
+        body = {"state": state, "context": status.name, "description": status.description}
+        self.client.write("POST", f"{self._path}/statuses/{pull.head}", body)
+
+    @property
+    def _path(self) -> str:
+        return f"/repos/{self.project}"
+
+
+def _pull_request(item: Json) -> PullRequest:
+    head, base = item["head"], item["base"]
+    # The repository of a fork that was deleted is null.
+    from_fork = dig(head, "repo", "id") != base["repo"]["id"]
+    return PullRequest(int(item["number"]), head["sha"], str(head["ref"]), str(base["ref"]), from_fork)

@@ -1,0 +1,74 @@
+"""What is asked of a Git host, whichever it is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.controllers.pulls.client import Client
+from reconciler.source.refs import is_full_sha
+
+
+@dataclass(frozen=True)
+class PullRequest:
+    number: int
+    head: str
+    branch: str
+    target: str
+    from_fork: bool
+
+    def __post_init__(self) -> None:
+        if not is_full_sha(self.head):
+            raise ValueError("the head is no commit")
+
+
+@dataclass(frozen=True)
+class Comment:
+    id: int
+    author: int | None
+    body: str
+    """Empty unless it starts as ours do, so that people's discussions are not held in memory."""
+
+    @classmethod
+    def of(cls, number: Any, author: Any, body: Any) -> "Comment":
+        return cls(int(number), author, body if str(body).startswith("<!--") else "")
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    failed: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class GitHost(ABC):
+    """One repository on it."""
+
+    client: Client
+    project: str
+    since: float
+    """Answers that were asked for at or after this `time.monotonic()` are fresh enough."""
+
+    @staticmethod
+    @abstractmethod
+    def default_api_url(scheme: str, host: str) -> str: ...
+
+    @abstractmethod
+    def account(self) -> int:
+        """The id of the token's user."""
+
+    @abstractmethod
+    def default_branch(self) -> str: ...
+
+    @abstractmethod
+    def open_pull_requests(self) -> list[PullRequest]: ...
+
+    @abstractmethod
+    def comments(self, pull: PullRequest, since: float) -> list[Comment]:
+        """Oldest first."""
+
+    @abstractmethod
+    def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None: ...
+
+    @abstractmethod
+    def set_status(self, pull: PullRequest, status: Status) -> None: ...

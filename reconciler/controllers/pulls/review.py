@@ -1,0 +1,151 @@
+"""What a pull request would change in one environment.
+
+Its files are anyone's, and the result is public. A template can encode a value past any mask, so the render is given
+nothing to give away: no cluster, no age key, no imported variable, no output, and none of the environment's own state.
+"""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from reconciler.api.component import Component, Source
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import Owner
+from reconciler.api.runs import OverlayFiles, RepositoryFile
+from reconciler.controllers.settings import Settings
+from reconciler.controllers.sources import is_unresolved, no_repositories, place_of
+from reconciler.engine.audit import against_base
+from reconciler.engine.context import Context
+from reconciler.engine.files import Checkout, Files
+from reconciler.engine.runs.verdicts import is_about_a_run
+from reconciler.errors import ReconcilerError
+from reconciler.masking import Masker
+from reconciler.plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class Change:
+    base: Checkout
+    head: Checkout
+    paths: tuple[str, ...]
+    sources: Mapping[str, Source]
+    """Of the components that follow the branch which it targets."""
+
+    def folder_of(self, component: Component) -> str:
+        return posixpath.normpath(posixpath.join(self.sources[component.name].path, component.path or "")).lstrip("/")
+
+    def touches(self, component: Component) -> bool:
+        folder = self.folder_of(component)
+        return is_unresolved(folder) or any(PurePosixPath(path).is_relative_to(folder) for path in self.paths)
+
+
+@dataclass(frozen=True)
+class Review:
+    plan: Plan
+    """Its errors are the pull request's alone."""
+    changes_something: bool
+    masker: Masker = field(default_factory=Masker)
+
+
+@dataclass(frozen=True)
+class _Blindfolded(Context):
+    """Reads no Secret but the logins of charts that the spec itself names, which no template sees."""
+
+    logins: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict, repr=False)
+
+    def secret(self, name: str) -> dict[str, bytes]:
+        return dict(self.logins.get(name, {}))
+
+
+def review(
+    owner: Owner,
+    spec: EnvironmentSpec,
+    change: Change,
+    settings: Settings,
+    read_secret: Callable[[str], Mapping[str, bytes]],
+) -> Review:
+    following = [one for one in spec.all_components if one.name in change.sources and not one.is_to_be_destroyed]
+    rendered = {one.name: _in_checkout(one, change) for one in following if one.type != "image"}
+    existed = {name: one for name, one in rendered.items() if _existed(one, change)}
+    logins = {one.helm.secret_ref.name for one in rendered.values() if one.helm and one.helm.secret_ref}
+    target = spec.target.model_copy(update={"cluster": None, "kubeconfig_from": None})
+    head = _Blindfolded(
+        owner,
+        spec.model_copy(update={"source": Source(repo="."), "target": target}),
+        [rendered.get(one.name) or _inert(one) for one in spec.all_components],
+        Files(no_repositories, 0, change.head),
+        settings.cache_dir,
+        hosts=settings.hosts,
+        logins={name: read_secret(name) for name in logins},
+    )
+    # They share a memory, so a chart with random values is rendered once if its inputs are the same.
+    before = [existed.get(one.name) or _inert(one) for one in spec.all_components]
+    base = replace(head, components=before, files=Files(no_repositories, 0, change.base))
+    plan, notes = _compared(base, head), []
+    if plan.errors:
+        old, new = ({str(error): error for error in _compared(None, side).errors} for side in (base, head))
+        notes += [f"Not compared, since the target branch does not render: {text}" for text in old if text not in new]
+        plan = replace(plan, errors=tuple(new.values()))
+        # A pull request for another part of the repository is not blamed for what was broken before it.
+        if old.keys() == new.keys() and not plan.differences and not any(map(change.touches, following)):
+            return Review(plan, changes_something=False)
+    if any(is_about_a_run(one.key) for one in plan.differences):
+        notes.append("Scripts and Terraform are not run for a pull request. Only their files are compared.")
+    # All the steps and variables of a run would be published, were it shown field by field against its stand-in.
+    is_new = rendered.keys() - existed.keys()
+    verdicts = [
+        replace(one, state="missing", fields=()) if one.declared.component in is_new else one for one in plan.verdicts
+    ]
+    changes_something = bool(plan.differences or plan.errors or notes)
+    return Review(replace(plan, verdicts=tuple(verdicts), notes=(*notes, *plan.notes)), changes_something, head.masker)
+
+
+def _compared(base: Context | None, head: Context) -> Plan:
+    try:
+        return against_base(base, head)
+    except ReconcilerError as error:
+        return Plan(head.owner, errors=(error,))
+
+
+def _in_checkout(component: Component, change: Change) -> Component:
+    helm = component.helm
+    if helm and not helm.chart:
+        # The pull request could name any host as a dependency's repository, and would be sent the password.
+        helm = helm.model_copy(update={"secret_ref": None})
+    own = change.sources[component.name]
+    variables_file = _here([component.variables_file] if component.variables_file else [], own)
+    return component.model_copy(
+        update={
+            "source": Source(repo=".", path=own.path),
+            "helm": helm,
+            "variables_file": next(iter(variables_file), None),
+            "overlay_files": _here(component.overlay_files, own),
+        }
+    )
+
+
+def _here(files: Iterable[RepositoryFile | OverlayFiles], own: Source) -> list[RepositoryFile | OverlayFiles]:
+    """Those that the pull request can change."""
+    return [
+        one.model_copy(update={"source": None, "ref": None})
+        for one in files
+        if place_of(one.source or own.repo) == place_of(own.repo) and one.ref in (None, own.ref)
+    ]
+
+
+def _existed(component: Component, change: Change) -> bool:
+    """If the pull request brings its folder, all of it is new."""
+    folder = change.folder_of(component)
+    is_there = [os.path.lexists(side.root / folder) for side in (change.base, change.head)]
+    return is_there != [False, True]
+
+
+def _inert(component: Component) -> Component:
+    """It reads no file and gives no object, but others can still refer to it."""
+    variables = [one for one in component.variables if isinstance(one.value, str | None)]
+    if component.is_run:
+        return Component(name=component.name, type="script", deploy=["true"], variables=variables)
+    image = component.image or f"<{component.name}>"
+    return Component(name=component.name, type="image", image=image, variables=variables, outputs=component.outputs)

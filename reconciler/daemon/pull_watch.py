@@ -1,0 +1,81 @@
+"""When pull requests are looked at, on threads that no reconcile waits for."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from apscheduler.schedulers.base import BaseScheduler
+
+from reconciler.api.model import seconds
+from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.pulls.desk import Desk
+from reconciler.controllers.pulls.subscription import Subscription
+from reconciler.daemon.hook_topics import News
+from reconciler.daemon.queue import WorkQueue
+
+_WORKERS, _WORKERS_PER_NAMESPACE = 4, 2
+_CACHE_UNUSED_FOR = 24 * 3600
+
+
+class _Key(NamedTuple):
+    """The environments that have it in common take their turns together, and so read each Secret once."""
+
+    namespace: str
+    account: str | None
+    repo: str
+
+
+@dataclass
+class _Group:
+    subscriptions: list[Subscription]
+    inputs: object = None
+    due_at: float = 0
+    since: float = 0
+    """A list of pull requests from before this is stale."""
+
+
+class PullWatch:
+    def __init__(self, services: Services, fleet: Callable[[], list[Managed]], scheduler: BaseScheduler) -> None:
+        self._desk, self._fleet = Desk(services), fleet
+        self._queue = WorkQueue[_Key](lambda key: key.namespace, _WORKERS_PER_NAMESPACE)
+        self._groups: dict[_Key, _Group] = {}
+        self._lock = threading.Lock()
+        scheduler.add_job(self._queue_due, "interval", seconds=1)
+        scheduler.add_job(self._desk.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
+        for _ in range(_WORKERS):
+            threading.Thread(target=self._work, name="pulls", daemon=True).start()
+
+    def hear(self, news: News) -> None:
+        with self._lock:
+            for key, group in self._groups.items():
+                if news.touches_pull_requests(key.repo):
+                    group.since = time.monotonic()
+                    self._queue.add(key)
+
+    def _queue_due(self) -> None:
+        members: dict[_Key, list[Subscription]] = {}
+        for one in filter(None, map(Subscription.of, self._fleet())):
+            key = _Key(one.managed.owner.namespace, one.spec.target.service_account_name, one.repo)
+            members.setdefault(key, []).append(one)
+        with self._lock:
+            self._groups = {key: self._groups.get(key) or _Group([]) for key in members}
+            for key, group in self._groups.items():
+                now, inputs = time.monotonic(), [(one.managed.uid, one.inputs) for one in members[key]]
+                group.subscriptions = members[key]
+                if now >= group.due_at or inputs != group.inputs:
+                    interval = min(seconds(one.spec.interval) for one in members[key])
+                    # Any list since our last turn will do, so that groups with one repository and token share theirs.
+                    group.inputs, group.due_at = inputs, now + interval
+                    group.since = max(group.since, now - interval * 0.9)
+                    self._queue.add(key)
+
+    def _work(self) -> None:
+        while key := self._queue.take():
+            try:
+                group = self._groups.get(key)
+                if group and (retry_at := self._desk.reconcile(group.subscriptions, group.since)):
+                    self._queue.add(key, max(retry_at - time.monotonic(), 0.1))
+            finally:
+                self._queue.done(key)
