@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError
-from reconciler.render import limits
+from reconciler.render import limits, submodules
 from reconciler.render.request import Request
 
 
@@ -31,10 +31,22 @@ def existing(request: Request, path: Path) -> Path:
     """Like `inside`, for a path that must exist."""
     real = inside(request, path)
     if os.path.exists(real):  # noqa: PTH110 - Path.exists raises on a name that is too long.
+        refuse_submodule(request, real)
         return real
     if os.path.islink(request.base / path):  # noqa: PTH114
         raise InvalidInputError("this symlink leads nowhere", place=shown(request, path))
-    raise InvalidInputError(f"no such file or folder.{_suggestion(request, real)}", place=shown(request, path))
+    parent = next(parent for parent in real.parents if os.path.exists(parent))  # noqa: PTH110
+    if submodules.is_unfetched(request.root, parent):
+        raise InvalidInputError(
+            f"lies in {shown(request, parent)}, {submodules.UNFETCHED}.", place=shown(request, path)
+        )
+    raise InvalidInputError(f"no such file or folder.{_suggestion(request, real, parent)}", place=shown(request, path))
+
+
+def refuse_submodule(request: Request, real: Path, ignore_file: str = "") -> None:
+    if submodules.is_unfetched(request.root, real):
+        otherwise = f", and list this folder in {ignore_file}" if ignore_file else ""
+        raise InvalidInputError(f"this is {submodules.UNFETCHED}{otherwise}.", place=shown(request, real))
 
 
 def read_file(request: Request, path: Path) -> bytes:
@@ -58,8 +70,7 @@ def _is_under(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def _suggestion(request: Request, missing: Path) -> str:
-    parent = next(parent for parent in missing.parents if os.path.exists(parent))  # noqa: PTH110
+def _suggestion(request: Request, missing: Path, parent: Path) -> str:
     wrong, *rest = missing.relative_to(parent).parts
     try:
         names = [entry.name for entry in inside(request, parent).iterdir()]

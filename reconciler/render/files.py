@@ -7,11 +7,13 @@ from reconciler.api.objects import Manifest, digest
 from reconciler.errors import InvalidInputError, raise_any
 from reconciler.render import triage
 from reconciler.render.ignore import IGNORE_FILE
-from reconciler.render.inputs import InputFile, Inputs
+from reconciler.render.inputs import InputFile, Inputs, TooMuchInputError
 from reconciler.render.kustomize.build import Kustomization
 from reconciler.render.listing import Listing
 from reconciler.render.manifests import manifests_of
 from reconciler.render.request import Rendered
+
+_MOST_ERRORS = 50
 
 
 class SingleFile:
@@ -57,6 +59,8 @@ class Folder:
                 manifests.extend(self._manifests_in(file, notes))
             except InvalidInputError as error:
                 errors.append(error)
+                if len(errors) >= _MOST_ERRORS or isinstance(error, TooMuchInputError):
+                    break
         raise_any(errors)
         for kustomization in self._kustomizations:
             manifests.extend(kustomization.render().manifests)
@@ -67,8 +71,8 @@ class Folder:
         skipped = f"{file.name}: skipped, since it is not a Kubernetes manifest"
         try:
             documents = self._inputs.documents(file)
-        except InvalidInputError:
-            if not triage.is_tool_file(file.name, file.data):
+        except InvalidInputError as error:
+            if isinstance(error, TooMuchInputError) or not triage.is_tool_file(file.name, file.data):
                 raise
             notes.append(skipped)
             return []

@@ -16,6 +16,10 @@ from reconciler.render.request import Request
 from reconciler.render.yaml_reader import Document, read_documents, refuse_lfs_pointer
 
 
+class TooMuchInputError(InvalidInputError):
+    """Reading further files would only cost more."""
+
+
 @dataclass(frozen=True, eq=False)
 class InputFile:
     name: str
@@ -31,16 +35,16 @@ class Inputs:
         self.secrets: list[str] = []
         self._interpolating = interpolating
         self._decrypted: dict[InputFile, bytes] = {}
-        self._size = 0
+        self._size = self._marks = self._alias_bytes = 0
 
     def read(self, path: Path, *, parsed: bool = True) -> InputFile:
         file = InputFile(shown(self.request, path), read_file(self.request, path), parsed)
         self._size += len(file.data)
+        self._marks += limits.marks_in(file.data) if parsed else 0
         if self._size > limits.INPUT_BYTES:
-            message = (
-                f"with this file, the component's input passes the limit of {limits.INPUT_BYTES // limits.MIB} MiB"
-            )
-            raise InvalidInputError(message, place=file.name)
+            raise _too_much(f"the limit of {limits.INPUT_BYTES // limits.MIB} MiB", file)
+        if self._marks > limits.INPUT_MARKS:
+            raise _too_much(limits.TOO_MANY_MARKS, file)
         self.files.append(file)
         return file
 
@@ -51,7 +55,11 @@ class Inputs:
         return placeholders.mark(plain) if self._interpolating else plain
 
     def documents(self, file: InputFile) -> list[Document]:
-        return read_documents(self.content(file), file.name)
+        documents = read_documents(self.content(file), file.name)
+        self._alias_bytes += documents[-1].alias_bytes if documents else 0
+        if self._alias_bytes > limits.ALIAS_BYTES:
+            raise _too_much(f"the limit of {limits.ALIAS_BYTES // limits.MIB} MiB for what aliases expand to", file)
+        return documents
 
     def digest(self) -> str:
         contents = [(file.name, hashlib.sha256(file.data).hexdigest()) for file in self.files]
@@ -80,6 +88,10 @@ class Inputs:
         self._decrypted[file], secrets = sops.decrypt(self.request, data, file.name)
         self.secrets.extend(secrets)
         return self._decrypted[file]
+
+
+def _too_much(limit: str, file: InputFile) -> TooMuchInputError:
+    return TooMuchInputError(f"with this file, the component's input passes {limit}", place=file.name)
 
 
 def _as_utf8(file: InputFile) -> bytes:

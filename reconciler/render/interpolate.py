@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from reconciler.errors import InvalidInputError, did_you_mean
+from reconciler.render import limits
 
 # Anything under our three roots is ours, so that a slip such as `env.name | upper` is an error, not deployed text.
 REFERENCE = re.compile(r"\{\{\s*+((?:env|components?)[.\[][^{}\n]{0,500}?)\s*\}\}")
@@ -17,10 +18,11 @@ _INDEX = re.compile(r"\[([0-9]+)\]")
 _NAME = re.compile(r"\.([^.\[]+)")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scope:
     values: Mapping[str, Any] = field(repr=False)
     """Nested maps under the roots `env`, `component` and `components`."""
+    _inserted: int = field(default=0, init=False, repr=False, compare=False)
 
     def lookup(self, reference: str) -> Any:
         """The value of `env.vars.X` or `components.net.exported.subnets[0]`. Errors show names, never values."""
@@ -41,7 +43,12 @@ class Scope:
         value = self.lookup(reference)
         if value is None:
             raise InvalidInputError(f"{reference} has no value")
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=dict)
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=dict)
+        # Variables that each use the one before twice would double without end.
+        self._inserted += len(text)
+        if self._inserted > limits.INSERTED_BYTES:
+            raise InvalidInputError(f"references expand to more than the limit of {limits.INSERTED_BYTES >> 20} MiB")
+        return text
 
 
 def interpolate(value: Any, scope: Scope, *, place: str) -> Any:
@@ -58,6 +65,8 @@ def replace_text(value: Any, replace: Callable[[str], Any], *, place: str) -> An
         return _replaced(value, replace)
     except InvalidInputError as error:
         raise InvalidInputError(error.message, place=place) from None
+    except RecursionError:
+        raise InvalidInputError("too many variables are defined one through the next", place=place) from None
 
 
 def _replaced(value: Any, replace: Callable[[str], Any]) -> Any:

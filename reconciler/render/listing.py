@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
-from reconciler.render.confine import inside, shown, unreadable
+from reconciler.render.confine import inside, refuse_submodule, shown, unreadable
 from reconciler.render.ignore import IGNORE_FILE, IgnoreRules
 from reconciler.render.markers import is_chart, kustomization_files
 from reconciler.render.request import Request
@@ -58,6 +58,7 @@ class Listing:
         elif kustomization_files(real):
             self.kustomizations.append(folder)
         else:
+            refuse_submodule(self._request, real, IGNORE_FILE)
             return True
         return False
 

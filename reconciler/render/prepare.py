@@ -9,7 +9,8 @@ from typing import Literal, Protocol
 
 from reconciler.api.objects import SECRET, Manifest, ObjectKey, dig, digest
 from reconciler.errors import InvalidInputError
-from reconciler.render.confine import existing, inside
+from reconciler.render import limits
+from reconciler.render.confine import existing, inside, shown
 from reconciler.render.files import Folder, SingleFile
 from reconciler.render.inputs import Inputs
 from reconciler.render.kustomize.build import Kustomization
@@ -113,6 +114,8 @@ def _interpolated(request: Request, reader: _Reader) -> Rendered:
 
 def _run(inputs: Inputs, plain: Prepared, patches: Patches) -> Rendered:
     request, rendered = inputs.request, plain.run()
+    if len(rendered.manifests) > limits.OBJECTS:
+        raise InvalidInputError(f"holds {limits.TOO_MANY_OBJECTS}", place=shown(request, _path(request)))
     _learn_secrets(request, rendered.manifests)
     _refuse_encrypted(rendered.manifests)
     manifests = patches.apply(rendered.manifests)

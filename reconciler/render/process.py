@@ -1,10 +1,13 @@
-"""Runs helm, kustomize and sops with bounded time and output, and with none of our own environment."""
+"""Runs helm, kustomize and sops with bounded time, memory and output, and with none of our own environment."""
 
 import os
+import re
+import resource
 import selectors
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -24,6 +27,7 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE")
 _INHERITED = ("PATH", *_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), *_CA_VARIABLES)
 _VERSION_ARGUMENTS = {"helm": ("version", "--short"), "sops": ("--version", "--disable-version-check")}
+_OUT_OF_MEMORY = re.compile(rb"^(fatal error|runtime)\b.*(out of memory|cannot allocate|pthread_create)", re.MULTILINE)
 _CHUNK = 65536
 
 # Tools spend part of their time waiting for the network, so a few more than the cores may run.
@@ -59,16 +63,24 @@ def run_tool(
 
 def _run(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], stdin: bytes, timeout: float) -> bytes:
     tool, executable = Path(argv[0]).name, find_tool(str(argv[0]))
+    memory = limits.tool_memory_mib()
     with tempfile.TemporaryDirectory(prefix="reconciler-home-", ignore_cleanup_errors=True) as home:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        with _start([executable, *argv[1:]], cwd, {**inherited, "HOME": home, "TMPDIR": home, **env}) as process:
+        # Go collects garbage harder near GOMEMLIMIT, so that only what is really in use meets the cap.
+        own = {"HOME": home, "TMPDIR": home, "GOMEMLIMIT": f"{memory * 2 // 3}MiB", "GOMAXPROCS": "2"}
+        with _start([executable, *argv[1:]], cwd, {**inherited, **own, **env}) as process:
             try:
+                _cap_memory(process.pid, memory * limits.MIB)
                 stdout, stderr = _exchange(process, tool, stdin, timeout)
             except subprocess.TimeoutExpired:
                 raise RenderError(f"{tool} did not finish within the limit of {timeout:g} s") from None
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode and _OUT_OF_MEMORY.search(stderr):
+        raise InvalidInputError(
+            f"{tool} needs more than the limit of {memory} MiB of memory, which {limits.TOOL_MEMORY_VARIABLE} sets"
+        )
     if process.returncode:
         raise ToolFailedError(tool, process.returncode, stderr.decode(errors="replace"))
     return stdout
@@ -102,6 +114,13 @@ def _start(argv: list[str | Path], cwd: Path, env: Mapping[str, str]) -> subproc
         return subprocess.Popen(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
     except OSError as error:
         raise RenderError(f"{Path(argv[0]).name} could not be started: {error.strerror}") from None
+
+
+def _cap_memory(pid: int, size: int) -> None:
+    """Go reserves far more address space than it uses, so the cap is on data. Only Linux has the call."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # It has ended, or has a lower cap already.
+            resource.prlimit(pid, resource.RLIMIT_DATA, (size, size))
 
 
 def _exchange(process: subprocess.Popen[bytes], tool: str, stdin: bytes, timeout: float) -> tuple[bytes, bytes]:

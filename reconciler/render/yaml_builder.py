@@ -54,7 +54,7 @@ class _Builder:
             value = self._root() if type(start) is MappingStartEvent else self._value(start, 0)
             self._next()
             if value is not None:
-                yield Document(value, _line(start), text, tuple(self._item_lines))
+                yield Document(value, _line(start), text, tuple(self._item_lines), self._alias_bytes)
 
     def _root(self) -> dict[str, Any]:
         result: dict[str, Any] = {}

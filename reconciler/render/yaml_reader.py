@@ -34,6 +34,8 @@ def read_documents(data: bytes, file: str) -> list[Document]:
     """The documents that are not empty. Values are plain JSON values, and no two places share one."""
     if len(data) > limits.FILE_BYTES:
         raise InvalidInputError(limits.FILE_TOO_LARGE, place=file)
+    if len(data) > limits.INPUT_MARKS and limits.marks_in(data) > limits.INPUT_MARKS:
+        raise InvalidInputError(f"the file passes {limits.TOO_MANY_MARKS}", place=file)
     text = decode(data, file)
     refuse_lfs_pointer(data, file)
     try:

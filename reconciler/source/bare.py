@@ -1,16 +1,21 @@
 """The bare repository on disk that caches one remote, and how it mends itself."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from reconciler.errors import SourceError
-from reconciler.source import folders
+from reconciler.source import folders, limits
 from reconciler.source.command import Git, GitFailedError
 from reconciler.source.failures import gist
 from reconciler.source.refs import RefTable
 from reconciler.source.remote import Remote
+
+# Finding out again costs a download up to the limit.
+_REFUSED_FOR = 600
 
 
 class BareCache:
@@ -20,6 +25,7 @@ class BareCache:
         self.folder = folder
         self._remote = remote
         self._timeout = timeout
+        self._refused_until = 0.0
         self.git = self._git_in("current")
 
     def fetch(self, refspecs: list[str]) -> RefTable:
@@ -36,7 +42,7 @@ class BareCache:
     def fetch_commit(self, sha: str) -> None:
         """Ask for a commit that no branch or tag leads to. Servers word a refusal in many ways, so none is raised."""
         with self._writing(), suppress(GitFailedError):
-            self._remote.fetch(self.git, [sha])
+            self._fetch_within_limit(self.git, [sha])
 
     def compact(self) -> None:
         with suppress(SourceError), self._writing():
@@ -77,8 +83,29 @@ class BareCache:
         if not git.directory.exists():
             git.directory.mkdir()
             git.run("init", "--quiet", "--bare", "--template=")
-        self._remote.fetch(git, refspecs)
+        self._fetch_within_limit(git, refspecs)
         return RefTable.read(git)
+
+    def _fetch_within_limit(self, git: Git, refspecs: list[str]) -> None:
+        """It is measured while it grows, since a server can send without end."""
+
+        def is_too_large() -> bool:
+            return folders.size(git.directory) > limits.CACHE_BYTES
+
+        if time.monotonic() >= self._refused_until:
+            try:
+                self._remote.fetch(replace(git, must_stop=is_too_large), refspecs)
+            except SourceError:
+                if not is_too_large():
+                    raise
+            if not is_too_large():
+                return
+            folders.remove(git.directory)
+            self._refused_until = time.monotonic() + _REFUSED_FOR
+        raise self._error(
+            f"With its history, the repository passes the limit of {limits.CACHE_BYTES / limits.GIB:g} GiB. "
+            "Keep the manifests in a smaller repository."
+        )
 
     def _git_in(self, name: str) -> Git:
         # Without --git-dir, a damaged cache would make Git look for a repository in the folders above.

@@ -5,7 +5,8 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import IO, Any
 
 from reconciler.errors import MissingToolError, SourceError
 
+_ASK_EVERY = 0.5
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _ALWAYS_INHERITED = {
     "PATH",
@@ -47,6 +49,8 @@ class Git:
     options: Sequence[str] = ()
     ambient: bool = False
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    must_stop: Callable[[], bool] | None = None
+    """Asked now and then while Git runs. Stopping it raises GitFailedError."""
 
     def run(self, *args: str) -> bytes:
         with self.stream(*args) as output:
@@ -62,7 +66,7 @@ class Git:
         started: Any = git.Git().execute(
             command, as_process=True, istream=stdin, env=self._variables, start_new_session=True
         )
-        with _supervised(started.proc, self.timeout) as output:
+        with _supervised(started.proc, self.timeout, self.must_stop) as output:
             yield output
 
     def ask(self, *args: str) -> bytes:
@@ -92,26 +96,32 @@ class Git:
 
 
 @contextmanager
-def _supervised(process: subprocess.Popen[bytes], timeout: float) -> Iterator[IO[bytes]]:
+def _supervised(
+    process: subprocess.Popen[bytes], timeout: float, must_stop: Callable[[], bool] | None = None
+) -> Iterator[IO[bytes]]:
     assert process.stdout and process.stderr
-    complaints, timed_out = bytearray(), threading.Event()
+    complaints, timed_out, ended = bytearray(), threading.Event(), threading.Event()
 
-    def expire() -> None:
-        timed_out.set()
-        _kill_group(process)
+    def watch() -> None:
+        deadline = time.monotonic() + timeout
+        while not ended.wait(min(deadline - time.monotonic(), _ASK_EVERY)):
+            if time.monotonic() >= deadline:
+                timed_out.set()
+            if timed_out.is_set() or (must_stop and must_stop() and not ended.is_set()):
+                _kill_group(process)
+                return
 
     # The collector gets a descriptor of its own, since it may outlast the process's.
     collector = threading.Thread(target=_keep_tail, args=(os.dup(process.stderr.fileno()), complaints), daemon=True)
-    timer = threading.Timer(timeout, expire)
-    timer.daemon = True
+    watcher = threading.Thread(target=watch, daemon=True)
     with process:
         try:
             collector.start()
-            timer.start()
+            watcher.start()
             yield process.stdout
             process.wait()
         finally:
-            timer.cancel()
+            ended.set()
             if process.returncode is None:
                 _kill_group(process)
     if timed_out.is_set():

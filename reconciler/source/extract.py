@@ -6,10 +6,12 @@
 import errno
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from reconciler.errors import InvalidInputError, SourceError
+from reconciler.source import limits
 from reconciler.source.command import Git, GitFailedError
 
 _EXECUTABLE, _SYMLINK, _SUBMODULE = "100755", "120000", "160000"
@@ -36,6 +38,9 @@ def extract(git: Git, sha: str, root: Path) -> list[str]:
         # Folders come before any symlink exists, and files are only ever created, so no write follows a link.
         for folder in {root, *((root / entry.path).parent for entry in blobs)}:
             folder.mkdir(parents=True, exist_ok=True)
+        for submodule in (root / entry.path for entry in entries if entry.mode == _SUBMODULE):
+            submodule.mkdir(parents=True, exist_ok=True)
+            (submodule / ".git").touch(0o444)  # No commit can hold this name, so it tells a render what the folder is.
         _write_blobs(git, blobs, root)
         for parent, _, _ in os.walk(root):
             Path(parent).chmod(0o555)
@@ -47,14 +52,30 @@ def extract(git: Git, sha: str, root: Path) -> list[str]:
 
 
 def _list(git: Git, sha: str) -> list[_Entry]:
-    entries = []
-    for line in git.run("ls-tree", "-r", "-z", "--full-tree", sha).split(b"\0")[:-1]:
-        details, _, path = os.fsdecode(line).partition("\t")
-        if {"", ".", "..", ".git"} & set(path.lower().split("/")) or path.count("/") > _DEEPEST:
-            raise _unwritable(sha, path)
-        mode, _, blob = details.split()
-        entries.append(_Entry(mode, blob, path))
+    """Counted as it arrives: a few small trees that each hold the next many times can list billions of files."""
+    entries: list[_Entry] = []
+    total = 0
+    with git.stream("ls-tree", "-r", "-z", "--long", "--full-tree", sha) as listing:
+        for line in _lines(listing):
+            details, _, path = os.fsdecode(line).partition("\t")
+            if {"", ".", "..", ".git"} & set(path.lower().split("/")) or path.count("/") > _DEEPEST:
+                raise _unwritable(sha, path)
+            mode, _, blob, size = details.split()
+            entries.append(_Entry(mode, blob, path))
+            total += len(line) + (int(size) if size.isdecimal() else 0)
+            if len(entries) > limits.CHECKOUT_FILES or total > limits.CHECKOUT_BYTES:
+                raise InvalidInputError(
+                    f"Commit {sha[:12]} passes the limit of {limits.CHECKOUT_FILES:,} files or "
+                    f"{limits.CHECKOUT_BYTES / limits.GIB:g} GiB. Keep the manifests in a smaller repository."
+                )
     return entries
+
+
+def _lines(listing: IO[bytes]) -> Iterator[bytes]:
+    unfinished = b""
+    while chunk := listing.read(_CHUNK):
+        *lines, unfinished = (unfinished + chunk).split(b"\0")
+        yield from lines
 
 
 def _write_blobs(git: Git, entries: list[_Entry], root: Path) -> None:

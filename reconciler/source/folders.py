@@ -36,6 +36,15 @@ def _try_lock(folder: Path) -> int | None:
     return None
 
 
+def size(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):  # Git renames its files as it goes.
+                total += os.lstat(f"{parent}/{name}").st_size
+    return total
+
+
 def remove(folder: Path) -> None:
     for parent, _, _ in os.walk(folder):
         with suppress(OSError):

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from reconciler.errors import InvalidInputError
+from reconciler.errors import InvalidInputError, SourceError
+from reconciler.source import folders, limits
 from reconciler.source.repositories import Repositories
 
 
@@ -46,7 +47,7 @@ def test_submodules_are_named_and_left_out(repo, repositories, resolve):
     commit = resolve(repo.url)
     assert repositories.submodules(commit) == ["vendor/base"]
     with repositories.checkout(commit) as root:
-        assert not (root / "vendor/base").exists()
+        assert [path.name for path in (root / "vendor/base").iterdir()] == [".git"]
 
 
 @pytest.mark.parametrize("name", ["..", ".git", "link"])
@@ -122,3 +123,34 @@ with repositories.checkout(repositories.resolve({repo.url!r}, "main", None, fetc
     assert len(list(cache.rglob("a.yaml"))) == left
     with repositories.checkout(resolve(repo.url)) as root:
         assert list(cache.rglob("a.yaml")) == [root / "a.yaml"]
+
+
+def test_a_commit_of_too_many_files_or_bytes_is_refused_before_one_is_written(repo, repositories, resolve, monkeypatch):
+    monkeypatch.setattr(limits, "CHECKOUT_FILES", 5000)
+    for size, levels in ((1, 12), (3 << 20, 3)):
+        entry = "100644 blob " + repo.git("hash-object", "-w", "--stdin", stdin="x" * size)
+        for _ in range(levels):
+            entry = "040000 tree " + repo.git("mktree", stdin="".join(f"{entry}\t{name}\n" for name in range(10)))
+        repo.git("update-ref", "refs/heads/main", repo.git("commit-tree", "-m", "Multiply", entry.split()[-1]))
+        refused = pytest.raises(InvalidInputError, match="passes the limit of 5,000 files or 2 GiB")
+        with refused, repositories.checkout(resolve(repo.url)):
+            pass
+
+
+def test_a_repository_over_the_limit_leaves_no_cache_and_is_not_fetched_again(https, resolve, cache, monkeypatch):
+    monkeypatch.setattr(limits, "CACHE_BYTES", 100_000)
+    resolve(https.url, "main", https.secret)
+    https.repo.commit({"video": os.urandom(200_000)})
+    for _ in range(2):
+        with pytest.raises(SourceError, match="With its history, the repository passes the limit"):
+            resolve(https.url, "main", https.secret)
+    assert https.fetches == 2
+    assert folders.size(cache) < 1000
+
+
+def test_a_fetch_is_stopped_when_its_cache_outgrows_the_limit(https, resolve, monkeypatch):
+    monkeypatch.setattr(limits, "CACHE_BYTES", 1)
+    https.answering.clear()
+    with pytest.raises(SourceError, match="passes the limit"):
+        resolve(https.url, "main", https.secret)
+    assert https.fetches == 0

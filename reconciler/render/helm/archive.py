@@ -8,29 +8,27 @@ import zlib
 from dataclasses import dataclass
 
 from reconciler.errors import InvalidInputError
+from reconciler.render import limits
 
 Files = dict[str, bytes]
-
-_LARGEST_CHART = 100 * 2**20  # helm's own limit
-_MOST_SUBCHARTS = 250
 
 
 @dataclass
 class Allowance:
     """What one chart may still take up. Archives in archives and links to folders can multiply without end."""
 
-    size: int = _LARGEST_CHART
-    charts: int = _MOST_SUBCHARTS
+    size: int = limits.CHART_BYTES
+    charts: int = limits.SUBCHARTS
 
     def spend(self, size: int, place: str) -> None:
         self.size -= size + tarfile.BLOCKSIZE
         if self.size < 0:
-            raise InvalidInputError(f"the chart is larger than {_LARGEST_CHART >> 20} MiB unpacked", place=place)
+            raise InvalidInputError(f"the chart is larger than {limits.CHART_BYTES >> 20} MiB unpacked", place=place)
 
     def spend_on_chart(self, place: str) -> None:
         self.charts -= 1
         if self.charts < 0:
-            raise InvalidInputError(f"the chart has more than {_MOST_SUBCHARTS} subcharts", place=place)
+            raise InvalidInputError(f"the chart has more than {limits.SUBCHARTS} subcharts", place=place)
 
 
 def unpack(data: bytes, place: str, allowance: Allowance) -> Files:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError
-from reconciler.render.confine import inside, read_file, shown, unreadable
+from reconciler.render.confine import inside, read_file, refuse_submodule, shown, unreadable
 from reconciler.render.helm.archive import Allowance
 from reconciler.render.helm.chart import Chart
 from reconciler.render.request import Request
@@ -43,6 +43,7 @@ class _Folder:
         real, place = inside(self.request, folder), shown(self.request, folder)
         if real in above:
             raise InvalidInputError("is a link to a folder that holds it", place=place)
+        refuse_submodule(self.request, real, ".helmignore")
         self.allowance.spend(0, place)
         try:
             entries = sorted(folder.iterdir())

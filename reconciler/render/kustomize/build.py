@@ -72,7 +72,7 @@ class Kustomization:
         if not copy.file.parsed:
             return content
         # Our reader names the line and the cause of a syntax error, and takes JSON streams.
-        documents = read_documents(content, copy.file.name)
+        documents = self._inputs.documents(copy.file)
         if content.lstrip().startswith(b"{") and copy.is_resource:
             content = dump(document.value for document in documents).encode()
         if copy.is_resource:

@@ -1,0 +1,93 @@
+"""Input past each limit, rendered in a process that the kernel ends if it takes too much memory or processor time."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reconciler.hosts import HostRule
+from reconciler.render import limits
+from reconciler.render.download import DownloadError, Downloads
+from reconciler.render.helm.archive import pack
+from tests.support.chart_servers import ChartRepository
+from tests.support.charts import write_chart
+from tests.support.rendering import config_map
+
+CAPPED = """
+import json, resource, sys
+from pathlib import Path
+from tests.support.rendering import Tree, variables
+resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, resource.RLIM_INFINITY))
+resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
+tree = Tree(Path(sys.argv[1]))
+print(json.dumps({name: tree.error(name, scope=variables(BIG="x" * 2**20)) for name in sys.argv[2:]}))
+"""
+
+
+def aliases(levels):
+    return f"a0: &a0 {'x' * 100}\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(levels))
+
+
+def sparse(path, size):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("wb") as file:
+        file.truncate(size)
+
+
+def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monkeypatch):
+    monkeypatch.setenv(limits.TOOL_MEMORY_VARIABLE, "256")
+    tiny = '{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a%d"}}'
+    tree.write(
+        {
+            "nesting/a.yaml": "a: " + "[" * 1_000_000,
+            "alias/a.yaml": aliases(12),
+            **{f"aliases/{number}.yaml": config_map(f"a{number}") + aliases(5) for number in range(200)},
+            "values/a.yaml": "a: [" + "[]," * 20_000_000 + "]",
+            "objects/a.json": "".join(tiny % number for number in range(limits.OBJECTS + 1)),
+            "references/a.yaml": config_map("a", "{a: '" + "{{ env.vars.BIG }}" * 10_000 + "'}"),
+            "subcharts.tgz": pack(
+                {"Chart.yaml": b"name: a"} | {f"charts/{n}/Chart.yaml": b"name: b" for n in range(limits.SUBCHARTS)}
+            ),
+            "kustomize/kustomization.yaml": "configMapGenerator: [{name: a, files: [a, b]}]",
+        }
+    )
+    for name in ("kustomize/a", "kustomize/b", "chart/a", "chart/b"):
+        sparse(tree.root / name, 55 * limits.MIB)
+    sparse(tree.root / "file/a.yaml", 100 << 30)
+    write_chart(tree.root / "chart")
+    write_chart(tree.root / "helm", {"templates/main.yaml": "{{ len (until 500000000) }}"})
+    expected = {
+        "file": "file/a.yaml: the file is larger than the limit of 64 MiB",
+        "nesting": "nesting/a.yaml:1: values are nested deeper than the limit of 128 levels",
+        "alias": "aliases expand to more than the limit of 16 MiB",
+        "aliases": "input passes the limit of 16 MiB for what aliases expand to",
+        "values": "passes the limit of 5,000,000 lines, commas and brackets",
+        "objects": "objects: holds more than the limit of 50,000 objects",
+        "references": "references/a.yaml:1: references expand to more than the limit of 64 MiB",
+        "chart": "the chart is larger than 100 MiB unpacked",
+        "subcharts.tgz": "the chart has more than 250 subcharts",
+        "helm": "helm needs more than the limit of 256 MiB of memory",
+        "kustomize": "kustomize needs more than the limit of 256 MiB of memory",
+    }
+    argv = [sys.executable, "-c", CAPPED, tree.root, *expected]
+    done = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    for name, message in json.loads(done.stdout).items():
+        assert expected[name] in message
+
+
+def test_downloads_and_remote_schemas_have_limits(tree, tmp_path, monkeypatch):
+    with ChartRepository(tmp_path / "server") as server:
+        sparse(server.served / "index.yaml", 100 << 30)
+        with pytest.raises(DownloadError, match="larger than the limit of 128 MiB"):
+            sum(map(len, Downloads(HostRule()).stream(f"{server.url}/index.yaml")))
+        server.redirects["/loop"] = "/loop"
+        with pytest.raises(DownloadError, match="more than 10 redirects"):
+            Downloads(HostRule()).get(f"{server.url}/loop")
+
+        monkeypatch.setattr(limits, "REMOTE_SCHEMAS", 2)
+        schema = {"allOf": [{"$ref": f"{server.url}/{number}.json"} for number in range(3)]}
+        write_chart(tree.root / "app", {"values.schema.json": json.dumps(schema)})
+        assert tree.error() == "app/values.schema.json: refers to more than the limit of 2 URLs"

@@ -1,0 +1,36 @@
+import pytest
+
+from reconciler.source import worktree
+from tests.support.charts import write_chart
+from tests.support.rendering import Tree, config_map
+
+PLACES = ("plain/vendor", "base", "chart/charts/db")
+
+
+@pytest.fixture(params=["a checkout of ours", "a clone without them"])
+def tree(request, repo):
+    write_chart(repo.path / "chart")
+    listed = "".join(f'[submodule "{path}"]\n\tpath = {path}\n\turl = ../other.git\n' for path in PLACES)
+    files = {"plain/a.yaml": config_map("a"), "overlay/kustomization.yaml": "resources: [../base/prod]"}
+    files |= {"ignoring/.reconcilerignore": "vendor/", "ignoring/a.yaml": config_map("a"), ".gitmodules": listed}
+    sha = repo.commit(files)
+    for path in (*PLACES, "ignoring/vendor"):
+        repo.git("update-index", "--add", "--cacheinfo", f"160000,{sha},{path}")
+        (repo.path / path).mkdir(parents=True)
+    repo.git("commit", "--message", "Add submodules")
+    with worktree.export(repo.path, "HEAD") as (root, _):
+        yield Tree(root if request.param == "a checkout of ours" else repo.path)
+
+
+def test_a_submodule_that_a_render_would_read_is_named_as_the_cause(tree):
+    assert tree.error("base").startswith("base: this is a Git submodule, which is not fetched.")
+    assert tree.error("base/prod").startswith("base/prod: lies in base, a Git submodule")
+    assert tree.error("plain").startswith("plain/vendor: this is a Git submodule")
+    assert tree.error("overlay").startswith("overlay/kustomization.yaml:1: base/prod: lies in base, a Git submodule")
+    assert tree.error("chart").startswith("chart/charts/db: this is a Git submodule")
+    assert list(tree.objects("ignoring")) == ["a"]
+
+
+def test_a_submodule_that_the_user_has_fetched_is_a_folder_like_any_other(tmp_path):
+    files = {".gitmodules": "path = app/vendor", "app/vendor/.git": "gitdir: ..", "app/vendor/a.yaml": config_map("a")}
+    assert list(Tree(tmp_path).write(files).objects()) == ["a"]
