@@ -19,17 +19,7 @@ COPY pyproject.toml /
 RUN python -c 'import tomllib; print(*tomllib.load(open("/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
     | grep -v ^py-rattler > /requirements.txt
 
-FROM $BASE AS libraries
-COPY --from=requirements /requirements.txt /
-RUN python -m venv /opt/reconciler && /opt/reconciler/bin/pip install --no-cache-dir -r /requirements.txt
-
-FROM libraries AS package
-RUN /opt/reconciler/bin/pip install --no-cache-dir hatchling
-COPY pyproject.toml README.md LICENSE /source/
-COPY reconciler /source/reconciler
-RUN /opt/reconciler/bin/pip install --no-cache-dir --no-deps --no-build-isolation --root /package /source
-
-FROM $BASE
+FROM $BASE AS runtime
 # ssh refuses to run for a user with no entry in /etc/passwd, and GitPython needs ps to end a Git that hangs.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates git openssh-client procps tini \
@@ -38,7 +28,16 @@ RUN apt-get update \
     && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /tmp reconciler \
     && ln -s /opt/reconciler/bin/reconciler /usr/local/bin/reconciler
 COPY --from=programs /programs /usr/local/bin
-COPY --from=libraries /opt/reconciler /opt/reconciler
+COPY --from=requirements /requirements.txt /opt/
+RUN python -m venv /opt/reconciler && /opt/reconciler/bin/pip install --no-cache-dir -r /opt/requirements.txt
+
+FROM runtime AS package
+RUN /opt/reconciler/bin/pip install --no-cache-dir hatchling
+COPY . /source
+RUN /opt/reconciler/bin/pip install --no-cache-dir --no-deps --no-build-isolation --no-warn-script-location \
+    --root /package /source
+
+FROM runtime
 # Only /tmp is written to, so the root filesystem may be read-only.
 ENV PATH=/opt/reconciler/bin:/usr/local/bin:/usr/bin:/bin HOME=/tmp RECONCILER_CACHE_DIR=/tmp/cache PYTHONUNBUFFERED=1
 USER 65532:65532

@@ -7,8 +7,9 @@ import pytest
 
 from reconciler.api.crds import definitions
 from reconciler.demo.control_plane import ControlPlane
-from tests.support.daemon import cluster_of
+from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.kubectl import Kubectl
+from tests.support.manifests import config_map
 from tests.support.node_release import CHART, EVERY_OPTION, Release
 from tests.support.waiting import eventually
 
@@ -41,6 +42,34 @@ def allowed(plane):
         return answer["status"]["allowed"]
 
     return ask
+
+
+@pytest.fixture
+def notices_drift(plane, repo, tmp_path):
+    """Runs the daemon with a release's own flags and token, and sees it work with no request refused."""
+
+    def check(release, **spec):
+        if not release.kubectl("get", "crds", "--output=name"):
+            install_crds(plane.kubeconfig)
+        config = json.loads(plane.kubeconfig.read_text())
+        config["users"][0]["user"]["token"] = release.kubectl("create", "token", release.name).strip()
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        [container] = release.kubectl.json("deployment", release.name)["spec"]["template"]["spec"]["containers"]
+        flags = [flag for flag in container["args"][1:] if not flag.startswith("--listen")]
+        kubectl = Kubectl(plane.kubeconfig, spec.get("target", {}).get("namespace", release.namespace))
+        kubectl("create", "configmap", "settings", "--from-literal=colour=green")
+        repo.commit({"settings.json": config_map()})
+
+        with Daemon(tmp_path / "kubeconfig", release.namespace, tmp_path, "--allow-local-repos", *flags) as daemon:
+            daemon.cluster = cluster_of(plane.kubeconfig)
+            env = daemon.deploy(repo, **spec)
+            env.until(Ready=True, Drifted=False)
+            kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}')
+            eventually(lambda: env.events("DriftDetected"))
+            release.kubectl("delete", "environment", env.name)
+            assert daemon.metric("reconciler_api_requests_total", code="403") is None
+
+    return check
 
 
 def daemon_of(release):
@@ -99,35 +128,34 @@ def test_the_server_takes_every_option_and_admits_the_pod_under_the_restricted_s
         create(securityContext={})
 
 
-def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed):
+def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "narrow", "reconciler-narrow")
     release.upgrade(SECOND_RELEASE | {"rbac": {"deployRules": []}})
+    release.kubectl(
+        "create", "rolebinding", "deployer", "--clusterrole=cluster-admin", "--serviceaccount=narrow:deployer"
+    )
+    notices_drift(release, target={"serviceAccountName": "deployer"}, deletionPolicy="destroy")
     daemon = daemon_of(release)
+    ours = [f"reconciler.dev:{crd['spec']['names']['plural']}" for crd in definitions()]
     needed = [
-        *(
-            f"{verb} reconciler.dev:{crd['spec']['names']['plural']}"
-            for crd in definitions()
-            for verb in ("get", "watch")
-        ),
-        *(f"patch reconciler.dev:{crd['spec']['names']['plural']}/status" for crd in definitions()),
-        *(f"{verb} secrets" for verb in ("get", "list", "create", "update", "delete")),
-        *("patch reconciler.dev:environments", "delete reconciler.dev:approvals", "create events", "get namespaces"),
-        *("impersonate serviceaccounts", "watch example.com:widgets", "get apps:deployments"),
-        *("create batch:jobs", "delete batch:jobs", "list pods", "get pods/log"),
+        *(request for kind in ours for request in (f"watch {kind}", f"patch {kind}", f"patch {kind}/status")),
+        *(f"{verb} {kind}" for verb in ("create", "update", "delete") for kind in ("secrets", "configmaps")),
+        *("delete reconciler.dev:approvals", "get namespaces", "watch example.com:widgets"),
+        *("create batch:jobs", "patch batch:jobs", "delete batch:jobs", "create pods", "get pods/log"),
     ]
-    eventually(lambda: all(allowed(daemon, request) for request in needed))
+    assert [request for request in needed if not allowed(daemon, request)] == []
     assert allowed(daemon, "update coordination.k8s.io:leases", "narrow")
     refused = ("update coordination.k8s.io:leases", "patch apps:deployments", "create reconciler.dev:approvals")
     assert [request for request in refused if allowed(daemon, request)] == []
 
 
-def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane, allowed):
+def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "audit", "reconciler-audit")
     release.upgrade(SECOND_RELEASE | {"readOnly": True})
     daemon, admin = daemon_of(release), cluster_of(plane.kubeconfig)
     served = admin.discovery.catalogue().preferred().values()
     kinds = {f"{resource.group_kind[0]}:{resource.plural}" for resource in served}
-    eventually(lambda: allowed(daemon, "get apps:deployments") and allowed(daemon, "watch secrets"))
+    notices_drift(release, deletionPolicy="destroy")
 
     writable = {kind for kind in kinds for verb in WRITES if allowed(daemon, f"{verb} {kind}", "audit")}
     assert writable == {":events", "coordination.k8s.io:leases", "reconciler.dev:approvals"}
@@ -139,12 +167,12 @@ def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane
     assert not allowed(daemon, "impersonate serviceaccounts deployer")
 
 
-def test_a_release_for_some_namespaces_has_no_right_beyond_them_and_its_roles_keep_duties_apart(plane, allowed):
+def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_apart(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "limited", "reconciler-limited")
     release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
     for role in ("view", "edit", "approve"):
         release.kubectl("create", "rolebinding", role, f"--role={release.name}-{role}", f"--user={role}", "-n", "team")
-    eventually(lambda: allowed("approve", "get reconciler.dev:environments"))
+    notices_drift(release, target={"namespace": "team"})
 
     assert "kind: Cluster" not in release.helm("get", "manifest", release.name)
     places = [one for one in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", one)]

@@ -19,10 +19,13 @@
 # Finalizers.
 - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [patch]}
 - {apiGroups: [reconciler.dev], resources: ["*/finalizers"], verbs: [update]}
-# The record, and runs with their inputs and logs.
-- {apiGroups: [""], resources: [secrets], verbs: [create, update, patch, delete]}
+# The record, and the inputs and kept logs of runs.
+- {apiGroups: [""], resources: [secrets, configmaps], verbs: [create, update, patch, delete]}
+# Runs. A Pod is created only as a dry run, to learn a namespace's security standard. The Lease is Terraform's lock.
 - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [create]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
 {{- with $rbac.deployRules }}
 {{ toYaml . }}
 {{- end }}
