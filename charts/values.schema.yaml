@@ -14,7 +14,9 @@ $defs:
   duration: &duration {type: string, pattern: '^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$'}
   port: &port {type: integer, minimum: 1, maximum: 65535}
   section: &section {type: object, additionalProperties: false}
-required: [image, shards, replicas, listen, rbac]
+# Helm drops a key that is set to null, and the templates read inside these.
+required: [image, shards, replicas, allow, hooks, runs, listen, proxy, ca, crds, serviceAccount, rbac, service,
+           serviceMonitor, prometheusRule, networkPolicy, disruptionBudget]
 properties:
   global: *object
   enabled: *flag  # For a parent chart's condition.
@@ -54,6 +56,7 @@ properties:
   defaultNotify: {type: array, items: {$ref: "#/$defs/NotifyTarget"}}
   hooks:
     <<: *section
+    required: [secretKey, ingress]
     properties:
       secretName: *text
       secretKey: {type: string, minLength: 1}
@@ -77,6 +80,7 @@ properties:
     properties: {http: *text, https: *text, noProxy: *words}
   ca:
     <<: *section
+    required: [key]
     properties:
       bundle: {type: string, pattern: "^$|-----BEGIN CERTIFICATE-----"}
       configMap: *text

@@ -102,7 +102,7 @@ rbac:
   impersonate: []
   # The roles NAME-view, NAME-edit and NAME-approve, for you to bind.
   userRoles: true
-  # Add the first two to Kubernetes' own view and edit roles.
+  # Add the first two to Kubernetes' own view and edit roles. It has no effect with watchNamespaces.
   aggregate: false
 
 service:

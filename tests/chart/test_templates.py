@@ -87,6 +87,7 @@ def test_the_longest_release_name_gives_names_that_fit_and_differ():
         ({"image": {}}, "Set image.repository"),
         ({"readonly": True}, "'readonly' not allowed"),
         ({"readOnly": "true"}, "/readOnly': got string, want boolean"),
+        ({"allow": None}, "missing property 'allow'"),
         ({"shards": 0}, "/shards': minimum"),
         ({"gitTimeout": "1 minute"}, "/gitTimeout"),
         ({"allow": {"gitHosts": "git.example"}}, "/allow/gitHosts"),
