@@ -7,6 +7,7 @@ import pytest
 
 from reconciler.api.crds import definitions
 from reconciler.demo.control_plane import ControlPlane
+from reconciler.demo.counters import samples
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.kubectl import Kubectl
 from tests.support.manifests import config_map
@@ -46,7 +47,7 @@ def allowed(plane):
 
 @pytest.fixture
 def notices_drift(plane, repo, tmp_path):
-    """Runs the daemon with a release's own flags and token, and sees it work with no request refused."""
+    """Runs the daemon with a release's own flags and token, and sees it work. Gives the methods that were refused."""
 
     def check(release, **spec):
         if not release.kubectl("get", "crds", "--output=name"):
@@ -67,7 +68,8 @@ def notices_drift(plane, repo, tmp_path):
             kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}')
             eventually(lambda: env.events("DriftDetected"))
             release.kubectl("delete", "environment", env.name)
-            assert daemon.metric("reconciler_api_requests_total", code="403") is None
+            requests = samples(daemon.get("/metrics")[1], "reconciler_api_requests_total")
+            return {one.labels["method"] for one in requests if one.labels["code"] == "403"}
 
     return check
 
@@ -134,7 +136,7 @@ def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed, 
     release.kubectl(
         "create", "rolebinding", "deployer", "--clusterrole=cluster-admin", "--serviceaccount=narrow:deployer"
     )
-    notices_drift(release, target={"serviceAccountName": "deployer"}, deletionPolicy="destroy")
+    assert not notices_drift(release, target={"serviceAccountName": "deployer"}, deletionPolicy="destroy")
     daemon = daemon_of(release)
     ours = [f"reconciler.dev:{crd['spec']['names']['plural']}" for crd in definitions()]
     needed = [
@@ -155,7 +157,8 @@ def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane
     daemon, admin = daemon_of(release), cluster_of(plane.kubeconfig)
     served = admin.discovery.catalogue().preferred().values()
     kinds = {f"{resource.group_kind[0]}:{resource.plural}" for resource in served}
-    notices_drift(release, deletionPolicy="destroy")
+    # A dry run is a PATCH, and needs the right to write.
+    assert notices_drift(release, deletionPolicy="destroy") == {"PATCH"}
 
     writable = {kind for kind in kinds for verb in WRITES if allowed(daemon, f"{verb} {kind}", "audit")}
     assert writable == {":events", "coordination.k8s.io:leases", "reconciler.dev:approvals"}
@@ -172,7 +175,7 @@ def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_a
     release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
     for role in ("view", "edit", "approve"):
         release.kubectl("create", "rolebinding", role, f"--role={release.name}-{role}", f"--user={role}", "-n", "team")
-    notices_drift(release, target={"namespace": "team"})
+    assert not notices_drift(release, target={"namespace": "team"})
 
     assert "kind: Cluster" not in release.helm("get", "manifest", release.name)
     places = [one for one in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", one)]
