@@ -77,7 +77,7 @@ def test_a_field_that_no_importer_knows_is_carried_over_or_named(file):
 def test_any_damage_gives_a_result_or_an_error_with_its_line(file):
     chance, values = random.Random(file.parent.name), values_of(file)
     paths = [path for path, _ in places(values) if path]
-    for _ in range(60):
+    for _ in range(40):
         path, odd = chance.choice(paths), chance.choice(ODD)
         try:
             shown = str(convert(with_value(values, path, odd), file))

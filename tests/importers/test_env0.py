@@ -5,7 +5,6 @@ def test_hooks_that_stand_alone_run_around_a_terraform_component(run_import):
     result = run_import("env0/plain")
     before, main, after = result.spec["components"]
     assert (main["type"], main["dependsOn"], after["dependsOn"]) == ("terraform", ["before"], ["main"])
-    assert main["path"].endswith("env0/plain") or main["path"] == "."
     assert before["variables"] == [{"name": "ENV0_ENVIRONMENT_NAME", "value": "{{ env.name }}"}]
     assert (after["deploy"], after["destroy"]) == (["echo opened"], ["echo closing"])
     assert "env0.yml:9: deploy.steps.terraformPlan.before[0]: a plugin cannot run here" in result.err

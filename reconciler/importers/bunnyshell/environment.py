@@ -99,11 +99,11 @@ class _Environment:
             document.note("env.unique gets a new value, so what is named after it is created anew. Destroy the old.")
         if "env.base_domain" in used:
             document.note("set spec.baseDomain: the one that Bunnyshell made up is not in this file.")
+        document.note("it deploys to the namespace that it is in. Give it one of its own, as Bunnyshell did.")
         source = self._place_manifests(components)
         origins = {made["name"]: one for one, made in deployed.items()}
         return present(
             source=source,
-            target={"namespace": self._name, "createNamespace": True},
             baseDomain="{{ env.unique }}.example.invalid" if "env.base_domain" in used else None,
             **shared,
             components=[checked(Component, _tidy(one), origins.get(one["name"], document)) for one in components],

@@ -1,0 +1,88 @@
+"""What is imported, put to work: on the real API server, with real kustomize and OpenTofu."""
+
+import base64
+import re
+import shutil
+
+import pytest
+
+from reconciler.demo import tools
+from reconciler.render.yaml_reader import read_documents
+from reconciler.render.yaml_writer import dump
+from tests.importers.conftest import FIXTURES
+from tests.support.daemon import install_crds
+from tests.support.project import deployment
+
+
+@pytest.fixture
+def imported(cli, repo, tmp_path):
+    """Imports a copy of a fixture from a checkout, and gives the file of the result."""
+
+    def run(name, *flags):
+        shutil.copytree(FIXTURES / name, repo.path / name)
+        repo.git("config", "remote.origin.url", repo.url)
+        (file := tmp_path / "imported.yaml").write_text(cli("import", repo.path / name, *flags).out)
+        repo.commit()
+        return file
+
+    return run
+
+
+def test_the_server_accepts_every_kind(control_plane, cli, kubectl, tmp_path):
+    install_crds(control_plane.kubeconfig)
+    resources = [one.value for one in read_documents(cli("import", FIXTURES).out.encode(), "out")]
+    (file := tmp_path / "all.yaml").write_text(re.sub(r"(?m)^  namespace: .*\n", "", dump(resources)))
+    accepted = kubectl("apply", "--server-side", "--dry-run=server", "--validate=strict", "-f", file, "-o", "name")
+    assert len(accepted.splitlines()) == len(resources)
+    assert len({one["kind"] for one in resources}) == 9
+
+
+def test_a_bunnyshell_environment_deploys_with_its_exports_and_secrets(imported, cli, kubectl, repo):
+    file = imported("bunnyshell", "--manifests", repo.path / "deploy")
+    keys = ("ADMIN_TOKEN", "STORE_DB_PASS", "SEED_DATA_IMPORT_KEY")
+    kubectl("create", "secret", "generic", "env-library-loans", *(f"--from-literal={key}=hush-hush" for key in keys))
+    cli("apply", "-f", file)
+    found = {(one["kind"], one["metadata"]["name"]): one for one in kubectl.json("deploy,svc,ing,pvc,secret")["items"]}
+    desk, store = (found["Deployment", name]["spec"]["template"]["spec"] for name in ("desk-app", "store"))
+    desk_env, store_env = (
+        {one["name"]: one.get("value") for one in pod["containers"][0]["env"]} for pod in (desk, store)
+    )
+    host = found["Ingress", "desk-app"]["spec"]["rules"][0]["host"]
+    assert desk_env == {
+        "REGION": "north",
+        "SHELVES": "north-3.10",
+        "STORE_PORT": "5432",
+        "ADMIN_TOKEN": None,
+        "STORE_URL": None,
+    }
+    assert (store_env["DESK"], store_env["DB_USER"]) == (f"https://{host}/", "librarian")
+    assert desk["containers"][0]["args"] == ["serve", "--name", "library-loans desk"]
+    assert base64.b64decode(found["Secret", "desk-app-env"]["data"]["STORE_URL"]) == b"sql://librarian:hush-hush@store"
+    assert found["Service", "desk-app"]["spec"]["ports"][0]["targetPort"] == 8080
+    assert ("PersistentVolumeClaim", store["volumes"][0]["persistentVolumeClaim"]["claimName"]) in found
+
+
+@pytest.mark.parametrize(("tool", "replicas", "floor"), [("argocd", 3, None), ("flux", None, "2")])
+def test_overrides_render_as_they_did(imported, cli, repo, tool, replicas, floor):
+    repo.commit({"desk/desk.yaml": dump([deployment("desk", "desk:0")])})
+    (desk,) = read_documents(cli("render", repo.path, "-f", imported(tool), "--env", "desk").out.encode(), "out")
+    metadata, spec = desk.value["metadata"], desk.value["spec"]
+    assert (metadata["namespace"], metadata["labels"].get("floor"), spec.get("replicas")) == (
+        "library",
+        floor,
+        replicas,
+    )
+    assert spec["template"]["spec"]["containers"][0]["image"] == "registry.example/desk:1.10"
+
+
+def test_env0_hooks_hand_variables_to_terraform_and_hear_of_a_failure(imported, cli, kubectl, tmp_path):
+    tools.put_on_path("runs")
+    file, report = imported("env0/entangled"), tmp_path / "report"
+    environment = file.read_text()
+    file.write_text(f"{environment}  variables: [{{name: REPORT, value: '{report}'}}]\n")
+    cli("apply", "-f", file)
+    assert report.read_text() == "second floor"
+    assert kubectl.json("secret", "-l", "tfstate=true")["items"]
+    file.write_text(f"{environment}  variables: [{{name: REPORT, value: '{report}'}}, {{name: BREAK, value: x}}]\n")
+    cli("apply", "-f", file, code=2)
+    assert report.read_text() == "failed\n"
