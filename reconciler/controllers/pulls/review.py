@@ -94,9 +94,9 @@ def review(
     if any(is_about_a_run(one.key) for one in plan.differences):
         notes.append("Scripts and Terraform are not run for a pull request. Only their files are compared.")
     # All the steps and variables of a run would be published, were it shown field by field against its stand-in.
-    is_new = rendered.keys() - existed.keys()
+    new_runs = {name for name, one in rendered.items() if one.is_run and name not in existed}
     verdicts = [
-        replace(one, state="missing", fields=()) if one.declared.component in is_new else one for one in plan.verdicts
+        replace(one, state="missing", fields=()) if one.declared.component in new_runs else one for one in plan.verdicts
     ]
     changes_something = bool(plan.differences or plan.errors or notes)
     return Review(replace(plan, verdicts=tuple(verdicts), notes=(*notes, *plan.notes)), changes_something, head.masker)
