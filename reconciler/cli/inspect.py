@@ -14,9 +14,11 @@ from reconciler.cli import terminal
 from reconciler.cli.options import Access, examples, with_access, with_output
 from reconciler.cli.plans import show_plan
 from reconciler.cli.selection import Selection, with_selection
+from reconciler.cli.templates import previews_in
 from reconciler.engine import audit
 from reconciler.engine.context import Context
 from reconciler.engine.goal import goal_of
+from reconciler.engine.preparation import located
 from reconciler.errors import raise_any
 from reconciler.masking import blot
 from reconciler.plan.kinds import stage_of
@@ -27,12 +29,16 @@ from reconciler.render.yaml_writer import dump
 from reconciler.source import worktree
 
 _OWN_PREFIXES = ("reconciler.dev/", "helm.sh/")
+_with_tenant_label = click.option(
+    "--tenant-label", metavar="KEY", help="For a Template: the namespace label that ${tenant} reads, as for run."
+)
 
 
 @click.command(
     epilog=examples(
         "reconciler render deploy/prod --env prod -n shop",
         "reconciler render . -f environments/staging.yaml --only api",
+        "reconciler render -f baseline.yaml --target-namespace team-a",
     )
 )
 @with_selection
@@ -40,23 +46,30 @@ _OWN_PREFIXES = ("reconciler.dev/", "helm.sh/")
 @with_output
 @click.option("--cluster", "online", is_flag=True, help="Ask the cluster for its kinds, its version and lookups.")
 @click.option("--show-secrets", is_flag=True, help="Print secret values, which are otherwise masked.")
-def render(selection: Selection, access: Access, output: str, online: bool, show_secrets: bool) -> None:
+@_with_tenant_label
+def render(
+    selection: Selection, access: Access, output: str, online: bool, show_secrets: bool, tenant_label: str | None
+) -> None:
     """Print the objects that an apply would send.
 
     PATH is a file, a folder, a kustomization or a Helm chart. No cluster is needed unless the Environment reads a
-    Secret, a ConfigMap or an output.
+    Secret, a ConfigMap or an output. A ClusterTemplateInstance is rendered for every namespace that matches, or for
+    --target-namespace alone.
     """
-    contexts = selection.contexts(access, None)
-    if online or any(_reads_cluster(context.spec) for context in contexts):
+    previews, has_environments = previews_in(selection, access, tenant_label)
+    contexts = selection.contexts(access, None) if has_environments else []
+    if contexts and (online or any(_reads_cluster(context.spec) for context in contexts)):
         contexts = selection.contexts(access, access.cluster())
-    bodies = []
+    objects: list[Declared] = []
     for context in contexts:
-        goal = goal_of(context, Record())
+        goal = goal_of(located(context, Record()), Record())
         raise_any(goal.errors)
         for note in audit.notes_of(goal):
             terminal.note(note)
-        ordered = sorted(audit.rendered(goal), key=lambda declared: stage_of(declared.key))
-        bodies += [declared.body() if show_secrets else _masked(declared) for declared in ordered]
+        objects += sorted(audit.rendered(goal), key=lambda declared: stage_of(declared.key))
+    for preview in previews:
+        objects += sorted(preview.rendered(online=online), key=lambda declared: stage_of(declared.key))
+    bodies = [declared.body() if show_secrets else _masked(declared) for declared in objects]
     if output == "json":
         terminal.show_json({"apiVersion": "v1", "kind": "List", "items": bodies})
     else:
@@ -75,16 +88,15 @@ def render(selection: Selection, access: Access, output: str, online: bool, show
 @with_output
 @click.option("--base", metavar="REF", help="Compare with the render of this commit. No cluster is needed.")
 @click.option("--fail-on", type=click.Choice(["git", "cluster"]), help="Exit 1 only for differences with this cause.")
-def diff(selection: Selection, access: Access, output: str, base: str | None, fail_on: str | None) -> None:
+@_with_tenant_label
+def diff(
+    selection: Selection, access: Access, output: str, base: str | None, fail_on: str | None, tenant_label: str | None
+) -> None:
     """Compare the files with the cluster, field by field.
 
     Exits 0 when they are in sync, 1 on a difference and 2 on an error.
     """
-    plans = (
-        _against_base(selection, access, base)
-        if base
-        else map(audit.against_cluster, selection.contexts(access, access.cluster()))
-    )
+    plans = _against_base(selection, access, base) if base else _against_cluster(selection, access, tenant_label)
     code = 0
     for plan in plans:
         show_plan(plan, output)
@@ -97,6 +109,13 @@ def diff(selection: Selection, access: Access, output: str, base: str | None, fa
 def crds() -> None:
     """Print the CustomResourceDefinitions that the daemon needs."""
     click.echo(dump(definitions()), nl=False)
+
+
+def _against_cluster(selection: Selection, access: Access, tenant_label: str | None) -> Iterator[Plan]:
+    previews, has_environments = previews_in(selection, access, tenant_label)
+    if has_environments:
+        yield from map(audit.against_cluster, selection.contexts(access, access.cluster()))
+    yield from (preview.against_cluster() for preview in previews)
 
 
 def _against_base(selection: Selection, access: Access, ref: str) -> Iterator[Plan]:

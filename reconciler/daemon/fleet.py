@@ -93,8 +93,6 @@ class Fleet:
         )
 
     def _poll(self, managed: Managed) -> None:
-        if isinstance(managed, Instance) and not managed.has_chart:
-            return  # All else that it reads is watched.
         if managed.spec and not is_backing_off_git(managed):
             # Any fetch since our last turn will do, so that environments of one repository share theirs.
             recent = time.monotonic() - seconds(managed.spec.interval) * (1 - _JITTER)

@@ -63,10 +63,8 @@ def addressed(owner: Owner) -> str:
     return f"{kind_and_name(owner)} -n {owner.namespace}" if owner.namespace else kind_and_name(owner)
 
 
-def approve_command(owner: Owner | str, plan_id: str) -> str:
-    """Text is an Environment's `NAMESPACE/NAME`."""
-    named = Owner("Environment", *owner.split("/")) if isinstance(owner, str) else owner
-    return f"reconciler approve {addressed(named)} --plan {plan_id}"
+def approve_command(owner: Owner, plan_id: str) -> str:
+    return f"reconciler approve {addressed(owner)} --plan {plan_id}"
 
 
 def plan_lines(plan: PendingPlan) -> Iterator[Line]:

@@ -40,7 +40,6 @@ class Instance(Managed):
         self.failures: Mapping[str, Failure] = {}
         self.standing: Standing | None = None
         self.field_types: Answers = {}
-        self.has_chart = False
         self.sources: set[tuple[Resource, ObjectKey]] = set()
         super().__init__(body | {"metadata": {"namespace": ""} | body["metadata"]}, services)
         self.status = self.published = InstanceStatus.read(body.get("status"))
@@ -130,4 +129,4 @@ class _Sources:
         self.instance.services.wake_sync(self.instance.owner, 0)
 
     def broke(self, feed: Feed, error: ClusterError) -> None:
-        """The list that ends the trouble wakes it."""
+        """The list that ends the trouble wakes it, and until then it is polled."""

@@ -124,7 +124,6 @@ def _blueprint(instance: Instance, context: Context, own: InstanceSpec, chosen: 
     template = template_of(body, place=str(key))
     for namespace in chosen.values() if instance.owner.namespace else ():
         admit(own.template, template, namespace)
-    instance.has_chart = template.resources.helm is not None
     instance.follow({*sources_of(template, around), (TEMPLATES, key)})
     return Blueprint(context, own, template, str(body["metadata"]["generation"]), around)
 
@@ -138,7 +137,11 @@ def _observe(instance: Instance, context: Context, draft: Draft, begun: SyncResu
 
 
 def _conclude(instance: Instance, draft: Draft, result: Result, begun: SyncResult) -> None:
-    instance.failures, instance.standing = draft.failures, (standing := Standing.of(draft, instance.store.record))
+    # One that began to terminate during the pass has refused its objects, which is no failure.
+    for name in (draft.failures.keys() & draft.namespaces.keys()) - instance.shared.namespaces.last_known().keys():
+        del draft.failures[name]
+    standing = Standing.of(draft, instance.store.record)
+    instance.failures, instance.standing = draft.failures, standing
     whole = result.outcome.error
     error = whole if whole and whole.reason != HaltedError.reason else standing.error
     instance.sync = replace(begun, goal=result.goal, outcome=_described(result.outcome, standing), error=error)

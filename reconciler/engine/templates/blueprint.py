@@ -16,6 +16,7 @@ from reconciler.kube.discovery import Resource
 from reconciler.plan.declare import Destination, declare, refuse_duplicates
 from reconciler.plan.kinds import guess_namespaced
 from reconciler.plan.model import Declared
+from reconciler.plan.tracking import has_label
 from reconciler.render.request import Rendered
 from reconciler.render.templates.field_types import Answers, FieldTypes
 from reconciler.render.templates.parameters import METADATA, Namespace, Values, resolved
@@ -159,6 +160,10 @@ class Blueprint:
     def _copy(self, resource: Resource, key: ObjectKey) -> Manifest:
         """Labels and annotations stay behind: they tell other tools that the source is theirs."""
         live = self._read(resource, key)
+        if has_label(live, self._context.owner):  # As a source it would no longer be declared, and so be pruned.
+            raise InvalidInputError(
+                f"the {key} is this instance's own copy, and cannot be its source", place=self._place
+            )
         self._context.masker.learn_secret(live if resource == SECRETS else {})
         content = {part: live[part] for part in ("type", "data", "binaryData") if live.get(part)}
         metadata = {"name": key.name, "namespace": key.namespace}

@@ -8,8 +8,8 @@ from reconciler.api.template import ClusterInstanceSpec, InstanceSpec
 from reconciler.engine.files import Files
 from reconciler.errors import InvalidInputError
 
-# Only a chart is polled, for what its version range means. All else is watched.
-_CHART_INTERVAL = "5m"
+# For what a chart's version range means. All else that an instance reads is watched.
+_INTERVAL = "5m"
 
 
 def selector_digest(spec: InstanceSpec | None) -> str:
@@ -27,7 +27,7 @@ def no_files() -> Files:
 
 def engine_spec(spec: InstanceSpec) -> EnvironmentSpec:
     return EnvironmentSpec(
-        interval=_CHART_INTERVAL,
+        interval=_INTERVAL,
         auto_approve=True,
         drift=Drift(**dict(spec.drift)),
         notify=spec.notify,

@@ -1,0 +1,156 @@
+"""The template instances that `-f` holds, previewed for one namespace or for all."""
+
+from dataclasses import dataclass, replace
+
+from reconciler.api.names import API_VERSION
+from reconciler.api.objects import Json, Manifest, Owner
+from reconciler.api.template import (
+    CLUSTER_INSTANCE,
+    TEMPLATE,
+    ClusterInstanceSpec,
+    InstanceSpec,
+    InstanceStatus,
+    Template,
+    instance_spec_of,
+    template_of,
+)
+from reconciler.cache import cache_dir
+from reconciler.cli import terminal
+from reconciler.cli.options import Access
+from reconciler.cli.selection import Selection, resources_in
+from reconciler.engine.context import Context
+from reconciler.engine.templates.audit import compared
+from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit, reads_cluster
+from reconciler.engine.templates.draft import Draft, draft_of
+from reconciler.engine.templates.settings import engine_spec, no_files
+from reconciler.errors import InvalidInputError, MissingReferenceError, raise_any
+from reconciler.kube.cluster import NAMESPACES, Cluster
+from reconciler.kube.templates import INSTANCE_RESOURCES, TEMPLATES
+from reconciler.kube.transport import ApiError
+from reconciler.plan.model import Declared
+from reconciler.plan.normalise import normalised
+from reconciler.plan.plan import Plan
+from reconciler.record.model import Record
+from reconciler.record.store import Store
+from reconciler.render.templates.parameters import Namespace
+
+_NO_RECORD = "Its record may not be read with these rights, so objects that have left the Template are not shown."
+
+
+def previews_in(selection: Selection, access: Access, tenant_label: str | None) -> tuple[list["Preview"], bool]:
+    """Also tells whether there are Environments to work on."""
+    found = resources_in(selection.filename) if selection.filename else []
+    templates = {one.body["metadata"]["name"]: one for one in found if one.body["kind"] == TEMPLATE}
+    named = [one for one in found if selection.env in (None, one.body["metadata"]["name"])]
+    previews = []
+    for manifest in (one for one in named if one.body["kind"] in INSTANCE_RESOURCES):
+        spec = instance_spec_of(_body_of(manifest), place=str(manifest.origin))
+        own = templates.get(spec.template)
+        template = template_of(_body_of(own), place=str(own.origin)) if own else None
+        previews.append(Preview(manifest, spec, template, access, selection.target_namespace, tenant_label))
+    return previews, not previews or any(one.body["kind"] == "Environment" for one in named)
+
+
+@dataclass(frozen=True)
+class Preview:
+    manifest: Manifest
+    spec: InstanceSpec
+    template: Template | None
+    """If the files hold it. Otherwise it is the cluster's."""
+    access: Access
+    only: str | None
+    tenant_label: str | None
+
+    def rendered(self, *, online: bool) -> list[Declared]:
+        for_all = isinstance(self.spec, ClusterInstanceSpec) and not self.only
+        is_tenant = not isinstance(self.spec, ClusterInstanceSpec)
+        asks = online or for_all or self.template is None or reads_cluster(self.template, is_tenant=is_tenant)
+        context = self._context(self.access.cluster() if asks else None)
+        draft, _ = self._draft(context, Record(), self._home(context), follows=True)
+        raise_any(draft.errors)
+        for note in sorted(draft.notes):
+            terminal.note(note)
+        return list({one.key: one for _, share in sorted(draft.wanted.items()) for one in share.objects}.values())
+
+    def against_cluster(self) -> Plan:
+        context, record, notes = self._context(self.access.cluster()), Record(), []
+        home = self._home(context)
+        try:
+            if home and self.spec.drift.mode != "observe":
+                record = Store(context.cluster, context.owner, namespace=home).load()
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            notes.append(_NO_RECORD)
+        draft, namespaces = self._draft(context, record, home, follows=self.spec.sync)
+        plan = compared(context, draft, record, None if self.only or context.owner.namespace else namespaces)
+        return replace(plan, notes=(*plan.notes, *notes))
+
+    def _context(self, cluster: Cluster | None) -> Context:
+        kind, metadata = self.manifest.body["kind"], self.manifest.body["metadata"]
+        default = self.access.own_namespace if cluster else self.access.namespace or "default"
+        owner = Owner(kind, "" if kind == CLUSTER_INSTANCE else metadata.get("namespace") or default, metadata["name"])
+        if owner.namespace and self.only not in (None, owner.namespace):
+            message = f"a TemplateInstance is for its own namespace, {owner.namespace}, not for {self.only}"
+            raise InvalidInputError(message, place=str(self.manifest.origin))
+        return Context(
+            owner,
+            engine_spec(self.spec),
+            [],
+            no_files(),
+            cache_dir(),
+            target=cluster,
+            masker=terminal.masker,
+            progress=terminal.progress(),
+            read_only=True,
+        )
+
+    def _home(self, context: Context) -> str | None:
+        """The daemon's namespace, which only an instance that it has seen can tell."""
+        owner, cluster = context.owner, context.target
+        live = cluster.get(INSTANCE_RESOURCES[owner.kind], owner.namespace, owner.name) if cluster else None
+        return InstanceStatus.read(live.get("status")).daemon_namespace if live else None
+
+    def _draft(
+        self, context: Context, record: Record, home: str | None, *, follows: bool
+    ) -> tuple[Draft, dict[str, Namespace]]:
+        """Also gives the namespaces that it has read."""
+        spec, template = self.spec, self.template or self._from_cluster(context.cluster)
+        if name := self.only or context.owner.namespace:
+            chosen = namespaces = {name: self._one(context, name)}
+        else:
+            listed = map(Namespace.of, context.cluster.objects(NAMESPACES, metadata_only=True))
+            namespaces = {one.name: one for one in listed if one}
+            chosen = {name: one for name, one in namespaces.items() if self._matches(one)}
+        if context.owner.namespace:
+            admit(spec.template, template, chosen[context.owner.namespace])
+        if not chosen:
+            terminal.note(f"No namespace matches the selector of {context.owner}.")
+        around = Surroundings(home or self.access.namespace or "default", self.tenant_label)
+        blueprint = Blueprint(context, spec, template, None, around)
+        return draft_of(context, lambda: blueprint, chosen, record, {}, follows=follows), namespaces
+
+    def _one(self, context: Context, name: str) -> Namespace:
+        if context.target is None:
+            return Namespace(name)
+        found = Namespace.of(context.target.get(NAMESPACES, "", name))
+        if found is None or not self._matches(found):
+            why = "does not match the selector" if found else "does not exist"
+            terminal.note(f"The namespace {name} {why}. This is what it would get.")
+        return found or Namespace(name)
+
+    def _matches(self, namespace: Namespace) -> bool:
+        return not isinstance(self.spec, ClusterInstanceSpec) or self.spec.selector.matches(namespace.labels)
+
+    def _from_cluster(self, cluster: Cluster) -> Template:
+        name = self.spec.template
+        if (live := cluster.get(TEMPLATES, "", name)) is None:
+            message = f"the Template {name} is neither in these files nor in the cluster"
+            raise MissingReferenceError(message, place=str(self.manifest.origin))
+        return template_of(live, place=f"Template {name}")
+
+
+def _body_of(manifest: Manifest) -> Json:
+    if manifest.body["apiVersion"] != API_VERSION:
+        raise InvalidInputError(f"apiVersion should be {API_VERSION}", place=str(manifest.origin))
+    return normalised(manifest.body)
