@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from reconciler.api.names import API_VERSION
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import Owner, canonical
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.notify import alert_box, mailbox
 from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError
-from reconciler.kube.cluster import EVENTS, SECRETS
+from reconciler.kube.cluster import ENVIRONMENTS, EVENTS, SECRETS
 from reconciler.report.notice import Notice
 from tests.support.daemon import cluster_of
 from tests.support.waiting import eventually
@@ -26,8 +27,8 @@ def post(crds, control_plane, namespace, tmp_path):
         if not office.leads:
             raise HaltedError("the Lease is lost")
 
-    def open_for(owner, target):
-        return delivery.open(owner, owner.id, None, lambda: [NotifyTarget.parse(target)], lambda: None)
+    def open_for(owner, target, uid=None):
+        return delivery.open(owner, uid or owner.id, None, lambda: [NotifyTarget.parse(target)], lambda: None)
 
     def tell(name, target, *, saved=True, kind="Environment", within=namespace):
         outgoing = open_for(owner := Owner(kind, within, name), target)
@@ -39,7 +40,7 @@ def post(crds, control_plane, namespace, tmp_path):
     settings = Settings("", namespace, tmp_path)
     delivery = Delivery(cluster, settings, lambda result, _: results.update([result]), check_leading)
     office = SimpleNamespace(
-        tell=tell, open=open_for, close=delivery.close, cluster=cluster, results=results, leads=True, checks=0
+        tell=tell, open=open_for, delivery=delivery, cluster=cluster, results=results, leads=True, checks=0
     )
     yield office
     delivery.flush(5)
@@ -100,6 +101,27 @@ def test_alerts_are_refreshed_together_and_resolved_when_their_owner_goes(
     eventually(lambda: [len(alerts) for alerts in receiver.accepted[-3:]] == [2, 2, 2])
     firing = receiver.accepted[-1][0]
     for outgoing in owners:
-        post.close(outgoing)
+        post.delivery.close(outgoing)
     eventually(lambda: not any(one.stored() for one in owners))
     assert receiver.accepted[-1][0]["endsAt"] < firing["endsAt"]
+
+
+def test_a_clean_stop_notes_what_was_sent_after_the_workers_have_ended(post, receiver, target, namespace):
+    def waiting():
+        outbox = post.cluster.get(ENVIRONMENTS, namespace, "app")["status"]["outbox"]
+        return [one["topic"] for one in outbox["targets"][0]["waiting"]]
+
+    metadata, spec = {"name": "app", "namespace": namespace}, {"source": {"repo": "file:///unused"}}
+    body = {"apiVersion": API_VERSION, "kind": "Environment", "metadata": metadata, "spec": spec}
+    owner, uid = Owner("Environment", namespace, "app"), post.cluster.create(ENVIRONMENTS, body)["metadata"]["uid"]
+    outgoing = post.open(owner, target("webhook", "hook", {"url": receiver.url}), uid)
+    for topic in ("Failed", "Recovered"):
+        outgoing.put(Notice(topic, owner, "Why"))
+    status = canonical({"status": {"outbox": outgoing.stored().to_json()}})
+    post.cluster.patch(ENVIRONMENTS, namespace, "app", status, subresource="status")
+    receiver.answers.extend([(200, {}), (503, {"Retry-After": "600"})])
+    outgoing.note_saved(outgoing.stored())
+    eventually(lambda: post.results["failed"])
+    assert waiting() == ["Failed", "Recovered"]
+    post.delivery.flush(5)
+    assert waiting() == ["Recovered"]
