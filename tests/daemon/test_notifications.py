@@ -80,7 +80,7 @@ def test_a_stop_a_crash_and_a_new_leader_repeat_nothing_and_lose_nothing(
             eventually(lambda: colour(name="other") == "green")
             assert not leader.metric("reconciler_notifications_total", type="webhook", result="sent")
 
-            # It answers only when no worker is left to note that.
+            # It answers only once the leader is on its way out.
             leader.child.process.terminate()
             eventually(lambda: "stopping" in leader.child.output())
             receiver.gate.set()
@@ -108,7 +108,8 @@ def test_the_default_target_serves_those_that_name_none_and_is_free_of_the_host_
     repo.commit({"settings.json": config_map()})
     with start_daemon("--default-notify", json.dumps(default), "--allow-notify-host", "localhost") as daemon:
         daemon.deploy(repo, "plain")
-        named = daemon.deploy(repo, "named", notify=[own], source={"repo": repo.url, "path": "absent"})
+        # Its spec is not valid as a whole, and it is still its own target that has to hear of that.
+        named = daemon.deploy(repo, "named", notify=[own], components=[{"name": "no-path"}])
         assert "--allow-notify-host" in eventually(lambda: named.events("NotificationFailed"))[0]
         eventually(lambda: slack.messages)
         assert daemon.metric("reconciler_notifications_total", type="webhook", result="failed")
