@@ -6,7 +6,7 @@ import structlog
 
 from reconciler.api import times
 from reconciler.api.names import GROUP
-from reconciler.api.objects import Json, Owner, annotations_of, canonical, dig
+from reconciler.api.objects import Json, Owner, annotations_of, canonical, dig, labels_of
 from reconciler.errors import ClusterError
 from reconciler.kube.cluster import EVENTS, PODS, SECRETS, Cluster
 from reconciler.kube.discovery import Resource
@@ -43,6 +43,7 @@ class JobRunner:
     def start(self, key: RunKey, run: Run) -> None:
         if self._job(key) or self._pods(key) or self._logs.of_run(key):
             return
+        self._sweep(key)
         inputs = self._site.inputs(key, run)
         job = self._site.job(key, run, inputs, restricted=False)
         if self._must_be_restricted(job):
@@ -86,12 +87,19 @@ class JobRunner:
                 text += f"==> {state.message}\n"
             self._keep_log(key, text, failed=not isinstance(state, Succeeded))
             self._delete(JOBS, job)
-        self._delete_all(SECRETS, labels.selecting_run(key))
+        self._delete_all(SECRETS, labels.selecting_run(key.id))
 
     def forget(self, owner: Owner, component: str) -> None:
         for resource in (JOBS, SECRETS):
             self._delete_all(resource, labels.selecting(owner, component))
         self._logs.forget(owner, component)
+
+    def _sweep(self, key: RunKey) -> None:
+        """An earlier run of the component is on record by now, but a crash may have come before its release."""
+        for job in list(self._cluster.objects(JOBS, self._namespace, labels.selecting(key.owner, key.component))):
+            if dig(job, "status", "succeeded") or _failure_of(job):
+                self._delete_all(SECRETS, labels.selecting_run(labels_of(job)[labels.RUN_ID_LABEL]))
+                self._delete(JOBS, job)
 
     def _must_be_restricted(self, job: Json) -> bool:
         """Asked of the server, since a cluster's default shows in no label of the namespace."""
@@ -177,7 +185,7 @@ class JobRunner:
         return self._cluster.get(JOBS, self._namespace, job_name(key))
 
     def _pods(self, key: RunKey) -> list[Json]:
-        return list(self._cluster.objects(PODS, self._namespace, labels.selecting_run(key)))
+        return list(self._cluster.objects(PODS, self._namespace, labels.selecting_run(key.id)))
 
     def _create(self, resource: Resource, body: Json) -> None:
         try:

@@ -2,11 +2,10 @@
 
 import re
 
-from reconciler.api.names import COMPONENT_LABEL, GROUP, OWNER_ANNOTATION
+from reconciler.api.names import COMPONENT_LABEL, GROUP, OWNER_ANNOTATION, RUN_LABEL
 from reconciler.api.objects import Json, Owner, digest
 from reconciler.runners.model import RunKey
 
-RUN_LABEL = f"{GROUP}/run"
 RUN_ID_LABEL = f"{GROUP}/run-id"
 ACTION_LABEL = f"{GROUP}/action"
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
@@ -28,8 +27,8 @@ def selecting(owner: Owner, component: str = "", action: str = "") -> str:
     return ",".join(f"{label}={label_value(value)}" for label, value in wanted.items() if value)
 
 
-def selecting_run(key: RunKey) -> str:
-    return f"{RUN_ID_LABEL}={key.id}"
+def selecting_run(run_id: str) -> str:
+    return f"{RUN_ID_LABEL}={run_id}"
 
 
 def readable_name(*words: str, length: int) -> str:

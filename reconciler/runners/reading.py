@@ -52,9 +52,9 @@ class LogReader:
         yield from self._live(job, follow)
 
     def _live(self, job: Json, follow: bool) -> Iterator[str | Note]:
-        run_id, said = labels_of(job).get(labels.RUN_ID_LABEL), ""
+        run_id, said = labels_of(job).get(labels.RUN_ID_LABEL, ""), ""
         while self.cluster.get(JOBS, self.namespace, job["metadata"]["name"]):
-            pod = next(self.cluster.objects(PODS, self.namespace, f"{labels.RUN_ID_LABEL}={run_id}"), None)
+            pod = next(self.cluster.objects(PODS, self.namespace, labels.selecting_run(run_id)), None)
             if pod and pod_status.has_started(pod, LOG) and (response := self._open(pod, follow)):
                 yield from self._chunks(response)
                 return

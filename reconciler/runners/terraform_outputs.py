@@ -1,7 +1,7 @@
 """A module's outputs, with their types and their sensitivity."""
 
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import orjson
 from reconciler.api.component import Output
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean
+from reconciler.masking import texts_in
 from reconciler.runners.model import Succeeded
 from reconciler.runners.terraform_module import MODULE_OUTPUTS, MODULE_SENSITIVITY
 
@@ -59,11 +60,3 @@ def json_artifact(result: Succeeded, name: str) -> Json:
             f"the {name} that Terraform wrote is no JSON. Does a wrapper print to its output?"
         ) from None
     return document
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif value is not None and not isinstance(value, bool):
-        yield str(value)

@@ -11,10 +11,10 @@ import orjson
 from reconciler.api.component import Output
 from reconciler.api.objects import Json, dig, digest
 from reconciler.errors import RecordError
-from reconciler.masking import MASK, Masker
+from reconciler.masking import MASK, Masker, texts_in
 from reconciler.plan.model import Cause
 from reconciler.runners.model import Succeeded
-from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in, texts_in
+from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in
 
 PLAN_FILE, SHOWN_FILE, LOCK_FILE = "saved.plan", "plan.json", "providers.lock"
 UNKNOWN = "(known after apply)"

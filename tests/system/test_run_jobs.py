@@ -123,9 +123,12 @@ def test_each_way_that_a_job_ends_is_told_with_its_cause(site, busybox):
     assert "image cannot run /bin/sh" in result_of(runner, keys["no-shell"]).message
 
     kubectl("delete", "serviceaccount", "powerless")
-    nobody = new_key("baseline", "fails", "start")
-    runner.start(nobody, runs["fails"])
+    kubectl("wait", f"job/{job_name(keys['root'])}", "--for=condition=Complete")
+    unreleased, nobody = keys.pop("root"), new_key("baseline", "root")
+    runner.start(nobody, runs["root"])
     eventually(lambda: 'serviceaccount "powerless" not found' in runner.state(nobody).message)
+    assert runner.state(unreleased) is None
+    runner.forget(nobody.owner, "root")
 
     for name, key in keys.items():
         runner.release(key)
