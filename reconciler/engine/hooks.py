@@ -9,7 +9,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim
 from reconciler.errors import HookError, OwnershipError, RefusedError
 from reconciler.kube.transport import ApiError
-from reconciler.plan import tracking
+from reconciler.plan import one_offs, tracking
 from reconciler.plan.health import HEALTHY, Health, health_of
 from reconciler.plan.model import Declared
 from reconciler.plan.prune import Removal, reason_to_keep
@@ -21,7 +21,7 @@ from reconciler.sync import health as live_health
 from reconciler.sync import live as reading
 
 STARTED, DONE = "started", "done"
-RUNNABLE = ("Job", "Pod")
+RUNNABLE = ("Job", "Pod", "ClusterOperation")
 
 
 @dataclass(frozen=True)
@@ -159,8 +159,7 @@ def _health(declared: Declared, live: Json | None) -> Health:
     if declared.key.kind not in RUNNABLE:
         return HEALTHY
     if live is None:
-        expires = dig(declared.body(), "spec", "ttlSecondsAfterFinished") is not None
-        return HEALTHY if expires else Health("Failed", "it was deleted before it finished")
+        return HEALTHY if one_offs.has_had_its_run(declared) else Health("Failed", "it was deleted before it finished")
     health = health_of(declared.key, live)
     still_runs = declared.key.kind == "Pod" and dig(live, "status", "phase") == "Running"
     return Health("Progressing") if still_runs else health

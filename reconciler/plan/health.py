@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from reconciler.api.objects import Json, ObjectKey, dig
 from reconciler.plan.kinds import is_built_in
+from reconciler.plan.one_offs import OPERATION
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,14 @@ def health_of(key: ObjectKey, live: Json) -> Health:
     if isinstance(observed, int) and isinstance(generation, int) and observed < generation:
         return _progressing("its controller has not seen the latest change")
     return _RULES.get(key.group_kind, _custom)(live, status)
+
+
+def has_completed(key: ObjectKey, live: Json) -> bool:
+    """For a Job or a cluster operation. One that has failed has not."""
+    status = _map(live.get("status"))
+    if key.group_kind == OPERATION:
+        return status.get("phase") == "Succeeded"
+    return _condition(status, "Complete").get("status") == "True"
 
 
 def pod_trouble(pod: Json) -> str | None:
@@ -150,6 +159,13 @@ def _environment(live: Json, status: Json) -> Health:
     return HEALTHY
 
 
+def _operation(_: Json, status: Json) -> Health:
+    message = str(status.get("message") or "it has not started").partition("\n")[0].rstrip(":")
+    if status.get("phase") == "Failed":
+        return Health("Failed", message)
+    return HEALTHY if status.get("phase") == "Succeeded" else _progressing(message)
+
+
 def _custom(live: Json, status: Json) -> Health:
     """By the conventions for conditions. A kind that reports none has nothing to wait for."""
     for name, state in (("Stalled", "Failed"), ("Failed", "Failed"), ("Degraded", "Failed"), ("Reconciling", "")):
@@ -175,4 +191,5 @@ _RULES: dict[tuple[str, str], Callable[[Json, Json], Health]] = {
     ("apiextensions.k8s.io", "CustomResourceDefinition"): _definition,
     ("apiregistration.k8s.io", "APIService"): _custom,
     ("reconciler.dev", "Environment"): _environment,
+    OPERATION: _operation,
 }

@@ -1,10 +1,11 @@
 """Reads the health of live objects, down to the Pod that explains it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.errors import ClusterError
 from reconciler.kube.cluster import PODS, Cluster
+from reconciler.plan import one_offs
 from reconciler.plan.health import HEALTHY, Health, has_health, health_of, pod_trouble
 from reconciler.plan.model import Declared
 from reconciler.sync import live as reading
@@ -12,15 +13,22 @@ from reconciler.sync import live as reading
 _EXPLAINED = 3
 
 
-def unhealthy(cluster: Cluster, owner: Owner, objects: Iterable[Declared]) -> dict[ObjectKey, Health]:
+def unhealthy(
+    cluster: Cluster, owner: Owner, objects: Iterable[Declared], completed: Container[ObjectKey] = ()
+) -> dict[ObjectKey, Health]:
     def check(declared: Declared, live: Json | None) -> tuple[ObjectKey, Health]:
-        if live is None:
-            expired = dig(declared.body(), "spec", "ttlSecondsAfterFinished") is not None
-            return declared.key, HEALTHY if expired else Health("Progressing", "it does not exist")
-        return declared.key, health_of(declared.key, live)
+        return declared.key, _of_missing(declared, completed) if live is None else health_of(declared.key, live)
 
     checked = reading.scan(cluster, owner, (one for one in objects if has_health(one.key)), check)
     return {key: health for key, health in checked if health != HEALTHY}
+
+
+def _of_missing(declared: Declared, completed: Container[ObjectKey]) -> Health:
+    if one_offs.has_had_its_run(declared, completed):
+        return HEALTHY
+    if one_offs.stays_gone(declared, completed):
+        return Health("Failed", "it was deleted, and is not known to have succeeded. Remove it from Git, or rename it")
+    return Health("Progressing", "it does not exist")
 
 
 def worst_first(found: dict[ObjectKey, Health]) -> list[ObjectKey]:

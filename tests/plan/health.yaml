@@ -31,3 +31,7 @@
 - [example.com/v1 Widget, {status: free text}, Healthy, ""]
 - [example.com/v1 Widget, {status: {conditions: [{type: Stalled, status: "True", message: stuck}]}}, Failed, stuck]
 - [example.com/v1 Widget, {status: {conditions: [{type: Ready, status: "True", observedGeneration: 1}]}}, Progressing, not seen]
+- [reconciler.dev/v1alpha1 ClusterOperation, {}, Progressing, has not started]
+- [reconciler.dev/v1alpha1 ClusterOperation, {status: {phase: Pending, message: waits for install}}, Progressing, waits for install]
+- [reconciler.dev/v1alpha1 ClusterOperation, {status: {phase: Failed, message: "step 1 failed:\nmore"}}, Failed, step 1 failed]
+- [reconciler.dev/v1alpha1 ClusterOperation, {status: {phase: Succeeded}}, Healthy, ""]

@@ -1,0 +1,1 @@
+"""Cluster life cycle: the queue of ClusterOperations on each Cluster, and the versions that they may ask for."""

@@ -1,0 +1,77 @@
+"""All that is written to the resources. Nothing is sent when nothing would change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from reconciler.api.objects import Json, canonical, dig
+from reconciler.api.operation import Phase
+from reconciler.controllers.operations import versions
+from reconciler.controllers.operations.model import ARTIFACT_SETS, FINALIZER, MANIFESTS, OPERATIONS, Operation
+from reconciler.controllers.operations.registry import Registry
+from reconciler.kube.cluster import CLUSTERS, Cluster
+from reconciler.kube.discovery import Resource
+
+log = structlog.get_logger()
+
+_LISTED = 20
+_LOG_LINES, _LOG_CHARACTERS = 40, 4000
+_LONGEST_MESSAGE = 4000
+
+
+def tail(text: str) -> str | None:
+    return "".join(text.splitlines(keepends=True)[-_LOG_LINES:])[-_LOG_CHARACTERS:] or None
+
+
+@dataclass(frozen=True)
+class Statuses:
+    cluster: Cluster
+    registry: Registry
+
+    def note(self, operation: Operation, phase: Phase, reason: str, message: str, **more: Any) -> Operation:
+        status = more | {
+            "observedGeneration": operation.metadata["generation"],
+            "sequence": operation.sequence,
+            "phase": phase,
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+        }
+        if all(operation.status.get(name) == value for name, value in status.items()):
+            return operation
+        written = self._patch_exactly(operation, {"status": status}, "status")
+        if phase != operation.status.get("phase"):
+            log.info("operation", operation=operation.name, phase=phase, reason=reason)
+        return written
+
+    def hold(self, operation: Operation, held: bool) -> Operation:
+        if operation.is_held == held:
+            return operation
+        others = [name for name in operation.metadata.get("finalizers", ()) if name != FINALIZER]
+        return self._patch_exactly(operation, {"metadata": {"finalizers": others + [FINALIZER] * held}})
+
+    def list_on_cluster(self, name: str) -> None:
+        summaries = [one.summary.to_json() for one in self.registry.operations_on(name)]
+        # A long queue must not push the one that runs off the list.
+        listed = [one for one in summaries[:-_LISTED] if one["phase"] == "Running"] + summaries[-_LISTED:]
+        self._set(CLUSTERS, name, "operations", listed or None)
+
+    def merge_into_manifest(self, name: str) -> None:
+        if manifest := self.registry.find(MANIFESTS, name):
+            merged = versions.local_available(manifest, self.registry.all_of(ARTIFACT_SETS))
+            self._set(MANIFESTS, name, "localAvailable", merged and merged.to_json())
+
+    def _set(self, resource: Resource, name: str, field: str, value: Any) -> None:
+        body = self.registry.find(resource, name)
+        if body and dig(body, "status", field) != value:
+            self._patch(resource, name, {"status": {field: value}}, "status")
+
+    def _patch_exactly(self, operation: Operation, patch: Json, subresource: str = "") -> Operation:
+        """Refused unless the operation is still as it was read, so that an edit cannot slip in before the start."""
+        metadata = patch.get("metadata", {}) | {"resourceVersion": operation.metadata["resourceVersion"]}
+        return Operation(self._patch(OPERATIONS, operation.name, patch | {"metadata": metadata}, subresource))
+
+    def _patch(self, resource: Resource, name: str, patch: Json, subresource: str) -> Json:
+        stored = self.cluster.patch(resource, "", name, canonical(patch), subresource=subresource)
+        self.registry.wrote(stored)
+        return stored
