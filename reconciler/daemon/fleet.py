@@ -10,8 +10,8 @@ from apscheduler.schedulers.base import BaseScheduler
 from reconciler.api.model import seconds
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
-from reconciler.controllers.environment import is_backing_off_git
 from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.pacing import is_backing_off_git
 from reconciler.controllers.templates.instance import Instance, Shared
 from reconciler.controllers.templates.namespaces import Namespaces
 from reconciler.errors import ReconcilerError

@@ -13,10 +13,10 @@ from reconciler.engine.execution import Consent, execute, preview
 from reconciler.engine.goal import Goal, goal_of
 from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
-from reconciler.engine.preparation import LoggingInError, located, prepare
+from reconciler.engine.preparation import LoggingInError, Prepared, located, prepare
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.rollout import await_health
-from reconciler.errors import UnhealthyError
+from reconciler.errors import LockedError, UnhealthyError
 from reconciler.plan.plan import Plan
 from reconciler.record.store import LOCK_SECONDS, Store
 from reconciler.sync.settle import settled
@@ -39,35 +39,45 @@ def converge(
     context: Context, store: Store, operator: Operator, *, forget: bool = False, force: bool = False
 ) -> tuple[Goal, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
-    first, request = True, SyncRequest(id=secrets.token_hex(6), force=force)
+    request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6), force=force)
     while True:
         _await_lock(store, operator)
         try:
-            prepared = prepare(context, store, request if first else None)
-        except LoggingInError as pending:
+            prepared = prepare(context, store, request)
+            goal, outcome = _one_pass(prepared, store, operator, is_first=request is not None, forget=forget)
+        except (LoggingInError, LockedError) as pending:
+            if not store.record.has_runs_under_way:  # Giving up would end a run of ours half way.
+                raise
             operator.waiting(str(pending))
             time.sleep(_POLL_SECONDS)
             continue
         context = prepared.context
-        operator.report(Outcome(written=prepared.finished))
-        record = settled(prepared.record, context.cluster, context.owner, context.policy(prepared.record))
-        goal = goal_of(context, record, store)
-        proposal = propose(context, goal, record, Scope(everything=first, record_may_be_lost=first and forget))
-        if WHOLE_PLAN in (refused := preview(proposal)).errors:
-            return goal, refused
-        operator.confirm(proposal.plan, proposal.runs_hooks)
-        operator.note(
-            [*lasting_notes(goal, proposal.starts), *([f"Take care: {context.move}."] if context.move else [])]
-        )
-        outcome = execute(context, store, proposal, Consent(approved=True, retry=first, forget=forget))
-        operator.report(outcome)
-        first = first and stopping.needs_switch(context, record) and not context.spec.teardown
-        if outcome.running:  # A local run would end with this process.
+        if context.spec.teardown or not stopping.needs_switch(context, prepared.record):
+            request = None
+        if outcome.running:
             for name, message in outcome.waits.items():
                 operator.waiting(f"{name} {message}")
             time.sleep(0 if outcome.again else _POLL_SECONDS)
         elif outcome.is_complete or not _may_go_on(context, outcome, operator):
             return goal, outcome
+
+
+def _one_pass(
+    prepared: Prepared, store: Store, operator: Operator, *, is_first: bool, forget: bool
+) -> tuple[Goal, Outcome]:
+    context = prepared.context
+    operator.report(Outcome(written=prepared.finished))
+    record = settled(prepared.record, context.cluster, context.owner, context.policy(prepared.record))
+    goal = goal_of(context, record, store)
+    proposal = propose(context, goal, record, Scope(everything=is_first, record_may_be_lost=is_first and forget))
+    if WHOLE_PLAN in (refused := preview(proposal)).errors:
+        return goal, refused
+    operator.confirm(proposal.plan, proposal.runs_hooks)
+    operator.note(lasting_notes(goal, proposal.starts))
+    operator.note([f"Take care: {context.move}."] if context.move else [])
+    outcome = execute(context, store, proposal, Consent(approved=True, retry=is_first, forget=forget))
+    operator.report(outcome)
+    return goal, outcome
 
 
 def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator) -> None:

@@ -10,9 +10,10 @@ from reconciler.api.model import seconds
 from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.context import Context
+from reconciler.engine.lazy import OutputPendingError
 from reconciler.engine.releases import Renderer, teach
 from reconciler.engine.targets import TargetPendingError
-from reconciler.engine.variables import OutputPendingError, Variables
+from reconciler.engine.variables import Variables
 from reconciler.errors import (
     InvalidInputError,
     MissingReferenceError,
@@ -92,7 +93,7 @@ def goal_of(context: Context, record: Record, store: Store | None = None) -> Goa
     for name, runs in record.runs.items():
         context.masker.learn(*runs.secrets, *(recipe.secrets if (recipe := record.recipe_of(name)) else ()))
     variables = Variables(context, record.runs)
-    edges = {component.name: variables.dependencies(component) for component in context.components}
+    edges = {component.name: variables.dependencies.of(component) for component in context.components}
     graph.in_order(edges)
     for name in sorted(context.only - edges.keys() - record.traits.keys()):
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
@@ -119,7 +120,7 @@ def _rendered(
     for name, component in listed.items():
         try:
             if not (context.spec.teardown or component.is_to_be_destroyed):
-                edges[name] = variables.dependencies(component, renderer.references_in_files(component))
+                edges[name] = variables.dependencies.of(component, renderer.references_in_files(component))
                 continue
         except ReconcilerError:  # Rendering it will say why.
             pass
@@ -155,7 +156,7 @@ def _with_release(
 ) -> Aim:
     """A skipped component is rendered too: an object may have moved into it, and must then not be pruned."""
     dependencies = [aims[name] for name in aim.traits.depends_on if aims[name].want == "apply"]
-    lacks = context.location.error if context.location and variables.uses_target(component) else None
+    lacks = context.location.error if context.location and variables.dependencies.uses_target(component) else None
     if lacks:
         return (
             replace(aim, waits_for=lacks.message)

@@ -1,114 +1,38 @@
-"""Variables, outputs and the references between components that they imply."""
+"""The values of variables and outputs."""
 
 import base64
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
 from reconciler.api.component import Component, Output, Patch, Placement, Variable
 from reconciler.api.objects import SECRET
-from reconciler.engine import graph
 from reconciler.engine.context import Context
+from reconciler.engine.dependencies import Dependencies, output_reference
+from reconciler.engine.lazy import Awaited, Lazy, OutputPendingError, Placeholders
 from reconciler.errors import InvalidInputError, ReconcilerError, UnknownKindError
 from reconciler.masking import MASK
 from reconciler.plan import paths
 from reconciler.record.runs import Runs
-from reconciler.render.interpolate import Scope, interpolate, references
+from reconciler.render.interpolate import Scope, interpolate
 from reconciler.render.placeholders import fill_yaml
 
-_REFERENCE = re.compile(r"components\.(?P<component>[^.\[]+)|(?:env|component)\.vars\.(?P<variable>[^.\[]+)")
 # Read before anything is rendered, or by other components.
 _NOT_INTERPOLATED = {"variables", "outputs", "name", "tags", "dependsOn"}
-
-
-class OutputPendingError(ReconcilerError):
-    """An output cannot be read yet. What needs it gets a later plan."""
-
-    def __init__(self, component: str, output: str, cause: str) -> None:
-        super().__init__(f"waits for the output {component}.{output}: {cause}")
-        self.component = component
-
-
-class _Lazy(Mapping[str, Any]):
-    """Values that are worked out when they are first asked for, so that only a use makes a dependency."""
-
-    def __init__(self, recipes: Mapping[str, Callable[[], Any]], inherited: Mapping[str, Any] | None = None) -> None:
-        self._inherited = {} if inherited is None else inherited
-        self._recipes, self._values, self._busy = recipes, dict[str, Any](), set[str]()
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._recipes:
-            return self._inherited[name]
-        if name not in self._values:
-            if name in self._busy:
-                raise InvalidInputError(f"{name} is defined in terms of itself")
-            self._busy.add(name)
-            try:
-                self._values[name] = self._recipes[name]()
-            finally:
-                self._busy.discard(name)
-        return self._values[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._recipes or name in self._inherited
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys((*self._inherited, *self._recipes)))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-class _Placeholders(dict[str, str]):
-    """Has every name."""
-
-    def __init__(self, form: str = "<{}>") -> None:
-        self._form = form
-
-    def __contains__(self, name: object) -> bool:
-        return True
-
-    def __missing__(self, name: str) -> str:
-        return self._form.format(name)
-
-
-class _Awaited(dict[str, Any]):
-    """The outputs of a run whose deploy has not ended. Those that it had before stand meanwhile."""
-
-    def __init__(self, component: str, known: Mapping[str, Any]) -> None:
-        super().__init__(known)
-        self._component = component
-
-    def __contains__(self, name: object) -> bool:
-        return True
-
-    def __missing__(self, name: str) -> Any:
-        raise OutputPendingError(self._component, name, f"{self._component} has not run yet")
 
 
 class Variables:
     def __init__(self, context: Context, runs: Mapping[str, Runs] | None = None) -> None:
         self._context, self._spec, self._runs = context, context.spec, runs or {}
         self._listed = {component.name: component for component in context.components}
-        self._components = _Lazy({name: partial(self._facts_of, one) for name, one in self._listed.items()})
+        self._components = Lazy({name: partial(self._facts_of, one) for name, one in self._listed.items()})
+        self.dependencies = Dependencies(context.spec, self._listed)
         self.secrets: set[str] = set()
         """Every secret value that has been read."""
 
-    def dependencies(self, component: Component, in_files: Iterable[str] = ()) -> set[str]:
-        """The components that this one names, or refers to directly or through the environment's variables."""
-        provider = {self._provider} if self._provider and self.uses_target(component) else set()
-        return self._named_by(component, in_files) | provider
-
-    def uses_target(self, component: Component) -> bool:
-        """All do but an image, the run that gives the target's credentials, and the runs that this one comes after."""
-        return component.type == "manifests" or (component.is_run and component.name not in self._before_target)
-
     def for_run(self, component: Component) -> dict[str, Any]:
         """An environment's variable that needs an output is left out, unless the run comes after that component."""
-        edges = {name: self.dependencies(one) for name, one in self._listed.items()}
-        earlier = graph.with_dependencies(edges[component.name], edges)
-        later = {one.name for one in self._spec.variables if not self._components_in(_references_in([one])) <= earlier}
+        later = self.dependencies.variables_unknown_to(component)
         values, own = self._components[component.name]["vars"], {one.name for one in component.variables}
         return {name: values[name] for name in values if name in own or name not in later}
 
@@ -118,38 +42,8 @@ class Variables:
         self._context.masker.learn(text)
         return text
 
-    @cached_property
-    def _provider(self) -> str:
-        name = (self._spec.target.kubeconfig_from or "").partition(".")[0]
-        if name and self._listed and not (name in self._listed and self._listed[name].is_run):
-            raise InvalidInputError(f"target.kubeconfigFrom: {name} is no script or Terraform component")
-        return name
-
-    @cached_property
-    def _before_target(self) -> set[str]:
-        edges = {name: self._named_by(one) for name, one in self._listed.items()} if self._provider else {}
-        return graph.with_dependencies([self._provider], edges)
-
-    def _named_by(self, component: Component, in_files: Iterable[str] = ()) -> set[str]:
-        used = references(component.to_json()) | set(in_files) | _references_in(component.variables)
-        return (self._components_in(used) - {component.name}) | set(component.depends_on)
-
-    def _components_in(self, pending: set[str]) -> set[str]:
-        shared = {variable.name: variable for variable in self._spec.variables}
-        found, seen = set(), set()
-        while pending:
-            match = _REFERENCE.match(reference := pending.pop())
-            seen.add(reference)
-            if match and match["component"]:
-                found.add(match["component"])
-            elif match and match["variable"] in shared:
-                pending |= _references_in([shared[match["variable"]]]) - seen
-            elif reference == "env.base_domain":
-                pending |= references(self._spec.base_domain) - seen
-        return found
-
     def scope(self, component: Component) -> Scope:
-        own = _Lazy({"name": lambda: component.name, "vars": lambda: self._components[component.name]["vars"]})
+        own = Lazy({"name": lambda: component.name, "vars": lambda: self._components[component.name]["vars"]})
         return Scope({"env": self._env, "component": own, "components": self._components})
 
     def resolved(self, component: Component) -> Component:
@@ -194,9 +88,9 @@ class Variables:
         texts = {name: value for name, value in fields.items() if chosen(name)}
         scope = self.scope(component)
         if component.type == "script":  # Its own outputs are known only once it has run.
-            own = _Placeholders(f"{{{{{{{{ components.{component.name}.exported.{{}} }}}}}}}}")
-            facts = _Lazy({"exported": lambda: own}, self._components[component.name])
-            scope = Scope({**scope.values, "components": _Lazy({component.name: lambda: facts}, self._components)})
+            own = Placeholders(f"{{{{{{{{ components.{component.name}.exported.{{}} }}}}}}}}")
+            facts = Lazy({"exported": lambda: own}, self._components[component.name])
+            scope = Scope({**scope.values, "components": Lazy({component.name: lambda: facts}, self._components)})
         return Component.parse(fields | interpolate(texts, scope, place=place), place=place)
 
     def _patch(self, component: Component, number: int) -> Patch:
@@ -213,8 +107,8 @@ class Variables:
         def text(value: str | None, place: str) -> Callable[[], Any]:
             return lambda: interpolate(value, self._shared_scope, place=place)
 
-        namespace = _Lazy({"namespace": text(spec.target.namespace or owner.namespace, "target.namespace")})
-        return _Lazy(
+        namespace = Lazy({"namespace": text(spec.target.namespace or owner.namespace, "target.namespace")})
+        return Lazy(
             {
                 "name": lambda: owner.name,
                 "unique": lambda: owner.id[:8],
@@ -231,7 +125,7 @@ class Variables:
     def _imported(self) -> Mapping[str, str]:
         values: dict[str, str] = {}
         if self._context.placeholders and self._spec.variables_from:
-            return _Placeholders()
+            return Placeholders()
         for source in self._spec.variables_from:
             if source.config_map_ref:
                 values |= self._context.config_map(source.config_map_ref.name)
@@ -245,34 +139,34 @@ class Variables:
     ) -> Mapping[str, Any]:
         def value_of(variable: Variable) -> Any:
             if typed and variable.value_from:
-                return scope.lookup(_output_reference(variable.value_from))
+                return scope.lookup(output_reference(variable.value_from))
             given = "" if variable.value is None else variable.value
-            text = f"{{{{ {_output_reference(variable.value_from)} }}}}" if variable.value_from else given
+            text = f"{{{{ {output_reference(variable.value_from)} }}}}" if variable.value_from else given
             return interpolate(text, scope, place=f"variable {variable.name}")
 
-        return _Lazy({variable.name: partial(value_of, variable) for variable in own}, inherited)
+        return Lazy({variable.name: partial(value_of, variable) for variable in own}, inherited)
 
-    def _facts_of(self, component: Component) -> _Lazy:
+    def _facts_of(self, component: Component) -> Lazy:
         scope = self.scope(component)
         recipes: dict[str, Callable[[], Any]] = {
             "vars": lambda: self._variables(
                 self._env["vars"], component.variables, scope, typed=component.type == "terraform"
             ),
-            "exported": lambda: _Lazy({one.name: partial(self._read, component, one) for one in component.outputs}),
+            "exported": lambda: Lazy({one.name: partial(self._read, component, one) for one in component.outputs}),
         }
         if component.is_run:
             recipes["exported"] = partial(self._outputs_of_run, component.name)
         if component.image:
             image = partial(interpolate, component.image, scope, place=f"component {component.name}")
             recipes |= {"image": image, "imageName": lambda: _split(image())[0], "imageTag": lambda: _split(image())[1]}
-        return _Lazy(recipes)
+        return Lazy(recipes)
 
     def _outputs_of_run(self, name: str) -> Mapping[str, Any]:
         if self._context.placeholders:
-            return _Placeholders(f"<{name}.{{}}>")
+            return Placeholders(f"<{name}.{{}}>")
         runs = self._runs.get(name) or Runs()
         self.secrets.update(runs.secrets)
-        return runs.outputs if runs.deployed else _Awaited(name, runs.outputs)
+        return runs.outputs if runs.deployed else Awaited(name, runs.outputs)
 
     def _read(self, component: Component, output: Output) -> Any:
         place = f"output {component.name}.{output.name}"
@@ -299,23 +193,6 @@ class Variables:
         return self.as_secret(
             base64.b64decode(value) if wanted["path"].lstrip(".").startswith("data") else value.encode()
         )
-
-
-def _references_in(variables: Iterable[Variable]) -> set[str]:
-    return {
-        reference
-        for variable in variables
-        for reference in (
-            {_output_reference(variable.value_from)} if variable.value_from else references(variable.value)
-        )
-    }
-
-
-def _output_reference(value_from: str) -> str:
-    component, dot, output = value_from.partition(".")
-    if not dot:
-        raise InvalidInputError(f"valueFrom: {value_from} should name a component and its output, such as db.host")
-    return f"components.{component}.exported.{output}"
 
 
 def _split(image: str) -> tuple[str, str]:

@@ -167,9 +167,10 @@ def second_page_fails(world):
 def token_expired(world):
     with _ruled(world, lambda *_: 401):
         world.proxy.cut("/configmaps")
-        world.stir()
+        world.commit(apps := world.some())
+        world.edit_by_hand()
         world.until_it_doubts("Drifted")
-        world.until_it_doubts("Synced")
+        world.until_it_doubts("Synced", apps)
 
 
 @fault

@@ -45,7 +45,7 @@ class Recipes:
             path=path,
             files=self._files_digest(component, checkout, path) if checkout else "",
             namespace=self.variables.placement(listed).namespace or "",
-            uses_target=self.variables.uses_target(listed),
+            uses_target=self.variables.dependencies.uses_target(listed),
             sensitive=sorted(self._sensitive(component)),
             variables_file=self._variables_file(component, source),
             overlays={

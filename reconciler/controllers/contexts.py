@@ -1,0 +1,36 @@
+"""An Environment as the engine takes it, with the daemon's services."""
+
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import labels_of
+from reconciler.controllers.managed import Managed
+from reconciler.engine.context import Context, Runners
+from reconciler.engine.files import Files
+from reconciler.runners.job import JobRunner
+
+
+def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
+    services = managed.services
+    return Context(
+        managed.owner,
+        spec,
+        spec.all_components,
+        Files(lambda: services.repositories, managed.requests.fetched_since),
+        services.settings.cache_dir,
+        home=services.cluster,
+        target=managed.at_home(spec),
+        masker=managed.masker,
+        memory=managed.memory,
+        read_only=spec.drift.mode == "observe",
+        check_halt=managed.check_halt,
+        hosts=services.settings.hosts,
+        labels=labels_of(managed.body),
+        can_run=_runners(managed, spec),
+        atlas=services.atlas,
+    )
+
+
+def _runners(managed: Managed, spec: EnvironmentSpec) -> Runners:
+    settings, account = managed.services.settings, spec.target.service_account_name
+    image, policy = settings.helper_image or "", settings.helper_pull_policy or "IfNotPresent"
+    jobs = JobRunner(managed.services.cluster, managed.owner.namespace, account, image, policy, managed.masker)
+    return Runners(jobs, None, image, settings.terraform_image or image, settings.provider_mirror or "")

@@ -1,0 +1,99 @@
+"""When an Environment needs a pass, and when to come back to it."""
+
+import time
+from collections.abc import Hashable
+
+import structlog
+
+from reconciler.api.model import seconds
+from reconciler.api.objects import ObjectKey
+from reconciler.controllers.managed import Managed, SyncResult
+from reconciler.engine.goal import Goal
+from reconciler.engine.outcome import Outcome
+from reconciler.engine.runs.upkeep import next_due_in
+
+log = structlog.get_logger()
+
+# Retries slow down to the interval, kept between these.
+_BACK_OFF_BOUNDS = (15, 300)
+_LONGEST_WAIT = 10
+_REREAD_RECORD_EVERY = 900
+
+
+def is_at_rest(managed: Managed, generation: int) -> bool:
+    """Nobody else has a reason to write its record, so a poll that finds nothing new need not read it."""
+    last = managed.sync
+    is_done = last and last.generation == generation and not last.error and last.outcome and last.outcome.is_complete
+    is_fresh = time.monotonic() < managed.loaded_at + _REREAD_RECORD_EVERY
+    return bool(is_done and is_fresh) and not (managed.is_suspended or managed.store.record.runs)
+
+
+def inputs_of(managed: Managed, generation: int, goal: Goal, approvals: dict[ObjectKey, str]) -> Hashable:
+    aims = tuple(
+        (
+            aim.name,
+            aim.traits.depends_on,
+            aim.release and aim.release.inputs,
+            str(aim.error),
+            aim.waits_for,
+            str(aim.outputs),
+            str(aim.destroy_steps),
+        )
+        for aim in goal.aims.values()
+    )
+    return generation, managed.store.version, aims, managed.located and managed.located[1].site, frozenset(approvals)
+
+
+def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
+    """A poll that finds nothing new plans nothing, also while a plan waits or a failure is backing off."""
+    outcome = last.outcome
+    if outcome is None or inputs != last.inputs or _is_under_way(outcome):
+        return False
+    if managed.tracker.outside or ((due := next_due_in(managed.store.record)) is not None and due <= 0):
+        return False
+    if last.error and last.error.retryable:
+        return time.monotonic() < managed.retry_at
+    waits_for_a_snooze = outcome.pending and outcome.pending.approval_reason and not outcome.pending.doubtful_deletion
+    return not waits_for_a_snooze
+
+
+def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:
+    error, outcome, now = result.error, result.outcome, time.monotonic()
+    wake, unfetched = managed.services.wake_sync, result.goal is not None and result.goal.is_out_of_reach
+    if error is None:
+        managed.sync_failures, managed.retry_at, managed.succeeded_at = 0, 0.0, time.time()
+    elif not (previous and str(previous.error) == str(error)):
+        log.warning("reconcile failed", reason=error.reason, error=managed.masker.text(str(error)))
+    if error and error.retryable:
+        if now >= managed.retry_at:
+            managed.sync_failures += 1
+            managed.retry_at = now + min(2 ** min(managed.sync_failures - 1, 10), _longest_back_off(managed))
+            managed.requests.fetched_since = now if unfetched else managed.requests.fetched_since
+        wake(managed.owner, managed.retry_at - now)
+    # What is overdue has been passed over for a reason, such as a suspension, and waits for the next poll.
+    if (due := next_due_in(managed.store.record)) is not None and due > 0:
+        wake(managed.owner, due)
+    if outcome and outcome.again:
+        wake(managed.owner, 0)
+    elif outcome and (_is_under_way(outcome) or any(aim.waits_for for aim in (result.goal or Goal({})).aims.values())):
+        # Health wakes it sooner. This is for hooks and outputs, which no watch of ours need cover.
+        waited = managed.memory.waited(("pass", tuple(outcome.waits), result.goal and result.goal.revision))
+        wake(managed.owner, min(0.5 + waited / 10, _LONGEST_WAIT))
+    elif outcome and not error:
+        managed.memory.waits.clear()
+
+
+def is_backing_off_git(managed: Managed) -> bool:
+    return (
+        bool(managed.sync and managed.sync.goal and managed.sync.goal.is_out_of_reach)
+        and time.monotonic() < managed.retry_at
+    )
+
+
+def _is_under_way(outcome: Outcome) -> bool:
+    return bool(outcome.again or outcome.waits or outcome.unhealthy or outcome.running)
+
+
+def _longest_back_off(managed: Managed) -> float:
+    interval = seconds(managed.spec.interval) if managed.spec else 0
+    return min(max(interval, _BACK_OFF_BOUNDS[0]), _BACK_OFF_BOUNDS[1])
