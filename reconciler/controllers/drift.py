@@ -60,6 +60,7 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     rechecks.doubt_what_is_due(managed, asked=asked)
     if spec.drift.mode != "observe" and (tracker.has_doubts or everything or managed.tracked is None):
         managed.store.load()  # The CLI may have applied something while we were suspended.
+    _note_completions(managed)
     _note_terraform_drift(managed, spec)
     baseline.refresh(managed, spec, again=tracker.findings().blind is not None)
     managed.fights.forget_settled(set(tracker.findings().drift), time.monotonic())
@@ -72,11 +73,17 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
                 tracker.doubt(key for key, verdict in tracker.findings().drift.items() if verdict.problem)
             elif failures:
                 break
+    _note_completions(managed)
     _announce_endings(managed)
     baseline.follow_unlabelled(managed)
     # Not kept for what cannot be read: it could linger, and undo a later fix.
     requests.heal = asked and managed.store.locked_by is not None
     raise_any(failures)
+
+
+def _note_completions(managed: Managed) -> None:
+    if not managed.is_observing and managed.tracker.completions.put_on_record(managed.store):
+        managed.services.wake_drift(managed.owner, 0)
 
 
 def _note_terraform_drift(managed: Managed, spec: EnvironmentSpec) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.api import times
 from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner, canonical
+from reconciler.controllers.completions import Completions
 from reconciler.errors import ClusterError, OwnershipError
 from reconciler.kube.cluster import AUTOSCALERS
 from reconciler.kube.watch import Feed
@@ -51,6 +52,7 @@ class Tracker:
     def __init__(self, owner: Owner, wake: Callable[[float], None]) -> None:
         self._owner, self._wake = owner, wake
         self.baseline = Baseline()
+        self.completions = Completions()
         self._lock = threading.RLock()
         self._seen: dict[ObjectKey, bytes] = {}
         self._dirty: set[ObjectKey] = set()
@@ -81,15 +83,19 @@ class Tracker:
     def hold_against(self, baseline: Baseline) -> None:
         with self._lock:
             old, self.baseline = self.baseline, baseline
-            same_rules = replace(old.policy, snoozes=()) == replace(baseline.policy, snoozes=())
+            same_rules = old.policy == replace(
+                baseline.policy, snoozes=old.policy.snoozes, completed=old.policy.completed
+            )
             changed = [key for key, one in baseline.objects.items() if not same_rules or old.objects.get(key) != one]
             for key in old.objects.keys() - baseline.objects.keys():
                 self._dirty.discard(key)
+                self.completions.forget(key)
                 for known in (self._seen, self._drift, self._undecided, self._unhealthy):
                     known.pop(key, None)
             for key in changed:
                 self._unhealthy.pop(key, None)
             self._dirty.update(changed, self._drift if old.policy.snoozes != baseline.policy.snoozes else ())
+            self._dirty |= self._drift.keys() & baseline.policy.completed - old.policy.completed
             self._broken = {feed: error for feed, error in self._broken.items() if feed in baseline.feeds}
 
     def doubt(self, keys: Iterable[ObjectKey]) -> None:
@@ -109,6 +115,7 @@ class Tracker:
         fingerprint = _fingerprint(live)
         with self._lock:
             self._seen[key] = fingerprint
+            self.completions.saw(key, live)
             version, health = self._health_heard.get(key, (-1, HEALTHY))
             self._note_health(key, health if live and version > _version(live) else _health(key, live))
 
@@ -145,6 +152,7 @@ class Tracker:
             gone = self.baseline.feeds.get(feed, frozenset()) - present
             if feed.resource == AUTOSCALERS and not feed.selector:
                 gone |= {key for key in self._autoscalers.keys() - present if feed.namespace in ("", key.namespace)}
+            self.completions.lost_sight_of(gone)
             for key in gone:
                 self.changed(key, None)
             if self._broken.pop(feed, None):
@@ -161,6 +169,7 @@ class Tracker:
 
     def _note_event(self, declared: Declared, live: Json | None) -> None:
         key, fingerprint = declared.key, _fingerprint(live)
+        self.completions.saw(key, live)
         # An event is read with the daemon's rights, so it says nothing until the owner's own have reached the object.
         may_know = key in self._seen
         if may_know and live is not None and self._note_health(key, health_of(key, live)):

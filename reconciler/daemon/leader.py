@@ -3,6 +3,7 @@
 import threading
 from dataclasses import replace
 from datetime import UTC
+from functools import partial
 
 from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
@@ -22,6 +23,7 @@ from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.hook_topics import News
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.mirror import Mirror, Registry
+from reconciler.daemon.operations import Operations
 from reconciler.daemon.pull_watch import PullWatch
 from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.workers import Workers, note_progress
@@ -83,6 +85,7 @@ class Leader:
         self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find, self._sync, metrics)
         self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
         self._pulls = PullWatch(self.services, self.fleet.all, self._scheduler)
+        self._operations = Operations(cluster, settings, metrics)
         metrics.watches.set_function(self.services.feeds.__len__)
 
     def start(self) -> None:
@@ -93,6 +96,7 @@ class Leader:
             *self._mirrors_of(APPROVALS, self._approvals),
             *self._mirrors_of(ENVIRONMENTS, self.fleet),
             *self._mirrors_of(CLUSTERS, Clusters(self.services.atlas, self._settings, self._retarget), optional=True),
+            *self._operations.watch(partial(self._mirrors_of, optional=True)),
         ]
         # An instance needs its Template and the namespaces, which are cluster-scoped.
         for resource in () if self._settings.watched_namespaces else INSTANCE_RESOURCES.values():
@@ -105,7 +109,7 @@ class Leader:
 
     def illness(self) -> str | None:
         limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout
-        return self._syncers.illness(limit) or self._healers.illness(limit)
+        return self._syncers.illness(limit) or self._healers.illness(limit) or self._operations.workers.illness(limit)
 
     def trouble(self) -> str | None:
         troubles = (mirror.trouble for mirror in self._mirrors if mirror.trouble and not mirror.optional)
@@ -114,6 +118,7 @@ class Leader:
     def stop(self) -> None:
         """The watches go on to the end, so that the brake still works on the work in hand."""
         self._scheduler.pause()
+        self._operations.stop()
         self._sync_queue.close(drain=False)
         self._syncers.join(_FINISH_WITHIN)
         if self._sync_queue.is_busy:

@@ -6,14 +6,15 @@ import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
 
 import structlog
 
 from reconciler.api.objects import Owner
-from reconciler.controllers.managed import Managed
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.queue import WorkQueue
 from reconciler.errors import ReconcilerError
+from reconciler.masking import Masker
 
 log = structlog.get_logger()
 
@@ -35,16 +36,29 @@ def note_progress() -> None:
         task.progress_at = time.monotonic()
 
 
-class Workers:
+class Subject(Protocol):
+    @property
+    def owner(self) -> Owner: ...
+
+    @property
+    def masker(self) -> Masker: ...
+
+
+S = TypeVar("S", bound=Subject)
+
+
+class Workers(Generic[S]):
     def __init__(
         self,
         name: str,
         count: int,
         queue: WorkQueue[Owner],
-        find: Callable[[Owner], Managed | None],
-        reconcile: Callable[[Managed], None],
+        find: Callable[[Owner], S | None],
+        reconcile: Callable[[S], None],
         metrics: Metrics,
+        logged_as: str = "environment",
     ) -> None:
+        self._logged_as = logged_as
         self._name, self._queue, self._find, self._reconcile, self._metrics = name, queue, find, reconcile, metrics
         self._tasks: dict[Owner, _Task] = {}
         self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(count)]
@@ -69,13 +83,13 @@ class Workers:
             _task.set(self._tasks.setdefault(owner, _Task()))
             try:
                 if managed := self._find(owner):
-                    with structlog.contextvars.bound_contextvars(environment=str(owner)):
+                    with structlog.contextvars.bound_contextvars(**{self._logged_as: str(owner)}):
                         self._run(managed)
             finally:
                 del self._tasks[owner]
                 self._queue.done(owner)
 
-    def _run(self, managed: Managed) -> None:
+    def _run(self, managed: S) -> None:
         try:
             with self._metrics.reconcile_seconds.labels(self._name).time():
                 self._reconcile(managed)

@@ -25,7 +25,13 @@ from reconciler.sync.progress import Progress
 
 
 def policy_of(spec: EnvironmentSpec, record: Record) -> Policy:
-    return Policy(spec.drift, tuple(spec.requests.snoozes), frozenset(spec.adopt_from), record.stopped is not None)
+    return Policy(
+        spec.drift,
+        tuple(spec.requests.snoozes),
+        frozenset(spec.adopt_from),
+        record.stopped is not None,
+        record.completed_keys,
+    )
 
 
 @dataclass

@@ -84,7 +84,10 @@ def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator
     context = located(context, store.record)
     aims = [aim for aim in goal.aims.values() if aim.want == "apply" and aim.release]
     while aims:
-        waits = {aim.name: await_health(context, aim, aim.release.objects if aim.release else ()) for aim in aims}
+        waits = {
+            aim.name: await_health(context, aim, aim.release.objects if aim.release else (), store.record)
+            for aim in aims
+        }
         aims = [aim for aim in aims if waits[aim.name]]
         for aim in aims:
             operator.waiting(f"{aim.name} waits for {waits[aim.name]}")

@@ -190,7 +190,7 @@ def _may_yet_install(context: Context, dependency: Aim, record: Record) -> bool:
         return memory.waited(("kinds, once healthy", *wait)) < _KINDS_FOLLOW_HEALTH_WITHIN
     if not dependency.release.objects or memory.waited(("kinds", *wait)) > dependency.timeout:
         return False
-    if unhealthy(context.cluster, context.owner, dependency.release.objects):
+    if unhealthy(context.cluster, context.owner, dependency.release.objects, record.completed_keys):
         return True
     return memory.waited(("kinds, once healthy", *wait)) < _KINDS_FOLLOW_HEALTH_WITHIN
 

@@ -12,7 +12,7 @@ from reconciler.errors import UnhealthyError, raise_any
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.rollout_order import steps_of
-from reconciler.record.model import Rollout
+from reconciler.record.model import Record, Rollout
 from reconciler.sync import health
 from reconciler.sync.apply import Applier
 from reconciler.sync.waiting import wait_until
@@ -21,10 +21,10 @@ from reconciler.sync.waiting import wait_until
 _SCHEMA_IN_FORCE_WITHIN = 5
 
 
-def await_health(context: Context, aim: Aim, objects: Iterable[Declared]) -> str | None:
+def await_health(context: Context, aim: Aim, objects: Iterable[Declared], record: Record) -> str | None:
     """What is not healthy yet. Raises once something has failed, or the component's time is up."""
     objects = tuple(objects)
-    found = health.unhealthy(context.cluster, context.owner, objects)
+    found = health.unhealthy(context.cluster, context.owner, objects, record.completed_keys)
     wait = (aim.name, aim.release and aim.release.digest)
     if not found:
         context.memory.waits.pop(wait, None)
@@ -54,7 +54,9 @@ class ComponentRollout:
             pending = self._pending(step.objects)
             if not pending and hooks.is_done(step):
                 continue
-            if step.after_healthy and (waiting := await_health(self.context, self.aim, step.after_healthy)):
+            if step.after_healthy and (
+                waiting := await_health(self.context, self.aim, step.after_healthy, self.applier.ledger.record)
+            ):
                 return f"waits for {waiting}"
             if step.name != "foundation" and (pending or not self.rollout.hooks):
                 self._validate_rest()

@@ -75,7 +75,7 @@ class Walk:
                 if not is_applied(dependency, record):
                     return False
                 objects = dependency.release.objects if dependency.release and dependency.wait else ()
-                if waiting := await_health(self.context, dependency, objects):
+                if waiting := await_health(self.context, dependency, objects, record):
                     self.outcome.waits[aim.name] = f"waits for {dependency.name}: {waiting}"
                     return False
             return True

@@ -7,9 +7,9 @@ from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reconciler.api.objects import JOB, Json, ObjectKey, canonical, dig
+from reconciler.api.objects import Json, ObjectKey, canonical
 from reconciler.errors import RefusedError
-from reconciler.plan import replicas
+from reconciler.plan import one_offs, replicas
 from reconciler.plan.case import Case
 from reconciler.plan.comparison import Comparison
 from reconciler.plan.model import Verdict, Write
@@ -64,13 +64,16 @@ def _counts_as_deployed(case: Case) -> bool:
 
 def _judge_missing(case: Case, body: Json) -> Judging:
     key = case.declared.key
-    expires = key.group_kind == JOB and dig(body, "spec", "ttlSecondsAfterFinished") is not None
-    if expires and _counts_as_deployed(case):
+    if one_offs.stays_gone(case.declared, case.policy.completed) and _counts_as_deployed(case):
         return case.quiet_verdict()
     verdict = replace(case.quiet_verdict(), state="missing", cause="git" if case.applied is None else "cluster")
     if case.live is not None:
         holders = ", ".join(case.live["metadata"].get("finalizers") or ()) or "the server"
         return replace(verdict, note=f"is being deleted, held by {holders}. It can be created again once it is gone")
+    if one_offs.is_one_off(key) and case.is_unchanged_in_git:
+        verdict = replace(
+            verdict, note="may have completed unseen. Unless it was seen to go unfinished, only a sync runs it again"
+        )
     write = Write("apply", canonical(body) if case.policy.stopped else case.declared.data)
     answer = yield write
     problem = case.declared.error(RefusedError, answer.explained(key)) if isinstance(answer, Refusal) else None

@@ -35,6 +35,8 @@ class Policy:
     snoozes: tuple[Snooze, ...] = ()
     adopt_from: frozenset[str] = frozenset()
     stopped: bool = False
+    completed: frozenset[ObjectKey] = frozenset()
+    """The Jobs and operations that have had their run."""
 
     def is_manual(self, manager: Manager) -> bool:
         """Whether this manager's undeclared additions are drift."""

@@ -59,6 +59,11 @@ class Encoder:
             "unsettled": record.unsettled,
             "stopped": None if record.stopped is None else self._keyed(record.stopped),
             "stopping": record.stopping,
+            **(
+                {"completed": self._table([(uid, uid.encode()) for uid in record.completed])}
+                if record.completed
+                else {}
+            ),
             "changes": record.changes,
             "changeCount": record.change_count,
             "history": [
@@ -123,6 +128,7 @@ class Decoder:
             unsettled=stored["unsettled"],
             stopped=None if stored["stopped"] is None else self._keyed(stored["stopped"]),
             stopping=stored["stopping"],
+            completed=frozenset(uid.decode() for uid in self._rows(stored.get("completed", {_TABLE: []})[_TABLE])),
             changes=tuple(stored["changes"]),
             change_count=stored["changeCount"],
             history=tuple(

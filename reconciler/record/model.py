@@ -125,6 +125,8 @@ class Record:
     """What has been written since the last entry in the history."""
     history: tuple[Revision, ...] = ()
     runs: Mapping[str, Runs] = field(default_factory=dict)
+    completed: frozenset[str] = frozenset()
+    """The UIDs of the Jobs and operations that were seen to complete."""
     site: Site | None = None
     """Where the objects are, if not beside the record."""
 
@@ -143,6 +145,10 @@ class Record:
         intended = (one.key for rollout in self.rollouts.values() for one in rollout.release.objects)
         found = (ObjectKey.of(body) for runs in self.runs.values() for body in runs.found)
         return {*self.objects, *self.kept, *intended, *found}
+
+    @property
+    def completed_keys(self) -> frozenset[ObjectKey]:
+        return frozenset(key for key, uid in (self.uids.items() if self.completed else ()) if uid in self.completed)
 
     @property
     def is_blank(self) -> bool:

@@ -1,0 +1,160 @@
+"""One daemon and a control plane with no node, where an operation's Pod stays pending for as long as a test likes."""
+
+import json
+
+import pytest
+
+from reconciler.api.objects import canonical
+from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS
+from reconciler.kube.cluster import CLUSTERS, PODS, SECRETS
+from reconciler.kube.transport import ApiError
+from reconciler.runners.job import JOBS
+from tests.support.daemon import Daemon, cluster_of, install_crds
+from tests.support.operations import Site, resource
+from tests.support.pods import Kubelet
+from tests.support.waiting import eventually
+
+FLAGS = ("--helper-image", "registry.example/reconciler:1", "--allow-local-repos")
+RUN = "reconciler.dev/run"
+
+
+@pytest.fixture
+def site(control_plane, namespace):
+    install_crds(control_plane.kubeconfig)
+    site = Site(cluster_of(control_plane.kubeconfig), namespace)
+    yield site
+    for kind in (OPERATIONS, CLUSTERS, MANIFESTS, ARTIFACT_SETS):
+        for name in [one["metadata"]["name"] for one in site.api.objects(kind)]:
+            if name.startswith(namespace):
+                site.api.patch(kind, "", name, canonical({"metadata": {"finalizers": None}}))
+                site.api.delete(kind, "", name)
+
+
+@pytest.fixture
+def start_daemon(site, control_plane, tmp_path):
+    return lambda *flags: Daemon(control_plane.kubeconfig, site.name, tmp_path, *FLAGS, *flags)
+
+
+def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_daemon):
+    api, name = site.api, site.name
+
+    def linger(finalizers):
+        """As a Pod does that takes its time to stop."""
+        pod = eventually(lambda: next(api.objects(PODS, name, RUN), None))["metadata"]["name"]
+        api.patch(PODS, name, pod, canonical({"metadata": {"finalizers": finalizers}}))
+
+    def local_versions():
+        return api.get(MANIFESTS, "", name).get("status", {}).get("localAvailable", {}).get("components")
+
+    def kube(*versions):
+        return [{"name": "kube", "versionRange": list(versions)}]
+
+    api.create(MANIFESTS, resource("Manifest", name, {"components": kube("1.9.0", "1.10.0", "1.11.0")}))
+    for suffix, versions in {"a": ["1.9.0"], "b": ["v1.9.0", "1.10.0"]}.items():
+        api.create(ARTIFACT_SETS, resource("LocalArtifactSet", f"{name}-{suffix}", {"items": kube(*versions)}))
+    # Within one second, and against the order of their names.
+    site.run("z", extraArgs="-e kube_version=1.11.0")
+    for one in "yxw":
+        site.run(one)
+
+    with start_daemon("--read-only"):
+        site.until("w", "ReadOnly")
+        assert not site.jobs()
+
+    with start_daemon() as daemon:
+        eventually(lambda: local_versions() == kube("1.10.0", "1.9.0"))
+        site.until("z", "MissingReference", message=f"there is no Cluster {name}")
+        site.create()
+        site.until("z", "MissingReference", message=f"there is no ConfigMap {name}/hosts")
+        site.until("y", "Queued", message=f"waits for {name}-z")
+
+        site.configure("vars", {"group_vars.yml": "kube_version: 1.10.0"})
+        site.configure("hosts", {"hosts.yml": "all: {hosts: {node1: {ansible_password: hunter2}}}"})
+        refused = site.until("z", "VersionNotAvailable", message="spec.extraArgs: kube_version 1.11.0 is in no Local")
+        assert "startTime" not in refused
+        assert site.until("y", "Running")["jobRef"]["name"] == site.jobs()[0]["name"]
+        eventually(lambda: site.listed() == [("z", "Failed"), ("y", "Running"), ("x", "Pending"), ("w", "Pending")])
+        assert "hunter2" not in json.dumps(list(api.objects(JOBS, name)))
+        with pytest.raises(ApiError, match="cannot be edited once it has started"):
+            site.edit("y", spec={"extraArgs": "-v"})
+
+        site.edit("z", spec={"extraArgs": ""})
+        site.until("z", "Queued", message=f"waits for {name}-y")
+        linger(["example.com/slow"])
+        site.delete("y")
+        site.until("y", "Stopping")
+        daemon.after_reconciles("operations")
+        assert not site.jobs()
+        linger(None)
+        site.until("z", "Running")
+        assert site.get("y") is None
+
+        linger(["example.com/slow"])
+        site.edit("z", metadata={"finalizers": None})
+        site.delete("z")
+        site.until("x", "Queued", message="waits for the Pod run-")
+        eventually(lambda: not site.jobs())
+        linger(None)
+
+        api.delete(JOBS, name, site.until("x", "Running")["jobRef"]["name"])
+        site.until("x", "RunFailed", message="it is not started again")
+        site.until("w", "Running")
+        site.delete("w")
+        site.run("v", resources={"limits": {"memory": "plenty"}})
+        site.until("v", "JobRefused", message="quantities must match")
+        eventually(lambda: site.listed() == [("x", "Failed"), ("v", "Failed")])
+        assert not site.jobs() and not list(api.objects(SECRETS, name, RUN))
+
+        api.delete(ARTIFACT_SETS, "", f"{name}-b")
+        eventually(lambda: local_versions() == kube("1.9.0"))
+
+
+def job(name):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "app", "image": name}]}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"template": {"spec": pod}}}
+
+
+def test_a_heal_runs_nothing_a_second_time(site, start_daemon, control_plane, repo, cli):
+    api, name = site.api, site.name
+
+    def uid(job):
+        return (api.get(JOBS, name, job) or {}).get("metadata", {}).get("uid")
+
+    def drifted(status):
+        return [one["name"] for one in status.get("drift", ())]
+
+    site.create()
+    site.configure("vars", {"group_vars.yml": ""})
+    site.configure("hosts", {"hosts.yml": "all: {}"})
+    objects = [*map(job, ("done", "unseen", "unfinished")), site.operation("install", "cluster.yml")]
+    files = {f"first/{number}.json": json.dumps(body) for number, body in enumerate(objects)}
+    revision = repo.commit(files)
+
+    with Kubelet(control_plane.kubeconfig, name) as kubelet, start_daemon() as daemon:
+        for image in ("unseen", "unfinished", site.image):
+            kubelet.hold(image)
+        environment = daemon.deploy(repo, drift={"mode": "heal", "strict": True})
+        site.until("install", "Running")
+        environment.until_applied(revision, Drifted=False)
+        eventually(lambda: api.get(JOBS, name, "done")["status"].get("completionTime"))
+        before = uid("unfinished")
+        for one in ("done", "unfinished"):
+            api.delete(JOBS, name, one)
+        assert site.get("install")["metadata"]["finalizers"]
+        site.delete("install")
+        eventually(lambda: uid("unfinished") not in (None, before) and not site.get("install"))
+        environment.until(Drifted=False)
+
+        daemon.child.kill()
+        api.delete(JOBS, name, "unseen")
+        daemon.start()
+        status = environment.until(lambda status: drifted(status) == ["unseen"])
+        assert "only a sync runs it again" in status["drift"][0]["note"]
+        daemon.after_reconciles("sync")
+        assert not uid("unseen")
+
+        cli("sync", environment.name)
+        eventually(lambda: uid("unseen"))
+        environment.until(Drifted=False)
+        assert not uid("done") and not site.get("install")
+        assert kubelet.runs["done"] == 1
