@@ -1,5 +1,6 @@
 """Points an Environment's tracker, and the shared watches, at what the cluster is to be held against."""
 
+import re
 from collections.abc import Mapping
 
 from reconciler.api.environment import EnvironmentSpec
@@ -11,7 +12,7 @@ from reconciler.engine.context import policy_of
 from reconciler.engine.goal import Goal
 from reconciler.engine.releases import teach
 from reconciler.engine.targets import Location, TargetChangedError, TargetPendingError
-from reconciler.errors import ClusterError
+from reconciler.errors import ClusterError, InvalidInputError
 from reconciler.kube.cluster import AUTOSCALERS, Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.feeds import Interest
@@ -24,6 +25,8 @@ from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.model import Record
 from reconciler.sync.live import resource_of
 from reconciler.sync.settle import in_doubt
+
+_TYPE = re.compile(r"(\w[\w.-]*/){1,2}[\w-]+")
 
 
 def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> None:
@@ -42,7 +45,8 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
         for body in (body for body in runs.found if body["kind"] == SECRET[1]):
             managed.masker.learn_secret(body)
     feeds = _feeds(managed, location, objects, labelled=not observing)
-    managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds, location.owner))
+    impersonates = location.cluster.transport.impersonated is not None
+    managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds, location.owner, impersonates))
     managed.tracked = made_from
     _follow(managed)
 
@@ -151,6 +155,9 @@ def _resource(cluster: Cluster, declared: Declared) -> Resource:
         raise
     except ClusterError:  # Only its own API is down, which must not blind us to the other kinds.
         found = None
+    # These become a path that is read with the daemon's rights, and a tenant can edit its own record.
+    if not (found or _TYPE.fullmatch(f"{declared.api_version}/{declared.key.kind}")):
+        raise InvalidInputError("its apiVersion or kind is malformed", subject=str(declared.key))
     return found or Resource(
         declared.api_version, declared.key.kind, f"{declared.key.kind.lower()}s", bool(declared.key.namespace)
     )

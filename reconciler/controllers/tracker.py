@@ -33,6 +33,8 @@ class Baseline:
     feeds: Mapping[Feed, frozenset[ObjectKey]] = field(default_factory=dict)
     owner: Owner | None = None
     """As these objects name it."""
+    impersonates: bool = False
+    """The owner has fewer rights than the watches, and may lose them at any time."""
 
     def applied(self, key: ObjectKey) -> Declared | None:
         return None if self.policy.drift.mode == "observe" else self.objects.get(key)
@@ -170,9 +172,10 @@ class Tracker:
     def _note_event(self, declared: Declared, live: Json | None) -> None:
         key, fingerprint = declared.key, _fingerprint(live)
         self.completions.saw(key, live)
-        # An event is read with the daemon's rights, so it says nothing until the owner's own have reached the object.
-        may_know = key in self._seen
-        if may_know and live is not None and self._note_health(key, health_of(key, live)):
+        # An event is read with the daemon's rights, so it says nothing until the owner's own have found the object.
+        may_know = self._seen.get(key, _ABSENT) != _ABSENT
+        health = health_of(key, live) if live is not None else None
+        if may_know and health and not self.baseline.impersonates and self._note_health(key, health):
             self._wake(_HEALTH_SETTLES_IN)
         if key in self._checking:
             self._health_heard |= {key: (_version(live), health_of(key, live))} if live else {}
@@ -183,6 +186,9 @@ class Tracker:
             else:
                 self._dirty.add(key)
                 self._wake(0)
+        if self.baseline.impersonates and health and health != self._unhealthy.get(key, (HEALTHY, 0))[0]:
+            self._dirty.add(key)
+            self._wake(_HEALTH_SETTLES_IN)
 
     def _is_proven(self, declared: Declared, live: Json | None) -> bool:
         baseline = self.baseline

@@ -20,7 +20,6 @@ class Checkout:
     base: Path
     revision: str | None = None
     subject: str | None = None
-    submodules: tuple[str, ...] = ()
 
 
 @dataclass
@@ -46,4 +45,4 @@ class Files:
         secret = read_secret(source.secret_ref.name) if source.secret_ref else None
         commit = repositories.resolve(source.repo, source.ref, secret, fetched_since=self.fetched_since)
         root = held.enter_context(repositories.checkout(commit))
-        return Checkout(root, root, commit.sha, commit.subject, tuple(repositories.submodules(commit)))
+        return Checkout(root, root, commit.sha, commit.subject)

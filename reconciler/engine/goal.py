@@ -25,6 +25,7 @@ from reconciler.errors import (
 from reconciler.plan.declare import refuse_duplicates
 from reconciler.record.model import Record, Release, Traits
 from reconciler.record.store import Store
+from reconciler.render import limits
 from reconciler.sync.health import unhealthy
 
 _KINDS_FOLLOW_HEALTH_WITHIN = 10
@@ -141,6 +142,8 @@ def _rendered(
                 aims[name] = replace(aim, destroy_steps=variables.destroy_steps(listed[name]))
     checkout = renderer.checkout
     goal = Goal(aims, checkout.revision, checkout.subject) if checkout else Goal(aims)
+    if sum(len(release.objects) for release in goal.releases) > limits.OBJECTS:
+        raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
     refuse_duplicates(declared for release in goal.releases for declared in release.objects)
     return goal
 

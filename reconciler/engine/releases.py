@@ -5,7 +5,6 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from reconciler.api.component import Component, Source
 from reconciler.api.names import GROUP
@@ -141,7 +140,6 @@ class Renderer:
         else:
             checkout, path = self._open(source), posixpath.join(source.path if source else "", component.path or "")
         path = posixpath.normpath(path)
-        _refuse_submodules(checkout, path)
         return Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
 
     def _with_keys(self, request: Request, listed: Component) -> Request:
@@ -192,14 +190,3 @@ def teach(masker: Masker, release: Release) -> None:
             held = dig(declared.body(), "resources", "manifests")
             for body in held if isinstance(held, list) else ():
                 masker.learn_secret(body if dig(body, "kind") == SECRET[1] else {})
-
-
-def _refuse_submodules(checkout: Checkout, path: str) -> None:
-    """A checkout leaves them empty, and an empty folder would read as "delete everything"."""
-    for submodule in checkout.submodules:
-        if Path(path).is_relative_to(submodule):
-            raise InvalidInputError(
-                f"lies in the submodule {submodule}, which is not fetched. "
-                "Give the component that repository as its source.",
-                place=path,
-            )

@@ -18,6 +18,9 @@ from reconciler.kube.transport import ApiError
 SECRET_TYPE = "reconciler.dev/record"
 _BUCKET_BYTES = 512 * 1024
 _CHUNK_BYTES = 500 * 1024
+# A tenant can edit its own record, which must not unpack without end.
+_LARGEST_BUCKET = 256 * 1024 * 1024
+_MOST_PARTS = _LARGEST_BUCKET // _CHUNK_BYTES
 
 Pointer = list[str]
 """One `DIGEST:PARTS` for each bucket that has lines."""
@@ -58,7 +61,8 @@ class Chunks:
 
     def lines(self, bucket: str) -> list[bytes]:
         try:
-            text = zlib.decompress(b"".join(map(self._read, self.names([bucket]))))
+            packed = b"".join(map(self._read, self.names([bucket])))
+            text = zlib.decompressobj().decompress(packed, _LARGEST_BUCKET)
         except (zlib.error, KeyError, ValueError):
             text = b""
         if self._digest(text) != bucket.partition(":")[0]:
@@ -67,7 +71,7 @@ class Chunks:
 
     def names(self, buckets: Iterable[str]) -> list[str]:
         parted = (bucket.split(":") for bucket in buckets)
-        return [self._name(digest, part) for digest, parts in parted for part in range(int(parts))]
+        return [self._name(digest, part) for digest, parts in parted for part in range(min(int(parts), _MOST_PARTS))]
 
     def _put_bucket(self, text: bytes) -> str:
         digest = self._digest(text)

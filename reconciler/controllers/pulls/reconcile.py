@@ -108,7 +108,7 @@ class Turn:
 
     def _checkout(self, commit: Commit, held: ExitStack) -> Checkout:
         root = held.enter_context(self.round.repositories.checkout(commit))
-        return Checkout(root, root, commit.sha, submodules=tuple(self.round.repositories.submodules(commit)))
+        return Checkout(root, root, commit.sha)
 
     def _publish(self, pull: PullRequest, report: Report) -> None:
         start = marker(self.subscription.name)
