@@ -2,7 +2,7 @@
 
 import click
 
-from benchmarks import commands, daemon
+from benchmarks import commands, daemon, templates
 from reconciler.demo import tools
 
 
@@ -10,14 +10,17 @@ from reconciler.demo import tools
 @click.option("--objects", "sizes", type=int, multiple=True, default=(2000, 10000), show_default=True)
 @click.option("--runs", default=3, show_default=True, help="Each figure is the median of so many.")
 @click.option("--rest", default=300.0, show_default=True, help="Seconds for which the daemon is watched at rest.")
-@click.option("--only", type=click.Choice(["cli", "daemon"]))
-def main(sizes: tuple[int, ...], runs: int, rest: float, only: str | None) -> None:
+@click.option("--namespaces", default=1000, show_default=True, help="How many a Template is put into.")
+@click.option("--only", type=click.Choice(["cli", "daemon", "templates"]))
+def main(sizes: tuple[int, ...], runs: int, rest: float, namespaces: int, only: str | None) -> None:
     """Measure the CLI against kubectl, and the daemon against the API server's own counters. Linux only."""
     tools.put_on_path("cluster")
-    for objects in sizes if only != "daemon" else ():
+    for objects in sizes if only in (None, "cli") else ():
         for line in commands.measure(objects, runs):
             click.echo(line)
-    for line in daemon.measure(list(sizes), runs, rest) if only != "cli" else ():
+    for line in daemon.measure(list(sizes), runs, rest) if only in (None, "daemon") else ():
+        click.echo(line)
+    for line in templates.measure(namespaces, runs, rest) if only in (None, "templates") else ():
         click.echo(line)
 
 

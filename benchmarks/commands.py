@@ -41,7 +41,7 @@ def measure(objects: int, runs: int) -> Iterator[str]:
     for work in _WORK:
         ours, peer = seconds[work, "reconciler"], seconds[work, "kubectl"]
         ratio = median(peer) / median(ours)
-        yield f"{objects} objects, {work}: {_spread(ours)} against {_spread(peer)}, {ratio:.2f}x, {writes[work]} writes"
+        yield f"{objects} objects, {work}: {spread(ours)} against {spread(peer)}, {ratio:.2f}x, {writes[work]} writes"
 
 
 def _run(tool: str, objects: int) -> Iterator[tuple[str, float, int]]:
@@ -63,5 +63,5 @@ def _run(tool: str, objects: int) -> Iterator[tuple[str, float, int]]:
             yield work, took, sum(count for name, count in requests.items() if name.startswith(_WRITES))
 
 
-def _spread(seconds: list[float]) -> str:
+def spread(seconds: list[float]) -> str:
     return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
