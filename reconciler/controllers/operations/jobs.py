@@ -29,7 +29,8 @@ class Jobs:
     def tie_log_to(self, operation: Operation) -> None:
         """Kubernetes then deletes it with the operation, which needs no finalizer once it has ended."""
         owner = {"apiVersion": API_VERSION, "kind": OPERATIONS.kind, "name": operation.name}
-        for kept in list(self.cluster.objects(CONFIG_MAPS, self.namespace, labels.selecting_run(operation.run_key))):
+        selector = labels.selecting_run(operation.run_key.id)
+        for kept in list(self.cluster.objects(CONFIG_MAPS, self.namespace, selector)):
             kept["metadata"]["ownerReferences"] = [owner | {"uid": operation.metadata["uid"]}]
             self.cluster.replace(CONFIG_MAPS, kept)
 
