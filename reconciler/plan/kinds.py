@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Protocol, TypeVar
 
+from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, dig
 
 GroupKind = tuple[str, str]
@@ -69,6 +70,8 @@ def stage_of(key: ObjectKey) -> int:
         return FOUNDATION_STAGE
     if key.group in (_ADMISSION_GROUP, "apiregistration.k8s.io"):
         return INTERCEPTOR_STAGE
+    if key.group_kind == (GROUP, "Template"):  # Before its instances, and pruned after them.
+        return WORKLOAD_STAGE
     return _EARLY_STAGES.get(key.kind, WORKLOAD_STAGE) if is_built_in(key.group) else CUSTOM_STAGE
 
 
