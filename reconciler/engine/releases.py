@@ -135,7 +135,8 @@ class Renderer:
     def _request(self, component: Component, namespace: str) -> Request:
         context = self._context
         source = component.source or context.spec.source
-        if component.helm and component.helm.chart and not (component.helm.values_files or component.patches):
+        has_patch_files = any(patch.path for patch in component.patches)
+        if component.helm and component.helm.chart and not (component.helm.values_files or has_patch_files):
             checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
         else:
             checkout, path = self._open(source), posixpath.join(source.path if source else "", component.path or "")
