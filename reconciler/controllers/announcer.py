@@ -50,6 +50,8 @@ class Announcer:
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)
         self._outgoing.stand(list(news.problems(self._owner, after)), news.unknown(after))
+        if not self._told:
+            self._outgoing.forget_drift_threads()
         return after.model_copy(update={"announced": self.remembered, "outbox": self._outgoing.stored()})
 
     def published(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:

@@ -117,6 +117,18 @@ def test_a_follow_up_answers_the_message_about_its_subject(sent, answers, left):
     assert (found, len(known)) == (answers, left)
 
 
+def test_a_drift_thread_outlasts_its_follow_up_and_no_more_even_if_that_names_other_objects():
+    box = empty()
+    box.put(notice("-a"))
+    box.settle(box.take(), "1.0")
+    box.put(notice("+z"))
+    box.forget_drift_threads()
+    assert box.thread == "1.0"
+    box.settle(box.take(), "2.0")
+    box.forget_drift_threads()
+    assert box.stored().threads == []
+
+
 def test_a_failure_is_news_once_however_its_numbers_vary():
     def failing(message):
         ready = {"type": "Ready", "status": "False" if message else "True", "reason": "Any", "message": message}

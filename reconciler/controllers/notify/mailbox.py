@@ -57,6 +57,11 @@ class Mailbox:
     def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
         """What is wrong now. Most targets hear only of changes."""
 
+    def forget_drift_threads(self) -> None:
+        """For when all drift has ended. The follow-ups cannot tell that, since they name only the first objects."""
+        if not any(one.drifted for one in self.waiting):
+            self._threads = [one for one in self._threads if one.about != "drift"]
+
     def note_saved(self, stored: TargetOutbox) -> None:
         self._saved = {one.get("id", "") for one in stored.waiting}
         if all(one.id in self._saved for one in self.waiting):

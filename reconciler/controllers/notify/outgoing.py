@@ -51,6 +51,11 @@ class Outgoing:
                 box.stand(problems, unknown)
                 courier.look_at(box)
 
+    def forget_drift_threads(self) -> None:
+        with self._office.lock:
+            for box, _ in self._boxes.values():
+                box.forget_drift_threads()
+
     def stored(self) -> Outbox | None:
         with self._office.lock:
             targets = [*self._inherited.values(), *(box.stored() for box, _ in self._boxes.values())]
