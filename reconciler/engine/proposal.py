@@ -35,6 +35,8 @@ class Scope:
     """Otherwise the record is blank only because it is not consulted."""
     record_may_be_lost: bool = False
     """There is reason to think that something was applied, whatever the cluster shows of the declared objects."""
+    vouched: frozenset[ObjectKey] = frozenset()
+    """Their like has passed a dry run, so creating them needs none."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         scope.will_write,
         autoscalers_among(wanted, (one.key for one in leaving)),
         progress=context.progress,
+        vouched=scope.vouched,
     )
     changed = [declared for release in fresh for declared in changed_in(release, record)]
     # A workload whose autoscaler leaves goes back to Git's count in the same plan.

@@ -1,7 +1,7 @@
 """Judges declared objects against the cluster: reads them, and makes the dry runs that the rules ask for."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from reconciler.api import times
@@ -33,6 +33,8 @@ class Comparer:
     """HPAs as they will be once the plan is applied. None: it will be gone."""
     on_live: Callable[[ObjectKey, Json | None], None] | None = None
     progress: Progress = field(default_factory=Progress)
+    vouched: Container[ObjectKey] = ()
+    """Where these are missing, they are created with no dry run."""
     _autoscalers: dict[str, dict[ObjectKey, Autoscaler]] = field(default_factory=dict, init=False)
     _read_only: set[tuple[str, str, str]] = field(default_factory=set, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
@@ -95,7 +97,7 @@ class Comparer:
         resource = self.cluster.discovery.find(case.declared.api_version, key.kind)
         if resource is None:
             return Refusal(404, f"the cluster does not serve {key.kind} as {case.declared.api_version}")
-        if key[:3] in self._read_only:
+        if key[:3] in self._read_only or (case.live is None and key in self.vouched):
             return None
         data = write.data
         if case.live is not None and exactly:
