@@ -40,7 +40,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
     components = {names[one["name"].text()]: _component(one, names, secrets) for one in listed}
     listed_order({name: _read_outputs(one, components) for name, one in components.items()}, spec["components"])
     spec["components"].note(
-        "the state stays in CloudKnit's bucket. Move it before you approve the first plan, or all is created anew. "
+        "the state stays in CloudKnit's bucket. Name that backend in each overlayData, or all is created anew. "
         "Give the runs AWS credentials, and aws.region where a module counted on us-east-1."
     )
     selective = spec["selectiveReconcile"]

@@ -90,6 +90,8 @@ def _instance(given: Field, conversion: Conversion, *, is_namespaced: bool) -> J
     model = InstanceSpec if is_namespaced else ClusterInstanceSpec
     spec = carried(model, given)
     template = conversion.find(given, _GROUP, TEMPLATE, given["template"].required(), "")
+    if not template and any(is_kind(one, _GROUP, TEMPLATE) for one in conversion.documents):
+        given["template"].note("is none of the Templates in these files. Check the name, or import that one too.")
     for one in given["parameters"].items():
         name = one["name"].text()
         warn_if_in_clear(name, one["value"], "Copy a Secret with resourceMappings instead.")

@@ -18,4 +18,4 @@ EOF"""
 
 
 def moving_advice(tool: str) -> str:
-    return f"the state that {tool} kept stays there. Move it to the cluster first, or all is created anew."
+    return f"the state that {tool} kept stays there. Name a backend that holds it, or all is created anew."

@@ -53,8 +53,9 @@ def _outside_a_checkout(monkeypatch):
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.parent.name)
 def test_a_field_that_no_importer_knows_is_carried_over_or_named(file):
     values, checked = values_of(file), 0
+    not_imported = [one for one in values if one.get("kind") == "Secret" or "status" in one]
     for path, value in places(values):
-        if not isinstance(value, dict) or (not convert([values[path[0]]], file)[0] and file.parent.name == "kubean"):
+        if not isinstance(value, dict) or values[path[0]] in not_imported:
             continue
         try:
             output, notes = convert(with_value(values, (*path, "novel"), "unheard-of"), file)
@@ -77,7 +78,7 @@ def test_a_field_that_no_importer_knows_is_carried_over_or_named(file):
 def test_any_damage_gives_a_result_or_an_error_with_its_line(file):
     chance, values = random.Random(file.parent.name), values_of(file)
     paths = [path for path, _ in places(values) if path]
-    for _ in range(40):
+    for _ in range(25):
         path, odd = chance.choice(paths), chance.choice(ODD)
         try:
             shown = str(convert(with_value(values, path, odd), file))

@@ -55,8 +55,9 @@ class Containers:
     def _variable(self, container: str, name: str, value: str) -> Json:
         if not self.variables.holds_secret(value):
             return {"name": name, "value": value}
-        key = name if self.secret_data.get(name, value) == value else shell_name(container, name)
-        self.secret_data[key := key if key == name else unused(key, self.secret_data, "_")] = value
+        is_free = self.secret_data.get(name, value) == value
+        key = name if is_free else unused(shell_name(container, name), self.secret_data, "_")
+        self.secret_data[key] = value
         return {"name": name, "valueFrom": {"secretKeyRef": {"name": f"{self.name}-env", "key": key}}}
 
     def _words(self, given: Field, component: Field) -> list[str]:

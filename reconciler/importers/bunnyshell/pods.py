@@ -47,7 +47,7 @@ class Pod:
         variables = self.containers.variables
         for one in component["volumes"].items():
             if (claim := one["name"].required()) not in self.claims:
-                raise one["name"].error("the environment's volumes have none of this name")
+                one["name"].note(f"is not among the volumes. Create the PersistentVolumeClaim {dns_label(claim)}.")
             self.volumes[dns_label(claim)] = {"persistentVolumeClaim": {"claimName": dns_label(claim)}}
             one["mount"].required()
             _mount(container, dns_label(claim), *(variables.text(one[key], component) for key in ("mount", "subPath")))
