@@ -32,7 +32,7 @@ def place_of(file: str) -> str:
     return f"root/{path.lstrip('/')}" if path.startswith("/") else f"repo/{path}"
 
 
-def pack(run: Run, into: IO[bytes], after_each: Callable[[], None] = lambda: None) -> None:
+def pack(run: Run, into: IO[bytes], *, compression: int, after_each: Callable[[], None] = lambda: None) -> None:
     """`after_each` is called between files, and may raise to end a packing that grows too large."""
     added = {name: (text.encode(), _OPEN_FILE) for name, text in scripts(run).items()}
     added |= {place_of(name): (data, run.modes.get(name, _OPEN_FILE)) for name, data in run.files.items()}
@@ -45,7 +45,7 @@ def pack(run: Run, into: IO[bytes], after_each: Callable[[], None] = lambda: Non
         member.mtime = int(member.mtime)  # A fraction would cost each file an extended header.
         return None if posixpath.basename(member.name) in _LEFT_OUT else member
 
-    with tarfile.open(fileobj=into, mode="w:gz", compresslevel=3) as archive:
+    with tarfile.open(fileobj=into, mode="w:gz", compresslevel=compression) as archive:
         try:
             if run.checkout:
                 archive.add(run.checkout.resolve(), "repo", filter=admit)

@@ -65,7 +65,7 @@ class Site:
                     "Give the component a smaller repository as its source."
                 )
 
-        bundle.pack(run, packed, check_size)
+        bundle.pack(run, packed, compression=3, after_each=check_size)
         data, orders = packed.getvalue(), Orders.of(run, kubeconfigs.credentials(run.kubeconfig))
         contents = [{"orders": canonical(asdict(orders) | {"version": pod.VERSION}), "key": sealing.new_key()}]
         for number, start in enumerate(range(0, len(data), _PART_BYTES)):

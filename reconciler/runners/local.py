@@ -70,7 +70,7 @@ class _Process:
         folder = Path(self._scratch.name)
         try:
             with tempfile.TemporaryFile() as packed:
-                bundle.pack(run, packed)
+                bundle.pack(run, packed, compression=0)
                 packed.seek(0)
                 bundle.unpack(packed, folder)
             kubeconfigs.write(folder, kubeconfig, run.target_namespace, 0o600)

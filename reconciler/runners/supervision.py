@@ -8,6 +8,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -68,22 +69,21 @@ class Supervision:
         return result
 
     def _follow(self, control: int) -> bool:
+        """Whether the run's time ran out."""
         os.set_blocking(control, False)
-        deadline, timed_out = time.monotonic() + self._orders.timeout, False
-        signals = [b"TERM", b"KILL"]
-        while True:
+        deadline = time.monotonic() + self._orders.timeout
+        self._read_until(control, lambda: self._stopping.is_set() or time.monotonic() >= deadline)
+        is_late, kill_at = time.monotonic() >= deadline, time.monotonic() + GRACE_SECONDS
+        was_running = _tell(control, "TERM")
+        self._read_until(control, lambda: time.monotonic() >= kill_at)
+        _tell(control, "KILL")
+        self._read_until(control, lambda: False)
+        self._read_output(0)
+        return is_late and was_running
+
+    def _read_until(self, control: int, is_due: Callable[[], bool]) -> None:
+        while _tell(control, "") and not is_due():
             self._read_output(_TICK)
-            signal, due = b"", time.monotonic() >= deadline
-            if signals and (due or (self._stopping.is_set() and len(signals) == 2)):
-                timed_out |= due and len(signals) == 2
-                signal, deadline = signals.pop(0), time.monotonic() + GRACE_SECONDS
-            try:
-                os.write(control, signal + b"\n")
-            except BlockingIOError:
-                continue
-            except BrokenPipeError:
-                self._read_output(0)
-                return timed_out and not (signal == b"TERM" and due)
 
     def _read_output(self, patience: float) -> None:
         waiting = select.poll()
@@ -123,3 +123,13 @@ class Supervision:
             return (self._folder / name).read_bytes()
         except OSError:  # A step may have removed it.
             return b""
+
+
+def _tell(control: int, signal: str) -> bool:
+    """Whether the supervisor is still there."""
+    try:
+        with suppress(BlockingIOError):
+            os.write(control, f"{signal}\n".encode())
+    except BrokenPipeError:
+        return False
+    return True

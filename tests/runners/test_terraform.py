@@ -1,6 +1,7 @@
 """Real OpenTofu with the real Kubernetes backend and provider."""
 
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -9,8 +10,9 @@ from reconciler.api.component import Component
 from reconciler.api.objects import Owner
 from reconciler.api.runs import Module
 from reconciler.errors import InvalidInputError
-from reconciler.masking import MASK
+from reconciler.masking import MASK, Masker
 from reconciler.runners import hcl, terraform
+from reconciler.runners.local import LocalRunner
 from reconciler.runners.model import Failed, Succeeded
 from reconciler.runners.terraform import TerraformInputs, TerraformOutput
 from reconciler.runners.terraform_module import address_of
@@ -18,6 +20,7 @@ from reconciler.runners.terraform_state import state_secret
 from tests.support.daemon import cluster_of
 from tests.support.runs import carry_out, new_key
 from tests.support.terraform import CONFIG_MAP_MODULE, provider_mirror
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -154,6 +157,26 @@ def test_a_modules_own_backend_is_used_and_its_errors_name_the_step(runner, tmp_
     assert failure.message.startswith("step 2 of 3 (plan) failed with exit code 1:")
     assert "on main.tf line 4" in failure.message
     assert not terraform.is_stale(failure)
+
+
+def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_frees_the_state(
+    control_plane, kubectl, namespace, tmp_path, mirror
+):
+    config = json.loads(kubectl("config", "view", "--flatten", "--output=json"))
+    config["users"][0]["user"]["as"] = f"system:serviceaccount:{namespace}:deployer"
+    lines = []
+    runner = LocalRunner(cluster_of(control_plane.kubeconfig), json.dumps(config).encode(), Masker(), lines.append)
+    slow = 'resource "terraform_data" "slow" {\n provisioner "local-exec" { command = "echo begun; sleep 60" }\n}'
+    inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": slow.encode()})
+
+    refused = carry_out(runner, new_key(namespace), terraform.plan_run(inputs))
+    subprocess.run(terraform.explain(refused, inputs).split("Grant them with: ")[1], shell=True, check=True)
+
+    key = new_key(namespace)
+    runner.start(key, terraform.apply_run(inputs, plan(runner, inputs).saved))
+    eventually(lambda: "terraform_data.slow (local-exec): begun" in lines)
+    runner.release(key)
+    assert [one.action for one in plan(runner, inputs).changes] == ["replace"]
 
 
 @pytest.mark.parametrize(
