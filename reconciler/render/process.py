@@ -1,13 +1,12 @@
 """Runs helm, kustomize and sops with bounded time, memory and output, and with none of our own environment."""
 
+import mmap
 import os
 import re
-import resource
 import selectors
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -27,7 +26,8 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE")
 _INHERITED = ("PATH", *_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), *_CA_VARIABLES)
 _VERSION_ARGUMENTS = {"helm": ("version", "--short"), "sops": ("--version", "--disable-version-check")}
-_OUT_OF_MEMORY = re.compile(rb"^(fatal error|runtime)\b.*(out of memory|cannot allocate|pthread_create)", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(rb"^(fatal error|runtime)\b.*(out of memory|cannot allocate)", re.MULTILINE)
+_MEASURE_EVERY = 0.02
 _CHUNK = 65536
 
 # Tools spend part of their time waiting for the network, so a few more than the cores may run.
@@ -67,10 +67,9 @@ def _run(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], stdin: b
     with tempfile.TemporaryDirectory(prefix="reconciler-home-", ignore_cleanup_errors=True) as home:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         # Go collects garbage harder near GOMEMLIMIT, so that only what is really in use meets the cap.
-        own = {"HOME": home, "TMPDIR": home, "GOMEMLIMIT": f"{memory * 2 // 3}MiB", "GOMAXPROCS": "2"}
+        own = {"HOME": home, "TMPDIR": home, "GOMEMLIMIT": f"{memory * 3 // 4}MiB"}
         with _start([executable, *argv[1:]], cwd, {**inherited, **own, **env}) as process:
             try:
-                _cap_memory(process.pid, memory * limits.MIB)
                 stdout, stderr = _exchange(process, tool, stdin, timeout)
             except subprocess.TimeoutExpired:
                 raise RenderError(f"{tool} did not finish within the limit of {timeout:g} s") from None
@@ -78,9 +77,7 @@ def _run(argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], stdin: b
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
     if process.returncode and _OUT_OF_MEMORY.search(stderr):
-        raise InvalidInputError(
-            f"{tool} needs more than the limit of {memory} MiB of memory, which {limits.TOOL_MEMORY_VARIABLE} sets"
-        )
+        raise _out_of_memory(tool)
     if process.returncode:
         raise ToolFailedError(tool, process.returncode, stderr.decode(errors="replace"))
     return stdout
@@ -116,15 +113,25 @@ def _start(argv: list[str | Path], cwd: Path, env: Mapping[str, str]) -> subproc
         raise RenderError(f"{Path(argv[0]).name} could not be started: {error.strerror}") from None
 
 
-def _cap_memory(pid: int, size: int) -> None:
-    """Go reserves far more address space than it uses, so the cap is on data. Only Linux has the call."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # It has ended, or has a lower cap already.
-            resource.prlimit(pid, resource.RLIMIT_DATA, (size, size))
+def _check_size(process: subprocess.Popen[bytes], tool: str, output: int) -> None:
+    if output > limits.TOOL_OUTPUT_BYTES:
+        raise InvalidInputError(f"{tool} wrote more than the limit of {limits.TOOL_OUTPUT_BYTES // limits.MIB} MiB")
+    # No rlimit can do this. Go reserves address space far ahead, and RLIMIT_DATA misses what is mapped over that.
+    with suppress(OSError):  # Only Linux has the file.
+        pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+        if pages * mmap.PAGESIZE > limits.tool_memory_mib() * limits.MIB:
+            raise _out_of_memory(tool)
+
+
+def _out_of_memory(tool: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{tool} needs more than the limit of {limits.tool_memory_mib()} MiB of memory, "
+        f"which {limits.TOOL_MEMORY_VARIABLE} sets"
+    )
 
 
 def _exchange(process: subprocess.Popen[bytes], tool: str, stdin: bytes, timeout: float) -> tuple[bytes, bytes]:
-    """`Popen.communicate` with a cap on the output."""
+    """`Popen.communicate` with a cap on the output and the memory."""
     assert process.stdin and process.stdout and process.stderr
     deadline = time.monotonic() + timeout
     unsent, stdout, stderr = memoryview(stdin), bytearray(), bytearray()
@@ -136,7 +143,7 @@ def _exchange(process: subprocess.Popen[bytes], tool: str, stdin: bytes, timeout
         while selector.get_map():
             if (left := deadline - time.monotonic()) <= 0:
                 raise subprocess.TimeoutExpired(tool, timeout)
-            for key, _ in selector.select(left):
+            for key, _ in selector.select(min(left, _MEASURE_EVERY)):
                 if key.fileobj is process.stdin:
                     if not (unsent := _send(key.fd, unsent)):
                         selector.unregister(process.stdin)
@@ -145,10 +152,7 @@ def _exchange(process: subprocess.Popen[bytes], tool: str, stdin: bytes, timeout
                     key.data.extend(chunk)
                 else:
                     selector.unregister(key.fileobj)
-            if len(stdout) + len(stderr) > limits.TOOL_OUTPUT_BYTES:
-                raise InvalidInputError(
-                    f"{tool} wrote more than the limit of {limits.TOOL_OUTPUT_BYTES // limits.MIB} MiB"
-                )
+            _check_size(process, tool, len(stdout) + len(stderr))
     process.wait(max(deadline - time.monotonic(), 0))
     return bytes(stdout), bytes(stderr)
 
