@@ -1,14 +1,18 @@
 """Link-local addresses appear here only as text for functions that open no socket."""
 
 import socket
+from urllib.parse import urlsplit
 
 import pytest
 import urllib3
 
+from reconciler.demo.child import Child, free_port
 from reconciler.errors import RenderError
 from reconciler.hosts import HostRefusedError, HostRule, is_link_local, route, rule
 from reconciler.hosts.gate import HostUnreachableError, gate
 from tests.support.chart_servers import ChartRepository
+from tests.support.git_servers import SshGitServer
+from tests.support.waiting import eventually
 
 LINK_LOCAL = [
     *("169.254.1.2", "169.254.1.2.", "169.254.258", "169.16646402", "2851995906", "0xA9FE0102", "0251.0376.1.02"),
@@ -54,7 +58,7 @@ def test_a_pattern_covers_the_whole_host(pattern, allowed, refused):
 def test_the_daemons_own_proxy_settings_choose_the_route(monkeypatch):
     monkeypatch.setenv("https_proxy", "proxy.example:3128")
     monkeypatch.setenv("no_proxy", ".svc, git.example,192.0.2.0/24,charts.example:8443")
-    direct = ["a.svc", "git.example", "eu.git.example", "192.0.2.7", "localhost", "127.0.0.1"]
+    direct = ["a.svc", "git.example", "eu.git.example", "192.0.2.7"]
     proxied = ["agit.example", "198.51.100.1", "charts.example"]
     assert [host for host in direct + proxied if route.proxy_for("https", host, 443)] == proxied
     assert route.proxy_for("https", "charts.example", 8443) is None
@@ -82,3 +86,26 @@ def test_the_gate_says_why_it_could_not_connect():
                 urllib3.ProxyManager(url).request("GET", f"http://127.0.0.1:{closed.getsockname()[1]}", retries=False)
             except urllib3.exceptions.HTTPError:
                 raise RenderError("the proxy hung up") from None
+
+
+def test_a_tunnel_leads_through_an_http_or_a_socks_proxy(repo, tmp_path):
+    def greeting(proxy):
+        try:
+            with route.tunnel(urlsplit(proxy), "127.0.0.1", sshd.port) as server:
+                return server.recv(4)
+        except ConnectionRefusedError:
+            return None
+
+    with SshGitServer(repo, tmp_path) as sshd:
+        with gate(HostRule()) as proxy:
+            assert greeting(proxy) == b"SSH-"
+        (tmp_path / "known").write_bytes(sshd.secret["known_hosts"])
+        socks = f"127.0.0.1:{free_port()}"
+        login = ["-F", "/dev/null", "-i", str(tmp_path / "client"), f"-oUserKnownHostsFile={tmp_path}/known"]
+        ssh = Child(
+            ["ssh", *login, "-N", "-D", socks, f"ssh://{sshd.user}@127.0.0.1:{sshd.port}"], log=tmp_path / "log"
+        )
+        try:
+            assert eventually(lambda: greeting(f"socks5://{socks}")) == b"SSH-"
+        finally:
+            ssh.kill()

@@ -8,7 +8,7 @@ from ipaddress import ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment
 
-from reconciler.hosts.addresses import is_loopback, literal, normalise
+from reconciler.hosts.addresses import literal, normalise
 
 _CONNECT_SECONDS = 10
 _LONGEST_HEAD = 65536
@@ -19,7 +19,7 @@ def proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
     proxies = getproxies_environment()
     url = proxies.get(scheme) or proxies.get("all")
     exempt = proxies.get("no", "").lower().replace(",", " ").split()
-    if not url or is_loopback(host) or any(_exempts(entry, normalise(host), port) for entry in exempt):
+    if not url or any(_exempts(entry, normalise(host), port) for entry in exempt):
         return None
     return urlsplit(url if "://" in url else f"http://{url}")
 

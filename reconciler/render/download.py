@@ -15,6 +15,7 @@ from reconciler.render import limits
 
 _MOST_REDIRECTS = 10
 _PORTS = {"http": 80, "https": 443, "oci": 443}
+_FOR_ARCHIVE = {"Accept": "application/gzip,application/octet-stream,*/*;q=0.1"}
 _CHUNK = 1 << 18
 
 
@@ -35,31 +36,31 @@ class Downloads:
     authorization: str = field(default="", repr=False)
     """Sent only to the scheme, host and port of `home`."""
 
-    def get(self, url: str) -> bytes:
-        return b"".join(self.stream(url))
+    def get(self, url: str, *, is_archive: bool = False) -> bytes:
+        return b"".join(self.stream(url, is_archive=is_archive))
 
-    def stream(self, url: str) -> Iterator[bytes]:
+    def stream(self, url: str, *, is_archive: bool = False) -> Iterator[bytes]:
         try:
             with gate(self.rule) as proxy, urllib3.ProxyManager(proxy, ssl_context=self._tls()) as http:
-                yield from self._follow(http, url)
+                yield from self._follow(http, url, is_archive)
         except HostUnreachableError as error:
             raise DownloadError(error.message) from None
 
-    def _follow(self, http: urllib3.ProxyManager, url: str) -> Iterator[bytes]:
+    def _follow(self, http: urllib3.ProxyManager, url: str, is_archive: bool) -> Iterator[bytes]:
         deadline = time.monotonic() + limits.TOOL_SECONDS
         try:
             for _ in range(_MOST_REDIRECTS):
-                with self._request(http, url) as response:
+                with self._request(http, url, is_archive) as response:
                     if not (location := response.get_redirect_location()):
-                        yield from _body(response, deadline)
+                        yield from _body(response, deadline, is_archive)
                         return
                 url = urljoin(url, location)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
             raise DownloadError(_cause(error)) from None
         raise DownloadError(f"more than {_MOST_REDIRECTS} redirects")
 
-    def _request(self, http: urllib3.ProxyManager, url: str) -> urllib3.BaseHTTPResponse:
-        headers = {"User-Agent": "reconciler", "Accept-Encoding": "identity" if ".tgz" in url else "gzip"}
+    def _request(self, http: urllib3.ProxyManager, url: str, is_archive: bool) -> urllib3.BaseHTTPResponse:
+        headers = {"User-Agent": "reconciler"} | (_FOR_ARCHIVE if is_archive else {"Accept-Encoding": "gzip"})
         if self.authorization and origin(url) == origin(self.home):
             headers["Authorization"] = self.authorization
         return http.request(
@@ -86,11 +87,12 @@ def origin(url: str) -> tuple[str, str | None, int | None] | None:
         return None
 
 
-def _body(response: urllib3.BaseHTTPResponse, deadline: float) -> Iterator[bytes]:
+def _body(response: urllib3.BaseHTTPResponse, deadline: float, is_archive: bool) -> Iterator[bytes]:
     if response.status != 200:
         raise DownloadError(f"the server answered {response.status}", response.status)
     size = 0
-    while chunk := response.read1(_CHUNK, decode_content=True):
+    # Some servers call the gzip of a .tgz its content encoding.
+    while chunk := response.read1(_CHUNK, decode_content=not is_archive):
         size += len(chunk)
         if size > limits.DOWNLOAD_BYTES:
             raise DownloadError(f"it is larger than the limit of {limits.DOWNLOAD_BYTES // limits.MIB} MiB")

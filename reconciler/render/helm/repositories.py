@@ -157,7 +157,9 @@ class _Repository:
         # helm takes 1.2.3 for v1.2.3 too.
         if not (url := listed(version) or listed(self.newest_match())):
             raise RenderError("the repository's index gives no URL for it", subject=str(self.remote))
-        return self._pull(url, version) if url.startswith("oci://") else self._downloads.get(self._url(url))
+        if url.startswith("oci://"):
+            return self._pull(url, version)
+        return self._downloads.get(self._url(url), is_archive=True)
 
     @property
     def _downloads(self) -> Downloads:
