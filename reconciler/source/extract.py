@@ -27,8 +27,8 @@ class _Entry(NamedTuple):
     path: str
 
 
-def extract(git: Git, sha: str, root: Path) -> list[str]:
-    """Fill the new or empty folder `root`, read-only, and give the paths of the submodules, which are left out.
+def extract(git: Git, sha: str, root: Path) -> None:
+    """Fill the new or empty folder `root`, read-only. Submodules are not fetched.
 
     Raises GitFailedError when the repository lacks an object or holds a damaged one.
     """
@@ -48,7 +48,6 @@ def extract(git: Git, sha: str, root: Path) -> list[str]:
         if error.errno in _PATH_ERRORS:
             raise _unwritable(sha, str(error.filename2 or error.filename).removeprefix(f"{root}/")) from None
         raise SourceError(f"Commit {sha[:12]} cannot be written to {root}: {error.strerror}. Check the disk.") from None
-    return [entry.path for entry in entries if entry.mode == _SUBMODULE]
 
 
 def _list(git: Git, sha: str) -> list[_Entry]:

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -73,16 +73,10 @@ class Repositories:
         remote = Remote(location, read_credentials(location, secret, ambient=self._ambient_credentials), self._hosts)
         return Commit(*self._mirror(remote).resolve(ref, fetched_since), remote)
 
-    @contextmanager
-    def checkout(self, commit: Commit) -> Iterator[Path]:
+    def checkout(self, commit: Commit) -> AbstractContextManager[Path]:
         """The commit's files, read-only and shared. Symlinks are kept, and may point anywhere."""
-        with self._tree(commit) as (root, _):
-            yield root
-
-    def submodules(self, commit: Commit) -> list[str]:
-        """The paths of the commit's submodules, which a checkout leaves out."""
-        with self._tree(commit) as (_, submodules):
-            return list(submodules)
+        write = partial(_extract_or_repair, self._mirror(commit.remote), commit, time.monotonic())
+        return self._trees.use(commit.remote.key, commit.sha, write)
 
     def branching(self, target: Commit, head: Commit) -> tuple[Commit, tuple[str, ...]]:
         """The commit at which `head` left the history of `target`, and the paths that it has changed since."""
@@ -111,12 +105,8 @@ class Repositories:
             mirror.last_used = time.monotonic()
             return mirror
 
-    def _tree(self, commit: Commit) -> AbstractContextManager[tuple[Path, list[str]]]:
-        write = partial(_extract_or_repair, self._mirror(commit.remote), commit, time.monotonic())
-        return self._trees.use(commit.remote.key, commit.sha, write)
 
-
-def _extract_or_repair(mirror: Mirror, commit: Commit, asked_at: float, root: Path) -> list[str]:
+def _extract_or_repair(mirror: Mirror, commit: Commit, asked_at: float, root: Path) -> None:
     try:
         return extract(mirror.cache.git, commit.sha, root)
     except GitFailedError:

@@ -21,7 +21,6 @@ _SECONDS_TRUSTED_PER_1000_FILES = 0.25
 class _Tree:
     remote: str
     path: Path | None = None
-    submodules: list[str] = field(default_factory=list)
     damaged: list[Path] = field(default_factory=list)
     """Earlier copies, which stay until their last reader is done."""
     users: int = 0
@@ -52,15 +51,15 @@ class Trees:
         self._lock = threading.Lock()
 
     @contextmanager
-    def use(self, remote: str, sha: str, write: Callable[[Path], list[str]]) -> Iterator[tuple[Path, list[str]]]:
-        """The tree's root and submodules. `write` fills an empty folder, when there is no whole tree yet."""
+    def use(self, remote: str, sha: str, write: Callable[[Path], None]) -> Iterator[Path]:
+        """The tree's root. `write` fills an empty folder, when there is no whole tree yet."""
         with self._lock:
             tree = self._trees.setdefault((remote, sha), _Tree(remote))
             tree.users += 1
         try:
             with tree.lock:
                 root = tree.path if tree.path and tree.is_intact() else self._write(tree, write)
-            yield root, tree.submodules
+            yield root
         finally:
             with self._lock:
                 tree.users -= 1
@@ -72,10 +71,10 @@ class Trees:
     def evict(self, unused_since: float) -> None:
         self._remove_idle(lambda tree: tree.last_used < unused_since)
 
-    def _write(self, tree: _Tree, write: Callable[[Path], list[str]]) -> Path:
+    def _write(self, tree: _Tree, write: Callable[[Path], None]) -> Path:
         path = self._new_folder()
         try:
-            tree.submodules = write(path)
+            write(path)
         except BaseException:
             folders.remove(path)
             raise

@@ -40,12 +40,11 @@ def test_a_tree_is_read_only_and_keeps_symlinks_and_the_executable_bit(repo, rep
         assert modes == [0o555, 0o555, 0o555, 0o444]
 
 
-def test_submodules_are_named_and_left_out(repo, repositories, resolve):
+def test_submodules_are_marked_and_left_out(repo, repositories, resolve):
     sha = repo.commit({"a.yaml": "a"})
     repo.git("update-index", "--add", "--cacheinfo", f"160000,{sha},vendor/base")
     repo.git("commit", "--message", "Add a submodule")
     commit = resolve(repo.url)
-    assert repositories.submodules(commit) == ["vendor/base"]
     with repositories.checkout(commit) as root:
         assert [path.name for path in (root / "vendor/base").iterdir()] == [".git"]
 
@@ -88,7 +87,6 @@ def test_eviction_keeps_what_is_recent_and_a_commit_outlives_it(repo, repositori
     repo.commit({"a.yaml": "a"})
     commit = resolve(repo.url)
     repositories.evict_unused(3600)
-    assert repositories.submodules(commit) == []
     assert fetches == [True]
 
     repositories.evict_unused(0)
