@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from reconciler.api.names import API_VERSION
 from reconciler.hosts import HostRule
 from reconciler.render import limits
 from reconciler.render.download import DownloadError, Downloads
@@ -57,7 +58,7 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
         sparse(tree.root / name, 55 * limits.MIB)
     sparse(tree.root / "file/a.yaml", 100 << 30)
     write_chart(tree.root / "chart")
-    write_chart(tree.root / "helm", {"templates/main.yaml": "{{ len (until 500000000) }}"})
+    write_chart(tree.root / "helm", {"templates/main.yaml": '{{ repeat 1000000000 "x" | len }}'})
     expected = {
         "file": "file/a.yaml: the file is larger than the limit of 64 MiB",
         "nesting": "nesting/a.yaml:1: values are nested deeper than the limit of 128 levels",
@@ -91,3 +92,12 @@ def test_downloads_and_remote_schemas_have_limits(tree, tmp_path, monkeypatch):
         schema = {"allOf": [{"$ref": f"{server.url}/{number}.json"} for number in range(3)]}
         write_chart(tree.root / "app", {"values.schema.json": json.dumps(schema)})
         assert tree.error() == "app/values.schema.json: refers to more than the limit of 2 URLs"
+
+
+def test_the_limit_on_objects_holds_for_all_components_together(tree, cli, monkeypatch):
+    monkeypatch.setattr(limits, "OBJECTS", 1)
+    spec = {"components": [{"name": name, "path": f"{name}.yaml"} for name in "ab"]}
+    environment = {"apiVersion": API_VERSION, "kind": "Environment", "metadata": {"name": "shop"}, "spec": spec}
+    tree.write({"a.yaml": config_map("a"), "b.yaml": config_map("b"), "env.json": json.dumps(environment)})
+    refusal = cli("apply", tree.root, "-f", tree.root / "env.json", code=2).err
+    assert "the components together hold more than the limit" in refusal
