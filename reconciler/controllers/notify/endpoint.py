@@ -15,6 +15,7 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyTarget
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
+from reconciler.hosts.gate import HostUnreachableError, gate
 
 _TIMEOUT = 10
 _LONGEST_ANSWER = 1 << 20
@@ -44,13 +45,22 @@ class Endpoint:
         return self.secret[key]
 
     def post(self, url: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
-        """urllib honours HTTPS_PROXY, NO_PROXY and SSL_CERT_FILE."""
+        """Through the gate, so that a second DNS answer cannot lead elsewhere. urllib honours SSL_CERT_FILE."""
+        try:
+            with gate(self.hosts) as proxy:
+                return self._post(url, body, headers, urllib.request.ProxyHandler({"http": proxy, "https": proxy}))
+        except HostUnreachableError:
+            raise DeliveryError("it cannot be reached (no connection)") from None
+
+    def _post(
+        self, url: str, body: bytes, headers: Mapping[str, str] | None, proxy: urllib.request.ProxyHandler
+    ) -> bytes:
         url, login = _without_login(url)
         self.hosts.check_url(url)
         sent = {"Content-Type": "application/json; charset=utf-8", "User-Agent": "reconciler", **login}
         try:
             request = urllib.request.Request(url, body, sent | dict(headers or {}))
-            with urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT) as answer:
+            with urllib.request.build_opener(_NoRedirects, proxy).open(request, timeout=_TIMEOUT) as answer:
                 return bytes(answer.read(_LONGEST_ANSWER))
         except urllib.error.HTTPError as error:
             raise self._refusal(error) from None
