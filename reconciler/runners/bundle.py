@@ -69,7 +69,7 @@ def unpack(packed: IO[bytes], folder: Path) -> None:
                 raise InvalidInputError(f"cannot be written for the run: {error.strerror}", place=name) from None
     for name in ("repo", "home"):
         _make_folder(folder / name)
-    for name in ("exports", "status"):
+    for name in ("exports", "saved", "status"):
         (folder / name).touch()
         (folder / name).chmod(_OPEN_FILE)
     make_pipe(folder / "output")

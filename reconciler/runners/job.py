@@ -6,8 +6,8 @@ import structlog
 
 from reconciler.api import times
 from reconciler.api.names import GROUP
-from reconciler.api.objects import Json, Owner, annotations_of, canonical, dig, labels_of
-from reconciler.errors import ClusterError
+from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, dig, labels_of
+from reconciler.errors import ClusterError, InvalidInputError, LockedError
 from reconciler.kube.cluster import EVENTS, PODS, SECRETS, Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.parallel import concurrently
@@ -41,9 +41,11 @@ class JobRunner:
         self._logs = KeptLogs(cluster, namespace)
 
     def start(self, key: RunKey, run: Run) -> None:
+        if run.only_local:
+            raise InvalidInputError(run.only_local)
         if self._job(key) or self._pods(key) or self._logs.of_run(key):
             return
-        self._sweep(key)
+        self._make_way(key)
         inputs = self._site.inputs(key, run)
         job = self._site.job(key, run, inputs, restricted=False)
         if self._must_be_restricted(job):
@@ -82,7 +84,11 @@ class JobRunner:
 
     def release(self, key: RunKey) -> None:
         if job := self._job(key):
-            state, text = self.state(key), self.log(key)
+            try:
+                state = self.state(key)
+            except ApiError:
+                state = None
+            text = self.log(key)
             if isinstance(state, Failed) and f"==> {state.message.splitlines()[0].rstrip(':')}" not in text:
                 text += f"==> {state.message}\n"
             self._keep_log(key, text, failed=not isinstance(state, Succeeded))
@@ -94,12 +100,22 @@ class JobRunner:
             self._delete_all(resource, labels.selecting(owner, component))
         self._logs.forget(owner, component)
 
-    def _sweep(self, key: RunKey) -> None:
-        """An earlier run of the component is on record by now, but a crash may have come before its release."""
-        for job in list(self._cluster.objects(JOBS, self._namespace, labels.selecting(key.owner, key.component))):
-            if dig(job, "status", "succeeded") or _failure_of(job):
-                self._delete_all(SECRETS, labels.selecting_run(labels_of(job)[labels.RUN_ID_LABEL]))
-                self._delete(JOBS, job)
+    def _make_way(self, key: RunKey) -> None:
+        """A crash may have come before an earlier run's release, or after its inputs. A lost record forgets runs."""
+        selector = labels.selecting(key.owner, key.component)
+        jobs = list(self._cluster.objects(JOBS, self._namespace, selector))
+        pods = list(self._cluster.objects(PODS, self._namespace, selector))
+        with_pod = {labels_of(pod).get(labels.RUN_ID_LABEL) for pod in pods}
+        unended = [pod for pod in pods if not pod_status.has_ended(pod)] + [
+            job
+            for job in jobs
+            if labels_of(job).get(labels.RUN_ID_LABEL) not in with_pod
+            and not (dig(job, "status", "succeeded") or _failure_of(job))
+        ]
+        if unended:
+            raise LockedError(f"an earlier run of {key.component} has not ended: {ObjectKey.of(unended[0])}")
+        concurrently(lambda job: self._delete(JOBS, job), jobs)
+        self._delete_all(SECRETS, selector)
 
     def _must_be_restricted(self, job: Json) -> bool:
         """Asked of the server, since a cluster's default shows in no label of the namespace."""
@@ -120,16 +136,18 @@ class JobRunner:
             return Running(f"the Pod {name} is being stopped")
         if pod_status.has_started(pod, STEPS):
             return Running(f"running in the Pod {name}")
-        return self._waiting(job, pod_status.why_waiting(pod))
+        return self._waiting(job, pod_status.why_waiting(pod), pod_status.pulling_since(pod))
 
-    def _waiting(self, job: Json, cause: str) -> Running:
+    def _waiting(self, job: Json, cause: str, pulling_since: str | None = None) -> Running:
         cause = self._masker.text(cause)
-        created = times.parse_stamp(job["metadata"]["creationTimestamp"]) or times.now()
+        reason = cause.partition(":")[0]
+        since = times.parse_stamp(pulling_since if reason in _PATIENCE else job["metadata"]["creationTimestamp"])
         timeout = float(annotations_of(job).get(TIMEOUT_ANNOTATION, "inf"))
         # A short timeout is meant for the steps, and must leave a Pod the time to start.
-        patience = _PATIENCE.get(cause.partition(":")[0], max(timeout, 60))
+        patience = _PATIENCE.get(reason, max(timeout, 60))
         message = f"its Pod does not start: {cause}" if cause else "its Pod is starting"
-        if (times.now() - created).total_seconds() >= patience and _GIVEN_UP_ANNOTATION not in annotations_of(job):
+        waited = (times.now() - since).total_seconds() if since else 0
+        if waited >= patience and _GIVEN_UP_ANNOTATION not in annotations_of(job):
             # Kubernetes then ends the Job, and says so only when no Pod is left that could still start.
             verdict = f"the run's Pod did not start: {cause or 'it took longer than the timeout'}"
             patch = {"metadata": {"annotations": {_GIVEN_UP_ANNOTATION: verdict}}, "spec": {"activeDeadlineSeconds": 1}}
@@ -159,7 +177,10 @@ class JobRunner:
     def _pod_log(self, pod: Json) -> str | None:
         if not pod_status.has_started(pod, LOG):
             return None
-        text = self._read(pod_status.log_path(pod, LOG, tailLines=KEPT_LINES + 1))
+        try:
+            text = self._read(pod_status.log_path(pod, LOG, tailLines=KEPT_LINES + 1))
+        except ApiError:  # A run must stop when told to, also on a node whose logs are out of reach.
+            return None
         # Of a container that is gone, a kubelet says so with a 200, in words that end in no newline.
         lines = (text or b"").decode(errors="replace").rpartition("\n")[0]
         return bounded(self._masker.text(f"{lines}\n")) if lines else None

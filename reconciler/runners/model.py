@@ -52,6 +52,8 @@ class Run:
     """The `resources` of a Job's container."""
     titles: tuple[str, ...] = ()
     """What the log and a failure call the steps. The default is each step's first line."""
+    only_local: str = ""
+    """Why it must not be a Job, if so."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,12 @@ def why_waiting(pod: Json) -> str:
     return ""
 
 
+def pulling_since(pod: Json) -> str | None:
+    """The steps' image is asked for once the inputs are unpacked, and ours once a node has the Pod."""
+    since: str | None = dig(container(pod, UNPACK, "terminated"), "finishedAt") or dig(pod, "status", "startTime")
+    return since
+
+
 def why_broken(pod: Json) -> str:
     """For a Pod that has ended without a result."""
     if pod["metadata"].get("deletionTimestamp"):

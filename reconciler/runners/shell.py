@@ -42,10 +42,13 @@ kill -s KILL 0
 # where `set -x` would spell out the exports. These are saved after every step, since a step may replace the EXIT trap.
 _STEPS = """\
 _reconciler_save() {{
-  :
 {saves}
+  echo yes >|"$RECONCILER_RUN/saved"
 }} >>"$RECONCILER_RUN/exports"
-_reconciler_begin() {{ printf '%s%s\\n' {mark} "$1" >"$RECONCILER_RUN/output"; }}
+_reconciler_begin() {{
+  : >|"$RECONCILER_RUN/saved"
+  printf '%s%s\\n' {mark} "$1" >"$RECONCILER_RUN/output"
+}}
 _reconciler_end() {{ [ "$1" = 0 ] || exit "$1"; _reconciler_save; }}
 trap '{{ _reconciler_save; }} 2>/dev/null' EXIT
 trap 'exit 143' TERM

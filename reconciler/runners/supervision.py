@@ -61,7 +61,7 @@ class Supervision:
             os.close(self._output)
         history = read_exports(self._read("exports"))
         self.transcript.learn(value for name, value in history if name in self._orders.secret_exports)
-        self.transcript.close()
+        self.transcript.close(secrets_known=bool(self._read("saved")))
         result = self._failure(timed_out) or self._collect(dict(history))
         self._on_line(
             "==> " + (result.message.partition("\n")[0].rstrip(":") if isinstance(result, Failed) else "done")
@@ -96,7 +96,9 @@ class Supervision:
         if timed_out:
             what = f"did not end within the run's timeout of {self._orders.timeout:g} s"
         elif status == "0":
-            return None
+            if self.transcript.step == len(self._orders.titles):
+                return None
+            what = "ended the shell, so the later steps did not run (`return` ends only the step)"
         elif self._stopping.is_set():
             what = "was interrupted"
         else:

@@ -132,6 +132,7 @@ def _run(
         artifacts=tuple(posixpath.join(module.folder, OWN_FOLDER, name) for name in results),
         kubeconfig=inputs.kubeconfig,
         target_namespace=inputs.target_namespace,
+        only_local=module.why_only_local(),
     )
 
 

@@ -22,6 +22,8 @@ _CALLER_FOLDER = "reconciler-module"
 # Terraform reads variable files and overrides in the order of their names, and the last one wins.
 _LAST = "zzz_reconciler"
 _CODE_FILES = (".tf", ".tofu", ".tf.json", ".tofu.json")
+_OVERRIDE = re.compile(r"(^|_)override\.")
+_ABSOLUTE_STATE = re.compile(rb'\blocal"?[\s:\[]*\{[^}]*\bpath"?\s*[=:]\s*"/')
 _GIT_HOSTS = ("github.com", "gitlab.com", "bitbucket.org")
 _REGISTRY_ADDRESS = re.compile(r"(?!github\.com/|bitbucket\.org/)([\w.-]+\.\w+(:\d+)?/)?[\w-]+/[\w-]+/[a-z0-9]+(//.*)?")
 
@@ -82,18 +84,35 @@ class RootModule:
         region = self._component.aws and self._component.aws.region
         return found | ({"AWS_REGION": region, "AWS_DEFAULT_REGION": region} if region else {})
 
+    def why_only_local(self) -> str:
+        """A run's folder is thrown away, and a state in it would be too."""
+        backends = [one for block in self._blocks for one in block if one[:2] == ("terraform", "backend")]
+        if not backends or backends[-1][2] != "local":
+            return ""
+        problem = (
+            f'{self._component.name} has backend "local", whose state would be lost with the run. Remove that block'
+        )
+        if not any(map(_ABSOLUTE_STATE.search, self._code.values())):
+            raise InvalidInputError(f"{problem}, or for the CLI alone give it an absolute path")
+        return f"{problem}, and the state is kept in the cluster"
+
     @cached_property
     def _overlays(self) -> dict[str, bytes]:
         return dict(self._inputs.overlay_files) | {one.name: one.data.encode() for one in self._component.overlay_data}
 
     @cached_property
-    def _blocks(self) -> list[hcl.Outline]:
+    def _code(self) -> dict[str, bytes]:
+        """In the order in which Terraform reads it."""
         files = ({} if self._component.module else self._own_code()) | self._overlays
         code = {name: text for name, text in files.items() if name.endswith(_CODE_FILES) and "/" not in name}
         if not code and not self._component.module:
             # Its plan would be to delete everything.
             raise InvalidInputError("there is no Terraform file in this folder", place=self.folder)
-        return [block for name, text in code.items() for block in hcl.outline(name, text)]
+        return {name: code[name] for name in sorted(code, key=lambda name: (bool(_OVERRIDE.search(name)), name))}
+
+    @cached_property
+    def _blocks(self) -> list[hcl.Outline]:
+        return [block for name, text in self._code.items() for block in hcl.outline(name, text)]
 
     def _own_code(self) -> dict[str, bytes]:
         root = self.checkout.resolve() if self.checkout else None

@@ -13,6 +13,7 @@ _LONGEST_LINE = 2000
 _LONGEST_READ = 256 * 1024
 _LONGEST_TITLE = 120
 _LAST_LINES, _LAST_LINE_LENGTH = 20, 300
+_WITHHELD = "The output is withheld: the shell was killed or its EXIT trap replaced, so its secrets are unknown."
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 _STEP = re.compile(f"(.*){STEP_MARK}([0-9]+)", re.DOTALL)
 
@@ -42,9 +43,12 @@ class Transcript:
         for line in lines:
             self._read(line.decode(errors="replace"))
 
-    def close(self) -> None:
+    def close(self, *, secrets_known: bool) -> None:
         if self._unfinished:
             self.feed(b"\n")
+        if self._held and not secrets_known:
+            self._held = deque([_WITHHELD])
+            self._last = deque([_WITHHELD])
         held, self._held = self._held or (), None
         for line in held:
             self._write(line)

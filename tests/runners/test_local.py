@@ -69,6 +69,11 @@ def test_steps_share_a_shell_in_a_copy_of_the_checkout(runner, lines, repo, tmp_
             "step 2 of 3 (echo b …) failed with exit code 1:\nb",
         ),
         (run_of("set +e; (exit 7)", "echo never"), "step 1 of 2 (set +e; (exit 7)) failed with exit code 7"),
+        (run_of("return", "exit 0", "echo never"), "step 2 of 3 (exit 0) ended the shell, so the later steps"),
+        (
+            run_of("trap : EXIT; A=ne; A=${A}ver; echo $A; false", exports=("A",), secret_exports=("A",)),
+            "step 1 of 1 (trap : EXIT; A=ne; A=${A}ver; echo $A; false) failed with exit code 1:\nThe output is with",
+        ),
         (run_of(":", "if then"), "step 2 of 2 (if then) failed with exit code 2:"),
         (run_of("A=1", exports=("A", "B")), "the steps never set B, which the run is to export"),
         (run_of(":", artifacts=("plan",)), "the steps left no readable file plan"),

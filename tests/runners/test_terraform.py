@@ -149,6 +149,7 @@ def test_a_modules_own_backend_is_used_and_its_errors_name_the_step(runner, tmp_
     assert (planned.changes, planned.outputs_change) == ((), True)
     apply(runner, inputs, planned)
     assert (tmp_path / "own.tfstate").exists()
+    assert "would be lost" in terraform.plan_run(inputs).only_local
     assert kubectl("get", "secrets", "-o", "name") == ""
 
     broken = replace(inputs, overlay_files={"main.tf": code.replace("= 1", "= var.nope").encode()})
@@ -247,6 +248,7 @@ def test_outlines(name, text, expected):
         ({"path": "../outside"}, {}, "not in the repository"),
         ({"path": "."}, {"overlay_files": {"../a.tf": b""}}, "inside the module's folder"),
         ({"path": "."}, {"provider_mirror": "http://mirror.example"}, "a folder or an https:// URL"),
+        ({"path": "."}, {"overlay_files": {"a.tf": b'terraform {\n backend "local" {}\n}'}}, "would be lost"),
         ({"module": {"source": "aws"}}, {}, "needs a module.name"),
         ({"module": {"source": "github.com/a/b?ref=v1", "version": "v2"}}, {}, "Keep one of them"),
     ],

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from reconciler.errors import LockedError
 from reconciler.masking import Masker
 from reconciler.runners.job import JobRunner
 from reconciler.runners.job_spec import job_name
@@ -56,6 +57,8 @@ def test_a_restricted_job_with_no_rights_runs_once_and_keeps_its_secrets(site, n
     key = new_key("restricted", "migrate")
     runner.start(key, run)
     runner.start(key, run)
+    with pytest.raises(LockedError, match="an earlier run of migrate has not ended"):
+        runner.start(new_key("restricted", "migrate"), run)
     command = [sys.executable, "-m", "reconciler", "logs", "shop", "migrate", "-f", "-n", "restricted"]
     with subprocess.Popen([*command, "--kubeconfig", node.kubeconfig], stdout=subprocess.PIPE, text=True) as follower:
         try:
