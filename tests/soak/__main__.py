@@ -1,5 +1,7 @@
 import shutil
+import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 import click
@@ -7,6 +9,7 @@ import click
 from reconciler.demo import tools
 from tests.soak.faults import FAULTS
 from tests.soak.run import soak
+from tests.soak.witness import ViolationError
 
 
 @click.command()
@@ -19,7 +22,10 @@ def main(seeds, environments, faults, minutes):
     tools.put_on_path("cluster")
     for seed in seeds:
         folder = Path(tempfile.mkdtemp(prefix="soak-"))
-        injected = soak(folder, seed, environments=environments, faults=faults, minutes=minutes, report=click.echo)
+        try:
+            injected = soak(folder, seed, environments=environments, faults=faults, minutes=minutes, report=click.echo)
+        except (AssertionError, ViolationError) as failure:
+            sys.exit("".join(traceback.format_exception_only(failure)))
         click.echo(f"seed {seed}: passed, with {injected.total()} faults of {len(injected)} kinds")
         shutil.rmtree(folder)
 

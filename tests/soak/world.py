@@ -26,7 +26,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 NAMESPACE = "default"
-PATIENCE = 240
+PATIENCE = 180
 _RESOURCES = {"ConfigMap": CONFIG_MAPS, "Secret": SECRETS}
 
 
