@@ -42,6 +42,7 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
     for release in record.releases.values():
         teach(managed.masker, release)
     for runs in record.runs.values():
+        managed.masker.learn(*runs.secrets, *(runs.begun.secrets if runs.begun else ()))
         for body in (body for body in runs.found if body["kind"] == SECRET[1]):
             managed.masker.learn_secret(body)
     feeds = _feeds(managed, location, objects, labelled=not observing)

@@ -60,9 +60,7 @@ def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None)
     if managed.store.record.unsettled and not managed.is_observing:
         return State("Unknown", "Interrupted", "an apply is under way or was interrupted")
     if not managed.is_observing and (names := unchecked(managed.store.record)):
-        return State(
-            "Unknown", "NotChecked", f"no plan has looked for drift in {', '.join(names)} since its last change"
-        )
+        return State("Unknown", "NotChecked", f"no recent plan has looked for drift in {', '.join(names)}")
     return State("False", "InSync") if _has_anything(managed) else _NOTHING_APPLIED
 
 

@@ -41,8 +41,8 @@ def reconcile_drift(managed: Managed) -> None:
             _check_and_heal(managed, managed.spec)
     except ReconcilerError as failure:
         error = failure
-        if failure.reason == "Unauthorized" and managed.other_cluster:
-            managed.services.wake_sync(managed.owner, 0)  # It gets new credentials.
+        if failure.reason == "Unauthorized" and managed.other_cluster and result and not result.error:
+            managed.services.wake_sync(managed.owner, 1)  # It gets new credentials.
         log.warning("drift check failed", reason=failure.reason, error=managed.masker.text(str(failure)))
     except Exception as bug:
         error = unexpected(bug)

@@ -13,8 +13,9 @@ from reconciler.engine.context import Context
 from reconciler.engine.execution import Consent, execute, preview
 from reconciler.engine.goal import Goal, goal_of
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.preparation import LoggingInError, located, prepare
+from reconciler.engine.preparation import located, prepare
 from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.targets import left_behind
 from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, combine, unexpected
 from reconciler.plan.model import Verdict
@@ -55,7 +56,7 @@ def _reconcile(managed: Managed, approvals: Approvals, generation: int) -> None:
         raise managed.spec_error or InvalidInputError("the spec is not valid")
     if deleting:
         spec = spec.model_copy(update={"teardown": True, "selective_reconcile": None})
-    else:
+    elif not managed.services.settings.read_only:  # Such a daemon has no right to, and may be so only for a while.
         finalizer.set_held(managed, destroys)
     _follow_git(managed, context_of(managed, spec), approvals, generation)
     result = managed.sync

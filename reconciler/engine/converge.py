@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reconciler.api.environment import SyncRequest
 from reconciler.api.model import seconds
@@ -13,9 +13,11 @@ from reconciler.engine.execution import Consent, execute, preview
 from reconciler.engine.goal import Goal, goal_of
 from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
-from reconciler.engine.preparation import LoggingInError, Prepared, located, prepare
+from reconciler.engine.preparation import Prepared, located, prepare
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.rollout import await_health
+from reconciler.engine.runs.login import LoggingInError
+from reconciler.engine.runs.requests import answering
 from reconciler.errors import LockedError, UnhealthyError
 from reconciler.plan.plan import Plan
 from reconciler.record.store import LOCK_SECONDS, Store
@@ -39,11 +41,14 @@ def converge(
     context: Context, store: Store, operator: Operator, *, forget: bool = False, force: bool = False
 ) -> tuple[Goal, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
-    request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6), force=force)
+    request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6))
     while True:
         _await_lock(store, operator)
         try:
             prepared = prepare(context, store, request)
+            if request and force:  # Not stored before the pass, which the operator may yet refuse.
+                forced = SyncRequest(id=f"{request.id}-force", force=True)
+                prepared = replace(prepared, record=answering(context, prepared.record, forced))
             goal, outcome = _one_pass(prepared, store, operator, is_first=request is not None, forget=forget)
         except (LoggingInError, LockedError) as pending:
             if not store.record.has_runs_under_way:  # Giving up would end a run of ours half way.

@@ -204,7 +204,7 @@ def _listed_aim(context: Context, component: Component, dependencies: set[str]) 
     want: Want = "destroy" if spec.teardown or component.is_to_be_destroyed else "apply"
     return Aim(
         component.name,
-        want if _is_selected(context, component.name, traits) else "skip",
+        want if is_selected(context, component.name, traits) else "skip",
         traits,
         spec.auto_approve if component.auto_approve is None else component.auto_approve,
         seconds(component.timeout or spec.timeout),
@@ -216,7 +216,7 @@ def _unlisted_aims(context: Context, record: Record, listed: Mapping[str, Aim]) 
     spec, aims = context.spec, {}
     for name, traits in record.traits.items():
         if name not in listed:
-            want: Want = "skip" if not _is_selected(context, name, traits) else "destroy" if spec.teardown else "prune"
+            want: Want = "skip" if not is_selected(context, name, traits) else "destroy" if spec.teardown else "prune"
             traits = replace(traits, protected=traits.protected and not _was_renamed(name, record))
             aims[name] = Aim(name, want, traits, spec.auto_approve, seconds(spec.timeout))
     return aims
@@ -229,7 +229,7 @@ def _was_renamed(name: str, record: Record) -> bool:
     return bool(release and release.objects) and not owns_any
 
 
-def _is_selected(context: Context, name: str, traits: Traits) -> bool:
+def is_selected(context: Context, name: str, traits: Traits) -> bool:
     selection = context.spec.selective_reconcile
     if context.only and name not in context.only:
         return False

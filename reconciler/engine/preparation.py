@@ -1,14 +1,14 @@
 """What comes before a pass: the results of runs go on record, and the target is found, which may follow from them."""
 
-import time
 from dataclasses import dataclass, replace
 
 from reconciler.api.environment import SyncRequest
 from reconciler.api.objects import Json
 from reconciler.engine.context import Context
-from reconciler.engine.runs import results, verdicts
-from reconciler.engine.runs.attempts import Attempts, age, alive_until, key_of
-from reconciler.engine.targets import TargetChangedError, TargetPendingError, left_behind
+from reconciler.engine.runs import login, results, verdicts
+from reconciler.engine.runs.attempts import age, alive_until, key_of
+from reconciler.engine.runs.requests import answering
+from reconciler.engine.targets import TargetChangedError, left_behind
 from reconciler.errors import ReconcilerError
 from reconciler.kube.remote import credentials_in
 from reconciler.plan.model import Verdict
@@ -19,12 +19,7 @@ from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
 from reconciler.runners.model import Failed, Running, State
 from reconciler.sync.labelled import claim_labelled
 
-_LOG_IN_AT_MOST_EVERY = 30
 _LOST = "its run has gone without a result, and may have done some or all of its work"
-
-
-class LoggingInError(TargetPendingError):
-    """Nothing can be planned until the login script has ended."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +38,15 @@ def prepare(context: Context, store: Store, request: SyncRequest | None) -> Prep
         with Ledger(store, store.record) as ledger:
             for name in store.record.runs:
                 finished += _collect(context, ledger, name)
-                if request and request.id != ledger.runs(name).answered:
-                    ledger.note_runs(name, _asked_again(ledger.runs(name), ledger.record, name, request))
-            context = _log_in_if_refused(located(context, ledger.record), ledger)
+            if request:
+                ledger.update(lambda record: {"runs": answering(context, record, request).runs})
+            context = located(context, ledger.record)
+            if login.drop_if_refused(context, ledger):
+                context = located(context, ledger.record)
+            renewing = login.renew(context, ledger)
             _claim(context, ledger)
-        _refuse_while_logging_in(context, store.record)
+        if renewing:
+            raise renewing
     else:
         context = located(context, store.record)
     return _after_any_move(context, store.record, finished)
@@ -108,45 +107,6 @@ def _done_by(attempt: Attempt, runs: Runs, record: Record) -> list[Verdict]:
     if attempt.action == "destroy":
         return [replace(verdicts.of_removal(attempt.recipe), note="")]
     return [verdicts.of_run(attempt.recipe, is_first=name not in record.releases)] if attempt.action == "deploy" else []
-
-
-def _asked_again(runs: Runs, record: Record, name: str, request: SyncRequest) -> Runs:
-    recipe, runs = record.recipe_of(name), runs.but(failure=None, answered=request.id)
-    if recipe and not recipe.is_script:
-        return runs.but(checked_at=None, heal_asked=bool(runs.deployed))
-    if not request.force:
-        return runs
-    # A deploy under way began before the request, and does not answer it.
-    attempt = runs.attempt
-    if attempt and attempt.action == "deploy":
-        attempt = attempt.model_copy(update={"purpose": ""})
-    return runs.but(deployed="", attempt=attempt)
-
-
-def _log_in_if_refused(context: Context, ledger: Ledger) -> Context:
-    """Only the component that gave the credentials runs again. They are in no other's inputs."""
-    name, _, output = (context.spec.target.kubeconfig_from or "").partition(".")
-    error, runs = context.location and context.location.error, ledger.runs(name)
-    if not (name and error and error.reason == "Unauthorized") or runs.attempt:
-        return context
-    if time.monotonic() < context.memory.logged_in_at + _LOG_IN_AT_MOST_EVERY:
-        return context
-    context.memory.logged_in_at = time.monotonic()
-    ledger.note_runs(
-        name, runs.but(deployed="", outputs={key: one for key, one in runs.outputs.items() if key != output})
-    )
-    release = ledger.record.releases.get(name)
-    # From the record, since a teardown needs the credentials too, and deploys nothing.
-    if release and release.recipe and release.recipe.is_script and not context.spec.suspend:
-        Attempts(context, ledger).begin(release.recipe, "deploy", release.recipe.purpose)
-    return located(context, ledger.record)
-
-
-def _refuse_while_logging_in(context: Context, record: Record) -> None:
-    name = (context.spec.target.kubeconfig_from or "").partition(".")[0]
-    is_pending = context.location is not None and isinstance(context.location.error, TargetPendingError)
-    if is_pending and record.site and name in record.runs and record.runs[name].attempt:
-        raise LoggingInError(f"the target has refused its credentials, so {name} runs again")
 
 
 def _claim(context: Context, ledger: Ledger) -> None:

@@ -12,6 +12,7 @@ from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_strays
 from reconciler.engine.releases import changed_in
 from reconciler.engine.runs.consent import Ask, asks_of, removals_of
+from reconciler.engine.targets import TargetPendingError
 from reconciler.errors import OwnershipError
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.plan.declare import declare_namespace
@@ -81,7 +82,8 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     )
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
     was_applied = any(map(is_ours, checked.verdicts.values()))
-    if record.is_blank and scope.record_is_known and (was_applied or scope.record_may_be_lost):
+    has_target = not (context.location and isinstance(context.location.error, TargetPendingError))
+    if record.is_blank and scope.record_is_known and has_target and (was_applied or scope.record_may_be_lost):
         record = with_strays(context, goal, record)
     orphans = orphans_of(context, goal, record)
     removals = judge_orphans(context.cluster, context.owner, orphans, comparer.policy) + removals_of(

@@ -29,6 +29,7 @@ class Removal:
     def advance(self) -> tuple[str, str] | None:
         """The component that waits and what for, or None once all is removed."""
         goal, foundation = self.proposal.goal, []
+        provider = (self.context.spec.target.kubeconfig_from or "").partition(".")[0]
         by_component: dict[str, list[Verdict]] = {}
         for verdict in self.proposal.removals:
             if is_about_a_run(verdict.key):
@@ -39,10 +40,11 @@ class Removal:
                 by_component.setdefault(verdict.declared.component, []).append(verdict)
         for name in graph.dependents_first(goal.edges):
             aim, verdicts = goal.aims[name], by_component.pop(name, [])
-            recipe = self.proposal.record.recipe_of(name)
-            if aim.is_leaving and recipe and not recipe.uses_target:  # The target may go with it.
+            if aim.is_leaving and name == provider:  # The target, or the way to it, may go with it.
                 self.pruner.prune([*by_component.pop("", []), *foundation])
                 foundation = []
+                for key in self.pruner.ledger.record.kept:
+                    self.pruner.ledger.note_gone(key)
             if not aim.is_leaving:
                 self.pruner.prune(verdicts)
             elif waiting := self._remove_component(aim, verdicts):

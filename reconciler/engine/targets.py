@@ -41,11 +41,13 @@ class Location:
 
     def move_from(self, record: Record) -> str:
         """Why deploying here would strand what is on record. Empty if it would not."""
-        if self.error or Site.are_the_same(record.site, self.site) or not (stranded := len(record.live_keys)):
+        if self.error or Site.are_the_same(record.site, self.site) or not record.has_work_in_target:
             return ""
         old, new = (site.name if site else "the home cluster" for site in (record.site, self.site))
         moved = f"{old} is now another cluster" if old == new else f"the target has changed from {old} to {new}"
-        return f"{moved}, and {stranded} objects would stay behind in the old one, no longer managed"
+        stranded = [f"{count} object{'s' * (count > 1)}"] if (count := len(record.live_keys)) else []
+        stranded += [f"what {name} made" for name in record.runs_in_target]
+        return f"{moved}, and {', '.join(stranded)} would stay behind in the old one, no longer managed"
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,10 @@ def left_behind(record: Record) -> Record:
         uids={},
         releases={name: release for name, release in record.releases.items() if release.recipe},
         rollouts={name: rollout for name, rollout in record.rollouts.items() if rollout.release.recipe},
-        runs={name: runs.but(found=[], deployed="") if runs.found else runs for name, runs in record.runs.items()},
+        runs={
+            **record.runs,
+            **{name: record.runs[name].but(found=[], deployed="", plan=None) for name in record.runs_in_target},
+        },
         deletions=frozenset(),
         unsettled=False,
         stopped=record.stopped and {},

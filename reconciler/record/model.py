@@ -140,6 +140,16 @@ class Record:
         return any(runs.attempt and runs.attempt.started for runs in self.runs.values())
 
     @property
+    def runs_in_target(self) -> list[str]:
+        """The components that were run with the target's credentials."""
+        recipes = {name: self.recipe_of(name) for name, runs in self.runs.items() if runs.touched}
+        return sorted(name for name, recipe in recipes.items() if recipe and recipe.uses_target)
+
+    @property
+    def has_work_in_target(self) -> bool:
+        return bool(self.live_keys or self.runs_in_target)
+
+    @property
     def live_keys(self) -> set[ObjectKey]:
         """All that is, or may be, in the target cluster."""
         intended = (one.key for rollout in self.rollouts.values() for one in rollout.release.objects)

@@ -11,7 +11,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.kube.remote import Remotes
 from tests.support.daemon import Daemon, cluster_of
 from tests.support.kubectl import Kubectl
-from tests.support.project import Project, component, config_map, manifest
+from tests.support.project import PRUNE, Project, component, config_map, manifest
 from tests.support.waiting import eventually
 
 API = "reconciler.dev/v1alpha1"
@@ -86,8 +86,11 @@ def test_credentials_from_a_script_are_renewed_by_that_script_alone(second, ther
     login = {"name": "login", "type": "script", "exportVariables": ["KUBECONFIG"]}
     login["deploy"] = [f"KUBECONFIG=$(cat {handed})", 'echo "$KUBECONFIG"', f"echo login >> {trail}"]
     mark = {"name": "mark", "type": "script", "deploy": ["kubectl create configmap marked", f"echo mark >> {trail}"]}
-    project.write(config_map("app"))
+    revoke = f"kubectl --kubeconfig {second.kubeconfig} -n {cli.namespace} delete serviceaccount next"
+    login["destroy"] = [revoke, f"echo logout >> {trail}"]
+    project.write(config_map("app"), config_map("kept", {PRUNE: "false"}))
     project.describe(component("app"), mark, login, target={"kubeconfigFrom": "login.KUBECONFIG"})
+    project.destroy()  # Nothing was deployed, so there is no target to search.
     assert token not in project.apply().text
     assert there.json("configmap/app") and there.json("configmap/marked") and not project.names()
     project.diff()
@@ -95,12 +98,16 @@ def test_credentials_from_a_script_are_renewed_by_that_script_alone(second, ther
     issue("next")
     there("delete", "serviceaccount", "first")
     eventually(lambda: "does not accept" in project.diff(code=None).text)
-    project.write(config_map("app", key="changed"))
+    project.write(config_map("app", key="changed"), config_map("kept", {PRUNE: "false"}))
     project.apply()
     assert there.json("configmap/app")["data"] == {"key": "changed"}
-    assert trail.read_text().split() == ["login", "mark", "login"]
 
+    project.describe(mark)
+    assert "what mark made would stay behind" in project.destroy(code=2).err
+    project.describe(component("app"), mark, login, target={"kubeconfigFrom": "login.KUBECONFIG"})
     project.destroy()
+    assert trail.read_text().split() == ["login", "mark", "login", "logout"]
+    assert there.json("configmap/kept") and not project.record_secrets()
     assert not there("get", "configmap", "app", "--ignore-not-found")
 
 
@@ -140,7 +147,7 @@ def test_a_second_cluster_is_deployed_to_healed_left_and_lost(
 
         far.patch(target={"cluster": None})
         plan = far.until_pending()
-        assert "1 objects would stay behind" in plan["reason"]
+        assert "1 object would stay behind" in plan["reason"]
         assert not kubectl("get", "configmap", "settings", "--ignore-not-found")
         cli("approve", "far")
         far.until_applied(first, Ready=True, Drifted=False)

@@ -84,6 +84,10 @@ def test_a_script_runs_once_for_its_inputs_and_hands_on_its_exports(project, kub
     project.apply("--force")
     assert trail.taken() == ["deploy db.us.example", "seed db.us.example"]
 
+    project.apply("--force", "--only", "seed")
+    project.apply()
+    assert trail.taken() == ["seed db.us.example"]
+
     project.describe(*components, variables=variables, stopped=True)
     project.apply()
     assert trail.taken() == ["stop seed", "stop db.us.example"]

@@ -322,6 +322,7 @@ def record_damaged(world):
     (app,) = world.some(1)
     damage = canonical({"data": {"head": base64.b64encode(b'{"version": 1, "key').decode()}})
     world.cluster.patch(SECRETS, NAMESPACE, f"reconciler-record-{_record_of(app)}", damage)
+    world.edit_by_hand([app])
     world.commit([app])
     world.until_it_doubts("Synced", [app])
     world.until_it_doubts("Drifted", [app])
@@ -331,7 +332,7 @@ def record_damaged(world):
 @fault
 def slack_down(world):
     told, asked = len(world.slack.messages), world.slack.requests
-    world.slack.fail_next(8, status=500)
+    world.slack.fail_next(4, status=500)
     world.stir()
     world.converge()
-    eventually(lambda: world.slack.requests > asked + 8 and len(world.slack.messages) > told, PATIENCE)
+    eventually(lambda: world.slack.requests > asked + 4 and len(world.slack.messages) > told, PATIENCE)

@@ -29,7 +29,7 @@ class Ask:
 
 def asks_of(context: Context, goal: Goal, record: Record, starting: Collection[str]) -> dict[str, Ask]:
     found = (
-        (name, _ask(context, aim, aim.release.recipe, record, name in starting))
+        (name, _ask(context, goal, aim, aim.release.recipe, record, name in starting))
         for name, aim in goal.aims.items()
         if aim.want == "apply" and aim.release and aim.release.recipe
     )
@@ -76,7 +76,7 @@ def wants_heal(context: Context, record: Record, name: str, runs: Runs) -> bool:
     return drift == verdicts.of_plan(name, runs.plan) and (context.spec.drift.mode == "heal" or runs.heal_asked)
 
 
-def _ask(context: Context, aim: Aim, recipe: Recipe, record: Record, is_starting: bool) -> Ask | None:
+def _ask(context: Context, goal: Goal, aim: Aim, recipe: Recipe, record: Record, is_starting: bool) -> Ask | None:
     assert aim.release is not None
     runs, done = record.runs.get(aim.name) or Runs(), record.releases.get(aim.name)
     if recipe.is_script:
@@ -87,7 +87,9 @@ def _ask(context: Context, aim: Aim, recipe: Recipe, record: Record, is_starting
         return None
     shown, lost = verdicts.of_plan(aim.name, plan), plan.destroys
     if plan.made_by == "plan":
-        return Ask(shown, bool(shown) and not aim.auto_approve, _doubt(context, aim, plan, record), plan)
+        # Whoever asked for a rollback could not yet see this plan.
+        doubt = f"the rollback would delete or replace {lost[0]}" if goal.rollback_to and lost else ""
+        return Ask(shown, bool(shown) and not aim.auto_approve, doubt or _doubt(context, aim, plan, record), plan)
     if not wants_heal(context, record, aim.name, runs):
         return None
     doubt = f"healing {aim.name} would delete or replace {', '.join(lost[:3])}" if lost else ""

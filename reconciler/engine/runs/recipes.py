@@ -60,7 +60,8 @@ class Recipes:
             recipe.model_dump(include={"variables", "files", "namespace", "variables_file", "overlays"}),
             context.spec.target.cluster,
         )
-        whole = digest(purpose, component.model_dump(mode="json", include=_DECIDES_LATER_RUNS))
+        later = component.model_dump(mode="json", include=_DECIDES_LATER_RUNS)
+        whole = digest(purpose, later, source and [identity(source.repo), source.ref])
         origin = digest(whole, source and source.to_json(), recipe.commit is None, recipe.sensitive, recipe.uses_target)
         recipe = recipe.model_copy(update={"purpose": purpose})
         return Release(component.name, origin, whole, secrets=tuple(recipe.secrets), recipe=recipe)

@@ -77,4 +77,4 @@ def _with_outputs(runs: Runs, outputs: Mapping[str, terraform.TerraformOutput]) 
 
 
 def _destroyed(runs: Runs) -> Runs:
-    return runs.but(touched=False, plan=None, approved="", found=[], search_due=False)
+    return runs.but(touched=False, plan=None, approved="", outputs={}, found=[], search_due=False)

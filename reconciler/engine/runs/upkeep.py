@@ -15,6 +15,8 @@ from reconciler.errors import RunError
 from reconciler.record.model import Record
 from reconciler.record.runs import Action, Recipe, Runs
 
+_CHECK_MAY_TAKE = 600
+
 
 @dataclass(frozen=True)
 class Upkeep:
@@ -61,7 +63,7 @@ class Upkeep:
             raise error_of(context, name, runs.failure)
         if runs.plan and runs.approved == runs.plan.digest and consent.wants_heal(context, record, name, runs):
             self.attempts.begin(recipe, "heal", recipe.purpose)
-        elif _check_due_in(recipe, runs) <= 0 and not self.goal.aims[name].error:
+        elif _check_due_in(recipe, runs) <= 0:
             self.attempts.begin(recipe, "drift", recipe.purpose)
 
 
@@ -78,13 +80,14 @@ def next_due_in(record: Record) -> float | None:
 
 
 def unchecked(record: Record) -> list[str]:
-    """The Terraform components of whose drift nothing is known, as while a plan for a commit waits."""
-    recipes = {
-        name: record.recipe_of(name)
-        for name, runs in record.runs.items()
-        if runs.touched and not (runs.deployed and runs.checked_at)
-    }
-    return [name for name, recipe in recipes.items() if recipe and not recipe.is_script]
+    """The Terraform components of whose drift nothing is known: a plan waits, or their checks have been held up."""
+    recipes = {name: record.recipe_of(name) for name, runs in record.runs.items() if runs.touched}
+    return [
+        name
+        for name, recipe in recipes.items()
+        if recipe and not recipe.is_script
+        if not record.runs[name].deployed or _check_due_in(recipe, record.runs[name]) < -_CHECK_MAY_TAKE
+    ]
 
 
 def drift_doubt(record: Record) -> RunError | None:

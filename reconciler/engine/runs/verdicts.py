@@ -103,6 +103,8 @@ def _described(recipe: Recipe) -> Mapping[paths.FieldPath, Any]:
     for name in ("runnerImage", "workingDir", "exportVariables", "module", "aws", "overlayData"):
         if fields.get(name):
             described[name,] = fields[name]
+    if recipe.source:
+        described["source",] = f"{recipe.source.repo} at {recipe.source.ref}"
     described |= {("variables", name): value for name, value in recipe.variables.items()}
     files = digest(recipe.files, recipe.variables_file, recipe.overlays)[:12]
     has_files = recipe.files or recipe.variables_file or recipe.overlays
