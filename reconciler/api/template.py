@@ -1,6 +1,7 @@
 """The Template resource, and the instances that keep one true in namespaces."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
@@ -178,6 +179,9 @@ class InstanceSpec(Model):
     requests: InstanceRequests = Field(default_factory=InstanceRequests)
     """Requests from the CLI."""
 
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return True
+
     @field_validator("parameters")
     @classmethod
     def _have_distinct_names(cls, parameters: list[InstanceParameter]) -> list[InstanceParameter]:
@@ -190,6 +194,9 @@ class ClusterInstanceSpec(InstanceSpec):
 
     selector: Selector
     """The namespaces. It may not be empty."""
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.selector.matches(labels)
 
     @model_validator(mode="after")
     def _selects_by_something(self) -> Self:

@@ -62,8 +62,8 @@ class Preview:
     tenant_label: str | None
 
     def rendered(self, *, online: bool) -> list[Declared]:
-        for_all = isinstance(self.spec, ClusterInstanceSpec) and not self.only
         is_tenant = not isinstance(self.spec, ClusterInstanceSpec)
+        for_all = not (is_tenant or self.only)
         asks = online or for_all or self.template is None or reads_cluster(self.template, is_tenant=is_tenant)
         context = self._context(self.access.cluster() if asks else None)
         draft, _ = self._draft(context, Record(), self._home(context), follows=True)
@@ -121,7 +121,7 @@ class Preview:
         else:
             listed = map(Namespace.of, context.cluster.objects(NAMESPACES, metadata_only=True))
             namespaces = {one.name: one for one in listed if one}
-            chosen = {name: one for name, one in namespaces.items() if self._matches(one)}
+            chosen = {name: one for name, one in namespaces.items() if spec.selects(one.labels)}
         if context.owner.namespace:
             admit(spec.template, template, chosen[context.owner.namespace])
         if not chosen:
@@ -134,13 +134,10 @@ class Preview:
         if context.target is None:
             return Namespace(name)
         found = Namespace.of(context.target.get(NAMESPACES, "", name))
-        if found is None or not self._matches(found):
+        if found is None or not self.spec.selects(found.labels):
             why = "does not match the selector" if found else "does not exist"
             terminal.note(f"The namespace {name} {why}. This is what it would get.")
         return found or Namespace(name)
-
-    def _matches(self, namespace: Namespace) -> bool:
-        return not isinstance(self.spec, ClusterInstanceSpec) or self.spec.selector.matches(namespace.labels)
 
     def _from_cluster(self, cluster: Cluster) -> Template:
         name = self.spec.template

@@ -58,6 +58,9 @@ class Fleet:
         self.fetch_now(owner)
         self._services.wake_drift(owner, 0)
 
+    def stop(self) -> None:
+        self._shared.namespaces.stop()
+
     def fetch_now(self, owner: Owner) -> None:
         if managed := self._managed.get(owner):
             managed.requests.fetched_since, managed.retry_at = time.monotonic(), 0.0

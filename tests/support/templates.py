@@ -39,6 +39,7 @@ class Platform:
         home, cluster = f"daemon-{secrets.token_hex(3)}", cluster_of(kubeconfig)
         cluster.create(NAMESPACES, {"metadata": {"name": home}})
         with Daemon(kubeconfig, home, folder, "--tenant-label", TENANT_LABEL, "--allow-local-repos", *flags) as running:
+            eventually(lambda: running.get("/readyz")[0] == 200, 120)
             yield running
         cluster.delete(NAMESPACES, "", home)
 
@@ -146,6 +147,5 @@ class Instance(Environment):
 
     def settle(self):
         """Returns once a whole pass, and the drift check after it, have come after all that was done before."""
-        request = secrets.token_hex(4)
-        self.patch(suspendReason=request)
+        self.patch(suspendReason=secrets.token_hex(4))
         return self.until()

@@ -7,6 +7,7 @@ import pytest
 
 from reconciler.api.names import RECORD_LABEL
 from reconciler.api.objects import Owner
+from reconciler.demo.counters import server_requests
 from reconciler.kube.cluster import APPROVALS, EVENTS, SECRETS
 from reconciler.kube.transport import ApiError
 from tests.support.chart_servers import PASSWORD, ChartRepository
@@ -158,6 +159,19 @@ def test_a_namespace_that_fails_keeps_what_it_has_and_stops_no_other(platform):
         platform.edit("", namespace, "Namespace", metadata={"annotations": {"port": "80", "node": None}})
     instance.until_counts(deployed=4, failed=0, Ready=True, Synced=True)
     assert not any(platform.get(one, "old") for one in messages)
+
+
+def test_of_many_new_namespaces_a_sample_is_validated_and_one_that_is_refused_stops_no_other(platform):
+    names = [platform.namespace(f"n{number:02}", annotations={"key": "fine"}) for number in range(24)]
+    platform.edit("", names[1], "Namespace", metadata={"annotations": {"key": "not valid"}})
+    last = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "last"}}
+    last["spec"] = {"type": "ExternalName", "externalName": "example.org"}
+    template = platform.template(config_map("first", **{"${namespace.metadata.annotations.key}": "1"}), last)
+    before = server_requests(platform.cluster)
+    status = platform.instance(template).until_counts(deployed=23, failed=1)
+    assert status["failures"][0]["namespace"] == names[1]
+    assert [name for name in names if not platform.get(name, "last", "Service")] == [names[1]]
+    assert (server_requests(platform.cluster) - before)["dry-run APPLY configmaps"] < 12
 
 
 def test_emptying_most_namespaces_waits_for_approval_while_new_ones_are_served(platform):
@@ -313,6 +327,7 @@ def test_a_tenant_stays_in_its_namespace_and_takes_nothing_over(platform):
     assert platform.data(home, "theirs")["count"] == "1.10"
 
     # Its finalizer holds no namespace up.
+    instance.patch(suspend=True)
     platform.delete("", home, "Namespace")
     instance.delete()
     eventually(lambda: instance.body is None and not records(platform, instance))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import EnvironmentStatus
-from reconciler.api.template import ClusterInstanceSpec, InstanceSpec, InstanceStatus, instance_spec_of
+from reconciler.api.template import InstanceSpec, InstanceStatus, instance_spec_of
 from reconciler.controllers.managed import Managed, Services
 from reconciler.controllers.templates.claims import Claims
 from reconciler.controllers.templates.namespaces import Namespaces
@@ -67,11 +67,8 @@ class Instance(Managed):
             self.watching = object()
         self.body = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
 
-    def is_for(self, namespace: Namespace) -> bool:
-        spec = self.own_spec
-        if isinstance(spec, ClusterInstanceSpec):
-            return spec.selector.matches(namespace.labels)
-        return namespace.name == self.owner.namespace
+    def is_for(self, namespace: Namespace, spec: InstanceSpec | None) -> bool:
+        return spec is not None and self.owner.namespace in ("", namespace.name) and spec.selects(namespace.labels)
 
     def follow(self, sources: Iterable[tuple[Resource, ObjectKey]]) -> None:
         """A change of any of them wakes it from now on."""
@@ -95,6 +92,9 @@ class Instance(Managed):
         fields: dict[str, object] = {"daemon_namespace": self.services.settings.namespace}
         if self.standing:
             fields |= self.standing.fields(findings.drift.keys(), self.masker)
+        elif isinstance(status, InstanceStatus):  # No pass has ended since the start, but drift is known.
+            drifted = len({key.namespace for key in findings.drift})
+            fields["namespaces"] = status.namespaces.model_copy(update={"drifted": drifted})
         if self.own_spec and not self.is_watched:
             unwatched = {"reason": "NotWatched", "message": "sync is off, so the objects are left alone"}
             fields["conditions"] = [
@@ -110,7 +110,7 @@ class Instance(Managed):
     def _namespace_changed(self, before: Namespace | None, after: Namespace | None) -> None:
         known = [one for one in (before, after) if one]
         was_held = before is not None and self.standing is not None and before.name in self.standing.holders
-        if known and not (was_held or any(map(self.is_for, known))):
+        if known and not (was_held or any(self.is_for(one, self.own_spec) for one in known)):
             return
         self.watching = object()
         self.services.wake_sync(self.owner, 0)

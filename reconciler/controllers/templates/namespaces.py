@@ -33,6 +33,10 @@ class Namespaces:
         with self._lock:
             self._listeners = tuple(other for other in self._listeners if other != listener)
 
+    def stop(self) -> None:
+        if self._watch:
+            self._watch.stop()
+
     def current(self) -> dict[str, Namespace]:
         """All of them. Half a list, or one that may be out of date, would read as namespaces that have left."""
         self._answered.wait(_LISTED_WITHIN)

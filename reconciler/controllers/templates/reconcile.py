@@ -1,6 +1,7 @@
 """Reconciles an instance with its Template and its namespaces: one pass of the engine, and when to come back."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import structlog
@@ -22,7 +23,7 @@ from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit
 from reconciler.engine.templates.draft import Draft, draft_of
 from reconciler.engine.templates.passes import Pass, Result
 from reconciler.engine.templates.settings import no_files, selector_digest
-from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, unexpected
+from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, RecordError, unexpected
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.kube.templates import TEMPLATES
 from reconciler.record.model import Record
@@ -53,7 +54,7 @@ def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
 
 def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknowledged: str | None) -> None:
     own, deleting = instance.own_spec, instance.is_being_deleted
-    if deleting and (instance.is_observing or not finalizer.is_held(instance)):
+    if deleting and _has_nothing_to_delete(instance):
         finalizer.set_held(instance, False)
         return
     if not deleting and instance.spec_error:
@@ -68,7 +69,7 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknow
         with instance.writing:
             instance.store.load()
     # Rendering a chart for each namespace is slow, and heals must not wait for it.
-    draft = _draft(instance, context, namespaces)
+    draft = _draft(instance, context, own, namespaces)
     if not deleting and not finalizer.set_held(instance, not instance.is_observing):
         return
     if instance.is_observing:
@@ -93,6 +94,18 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknow
         finalizer.set_held(instance, False)
 
 
+def _has_nothing_to_delete(instance: Instance) -> bool:
+    """A namespace takes its objects with it, and must not be held up by a suspension or a damaged record."""
+    if instance.is_observing or not finalizer.is_held(instance):
+        return True
+    if not (instance.owner.namespace and finalizer.namespace_is_terminating(instance)):
+        return False
+    with instance.writing, suppress(RecordError):
+        instance.store.load()
+        instance.store.remove()
+    return True
+
+
 def _namespaces(instance: Instance) -> dict[str, Namespace]:
     namespaces, own = instance.shared.namespaces.current(), instance.owner.namespace
     # The instance may have been heard of before its namespace.
@@ -101,12 +114,12 @@ def _namespaces(instance: Instance) -> dict[str, Namespace]:
     return namespaces
 
 
-def _draft(instance: Instance, context: Context, namespaces: dict[str, Namespace]) -> Draft:
-    own, is_due = instance.own_spec, time.monotonic() >= instance.retry_at
+def _draft(instance: Instance, context: Context, own: InstanceSpec | None, namespaces: dict[str, Namespace]) -> Draft:
+    is_due = time.monotonic() >= instance.retry_at
     failed = {name: one for name, one in instance.failures.items() if not (is_due and one.error.retryable)}
     if own is None or context.spec.teardown:
         return Draft(failures={name: one for name, one in failed.items() if not one.attempt})
-    chosen = {name: one for name, one in namespaces.items() if instance.is_for(one)}
+    chosen = {name: one for name, one in namespaces.items() if instance.is_for(one, own)}
     record = Record() if instance.is_observing else instance.store.record
     return draft_of(
         context, lambda: _blueprint(instance, context, own, chosen), chosen, record, failed, follows=own.sync

@@ -20,7 +20,10 @@ from reconciler.plan.model import Verdict
 from reconciler.record.model import Record
 from reconciler.record.store import Store
 from reconciler.render.templates.parameters import Namespace
+from reconciler.sync.compare import Comparer
 from reconciler.sync.settle import settled
+
+_MANY, _SAMPLED = 20, 4
 
 
 class SnoozedError(ReconcilerError):
@@ -47,8 +50,9 @@ class Pass:
         self._gone = vanished(record, namespaces)
         # An instance has no rollback, so the history needs no objects but the newest.
         history = (*(replace(past, releases={}) for past in record.history[:-1]), *record.history[-1:])
-        self._record = replace(without(record, self._gone), history=history)
-        self._recorded = recorded_shares(self._record)
+        record = replace(without(record, self._gone), history=history)
+        # A rollout that was cut short is planned afresh, so that its rest is validated namespace by namespace.
+        self._record, self._recorded = replace(record, rollouts={}), recorded_shares(record)
         for name in draft.failures.keys() - draft.namespaces.keys():
             if name not in self._recorded or not self._recorded[name].objects:
                 del draft.failures[name]
@@ -61,7 +65,7 @@ class Pass:
         return propose(self._context, goal, self._record, scope)
 
     def run(self, store: Store, scope: Scope, approved_ids: Container[str], *, writes: bool) -> Result:
-        proposal = self.propose(scope)
+        proposal = self.propose(replace(scope, vouched=self._vouched()) if writes else scope)
         judged = (*proposal.checked.verdicts.values(), *proposal.removals)
         self._fail({one.key: error for one in judged if (error := self.objection(one))})
         proposal, held_id = self._gated(proposal, approved_ids)
@@ -80,9 +84,22 @@ class Pass:
             # Or a tenant could have the daemon overwrite, and then delete, a quota that is not theirs to touch.
             advice = f"To hand it over, label it {ENVIRONMENT_LABEL}={owner.id}"
             return declared.error(OwnershipError, f"exists, and a TemplateInstance takes nothing over. {advice}")
-        if verdict.snoozed_until and verdict.state and verdict.key in self._record.objects:
+        is_snoozed = verdict.snoozed_until and verdict.state and verdict.key in self._record.objects
+        if is_snoozed and not self._context.spec.teardown:
             return verdict.problem or declared.error(SnoozedError, "waits for its snooze to end")
         return verdict.problem
+
+    def _vouched(self) -> frozenset[ObjectKey]:
+        """Of many new namespaces a sample is validated, which halves the requests. They have nothing to lose."""
+        context, recorded = self._context, self._recorded
+        new = [share for name, share in self._draft.wanted.items() if not (name in recorded and recorded[name].objects)]
+        if len(new) < _MANY:
+            return frozenset()
+        sample = {one.key: one for share in new[:: len(new) // _SAMPLED] for one in share.objects}
+        comparer = Comparer(context.cluster, context.owner, context.policy(self._record), lambda _: None, True)
+        if any(verdict.problem for verdict in comparer.compare(sample.values())):
+            return frozenset()
+        return frozenset(one.key for share in new for one in share.objects)
 
     def _fail(self, errors: Mapping[ObjectKey, ReconcilerError]) -> None:
         if not errors:
@@ -139,4 +156,4 @@ class Pass:
 
 def _is_new(goal: Goal, record: Record, changed: Iterable[ObjectKey]) -> bool:
     done = record.releases.get(MAIN_COMPONENT)
-    return any(changed) or bool(record.rollouts) or done is None or done.digest != goal.releases[0].digest
+    return any(changed) or done is None or done.digest != goal.releases[0].digest

@@ -1,0 +1,100 @@
+"""What cannot be timed from outside the daemon: a pass that is cut short, and namespaces that are unknown or remade."""
+
+import itertools
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from reconciler.api.objects import Owner
+from reconciler.api.template import CLUSTER_INSTANCE, InstanceSpec, Template
+from reconciler.controllers.templates.namespaces import Namespaces
+from reconciler.engine.context import Context
+from reconciler.engine.proposal import Scope
+from reconciler.engine.templates.blueprint import Blueprint, Surroundings
+from reconciler.engine.templates.draft import draft_of
+from reconciler.engine.templates.passes import Pass
+from reconciler.engine.templates.settings import engine_spec, no_files
+from reconciler.errors import ClusterError, HaltedError
+from reconciler.record.store import Store
+from reconciler.render.templates.parameters import Namespace
+from tests.support.daemon import cluster_of
+from tests.support.templates import Platform, config_map
+
+
+@pytest.fixture
+def platform(control_plane):
+    with Platform(SimpleNamespace(cluster=cluster_of(control_plane.kubeconfig, "reconciler"))) as made:
+        yield made
+
+
+@pytest.fixture
+def one_pass(platform, namespace, tmp_path):
+    """Each is as the first after a restart."""
+
+    def run(namespaces, *manifests, sync=True, writes=None):
+        spec, owner = InstanceSpec(template="base"), Owner(CLUSTER_INSTANCE, "", platform.id)
+        context = Context(owner, engine_spec(spec), [], no_files(), tmp_path, target=platform.cluster)
+        count = itertools.count()
+
+        def check_halt():
+            if writes is not None and next(count) >= writes:
+                raise HaltedError("stopped")
+
+        store, known = Store(platform.cluster, owner, namespace=namespace), {one.name: one for one in namespaces}
+        template = Template.parse({"resources": {"manifests": list(manifests)}})
+        blueprint = Blueprint(context, spec, template, "1", Surroundings(namespace, None))
+        draft = draft_of(context, lambda: blueprint, known, store.load(), {}, follows=sync)
+        this_pass = Pass(replace(context, check_halt=check_halt), draft, store.record, known, "")
+        return this_pass.run(store, Scope(), (), writes=True).outcome, draft
+
+    return run
+
+
+def test_a_pass_that_was_cut_short_is_finished_or_taken_back(platform, one_pass):
+    home = Namespace(platform.namespace("a"), "first")
+    old, new = ([config_map(name, v=version) for name in ("one", "two")] for version in "12")
+
+    def versions():
+        return sorted((platform.data(home.name, name) or {}).get("v", "") for name in ("one", "two"))
+
+    assert not one_pass([home], *old, sync=False, writes=1)[0].is_complete
+    assert versions() == ["", "1"]
+    assert one_pass([home], *old, sync=False)[0].is_complete
+    assert versions() == ["1", "1"]
+
+    one_pass([home], *new, writes=1)
+    assert versions() == ["1", "2"]
+    assert one_pass([home], *old)[0].is_complete
+    assert versions() == ["1", "1"]
+
+    # The namespace was deleted and made again while no daemon ran.
+    for name in ("one", "two"):
+        platform.delete(home.name, name)
+    one_pass([home], *new, sync=False)
+    assert versions() == ["", ""]
+    one_pass([replace(home, uid="second")], *new, sync=False)
+    assert versions() == ["2", "2"]
+
+
+def test_namespaces_share_an_object_while_they_agree_on_it_and_until_the_last_has_gone(platform, one_pass):
+    a, b = (Namespace(platform.namespace(name), name) for name in "ab")
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": platform.id}}
+    one_pass([a, b], role)
+    made = platform.get("", platform.id, "ClusterRole")
+    assert made
+
+    _, draft = one_pass([a, b], role | {"metadata": {"name": platform.id, "labels": {"for": "${namespace}"}}})
+    assert ["each render it differently" in str(error) for error in draft.errors] == [True, True]
+    one_pass([b], role)
+    assert platform.get("", platform.id, "ClusterRole") == made
+    one_pass([], role)
+    assert platform.get("", platform.id, "ClusterRole") is None
+
+
+def test_namespaces_that_cannot_be_listed_are_unknown_and_not_absent(platform, namespace):
+    namespaces = Namespaces(platform.cluster.as_service_account(namespace, "nobody"))
+    namespaces.listen(lambda *_: None)
+    with pytest.raises(ClusterError, match=r"which namespaces match is unknown: .*forbidden"):
+        namespaces.current()
+    namespaces.stop()
