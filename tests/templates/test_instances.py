@@ -214,7 +214,8 @@ def test_without_sync_each_namespace_is_filled_once(platform):
     a = platform.namespace("a")
     template = platform.template(config_map("one", v="1"), config_map("two", v="1"))
     instance = platform.instance(template, sync=None)
-    instance.until_counts(deployed=1, Ready=True, Drifted="NotWatched")
+    instance.until_counts(deployed=1, Ready=True, Drifted="Unknown")
+    assert "left alone" in instance.message("Drifted")
 
     platform.edit(a, "one", data={"v": "mine"})
     platform.delete(a, "two")

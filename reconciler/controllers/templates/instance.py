@@ -96,7 +96,8 @@ class Instance(Managed):
             drifted = len({key.namespace for key in findings.drift})
             fields["namespaces"] = status.namespaces.model_copy(update={"drifted": drifted})
         if self.own_spec and not self.is_watched:
-            unwatched = {"reason": "NotWatched", "message": "sync is off, so the objects are left alone"}
+            # The reason stays, since it is what keeps the alerts for an unknown state quiet.
+            unwatched = {"message": "sync is off, so the objects are left alone"}
             fields["conditions"] = [
                 one.model_copy(update=unwatched) if one.reason == "NothingApplied" else one for one in status.conditions
             ]
