@@ -128,6 +128,7 @@ class Leader:
         self._healers.join(_PUBLISH_WITHIN)
         for mirror in self._mirrors:
             mirror.watch.stop()
+        self.fleet.stop()
         self.services.feeds.stop()
         self.services.delivery.flush(_DELIVER_WITHIN)
 
