@@ -1,5 +1,6 @@
 """The fixtures that all tests share. Each is the real thing, except for Slack."""
 
+import compileall
 import os
 import secrets
 from contextlib import nullcontext
@@ -14,9 +15,15 @@ from reconciler.demo import tools
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.slack import SlackStandIn
 from reconciler.errors import MissingToolError
+from reconciler.kube.cluster import AUTOSCALERS, ENVIRONMENTS, NAMESPACES
+from reconciler.kube.discovery import Resource
 from tests.support.cli import Cli
+from tests.support.daemon import cluster_of
 from tests.support.git_repo import GitRepo
 from tests.support.kubectl import Kubectl
+
+# A cluster-wide daemon would take up an Environment, an HPA keeps its controller busy, and a Service holds ports.
+_DISTURBING = (ENVIRONMENTS, AUTOSCALERS, Resource("v1", "Service", "services", True))
 
 settings.register_profile(
     "quick", max_examples=50, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -25,6 +32,8 @@ settings.load_profile("quick")
 
 
 def pytest_configure():
+    # Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that the tests start would compile it all anew.
+    compileall.compile_dir(Path(tools.__file__).parents[1], quiet=1)
     try:
         tools.put_on_path("cluster", "test")
     except MissingToolError as error:
@@ -68,13 +77,19 @@ def _running_plane(kubeconfig):
     )
 
 
+@pytest.fixture(scope="session")
+def _admin(control_plane):
+    return cluster_of(control_plane.kubeconfig)
+
+
 @pytest.fixture
-def namespace(control_plane):
+def namespace(_admin):
+    """Deleting it would cost more than most tests do, so only what could disturb a later test is removed."""
     name = f"test-{secrets.token_hex(4)}"
-    kubectl = Kubectl(control_plane.kubeconfig)
-    kubectl("create", "namespace", name)
+    _admin.create(NAMESPACES, {"metadata": {"name": name}})
     yield name
-    kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+    for resource in _DISTURBING:
+        _admin.transport.send("DELETE", resource.path(name))
 
 
 @pytest.fixture
