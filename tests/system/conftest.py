@@ -13,7 +13,7 @@
     node.reach(POD_IP, PORT)        A port on our 127.0.0.1 that leads to a Pod
     node.add_busybox(NAME, FILES)   One more image: busybox with some files, such as kubectl or a provider mirror
     extend_image(NAME, STEPS)       One more image: ours with more Dockerfile steps, whose layers are cached
-    node.dir                        The servers' logs, and under pods/ the containers'
+    node.dir                        The servers' logs, the running containers' under pods/, and later the daemon's
 
 Pods reach the node's address and each other, and nothing else: there is no DNS, no registry, and no Service but
 `kubernetes`. Name images `localhost/NAME:TAG` with a tag other than `latest`, so that no pull is tried. Never connect
@@ -67,7 +67,7 @@ def extend_image(node, _build, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def install(node, image):
+def install(node, image, request):
     """Installs or upgrades the one release, in reconciler-system, and waits for its Pods."""
     release = Release(node.kubeconfig)
     repository, _, tag = image.rpartition(":")
@@ -77,4 +77,5 @@ def install(node, image):
         return release
 
     yield install_with
+    (node.dir / f"daemon-{request.path.stem}.log").write_text(release.logs())
     release.uninstall("--ignore-not-found", "--wait")

@@ -8,6 +8,7 @@ import pytest
 
 from reconciler.demo.counters import samples
 from reconciler.demo.slack import SlackStandIn
+from tests.support.cli import Cli
 from tests.support.daemon import Environment, cluster_of
 from tests.support.git_repo import GitRepo
 from tests.support.kubectl import Kubectl
@@ -59,11 +60,15 @@ def shop(node, install, busybox, tmp_path_factory):
         spec = {
             "source": {"repo": git.url, "secretRef": {"name": "shop-git"}},
             "interval": "1s",
-            "target": {"namespace": "shop", "createNamespace": True},
+            "target": {"namespace": "storefront", "createNamespace": True},
             "autoApprove": True,
             "deletionPolicy": "destroy",
             "drift": {"mode": "heal"},
-            "components": [{"name": "web", "path": "web"}, {"name": "settings", "path": "settings"}],
+            "components": [
+                {"name": "web", "path": "web"},
+                {"name": "settings", "path": "settings"},
+                {"name": "migrate", "type": "script", "runnerImage": busybox, "deploy": ["echo ran as $(id -u)"]},
+            ],
         }
         values = {
             "environments": {"shop": {"spec": spec}},
@@ -74,13 +79,14 @@ def shop(node, install, busybox, tmp_path_factory):
         }
         release = install(values)
         env = Environment(SimpleNamespace(cluster=cluster_of(node.kubeconfig)), home.namespace, "shop")
-        kubectl = Kubectl(node.kubeconfig, "shop")
+        kubectl = Kubectl(node.kubeconfig, "storefront")
         yield SimpleNamespace(
             repo=repo, revision=revision, slack=slack, values=values, release=release, env=env, kubectl=kubectl
         )
     home("label", "namespace", home.namespace, "pod-security.kubernetes.io/enforce-")
     home("patch", "environment/shop", "--type=merge", '--patch={"metadata": {"finalizers": null}}')
-    home("delete", "environment/shop", "namespace/shop", "--wait=false")
+    home("delete", "environment/shop", "namespace/storefront", "--wait=false")
+    home("delete", "secrets", "--selector=reconciler.dev/record")
 
 
 def leader(release, lease="reconciler-0"):
@@ -105,9 +111,14 @@ def running(kubectl):
 
 
 def test_one_install_ends_in_a_healthy_environment_with_running_pods(shop, node):
-    shop.env.until_applied(shop.revision, Ready=True, Healthy=True, Drifted=False)
+    shop.env.until_applied(shop.revision, timeout=120, Ready=True, Healthy=True, Drifted=False)
     assert [phase for _, phase in running(shop.kubectl)] == ["Running"]
     assert sorted(metric(node, pod, "reconciler_leader") for pod in shop.release.pods()) == [0, 1]
+
+
+def test_the_image_serves_as_the_helper_around_a_run(shop, node):
+    log = Cli(shop.release.namespace)("logs", "shop", "migrate", "--kubeconfig", node.kubeconfig).out
+    assert "ran as 65532" in log
 
 
 def test_the_pod_has_its_programs_no_root_no_writable_image_and_an_init_that_reaps(shop):
