@@ -105,6 +105,10 @@ def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_dae
         eventually(lambda: site.listed() == [("x", "Failed"), ("v", "Failed")])
         assert not site.jobs() and not list(api.objects(SECRETS, name, RUN))
 
+        for one in "ut":
+            site.run(one)
+        eventually(lambda: site.listed()[2:] == [("u", "Running"), ("t", "Pending")])
+
         api.delete(ARTIFACT_SETS, "", f"{name}-b")
         eventually(lambda: local_versions() == kube("1.9.0"))
 

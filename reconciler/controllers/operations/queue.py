@@ -81,6 +81,8 @@ class ClusterQueue:
             if error.retryable:
                 self._look_again(operation.metadata["creationTimestamp"])
             return error.retryable
+        if "sequence" not in operation.status:  # Its place is on record before the finalizer gives it a new version.
+            operation = self._statuses.note(operation, "Pending", "Queued", "its turn has come")
         held, start = self._statuses.hold(operation, True), {"digest": operation.digest, "startTime": times.stamp()}
         return self._goes_on(self._statuses.note(held, "Running", "Starting", "its Job is being made", **start), run)
 
