@@ -18,9 +18,13 @@ FLAGS = ("--helper-image", "registry.example/reconciler:1", "--allow-local-repos
 RUN = "reconciler.dev/run"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _crds(control_plane):
+    install_crds(control_plane.kubeconfig)
+
+
 @pytest.fixture
 def site(control_plane, namespace):
-    install_crds(control_plane.kubeconfig)
     site = Site(cluster_of(control_plane.kubeconfig), namespace)
     yield site
     for kind in (OPERATIONS, CLUSTERS, MANIFESTS, ARTIFACT_SETS):
