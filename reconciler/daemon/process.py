@@ -1,5 +1,6 @@
 """The life of the process: it answers probes, waits to lead, works, and stops in order."""
 
+import os
 import signal
 import threading
 
@@ -11,7 +12,6 @@ from reconciler.daemon.git_hooks import GitHooks
 from reconciler.daemon.hook_topics import News
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
-from reconciler.errors import ReconcilerError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.config import Connection
 from reconciler.kube.lease import Lease
@@ -49,7 +49,8 @@ class Daemon:
             while not stop.wait(_CHECK_LEASE_EVERY if lease else None):
                 if lease and not lease.is_held:
                     cause = lease.trouble or "it was not renewed in time"
-                    raise ReconcilerError(f"lost the Lease {lease.name} ({cause}), so this process writes no more")
+                    log.error(f"lost the Lease {lease.name} ({cause}), so this process writes no more")
+                    os._exit(2)  # An orderly exit would wait for requests that may hang, with the workers still on.
             log.info("stopping")
             self._leader.stop()
         if lease:
