@@ -5,7 +5,7 @@ from pathlib import Path
 from reconciler.api.objects import Owner
 from tests.support.project import config_map
 
-SAMPLE = Path(__file__).parents[2] / "fixtures/record-v1"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def bulky(name, version=""):
@@ -52,12 +52,27 @@ def test_the_history_keeps_ten_revisions_and_only_their_chunks(project):
     assert project.live()["a"]["data"] == {"key": "2"}
 
 
-def test_a_stored_record_of_version_1_opens(project, kubectl):
+def stored(sample, project, kubectl):
     # The owner is part of every Secret's name, and the sample's namespace is not this test's.
     written_by, owner = Owner("Environment", "sample", "shop"), project.owner
-    text = (SAMPLE / "secrets.json").read_text().replace(written_by.id, owner.id)
+    text = (FIXTURES / sample / "secrets.json").read_text().replace(written_by.id, owner.id)
     kubectl("create", "-f-", stdin=text.replace(written_by.id[:12], owner.id[:12]))
-    store = project.store()
+    return project.store()
+
+
+def test_a_stored_record_of_version_2_opens(project, kubectl):
+    record = stored("record-v2", project, kubectl).load()
+    login, db = record.runs["login"], record.runs["db"]
+    assert (login.secrets, login.failure.action, len(login.found)) == (["made-up kubeconfig"], "stop", 1)
+    assert record.recipe_of("login").component.destroy == ["cloud logout"]
+    assert (db.attempt.token, db.attempt.recipe.variables["sizes"], db.outputs) == ("t1", [2, 3], {"ports": [5432]})
+    assert [(one.path, one.live, one.desired) for one in db.plan.changes[0].attributes] == [("size", 9, 5)]
+    assert (record.site.server, record.completed) == ("https://edge.example", {"uid-1"})
+    assert [member.name for member in record.releases["app"].members] == ["shop"]
+
+
+def test_a_stored_record_of_version_1_opens(project, kubectl):
+    store = stored("record-v1", project, kubectl)
     record = store.load()
     assert {key.name: one.body()["data"] for key, one in record.objects.items()} == {
         "api": {"key": "second"},
