@@ -68,7 +68,7 @@ def test_a_damaged_record_changes_nothing_and_its_advice_works(project, kubectl,
 
 def test_a_record_of_a_newer_release_is_not_touched(project, kubectl):
     project.deploy(config_map("a"))
-    rewrite_head(project, kubectl, lambda head: json.dumps(head | {"version": 2}))
+    rewrite_head(project, kubectl, lambda head: json.dumps(head | {"version": 99}))
     refusal = project.destroy(code=2).err
     assert "newer release" in refusal
     assert "kubectl delete" not in refusal
