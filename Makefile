@@ -6,9 +6,10 @@ SYSTEM_PACKAGES := docker-registry apache2-utils \
 	containerd runc containernetworking-plugins iproute2 busybox-static \
 	buildah debootstrap \
 	prometheus prometheus-alertmanager
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-system system-packages test-image lint generate bench
+.PHONY: help install demo test test-system system-packages test-image lint generate bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -44,6 +45,9 @@ generate: $(INSTALLED) ## Rewrite the files that are generated: the reference, t
 
 bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about half an hour
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(INSTALLED) ## Inject faults into a running daemon, as root, for about ten minutes a seed
+	$(AS_ROOT) $(BIN)/python -m tests.soak $(ARGS)
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2> /dev/null || { \

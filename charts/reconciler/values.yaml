@@ -99,6 +99,7 @@ rbac:
   # Given to the daemon in any mode.
   extraRules: []
   # The names of the ServiceAccounts that the daemon may act as. Empty means any, but none under readOnly.
+  # Otherwise a list needs narrower deployRules, since "*" includes impersonating.
   impersonate: []
   # The roles NAME-view, NAME-edit and NAME-approve, for you to bind.
   userRoles: true

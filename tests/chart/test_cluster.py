@@ -132,7 +132,7 @@ def test_the_server_takes_every_option_and_admits_the_pod_under_the_restricted_s
 
 def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "narrow", "reconciler-narrow")
-    release.upgrade(SECOND_RELEASE | {"rbac": {"deployRules": []}})
+    release.upgrade(SECOND_RELEASE | {"rbac": {"deployRules": [], "impersonate": ["deployer"]}})
     release.kubectl(
         "create", "rolebinding", "deployer", "--clusterrole=cluster-admin", "--serviceaccount=narrow:deployer"
     )
@@ -147,7 +147,7 @@ def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed, 
     ]
     assert [request for request in needed if not allowed(daemon, request)] == []
     assert allowed(daemon, "update coordination.k8s.io:leases", "narrow")
-    refused = ("update coordination.k8s.io:leases", "patch apps:deployments", "create reconciler.dev:approvals")
+    refused = ("update coordination.k8s.io:leases", "patch apps:deployments", "impersonate serviceaccounts other")
     assert [request for request in refused if allowed(daemon, request)] == []
 
 

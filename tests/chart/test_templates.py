@@ -95,6 +95,7 @@ def test_the_longest_release_name_gives_names_that_fit_and_differ():
         ({"ca": {"bundle": "ca.crt"}}, "/ca/bundle"),
         ({"ca": EVERY_OPTION["ca"] | {"configMap": "ours"}}, "not both"),
         ({"hooks": {"ingress": {"host": "hooks.example"}}}, "needs hooks.secretName"),
+        ({"rbac": {"impersonate": ["deployer"]}}, "rbac.impersonate limits nothing"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name is needed"),
         ({"environments": {"shop": SOURCE}}, "/environments/shop': missing property 'spec'"),
         ({"environments": {"shop": {"spec": SOURCE | {"autoAprove": True}}}}, "'autoAprove' not allowed"),

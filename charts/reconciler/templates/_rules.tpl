@@ -26,6 +26,13 @@
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [delete]}
+{{- range $rbac.deployRules }}
+{{- $impersonates := or (has "*" .verbs) (has "impersonate" .verbs) }}
+{{- $accounts := and (or (has "*" .apiGroups) (has "" .apiGroups)) (or (has "*" .resources) (has "serviceaccounts" .resources)) }}
+{{- if and $rbac.impersonate $impersonates $accounts }}
+{{- fail "rbac.impersonate limits nothing while rbac.deployRules allow impersonating any ServiceAccount, as the default does. Narrow those rules, or set them to []." }}
+{{- end }}
+{{- end }}
 {{- with $rbac.deployRules }}
 {{ toYaml . }}
 {{- end }}
