@@ -24,6 +24,9 @@ from reconciler.report.notice import Notice
 
 log = structlog.get_logger()
 
+# Of the time for a flush. The rest is for noting what they have sent.
+_SHARE_OF_REQUESTS = 2 / 3
+
 
 class Delivery:
     def __init__(
@@ -63,19 +66,26 @@ class Delivery:
 
     def flush(self, limit: float) -> None:
         """What waits is left to the next daemon. No worker writes a status any more, so note here what was sent."""
-        deadline = time.monotonic() + limit
+        began = time.monotonic()
         with self._office.lock:
             self._office.stopping.set()
             couriers = list(self._couriers.values())
         for courier in couriers:
-            courier.stop(deadline)
+            courier.stop(began + limit * _SHARE_OF_REQUESTS)
+        saver = threading.Thread(target=self._save_all, args=(began + limit,), name="outbox", daemon=True)
+        saver.start()
+        saver.join(max(began + limit - time.monotonic(), 0))
+        if saver.is_alive():
+            log.warning("the outbox was not saved in time, so messages may be repeated")
+        self._events.close(began + limit)
+
+    def _save_all(self, deadline: float) -> None:
         try:
             for outgoing in list(self._owners.values()):
-                if not outgoing.is_saved:
+                if time.monotonic() < deadline and not outgoing.is_saved:
                     self._save(outgoing)
         except ReconcilerError as error:
             log.warning("the outbox was not saved, so messages may be repeated", error=str(error))
-        self._events.close()
 
     def _routes(self, owner: Owner, own: list[NotifyTarget]) -> list[tuple[Destination, Courier]]:
         home = self._settings.namespace

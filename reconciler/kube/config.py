@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
+from reconciler.hosts.tls import lenient
 
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_FIELDS = ("tokenFile", "certificate-authority", "client-certificate", "client-key")
@@ -99,7 +100,25 @@ def _connection(configuration: Any, namespace: str, user: dict[str, Any], cluste
     from kubernetes.client import rest
 
     pool = rest.RESTClientObject(configuration).pool_manager
+    pool.pool_classes_by_scheme = pool.pool_classes_by_scheme | {
+        "https": _as_kubectl(pool.pool_classes_by_scheme["https"])
+    }
     return Connection(configuration.host, namespace, pool, configuration, user, cluster)
+
+
+def _as_kubectl(pool_class: Any) -> type:
+    """A TLS context for each connection: urllib3 loads the files into it each time, so threads cannot share one."""
+    from urllib3.util import create_urllib3_context, resolve_cert_reqs
+
+    def connect(self: Any) -> None:
+        self.ssl_context = lenient(create_urllib3_context(cert_reqs=resolve_cert_reqs(self.cert_reqs)))
+        if not (self.ca_certs or self.ca_cert_data):
+            self.ssl_context.load_default_certs()
+        usual.connect(self)
+
+    usual = pool_class.ConnectionCls
+    connection_class = type(usual.__name__, (usual,), {"connect": connect})
+    return type(pool_class.__name__, (pool_class,), {"ConnectionCls": connection_class})
 
 
 def _load_files(

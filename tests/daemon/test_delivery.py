@@ -91,11 +91,16 @@ def test_the_outbox_is_bounded_and_gives_up_details_first_then_the_oldest():
     assert (box.put(notice("F")), spelled(box.waiting)) == (held, "F")
 
 
-def test_a_message_is_given_up_after_a_day():
-    box = empty()
-    for sign, hours in (("F", 25), ("R", 23)):
-        box.put(Notice(SIGNS[sign], OWNER, time=times.stamp(times.now() - timedelta(hours=hours))))
-    assert spelled(box.hopeless()) == "F"
+@pytest.mark.parametrize("sort", [Mailbox, AlertBox])
+def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject(sort, monkeypatch):
+    box, now, old = empty(sort), times.now(), Notice("Failed", OWNER, time="2020-01-05T09:30:00Z")
+    box.put(old)
+    box.stand([old], ())
+    box.stand([], ())
+    for hours, lost in ((0, ""), (23, ""), (25, "F")):
+        monkeypatch.setattr(times, "now", lambda hours=hours: now + timedelta(hours=hours))
+        box = sort(OWNER, "uid", box.stored(), lambda: None)
+        assert (spelled(box.waiting), spelled(box.hopeless())) == ("F", lost)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +275,7 @@ def test_the_proxy_and_the_ca_come_from_the_environment(receiver, tmp_path, monk
         with pytest.raises(DeliveryError):
             send("webhook", {"url": secure.url})
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        with pytest.raises(DeliveryError, match="SSLCertVerificationError"):
+        with pytest.raises(DeliveryError, match="certificate is not trusted"):
             send("webhook", {"url": secure.url})
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         send("webhook", {"url": secure.url})

@@ -1,8 +1,10 @@
 """Many owners, one destination: the couriers in this process, with Secrets and Events on a real API server."""
 
 import json
+import threading
 import time
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,9 +14,11 @@ from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import Owner, canonical
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.notify import alert_box, mailbox
+from reconciler.controllers.notify.events import Recorder
 from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError
-from reconciler.kube.cluster import ENVIRONMENTS, EVENTS, SECRETS
+from reconciler.kube.cluster import ENVIRONMENTS, EVENTS, SECRETS, Cluster
+from reconciler.kube.discovery import Resource
 from reconciler.report.notice import Notice
 from tests.support.daemon import cluster_of
 from tests.support.waiting import eventually
@@ -125,3 +129,41 @@ def test_a_clean_stop_notes_what_was_sent_after_the_workers_have_ended(post, rec
     assert waiting() == ["Failed", "Recovered"]
     post.delivery.flush(5)
     assert waiting() == ["Recovered"]
+
+
+def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(post, receiver, target, namespace, tmp_path):
+    def hold():
+        held.append(threading.current_thread().name)
+        released.wait()
+
+    held, released = [], threading.Event()
+    slow = Cluster.over(replace(post.cluster.transport, before_write=hold))
+    delivery = Delivery(slow, Settings("", namespace, tmp_path), lambda *_: None, lambda: None)
+    hook = NotifyTarget.parse(target("webhook", "hook", {"url": receiver.url}))
+    outgoing = delivery.open(Owner("Environment", namespace, "app"), "uid", None, lambda: [hook], lambda: None)
+    recorder = Recorder(slow, room=2)
+    for number in range(6):
+        recorder.record(Notice("Failed", outgoing.owner, f"Number {number}"), "uid")
+        eventually(lambda: held)
+    outgoing.put(late := Notice("Failed", outgoing.owner, "Late"))
+    delivery.record(late, "uid")
+    delivery.flush(1)
+    eventually(lambda: sorted(held) == ["events", "events", "outbox"])
+    released.set()
+    recorder.close(time.monotonic() + 30)
+    told = {one["message"] for one in post.cluster.objects(EVENTS, namespace)}
+    assert told - {"Late"} == {"Number 0", "Number 1", "Number 2"}
+
+
+def test_a_service_accounts_token_is_not_sent(post, receiver, namespace):
+    metadata = {"name": "robot", "namespace": namespace, "annotations": {"kubernetes.io/service-account.name": "robot"}}
+    post.cluster.create(Resource("v1", "ServiceAccount", "serviceaccounts", True), {"metadata": metadata})
+    values = {"url": receiver.url, "token": "made-up"}
+    post.cluster.create(
+        SECRETS, {"metadata": metadata, "type": "kubernetes.io/service-account-token", "stringData": values}
+    )
+    post.tell("app", {"type": "alertmanager", "secretRef": {"name": "robot"}}).stand(
+        [Notice("Failed", Owner("Environment", namespace, "app"))], ()
+    )
+    [event] = eventually(lambda: list(post.cluster.objects(EVENTS, namespace)))
+    assert ("service-account-token, which is sent to no host" in event["message"], receiver.requests) == (True, [])

@@ -8,6 +8,7 @@ from reconciler.api.component import Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.api.pull_requests import PullRequests
+from reconciler.controllers.pulls import client as client_module
 from reconciler.controllers.pulls.client import Client, GitHostError, RateLimitedError, pause_asked
 from reconciler.controllers.pulls.comment import report
 from reconciler.controllers.pulls.providers import PROVIDERS, address_of
@@ -100,6 +101,33 @@ def test_the_client_is_careful_with_its_token_and_its_turn():
                 client.get("/user", lambda user: user["id"], 0)
         assert isinstance(raised.value, RateLimitedError)
         assert (len(host.log), elsewhere.log, host.comments) == (4, [], [])
+
+
+def test_what_is_read_and_what_is_kept_are_bounded(monkeypatch):
+    monkeypatch.setattr(client_module, "_LARGEST_LISTING", 250_000)
+    monkeypatch.setattr(client_module, "_KEPT_IN_ALL", 150_000)
+    with GitHubStandIn() as host:
+        client, wordy = client_of(host), [{"name": "a", "words": "x" * 1000}] * 100
+        for pages, complaint in [
+            ([wordy] * 3, "more than is read"),
+            ([[{"name": "x" * 200_000}]], "too long"),
+            ([[{"name": "a"}] * 101], "does not answer like"),
+        ]:
+            host.answers += [(200, {}, page) for page in pages]
+            with pytest.raises(GitHostError, match=complaint):
+                client.all("/list", lambda item: item["name"], time.monotonic())
+            assert host.answers == []
+        host.answers += [(200, {}, letter * 100_000) for letter in "abc"]
+        assert [client.get(path, str, 0)[0] for path in ("/one", "/two", "/two", "/one")] == list("abbc")
+
+        for _ in range(3):
+            host.comment(1, "<!-- long -->" + "x" * 60_000)
+        github = PROVIDERS["github"](client, "team/shop", 0)
+        host.open(1, SHA)
+        comments = github.comments(github.open_pull_requests()[0], 0)
+        assert [(one.opens_with("<!-- long -->\n"), one.opens_with("<!-- lo -->\n")) for one in comments] == [
+            (True, False)
+        ] * 3
 
 
 def test_how_long_a_host_wants_to_be_left_alone():

@@ -1,10 +1,14 @@
+import base64
 import os
 
 import pytest
+import urllib3
 import yaml
 
 from reconciler.errors import InvalidInputError
-from reconciler.kube.config import connect
+from reconciler.kube.config import connect, connect_with
+from tests.support.certificates import loopback_tls
+from tests.support.receiver import Receiver
 
 
 def kubeconfig(file, name, user=None, **context):
@@ -40,3 +44,22 @@ def test_a_broken_kubeconfig_is_an_error_that_quotes_nothing(tmp_path, text):
     with pytest.raises(InvalidInputError, match="config") as refusal:
         connect(str(tmp_path / "config"))
     assert "walnut" not in str(refusal.value)
+
+
+def test_an_authority_without_key_usage_is_trusted_and_only_the_one_that_is_named(tmp_path, monkeypatch):
+    def status(**cluster):
+        parts = {"cluster": {"server": server.url} | cluster, "user": {}, "context": {"cluster": "a", "user": "a"}}
+        config = {f"{part}s": [{"name": "a", part: fields}] for part, fields in parts.items()}
+        with connect_with(config | {"current-context": "a"}, "here").pool as pool:
+            return pool.request("GET", server.url, retries=False).status
+
+    (other, _), (authority, tls) = loopback_tls(tmp_path), loopback_tls(tmp_path)
+    with Receiver(tls) as server:
+        assert status(**{"certificate-authority-data": base64.b64encode(authority).decode()}) == 200
+        with pytest.warns(urllib3.exceptions.InsecureRequestWarning):
+            assert status(**{"insecure-skip-tls-verify": True}) == 200
+        (tmp_path / "system.pem").write_bytes(authority)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
+        assert status() == 200
+        with pytest.raises(urllib3.exceptions.SSLError):
+            status(**{"certificate-authority-data": base64.b64encode(other).decode()})

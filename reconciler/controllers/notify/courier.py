@@ -1,6 +1,5 @@
 """Carries all owners' messages to one destination, on a thread that lives only while there is something to send."""
 
-import base64
 import math
 import threading
 import time
@@ -15,9 +14,10 @@ from reconciler.api.objects import digest
 from reconciler.controllers.notify.endpoint import DeliveryError, Endpoint
 from reconciler.controllers.notify.mailbox import Mailbox
 from reconciler.controllers.notify.notifiers import NOTIFIERS
-from reconciler.errors import HaltedError, ReconcilerError, unexpected
+from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, unexpected
 from reconciler.hosts import HostRule
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.cluster import Cluster
+from reconciler.kube.credentials import read_credentials
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()
@@ -138,11 +138,11 @@ class Courier:
     def _endpoint(self) -> Endpoint:
         """The Secret is read for each request, so that a new value counts at once."""
         target, office = self._destination.target, self._office
-        secret = office.cluster.get(SECRETS, self._destination.namespace, target.secret_ref.name)
-        if secret is None:
-            raise DeliveryError("its Secret does not exist")
-        data = secret.get("data") or {}
-        values = {key: base64.b64decode(value or "").decode(errors="replace").strip() for key, value in data.items()}
+        try:
+            secret = read_credentials(office.cluster, self._destination.namespace, target.secret_ref.name)
+        except MissingReferenceError:
+            raise DeliveryError("its Secret does not exist") from None
+        values = {key: value.decode(errors="replace").strip() for key, value in secret.items()}
         return Endpoint(target, values, HostRule() if self._destination.is_default else office.hosts)
 
     def _sent(self, batch: Batch, ts: str | None) -> None:

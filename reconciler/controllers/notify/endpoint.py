@@ -1,10 +1,7 @@
 """A target with its Secret read, and the one way to post to it."""
 
 import base64
-import http.client
 import re
-import urllib.error
-import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
@@ -15,9 +12,9 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyTarget
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.hosts.exchange import Answer, Caller, NoAnswerError
 
-_TIMEOUT = 10
+_ANSWER_WITHIN = 30
 _LONGEST_ANSWER = 1 << 20
 _LONGEST_RETRY_AFTER = 3600
 # These speak of the message. Any other refusal ends when someone mends the Secret or the receiver.
@@ -45,40 +42,23 @@ class Endpoint:
         return self.secret[key]
 
     def post(self, url: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
-        """Through the gate, so that a second DNS answer cannot lead elsewhere. urllib honours SSL_CERT_FILE."""
-        try:
-            with gate(self.hosts) as proxy:
-                return self._post(url, body, headers, urllib.request.ProxyHandler({"http": proxy, "https": proxy}))
-        except HostUnreachableError:
-            raise DeliveryError("it cannot be reached (no connection)") from None
-
-    def _post(
-        self, url: str, body: bytes, headers: Mapping[str, str] | None, proxy: urllib.request.ProxyHandler
-    ) -> bytes:
         url, login = _without_login(url)
-        self.hosts.check_url(url)
-        sent = {"Content-Type": "application/json; charset=utf-8", "User-Agent": "reconciler", **login}
+        sent = {"Content-Type": "application/json; charset=utf-8", **login, **(headers or {})}
         try:
-            request = urllib.request.Request(url, body, sent | dict(headers or {}))
-            with urllib.request.build_opener(_NoRedirects, proxy).open(request, timeout=_TIMEOUT) as answer:
-                return bytes(answer.read(_LONGEST_ANSWER))
-        except urllib.error.HTTPError as error:
-            raise self._refusal(error) from None
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            raise DeliveryError(f"it cannot be reached ({type(cause).__name__})") from None
+            answer = Caller(self.hosts, _ANSWER_WITHIN, _LONGEST_ANSWER).request("POST", url, body, sent)
+        except NoAnswerError as error:
+            raise DeliveryError(f"it cannot be reached ({error})") from None
+        if not 200 <= answer.status < 300:
+            raise self._refusal(answer)
+        return answer.body
 
-    def _refusal(self, error: urllib.error.HTTPError) -> DeliveryError:
-        try:
-            with error:
-                code = error_code(error.read(100).decode(errors="replace")) if self.target.type == "slack" else ""
-        except (OSError, http.client.HTTPException):
-            code = ""
-        why = "a redirect, which is not followed" if error.code < 400 else code
+    def _refusal(self, answer: Answer) -> DeliveryError:
+        code = error_code(answer.body[:100].decode(errors="replace")) if self.target.type == "slack" else ""
+        why = "a redirect, which is not followed" if 300 <= answer.status < 400 else code
         return DeliveryError(
-            f"it answered {error.code}{f' ({why})' if why else ''}",
-            retryable=error.code not in _NEVER_ACCEPTED,
-            retry_after=retry_after(error.headers.get("Retry-After", "")),
+            f"it answered {answer.status}{f' ({why})' if why else ''}",
+            retryable=answer.status not in _NEVER_ACCEPTED,
+            retry_after=retry_after(answer.headers.get("Retry-After", "")),
         )
 
 
@@ -104,15 +84,10 @@ def _without_login(url: str) -> tuple[str, dict[str, str]]:
     try:
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")
-        # urllib would decode a percent sign, and call another host than the one that was checked.
+        # A proxy may decode a percent sign, and call another host than the one that was checked.
         if parts.scheme not in ("http", "https") or not parts.hostname or "%" in host or parts.port == 0:
             raise ValueError
     except ValueError:
         raise DeliveryError("the address in its Secret is no http or https URL") from None
     basic = base64.b64encode(unquote(login).encode()).decode()
     return parts._replace(netloc=host).geturl(), {"Authorization": f"Basic {basic}"} if login else {}
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: object) -> None:
-        return None

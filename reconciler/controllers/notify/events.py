@@ -1,7 +1,9 @@
 """Records notices as Kubernetes Events, in the background."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import queue
+import threading
+import time
+import traceback
 
 import structlog
 
@@ -13,17 +15,38 @@ from reconciler.report.notice import Notice, event_messages
 
 log = structlog.get_logger()
 
+_LONGEST_QUEUE = 5000
+
 
 class Recorder:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._worker = cluster, ThreadPoolExecutor(1, "events")
+    def __init__(self, cluster: Cluster, room: int = _LONGEST_QUEUE) -> None:
+        self._cluster, self._room = cluster, room
+        self._waiting = queue.SimpleQueue[tuple[Notice, str] | None]()
+        self._is_overrun = self._is_closed = False
+        self._worker = threading.Thread(target=self._work, name="events", daemon=True)
+        self._worker.start()
 
     def record(self, notice: Notice, uid: str) -> None:
-        with suppress(RuntimeError):  # The daemon is stopping.
-            self._worker.submit(self._create, notice, uid)
+        if self._waiting.qsize() < self._room:
+            self._waiting.put((notice, uid))
+        elif not self._is_overrun:
+            self._is_overrun = True
+            log.warning("events are dropped, since the API server does not take them fast enough")
 
-    def close(self) -> None:
-        self._worker.shutdown()
+    def close(self, deadline: float) -> None:
+        """What still waits at that `time.monotonic()` is dropped."""
+        self._waiting.put(None)
+        self._worker.join(max(deadline - time.monotonic(), 0))
+        self._is_closed = True
+
+    def _work(self) -> None:
+        while (taken := self._waiting.get()) and not self._is_closed:
+            try:
+                self._create(*taken)
+            except Exception as bug:  # It must not end the only worker.
+                log.error("unexpected failure", traceback="".join(traceback.format_tb(bug.__traceback__)))
+            if self._waiting.empty():
+                self._is_overrun = False
 
     def _create(self, notice: Notice, uid: str) -> None:
         owner, now = notice.owner, times.stamp()

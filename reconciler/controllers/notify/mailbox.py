@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from reconciler.api import times
 from reconciler.api.notify import NotifyEvent, TargetOutbox
-from reconciler.api.objects import Json, Owner
+from reconciler.api.objects import Json, Owner, canonical
 from reconciler.controllers.notify import threads
 from reconciler.report.notice import Notice
 
@@ -25,6 +25,7 @@ _LONGEST_QUEUE = 20
 # A message goes out once the status holds it. But a status that cannot be written must not silence the alerts.
 _WAIT_FOR_STATUS = 5
 _GIVE_UP_AFTER = timedelta(hours=24)
+_QUEUED = "queued"
 
 
 class Mailbox:
@@ -35,6 +36,9 @@ class Mailbox:
         self.events: Collection[NotifyEvent] = self.USUAL_EVENTS
         self.room = ROOM
         self.waiting, self._threads = self._read(stored.waiting), stored.threads
+        self._queued = {one.get("id"): at for one in stored.waiting if isinstance(at := one.get(_QUEUED), str)}
+        """By id. A notice's own time is when its subject began, which can be long before."""
+        self._opened = times.stamp()
         self.waits_since = -math.inf
         self.is_closed = self.is_failing = False
         self._saved = {one.id for one in self.waiting}
@@ -43,7 +47,7 @@ class Mailbox:
         self._unsaved_since = math.inf
 
     def stored(self) -> TargetOutbox:
-        waiting = [one.to_json() for one in self.waiting]
+        waiting = [self._as_stored(one) for one in self.waiting]
         return TargetOutbox(target=self._target, waiting=waiting, threads=self._threads)
 
     def put(self, notice: Notice) -> int:
@@ -101,20 +105,29 @@ class Mailbox:
     def hopeless(self) -> list[Notice]:
         """What is not worth another try. A deleted owner's Secret has often gone with it."""
         oldest = times.stamp(times.now() - _GIVE_UP_AFTER)
-        return [one for one in self.waiting if self.is_closed or one.time < oldest]
+        return [one for one in self.waiting if self.is_closed or self._queued.get(one.id, self._opened) < oldest]
+
+    def _as_stored(self, notice: Notice) -> Json:
+        return notice.to_json() | ({_QUEUED: self._queued[notice.id]} if notice.id in self._queued else {})
 
     def _hold(self, notices: list[Notice]) -> None:
         now = time.monotonic()
         self.waits_since, self._unsaved_since = self.waits_since if self.waiting else now, min(self._unsaved_since, now)
-        self.waiting = [one if one.id else _with_new_id(one.within(_NOTICE_SIZE)) for one in notices]
+        self.waiting = [one if one.id else self._with_new_id(one.within(_NOTICE_SIZE)) for one in notices]
+        self._queued = {one.id: self._queued.get(one.id, self._opened) for one in self.waiting}
+
+    def _with_new_id(self, notice: Notice) -> Notice:
+        renamed = replace(notice, id=f"msg_{secrets.token_hex(12)}")
+        self._queued[renamed.id] = self._queued.get(notice.id) or times.stamp()
+        return renamed
 
     def _trim(self) -> int:
         """Details go before whole messages do, and the oldest go first."""
-        sizes = [one.size for one in self.waiting]
+        sizes = [len(canonical(self._as_stored(one))) for one in self.waiting]
         for at, notice in enumerate(self.waiting):
             if sum(sizes) > self.room and notice.resources and notice.id not in self._sealed:
-                self.waiting[at] = _with_new_id(notice.within(0))
-                sizes[at] = self.waiting[at].size
+                self.waiting[at] = self._with_new_id(notice.within(0))
+                sizes[at] = len(canonical(self._as_stored(self.waiting[at])))
         dropped = next(at for at in range(len(sizes)) if sum(sizes[at:]) <= self.room or at == len(sizes) - 1)
         self.settle(self.waiting[:dropped])
         return dropped
@@ -141,7 +154,3 @@ def enqueue(waiting: list[Notice], notice: Notice) -> list[Notice]:
     if spoken_of & earlier.drifted <= notice.drifted or len(waiting) >= _LONGEST_QUEUE:
         return [*before, *after, earlier.joined(notice)]
     return [*waiting, notice]
-
-
-def _with_new_id(notice: Notice) -> Notice:
-    return replace(notice, id=f"msg_{secrets.token_hex(12)}")

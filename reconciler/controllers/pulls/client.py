@@ -1,30 +1,31 @@
 """Requests to one Git host's API with one token: one at a time, conditional where possible, within its rate limits."""
 
-import ssl
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 import orjson
-import urllib3
 
 from reconciler.api.objects import Json, dig
 from reconciler.controllers.notify.endpoint import retry_after
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.hosts.exchange import Answer, Caller, DistrustedError, NoAnswerError
+from reconciler.hosts.tls import trusting
 from reconciler.masking import Masker
 
 T = TypeVar("T")
-_Answer = tuple[int, Mapping[str, str], bytes]
 
 _PAGE, _MOST_PAGES = 100, 50
-_LARGEST_ANSWER = 16 * 1024 * 1024
-_SILENCE_LIMIT, _ANSWER_WITHIN = 15, 60
+_MIB = 1 << 20
+_LARGEST_ANSWER, _LARGEST_LISTING = 16 * _MIB, 64 * _MIB
+# In characters. A page of pull requests comes to about 15,000.
+_KEPT_OF_AN_ANSWER, _KEPT_IN_ALL = _MIB // 8, 8 * _MIB
+_ANSWER_WITHIN = 60
 _USUAL_PAUSE, _LONGEST_PAUSE = 60, 3600
 _WRITES_A_MINUTE = 60
 _REMEMBERED_ANSWERS = 2000
@@ -53,17 +54,25 @@ class _Remembered:
     asked_at: float
     etag: str | None
     value: Any
+    received: int
+    """In bytes."""
+    kept: int
 
 
 class Client:
     def __init__(
         self, url: str, secret: Mapping[str, bytes], hosts: HostRule, before_write: Callable[[], None]
     ) -> None:
-        self.url, self._hosts, self._before_write = url, hosts, before_write
+        self.url, self._before_write = url, before_write
         self._token = secret.get("token", b"").decode(errors="replace").strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise InvalidInputError("the Secret needs a key token, of one line", place="pullRequests.secretRef")
-        self._tls = _trusting(secret.get("ca.crt"))
+        try:
+            self._caller = Caller(hosts, _ANSWER_WITHIN, _LARGEST_ANSWER, trusting(secret.get("ca.crt", b"")))
+        except ValueError:
+            raise InvalidInputError(
+                "the Secret's ca.crt is not a PEM certificate", place="pullRequests.secretRef"
+            ) from None
         self._answers: dict[str, _Remembered] = {}
         self._writes = deque[float](maxlen=_WRITES_A_MINUTE)
         self._paused_until = 0.0
@@ -71,35 +80,32 @@ class Client:
 
     def get(self, path: str, pick: Callable[[Any], T], since: float) -> T:
         """Only what `pick` takes is kept. An answer asked for at or after `since`, a `time.monotonic()`, is reused."""
-        with self._lock:
-            known, now = self._answers.get(path), time.monotonic()
-            if known and known.asked_at >= since:
-                return cast(T, known.value)
-            code, headers, data = self._send("GET", self.url + path, etag=known.etag if known else None)
-            self._answers.pop(path, None)
-            if known and code == 304:
-                self._answers[path] = _Remembered(now, known.etag, known.value)
-            else:
-                self._answers[path] = _Remembered(now, headers.get("ETag"), self._read(data, pick))
-            if len(self._answers) > _REMEMBERED_ANSWERS:
-                del self._answers[next(iter(self._answers))]
-            return cast(T, self._answers[path].value)
+        return cast(T, self._recall(path, pick, since).value)
 
     def all(self, path: str, pick: Callable[[Json], T], since: float) -> list[T]:
         """Pages are counted here: a Link header could lead the token elsewhere, and a 304 need not bring one."""
-        found: list[T] = []
+
+        def pick_each(items: list[Json]) -> list[T]:
+            if len(items) > _PAGE:
+                raise ValueError("more than was asked for")
+            return [pick(item) for item in items]
+
+        found, received = list[T](), 0
         for number in range(1, _MOST_PAGES + 1):
             query = f"{'&' if '?' in path else '?'}per_page={_PAGE}&page={number}"
-            page = self.get(path + query, lambda items: [pick(item) for item in items], since)
-            found += page
-            if len(page) < _PAGE:
+            page = self._recall(path + query, pick_each, since)
+            found += page.value
+            received += page.received
+            if received > _LARGEST_LISTING:
+                raise GitHostError(f"{path} lists over {_LARGEST_LISTING // _MIB} MiB, which is more than is read")
+            if len(page.value) < _PAGE:
                 return found
         raise GitHostError(f"{path} lists over {_PAGE * _MOST_PAGES} items, which is more than is read")
 
     def ask(self, url: str, body: Json, pick: Callable[[Any], T]) -> T:
         """A POST that changes nothing."""
         with self._lock:
-            return self._read(self._send("POST", url, body)[2], pick)
+            return self._read(self._send("POST", url, body).body, pick)
 
     def write(self, method: str, path: str, body: Json) -> None:
         with self._lock:
@@ -108,48 +114,55 @@ class Client:
             self._send(method, self.url + path, body)
             self._writes.append(time.monotonic())
 
-    def _send(self, method: str, url: str, body: Json | None = None, etag: str | None = None) -> _Answer:
+    def _recall(self, path: str, pick: Callable[[Any], object], since: float) -> _Remembered:
+        with self._lock:
+            known, now = self._answers.get(path), time.monotonic()
+            if known and known.asked_at >= since:
+                return known
+            answer = self._send("GET", self.url + path, etag=known.etag if known else None)
+            self._answers.pop(path, None)
+            if known and answer.status == 304:
+                self._answers[path] = replace(known, asked_at=now)
+            else:
+                etag, value = answer.headers.get("ETag"), self._read(answer.body, pick)
+                if (kept := len(repr((etag, value)))) > _KEPT_OF_AN_ANSWER:
+                    raise GitHostError(f"the answer of {self.url} holds names that are too long")
+                self._answers[path] = _Remembered(now, etag, value, len(answer.body), kept)
+                self._forget_the_oldest()
+            return self._answers[path]
+
+    def _forget_the_oldest(self) -> None:
+        kept = sum(one.kept for one in self._answers.values())
+        while kept > _KEPT_IN_ALL or len(self._answers) > _REMEMBERED_ANSWERS:
+            kept -= self._answers.pop(next(iter(self._answers))).kept
+
+    def _send(self, method: str, url: str, body: Json | None = None, etag: str | None = None) -> Answer:
         if time.monotonic() < self._paused_until:
             raise RateLimitedError(self._paused_until)
-        self._hosts.check_url(url)
-        sent = {"Authorization": f"Bearer {self._token}", "User-Agent": "reconciler", "Accept": "application/json"}
+        sent = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
         sent |= {"Content-Type": "application/json"} if body else {"If-None-Match": etag} if etag else {}
-        code, headers, data = self._exchange(method, url, orjson.dumps(body) if body else None, sent)
-        if pause := pause_asked(code, headers, data):
+        answer = self._exchange(method, url, orjson.dumps(body) if body else None, sent)
+        code = answer.status
+        if pause := pause_asked(code, answer.headers, answer.body):
             self._paused_until = time.monotonic() + pause
             if code in (403, 429):
                 raise RateLimitedError(self._paused_until)
         if code >= 300 and not (code == 304 and etag):
             asked = f"{method} {url.partition('?')[0]}"
-            raise GitHostError(f"{asked} was answered with {code}{self._cause(code, data)}", code)
-        return code, headers, data
+            raise GitHostError(f"{asked} was answered with {code}{self._cause(code, answer.body)}", code)
+        return answer
 
-    def _exchange(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> _Answer:
-        # Through the gate, since a name may resolve otherwise than when it was checked.
+    def _exchange(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> Answer:
+        if method != "GET":
+            self._before_write()
         try:
-            with gate(self._hosts) as proxy, urllib3.ProxyManager(proxy, ssl_context=self._tls) as http:
-                if method != "GET":
-                    self._before_write()
-                return self._request(http, method, url, body, headers)
-        except HostUnreachableError as error:
-            raise GitHostError(f"{self.url} cannot be reached: {error}") from None
-
-    def _request(
-        self, http: urllib3.ProxyManager, method: str, url: str, body: bytes | None, headers: dict[str, str]
-    ) -> _Answer:
-        data, deadline = bytearray(), time.monotonic() + _ANSWER_WITHIN
-        how: dict[str, Any] = {"redirect": False, "retries": False, "preload_content": False, "timeout": _SILENCE_LIMIT}
-        try:
-            with http.request(method, url, body=body, headers=headers, **how) as response:
-                while chunk := response.read1(65536):
-                    data += chunk
-                    if len(data) > _LARGEST_ANSWER or time.monotonic() > deadline:
-                        raise GitHostError(f"the answer of {self.url} is too long or too slow")
-        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            distrusted = "CERTIFICATE_VERIFY" in str(error)
-            why = "its certificate is not trusted. Add ca.crt to the Secret" if distrusted else type(error).__name__
-            raise GitHostError(f"{self.url} cannot be reached: {why}") from None
-        return response.status, response.headers, bytes(data)
+            answer = self._caller.request(method, url, body, headers)
+        except NoAnswerError as error:
+            advice = ". Add ca.crt to the Secret" if isinstance(error, DistrustedError) else ""
+            raise GitHostError(f"{self.url} cannot be reached: {error}{advice}") from None
+        if answer.is_cut:
+            raise GitHostError(f"the answer of {self.url} is longer than {_LARGEST_ANSWER // _MIB} MiB")
+        return answer
 
     def _read(self, data: bytes, pick: Callable[[Any], T]) -> T:
         try:
@@ -175,17 +188,3 @@ def pause_asked(code: int, headers: Mapping[str, str], data: bytes) -> float:
         if headers.get(f"{name}-Remaining") == "0" and (reset := headers.get(f"{name}-Reset", "")).isdecimal():
             return min(max(float(reset) - time.time(), 1), _LONGEST_PAUSE)
     return _USUAL_PAUSE if code == 429 or (code == 403 and b"rate limit" in data) else 0
-
-
-def _trusting(authority: bytes | None) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    # As Git does, accept the certificates that a private CA commonly makes.
-    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
-    try:
-        if authority:
-            context.load_verify_locations(cadata=authority.decode())
-    except (ssl.SSLError, ValueError, TypeError):
-        raise InvalidInputError(
-            "the Secret's ca.crt is not a PEM certificate", place="pullRequests.secretRef"
-        ) from None
-    return context

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import zip_longest
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -15,10 +16,8 @@ from reconciler.controllers.pulls.client import Client, RateLimitedError
 from reconciler.controllers.pulls.providers import PROVIDERS, address_of
 from reconciler.controllers.pulls.reconcile import Round, Turn
 from reconciler.controllers.pulls.subscription import Subscription, Told
-from reconciler.controllers.sources import no_repositories
-from reconciler.engine.context import Context
-from reconciler.engine.files import Files
 from reconciler.errors import HaltedError, ReconcilerError, unexpected
+from reconciler.kube.credentials import read_credentials
 from reconciler.report.notice import Notice
 from reconciler.source.repositories import Repositories
 
@@ -41,7 +40,8 @@ class Desk:
 
     def reconcile(self, subscriptions: list[Subscription], since: float) -> float | None:
         """They share a namespace and an account. Gives the `time.monotonic()` at which to try again, if need be."""
-        shared, retries = Round(self.repositories, self._context(subscriptions[0]).secret), list[float]()
+        read_secret = partial(read_credentials, self._services.cluster, subscriptions[0].managed.owner.namespace)
+        shared, retries = Round(self.repositories, read_secret), list[float]()
         # Pull request by pull request, so that each commit is checked out once and not for each environment.
         with suppress(HaltedError):
             for _ in zip_longest(*(self._steps(one, shared, since, retries) for one in subscriptions)):
@@ -69,11 +69,7 @@ class Desk:
         self._complain(managed, told, errors)
         soon = time.monotonic() + _RETRY_AFTER
         retries += [one.until if isinstance(one, RateLimitedError) else soon for one in errors if one.retryable]
-
-    def _context(self, subscription: Subscription) -> Context:
-        owner, services = subscription.managed.owner, self._services
-        files = Files(no_repositories, 0)
-        return Context(owner, subscription.spec, [], files, services.settings.cache_dir, home=services.cluster)
+        retries += told.retries_after(shared.started)
 
     def _client(self, api_url: str, secret: Mapping[str, bytes]) -> Client:
         """Rate limits are a token's, in whichever Secrets it is."""

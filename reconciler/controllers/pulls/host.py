@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+from reconciler.api.objects import digest
 from reconciler.controllers.pulls.client import Client
 from reconciler.source.refs import is_full_sha
 
@@ -23,14 +24,27 @@ class PullRequest:
 
 @dataclass(frozen=True)
 class Comment:
+    """Anyone can write one, so of its text only digests are held."""
+
     id: int
     author: int | None
-    body: str
-    """Empty unless it starts as ours do, so that people's discussions are not held in memory."""
+    _opening: str
+    _whole: str
 
     @classmethod
     def of(cls, number: Any, author: Any, body: Any) -> "Comment":
-        return cls(int(number), author, body if str(body).startswith("<!--") else "")
+        text = str(body)
+        return cls(int(number), None if author is None else int(author), _opening_of(text), digest(text.strip()))
+
+    def opens_with(self, marker: str) -> bool:
+        return self._opening == _opening_of(marker)
+
+    def says(self, body: str) -> bool:
+        return self._whole == digest(body)
+
+
+def _opening_of(text: str) -> str:
+    return digest(text.partition("-->")[:2])
 
 
 @dataclass(frozen=True)

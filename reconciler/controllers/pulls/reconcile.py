@@ -112,11 +112,11 @@ class Turn:
 
     def _publish(self, pull: PullRequest, report: Report) -> None:
         start = marker(self.subscription.name)
-        marked = [one for one in self.host.comments(pull, self.round.started) if one.body.startswith(start)]
+        marked = [one for one in self.host.comments(pull, self.round.started) if one.opens_with(start)]
         # Anyone can write the marker.
         ours = next((one for one in marked if one.author == self.host.account()), None)
         if ours is None and not report.worth_a_comment:
             return
-        if ours is None or ours.body.strip() != report.body:
+        if ours is None or not ours.says(report.body):
             self.host.write_comment(pull, report.body, ours)
         self.host.set_status(pull, report.status)

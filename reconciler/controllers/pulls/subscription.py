@@ -33,6 +33,10 @@ class Told:
     client: Client | None = None
     """It lives, with its ETags, for as long as some environment holds it here."""
 
+    def retries_after(self, started: float) -> list[float]:
+        """One that was due before a round started has had its chance in it, and would else come again at once."""
+        return [one.retry_at for one in self.pulls.values() if one.retry_at > started]
+
 
 class Subscription(NamedTuple):
     managed: Managed

@@ -1,0 +1,70 @@
+"""A leader's parts in this process, with none of its watches started."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from reconciler.api.names import GROUP
+from reconciler.api.objects import ObjectKey, Owner
+from reconciler.controllers.pulls.desk import Desk
+from reconciler.controllers.pulls.subscription import Subscription
+from reconciler.controllers.settings import Settings
+from reconciler.daemon.leader import Leader
+from reconciler.daemon.metrics import Metrics
+from reconciler.kube.cluster import EVENTS, SECRETS
+from reconciler.kube.config import connect
+from reconciler.kube.discovery import Resource
+from tests.support.git_hosts import GitHubStandIn
+from tests.support.git_servers import HttpGitServer
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def shop(control_plane, namespace, repo, tmp_path):
+    def declare(secret="github", generation=1, **spec):
+        source = {"repo": git.url, "path": "app", "secretRef": {"name": "git"}}
+        pulls = {"provider": "github", "apiUrl": github.url, "secretRef": {"name": secret}}
+        metadata = {"name": "app", "namespace": namespace, "uid": "uid", "generation": generation}
+        spec = {"source": source, "pullRequests": pulls, "interval": "1h"} | spec
+        body = {"kind": "Environment", "metadata": metadata, "spec": spec}
+        leader.fleet.changed(ObjectKey(GROUP, "Environment", namespace, "app"), body)
+        return leader.fleet.find(Owner("Environment", namespace, "app"))
+
+    settings = Settings("", namespace, tmp_path / "cache")
+    leader = Leader(connect(str(control_plane.kubeconfig)), settings, Metrics(list), None)
+    cluster = leader.services.cluster
+    with HttpGitServer(repo, tls=False) as git, GitHubStandIn() as github:
+        for name, token in (("git", git.token), ("github", github.token)):
+            cluster.create(
+                SECRETS, {"metadata": {"name": name, "namespace": namespace}, "stringData": {"token": token}}
+            )
+        yield SimpleNamespace(declare=declare, leader=leader, cluster=cluster, github=github)
+    leader.services.delivery.flush(5)
+
+
+def test_a_render_that_may_succeed_later_is_due_again_long_before_the_interval(shop, repo, receiver):
+    repo.commit({"app/values.yaml": "size: 1"})
+    repo.git("checkout", "-b", "topic")
+    shop.github.open(1, repo.commit({"app/values.yaml": "size: 2"}))
+    repo.git("checkout", "main")
+    receiver.status = 503
+    helm = {"repo": receiver.url, "chart": "shop", "version": "1.0.0", "valuesFiles": ["values.yaml"]}
+    subscriptions = [Subscription.of(shop.declare(components=[{"name": "web", "helm": helm}]))]
+    desk, began = Desk(shop.leader.services), time.monotonic()
+    due = desk.reconcile(subscriptions, began)
+    assert [status[2] for status in shop.github.statuses] == ["failure"]
+    assert began + 30 <= due <= time.monotonic() + 30
+    assert desk.reconcile(subscriptions, began) == due
+    shop.github.pulls.clear()
+    assert desk.reconcile(subscriptions, time.monotonic()) is None
+
+
+def test_a_service_accounts_token_is_not_sent(shop, namespace):
+    metadata = {"name": "robot", "namespace": namespace, "annotations": {"kubernetes.io/service-account.name": "robot"}}
+    shop.cluster.create(Resource("v1", "ServiceAccount", "serviceaccounts", True), {"metadata": metadata})
+    secret = {"metadata": metadata, "type": "kubernetes.io/service-account-token", "stringData": {"token": "made-up"}}
+    shop.cluster.create(SECRETS, secret)
+    Desk(shop.leader.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
+    [event] = eventually(lambda: list(shop.cluster.objects(EVENTS, namespace)))
+    assert ("service-account-token, which is sent to no host" in event["message"], shop.github.log) == (True, [])
