@@ -28,6 +28,8 @@ class Fleet:
         self._managed: dict[Owner, Managed] = {}
         self._revisions: dict[Hashable, str] = {}
         self._shared = Shared(Namespaces(services.cluster))
+        self.version = object()
+        """Replaced after an owner has come or gone, or has got another spec or revision."""
 
     def find(self, owner: Owner) -> Managed | None:
         return self._managed.get(owner)
@@ -54,6 +56,7 @@ class Fleet:
             return
         else:
             managed.update(live)
+        self.version = object()
         self._every(seconds(managed.spec.interval) if managed.spec else 60, self._poll, managed)
         self.fetch_now(owner)
         self._services.wake_drift(owner, 0)
@@ -77,6 +80,8 @@ class Fleet:
             return
         # Components with sources of their own can give two environments of one branch different revisions for good.
         before, managed.revision = managed.revision, goal.revision
+        if before != goal.revision:
+            self.version = object()
         if before in (None, goal.revision) or self._revisions.get(branch) == goal.revision:
             return
         self._revisions[branch] = goal.revision
@@ -110,6 +115,7 @@ class Fleet:
         log.info("environment deleted", environment=str(managed.owner))
         managed.forgotten = True
         del self._managed[managed.owner]
+        self.version = object()
         for job in (self._poll, self._compare_in_full):
             self._scheduler.remove_job(f"{job.__name__}/{managed.uid}")
         managed.let_go()

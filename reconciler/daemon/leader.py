@@ -84,7 +84,7 @@ class Leader:
         self._approvals = Approvals(cluster, self.fleet.fetch_now)
         self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find, self._sync, metrics)
         self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
-        self._pulls = PullWatch(self.services, self.fleet.all, self._scheduler)
+        self._pulls = PullWatch(self.services, self.fleet, self._scheduler)
         self._operations = Operations(cluster, settings, metrics)
         metrics.watches.set_function(self.services.feeds.__len__)
 

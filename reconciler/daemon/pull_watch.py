@@ -2,16 +2,16 @@
 
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from apscheduler.schedulers.base import BaseScheduler
 
 from reconciler.api.model import seconds
-from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.managed import Services
 from reconciler.controllers.pulls.desk import Desk
 from reconciler.controllers.pulls.subscription import Subscription
+from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.hook_topics import News
 from reconciler.daemon.queue import WorkQueue
 
@@ -37,10 +37,11 @@ class _Group:
 
 
 class PullWatch:
-    def __init__(self, services: Services, fleet: Callable[[], list[Managed]], scheduler: BaseScheduler) -> None:
+    def __init__(self, services: Services, fleet: Fleet, scheduler: BaseScheduler) -> None:
         self._desk, self._fleet = Desk(services), fleet
         self._queue = WorkQueue[_Key](lambda key: key.namespace, _WORKERS_PER_NAMESPACE)
         self._groups: dict[_Key, _Group] = {}
+        self._grouped: object = None
         self._lock = threading.Lock()
         scheduler.add_job(self._queue_due, "interval", seconds=1)
         scheduler.add_job(self._desk.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
@@ -55,21 +56,28 @@ class PullWatch:
                     self._queue.add(key)
 
     def _queue_due(self) -> None:
+        if (version := self._fleet.version) is not self._grouped:
+            self._regroup()
+            self._grouped = version
+        with self._lock:
+            for key, group in self._groups.items():
+                if (now := time.monotonic()) >= group.due_at:
+                    interval = min(seconds(one.spec.interval) for one in group.subscriptions)
+                    # Any list since our last turn will do, so that groups with one repository and token share theirs.
+                    group.due_at, group.since = now + interval, max(group.since, now - interval * 0.9)
+                    self._queue.add(key)
+
+    def _regroup(self) -> None:
         members: dict[_Key, list[Subscription]] = {}
-        for one in filter(None, map(Subscription.of, self._fleet())):
+        for one in filter(None, map(Subscription.of, self._fleet.all())):
             key = _Key(one.managed.owner.namespace, one.spec.target.service_account_name, one.repo)
             members.setdefault(key, []).append(one)
         with self._lock:
             self._groups = {key: self._groups.get(key) or _Group([]) for key in members}
             for key, group in self._groups.items():
-                now, inputs = time.monotonic(), [(one.managed.uid, one.inputs) for one in members[key]]
-                group.subscriptions = members[key]
-                if now >= group.due_at or inputs != group.inputs:
-                    interval = min(seconds(one.spec.interval) for one in members[key])
-                    # Any list since our last turn will do, so that groups with one repository and token share theirs.
-                    group.inputs, group.due_at = inputs, now + interval
-                    group.since = max(group.since, now - interval * 0.9)
-                    self._queue.add(key)
+                group.subscriptions, inputs = members[key], [(one.managed.uid, one.inputs) for one in members[key]]
+                if inputs != group.inputs:
+                    group.inputs, group.due_at = inputs, 0
 
     def _work(self) -> None:
         while key := self._queue.take():

@@ -12,6 +12,7 @@ from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.controllers.settings import Settings
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
+from reconciler.daemon.pull_watch import PullWatch
 from reconciler.kube.cluster import EVENTS, SECRETS
 from reconciler.kube.config import connect
 from reconciler.kube.discovery import Resource
@@ -68,3 +69,16 @@ def test_a_service_accounts_token_is_not_sent(shop, namespace):
     Desk(shop.leader.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
     [event] = eventually(lambda: list(shop.cluster.objects(EVENTS, namespace)))
     assert ("service-account-token, which is sent to no host" in event["message"], shop.github.log) == (True, [])
+
+
+def test_the_owners_are_gone_through_only_after_a_change(shop, monkeypatch):
+    fleet, jobs, scans = shop.leader.fleet, [], []
+    PullWatch(shop.leader.services, fleet, SimpleNamespace(add_job=lambda job, *_, **__: jobs.append(job)))
+    everyone, tick = fleet.all, jobs[0]
+    monkeypatch.setattr(fleet, "all", lambda: scans.append(1) or everyone())
+    for generation, spec, expected in [(1, {"pullRequests": None}, 1), (1, {"pullRequests": None}, 1), (2, {}, 2)]:
+        shop.declare(generation=generation, **spec)
+        tick()
+        tick()
+        assert len(scans) == expected
+    eventually(lambda: shop.github.log)
