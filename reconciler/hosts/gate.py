@@ -58,10 +58,14 @@ class _Gate:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         self._closed = False
+        self._servers: list[socket.socket] = []
         threading.Thread(target=self._accept, name="gate", daemon=True).start()
 
     def close(self) -> None:
         self._closed = True
+        for server in self._servers:  # One that drips its head would else hold a thread for days.
+            with suppress(OSError):
+                socket.socket.shutdown(server, socket.SHUT_RDWR)
         with suppress(OSError):  # Only a connection wakes `accept` on every system.
             socket.create_connection(("127.0.0.1", self.port), 1).close()
 
@@ -83,6 +87,9 @@ class _Gate:
                 client.sendall(route.head_of([b"HTTP/1.1 403 Forbidden", b"Connection: close"]))
                 return
             with server:
+                self._servers.append(server)
+                if self._closed:
+                    return
                 if method == "CONNECT":
                     client.sendall(route.head_of([b"HTTP/1.1 200 OK"]))
                 _relay(client, server, is_tunnel=method == "CONNECT")

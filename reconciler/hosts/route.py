@@ -2,13 +2,13 @@
 
 import base64
 import socket
-import ssl
 from contextlib import ExitStack, suppress
 from ipaddress import ip_network
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment
 
 from reconciler.hosts.addresses import literal, normalise
+from reconciler.hosts.tls import trusting
 
 _CONNECT_SECONDS = 10
 _LONGEST_HEAD = 65536
@@ -39,7 +39,7 @@ def to_proxy(proxy: SplitResult) -> socket.socket:
         raise OSError(f"a proxy of the type {proxy.scheme} is not supported")
     server = socket.create_connection((proxy.hostname, proxy.port or _PROXY_PORTS[proxy.scheme]), _CONNECT_SECONDS)
     if proxy.scheme == "https":
-        return ssl.create_default_context().wrap_socket(server, server_hostname=proxy.hostname)
+        return trusting().wrap_socket(server, server_hostname=proxy.hostname)
     return server
 
 

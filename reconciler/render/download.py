@@ -11,6 +11,7 @@ import urllib3
 from reconciler.errors import RenderError
 from reconciler.hosts import HostRule
 from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.hosts.tls import trusting
 from reconciler.render import limits
 
 _MOST_REDIRECTS = 10
@@ -68,15 +69,10 @@ class Downloads:
         )
 
     def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        # As helm does, accept the certificates that a private CA commonly makes.
-        context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
         try:
-            if self.authority:
-                context.load_verify_locations(cadata=self.authority.encode("ascii", "ignore").decode())
-        except (ssl.SSLError, ValueError):
+            return trusting(self.authority.encode())
+        except ValueError:
             raise DownloadError("ca.crt is not a certificate in PEM form") from None
-        return context
 
 
 def origin(url: str) -> tuple[str, str | None, int | None] | None:
