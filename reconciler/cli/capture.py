@@ -43,7 +43,7 @@ def capture(selection: Selection, access: Access, write: bool, deletions: bool, 
     if context.is_remote:
         context = located(context, Store(context.cluster, context.owner).load())
     with ExitStack() as held:
-        checkout = context.files.open(context.spec.source, context.spec.source, context.secret, held)
+        checkout = context.files.open(context.spec.source, context.spec.source, context.credentials, held)
         context = replace(context, files=replace(context.files, stand_in=checkout))
         result = trials.capture(context, checkout, trials.Options(not write, deletions, revert_git))
     if write:

@@ -15,6 +15,7 @@ from reconciler.engine.targets import Atlas, Location
 from reconciler.errors import InvalidInputError, MissingReferenceError
 from reconciler.hosts import Hosts
 from reconciler.kube.cluster import CONFIG_MAPS, SECRETS, Cluster
+from reconciler.kube.credentials import read_credentials
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
 from reconciler.plan.policy import Policy
@@ -120,6 +121,10 @@ class Context:
 
     def secret(self, name: str) -> dict[str, bytes]:
         return {key: base64.b64decode(value) for key, value in self._data(SECRETS, name).items()}
+
+    def credentials(self, name: str) -> dict[str, bytes]:
+        """A Secret whose `token` goes to a host that the spec names."""
+        return read_credentials(self.home, self.owner.namespace, name) if self.home else self.secret(name)
 
     def config_map(self, name: str) -> dict[str, str]:
         return self._data(CONFIG_MAPS, name)

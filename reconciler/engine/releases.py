@@ -161,7 +161,7 @@ class Renderer:
     def _open(self, source: Source | None) -> Checkout:
         name, context = source.model_dump_json() if source else "", self._context
         if name not in self._checkouts:
-            self._checkouts[name] = context.files.open(source, context.spec.source, context.secret, self._held)
+            self._checkouts[name] = context.files.open(source, context.spec.source, context.credentials, self._held)
         return self._checkouts[name]
 
     def _is_namespaced(self, api_version: str, kind: str) -> bool:

@@ -96,7 +96,7 @@ def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Path | None:
             )
         return None
     pinned = source and source.model_copy(update={"ref": recipe.commit or source.ref})
-    return context.files.open(pinned, context.spec.source, context.secret, held).base
+    return context.files.open(pinned, context.spec.source, context.credentials, held).base
 
 
 def _kubeconfig(context: Context, recipe: Recipe) -> bytes | None:
