@@ -1,6 +1,5 @@
 """The daemon: how soon it heals, what a commit costs, and what it does at rest."""
 
-import os
 import queue
 import random
 import tempfile
@@ -95,17 +94,8 @@ class _Run:
         """By its own count, since the API server also makes requests of itself."""
         return self.daemon.metric("reconciler_api_requests_total")
 
-    def cpu_seconds(self) -> float:
-        """Its own and those of its Git processes."""
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
     def mebibytes(self) -> float:
         return self.daemon.metric("process_resident_memory_bytes") / 2**20
-
-    @property
-    def pid(self) -> int:
-        return self.daemon.child.process.pid
 
 
 def measure(sizes: list[int], runs: int, rest: float) -> Iterator[str]:
@@ -135,13 +125,13 @@ def _heal_line(objects: int, timings: list[tuple[list[float], list[float]]]) -> 
 
 def _rest_lines(by_size: dict[int, list[_Run]], rest: float) -> Iterator[str]:
     before = {
-        run: (run.requests(), run.cpu_seconds(), time.monotonic(), run.own_requests())
+        run: (run.requests(), run.daemon.cpu_seconds(), time.monotonic(), run.own_requests())
         for runs in by_size.values()
         for run in runs
     }
     time.sleep(rest)
     for objects, runs in by_size.items():
-        cores = [(run.cpu_seconds() - before[run][1]) / (time.monotonic() - before[run][2]) for run in runs]
+        cores = [(run.daemon.cpu_seconds() - before[run][1]) / (time.monotonic() - before[run][2]) for run in runs]
         requests = max((run.requests() - before[run][0] for run in runs), key=Counter.total)
         own = max(run.own_requests() - before[run][3] for run in runs)
         memory = median(run.mebibytes() for run in runs)

@@ -38,7 +38,8 @@ def reconcile_environment(managed: Managed, approvals: Approvals) -> None:
         managed.sync = SyncResult(generation, error=unexpected(bug), request=_acknowledged(managed))
         raise
     finally:
-        managed.services.wake_drift(managed.owner, 0)  # It checks what was written, and publishes the status.
+        if pacing.has_news(managed, previous):
+            managed.services.wake_drift(managed.owner, 0)  # It checks what was written, and publishes the status.
     if managed.sync and managed.sync is not previous:
         pacing.plan_next(managed, managed.sync, previous)
 

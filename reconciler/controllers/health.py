@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.objects import ObjectKey
 from reconciler.kube.cluster import Cluster
-from reconciler.plan.health import Health
+from reconciler.plan.health import UNSEEN, Health
 from reconciler.plan.model import Declared
 from reconciler.sync.health import causes_in_pods, worst_first
 
@@ -38,8 +38,11 @@ class PodCauses:
     def update(
         self, cluster: Cluster, found: dict[ObjectKey, Health], objects: Mapping[ObjectKey, Declared]
     ) -> float | None:
-        """Gives the seconds until the next look."""
-        shown, now = [key for key in worst_first(found)[:3] if key in objects], time.monotonic()
+        """Gives the seconds until the next look. What its controller has not seen has no Pods."""
+        shown, now = (
+            [key for key in worst_first(found)[:3] if key in objects and found[key] != UNSEEN],
+            time.monotonic(),
+        )
         wanted = [(objects[key], found[key]) for key in shown]
         keeps_looking = any(found[key].state == "Progressing" for key in shown)
         if wanted != self._looked_for or (keeps_looking and now >= self._next_look):

@@ -57,6 +57,14 @@ def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
     return not waits_for_a_snooze
 
 
+def has_news(managed: Managed, previous: SyncResult | None) -> bool:
+    """For the drift check and the status. A poll that planned nothing and saw no new commit has none."""
+    result = managed.sync
+    if not (result and previous and result.outcome and result.goal and previous.goal) or managed.store.record.runs:
+        return True
+    return result.outcome is not previous.outcome or result.goal.revision != previous.goal.revision
+
+
 def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:
     error, outcome, now = result.error, result.outcome, time.monotonic()
     wake, unfetched = managed.services.wake_sync, result.goal is not None and result.goal.is_out_of_reach

@@ -19,6 +19,7 @@ from reconciler.kube.credentials import read_credentials
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
 from reconciler.plan.policy import Policy
+from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release
 from reconciler.record.runs import Attempt
 from reconciler.runners.model import Runner
@@ -115,6 +116,11 @@ class Context:
         if self.target is None:
             raise InvalidInputError("this needs a cluster")
         return self.target
+
+    def before_write(self, ledger: Ledger) -> None:
+        """Raises if writing has to stop, or the record's lock cannot be had."""
+        self.check_halt()
+        ledger.before_write()
 
     def policy(self, record: Record) -> Policy:
         return policy_of(self.spec, record)

@@ -1,6 +1,7 @@
 """One pass: begins what is approved, advances what is ready, and prunes once all is applied. It never waits."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reconciler.engine import history, stopping
 from reconciler.engine.approval import Held
@@ -75,6 +76,7 @@ class _Execution:
     def __post_init__(self) -> None:
         self.goal = self.proposal.goal
         comparer = replace(self.proposal.comparer, applied=self.ledger.applied)
+        self._before_write = partial(self.context.before_write, self.ledger)
         self.applier = Applier(comparer, self.ledger, self._before_write)
         self.groundwork = Groundwork(self.context, self.proposal, self.applier)
         self.held = self.proposal.held if not self.consent.approved else Held()
@@ -143,7 +145,3 @@ class _Execution:
             waiting = Removal(context, proposal, pruner).advance()
             self.outcome.waits |= dict([waiting] if waiting else [])
             self.outcome.removals_left = waiting is not None
-
-    def _before_write(self) -> None:
-        self.context.check_halt()
-        self.ledger.before_write()

@@ -125,7 +125,7 @@ class HookRunner:
     def _create(self, declared: Declared, token: str) -> Json:
         cluster, key, body = self.context.cluster, declared.key, declared.body()
         body["metadata"]["annotations"][ROLLOUT_ANNOTATION] = token
-        self._before_write()
+        self.context.before_write(self.ledger)
         try:
             resource = cluster.discovery.require(declared.api_version, key.kind)
             return cluster.patch(resource, key.namespace, key.name, canonical(body), how="apply")
@@ -137,14 +137,10 @@ class HookRunner:
         resource = reading.resource_of(self.context.cluster, declared)
         if resource is None or declared.key.group_kind in (NAMESPACE, CRD):
             return False
-        self._before_write()
+        self.context.before_write(self.ledger)
         return self.context.cluster.delete(
             resource, declared.key.namespace, declared.key.name, uid=live["metadata"]["uid"]
         )
-
-    def _before_write(self) -> None:
-        self.context.check_halt()
-        self.ledger.before_write()
 
     def _set(self, name: str, state: str) -> None:
         rollout = replace(self._rollout, hooks={**self._rollout.hooks, name: state})

@@ -45,8 +45,7 @@ def switch(context: Context, ledger: Ledger) -> list[ObjectKey]:
         values = {key: _started_value(record.objects[key], record, comparer) for key in running}
 
     def patch(key: ObjectKey) -> None:
-        context.check_halt()
-        ledger.before_write()
+        context.before_write(ledger)
         resource = context.cluster.discovery.require(record.objects[key].api_version, key.kind)
         context.cluster.patch(
             resource, key.namespace, key.name, canonical(with_value({}, switches[key][0], values[key]))

@@ -16,6 +16,7 @@ class Health:
 
 
 HEALTHY = Health("Healthy")
+UNSEEN = Health("Progressing", "its controller has not seen it yet")
 _HARMLESS_WAITS = ("ContainerCreating", "PodInitializing")
 
 
@@ -89,6 +90,8 @@ def _replicas(live: Json) -> int:
 
 
 def _deployment(live: Json, status: Json) -> Health:
+    if not status and _replicas(live):
+        return UNSEEN
     if (progress := _condition(status, "Progressing")).get("reason") == "ProgressDeadlineExceeded":
         return Health("Failed", _reason(progress))
     if (failure := _condition(status, "ReplicaFailure")).get("status") == "True":
@@ -108,7 +111,7 @@ def _stateful_set(live: Json, status: Json) -> Health:
 
 def _daemon_set(live: Json, status: Json) -> Health:
     if "observedGeneration" not in status:
-        return _progressing("its controller has not seen it yet")
+        return UNSEEN
     on_delete = dig(live, "spec", "updateStrategy", "type") == "OnDelete"
     updated = () if on_delete else (("updatedNumberScheduled", "updated"),)
     return _counted(status, status.get("desiredNumberScheduled", 0), *updated, ("numberAvailable", "available"))
