@@ -83,7 +83,9 @@ def _ask(context: Context, goal: Goal, aim: Aim, recipe: Recipe, record: Record,
         is_new = is_starting and (done is None or done.digest != aim.release.digest)
         return Ask([verdicts.of_release(aim.release, done)], not aim.auto_approve) if is_new else None
     plan = runs.plan
-    if plan is None or plan.purpose != recipe.purpose or plan.digest == runs.approved or runs.attempt:
+    if plan is None or plan.purpose != recipe.purpose or plan.digest == runs.approved:
+        return None
+    if runs.attempt and runs.attempt.action != "drift":  # A heal goes on waiting while the next check runs.
         return None
     shown, lost = verdicts.of_plan(aim.name, plan), plan.destroys
     if plan.made_by == "plan":
