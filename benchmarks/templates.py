@@ -39,7 +39,7 @@ _MANIFESTS = [
         "apiVersion": "v1",
         "kind": "ResourceQuota",
         "metadata": {"name": "compute"},
-        "spec": {"hard": {"requests.cpu": "${CPU}", "requests.memory": "8Gi"}},
+        "spec": {"hard": {"requests.cpu": "${{CPU}}", "requests.memory": "8Gi"}},
     },
     {
         "apiVersion": f"{_RBAC}/v1",
@@ -85,7 +85,7 @@ class _Run:
 
     def fill_with_kubectl(self) -> tuple[float, float]:
         """The seconds that it took, and those of its own CPU."""
-        text, items = json.dumps(_MANIFESTS).replace("${CPU}", "2"), []
+        text, items = json.dumps(_MANIFESTS).replace("${{CPU}}", "2"), []
         for name in self.names:
             bodies = json.loads(text.replace("${namespace}", name))
             items += [body | {"metadata": body["metadata"] | {"namespace": name}} for body in bodies]

@@ -83,7 +83,8 @@ def test_a_slip_is_named(render, manifest, declared, passed, message):
 def test_the_clusters_schema_says_which_fields_are_text(render, control_plane, kubectl):
     install_crds(control_plane.kubeconfig)
     container = {"name": "app", "env": [{"name": "A", "value": "${{N}}"}], "workingDir": "${{N}}"}
-    container["ports"] = [{"containerPort": "${{N}}"}]
+    container |= {"ports": [{"containerPort": "${{N}}"}], "resources": {"limits": {"cpu": "${{N}}"}}}
+    container["livenessProbe"] = {"tcpSocket": {"port": "${{N}}"}}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"on": "${{B}}"}}}
     pod["spec"] = {"containers": [container], "hostNetwork": "${{B}}"}
     custom = resource("Environment", "a", spec={"baseDomain": "${{V}}", "prune": "${{B}}"})
@@ -93,9 +94,9 @@ def test_the_clusters_schema_says_which_fields_are_text(render, control_plane, k
         settings, workload, environment = render(config_map("a", v="${{V}}", l="[${N}]"), pod, custom, **values)
         assert settings["data"] == {"v": "1.10", "l": "[80]"}
         assert (workload["metadata"]["labels"]["on"], workload["spec"]["hostNetwork"]) == ("true", True)
-        assert workload["spec"]["containers"] == [
-            {"name": "app", "env": [{"name": "A", "value": "80"}], "workingDir": "80", "ports": [{"containerPort": 80}]}
-        ]
+        (app,) = workload["spec"]["containers"]
+        assert [app["env"][0]["value"], app["workingDir"], app["resources"]["limits"]["cpu"]] == ["80"] * 3
+        assert [app["ports"][0]["containerPort"], app["livenessProbe"]["tcpSocket"]["port"]] == [80] * 2
         return environment["spec"] == {"baseDomain": "1.10", "prune": True}
 
     eventually(is_typed)  # A new CRD takes a moment to appear in the schema.

@@ -46,7 +46,7 @@ class FieldTypes:
             root = next((one for one in schemas.values() if _describes(one, api_version, kind)), None)
             if root is None:
                 return _is_usually_text(path)
-            self.answers[question] = _at(root, path, schemas).get("type") == "string"
+            self.answers[question] = _holds_text(_at(root, path, schemas))
         return self.answers[question]
 
     def _schemas_of(self, api_version: str) -> Json:
@@ -73,6 +73,14 @@ def _at(schema: Json, path: Path, schemas: Json) -> Json:
         if reference := (schema.get("allOf") or [schema])[0].get("$ref"):
             schema = schemas.get(reference.rpartition("/")[2], {})
     return schema
+
+
+def _holds_text(schema: Json) -> bool:
+    """A quantity may be a number too, but is stored as text, and sent as text it needs no dry run to compare."""
+    return schema.get("type") == "string" or {one.get("type") for one in schema.get("oneOf", ())} == {
+        "string",
+        "number",
+    }
 
 
 def _is_usually_text(path: Path) -> bool:
