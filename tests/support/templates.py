@@ -88,6 +88,13 @@ class Platform:
         self.apply(resource(made.resource.kind, made.name, spec=spec), namespace)
         return made
 
+    def until_heard(self, count):
+        """Until the daemon knows so many of the test's namespaces, which an instance that only observes tells."""
+        template = self.template(config_map("probe"), name="probe")
+        probe = self.instance(template, name="probe", drift={"mode": "observe"})
+        probe.until_counts(matched=count)
+        probe.delete()
+
     def known(self, name, namespace=""):
         self._instances.append(Instance(self.daemon, namespace, name))
         return self._instances[-1]

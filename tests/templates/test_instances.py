@@ -121,12 +121,13 @@ def test_a_namespace_that_fails_keeps_what_it_has_and_stops_no_other(platform):
     """One each fails to render, to validate and to apply."""
     names = ["fine", "render", "valid", "write"]
     fine, render, valid, write = (platform.namespace(name, annotations={"port": "80"}) for name in names)
-    old = config_map("old", a="1")
+    old = config_map("old", node="${namespace.metadata.annotations.node}")
     instance = platform.instance(platform.template(old))
     instance.until_counts(deployed=4)
 
     for namespace, notes in ((render, {"port": "[80"}), (valid, {"port": "99999"}), (write, {"node": "31987"})):
         platform.edit("", namespace, "Namespace", metadata={"annotations": notes})
+    platform.until_data(write, "old", {"node": "31987"})
     # A dry run does not see that two new Services want one port.
     port = {"port": "${{namespace.metadata.annotations.port}}", "nodePort": "${{namespace.metadata.annotations.node}}"}
     services = [
@@ -162,8 +163,9 @@ def test_a_namespace_that_fails_keeps_what_it_has_and_stops_no_other(platform):
 
 
 def test_of_many_new_namespaces_a_sample_is_validated_and_one_that_is_refused_stops_no_other(platform):
-    names = [platform.namespace(f"n{number:02}", annotations={"key": "fine"}) for number in range(24)]
-    platform.edit("", names[1], "Namespace", metadata={"annotations": {"key": "not valid"}})
+    keys = ["fine", "not valid", *["fine"] * 22]
+    names = [platform.namespace(f"n{number:02}", annotations={"key": key}) for number, key in enumerate(keys)]
+    platform.until_heard(len(names))
     last = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "last"}}
     last["spec"] = {"type": "ExternalName", "externalName": "example.org"}
     template = platform.template(config_map("first", **{"${namespace.metadata.annotations.key}": "1"}), last)
@@ -337,6 +339,7 @@ def test_a_tenant_stays_in_its_namespace_and_takes_nothing_over(platform):
 def test_two_instances_that_claim_one_object_do_not_fight(platform):
     namespaces = [platform.namespace(name) for name in "abc"]
     template = platform.template(OWNER, parameters=PARAMETERS)
+    platform.until_heard(len(namespaces))
     both = {name: platform.instance(template, name=name, parameters=pairs(OWNER=name)) for name in ("one", "two")}
     winner = eventually(lambda: platform.data(namespaces[0], "owner"))["owner"]
     first, (second,) = both.pop(winner), both.values()
