@@ -90,7 +90,9 @@ class Platform:
 
     def until_heard(self, count):
         """Until the daemon knows so many of the test's namespaces, which an instance that only observes tells."""
-        template = self.template(config_map("probe"), name="probe")
+        template = self.template(
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "probe"}}, name="probe"
+        )
         probe = self.instance(template, name="probe", drift={"mode": "observe"})
         probe.until_counts(matched=count)
         probe.delete()

@@ -426,12 +426,20 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
     own.until_message("a parameter may not add an object, but with EXTRA the chart adds: ConfigMap")
     own.patch(parameters=pairs(FROM=a))
     own.until_message(f"may look up only what is in {tenant}")
-    own.patch(parameters=pairs(NOTE='{{ lookup "v1" "Secret" "" "" }}'))
-    own.until_message("which a chart could run as a template")
+    for sly in ({"NOTE": '{{ lookup "v1" "Secret" "" "" }}'}, {"EXTRA": r'"\x7b\x7b 1 }}"'}, {"NOTE": "a\nb: c"}):
+        own.patch(parameters=pairs(**sly))
+        own.until_message("which a chart could run as a template")
     assert platform.get(tenant, "app") is None
     own.patch(parameters=pairs(SIZE="2"))
     own.until(Ready=True)
     assert platform.data(tenant, "app")["size"] == "3"
+
+    chart["setValues"].append({"name": "note", "value": "${namespace.metadata.annotations.note}"})
+    platform.edit("", a, "Namespace", metadata={"annotations": {"note": "a\n---\nkind: ClusterRoleBinding"}})
+    platform.template(resources={"helm": chart}, parameters=pairs(NOTE="", EXTRA="", FROM="", SIZE="1"))
+    instance.until_message(f"failed in {a}: the value of namespace.metadata.annotations.note holds")
+    platform.edit("", a, "Namespace", metadata={"annotations": {"note": "plain"}})
+    eventually(lambda: platform.data(a, "app")["note"] == "plain")
     assert PASSWORD not in platform.daemon.log + platform.daemon.child.output()
 
 

@@ -32,7 +32,7 @@ def platform(control_plane):
 def one_pass(platform, namespace, tmp_path):
     """Each is as the first after a restart."""
 
-    def run(namespaces, *manifests, sync=True, writes=None):
+    def run(namespaces, *manifests, sync=True, writes=None, lost=False):
         spec, owner = InstanceSpec(template="base"), Owner(CLUSTER_INSTANCE, "", platform.id)
         context = Context(owner, engine_spec(spec), [], no_files(), tmp_path, target=platform.cluster)
         count = itertools.count()
@@ -42,11 +42,14 @@ def one_pass(platform, namespace, tmp_path):
                 raise HaltedError("stopped")
 
         store, known = Store(platform.cluster, owner, namespace=namespace), {one.name: one for one in namespaces}
+        if lost:
+            store.load()
+            store.remove()
         template = Template.parse({"resources": {"manifests": list(manifests)}})
         blueprint = Blueprint(context, spec, template, "1", Surroundings(namespace, None))
         draft = draft_of(context, lambda: blueprint, known, store.load(), {}, follows=sync)
         this_pass = Pass(replace(context, check_halt=check_halt), draft, store.record, known, "")
-        return this_pass.run(store, Scope(), (), writes=True).outcome, draft
+        return this_pass.run(store, Scope(record_may_be_lost=lost), (), writes=True).outcome, draft
 
     return run
 
@@ -76,6 +79,9 @@ def test_a_pass_that_was_cut_short_is_finished_or_taken_back(platform, one_pass)
     one_pass([replace(home, uid="second")], *new, sync=False)
     assert versions() == ["2", "2"]
 
+    assert one_pass([replace(home, uid="second")], *old, sync=False, lost=True)[0].is_complete
+    assert versions() == ["2", "2"]
+
 
 def test_namespaces_share_an_object_while_they_agree_on_it_and_until_the_last_has_gone(platform, one_pass):
     a, b = (Namespace(platform.namespace(name), name) for name in "ab")
@@ -88,6 +94,13 @@ def test_namespaces_share_an_object_while_they_agree_on_it_and_until_the_last_ha
     assert ["each render it differently" in str(error) for error in draft.errors] == [True, True]
     one_pass([b], role)
     assert platform.get("", platform.id, "ClusterRole") == made
+
+    # A newcomer does not take it from the namespace that has it.
+    own = role | {"metadata": {"name": platform.id, "labels": {"for": "${namespace}"}}}
+    one_pass([b], own)
+    for sync in (True, False):
+        assert list(one_pass([a, b], own, sync=sync)[1].failures) == [a.name]
+        assert platform.get("", platform.id, "ClusterRole")["metadata"]["labels"]["for"] == b.name
     one_pass([], role)
     assert platform.get("", platform.id, "ClusterRole") is None
 

@@ -21,7 +21,7 @@ from reconciler.kube.watch import Feed
 from reconciler.plan.model import Declared
 from reconciler.record.store import Store
 from reconciler.render.templates.field_types import Answers
-from reconciler.render.templates.parameters import Namespace
+from reconciler.render.templates.parameters import ANNOTATIONS, Namespace
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Instance(Managed):
         self.failures: Mapping[str, Failure] = {}
         self.standing: Standing | None = None
         self.field_types: Answers = {}
+        self._annotations_read = set[str]()
         self.sources: set[tuple[Resource, ObjectKey]] = set()
         super().__init__(body | {"metadata": {"namespace": ""} | body["metadata"]}, services)
         self.status = self.published = InstanceStatus.read(body.get("status"))
@@ -80,6 +81,13 @@ class Instance(Managed):
         if self.forgotten:  # It was deleted while we worked.
             self.services.feeds.follow(self._follower, {})
 
+    def note_read(self, names: set[str]) -> None:
+        """Of a namespace's annotations, only those that the Template names wake it."""
+        read = {name.removeprefix(ANNOTATIONS) for name in names if name.startswith(ANNOTATIONS)}
+        before, self._annotations_read = self._annotations_read, read
+        if read - before:  # One of them may have changed since this pass took the namespaces.
+            self.services.wake_sync(self.owner, 0)
+
     def to_watch(self, objects: dict[ObjectKey, Declared]) -> dict[ObjectKey, Declared]:
         if not (objects and self.is_watched):
             return {}
@@ -108,7 +116,13 @@ class Instance(Managed):
         self.follow(())
         super().let_go()
 
+    def _relevant(self, namespace: Namespace) -> object:
+        read = {key: value for key, value in namespace.annotations.items() if key in self._annotations_read}
+        return namespace.uid, namespace.labels, read
+
     def _namespace_changed(self, before: Namespace | None, after: Namespace | None) -> None:
+        if before and after and self._relevant(before) == self._relevant(after):
+            return
         known = [one for one in (before, after) if one]
         was_held = before is not None and self.standing is not None and before.name in self.standing.holders
         if known and not (was_held or any(self.is_for(one, self.own_spec) for one in known)):

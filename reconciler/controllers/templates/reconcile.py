@@ -28,6 +28,7 @@ from reconciler.kube.cluster import NAMESPACES
 from reconciler.kube.templates import TEMPLATES
 from reconciler.record.model import Record
 from reconciler.render.templates.parameters import Namespace
+from reconciler.render.templates.substitution import names_in
 from reconciler.report.resources import summary
 
 log = structlog.get_logger()
@@ -70,7 +71,8 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknow
             instance.store.load()
     # Rendering a chart for each namespace is slow, and heals must not wait for it.
     draft = _draft(instance, context, own, namespaces)
-    if not deleting and not finalizer.set_held(instance, not instance.is_observing):
+    may_patch = not (deleting or instance.services.settings.read_only)
+    if may_patch and not finalizer.set_held(instance, not instance.is_observing):
         return
     if instance.is_observing:
         _observe(instance, context, draft, SyncResult(generation, spec, request=request))
@@ -137,6 +139,7 @@ def _blueprint(instance: Instance, context: Context, own: InstanceSpec, chosen: 
     template = template_of(body, place=str(key))
     for namespace in chosen.values() if instance.owner.namespace else ():
         admit(own.template, template, namespace)
+    instance.note_read(names_in(template.resources.to_json()))
     instance.follow({*sources_of(template, around), (TEMPLATES, key)})
     return Blueprint(context, own, template, str(body["metadata"]["generation"]), around)
 

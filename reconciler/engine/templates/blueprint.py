@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from reconciler.api.names import MAIN_COMPONENT, REPLACE_ANNOTATION
@@ -135,9 +135,11 @@ class Blueprint:
     def _rendered_chart(self, chart: "Chart", values: Values, upgrade: bool) -> Rendered:
         untrusted = self._from_tenant | {name for name in self._names if name.startswith(METADATA)}
         rendered = chart.render(values, untrusted, upgrade=upgrade)
-        own = {one.name: one.value or _ANY_VALUE * one.required for one in self._template.parameters}
-        if passed := {name for name in self._from_tenant & chart.names if self._parameters[name] != own[name]}:
-            chart.refuse_additions(rendered, replace(values, parameters=own), passed, upgrade=upgrade)
+        own = {name: _ANY_VALUE for name in untrusted if name.startswith(METADATA) and values.get(name)}
+        declared = (one for one in self._template.parameters if one.name in self._from_tenant)
+        own |= {one.name: one.value or _ANY_VALUE * one.required for one in declared}
+        if passed := {name for name in own.keys() & chart.names if values.get(name) != own[name]}:
+            chart.refuse_additions(rendered, values.but(own), passed, upgrade=upgrade)
         return rendered
 
     def _chart_of(self, name: str) -> "Chart | None":

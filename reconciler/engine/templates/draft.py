@@ -40,6 +40,7 @@ class Draft:
     notes: set[str] = field(default_factory=set)
     secrets: set[str] = field(default_factory=set)
     revision: str | None = None
+    follows: bool = True
 
     @property
     def errors(self) -> list[ReconcilerError]:
@@ -89,7 +90,7 @@ def draft_of(
     """The namespaces that have `failed` are not tried again with the same inputs."""
     recorded, releases = recorded_shares(record), [*releases_on(record), *context.memory.releases.values()]
     filled = {name for name, share in recorded.items() if name in namespaces and _was_filled(share, namespaces[name])}
-    draft = Draft(namespaces, notes={note for release in releases[:1] for note in release.notes})
+    draft = Draft(namespaces, follows=follows, notes={note for release in releases[:1] for note in release.notes})
     draft.secrets = {secret for release in releases for secret in release.secrets}
     if not follows and namespaces and filled == namespaces.keys():
         draft.failures = {name: one for name, one in failed.items() if name not in namespaces and not one.attempt}
@@ -112,7 +113,7 @@ def draft_of(
     if len(unknown) == len(namespaces):
         draft.notes, draft.secrets = set(), set()
     _render(context, blueprint, draft, unknown, filled)
-    _refuse_rivals(draft)
+    _refuse_rivals(draft, recorded, record)
     return draft
 
 
@@ -143,16 +144,21 @@ def _render(context: Context, blueprint: Blueprint, draft: Draft, names: list[st
                 render(name)
 
 
-def _refuse_rivals(draft: Draft) -> None:
-    """Namespaces may share an object, such as a chart's CRD, as long as they agree on it."""
+def _refuse_rivals(draft: Draft, recorded: Mapping[str, Share], record: Record) -> None:
+    """Namespaces may share an object, such as a chart's CRD, while they agree on it. Else what is on record stands."""
     shared = {key for share in draft.wanted.values() for key in share.member.elsewhere}
     versions: dict[ObjectKey, dict[str, Declared]] = {}
-    for name, share in draft.wanted.items() if shared else ():
-        for declared in share.objects:
+    holders: dict[ObjectKey, set[str]] = {}
+    for name in draft.namespaces if shared else ():
+        for declared in draft.wanted[name].objects if name in draft.wanted else ():
             if declared.key in shared:
                 versions.setdefault(declared.key, {})[name] = declared
-    for found in versions.values():
-        if len({declared.data for declared in found.values()}) > 1:
-            why = f"{len(found)} namespaces each render it differently. Put ${{namespace}} in its name."
-            for name, declared in found.items():
-                draft.fail(name, declared.error(InvalidInputError, why))
+        for declared in recorded[name].objects if name in recorded else ():
+            holders.setdefault(declared.key, set()).add(name)
+    why = "the namespaces that share it each render it differently. Put ${namespace} in its name."
+    for key, found in versions.items():
+        only_newcomers = key in holders and holders[key].isdisjoint(found)
+        if only_newcomers or len({declared.data for declared in found.values()}) > 1:
+            for name in (name for name, declared in found.items() if declared != record.objects.get(key)):
+                draft.attempts[name] = "shared"  # It matches no next attempt, since another namespace may mend this.
+                draft.fail(name, found[name].error(InvalidInputError, why))

@@ -53,7 +53,7 @@ class Pass:
         record = replace(without(record, self._gone), history=history)
         # A rollout that was cut short is planned afresh, so that its rest is validated namespace by namespace.
         self._record, self._recorded = replace(record, rollouts={}), recorded_shares(record)
-        for name in draft.failures.keys() - draft.namespaces.keys():
+        for name in draft.failures.keys() - draft.namespaces.keys() - {key.namespace for key in record.kept}:
             if name not in self._recorded or not self._recorded[name].objects:
                 del draft.failures[name]
 
@@ -66,6 +66,8 @@ class Pass:
 
     def run(self, store: Store, scope: Scope, approved_ids: Container[str], *, writes: bool) -> Result:
         proposal = self.propose(replace(scope, vouched=self._vouched()) if writes else scope)
+        if scope.record_may_be_lost and self._record.is_blank and not self._draft.follows:
+            proposal = self._as_found(proposal)
         judged = (*proposal.checked.verdicts.values(), *proposal.removals)
         self._fail({one.key: error for one in judged if (error := self.objection(one))})
         proposal, held_id = self._gated(proposal, approved_ids)
@@ -88,6 +90,15 @@ class Pass:
         if is_snoozed and not self._context.spec.teardown:
             return verdict.problem or declared.error(SnoozedError, "waits for its snooze to end")
         return verdict.problem
+
+    def _as_found(self, proposal: Proposal) -> Proposal:
+        """Without sync, a lost record is no reason to fill a namespace again. It goes on record as it is."""
+        verdicts = dict(proposal.checked.verdicts)
+        filled = {key.namespace for key in proposal.record.kept}
+        for name in filled & self._draft.wanted.keys():
+            for key in (one.key for one in self._draft.wanted[name].objects):
+                verdicts[key] = Verdict(verdicts[key].declared, uid=proposal.record.uids.get(key, ""))
+        return replace(proposal, checked=replace(proposal.checked, verdicts=verdicts))
 
     def _vouched(self) -> frozenset[ObjectKey]:
         """Of many new namespaces a sample is validated, which halves the requests. They have nothing to lose."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,19 +11,22 @@ import orjson
 
 from reconciler.api.component import Component, Helm
 from reconciler.api.names import MAIN_COMPONENT
-from reconciler.api.objects import Json, group_of
+from reconciler.api.objects import Json, ObjectKey, group_of
 from reconciler.api.template import TemplateHelm
 from reconciler.errors import ReconcilerError, RenderError
 from reconciler.hosts import Hosts
 from reconciler.masking import Masker
+from reconciler.render.helm.values import strings_in
 from reconciler.render.prepare import prepare
 from reconciler.render.request import Prepared, Rendered, Request, TargetCluster
 from reconciler.render.templates.chart_values import chart_values
 from reconciler.render.templates.parameters import ParameterError, Values
-from reconciler.render.templates.substitution import filled_text, names_in
+from reconciler.render.templates.substitution import filled, filled_text, names_in
 
 _DISCOVERY = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)")
 _IN_NAMESPACE = re.compile(rf"{_DISCOVERY.pattern}/namespaces/([^/]+)(?:/.*)?")
+_CODE = re.compile(r"\{\{|[\n\r\x85\u2028\u2029]")
+_RISK = "which a chart could run as a template or read as more fields"
 _OUR_FIELDS = {"helm.secretRef": "chart.repository", "ca.crt": "ca", "helm.plainHttp": "chart.repository.plainHttp"}
 
 
@@ -45,24 +49,39 @@ class Chart:
         return self._prepared("default", MAIN_COMPONENT, {}, upgrade=False).digest
 
     def render(self, values: Values, untrusted: set[str], *, upgrade: bool) -> Rendered:
-        for name in sorted(self.names & untrusted):
-            if "{{" in (values.get(name) or ""):
-                raise ParameterError(f"the value of {name} holds {{{{, which a chart could run as a template")
         release = filled_text(self.helm.release_name or self.template, values)
         merged = chart_values(self.helm, values, f"Template {self.template}: resources.helm")
+        if names := self.names & untrusted:
+            self._refuse_code(merged, values, names)
         return self._prepared(values.namespace.name, release, merged, upgrade=upgrade).run()
 
     def refuse_additions(self, rendered: Rendered, own: Values, passed: set[str], *, upgrade: bool) -> None:
         """Any value can switch on a chart's objects, so a tenant's render is held against that of the `own` values."""
-        names = ", ".join(sorted(passed))
+        names, home = ", ".join(sorted(passed)), own.namespace.name
         try:
-            allowed = _kinds_of(self.render(own, set(), upgrade=upgrade))
+            allowed = self.render(own, set(), upgrade=upgrade)
         except ReconcilerError as error:
             why = f"to see what {names} add, the chart has to render with the Template's own values, but: {error}"
             raise (RenderError if error.retryable else ParameterError)(why) from None
-        if added := _kinds_of(rendered) - allowed:
+        if added := _kinds_of(rendered) - _kinds_of(allowed):
             kinds = ", ".join(sorted(kind for _, kind in added))
             raise ParameterError(f"a parameter may not add an object, but with {names} the chart adds: {kinds}")
+        for kind, namespace in _outside(rendered, home) - _outside(allowed, home):
+            raise ParameterError(
+                f"a parameter may not reach another namespace, but {names} puts a {kind} in {namespace}"
+            )
+
+    def _refuse_code(self, merged: Json, values: Values, names: set[str]) -> None:
+        """A chart may run a value through `tpl`, or print it unquoted. Values are checked as parsed, and as joined."""
+        for name in sorted(names):
+            texts = [values.get(name) or ""]
+            with suppress(ParameterError):
+                texts += strings_in(filled(f"${{{{{name}}}}}", values))
+            if any(map(_CODE.search, texts)):
+                raise ParameterError(f"the value of {name} holds {{{{ or a line break, {_RISK}")
+        plain = chart_values(self.helm, values.but(dict.fromkeys(names, "x")), "")
+        if "\n".join(strings_in(merged)).count("{{") > "\n".join(strings_in(plain)).count("{{"):
+            raise ParameterError(f"the values of {', '.join(sorted(names))} together make {{{{, {_RISK}")
 
     def _prepared(self, namespace: str, release: str, values: Json, *, upgrade: bool) -> Prepared:
         source, folder = self.helm.chart.repository, self.cache_dir
@@ -111,3 +130,8 @@ class _Confined:
 
 def _kinds_of(rendered: Rendered) -> Counter[tuple[str, str]]:
     return Counter((group_of(one.body["apiVersion"]), one.body["kind"]) for one in rendered.manifests)
+
+
+def _outside(rendered: Rendered, home: str) -> Counter[tuple[str, str]]:
+    keys = (ObjectKey.of(one.body) for one in rendered.manifests)
+    return Counter((key.kind, key.namespace) for key in keys if key.namespace not in ("", home))

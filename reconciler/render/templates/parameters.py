@@ -1,7 +1,7 @@
 """What `${NAME}` stands for: an instance's parameters, checked against the Template's, and the built-in names."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
@@ -11,7 +11,7 @@ from reconciler.api.template import InstanceParameter, TemplateParameter
 from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean, raise_any
 
 METADATA = "namespace.metadata."
-_LABELS, _ANNOTATIONS = f"{METADATA}labels.", f"{METADATA}annotations."
+_LABELS, ANNOTATIONS = f"{METADATA}labels.", f"{METADATA}annotations."
 
 
 class ParameterError(InvalidInputError):
@@ -38,14 +38,20 @@ class Values:
     parameters: Mapping[str, str]
     namespace: Namespace
     tenant_label: str | None = None
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+
+    def but(self, stand_ins: Mapping[str, str]) -> Self:
+        return replace(self, stand_ins=stand_ins)
 
     def get(self, name: str) -> str | None:
         """None for a name that is not ours. A label or annotation that the namespace lacks is empty."""
+        if name in self.stand_ins:
+            return self.stand_ins[name]
         if name == "namespace":
             return self.namespace.name
         if name == "tenant":
             return self.namespace.labels.get(self.tenant_label or "", "")
-        for prefix, entries in ((_LABELS, self.namespace.labels), (_ANNOTATIONS, self.namespace.annotations)):
+        for prefix, entries in ((_LABELS, self.namespace.labels), (ANNOTATIONS, self.namespace.annotations)):
             if name.startswith(prefix):
                 return entries.get(name.removeprefix(prefix), "")
         return self.parameters.get(name)
