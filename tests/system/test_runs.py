@@ -197,7 +197,7 @@ def test_outputs_pass_along_once_drift_is_healed_and_teardown_runs_in_reverse(
     assert "would delete or replace terraform_data.follower" in until(Synced="ApprovalNeeded")["pendingPlan"]["reason"]
     assert "from-terraform" not in names_in(kubectl)
     env.patch(components=components(tools, autoApprove=False))
-    eventually(approve, PATIENCE)  # A drift check that is still under way hides the plan until it ends.
+    approve()
     eventually(lambda: greeting() == "hello", PATIENCE)
 
     assert runs() == 1
