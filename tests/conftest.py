@@ -34,6 +34,7 @@ settings.load_profile("quick")
 def pytest_configure():
     # Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that the tests start would compile it all anew.
     compileall.compile_dir(Path(tools.__file__).parents[1], quiet=1)
+    os.environ.setdefault("GOGC", "400")  # kubectl and the API server then spend memory rather than time.
     try:
         tools.put_on_path("cluster", "test")
     except MissingToolError as error:

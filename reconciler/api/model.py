@@ -1,11 +1,15 @@
 """What the resource models have in common: camelCase fields, no unknown ones, and errors that name the path."""
 
+import ast
+import inspect
 import re
+import textwrap
+from itertools import pairwise
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StringConstraints, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic_core import ErrorDetails
+from pydantic_core import CoreSchema, ErrorDetails
 
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError, did_you_mean, raise_any
@@ -39,8 +43,17 @@ class Model(BaseModel):
         frozen=True,
         strict=True,
         defer_build=True,
-        use_attribute_docstrings=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
+        """Describes the fields by their docstrings. pydantic would read them at import, which every command pays for."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for base in cls.__mro__[: cls.__mro__.index(Model)]:
+            for name, text in _field_docstrings(base).items():
+                properties.get(cls.model_fields[name].alias or name, {}).setdefault("description", text)
+        return schema
 
     @classmethod
     def parse(cls, value: Any, *, place: str = "") -> Self:
@@ -53,6 +66,17 @@ class Model(BaseModel):
 
     def to_json(self) -> Json:
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def _field_docstrings(model: type) -> dict[str, str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        field.target.id: inspect.cleandoc(str(after.value.value))
+        for field, after in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(field.target, ast.Name)
+        if isinstance(after, ast.Expr) and isinstance(after.value, ast.Constant)
+    }
 
 
 def _describe(model: type[Model], error: ErrorDetails) -> str:
