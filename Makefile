@@ -9,7 +9,7 @@ SYSTEM_PACKAGES := docker-registry apache2-utils \
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-system system-packages test-image lint generate bench soak
+.PHONY: help install demo test test-system system-packages lint generate bench soak
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,17 +20,13 @@ demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert and the heal on an e
 	$(BIN)/reconciler demo
 
 test: $(INSTALLED) ## Run the tests that need no root, against a real API server
-	$(BIN)/pytest -n 2 --ignore=tests/system
+	$(BIN)/pytest -n 3 --ignore=tests/system
 
 test-system: $(INSTALLED) system-packages ## Run the tests that need root: the image and the chart on a real node, and more
 	$(BIN)/pytest tests/system $(ARGS)
 
 system-packages:
 	@tests/support/node_packages.sh $(SYSTEM_PACKAGES)
-
-# test-system does this by itself. Done ahead, it leaves the layers in buildah's cache.
-test-image: $(INSTALLED) system-packages
-	$(BIN)/python -m tests.support.node_images
 
 lint: $(INSTALLED) ## Check style, format, types and the layering of imports
 	$(BIN)/ruff check .

@@ -47,7 +47,7 @@ class Model(BaseModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
-        """Describes the fields by their docstrings. pydantic would read them at import, which every command pays for."""
+        """Describes the fields by their docstrings. pydantic would read them at import, for every command."""
         schema = handler(core_schema)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
         for base in cls.__mro__[: cls.__mro__.index(Model)]:

@@ -1,7 +1,4 @@
-"""Images for the node, made with buildah and no registry. Layers stay in buildah's store between runs.
-
-`python -m tests.support.node_images` builds ours ahead of the tests.
-"""
+"""Images for the node, made with buildah and no registry. Layers stay in buildah's store between runs."""
 
 import fcntl
 import hashlib
@@ -35,7 +32,7 @@ def run(*command, stdin=""):
 def build_ours():
     """The id of the project's Dockerfile, built from the work tree."""
     with _alone():
-        return _build(ROOT, ROOT / "Dockerfile", f"--build-arg=BASE={_base()}", "--layers")
+        return _build(ROOT, ROOT / "Dockerfile", f"--build-arg=BASE={base()}", "--layers")
 
 
 def build_on(parent, steps, context):
@@ -95,7 +92,7 @@ def _build(context, file, *flags):
         return Path(built.name).read_text().removeprefix("sha256:")
 
 
-def _base():
+def base():
     """In place of python:3-slim: this machine's Debian release, from its own mirror, trusting what it trusts."""
     release = platform.freedesktop_os_release()["VERSION_CODENAME"]
     trusted = Path(ssl.get_default_verify_paths().cafile or _BUNDLE).read_bytes()
@@ -117,7 +114,3 @@ def _base():
         file.write_text(_BASE_FILE)
         _build(root, file, f"--tag={name}")
     return name
-
-
-if __name__ == "__main__":
-    print(f"Built the image {build_ours()[:12]}.")

@@ -30,7 +30,7 @@ RUN = "reconciler.dev/run"
 
 @pytest.fixture(scope="module")
 def site(node, image):
-    built = node_images.build_on(node_images._base(), ANSIBLE, node_images.ROOT / "tests/operations/kubespray")
+    built = node_images.build_on(node_images.base(), ANSIBLE, node_images.ROOT / "tests/operations/kubespray")
     install_crds(node.kubeconfig)
     node.kubectl("create", "namespace", "edge")
     yield Site(cluster_of(node.kubeconfig), "edge", node.add_image("localhost/spray-job:test", built))

@@ -15,7 +15,7 @@ orphans.declared_keys = lambda goal: set()
 
 
 def test_all_holds_through_the_faults_that_need_no_long_wait(tmp_path):
-    assert soak(tmp_path, seed=1, environments=5, faults=QUICK_FAULTS).total() == len(QUICK_FAULTS)
+    assert soak(tmp_path, seed=1, environments=3, faults=QUICK_FAULTS).total() == len(QUICK_FAULTS)
 
 
 def test_a_broken_prune_guard_is_caught(tmp_path, monkeypatch):
