@@ -51,7 +51,7 @@ def converge(
                 prepared = replace(prepared, record=answering(context, prepared.record, forced))
             goal, outcome = _one_pass(prepared, store, operator, is_first=request is not None, forget=forget)
         except (LoggingInError, LockedError) as pending:
-            if not store.record.has_runs_under_way:  # Giving up would end a run of ours half way.
+            if not store.record.runs:  # Nobody holds the lock while a run goes on, so others may write meanwhile.
                 raise
             operator.waiting(str(pending))
             time.sleep(_POLL_SECONDS)

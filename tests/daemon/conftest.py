@@ -14,9 +14,9 @@ def crds(control_plane):
 
 @pytest.fixture
 def start_daemon(crds, control_plane, namespace, tmp_path):
-    def daemon(*flags):
+    def daemon(*flags, folder=tmp_path):
         own = ("--watch-namespace", namespace, "--allow-local-repos")
-        return Daemon(control_plane.kubeconfig, namespace, tmp_path, *own, *flags)
+        return Daemon(control_plane.kubeconfig, namespace, folder, *own, *flags)
 
     return daemon
 

@@ -26,12 +26,13 @@ def leads(daemon):
     return daemon.metric("reconciler_leader") == 1
 
 
-def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubectl, colour):
+def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubectl, colour, tmp_path_factory):
     first = repo.commit(settings("blue") | settings("grey", "dropped"))
     with start_daemon("--lease", "test") as old:
         env = old.deploy(repo, drift={"mode": "heal"})
         env.until_applied(first, Drifted=False)
-        with start_daemon("--lease", "test") as new:
+        # With a cache of its own, as in a Pod: the frozen one may hold the lock on its cache.
+        with start_daemon("--lease", "test", folder=tmp_path_factory.mktemp("standby")) as new:
             eventually(lambda: new.get("/readyz")[0] == 200)
             assert leads(old) and not leads(new) and new.metric("reconciler_environment_status") is None
 

@@ -269,7 +269,9 @@ def test_health_stops_showing_once_the_right_to_read_is_gone(world):
 
 
 def test_input_past_a_limit_stops_only_its_own_environment(world):
-    charts.write_chart(world.git.repo.path / "greedy", {"templates/main.yaml": '{{ repeat 1000000000 "x" | len }}'})
+    # Far past the limit, since memory is measured at intervals and a short peak can pass between two.
+    hoard = '{{ $all := list }}{{ range until 12 }}{{ $all = append $all (repeat 250000000 "x") }}{{ end }}'
+    charts.write_chart(world.git.repo.path / "greedy", {"templates/main.yaml": hoard})
     world.git.repo.commit({"doubling/a.json": config_map("doubling", colour="{{ env.vars.V40 }}")})
     doubling = [{"name": f"V{n + 1}", "value": f"{{{{ env.vars.V{n} }}}}" * 2} for n in range(40)]
     variables = [{"name": "V0", "value": "x"}, *doubling]

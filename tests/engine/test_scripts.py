@@ -146,5 +146,5 @@ def test_a_second_process_does_not_start_a_run_beside_the_first(project, trail, 
                 assert any("deploy: running in" in line for line in second.stderr)
             finally:
                 gate.touch()
-            assert (first.wait(LOCK_SECONDS * 3), second.wait(LOCK_SECONDS * 3)) == (0, 0)
+            assert (first.wait(LOCK_SECONDS * 3), second.wait(LOCK_SECONDS * 3)) == (0, 0), second.stderr.read()
     assert trail.taken() == ["ran"]
