@@ -103,7 +103,11 @@ class _Fleet:
         return self.daemon.metric("process_resident_memory_bytes") / 2**20
 
     def until_idle(self) -> None:
-        eventually(lambda: self.daemon.metric("reconciler_queue_depth") == 0, _PATIENCE, 2)
+        """Until the last messages have gone out, and the statuses say so."""
+        before, now = None, self.requests()
+        while now != before:
+            time.sleep(5)
+            before, now = now, self.requests()
 
     def rest(self, seconds: float) -> str:
         def counts() -> list[float]:
