@@ -8,10 +8,13 @@ import threading
 import pytest
 
 from reconciler.api.objects import Owner
+from reconciler.controllers.settings import Settings
+from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.workers import Workers, note_progress
 from reconciler.errors import HaltedError
+from reconciler.kube.cluster import CONFIG_MAPS, Cluster
 from reconciler.kube.lease import Lease, Timing
 from tests.support.daemon import cluster_of
 from tests.support.project import config_map
@@ -79,6 +82,21 @@ def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(c
     eventually(lambda: not other.is_held)
     with pytest.raises(HaltedError):
         other.check_held()
+
+
+def test_without_its_lease_a_leader_can_read_and_cannot_write(control_plane, namespace, tmp_path):
+    """The frozen leader above may exit before it tries."""
+    admin = cluster_of(control_plane.kubeconfig)
+    lease = Lease(admin, namespace, "test-0", "one")
+    leader = Leader(admin.transport.connection, Settings("", namespace, tmp_path), Metrics(list), lease)
+    cluster = leader.services.cluster
+    assert lease.acquire(threading.Event())
+    cluster.create(CONFIG_MAPS, config_map("settings", namespace=namespace))
+    lease.release()
+    for transport in (cluster.transport, leader.services.atlas.remotes.like):
+        with pytest.raises(HaltedError):
+            Cluster.over(transport).delete(CONFIG_MAPS, namespace, "settings")
+    assert cluster.get(CONFIG_MAPS, namespace, "settings")
 
 
 def test_each_shard_takes_its_own_owners_and_a_read_only_one_only_observes(start_daemon, repo, namespace, kubectl):
