@@ -151,6 +151,8 @@ def test_only_the_dependency_that_the_secret_names_is_sent_the_password(tmp_path
     named = {"url": f"https://127.0.0.1:1\n{private.url}/\n".encode()}
     rendered = objects(chart_request(tmp_path, chart_credentials=private.credentials | named))
     assert set(rendered) == {"ConfigMap/app", "ConfigMap/db", "ConfigMap/vault"}
+    # A Secret that names no repository serves whichever asks for a login.
+    assert objects(chart_request(tmp_path, chart_credentials=private.credentials)).keys() == rendered.keys()
     assert set(public.logins) == {None}
     assert sorted(path.name for path in chart.iterdir()) == ["Chart.yaml", "templates"]
 
