@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import yaml
+from urllib3.util import wait_for_read
 
 CUT, SWALLOW, LOSE_REPLY = "cut", "swallow", "lose the reply"
 
@@ -89,6 +90,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.rfile.read()  # Until the client gives up.
         if fate in (None, LOSE_REPLY):
             path = self.path.replace("limit=200", f"limit={proxy.page_size}") if proxy.page_size else self.path
+            if self.upstream.sock and wait_for_read(self.upstream.sock, 0):  # The server has hung up meanwhile.
+                self.upstream.close()
             self.upstream.request(self.command, path, body, dict(self.headers))
             answer = self.upstream.getresponse()
             if fate is None:

@@ -64,7 +64,8 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknow
     spec = (instance.spec or EnvironmentSpec()).model_copy(update={"teardown": deleting})
     request = spec.requests.sync.id if spec.requests.sync else None
     if request not in (None, acknowledged):
-        instance.requests.heal, instance.failures = True, {}
+        with instance.writing:  # A drift check under way would clear the request as it ends.
+            instance.requests.heal, instance.failures = True, {}
     context, namespaces = _context(instance, spec), _namespaces(instance)
     if not instance.is_observing:
         with instance.writing:
