@@ -25,6 +25,12 @@ class Target(Placement):
     kubeconfig_from: Annotated[str, StringConstraints(pattern=r"^[^.]+\..+$")] | None = None
     """Or a script's or module's output that holds the kubeconfig, such as `login.KUBECONFIG`. It stays masked."""
 
+    @property
+    def login(self) -> tuple[str, str]:
+        """The component and the output that `kubeconfigFrom` names. Both are empty without it."""
+        component, _, output = (self.kubeconfig_from or "").partition(".")
+        return component, output
+
     @model_validator(mode="after")
     def _names_one_cluster(self) -> Self:
         if self.cluster and self.kubeconfig_from:

@@ -174,6 +174,9 @@ class Managed:
                 "spec.target.serviceAccountName is needed: only an Environment in the daemon's namespace, "
                 f"{self.services.settings.namespace}, may act with the daemon's rights"
             )
+        return self._as_the_flags_allow(spec)
+
+    def _as_the_flags_allow(self, spec: EnvironmentSpec) -> EnvironmentSpec:
         if self.services.settings.read_only:
             return spec.model_copy(update={"drift": spec.drift.model_copy(update={"mode": "observe"})})
         return spec

@@ -14,7 +14,7 @@ from reconciler.engine.runs.upkeep import next_due_in
 
 log = structlog.get_logger()
 
-# Retries slow down to the interval, kept between these.
+# The longest wait between retries is kept between these.
 _BACK_OFF_BOUNDS = (15, 300)
 _LONGEST_WAIT = 10
 _REREAD_RECORD_EVERY = 900
@@ -68,16 +68,13 @@ def has_news(managed: Managed, previous: SyncResult | None) -> bool:
 def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:
     error, outcome, now = result.error, result.outcome, time.monotonic()
     wake, unfetched = managed.services.wake_sync, result.goal is not None and result.goal.is_out_of_reach
+    note_result(managed, result, previous)
     if error is None:
-        managed.sync_failures, managed.retry_at, managed.succeeded_at = 0, 0.0, time.time()
-    elif not (previous and str(previous.error) == str(error)):
-        log.warning("reconcile failed", reason=error.reason, error=managed.masker.text(str(error)))
-    if error and error.retryable:
-        if now >= managed.retry_at:
-            managed.sync_failures += 1
-            managed.retry_at = now + min(2 ** min(managed.sync_failures - 1, 10), _longest_back_off(managed))
-            managed.requests.fetched_since = now if unfetched else managed.requests.fetched_since
-        wake(managed.owner, managed.retry_at - now)
+        managed.sync_failures, managed.retry_at = 0, 0.0
+    elif error.retryable:
+        if unfetched and now >= managed.retry_at:
+            managed.requests.fetched_since = now
+        back_off(managed, now, seconds(managed.spec.interval) if managed.spec else 0)
     # What is overdue has been passed over for a reason, such as a suspension, and waits for the next poll.
     if (due := next_due_in(managed.store.record)) is not None and due > 0:
         wake(managed.owner, due)
@@ -91,6 +88,23 @@ def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None)
         managed.memory.waits.clear()
 
 
+def note_result(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:
+    """An error is logged once, however often it recurs."""
+    if (error := result.error) is None:
+        managed.succeeded_at = time.time()
+    elif not (previous and str(previous.error) == str(error)):
+        log.warning("reconcile failed", reason=error.reason, error=managed.masker.text(str(error)))
+
+
+def back_off(managed: Managed, now: float, up_to: float) -> None:
+    """Wakes it for a retry. A pass that came before its time does not lengthen the wait."""
+    if now >= managed.retry_at:
+        managed.sync_failures += 1
+        longest = min(max(up_to, _BACK_OFF_BOUNDS[0]), _BACK_OFF_BOUNDS[1])
+        managed.retry_at = now + min(2 ** min(managed.sync_failures - 1, 10), longest)
+    managed.services.wake_sync(managed.owner, managed.retry_at - now)
+
+
 def is_backing_off_git(managed: Managed) -> bool:
     return (
         bool(managed.sync and managed.sync.goal and managed.sync.goal.is_out_of_reach)
@@ -100,8 +114,3 @@ def is_backing_off_git(managed: Managed) -> bool:
 
 def _is_under_way(outcome: Outcome) -> bool:
     return bool(outcome.again or outcome.waits or outcome.unhealthy or outcome.running)
-
-
-def _longest_back_off(managed: Managed) -> float:
-    interval = seconds(managed.spec.interval) if managed.spec else 0
-    return min(max(interval, _BACK_OFF_BOUNDS[0]), _BACK_OFF_BOUNDS[1])

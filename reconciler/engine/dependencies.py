@@ -34,7 +34,7 @@ class Dependencies:
 
     @cached_property
     def _provider(self) -> str:
-        name = (self._spec.target.kubeconfig_from or "").partition(".")[0]
+        name, _ = self._spec.target.login
         if name and self._listed and not (name in self._listed and self._listed[name].is_run):
             raise InvalidInputError(f"target.kubeconfigFrom: {name} is no script or Terraform component")
         return name

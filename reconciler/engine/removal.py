@@ -29,7 +29,7 @@ class Removal:
     def advance(self) -> tuple[str, str] | None:
         """The component that waits and what for, or None once all is removed."""
         goal, foundation = self.proposal.goal, []
-        provider = (self.context.spec.target.kubeconfig_from or "").partition(".")[0]
+        provider, _ = self.context.spec.target.login
         by_component: dict[str, list[Verdict]] = {}
         for verdict in self.proposal.removals:
             if is_about_a_run(verdict.key):

@@ -105,7 +105,7 @@ class Atlas:
         return bool(selector and live and selector.matches(labels_of(live)))
 
     def _exported(self, owner: Owner, target: Target, record: Record) -> Remote:
-        component, _, output = (target.kubeconfig_from or "").partition(".")
+        component, output = target.login
         runs, place = record.runs.get(component), f"target.kubeconfigFrom {target.kubeconfig_from}"
         if runs is None or output not in runs.outputs:
             if runs and runs.deployed:

@@ -19,7 +19,7 @@ from reconciler.runners.model import Run
 from reconciler.runners.shell import scripts
 
 # A user's work tree has these, and a commit does not.
-_LEFT_OUT = {".git", ".terraform"}
+LEFT_OUT = {".git", ".terraform"}
 # In a Pod, the image decides which user the steps are.
 _OPEN_FILE, _OPEN_PROGRAM = 0o666, 0o777
 
@@ -43,7 +43,7 @@ def pack(run: Run, into: IO[bytes], *, compression: int, after_each: Callable[[]
         after_each()
         member.mode = _OPEN_PROGRAM if member.mode & 0o100 else _OPEN_FILE
         member.mtime = int(member.mtime)  # A fraction would cost each file an extended header.
-        return None if posixpath.basename(member.name) in _LEFT_OUT else member
+        return None if posixpath.basename(member.name) in LEFT_OUT else member
 
     with tarfile.open(fileobj=into, mode="w:gz", compresslevel=compression) as archive:
         try:

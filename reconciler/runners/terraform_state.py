@@ -8,10 +8,8 @@ import orjson
 
 from reconciler.api.objects import Json, Owner, digest
 from reconciler.kube.cluster import SECRETS, Cluster
-from reconciler.kube.discovery import Resource
+from reconciler.kube.lease import LEASES
 from reconciler.runners.labels import readable_name
-
-_LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", True)
 
 
 def state_suffix(owner: Owner, component: str) -> str:
@@ -30,7 +28,7 @@ def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
         if not _is_empty(secret):
             return False
         cluster.delete(SECRETS, owner.namespace, name, resource_version=secret["metadata"]["resourceVersion"])
-        cluster.delete(_LEASES, owner.namespace, f"lock-{name}")
+        cluster.delete(LEASES, owner.namespace, f"lock-{name}")
     return True
 
 

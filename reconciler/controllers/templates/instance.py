@@ -61,9 +61,7 @@ class Instance(Managed):
         except ReconcilerError as error:
             self.spec_error = error
         else:
-            spec = engine_spec(own)
-            if self.services.settings.read_only:
-                spec = spec.model_copy(update={"drift": spec.drift.model_copy(update={"mode": "observe"})})
+            spec = self._as_the_flags_allow(engine_spec(own))
             self.own_spec, self.spec, self.spec_error = own, spec, None
             self.watching = object()
         self.body = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}

@@ -10,7 +10,7 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import ObjectKey
 from reconciler.api.template import InstanceSpec, template_of
-from reconciler.controllers import finalizer
+from reconciler.controllers import finalizer, pacing
 from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.managed import SyncResult
 from reconciler.controllers.templates.instance import Instance
@@ -32,9 +32,6 @@ from reconciler.render.templates.substitution import names_in
 from reconciler.report.resources import summary
 
 log = structlog.get_logger()
-
-# Retries slow down to a second for each failed namespace, kept between these.
-_BACK_OFF_BOUNDS = (15, 300)
 
 
 def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
@@ -190,18 +187,10 @@ def _context(instance: Instance, spec: EnvironmentSpec) -> Context:
 
 
 def _plan_next(instance: Instance, result: SyncResult, previous: SyncResult | None) -> None:
-    error, now, wake = result.error, time.monotonic(), instance.services.wake_sync
-    if error is None:
-        instance.succeeded_at = time.time()
-    elif not (previous and str(previous.error) == str(error)):
-        log.warning("reconcile failed", reason=error.reason, error=instance.masker.text(str(error)))
-    if (error and error.retryable) or any(one.error.retryable for one in instance.failures.values()):
-        if now >= instance.retry_at:
-            instance.sync_failures += 1
-            longest = min(max(len(instance.failures), _BACK_OFF_BOUNDS[0]), _BACK_OFF_BOUNDS[1])
-            instance.retry_at = now + min(2 ** min(instance.sync_failures - 1, 10), longest)
-        wake(instance.owner, instance.retry_at - now)
+    pacing.note_result(instance, result, previous)
+    if (result.error and result.error.retryable) or any(one.error.retryable for one in instance.failures.values()):
+        pacing.back_off(instance, time.monotonic(), up_to=len(instance.failures))  # A second for each namespace.
     else:
         instance.sync_failures, instance.retry_at = 0, 0.0
     if result.outcome and result.outcome.again:
-        wake(instance.owner, 0)
+        instance.services.wake_sync(instance.owner, 0)

@@ -95,11 +95,8 @@ def _stands_in_the_way(failure: Failure, action: Action, purpose: str) -> bool:
 
 def _begun(runs: Runs, attempt: Attempt) -> Runs:
     runs = runs.but(attempt=attempt, failure=None)
-    if attempt.action in (
-        "deploy",
-        "apply",
-        "destroy",
-    ):  # From here on, the last deploy no longer describes what exists.
+    if attempt.action in ("deploy", "apply", "destroy"):
+        # From here on, the last deploy no longer describes what exists.
         return runs.but(deployed="", touched=True, begun=attempt.recipe)
     if attempt.action == "drift":  # A request to heal holds for the check that it brought about, and no later one.
         return runs.but(heal_asked=runs.heal_asked and runs.checked_at is None)

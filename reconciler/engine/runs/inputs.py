@@ -10,8 +10,8 @@ from reconciler.api.objects import digest
 from reconciler.engine.files import Checkout
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
+from reconciler.runners.bundle import LEFT_OUT
 
-_LEFT_OUT = {".git", ".terraform"}
 _LOCAL_MODULE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\n]*)"')
 
 
@@ -63,6 +63,6 @@ def _files_under(start: Path) -> Iterator[Path]:
     if os.path.isfile(start):  # noqa: PTH113
         yield start
     for folder, folders, names in os.walk(start):
-        folders[:] = set(folders) - _LEFT_OUT
-        paths = (Path(folder, name) for name in (*folders, *names) if name not in _LEFT_OUT)
+        folders[:] = set(folders) - LEFT_OUT
+        paths = (Path(folder, name) for name in (*folders, *names) if name not in LEFT_OUT)
         yield from (path for path in paths if path.is_symlink() or path.is_file())

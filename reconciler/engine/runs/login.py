@@ -17,7 +17,7 @@ class LoggingInError(TargetPendingError):
 
 
 def drop_if_refused(context: Context, ledger: Ledger) -> bool:
-    name, _, output = (context.spec.target.kubeconfig_from or "").partition(".")
+    name, output = context.spec.target.login
     error, runs = context.location and context.location.error, ledger.runs(name)
     if not (error and error.reason == "Unauthorized" and _are_needed(context, ledger, name)) or runs.attempt:
         return False
@@ -31,7 +31,7 @@ def drop_if_refused(context: Context, ledger: Ledger) -> bool:
 
 def renew(context: Context, ledger: Ledger) -> LoggingInError | None:
     """From the record, since a teardown needs the credentials too, and deploys nothing."""
-    name, record = (context.spec.target.kubeconfig_from or "").partition(".")[0], ledger.record
+    (name, _), record = context.spec.target.login, ledger.record
     release, is_leaving = record.releases.get(name), context.spec.teardown
     is_pending = context.location is not None and isinstance(context.location.error, TargetPendingError)
     if not (is_pending and release and release.recipe and _are_needed(context, ledger, name)):

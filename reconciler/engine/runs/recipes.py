@@ -82,7 +82,7 @@ class Recipes:
         return known[component.name][1]
 
     def _sensitive(self, component: Component) -> set[str]:
-        provider, _, output = (self.context.spec.target.kubeconfig_from or "").partition(".")
+        provider, output = self.context.spec.target.login
         if provider == component.name and component.type == "script" and output not in component.exports:
             raise InvalidInputError(f"target.kubeconfigFrom needs {output} in the exportVariables of {provider}")
         return {one.name for one in component.outputs if one.sensitive} | (
