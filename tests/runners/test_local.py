@@ -144,6 +144,7 @@ from reconciler.runners.local import LocalRunner
 from reconciler.runners.model import Run
 from tests.support.runs import new_key
 LocalRunner(None, b"", Masker(), print).start(new_key("default"), Run("", (sys.argv[1],), 60))
+open(sys.argv[2], "w").close()
 time.sleep(60)
 """
 
@@ -154,8 +155,10 @@ def test_when_the_cli_is_killed_its_steps_may_tidy_up_and_nothing_stays(tmp_path
     scratch.mkdir()
     step = f"""sh -c 'trap "echo bye; : >{tmp_path}/tidied; exit" TERM; sleep 60 & echo $! >{pid}; wait'"""
     environment = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen([sys.executable, "-c", HOST, step], env=environment, cwd=Path(__file__).parents[2]) as host:
-        eventually(lambda: pid.exists() and pid.read_text())
+    command = [sys.executable, "-c", HOST, step, started := tmp_path / "started"]
+    with subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2]) as host:
+        # On a busy machine the step can get this far before `start` has returned.
+        eventually(lambda: started.exists() and pid.exists() and pid.read_text())
         host.send_signal(ending)
     eventually(lambda: not is_alive(pid) and not list(scratch.iterdir()), timeout=15)
     assert (tmp_path / "tidied").exists()
