@@ -107,11 +107,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         self.server.proxy.streams.extend([stream] * ("watch=true" in self.path))
-        while chunk := answer.read1():
-            if not stream.silent:
-                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-        answer.close()
-        self.wfile.write(b"" if stream.silent else b"0\r\n\r\n")
+        try:
+            while chunk := answer.read1():
+                if not stream.silent:
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        finally:
+            answer.close()
+            if stream.silent:
+                self.rfile.read()  # The client must not learn that the server has gone, either.
+        self.wfile.write(b"0\r\n\r\n")
 
     def _refuse(self, code):
         body = json.dumps({"kind": "Status", "code": code, "message": f"the proxy says {code}"}).encode()

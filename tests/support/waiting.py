@@ -4,7 +4,7 @@ import time
 
 
 def eventually(predicate, timeout=30, longest_pause=0.25):
-    """The first truthy value of `predicate()`. An AssertionError in it means "not yet".
+    """The first truthy value of `predicate()`. A failed assertion in it, or a missing key or item, means "not yet".
 
     A predicate that only asserts must end in `return True`.
     """
@@ -16,7 +16,7 @@ def eventually(predicate, timeout=30, longest_pause=0.25):
             if value := predicate():
                 return value
             last = AssertionError(f"{getattr(predicate, '__name__', predicate)} gave {value!r}")
-        except AssertionError as failure:
+        except (AssertionError, LookupError) as failure:
             last = failure
         if time.monotonic() >= deadline:
             raise AssertionError(f"Still not so after {timeout} s: {last}") from last
