@@ -5,6 +5,7 @@ import binascii
 import json
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,18 +20,22 @@ class Masker:
     """The secret values of one owner. Owners share none, so one tenant cannot probe for another's."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._values: set[str] = set()
-        self._spellings: list[str] = []
+        self._used_at: dict[str, float] = {}
+        """When each value was last learnt or masked."""
+        self._spellings: list[tuple[str, str]] = []
+        """Each with its value."""
         self._unsorted = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.learn(*values)
 
     def learn(self, *values: str) -> None:
         with self._lock:
-            for value in set(values) - self._values - {""}:
-                self._values.add(value)
-                self._spellings.extend(_spellings(value))
-                self._unsorted = True
+            now = time.monotonic()
+            for value in filter(None, values):
+                if value not in self._used_at:
+                    self._spellings.extend((spelling, value) for spelling in _spellings(value))
+                    self._unsorted = True
+                self._used_at[value] = now
 
     def learn_secret(self, secret: Mapping[str, Any]) -> None:
         self.learn(*secret_values(secret))
@@ -38,10 +43,11 @@ class Masker:
     def text(self, text: str) -> str:
         with self._lock:
             if self._unsorted:
-                self._spellings = sorted(set(self._spellings), key=len, reverse=True)
+                self._spellings.sort(key=lambda pair: len(pair[0]), reverse=True)
                 self._unsorted = False
-            for spelling in self._spellings:
-                text = text.replace(spelling, MASK)
+            for spelling, value in self._spellings:
+                if spelling in text:
+                    text, self._used_at[value] = text.replace(spelling, MASK), time.monotonic()
         return _URL_PASSWORD.sub(MASK, text)
 
     def value(self, value: Any) -> Any:
@@ -51,8 +57,26 @@ class Masker:
         if isinstance(value, list):
             return [self.value(item) for item in value]
         if isinstance(value, str):
-            return MASK if value in self._values else self.text(value)
-        return MASK if type(value) in (int, float) and len(str(value)) > 2 and str(value) in self._values else value
+            return MASK if self._knows(value) else self.text(value)
+        return MASK if type(value) in (int, float) and len(str(value)) > 2 and self._knows(str(value)) else value
+
+    def surplus(self, unused_since: float, spared: int) -> list[str]:
+        """The values not used since that `time.monotonic()`, but for the `spared` latest of them."""
+        with self._lock:
+            unused = sorted((at, value) for value, at in self._used_at.items() if at < unused_since)
+        return [value for _, value in unused[: max(len(unused) - spared, 0)]]
+
+    def forget(self, unused_since: float, spared: int) -> None:
+        with self._lock:
+            for value in self.surplus(unused_since, spared):
+                del self._used_at[value]
+            self._spellings = [pair for pair in self._spellings if pair[1] in self._used_at]
+
+    def _knows(self, value: str) -> bool:
+        with self._lock:
+            if is_known := value in self._used_at:
+                self._used_at[value] = time.monotonic()
+        return is_known
 
 
 def blot(value: Any) -> Any:
@@ -91,8 +115,8 @@ def _decoded(encoded: str) -> str:
         return ""
 
 
-def _spellings(value: str) -> list[str]:
+def _spellings(value: str) -> set[str]:
     if len(value.strip()) < _SHORTEST_SEARCHED:
-        return []
+        return set()
     long_lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 16]
-    return [value.strip(), json.dumps(value)[1:-1], base64.b64encode(value.encode()).decode(), *long_lines]
+    return {value.strip(), json.dumps(value)[1:-1], base64.b64encode(value.encode()).decode(), *long_lines}

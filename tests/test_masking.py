@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from reconciler.masking import Masker, blot
@@ -36,3 +38,14 @@ def test_a_secret_object_teaches_its_values_encoded_and_decoded():
 
 def test_blotting_leaves_only_key_names():
     assert blot({"a": {"b": "x"}, "c": ["x"], "d": None}) == {"a": {"b": "***"}, "c": "***", "d": None}
+
+
+def test_only_the_oldest_of_the_values_that_nothing_uses_are_forgotten():
+    masker = Masker()
+    for value in ("learnt-again", "in-a-text", "abc", "oldest", "spared"):
+        masker.learn(value)
+    then = time.monotonic()
+    masker.learn("learnt-again")
+    masker.value(["it is in-a-text", "abc"])
+    masker.forget(then, spared=1)
+    assert masker.value(["learnt-again in-a-text oldest spared", "abc"]) == ["*** *** oldest ***", "***"]

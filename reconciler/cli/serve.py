@@ -97,7 +97,7 @@ def run(access: Access, log_format: str, log_level: str, **flags: Any) -> None:
     from reconciler.daemon.process import Daemon
 
     settings = _settings(access, flags)
-    memory.share_one_heap()
+    memory.prepare()
     logs.configure(log_format, log_level)
     Daemon(access.connection, settings).run()
 

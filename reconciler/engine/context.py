@@ -3,7 +3,7 @@
 import base64
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +24,8 @@ from reconciler.record.model import Record, Release
 from reconciler.record.runs import Attempt
 from reconciler.runners.model import Runner
 from reconciler.sync.progress import Progress
+
+_WAITS_KEPT = 2000
 
 
 def policy_of(spec: EnvironmentSpec, record: Record) -> Policy:
@@ -53,7 +55,16 @@ class Memory:
     logged_in_at: float = -float("inf")
 
     def waited(self, what: Hashable) -> float:
-        return time.monotonic() - self.waits.setdefault(what, time.monotonic())
+        """An environment that never comes to rest gets new waits with each commit, so those asked for last stay."""
+        since = self.waits[what] = self.waits.pop(what, time.monotonic())
+        for stale in list(self.waits)[:-_WAITS_KEPT]:
+            self.waits.pop(stale, None)
+        return time.monotonic() - since
+
+    def keep_only(self, components: Collection[str]) -> None:
+        for known in (self.releases, self.requests, self.file_digests, self.run_progress):
+            for name in known.keys() - components:
+                del known[name]
 
 
 @dataclass(frozen=True)

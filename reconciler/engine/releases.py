@@ -182,6 +182,15 @@ def content_digest(objects: Iterable[Declared]) -> str:
     return hashlib.sha256(b"\n".join(sorted(declared.data for declared in objects))).hexdigest()
 
 
+def teach_record(masker: Masker, record: Record) -> None:
+    for release in (*record.releases.values(), *(rollout.release for rollout in record.rollouts.values())):
+        teach(masker, release)
+    for name, runs in record.runs.items():
+        masker.learn(*runs.secrets, *(recipe.secrets if (recipe := record.recipe_of(name)) else ()))
+        for body in (body for body in runs.found if body["kind"] == SECRET[1]):
+            masker.learn_secret(body)
+
+
 def teach(masker: Masker, release: Release) -> None:
     masker.learn(*release.secrets)
     for declared in (*release.objects, *release.hooks):

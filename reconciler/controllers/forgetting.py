@@ -1,0 +1,29 @@
+"""Lets go of secret values that were rotated away long ago, of which an owner would otherwise hold ever more."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from reconciler.controllers.managed import Managed
+from reconciler.engine.releases import teach, teach_record
+from reconciler.report.resources import describe
+
+# An old value can come back, as with `kubectl rollout undo`, so it has to be past both before it goes.
+_UNUSED_FOR, _SPARED = 7 * 86400, 1000
+
+
+def forget_old_secrets(fleet: Callable[[], Iterable[Managed]]) -> None:
+    """First it uses all that the owner holds, which a suspended or quiet one may not have done for long."""
+    for managed in fleet():
+        masker, record, unused_since = managed.masker, managed.store.record, time.monotonic() - _UNUSED_FOR
+        if not masker.surplus(unused_since, _SPARED):
+            continue
+        teach_record(masker, record)
+        for release in list(managed.memory.releases.values()):
+            teach(masker, release)
+        # These may be from a release that is on record no more.
+        for declared in (*record.objects.values(), *record.kept.values(), *managed.tracker.baseline.objects.values()):
+            masker.text(declared.data.decode())
+        findings = managed.tracker.findings()
+        for verdict in (*findings.drift.values(), *findings.undecided.values()):
+            describe(verdict, masker)
+        masker.forget(unused_since, _SPARED)
