@@ -67,9 +67,11 @@ class Failure(Model):
 
 class Attribute(Model):
     path: str
+    """Such as `metadata[0].labels.team`."""
     live: Any = None
     desired: Any = None
     drifted: bool = False
+    """It was changed behind Terraform's back."""
 
 
 class Change(Model):
@@ -78,7 +80,9 @@ class Change(Model):
     address: str
     action: str
     drifted: bool = False
+    """The resource is gone, or one of its attributes has drifted."""
     note: str = ""
+    """For a move, an import, and a resource that only leaves the state. Each counts as an update."""
     attributes: list[Attribute] = Field(default_factory=list)
 
 

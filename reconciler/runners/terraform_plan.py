@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from reconciler.api.component import Output
 from reconciler.api.objects import Json, dig, digest
 from reconciler.errors import RecordError
 from reconciler.masking import MASK, Masker, texts_in
-from reconciler.plan.model import Cause
+from reconciler.record.runs import Attribute, Change
 from reconciler.runners.model import Succeeded
 from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in
 
@@ -21,57 +21,17 @@ UNKNOWN = "(known after apply)"
 _SAVED = struct.Struct(">16sI")
 _SAVED_VERSION = b"reconciler-plan1"
 
-Action = Literal["create", "update", "delete", "replace"]
+_Action = Literal["create", "update", "delete", "replace"]
 _Steps = tuple[str | int, ...]
-
-
-@dataclass(frozen=True)
-class AttributeChange:
-    path: str
-    """Such as `metadata[0].labels.team`."""
-    before: Any
-    """What is there now. A sensitive value is masked."""
-    after: Any
-    """What the code asks for, or `UNKNOWN`."""
-    cause: Cause = "git"
-    """`cluster` when it was changed behind Terraform's back."""
-    forces_replacement: bool = False
-
-
-@dataclass(frozen=True)
-class ResourceChange:
-    address: str
-    type: str
-    action: Action
-    cause: Cause
-    """`cluster` when the resource is gone, or any of these attributes was changed behind Terraform's back."""
-    attributes: tuple[AttributeChange, ...] = ()
-    note: str = ""
-    """For a move, an import, and a resource that only leaves the state. Each counts as an update."""
 
 
 @dataclass(frozen=True)
 class TerraformPlan:
     saved: bytes = field(repr=False)
     """For `apply_run`. It holds secrets in the clear."""
-    changes: tuple[ResourceChange, ...]
+    changes: tuple[Change, ...]
     digest: str
     """The same for two plans that would do the same. Secret values are among its inputs, so key it before it shows."""
-    outputs_change: bool
-    outputs: Mapping[str, TerraformOutput] = field(default_factory=dict, repr=False)
-    """As far as they are known. They are whole when the plan is empty."""
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.changes and not self.outputs_change
-
-    @property
-    def drift(self) -> tuple[ResourceChange, ...]:
-        return tuple(change for change in self.changes if change.cause == "cluster")
-
-    @property
-    def destructive(self) -> tuple[ResourceChange, ...]:
-        return tuple(change for change in self.changes if change.action in ("delete", "replace"))
 
 
 class _Difference(NamedTuple):
@@ -94,20 +54,18 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
             [[_address(one), _action(one), _note(one), [*map(list, _differences(one["change"]))]] for one in entries],
             {name: [one["actions"], one.get("after"), one.get("after_unknown")] for name, one in outputs.items()},
         ),
-        outputs_change=bool(outputs),
-        outputs=_outputs(shown, "after", declared),
     )
 
 
 def open_saved(saved: bytes) -> tuple[bytes, bytes]:
     """The plan file, and the lock file that pins the providers that made it."""
     if not saved.startswith(_SAVED_VERSION) or len(saved) < _SAVED.size:
-        raise RecordError("the saved Terraform plan is damaged, or of a newer release")
+        raise RecordError("the saved Terraform plan is damaged, or was written by a newer release. Upgrade this one.")
     end = _SAVED.size + _SAVED.unpack_from(saved)[1]
     return saved[end:], saved[_SAVED.size : end]
 
 
-def _action(entry: Json) -> Action | None:
+def _action(entry: Json) -> _Action | None:
     actions = set(entry["change"]["actions"])
     if "create" in actions:
         return "create" if len(actions) == 1 else "replace"
@@ -129,26 +87,30 @@ def _address(entry: Json) -> str:
     return str(entry["address"]) + (f" (deposed {entry['deposed']})" if entry.get("deposed") else "")
 
 
-def _change(entry: Json, drift: Json | None, masker: Masker) -> ResourceChange:
+def _change(entry: Json, drift: Json | None, masker: Masker) -> Change:
     change, action = entry["change"], _action(entry)
     assert action
     is_gone = drift is not None and drift["actions"] == ["delete"]
     moved = [difference.steps for difference in _differences(drift)] if drift else []
     marks = [one.get(side) for one in (change, drift or {}) for side in ("before_sensitive", "after_sensitive")]
-    attributes = tuple(
-        AttributeChange(
+    attributes = [
+        Attribute(
             path=masker.text(_spelled(steps)),
-            before=_shown(before, steps, marks, masker),
-            after=_shown(after, steps, marks, masker),
-            cause="cluster" if is_gone or _touches(steps, moved) else "git",
-            forces_replacement=_touches(steps, change.get("replace_paths") or ()),
+            live=_shown(before, steps, marks, masker),
+            desired=_shown(after, steps, marks, masker),
+            drifted=is_gone or _touches(steps, moved),
         )
         for steps, before, after in _differences(change)
         # What a provider will fill in by itself says nothing of the change.
         if after != UNKNOWN or action == "update" or _touches(steps, change.get("replace_paths") or ())
+    ]
+    return Change(
+        address=masker.text(_address(entry)),
+        action=action,
+        drifted=is_gone or any(one.drifted for one in attributes),
+        note=_note(entry),
+        attributes=attributes,
     )
-    cause: Cause = "cluster" if is_gone or any(one.cause == "cluster" for one in attributes) else "git"
-    return ResourceChange(masker.text(_address(entry)), entry["type"], action, cause, attributes, _note(entry))
 
 
 def _differences(change: Json) -> list[_Difference]:

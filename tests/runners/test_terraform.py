@@ -57,8 +57,8 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
         repo.path, {"path": "infra"}, namespace, variables={"namespace": namespace}, provider_mirror=mirror
     )
     first = plan(runner, inputs)
-    assert [(one.address, one.action, one.cause) for one in first.changes] == [
-        ("kubernetes_config_map_v1.settings", "create", "git")
+    assert [(one.address, one.action, one.drifted) for one in first.changes] == [
+        ("kubernetes_config_map_v1.settings", "create", False)
     ]
     assert apply(runner, inputs, first) == {"name": TerraformOutput("from-terraform", False)}
     assert repo.git("status", "--porcelain", "--ignored") == ""
@@ -68,18 +68,18 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
 
     kubectl("patch", "configmap/from-terraform", "--patch", '{"data": {"by.hand": "yes"}}')
     changed = plan(runner, replace(inputs, variables={"namespace": namespace, "greeting": "hi"}))
-    (change,) = changed.drift
-    assert [(one.path, one.before, one.after, one.cause) for one in change.attributes] == [
-        ('data["by.hand"]', "yes", None, "cluster"),
-        ("data.greeting", "hello", "hi", "git"),
+    (change,) = changed.changes
+    assert [(one.path, one.live, one.desired, one.drifted) for one in change.attributes] == [
+        ('data["by.hand"]', "yes", None, True),
+        ("data.greeting", "hello", "hi", False),
     ]
-    assert (change.action, changed.destructive, changed.outputs_change) == ("update", (), False)
+    assert (change.action, change.drifted) == ("update", True)
 
     cluster = cluster_of(control_plane.kubeconfig)
     assert not terraform.remove_state(cluster, inputs.owner, "infra")
     assert state_secret(inputs.owner, "infra") in kubectl("get", "secrets")
     removal = plan(runner, inputs, destroy=True)
-    assert [one.action for one in removal.destructive] == ["delete"]
+    assert [one.action for one in removal.changes] == ["delete"]
     assert apply(runner, inputs, removal) == {}
     assert terraform.remove_state(cluster, inputs.owner, "infra")
     assert kubectl("get", "secrets,leases", "-o", "name") == ""
@@ -125,16 +125,16 @@ def test_a_module_from_git_takes_typed_values_and_shows_no_sensitive_one(runner,
         "account": TerraformOutput("acct-7777", True),
         "password": TerraformOutput("hunter-2222", True),
     }
-    assert plan(runner, inputs).is_empty
+    assert plan(runner, inputs).changes == ()
 
     rotated = replace(inputs, variables=values | {"zones": ["a"], "password": "hunter-3333"})
     second, third = plan(runner, rotated), plan(runner, rotated)
     assert first.digest != second.digest == third.digest
     (change,) = second.changes
     assert (change.address, change.action) == ("module.infra.terraform_data.db", "replace")
-    assert [(one.path, one.before, one.after, one.forces_replacement) for one in change.attributes] == [
-        ("input.password", MASK, MASK, False),
-        ("triggers_replace[1]", "${b}", None, True),
+    assert [(one.path, one.live, one.desired) for one in change.attributes] == [
+        ("input.password", MASK, MASK),
+        ("triggers_replace[1]", "${b}", None),
     ]
     shown = "\n".join([*lines, repr(first), repr(second)])
     assert "terraform_data.db: Creation complete" in shown
@@ -146,7 +146,7 @@ def test_a_modules_own_backend_is_used_and_its_errors_name_the_step(runner, tmp_
     code = f'terraform {{\n backend "local" {{ path = "{tmp_path}/own.tfstate" }}\n}}\noutput "a" {{ value = 1 }}\n'
     inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": code.encode()})
     planned = plan(runner, inputs)
-    assert (planned.changes, planned.outputs_change) == ((), True)
+    assert planned.changes == ()
     apply(runner, inputs, planned)
     assert (tmp_path / "own.tfstate").exists()
     assert "would be lost" in terraform.plan_run(inputs).only_local

@@ -7,7 +7,7 @@ from reconciler.api import times
 from reconciler.engine.context import Context
 from reconciler.engine.runs.launch import terraform_inputs
 from reconciler.errors import ReconcilerError
-from reconciler.record.runs import Attempt, Attribute, Change, Failure, Runs, SavedPlan
+from reconciler.record.runs import Attempt, Failure, Runs, SavedPlan
 from reconciler.runners import terraform
 from reconciler.runners.model import Failed, Result, Succeeded
 
@@ -34,20 +34,7 @@ def concluded(context: Context, runs: Runs, attempt: Attempt, result: Result) ->
 
 def saved_plan(attempt: Attempt, result: Succeeded) -> SavedPlan:
     plan = terraform.read_plan(result, attempt.recipe.declared_outputs, attempt.recipe.secrets)
-    changes = [
-        Change(
-            address=change.address,
-            action=change.action,
-            drifted=change.cause == "cluster",
-            note=change.note,
-            attributes=[
-                Attribute(path=one.path, live=one.before, desired=one.after, drifted=one.cause == "cluster")
-                for one in change.attributes
-            ],
-        )
-        for change in plan.changes
-    ]
-    data = base64.b64encode(plan.saved).decode()
+    changes, data = list(plan.changes), base64.b64encode(plan.saved).decode()
     return SavedPlan(made_by=attempt.action, purpose=attempt.purpose, digest=plan.digest, changes=changes, data=data)
 
 
