@@ -14,7 +14,16 @@ from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
 from reconciler.runners import labels, pod_status, sealing
-from reconciler.runners.job_spec import LOG, RESULT, STEPS, TIMEOUT_ANNOTATION, Site, job_name, orders_secret
+from reconciler.runners.job_spec import (
+    LOG,
+    RESULT,
+    STEPS,
+    TIMEOUT_ANNOTATION,
+    Site,
+    check_version,
+    job_name,
+    orders_secret,
+)
 from reconciler.runners.kept_logs import KeptLogs, bounded
 from reconciler.runners.model import Failed, Result, Run, RunKey, Running, State, Succeeded
 from reconciler.runners.transcript import KEPT_LINES
@@ -203,7 +212,9 @@ class JobRunner:
         return str(max(events, key=lambda event: event.get("lastTimestamp") or "")["message"]) if events else ""
 
     def _job(self, key: RunKey) -> Json | None:
-        return self._cluster.get(JOBS, self._namespace, job_name(key))
+        if job := self._cluster.get(JOBS, self._namespace, job_name(key)):
+            check_version(job)
+        return job
 
     def _pods(self, key: RunKey) -> list[Json]:
         return list(self._cluster.objects(PODS, self._namespace, labels.selecting_run(key.id)))

@@ -7,8 +7,8 @@ import secrets
 from dataclasses import asdict, dataclass
 
 from reconciler.api.names import GROUP
-from reconciler.api.objects import Json, canonical
-from reconciler.errors import InvalidInputError
+from reconciler.api.objects import Json, ObjectKey, annotations_of, canonical
+from reconciler.errors import InvalidInputError, RecordError
 from reconciler.runners import bundle, kubeconfigs, labels, pod, sealing
 from reconciler.runners.model import Run, RunKey
 from reconciler.runners.shell import GRACE_SECONDS
@@ -16,6 +16,7 @@ from reconciler.runners.supervision import Orders
 
 UNPACK, STEPS, LOG, RESULT = "unpack", "steps", "log", "result"
 TIMEOUT_ANNOTATION = f"{GROUP}/timeout-seconds"
+VERSION_ANNOTATION = f"{GROUP}/run-version"
 _SECRET_TYPE = f"{GROUP}/run"
 _PART_BYTES = 900 * 1024
 _LARGEST_INPUTS = 32 << 20
@@ -38,6 +39,12 @@ _WORK = {"name": "work", "mountPath": str(pod.FOLDER)}
 
 def job_name(key: RunKey) -> str:
     return f"run-{labels.readable_name(key.owner.name, key.component, key.action, length=35)}-{key.id}"
+
+
+def check_version(job: Json) -> None:
+    """A later release's result would not open, and a run that succeeded would go on record as failed."""
+    if annotations_of(job).get(VERSION_ANNOTATION, "1") != str(pod.VERSION):
+        raise RecordError(f"the {ObjectKey.of(job)} was started by a newer release. Upgrade this one.")
 
 
 def orders_secret(job: Json) -> str:
@@ -76,7 +83,10 @@ class Site:
     def job(self, key: RunKey, run: Run, inputs: list[Json], *, restricted: bool) -> Json:
         metadata = labels.metadata(key, self.namespace, job_name(key))
         template = {"labels": metadata["labels"], "annotations": metadata["annotations"] | _POD_ANNOTATIONS}
-        metadata["annotations"][TIMEOUT_ANNOTATION] = str(math.ceil(run.timeout))
+        metadata["annotations"] |= {
+            TIMEOUT_ANNOTATION: str(math.ceil(run.timeout)),
+            VERSION_ANNOTATION: str(pod.VERSION),
+        }
         spec = {
             "backoffLimit": 0,
             "podReplacementPolicy": "Failed",

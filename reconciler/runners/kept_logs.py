@@ -31,7 +31,10 @@ class KeptLog:
     def of(cls, body: Json) -> Self:
         data, found = body.get("data") or {}, labels_of(body)
         if data.get("version") != str(VERSION):
-            raise RecordError(f"the log in the ConfigMap {body['metadata']['name']} is damaged, or of a newer release")
+            raise RecordError(
+                f"the log in the ConfigMap {body['metadata']['name']} is damaged, or was written by a newer release. "
+                "Upgrade this one, or delete the ConfigMap."
+            )
         identity = (found.get(label, "") for label in (COMPONENT_LABEL, labels.ACTION_LABEL, labels.RUN_ID_LABEL))
         component, action, run_id = identity
         return cls(component, action, run_id, data.get("ended", ""), data.get("failed") == "true", data.get("log", ""))
