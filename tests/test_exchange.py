@@ -1,4 +1,4 @@
-"""The HTTP client of notifications and pull requests, against loopback servers that answer badly."""
+"""The HTTP clients of notifications, pull requests and charts, against loopback servers that answer badly."""
 
 import socket
 import ssl
@@ -11,6 +11,8 @@ import pytest
 from reconciler.hosts import HostRefusedError, HostRule, rule
 from reconciler.hosts.exchange import Caller, NoAnswerError
 from reconciler.hosts.tls import lenient, trusting
+from reconciler.render import limits
+from reconciler.render.download import DownloadError, Downloads
 from tests.support.certificates import loopback_tls
 from tests.support.receiver import Receiver
 
@@ -46,6 +48,16 @@ def test_an_answer_that_drips_meets_the_deadline(start, secure, tmp_path):
     dripping = answering(chain([start], repeat(b"x")), tls if secure else None)
     with dripping as url, pytest.raises(NoAnswerError, match=r"^its answer takes longer than 0\.3 s$"):
         caller.request("GET", url, None, {})
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("start", [OK + b"X-Slow: ", OK + b"\r\n"], ids=["head", "body"])
+def test_a_download_that_drips_meets_the_deadline(start, secure, tmp_path, monkeypatch):
+    authority, tls = loopback_tls(tmp_path)
+    monkeypatch.setattr(limits, "TOOL_SECONDS", 0.3)
+    dripping = answering(chain([start], repeat(b"x")), tls if secure else None)
+    with dripping as url, pytest.raises(DownloadError, match=r"^it takes longer than the limit of 0\.3 s$"):
+        Downloads(HostRule(), authority.decode()).get(url)
 
 
 def test_an_endless_answer_is_cut_and_a_broken_one_is_no_answer():

@@ -3,9 +3,8 @@
 import http.client
 import socket
 import ssl
-import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -14,7 +13,7 @@ from urllib3.util import Url, parse_url
 
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import route
-from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.hosts.gate import HostUnreachableError, TooSlowError, gate
 from reconciler.hosts.rule import HostRule, host_of
 from reconciler.hosts.tls import trusting
 
@@ -50,10 +49,11 @@ class Caller:
     def request(self, method: str, url: str, body: bytes | None, headers: Mapping[str, str]) -> Answer:
         self.rule.check_name(host_of(url))
         try:
-            with gate(self.rule) as proxy, _explained(), route.to_proxy(urlsplit(proxy)) as line:
+            with gate(self.rule, self.within) as proxy, _explained(), route.to_proxy(urlsplit(proxy)) as line:
                 line.settimeout(_SILENCE_LIMIT)
-                with _cut_after(self.within, line):
-                    return self._exchange(line, method, parse_url(url), body, headers)
+                return self._exchange(line, method, parse_url(url), body, headers)
+        except TooSlowError as error:
+            raise NoAnswerError(f"its answer {error}") from None
         except HostUnreachableError as error:  # It starts with the host.
             raise NoAnswerError(error.message.partition(": ")[2]) from None
 
@@ -84,29 +84,6 @@ class Caller:
         if response.length and not is_cut:
             raise NoAnswerError("its answer broke off")
         return Answer(response.status, HTTPHeaderDict(response.getheaders()), bytes(data[: self.most_bytes]), is_cut)
-
-
-@contextmanager
-def _cut_after(seconds: float, line: socket.socket) -> Iterator[None]:
-    """A socket's own timeout starts anew with each byte, so a server that drips would never meet it."""
-    late = threading.Event()
-
-    def cut() -> None:
-        late.set()
-        with suppress(OSError):
-            twin.shutdown(socket.SHUT_RDWR)
-
-    with line.dup() as twin:  # TLS takes the descriptor away from `line`.
-        timer = threading.Timer(seconds, cut)
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            timer.join()
-            if late.is_set():  # Also without an error, since the cut can look like the end of an answer.
-                raise NoAnswerError(f"its answer takes longer than {seconds:g} s") from None
 
 
 @contextmanager

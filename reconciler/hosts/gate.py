@@ -25,18 +25,26 @@ class HostUnreachableError(ReconcilerError):
     """Stands in for a tool's own complaint, which would only blame its proxy."""
 
 
+class TooSlowError(ReconcilerError):
+    """The gate's time ran out."""
+
+
 @contextmanager
-def gate(rule: HostRule) -> Iterator[str]:
-    """The proxy's URL. What it refused, or could not reach, is raised when the block ends."""
-    opened = _Gate(rule)
+def gate(rule: HostRule, within: float | None = None) -> Iterator[str]:
+    """The proxy's URL. What it refused, or could not reach, is raised when the block ends.
+
+    After `within` seconds it cuts every connection. A socket's own timeout starts anew with each byte, so a server that
+    drips would never meet that.
+    """
+    opened = _Gate(rule, within)
     try:
         yield f"http://127.0.0.1:{opened.port}"
     except ReconcilerError as error:
-        raise opened.refusal or opened.failure or error from None
+        raise opened.refusal or opened.overrun or opened.failure or error from None
     finally:
         opened.close()
-    if opened.refusal:
-        raise opened.refusal
+    if verdict := opened.refusal or opened.overrun:  # A cut can look like the end of an answer.
+        raise verdict
 
 
 @contextmanager
@@ -51,33 +59,51 @@ def gated_variables(rule: HostRule) -> Iterator[dict[str, str]]:
 
 
 class _Gate:
-    def __init__(self, rule: HostRule) -> None:
+    def __init__(self, rule: HostRule, within: float | None) -> None:
         self.refusal: HostRefusedError | None = None
         self.failure: HostUnreachableError | None = None
+        self.overrun: TooSlowError | None = None
         self._rule = rule
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
-        self._closed = False
-        self._servers: list[socket.socket] = []
+        self._closed = threading.Event()
+        self._connections: list[socket.socket] = []
         threading.Thread(target=self._accept, name="gate", daemon=True).start()
+        if within is not None:
+            threading.Thread(target=self._cut_after, args=(within,), name="gate", daemon=True).start()
 
     def close(self) -> None:
-        self._closed = True
-        for server in self._servers:  # One that drips its head would else hold a thread for days.
-            with suppress(OSError):
-                socket.socket.shutdown(server, socket.SHUT_RDWR)
+        self._closed.set()
+        self._cut()  # A server that drips its head would else hold a thread for days.
         with suppress(OSError):  # Only a connection wakes `accept` on every system.
             socket.create_connection(("127.0.0.1", self.port), 1).close()
 
+    def _cut_after(self, seconds: float) -> None:
+        if not self._closed.wait(seconds):
+            self.overrun = TooSlowError(f"takes longer than {seconds:g} s")
+            self._cut()
+
+    def _cut(self) -> None:
+        for connection in self._connections:
+            with suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def _admits(self, connection: socket.socket) -> bool:
+        """It is listed before the check, so that it cannot slip past a cut."""
+        self._connections.append(connection)
+        return not (self._closed.is_set() or self.overrun)
+
     def _accept(self) -> None:
         with self._listener, suppress(OSError):
-            while not self._closed:
+            while not self._closed.is_set():
                 client, _ = self._listener.accept()
                 threading.Thread(target=self._serve, args=(client,), name="gate", daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
         client.settimeout(_IDLE_SECONDS)
         with client, suppress(OSError, ValueError):
+            if not self._admits(client):
+                return
             request, *headers = route.read_head(client)
             method, target, _ = request.decode("ascii").split(" ")
             try:
@@ -87,8 +113,7 @@ class _Gate:
                 client.sendall(route.head_of([b"HTTP/1.1 403 Forbidden", b"Connection: close"]))
                 return
             with server:
-                self._servers.append(server)
-                if self._closed:
+                if not self._admits(server):
                     return
                 if method == "CONNECT":
                     client.sendall(route.head_of([b"HTTP/1.1 200 OK"]))

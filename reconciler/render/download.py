@@ -1,7 +1,6 @@
 """Files over HTTP. Unlike helm's own client, it asks the gate at every step, also for a loopback address."""
 
 import ssl
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import urljoin, urlsplit
@@ -10,7 +9,7 @@ import urllib3
 
 from reconciler.errors import RenderError
 from reconciler.hosts import HostRule
-from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.hosts.gate import HostUnreachableError, TooSlowError, gate
 from reconciler.hosts.tls import trusting
 from reconciler.render import limits
 
@@ -42,18 +41,22 @@ class Downloads:
 
     def stream(self, url: str, *, is_archive: bool = False) -> Iterator[bytes]:
         try:
-            with gate(self.rule) as proxy, urllib3.ProxyManager(proxy, ssl_context=self._tls()) as http:
+            with (
+                gate(self.rule, limits.TOOL_SECONDS) as proxy,
+                urllib3.ProxyManager(proxy, ssl_context=self._tls()) as http,
+            ):
                 yield from self._follow(http, url, is_archive)
+        except TooSlowError:
+            raise DownloadError(f"it takes longer than the limit of {limits.TOOL_SECONDS:g} s") from None
         except HostUnreachableError as error:
             raise DownloadError(error.message) from None
 
     def _follow(self, http: urllib3.ProxyManager, url: str, is_archive: bool) -> Iterator[bytes]:
-        deadline = time.monotonic() + limits.TOOL_SECONDS
         try:
             for _ in range(_MOST_REDIRECTS):
                 with self._request(http, url, is_archive) as response:
                     if not (location := response.get_redirect_location()):
-                        yield from _body(response, deadline, is_archive)
+                        yield from _body(response, is_archive)
                         return
                 url = urljoin(url, location)
         except (urllib3.exceptions.HTTPError, ValueError) as error:
@@ -83,7 +86,7 @@ def origin(url: str) -> tuple[str, str | None, int | None] | None:
         return None
 
 
-def _body(response: urllib3.BaseHTTPResponse, deadline: float, is_archive: bool) -> Iterator[bytes]:
+def _body(response: urllib3.BaseHTTPResponse, is_archive: bool) -> Iterator[bytes]:
     if response.status != 200:
         raise DownloadError(f"the server answered {response.status}", response.status)
     size = 0
@@ -92,8 +95,6 @@ def _body(response: urllib3.BaseHTTPResponse, deadline: float, is_archive: bool)
         size += len(chunk)
         if size > limits.DOWNLOAD_BYTES:
             raise DownloadError(f"it is larger than the limit of {limits.DOWNLOAD_BYTES // limits.MIB} MiB")
-        if time.monotonic() > deadline:
-            raise DownloadError(f"it takes longer than the limit of {limits.TOOL_SECONDS:g} s")
         yield chunk
 
 
