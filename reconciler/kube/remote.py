@@ -3,13 +3,11 @@
 import hashlib
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
-
-import yaml
 
 from reconciler.api.objects import Json, dig
 from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError
@@ -17,6 +15,8 @@ from reconciler.hosts import HostRule
 from reconciler.kube.cluster import NAMESPACES, Cluster
 from reconciler.kube.config import connect_with
 from reconciler.kube.feeds import Feeds
+from reconciler.kube.kubeconfig import credentials_in as credentials_in
+from reconciler.kube.kubeconfig import entries, parsed
 from reconciler.kube.transport import ApiError, Transport
 
 _ALLOWED = {
@@ -87,11 +87,6 @@ def uid_of(cluster: Cluster) -> str:
         return ""
 
 
-def credentials_in(kubeconfig: bytes) -> list[str]:
-    users = _entries(_parsed(kubeconfig), "user").values()
-    return [str(user[name]) for user in users for name in ("token", "password", "client-key-data") if user.get(name)]
-
-
 def unusable(like: Cluster, error: ReconcilerError) -> Cluster:
     """Stands in for a target that cannot be reached, so that only what needs it fails."""
 
@@ -106,12 +101,12 @@ def unusable(like: Cluster, error: ReconcilerError) -> Cluster:
 
 def _admitted(kubeconfig: bytes, exec_plugins: Collection[str], place: str) -> Json:
     """A kubeconfig of just the current context."""
-    config = _parsed(kubeconfig)
-    contexts = _entries(config, "context")
+    config = parsed(kubeconfig, place)
+    contexts = _by_name(config, "context")
     context = contexts.get(str(config.get("current-context") or next(iter(contexts), "")))
     if context is None:
         raise InvalidInputError("this is no kubeconfig with a current context", place=place)
-    parts = {part: _entries(config, part).get(str(context.get(part)), {}) for part in _ALLOWED}
+    parts = {part: _by_name(config, part).get(str(context.get(part)), {}) for part in _ALLOWED}
     for part, fields in parts.items():
         for name in sorted(fields.keys() - _ALLOWED[part] - _HARMLESS):
             raise InvalidInputError(
@@ -135,18 +130,8 @@ def _is_https(server: Any) -> bool:
         return False
 
 
-def _parsed(kubeconfig: bytes) -> Json:
-    try:
-        config = yaml.load(kubeconfig, yaml.CSafeLoader)
-    except (yaml.YAMLError, ValueError, RecursionError):  # Its message would quote a credential.
-        return {}
-    return config if isinstance(config, dict) else {}
-
-
-def _entries(config: Mapping[str, Any], part: str) -> dict[str, Json]:
-    listed = config.get(f"{part}s")
+def _by_name(config: Json, part: str) -> dict[str, Json]:
     return {
-        str(entry.get("name")): {str(name): value for name, value in entry[part].items() if value not in (None, "")}
-        for entry in (listed if isinstance(listed, list) else ())
-        if isinstance(dig(entry, part), dict)
+        name: {str(key): value for key, value in fields.items() if value not in (None, "")}
+        for name, fields in entries(config, part)
     }

@@ -3,66 +3,74 @@
 import os
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Protocol
 
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits, submodules
-from reconciler.render.request import Request
 
 
-def inside(request: Request, path: Path) -> Path:
-    """The real location of `path`, which need not exist. A relative path starts at `request.base`."""
+class Tree(Protocol):
+    @property
+    def root(self) -> Path:
+        """Nothing outside this folder is read."""
+
+    @property
+    def base(self) -> Path:
+        """Where paths start."""
+
+
+def inside(tree: Tree, path: Path) -> Path:
+    """The real location of `path`, which need not exist. A relative path starts at `tree.base`."""
     if "\0" in str(path):
         raise InvalidInputError("a path holds a NUL character")
-    real = os.path.realpath(request.base / path)
-    if not _is_under(real, os.path.realpath(request.root)):
-        raise InvalidInputError("this path leads outside the repository", place=shown(request, path))
+    real = os.path.realpath(tree.base / path)
+    if not _is_under(real, os.path.realpath(tree.root)):
+        raise InvalidInputError("this path leads outside the repository", place=shown(tree, path))
     return Path(real)
 
 
-def shown(request: Request, path: Path) -> str:
+def shown(tree: Tree, path: Path) -> str:
     """The name for messages. It does not depend on where the checkout lies."""
-    path = request.base / path
+    path = tree.base / path
     # A resolved path is named from the resolved base, since the base itself may lie behind a symlink.
-    start = request.base if _is_under(str(path), str(request.base)) else os.path.realpath(request.base)
+    start = tree.base if _is_under(str(path), str(tree.base)) else os.path.realpath(tree.base)
     return os.fsencode(os.path.relpath(path, start)).decode(errors="replace")
 
 
-def existing(request: Request, path: Path) -> Path:
+def existing(tree: Tree, path: Path) -> Path:
     """Like `inside`, for a path that must exist."""
-    real = inside(request, path)
+    real = inside(tree, path)
     if os.path.exists(real):  # noqa: PTH110 - Path.exists raises on a name that is too long.
-        refuse_submodule(request, real)
+        refuse_submodule(tree, real)
         return real
-    if os.path.islink(request.base / path):  # noqa: PTH114
-        raise InvalidInputError("this symlink leads nowhere", place=shown(request, path))
+    if os.path.islink(tree.base / path):  # noqa: PTH114
+        raise InvalidInputError("this symlink leads nowhere", place=shown(tree, path))
     parent = next(parent for parent in real.parents if os.path.exists(parent))  # noqa: PTH110
-    if submodules.is_unfetched(request.root, parent):
-        raise InvalidInputError(
-            f"lies in {shown(request, parent)}, {submodules.UNFETCHED}.", place=shown(request, path)
-        )
-    raise InvalidInputError(f"no such file or folder.{_suggestion(request, real, parent)}", place=shown(request, path))
+    if submodules.is_unfetched(tree.root, parent):
+        raise InvalidInputError(f"lies in {shown(tree, parent)}, {submodules.UNFETCHED}.", place=shown(tree, path))
+    raise InvalidInputError(f"no such file or folder.{_suggestion(tree, real, parent)}", place=shown(tree, path))
 
 
-def refuse_submodule(request: Request, real: Path, ignore_file: str = "") -> None:
-    if submodules.is_unfetched(request.root, real):
+def refuse_submodule(tree: Tree, real: Path, ignore_file: str = "") -> None:
+    if submodules.is_unfetched(tree.root, real):
         otherwise = f", and list this folder in {ignore_file}" if ignore_file else ""
-        raise InvalidInputError(f"this is {submodules.UNFETCHED}{otherwise}.", place=shown(request, real))
+        raise InvalidInputError(f"this is {submodules.UNFETCHED}{otherwise}.", place=shown(tree, real))
 
 
-def read_file(request: Request, path: Path) -> bytes:
-    real = existing(request, path)
+def read_file(tree: Tree, path: Path) -> bytes:
+    real = existing(tree, path)
     try:
         if not real.is_file():
-            raise InvalidInputError("this is not a regular file", place=shown(request, path))
+            raise InvalidInputError("this is not a regular file", place=shown(tree, path))
         if real.stat().st_size > limits.FILE_BYTES:
-            raise InvalidInputError(limits.FILE_TOO_LARGE, place=shown(request, path))
+            raise InvalidInputError(limits.FILE_TOO_LARGE, place=shown(tree, path))
         return real.read_bytes()
     except OSError as error:
-        raise unreadable(request, path, error) from None
+        raise unreadable(tree, path, error) from None
 
 
-def unreadable(request: Request, path: Path, error: OSError) -> InvalidInputError:
-    return InvalidInputError(f"cannot be read: {error.strerror}", place=shown(request, path))
+def unreadable(tree: Tree, path: Path, error: OSError) -> InvalidInputError:
+    return InvalidInputError(f"cannot be read: {error.strerror}", place=shown(tree, path))
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -70,11 +78,11 @@ def _is_under(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def _suggestion(request: Request, missing: Path, parent: Path) -> str:
+def _suggestion(tree: Tree, missing: Path, parent: Path) -> str:
     wrong, *rest = missing.relative_to(parent).parts
     try:
-        names = [entry.name for entry in inside(request, parent).iterdir()]
+        names = [entry.name for entry in inside(tree, parent).iterdir()]
     except (OSError, InvalidInputError):
         return ""
     nearest = get_close_matches(wrong, names, n=1)
-    return f" Did you mean {shown(request, parent.joinpath(*nearest, *rest))}?" if nearest else ""
+    return f" Did you mean {shown(tree, parent.joinpath(*nearest, *rest))}?" if nearest else ""

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, annotations_of, canonical
 from reconciler.errors import InvalidInputError, RecordError
-from reconciler.runners import bundle, kubeconfigs, labels, pod, sealing
+from reconciler.kube.kubeconfig import credentials_in
+from reconciler.runners import bundle, labels, pod, sealing
 from reconciler.runners.model import Run, RunKey
 from reconciler.runners.shell import GRACE_SECONDS
 from reconciler.runners.supervision import Orders
@@ -73,7 +74,7 @@ class Site:
                 )
 
         bundle.pack(run, packed, compression=3, after_each=check_size)
-        data, orders = packed.getvalue(), Orders.of(run, kubeconfigs.credentials(run.kubeconfig))
+        data, orders = packed.getvalue(), Orders.of(run, credentials_in(run.kubeconfig))
         contents = [{"orders": canonical(asdict(orders) | {"version": pod.VERSION}), "key": sealing.new_key()}]
         for number, start in enumerate(range(0, len(data), _PART_BYTES)):
             contents.append({f"part-{number:03}": data[start : start + _PART_BYTES]})

@@ -12,6 +12,7 @@ from pathlib import Path
 from reconciler.api.objects import Owner
 from reconciler.errors import InvalidInputError
 from reconciler.kube.cluster import Cluster
+from reconciler.kube.kubeconfig import credentials_in
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
 from reconciler.runners import bundle, kubeconfigs
@@ -74,7 +75,7 @@ class _Process:
                 packed.seek(0)
                 bundle.unpack(packed, folder)
             kubeconfigs.write(folder, kubeconfig, run.target_namespace, 0o600)
-            orders = Orders.of(run, [*kubeconfigs.credentials(kubeconfig), *kubeconfigs.credentials(run.kubeconfig)])
+            orders = Orders.of(run, [*credentials_in(kubeconfig), *credentials_in(run.kubeconfig)])
             self._supervision = Supervision(folder, orders, masker, self._write)
             self._shell = subprocess.Popen(
                 ["/bin/sh", folder / "supervisor.sh", folder], stdin=subprocess.PIPE, start_new_session=True

@@ -172,7 +172,7 @@ def test_when_the_cli_is_killed_its_steps_may_tidy_up_and_nothing_stays(tmp_path
         ({"files": {"/etc/file": b""}}, "That takes the daemon"),
         ({"exports": ("A; B",)}, "no name for a shell variable"),
         ({"variables": {"A": "\0"}}, "the variable A holds a zero byte"),
-        ({"kubeconfig": b"token: ["}, "not readable as YAML"),
+        ({"kubeconfig": b"token: ["}, "not readable as a YAML map"),
     ],
 )
 def test_bad_input_starts_nothing(runner, repo, tmp_path, more, message):

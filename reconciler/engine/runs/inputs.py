@@ -10,6 +10,7 @@ from reconciler.api.objects import digest
 from reconciler.engine.files import Checkout
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
+from reconciler.render.confine import existing
 from reconciler.runners.bundle import LEFT_OUT
 
 _LOCAL_MODULE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\n]*)"')
@@ -17,7 +18,7 @@ _LOCAL_MODULE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\n]*)"')
 
 def digest_of(checkout: Checkout, path: str, *, with_modules: bool) -> str:
     """Of the files under `path`, and with `with_modules` of those of the local modules that they call."""
-    pending, seen, hashes = [_existing(checkout, path)], set[Path](), {}
+    pending, seen, hashes = [existing(checkout, Path(path))], set[Path](), {}
     while pending:
         if (start := pending.pop()) in seen or not start.is_relative_to(checkout.root.resolve()):
             continue
@@ -40,23 +41,14 @@ def digest_of(checkout: Checkout, path: str, *, with_modules: bool) -> str:
 
 def contents(checkout: Checkout, path: str) -> dict[str, bytes]:
     """One file by its name, or a folder's files by their paths in it."""
-    start, found = _existing(checkout, path), dict[str, bytes]()
+    start, found = existing(checkout, Path(path)), dict[str, bytes]()
     for file in _files_under(start):
-        real = _existing(checkout, str(file), shown=path)
+        real = existing(checkout, file)
         if real.is_file():
             if sum(map(len, found.values())) + real.stat().st_size > limits.FILE_BYTES:
                 raise InvalidInputError(limits.FILE_TOO_LARGE, place=path)
             found[str(file.relative_to(start)) if start.is_dir() else Path(path).name] = real.read_bytes()
     return found
-
-
-def _existing(checkout: Checkout, path: str, shown: str = "") -> Path:
-    real = Path(os.path.realpath(checkout.base / path.replace("\0", "")))
-    if not real.is_relative_to(checkout.root.resolve()):
-        raise InvalidInputError("this path leads outside the repository", place=shown or path)
-    if not os.path.exists(real):  # noqa: PTH110 - Path.exists raises on a name that is too long.
-        raise InvalidInputError("no such file or folder", place=shown or path)
-    return real
 
 
 def _files_under(start: Path) -> Iterator[Path]:
