@@ -14,15 +14,16 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # It leads a process group, and is told on its standard input which signal to send to it. When that input ends, whoever
 # watched the run has died. The output is opened for reading too, so that this does not end a step by SIGPIPE before
-# it has tidied up.
+# it has tidied up. A signal would miss steps that have not started yet, so the file `stopped` goes before it.
+# `true` makes the files, since a failed redirection of `:` would end the shell before it has sent the signal.
 _SUPERVISOR = f"""\
 export RECONCILER_RUN="$1"
 exec 3<&0 </dev/null 1<>"$1/output" 2>&1
 trap : HUP INT TERM
 (
   trap '' HUP INT TERM
-  while read -r signal; do [ -z "$signal" ] || kill -s "$signal" 0; done
-  : >"$1/orphaned"
+  while read -r signal; do [ -z "$signal" ] || {{ true >"$1/stopped"; kill -s "$signal" 0; }}; done
+  true >"$1/orphaned" >"$1/stopped"
   kill -s TERM 0
   sleep {GRACE_SECONDS}
   rm -rf "$1"
@@ -32,7 +33,7 @@ exec 3<&-
 shell=$(command -v bash || command -v sh || echo /bin/sh)
 [ -w "${{HOME:-/nowhere}}" ] || export HOME="$1/home"
 export KUBECONFIG="$1/kubeconfig"
-(. "$1/variables.sh" && exec "$shell" "$RECONCILER_RUN/steps.sh")
+([ ! -e "$1/stopped" ] || exit 143; . "$1/variables.sh" && exec "$shell" "$RECONCILER_RUN/steps.sh")
 echo $? >"$1/status"
 [ ! -e "$1/orphaned" ] || rm -rf "$1"
 kill -s KILL 0

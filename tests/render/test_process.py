@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 from reconciler.errors import InvalidInputError, MissingToolError, RenderError
+from reconciler.render import process
 from reconciler.render.process import ToolFailedError, run_tool, tool_version
+from tests.support.clocks import hold_clock
+from tests.support.processes import is_alive
 from tests.support.waiting import eventually
 
 
@@ -29,11 +32,12 @@ def test_a_failure_carries_stderr_outside_its_message(tmp_path):
     assert (str(raised.value), raised.value.stderr) == ("sh failed with exit code 3", "private\n")
 
 
-def test_a_tool_that_hangs_is_ended_with_its_children(tmp_path):
+def test_a_tool_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
+    child = tmp_path / "child"
+    hold_clock(monkeypatch, process, until=lambda: child.exists() and child.read_text())
     with pytest.raises(RenderError, match="did not finish"):
-        run_tool(["sh", "-c", "tail -f /dev/null & echo $! > child; wait"], cwd=tmp_path, timeout=1)
-    status = Path("/proc", (tmp_path / "child").read_text().strip(), "stat")
-    eventually(lambda: not status.exists() or ") Z " in status.read_text())
+        run_tool(["sh", "-c", "tail -f /dev/null & echo $! > child; wait"], cwd=tmp_path, timeout=0.1)
+    eventually(lambda: not is_alive(child))
 
 
 def test_endless_output_is_refused(tmp_path):

@@ -1,7 +1,9 @@
 import pytest
 
 from reconciler.masking import Masker
+from reconciler.runners import supervision
 from reconciler.runners.local import LocalRunner
+from tests.support.clocks import hold_clock
 from tests.support.daemon import cluster_of
 
 
@@ -11,6 +13,7 @@ def lines():
 
 
 @pytest.fixture
-def runner(control_plane, lines):
+def runner(control_plane, lines, monkeypatch):
+    hold_clock(monkeypatch, supervision, until=lambda: lines)  # A short timeout is for the step, not the shell's start.
     cluster = cluster_of(control_plane.kubeconfig)
     return LocalRunner(cluster, control_plane.kubeconfig.read_bytes(), Masker(), lines.append)

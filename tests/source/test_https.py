@@ -8,9 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from urllib3.util import wait_for_read
 
 from reconciler.errors import MissingToolError, SourceAuthError, SourceError
+from reconciler.source import command
 from reconciler.source.repositories import Repositories
+from tests.support.clocks import hold_clock
 from tests.support.git_servers import HttpGitServer
 from tests.support.waiting import eventually
 
@@ -139,17 +142,23 @@ def test_the_daemon_uses_its_proxy(repo, resolve, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["http", "ssh"])
-def test_a_timeout_ends_every_process_of_the_fetch(cache, scheme):
-    repositories = Repositories(cache, allow_local=False, timeout=3)
+def test_a_timeout_ends_every_process_of_the_fetch(cache, scheme, monkeypatch):
+    def has_spoken():
+        if not connections and wait_for_read(silent, 0):
+            connections.append(silent.accept()[0])
+        return connections and wait_for_read(connections[0], 0)
+
+    connections = []
+    repositories = Repositories(cache, allow_local=False, timeout=1)
     secret = {"token": b"unused", "identity": b"unused", "known_hosts": b"unused"}
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        silent.settimeout(30)
+        hold_clock(monkeypatch, command, until=has_spoken)
         url = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/shop.git"
-        with pytest.raises(SourceError, match="did not finish within 3 s"):
+        with pytest.raises(SourceError, match="did not finish within 1 s"):
             repositories.resolve(url, "main", secret, fetched_since=time.monotonic())
 
         # The connection belongs to a helper that Git started, and reaches its end only when that is dead.
-        with silent.accept()[0] as connection:
+        with connections[0] as connection:
             connection.settimeout(30)
             assert connection.makefile("rb").read()
 
