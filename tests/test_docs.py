@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reconciler.demo.child import Child, free_port
 from tests.support.git_servers import HttpGitServer
+from tests.support.kubectl import Kubectl
 from tests.support.project import config_map
 from tests.support.waiting import eventually
 
@@ -41,8 +42,9 @@ def test_the_commands_without_the_daemon(control_plane):
 def test_the_commands_for_the_daemon(control_plane, repo, tmp_path):
     repo.commit({"deploy/prod/settings.json": json.dumps(config_map("settings"))})
     *preparing, serving = commands_under("Or run the daemon as a process").splitlines()
+    run("\n".join(preparing))
     # A person takes longer between two commands than the server needs to serve a new kind.
-    run("\n".join([*preparing, "kubectl wait crd/environments.reconciler.dev --for=condition=Established"]))
+    Kubectl(control_plane.kubeconfig).until_served("environments.reconciler.dev")
     daemon = [*shlex.split(serving), "--listen", f"127.0.0.1:{free_port()}"]
     with HttpGitServer(repo, tls=False, private=False) as git, Child(daemon, log=tmp_path / "log", env=environment()):
         printed = run(commands_under("Give it an environment").replace("https://git.example/shop.git", git.url))

@@ -83,6 +83,10 @@ class Child:
 
 
 def free_port() -> int:
-    """A loopback port for a child to listen on. Another process may take it first."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """A loopback port for a child to listen on, with SO_REUSEADDR as servers do.
+
+    It is left in TIME_WAIT, so for a minute the kernel gives it to nobody who asks for any free port.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
         return int(server.getsockname()[1])

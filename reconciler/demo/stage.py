@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reconciler.api.crds import definitions
+from reconciler.api.names import API_VERSION
 from reconciler.api.objects import Json
 from reconciler.api.status import EnvironmentStatus
 from reconciler.demo import tools
@@ -24,6 +25,7 @@ from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 from reconciler.render.yaml_writer import dump
+from reconciler.sync.waiting import wait_until
 
 NAMESPACE, NAME = "shop", "prod"
 _PATIENCE = 60
@@ -66,8 +68,14 @@ class Stage:
         self.run("git", "commit", "--message", message)
         return self.run("git", "rev-parse", "HEAD").strip()
 
+    def await_kinds(self) -> None:
+        """`kubectl wait` fails on a CRD that has no conditions yet, and returns before discovery lists the kind."""
+        discovery, kinds = self._cluster().discovery, [one["spec"]["names"]["kind"] for one in definitions()]
+        if not wait_until(lambda: all(discovery.find(API_VERSION, kind) for kind in kinds), _PATIENCE):
+            raise ReconcilerError(f"the API server did not serve the daemon's kinds within {_PATIENCE} s")
+
     def await_status(self, holds: Callable[[EnvironmentStatus], object]) -> None:
-        cluster, deadline = Cluster.over(Transport(connect(str(self.kubeconfig)))), time.monotonic() + _PATIENCE
+        cluster, deadline = self._cluster(), time.monotonic() + _PATIENCE
         while not holds(EnvironmentStatus.read((cluster.get(ENVIRONMENTS, NAMESPACE, NAME) or {}).get("status"))):
             if time.monotonic() > deadline or not (self.daemon and self.daemon.running):
                 raise self._stalled()
@@ -78,6 +86,9 @@ class Stage:
             return self.messages.get(timeout=_PATIENCE)
         except queue.Empty:
             raise self._stalled() from None
+
+    def _cluster(self) -> Cluster:
+        return Cluster.over(Transport(connect(str(self.kubeconfig))))
 
     def _stalled(self) -> ReconcilerError:
         return ReconcilerError(
@@ -100,7 +111,7 @@ def staged() -> Iterator[Stage]:
         stage = Stage(repo, plane.kubeconfig, slack.url, messages, f"127.0.0.1:{free_port()}")
         stage.run("git", "init", "--initial-branch=main")
         stage.create(*definitions(), {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-        stage.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+        stage.await_kinds()
         command = [
             sys.executable,
             "-m",

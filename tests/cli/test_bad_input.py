@@ -81,6 +81,7 @@ def test_a_missing_permission(refusal, kubeconfig, kubectl, namespace):
     kubectl("create", "serviceaccount", "reader")
     kubectl("create", "role", "reader", "--verb=get,list", "--resource=secrets,configmaps")
     kubectl("create", "rolebinding", "reader", "--role=reader", f"--serviceaccount={namespace}:reader")
+    kubectl.until_allowed(f"system:serviceaccount:{namespace}:reader", "get", "secrets")
     assert "cannot patch" in refusal(kubeconfig({"token": kubectl("create", "token", "reader").strip()}))
 
 

@@ -91,7 +91,7 @@ def test_a_bare_path_refuses_a_record_with_other_components(project, cli, bare):
 
 def test_a_name_that_the_daemon_manages_is_refused_until_it_is_suspended(project, cli, kubectl):
     kubectl("apply", "--server-side", "--force-conflicts", "-f-", stdin=cli("crds").out)
-    kubectl("wait", "--for=condition=Established", "crd/environments.reconciler.dev")
+    kubectl.until_served("environments.reconciler.dev")
     kubectl("create", "-f", project.file)
     assert "reconciler suspend shop" in project.deploy(config_map("a"), code=2).err
     project.destroy(code=2)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from reconciler.demo.child import Child
+from reconciler.demo.child import Child, free_port
 from tests.support.waiting import eventually
 
 # Connects, forks and then ignores SIGTERM. The connection ends only when both processes are dead.
@@ -68,3 +68,9 @@ def test_a_child_outlives_the_thread_that_started_it_and_can_finish_its_work(tmp
     thread.join()
     eventually(lambda: started[0].output() == "ready\n")
     assert started[0].stop() == 7
+
+
+def test_a_free_port_is_kept_for_the_server_that_is_to_have_it():
+    ports = [free_port() for _ in range(500)]  # Of so many, chance would make several the same.
+    assert len(set(ports)) == len(ports)
+    socket.create_server(("127.0.0.1", ports[0])).close()

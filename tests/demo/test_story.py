@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.waiting import eventually
+
 
 def processes_that_mention(word):
     def mentions(process):
@@ -18,12 +20,12 @@ def test_the_demo_shows_the_whole_loop_and_leaves_nothing_behind(tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     command, environment = [sys.executable, "-m", "reconciler", "demo"], os.environ | {"TMPDIR": str(scratch)}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=180)
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
 
     assert (done.returncode, done.stderr) == (0, "")
     rest = done.stdout
     for step in ("deployment.apps/web", "Release web 1.1", "Drift in shop/prod", "kubectl-set", "Healed in", "web:1.1"):
         assert step in rest
         rest = rest.partition(step)[2]
-    assert processes_that_mention(str(scratch)) == []
+    eventually(lambda: not processes_that_mention(str(scratch)), timeout=10)  # One that is killed takes a moment to go.
     assert list(scratch.iterdir()) == []

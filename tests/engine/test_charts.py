@@ -55,6 +55,7 @@ def test_an_owner_that_may_not_list_secrets_installs_but_does_not_guess(project,
     kubectl("create", "serviceaccount", "tenant")
     kubectl("create", "role", "tenant", "--verb=get,create,update,patch,delete", "--resource=secrets,configmaps,deploy")
     kubectl("create", "rolebinding", "tenant", "--role=tenant", f"--serviceaccount={kubectl.namespace}:tenant")
+    kubectl.until_allowed(f"system:serviceaccount:{kubectl.namespace}:tenant", "get", "secrets")
     config = yaml.safe_load(control_plane.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": kubectl("create", "token", "tenant").strip()}
     (kubeconfig := project.file.with_name("kubeconfig")).write_text(yaml.safe_dump(config))

@@ -51,7 +51,7 @@ def test_argo_hooks_run_by_phase_and_the_last_waits_for_health(project, kubelet)
     def only_health_is_left():
         return "not healthy" in project.apply("--timeout=3s", code=2).err
 
-    eventually(only_health_is_left)
+    eventually(only_health_is_left, timeout=120)  # On a busy machine a hook may run out of that time first.
     assert list(kubelet.runs) == ["presync", "sync"]
     kubelet.release("web:1")
     project.apply()

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from reconciler.api.objects import canonical
+from reconciler.api.objects import Owner, canonical
 from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS
 from reconciler.kube.cluster import CLUSTERS, PODS, SECRETS
 from reconciler.kube.transport import ApiError
+from reconciler.record.store import Store
 from reconciler.runners.job import JOBS
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.operations import Site, resource
@@ -42,10 +43,12 @@ def start_daemon(site, control_plane, tmp_path):
 def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_daemon):
     api, name = site.api, site.name
 
-    def linger(finalizers):
-        """As a Pod does that takes its time to stop."""
+    def linger():
+        """On a node, a deleted Pod stays until it has stopped. One on none is soon marked Failed, finalizer or not."""
         pod = eventually(lambda: next(api.objects(PODS, name, RUN), None))["metadata"]["name"]
-        api.patch(PODS, name, pod, canonical({"metadata": {"finalizers": finalizers}}))
+        binding = {"metadata": {"name": pod}, "target": {"name": pod}}
+        api.transport.json("POST", f"{PODS.path(name, pod)}/binding", body=canonical(binding))
+        return lambda: api.transport.json("DELETE", PODS.path(name, pod), {"gracePeriodSeconds": "0"})
 
     def local_versions():
         return api.get(MANIFESTS, "", name).get("status", {}).get("localAvailable", {}).get("components")
@@ -84,21 +87,21 @@ def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_dae
 
         site.edit("z", spec={"extraArgs": ""})
         site.until("z", "Queued", message=f"waits for {name}-y")
-        linger(["example.com/slow"])
+        stop = linger()
         site.delete("y")
         site.until("y", "Stopping")
         daemon.after_reconciles("operations")
         assert not site.jobs()
-        linger(None)
+        stop()
         site.until("z", "Running")
         assert site.get("y") is None
 
-        linger(["example.com/slow"])
+        stop = linger()
         site.edit("z", metadata={"finalizers": None})
         site.delete("z")
         site.until("x", "Queued", message="waits for the Pod run-")
         eventually(lambda: not site.jobs())
-        linger(None)
+        stop()
 
         api.delete(JOBS, name, site.until("x", "Running")["jobRef"]["name"])
         site.until("x", "RunFailed", message="it is not started again")
@@ -128,6 +131,10 @@ def test_a_heal_runs_nothing_a_second_time(site, start_daemon, control_plane, re
     def uid(job):
         return (api.get(JOBS, name, job) or {}).get("metadata", {}).get("uid")
 
+    def is_on_record(uid):
+        store = Store(api, Owner("Environment", name, environment.name))
+        return uid in store.load().completed and not store.locked_by
+
     def drifted(status):
         return [one["name"] for one in status.get("drift", ())]
 
@@ -145,13 +152,14 @@ def test_a_heal_runs_nothing_a_second_time(site, start_daemon, control_plane, re
         site.until("install", "Running")
         environment.until_applied(revision, Drifted=False)
         eventually(lambda: api.get(JOBS, name, "done")["status"].get("completionTime"))
-        before = uid("unfinished")
+        done, before = uid("done"), uid("unfinished")
         for one in ("done", "unfinished"):
             api.delete(JOBS, name, one)
         assert site.get("install")["metadata"]["finalizers"]
         site.delete("install")
         eventually(lambda: uid("unfinished") not in (None, before) and not site.get("install"))
         environment.until(Drifted=False)
+        eventually(lambda: is_on_record(done))
 
         daemon.child.kill()
         api.delete(JOBS, name, "unseen")

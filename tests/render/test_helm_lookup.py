@@ -26,6 +26,7 @@ def tenant(control_plane, kubectl, namespace):
     """May get the Secrets of its own namespace, and nothing else."""
     kubectl("create", "role", "secrets", "--verb=get", "--resource=secrets")
     kubectl("create", "rolebinding", "secrets", "--role=secrets", f"--user={namespace}")
+    kubectl.until_allowed(namespace, "get", "secrets")
     return ApiServer(control_plane, user=namespace)
 
 
@@ -69,7 +70,7 @@ def test_a_chart_with_its_own_crd_looks_up_before_and_after_the_install(cluster,
 
     kubectl("create", "-f", "-", stdin=json.dumps(first["CustomResourceDefinition/widgets.charts.example"]))
     try:
-        kubectl("wait", "--for=condition=Established", "crd/widgets.charts.example")
+        kubectl.until_served("widgets.charts.example")
         kubectl("create", "-f", "-", stdin=json.dumps(first["Widget/shop"]))
         assert objects(chart_request(FIXTURES, "widgets", cluster=cluster, namespace=namespace)) == first
     finally:

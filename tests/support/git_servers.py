@@ -30,7 +30,7 @@ class HttpGitServer:
 
     def __init__(self, repo, *, tls=True, private=True):
         self.repo = repo
-        self.port = 0
+        self.port = free_port()
         self.token = secrets.token_hex(12) if private else None
         self.username = None
         self.fetches = 0
@@ -62,7 +62,6 @@ class HttpGitServer:
     def start(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
         self._server.git = self
-        self.port = self._server.server_port
         if self._tls:
             self._server.socket = self._tls.wrap_socket(
                 self._server.socket, server_side=True, do_handshake_on_connect=False

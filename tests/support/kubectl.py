@@ -5,6 +5,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.waiting import eventually
+
 
 @dataclass(frozen=True)
 class Kubectl:
@@ -25,3 +27,11 @@ class Kubectl:
     def json(self, *args):
         """What `kubectl get` gives, with managedFields."""
         return json.loads(self("get", *args, "--output=json", "--show-managed-fields"))
+
+    def until_served(self, resource):
+        """For a new CRD. `kubectl wait` fails while it has no conditions, and returns before discovery lists it."""
+        eventually(lambda: self("get", resource) is not None)
+
+    def until_allowed(self, user, verb, resource):
+        """The server judges by a cache of the Roles and their bindings, which follows a moment later."""
+        eventually(lambda: self("auth", "can-i", verb, resource, f"--as={user}"))

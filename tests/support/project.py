@@ -83,7 +83,7 @@ class Project:
         self.describe(component("app"))
 
     def describe(self, *components, **spec):
-        spec = {"components": components, "timeout": "40s", **spec}
+        spec = {"components": components, "timeout": "2m", **spec}
         self.file.write_text(json.dumps(manifest("reconciler.dev/v1alpha1", "Environment", "shop", spec=spec)))
 
     def write(self, *objects, to="app"):

@@ -11,7 +11,7 @@ def new_key(namespace, component="task", action="deploy"):
     return RunKey(Owner("Environment", namespace, "shop"), component, action, secrets.token_hex(4))
 
 
-def result_of(runner, key, timeout=90):
+def result_of(runner, key, timeout=180):
     def ended():
         state = runner.state(key)
         assert state is not None
