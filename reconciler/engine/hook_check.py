@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from reconciler.api.objects import canonical
-from reconciler.errors import RefusedError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
@@ -32,6 +31,6 @@ def _refusal(cluster: Cluster, hook: Declared) -> Verdict | None:
     except ApiError as error:
         refusal = Refusal.of(error.code, error.status)
         # Any other refusal may be for want of something that is there by the hook's turn.
-        if (refusal.code == 422 and refusal.causes) or "typed patch object" in refusal.message:
-            return Verdict(hook, problem=hook.error(RefusedError, refusal.explained(key)))
+        if refusal.is_invalid:
+            return Verdict(hook, problem=refusal.error(hook))
     return None

@@ -7,7 +7,7 @@ from reconciler.api.names import ROLLOUT_ANNOTATION
 from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical, dig
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim
-from reconciler.errors import HookError, OwnershipError, RefusedError
+from reconciler.errors import HookError, OwnershipError
 from reconciler.kube.transport import ApiError
 from reconciler.plan import one_offs, tracking
 from reconciler.plan.health import HEALTHY, Health, health_of
@@ -130,7 +130,7 @@ class HookRunner:
             resource = cluster.discovery.require(declared.api_version, key.kind)
             return cluster.patch(resource, key.namespace, key.name, canonical(body), how="apply")
         except ApiError as error:
-            raise declared.error(RefusedError, Refusal.of(error.code, error.status).explained(key)) from None
+            raise Refusal.of(error.code, error.status).error(declared) from None
 
     def _delete(self, declared: Declared, live: Json) -> bool:
         """Whether it lingers. A Namespace or CRD is never deleted as a hook, since others' objects would go with it."""

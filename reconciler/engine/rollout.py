@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from reconciler.api.objects import CRD
 from reconciler.engine import validation
 from reconciler.engine.context import Context
+from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim
 from reconciler.engine.hooks import HookRunner
 from reconciler.errors import UnhealthyError, raise_any
@@ -92,7 +93,7 @@ class ComponentRollout:
 
         has_definitions = any(declared.key.group_kind == CRD for declared in release.objects)
         if unchecked and not wait_until(passes, _SCHEMA_IN_FORCE_WITHIN if has_definitions else 0):
-            raise_any(verdict.problem for verdict in found if verdict.problem)
+            raise_any(verdict.problem for verdict in with_field_lines(self.context, found) if verdict.problem)
 
     def _verdicts(self, stage: list[Declared]) -> list[Verdict]:
         known = [self._known[one.key] for one in stage if one.key in self._known]

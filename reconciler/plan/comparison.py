@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reconciler.api.names import REPLACE_ANNOTATION
 from reconciler.api.objects import Json, annotations_of, canonical
-from reconciler.errors import OwnershipError, RefusedError
+from reconciler.errors import OwnershipError
 from reconciler.plan import allocations, tracking
 from reconciler.plan.case import Case
 from reconciler.plan.estimate import estimated, is_certain, is_default
@@ -136,7 +136,7 @@ class Comparison:
         if refusal.is_only_immutable and annotations_of(self.declared).get(REPLACE_ANNOTATION) == "true":
             note, writes = "will be deleted and re-created", (Write("delete"), apply)
             return replace(verdict, state="modified", writes=writes, note=note, unconfirmed=False)
-        problem = self.case.declared.error(RefusedError, refusal.explained(self.case.declared.key, verdict.fields))
+        problem = refusal.error(self.case.declared, verdict.fields)
         return replace(verdict, problem=problem, unconfirmed=verdict.unconfirmed and not refusal.is_immutable)
 
     def _guess(self) -> Json:

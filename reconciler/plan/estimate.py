@@ -169,6 +169,10 @@ def _has_free_key(path: FieldPath) -> bool:
     return len(path) > 1 and path[-2] in _FREE_KEYS
 
 
+def is_quantity(text: str) -> bool:
+    return _amount(text.strip()) is not None
+
+
 def _amount(quantity: Any) -> Decimal | None:
     found = _QUANTITY.fullmatch(str(quantity))
     return Decimal(found[1]) * _FACTORS[found[2] or ""] if found else None

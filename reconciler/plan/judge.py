@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reconciler.api.objects import Json, ObjectKey, canonical
-from reconciler.errors import RefusedError
 from reconciler.plan import one_offs, replicas
 from reconciler.plan.case import Case
 from reconciler.plan.comparison import Comparison
@@ -76,5 +75,5 @@ def _judge_missing(case: Case, body: Json) -> Judging:
         )
     write = Write("apply", canonical(body) if case.policy.stopped else case.declared.data)
     answer = yield write
-    problem = case.declared.error(RefusedError, answer.explained(key)) if isinstance(answer, Refusal) else None
+    problem = answer.error(case.declared) if isinstance(answer, Refusal) else None
     return replace(verdict, writes=(write,), problem=problem)

@@ -6,13 +6,16 @@ from typing import Any, Self
 
 from reconciler.api.names import REPLACE_ANNOTATION
 from reconciler.api.objects import SECRET, Json, ObjectKey, dig
-from reconciler.plan.model import FieldChange
+from reconciler.errors import ReconcilerError, RefusedError
+from reconciler.plan.blame import bad_quantities
+from reconciler.plan.model import Declared, FieldChange
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, Step, child, key_of, resolve, spell, value_at, with_value
 
 _IMMUTABLE = re.compile(r"immutable|may not change|cannot change|may not be changed|updates to .* are forbidden")
 _LACKS_RIGHT = re.compile(r'cannot \w+ resource "|is attempting to grant RBAC permissions')
-_BLAMES_OBJECT = re.compile("typed patch object|failed calling webhook|admission webhook|request is too large")
+_MALFORMED = re.compile("typed patch object|failed to convert new object")
+_BLAMES_OBJECT = re.compile(f"{_MALFORMED.pattern}|failed calling webhook|admission webhook|request is too large")
 _PREAMBLE = re.compile(r"^(failed to create typed patch object \([^)]*\): (errors:\s*)?\.?)")
 _GO_VALUE = re.compile(r", got &?(value\.)?\w*\{.*", re.DOTALL)
 _QUOTED_VALUE = re.compile(r"((?:Invalid|Unsupported|Duplicate) value|Not found): (\"(?:[^\"\\]|\\.)*\"|\S+)")
@@ -37,6 +40,11 @@ class Refusal:
         return self.code in (400, 403, 404, 405, 413, 422) or _BLAMES_OBJECT.search(self.message) is not None
 
     @property
+    def is_invalid(self) -> bool:
+        """The object itself is wrong, whatever else the cluster holds."""
+        return bool(self.code == 422 and self.causes) or _MALFORMED.search(self.message) is not None
+
+    @property
     def means_stale(self) -> bool:
         """The object has changed, or has been re-created, since it was read."""
         return self.code == 409 or any(field == "metadata.uid" for field, _ in self.causes)
@@ -56,6 +64,11 @@ class Refusal:
         return self.is_immutable and all(
             _IMMUTABLE.search(message) or "`selector`" in message for _, message in self.causes
         )
+
+    def error(self, declared: Declared, changes: tuple[FieldChange, ...] = ()) -> ReconcilerError:
+        if "quantities must match" in self.message and (path := next(bad_quantities(declared.body()), None)):
+            return declared.error(RefusedError, f"{spell(path, quoted=False)} is no quantity, such as 2, 500m or 128Mi")
+        return declared.error(RefusedError, self.explained(declared.key, changes))
 
     def explained(self, key: ObjectKey, changes: tuple[FieldChange, ...] = ()) -> str:
         if self.is_only_immutable:

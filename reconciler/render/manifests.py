@@ -86,6 +86,16 @@ def _check(body: Any) -> None:
     if metadata.get("generateName") and not metadata.get("name"):
         _name_hook(metadata)
     _require(metadata, "name", str, "metadata")
+    if (body["apiVersion"], body["kind"]) == ("v1", "Secret"):
+        _check_secret(body)
+
+
+def _check_secret(body: Json) -> None:
+    """The server judges the types of other kinds. These values we encode ourselves, before it sees them."""
+    for field in ("data", "stringData"):
+        for key, value in body[field].items() if isinstance(body.get(field), dict) else ():
+            if value is not None:
+                _check_type(value, str, field, key)
 
 
 def _require(parent: Json, key: str, expected: type, *above: str) -> None:

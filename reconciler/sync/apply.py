@@ -64,7 +64,7 @@ class Applier:
             except ApiError as error:
                 refusal = Refusal.of(error.code, error.status)
                 if not refusal.means_stale:
-                    raise (self._refused(declared, refusal) if refusal.is_about_the_object else error) from None
+                    raise (refusal.error(declared) if refusal.is_about_the_object else error) from None
             else:
                 self.ledger.note_applied(declared, uid)
                 self.written.append(planned)
@@ -91,9 +91,6 @@ class Applier:
         if lingers and not wait_until(lambda: reading.read_one(cluster, declared) is None, _GONE_WITHIN):
             raise declared.error(RefusedError, "is still being deleted. It will be created again once it is gone.")
         return None
-
-    def _refused(self, declared: Declared, refusal: Refusal) -> ReconcilerError:
-        return declared.error(RefusedError, refusal.explained(declared.key))
 
     def _await_definition(self, declared: Declared) -> None:
         cluster, spec = self.comparer.cluster, declared.body()["spec"]
