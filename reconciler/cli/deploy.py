@@ -5,16 +5,14 @@ from dataclasses import replace
 import click
 
 from reconciler.api.names import MAIN_COMPONENT
-from reconciler.api.objects import dig
 from reconciler.cli import terminal
 from reconciler.cli.dialogue import Dialogue
+from reconciler.cli.managed import refuse_to_cross_the_daemon
 from reconciler.cli.options import Access, examples, with_access, with_output, with_yes
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.engine.context import Context
 from reconciler.engine.converge import await_healthy, converge
 from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError
-from reconciler.kube.cluster import ENVIRONMENTS
-from reconciler.kube.transport import ApiError
 from reconciler.record.store import Store
 
 
@@ -40,7 +38,7 @@ def apply(
     Validates everything first, applies in a safe order, undoes drift, prunes what has left the files and records
     what it did. It asks only on a terminal.
     """
-    for context, store in _opened(selection, selection.contexts(access, access.cluster())):
+    for context, store in _opened(selection, selection.contexts(access, access.cluster()), applies=True):
         _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=wait, force=force)
 
 
@@ -58,7 +56,8 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool) -> Non
     """
     if not yes and not terminal.is_interactive():
         raise InvalidInputError("destroy needs a terminal to ask on, or --yes")
-    for context, store in _opened(selection, selection.contexts(access, access.cluster(), needs_files=False)):
+    contexts = selection.contexts(access, access.cluster(), needs_files=False)
+    for context, store in _opened(selection, contexts, applies=False):
         spec = context.spec.model_copy(update={"teardown": True})
         # A bare PATH says nothing of protection, so what is on record stands.
         if store.record.site and not selection.filename:
@@ -72,13 +71,13 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool) -> Non
         _run(dialogue, store, forget=True)
 
 
-def _opened(selection: Selection, contexts: list[Context]) -> list[tuple[Context, Store]]:
+def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> list[tuple[Context, Store]]:
     """Any refusal comes before the first environment is changed."""
     opened = [(context, Store(context.cluster, context.owner)) for context in contexts]
     for context, store in opened:
         if context.spec.drift.mode == "observe":
             raise InvalidInputError(f"{context.owner} has drift.mode: observe, which never changes anything. Use diff.")
-        _refuse_if_daemon_manages(context)
+        refuse_to_cross_the_daemon(selection, context, applies=applies)
         others = sorted(name for name, one in store.load().traits.items() if name != MAIN_COMPONENT or one.protected)
         if others and selection.path and not selection.filename:
             raise InvalidInputError(
@@ -98,18 +97,3 @@ def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool =
     dialogue.finish(goal.revision, error)
     if error:
         raise error
-
-
-def _refuse_if_daemon_manages(context: Context) -> None:
-    owner = context.owner
-    try:
-        environment = context.cluster.get(ENVIRONMENTS, owner.namespace, owner.name)
-    except ApiError as error:
-        if error.code != 403:  # Then the record's lock still keeps the two apart.
-            raise
-        return
-    if environment and not dig(environment, "spec", "suspend"):
-        raise InvalidInputError(
-            f"the daemon manages {owner}, and would undo this. Commit the change instead, "
-            f"or first run: reconciler suspend {owner.name} -n {owner.namespace}"
-        )

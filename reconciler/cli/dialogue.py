@@ -16,6 +16,7 @@ from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
 from reconciler.report import resources
 from reconciler.report.diff import markdown_lines, text_lines
+from reconciler.report.wording import Wording, wording_for
 
 _ADOPTED_LISTED = 5
 
@@ -38,6 +39,10 @@ class Dialogue:
     def operator(self) -> Operator:
         return Operator(self._confirm, self.note, self._report, self._waiting)
 
+    @property
+    def _wording(self) -> Wording:
+        return wording_for(self.context.owner, teardown=self.context.spec.teardown)
+
     def note(self, notes: Iterable[str]) -> None:
         self._notes |= dict.fromkeys(notes)
 
@@ -52,7 +57,7 @@ class Dialogue:
             return
         if self.output == "markdown":
             described = (resources.describe(one, terminal.masker) for one in plan.differences)
-            click.echo("\n".join(markdown_lines(described)))
+            click.echo("\n".join(markdown_lines(described, self._wording)))
         for note in plan.notes:
             terminal.say(f"note: {terminal.masker.text(note)}", "cyan")
         if done or not error:
@@ -75,14 +80,14 @@ class Dialogue:
         if terminal.is_interactive() and not (self.yes and waived):
             self._ask(plan)
         elif not waived:
-            show_plan(plan, self.output)
+            show_plan(plan, self.output, self._wording)
             flag = "--allow-mass-prune" if plan.doubtful_deletion else "--yes"
             raise InvalidInputError(
                 f"this plan needs approval, because {plan.approval_reason}. To approve it, add {flag}."
             )
 
     def _ask(self, plan: Plan) -> None:
-        show_plan(plan, "text", err=True)
+        show_plan(plan, "text", self._wording, err=True)
         if plan.approval_reason and not self.context.spec.teardown:
             terminal.say(f"Take care: {plan.approval_reason}.", "red", err=True)
         click.confirm("Destroy it?" if self.context.spec.teardown else "Apply it?", abort=True, err=True)
@@ -94,7 +99,8 @@ class Dialogue:
         self._switched += len(outcome.switched)
         self.note(f"{one.key} {one.note}." for one in outcome.removed if one.note)
         if self.output == "text" and not self._asked:
-            terminal.show(text_lines(resources.describe(one, terminal.masker) for one in done if one.state))
+            described = (resources.describe(one, terminal.masker) for one in done if one.state)
+            terminal.show(text_lines(described, self._wording))
 
     def _waiting(self, message: str) -> None:
         if message not in self._waits:

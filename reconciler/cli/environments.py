@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
-from reconciler.api.objects import Json, Owner, canonical
+from reconciler.api.objects import Json, Owner, canonical, dig
 from reconciler.api.status import EnvironmentStatus
 from reconciler.api.template import InstanceStatus
 from reconciler.cli.options import Access
@@ -13,6 +13,7 @@ from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import ApiError
 from reconciler.report.environment import titled
+from reconciler.report.wording import Wording, wording_for
 
 _SPELLINGS = {"": ENVIRONMENTS, "env": ENVIRONMENTS} | {
     spelling: resource
@@ -47,6 +48,10 @@ class Environment:
     def status(self) -> EnvironmentStatus:
         return (InstanceStatus if self.is_instance else EnvironmentStatus).read(self.body.get("status"))
 
+    @property
+    def wording(self) -> Wording:
+        return wording_for(self.owner, teardown=bool(dig(self.body, "spec", "teardown")))
+
     def patch_spec(self, spec: Json, *, if_unchanged: bool = False) -> None:
         metadata = {"resourceVersion": self.body["metadata"]["resourceVersion"]} if if_unchanged else {}
         self.cluster.patch(self.resource, self.namespace, self.name, canonical({"metadata": metadata, "spec": spec}))
@@ -61,6 +66,8 @@ class Environment:
 def named(access: Access, name: str, *, instances: bool = True) -> Environment:
     kind, _, name = name.rpartition("/")
     resource = _SPELLINGS.get(kind.lower().removesuffix(f".{GROUP}"))
+    if kind.lower() in ("clusteroperation", "clusteroperations"):
+        raise InvalidInputError(f"this command is not for operations. See: kubectl get clusteroperation {name} -o wide")
     if resource is None:
         raise InvalidInputError(f"give the name alone, and the namespace with -n: {name} -n {kind}")
     if resource != ENVIRONMENTS and not instances:

@@ -11,6 +11,7 @@ from reconciler.api.crds import definitions
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import SECRET, Json
 from reconciler.cli import terminal
+from reconciler.cli.managed import notes_on_the_target
 from reconciler.cli.options import Access, examples, with_access, with_output
 from reconciler.cli.plans import show_plan
 from reconciler.cli.selection import Selection, with_selection
@@ -26,6 +27,7 @@ from reconciler.plan.model import Declared
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.render.yaml_writer import dump
+from reconciler.report.wording import BETWEEN_COMMITS, Wording, wording_for
 from reconciler.source import worktree
 
 _OWN_PREFIXES = ("reconciler.dev/", "helm.sh/")
@@ -94,12 +96,12 @@ def diff(
 ) -> None:
     """Compare the files with the cluster, field by field.
 
-    Exits 0 when they are in sync, 1 on a difference and 2 on an error.
+    -f also takes a template instance. Exits 0 when they are in sync, 1 on a difference and 2 on an error.
     """
     plans = _against_base(selection, access, base) if base else _against_cluster(selection, access, tenant_label)
     code = 0
-    for plan in plans:
-        show_plan(plan, output)
+    for plan, wording in plans:
+        show_plan(plan, output, wording)
         differs = any(fail_on is None or fail_on in verdict.causes for verdict in plan.differences)
         code = max(code, 2 if plan.errors or plan.in_sync is None else int(differs))
     sys.exit(code)
@@ -111,14 +113,19 @@ def crds() -> None:
     click.echo(dump(definitions()), nl=False)
 
 
-def _against_cluster(selection: Selection, access: Access, tenant_label: str | None) -> Iterator[Plan]:
+def _against_cluster(selection: Selection, access: Access, tenant_label: str | None) -> Iterator[tuple[Plan, Wording]]:
     previews, has_environments = previews_in(selection, access, tenant_label)
-    if has_environments:
-        yield from map(audit.against_cluster, selection.contexts(access, access.cluster()))
-    yield from (preview.against_cluster() for preview in previews)
+    for context in selection.contexts(access, access.cluster()) if has_environments else ():
+        plan = audit.against_cluster(context)
+        if plan.differences:
+            plan = replace(plan, notes=(*plan.notes, *notes_on_the_target(selection, context)))
+        yield plan, wording_for(plan.owner, teardown=context.spec.teardown)
+    for preview in previews:
+        plan = preview.against_cluster()
+        yield plan, wording_for(plan.owner)
 
 
-def _against_base(selection: Selection, access: Access, ref: str) -> Iterator[Plan]:
+def _against_base(selection: Selection, access: Access, ref: str) -> Iterator[tuple[Plan, Wording]]:
     if selection.path is None:
         raise click.UsageError("--base needs PATH, in the Git repository to compare.")
     with ExitStack() as held:
@@ -132,7 +139,7 @@ def _against_base(selection: Selection, access: Access, ref: str) -> Iterator[Pl
         for head in selection.contexts(access, None):
             # One memory, so that a chart with random values is not rendered twice from the same inputs.
             base = replace(bases[head.owner], memory=head.memory) if head.owner in bases else None
-            yield audit.against_base(base, head)
+            yield audit.against_base(base, head), BETWEEN_COMMITS
 
 
 def _reads_cluster(spec: EnvironmentSpec) -> bool:

@@ -17,7 +17,8 @@ _COMMANDS = {
     "Through the daemon": {
         "status": ("status", "history"),
         "logs": ("logs",),
-        "requests": ("approve", "sync", "suspend", "resume", "snooze", "stop", "start", "rollback"),
+        "requests": ("approve", "sync", "suspend", "resume", "stop", "start", "rollback"),
+        "snooze": ("snooze",),
     },
     "Setting up": {"serve": ("run", "demo"), "inspect": ("crds",), "importing": ("import",)},
 }

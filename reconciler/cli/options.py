@@ -17,8 +17,7 @@ from reconciler.kube.transport import Transport
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
-CLUSTER_OPTIONS: list[Decorator] = [
-    click.option("-n", "--namespace", metavar="NS", help="The environment's own namespace, as in kubectl."),
+_CONNECTION: list[Decorator] = [
     click.option("--kubeconfig", metavar="FILE", help="As in kubectl."),
     click.option("--context", metavar="NAME", help="As in kubectl."),
 ]
@@ -76,7 +75,12 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-with_access = bundle("access", Access, CLUSTER_OPTIONS)
+def _with_access(namespace: str) -> Decorator:
+    return bundle("access", Access, [click.option("-n", "--namespace", metavar="NS", help=namespace), *_CONNECTION])
+
+
+with_access = _with_access("The environment's own namespace, as in kubectl.")
+with_daemon_access = _with_access("The daemon's own namespace.")
 with_output = click.option(
     "-o", "--output", type=click.Choice(["text", "json", "markdown"]), default="text", help="How to print the result."
 )

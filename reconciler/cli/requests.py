@@ -1,25 +1,21 @@
 """The commands that ask something of the daemon."""
 
 import secrets
-from datetime import timedelta
 
 import click
 
 from reconciler.api import times
 from reconciler.api.approval import ApprovalSpec, ApprovedOwner
-from reconciler.api.environment import Snooze
-from reconciler.api.model import seconds
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import dig
 from reconciler.api.status import EnvironmentStatus
 from reconciler.cli import environments, terminal
 from reconciler.cli.environments import Environment
-from reconciler.cli.options import Access, Decorator, duration, examples, stacked, with_access, with_yes
+from reconciler.cli.options import Access, Decorator, examples, stacked, with_access, with_yes
 from reconciler.cli.status import with_everywhere, with_selector
 from reconciler.errors import InvalidInputError
 from reconciler.kube.cluster import APPROVALS
-from reconciler.kube.transport import ApiError
-from reconciler.report.environment import plan_lines, short
+from reconciler.report.environment import addressed, plan_lines, short
 
 _with_many: Decorator = stacked(
     [
@@ -52,14 +48,12 @@ def approve(name: str, plan_id: str | None, yes: bool, access: Access) -> None:
     right to edit the Environment.
     """
     environment = environments.named(access, name)
-    plan = environment.status.pending_plan
+    plan, reading = environment.status.pending_plan, f"reconciler status {addressed(environment.owner)}"
     if plan is None:
-        raise InvalidInputError(f"{environment} has no plan that waits for approval. See: reconciler status {name}")
+        raise InvalidInputError(f"{environment} has no plan that waits for approval. See: {reading}")
     if plan_id not in (None, plan.id):
-        raise InvalidInputError(
-            f"the plan that waits is {plan.id}, not {plan_id}. Read it with: reconciler status {name}"
-        )
-    terminal.show(plan_lines(plan))
+        raise InvalidInputError(f"the plan that waits is {plan.id}, not {plan_id}. Read it with: {reading}")
+    terminal.show(plan_lines(plan, environment.wording))
     if terminal.is_interactive() and not (yes or plan_id):
         click.confirm("Approve it?", abort=True, err=True)
     _create_approval(environment, plan.id)
@@ -103,42 +97,6 @@ def resume(name: str | None, all_: bool, selector: str, everywhere: bool, access
         terminal.say(f"Resumed {environment}.")
 
 
-@click.command(
-    epilog=examples(
-        'reconciler snooze prod deployment/web --for 2h --reason "more memory until the fix lands"',
-        "reconciler snooze prod deployment/web --for 0s    # ends it",
-    )
-)
-@click.argument("name")
-@click.argument("subject", metavar="[KIND/OBJECT]", required=False)
-@click.option(
-    "--for", "length", metavar="DURATION", default="1h", show_default=True, callback=duration, help="How long."
-)
-@click.option("--reason", default="", help="Shown in the status.")
-@with_access
-def snooze(name: str, subject: str | None, length: str, reason: str, access: Access) -> None:
-    """Keep a hot fix: no heal and no alert, for one object or for all.
-
-    Snooze first and then edit, or the edit may be healed in between.
-    """
-    environment, until = environments.named(access, name), times.now() + timedelta(seconds=seconds(length))
-    kind, object_name = _subject_of(environment, subject) if subject else (None, None)
-    new = Snooze(kind=kind, name=object_name, until=times.stamp(until), reason=reason)
-    for attempts_left in reversed(range(5)):
-        known = map(Snooze.parse, dig(environment.body, "spec", "requests", "snoozes") or ())
-        snoozes = [*(one for one in known if (one.kind, one.name) != (kind, object_name)), new]
-        in_force = [one.to_json() for one in snoozes if (times.parse_stamp(one.until) or until) > times.now()]
-        try:
-            environment.patch_spec({"requests": {"snoozes": in_force}}, if_unchanged=True)
-            break
-        except ApiError as error:
-            if error.code != 409 or not attempts_left:
-                raise
-            environment = environment.reread()
-    what = f"{kind} {object_name} in {environment}" if kind else str(environment)
-    terminal.say(f"Snoozed {what} until {new.until}." if seconds(length) else f"Ended the snooze of {what}.")
-
-
 @click.command(epilog=examples("reconciler stop staging -n shop"))
 @click.argument("name")
 @with_access
@@ -170,13 +128,14 @@ def rollback(name: str, to: int | None, access: Access) -> None:
     revisions = {revision.number: revision for revision in status.history}
     to = to if to is not None else _previous(status)
     if to not in revisions:
-        known = f"It has {', '.join(map(str, revisions))}." if revisions else "Nothing has been applied."
+        numbers = ", ".join(map(str, revisions))
+        known = f"Its history has only: {numbers}." if revisions else "Nothing has been applied."
         raise InvalidInputError(
             f"{environment} has no {'earlier revision' if to is None else f'revision {to}'}. {known}"
         )
     environment.patch_spec({"requests": {"rollback": {"to": to}}})
     terminal.say(f"Rolling {environment} back to revision {to} ({short(revisions[to].revision)}).")
-    terminal.say(f"It stays there, whatever is committed, until: reconciler resume {name} -n {environment.namespace}")
+    terminal.say(f"It stays there, whatever is committed, until: reconciler resume {addressed(environment.owner)}")
     if dig(environment.body, "spec", "suspend"):
         terminal.note("It is suspended, so nothing is applied yet. To lift only that, remove spec.suspend.")
 
@@ -204,13 +163,6 @@ def _chosen(access: Access, name: str | None, all_: bool, selector: str, everywh
         where = "any namespace" if everywhere else f"the namespace {access.own_namespace}. Try -n or -A"
         raise InvalidInputError(f"no Environment matches in {where}.")
     return found
-
-
-def _subject_of(environment: Environment, subject: str) -> tuple[str, str]:
-    kind, _, name = subject.partition("/")
-    if not kind or not name:
-        raise click.UsageError(f"Name the object as KIND/OBJECT, such as deployment/{subject.strip('/')}.")
-    return environment.cluster.discovery.named(kind).kind, name
 
 
 def _create_approval(environment: Environment, plan_id: str) -> None:

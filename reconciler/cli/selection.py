@@ -11,6 +11,7 @@ import click
 
 from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
+from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
 from reconciler.api.objects import Manifest, Owner, group_of, labels_of
 from reconciler.cache import cache_dir
@@ -22,6 +23,7 @@ from reconciler.engine.targets import Atlas
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.remote import Remotes
+from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.plan.normalise import normalised
 from reconciler.render.manifests import manifests_in
 from reconciler.report.diff import printable
@@ -71,6 +73,8 @@ class Selection:
         names = [one.body["metadata"]["name"] for one in found]
         if not found or (self.env and self.env not in names):
             wanted = f" named {self.env}.{did_you_mean(self.env, names)}" if self.env else ""
+            if not found and any(one.body["kind"] in INSTANCE_RESOURCES for one in resources_in(filename)):
+                wanted = ". Only render and diff take a template instance. To deploy one, use kubectl apply."
             raise InvalidInputError(f"holds no Environment{wanted}", place=str(filename))
         first: dict[tuple[str, str], Manifest] = {}
         for manifest, name in zip(found, names, strict=True):
@@ -152,7 +156,7 @@ with_selection = bundle(
             "-f",
             "--filename",
             type=click.Path(path_type=Path),
-            help="An Environment's or template instance's file, or a folder. PATH stands in for its repository.",
+            help="An Environment's file, or a folder. PATH stands in for its repository.",
         ),
         click.option("--env", metavar="NAME", help="The environment's name."),
         click.option("--only", metavar="NAME", multiple=True, help="Work on this component only. Repeatable."),
@@ -192,6 +196,12 @@ def resources_in(filename: Path) -> list[Manifest]:
             raise InvalidInputError(str(error.strerror), place=str(file)) from None
         if file == filename or f"{GROUP}/v".encode() in data.replace(b"\0", b""):
             found += [one for one in manifests_in(data, str(file)) if group_of(one.body["apiVersion"]) == GROUP]
+    kinds = [kind.name for kind in KINDS]
+    for one in found:
+        if (kind := one.body["kind"]) not in kinds:
+            raise InvalidInputError(
+                f"{GROUP} has no kind {kind}.{did_you_mean(kind.capitalize(), kinds)}", place=str(one.origin)
+            )
     return found
 
 

@@ -9,7 +9,15 @@ import orjson
 from reconciler.api.model import seconds
 from reconciler.api.notify import NotifyTarget
 from reconciler.cache import cache_dir
-from reconciler.cli.options import Access, Decorator, duration, examples, stacked, with_access, with_provider_mirror
+from reconciler.cli.options import (
+    Access,
+    Decorator,
+    duration,
+    examples,
+    stacked,
+    with_daemon_access,
+    with_provider_mirror,
+)
 from reconciler.controllers.settings import Settings
 from reconciler.hosts import HostRule, Hosts
 
@@ -85,7 +93,7 @@ _OPTIONS = [
         "reconciler run -n team-a --watch-namespace team-a --listen 0.0.0.0:8080",
     )
 )
-@with_access
+@with_daemon_access
 @stacked(_OPTIONS)
 def run(access: Access, log_format: str, log_level: str, **flags: Any) -> None:
     """Run the daemon.

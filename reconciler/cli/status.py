@@ -65,9 +65,9 @@ def _show_one(environment: environments.Environment, output: str) -> None:
     if output == "json":
         terminal.show_json(_document(environment))
     elif output == "markdown":
-        click.echo("\n".join(views.status_markdown(str(environment), environment.status)))
+        click.echo("\n".join(views.status_markdown(str(environment), environment.status, environment.wording)))
     else:
-        terminal.show(views.status_lines(str(environment), environment.status))
+        terminal.show(views.status_lines(str(environment), environment.status, environment.wording))
         if plan := environment.status.pending_plan:
             terminal.say(f"Approve it with: {views.approve_command(environment.owner, plan.id)}")
 

@@ -16,8 +16,9 @@ def orphans_of(context: Context, goal: Goal, record: Record) -> dict[ObjectKey, 
     if any(aim.is_unknown for aim in goal.aims.values()):
         return {}
     declared = declared_keys(goal)
+    in_use = {ObjectKey(*NAMESPACE, "", name) for name in {key.namespace for key in declared}}
     return {
-        key: Orphan(applied, record.uids.get(key, ""), removal)
+        key: Orphan(applied, record.uids.get(key, ""), removal, not applied.component and key in in_use)
         for key, applied in (*record.objects.items(), *record.kept.items())
         if key not in declared and (removal := _removal_of(context, goal, applied))
     }

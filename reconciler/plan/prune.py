@@ -21,10 +21,12 @@ class Orphan:
     applied: Declared
     uid: str
     removal: Removal
+    is_in_use: bool = False
+    """A Namespace that `createNamespace` made, and that declared objects are still in."""
 
 
 def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner) -> Verdict:
-    """Orphaned, with a delete; or kept, with its UID and a note; or no longer ours, with neither."""
+    """Orphaned, with a delete; or kept, with its UID; or no longer ours, with neither."""
     applied = orphan.applied
     if live is None or "deletionTimestamp" in live["metadata"]:
         return Verdict(applied)
@@ -32,6 +34,8 @@ def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner) -> Verdict:
         return Verdict(applied, note="is left alone: someone else has re-created it")
     if not tracking.has_label(live, owner) or tracking.rival_of(live, applied.body(), owner):
         return Verdict(applied, note="is left alone: it no longer carries this environment's label alone")
+    if orphan.is_in_use:
+        return Verdict(applied, uid=orphan.uid)
     if reason := reason_to_keep(orphan.removal, applied, live):
         return Verdict(applied, uid=orphan.uid, note=f"is kept: {reason}")
     version = live["metadata"]["resourceVersion"]

@@ -107,7 +107,8 @@ def _step(value: Any, path: str, position: int) -> tuple[Any, int]:
             return value[name], position + 1 + len(name)
     before, after = path[1 : position + 1], path[position + 1 + len(names[0]) :]
     nearest = [f"{before}{name}{after}" for name in get_close_matches(names[0], list(value), n=1)]
-    raise InvalidInputError(f"{reference} is unknown.{did_you_mean(reference, nearest)}")
+    advice = " Set it under variables or variablesFrom." if reached.endswith(".vars") else ""
+    raise InvalidInputError(f"{reference} is unknown.{did_you_mean(reference, nearest) or advice}")
 
 
 def _names(path: str, start: int) -> Iterator[str]:

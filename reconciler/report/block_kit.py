@@ -7,10 +7,11 @@ from datetime import timedelta
 from itertools import accumulate
 
 from reconciler.api import times
-from reconciler.api.objects import Json
+from reconciler.api.objects import Json, Owner
 from reconciler.api.status import ResourceStatus
 from reconciler.report.notice import Notice, Topic, cut, heading, named, sentence
-from reconciler.report.resources import author, shown
+from reconciler.report.resources import shown
+from reconciler.report.wording import wording_for
 
 MOST_NOTICES = 20
 _HEADER_LENGTH, _PREVIEW_LENGTH = 150, 600
@@ -33,7 +34,7 @@ def slack_message(notices: Sequence[Notice]) -> Json:
     first = notices[0]
     if len(notices) == 1:
         headline, parts = first.headline, _parts(first)
-        preview = sentence(first.resources[0]) if first.resources and not first.command else first.summary
+        preview = sentence(first.resources[0], first.owner) if first.resources and not first.command else first.summary
     else:
         headline = first.traits.headline.format(f"{len(notices)} environments")
         parts = ["\n".join([named(one.owner), *_parts(one)]) for one in notices]
@@ -58,7 +59,7 @@ def _parts(notice: Notice) -> list[str]:
     parts = [
         notice.command,
         notice.text,
-        *map(_paragraph, notice.resources),
+        *(_paragraph(one, notice.owner) for one in notice.resources),
         "\n".join(notice.objects),
         f"And {notice.more} more objects." if notice.more else "",
         f"This happened at {notice.time}." if times.now() - happened > _LATE else "",
@@ -66,10 +67,10 @@ def _parts(notice: Notice) -> list[str]:
     return list(filter(None, parts))
 
 
-def _paragraph(resource: ResourceStatus) -> str:
-    lines = [heading(resource)]
+def _paragraph(resource: ResourceStatus, owner: Owner) -> str:
+    lines = [heading(resource, owner)]
     for field in resource.fields:
-        lines.append(f"• {field.path} ({author(field)})")
+        lines.append(f"• {field.path} ({wording_for(owner).author(field)})")
         lines += (
             field.diff.split("\n") if field.diff else [f"desired: {shown(field.desired)}", f"live: {shown(field.live)}"]
         )

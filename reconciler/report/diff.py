@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from reconciler.api.status import FieldStatus, ResourceStatus
-from reconciler.report.resources import author, shown, title, what_happened
+from reconciler.report.resources import shown, title
+from reconciler.report.wording import FROM_GIT, Wording
 
 Line = tuple[str, str]
 """Text and its colour."""
@@ -15,13 +16,13 @@ _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
-def text_lines(resources: Iterable[ResourceStatus]) -> Iterator[Line]:
+def text_lines(resources: Iterable[ResourceStatus], wording: Wording = FROM_GIT) -> Iterator[Line]:
     for resource in resources:
         sign, colour = _SIGNS.get(resource.state, ("?", ""))
-        yield printable(f"{sign} {title(resource)}  ({what_happened(resource)})"), colour
+        yield printable(f"{sign} {title(resource)}  ({wording.what_happened(resource)})"), colour
         for field in resource.fields:
-            yield printable(f"    {field.path}  ({author(field)})"), ""
-            for line in _value_lines(field):
+            yield printable(f"    {field.path}  ({wording.author(field)})"), ""
+            for line in _value_lines(field, wording):
                 yield printable(f"      {line}"), _LINE_COLOURS.get(line[:1], "")
         if resource.more_fields:
             yield f"    and {resource.more_fields} more fields", ""
@@ -29,13 +30,13 @@ def text_lines(resources: Iterable[ResourceStatus]) -> Iterator[Line]:
             yield printable(f"    note: {resource.note}"), "cyan"
 
 
-def markdown_lines(resources: Iterable[ResourceStatus]) -> Iterator[str]:
+def markdown_lines(resources: Iterable[ResourceStatus], wording: Wording = FROM_GIT) -> Iterator[str]:
     for resource in resources:
-        yield f"#### {code(title(resource))}: {what_happened(resource)}\n"
+        yield f"#### {code(title(resource))}: {wording.what_happened(resource)}\n"
         for field in resource.fields:
-            body = "\n".join(_value_lines(field))
+            body = "\n".join(_value_lines(field, wording))
             fence = "`" * max(3, _longest_backticks(body) + 1)
-            yield f"{code(field.path)}, {escaped(author(field))}\n\n{fence}diff\n{body}\n{fence}\n"
+            yield f"{code(field.path)}, {escaped(wording.author(field))}\n\n{fence}diff\n{body}\n{fence}\n"
         if resource.more_fields:
             yield f"And {resource.more_fields} more fields.\n"
         if resource.note:
@@ -55,10 +56,10 @@ def escaped(text: str) -> str:
     return re.sub(r"([\\`*_<>\[\]|@])", r"\\\1", printable(text))
 
 
-def _value_lines(field: FieldStatus) -> list[str]:
+def _value_lines(field: FieldStatus, wording: Wording) -> list[str]:
     if field.diff:
         return field.diff.split("\n")
-    return [f"- live:    {shown(field.live)}", f"+ desired: {shown(field.desired)}"]
+    return [f"- {wording.before} {shown(field.live)}", f"+ {wording.after} {shown(field.desired)}"]
 
 
 def _longest_backticks(text: str) -> int:

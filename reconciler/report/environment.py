@@ -6,6 +6,7 @@ from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
 from reconciler.api.template import InstanceStatus
 from reconciler.report.diff import Line, code, escaped, markdown_lines, printable, text_lines
+from reconciler.report.wording import Wording
 
 CONDITIONS = ("Ready", "Synced", "Drifted", "Healthy")
 _STATE_COLOURS = {"Applied": "green", "Failed": "red", "Blocked": "red", "Pending": "yellow", "Progressing": "yellow"}
@@ -27,7 +28,7 @@ def is_good(condition_type: str, status: str) -> bool:
     return status == ("False" if condition_type == "Drifted" else "True")
 
 
-def status_lines(name: str, status: EnvironmentStatus) -> Iterator[Line]:
+def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iterator[Line]:
     yield f"{name}, at revision {short(status.applied_revision)}", "bold"
     if not status.conditions:
         yield _NOT_SEEN, "yellow"
@@ -41,13 +42,13 @@ def status_lines(name: str, status: EnvironmentStatus) -> Iterator[Line]:
     else:
         yield from _section("Components", list(_graph_lines(status.components)))
     yield from _section(
-        "Drift", _with_rest(list(text_lines(status.drift)), status.drifted_resources - len(status.drift))
+        "Drift", _with_rest(list(text_lines(status.drift, wording)), status.drifted_resources - len(status.drift))
     )
     yield from _section("Snoozed", [(printable(text), "") for text in _snoozes(status)])
     yield from _section("Notes", [(printable(note), "") for note in status.notes])
     if status.pending_plan:
         yield "", ""
-        yield from plan_lines(status.pending_plan)
+        yield from plan_lines(status.pending_plan, wording)
 
 
 def titled(owner: Owner) -> str:
@@ -67,13 +68,13 @@ def approve_command(owner: Owner, plan_id: str) -> str:
     return f"reconciler approve {addressed(owner)} --plan {plan_id}"
 
 
-def plan_lines(plan: PendingPlan) -> Iterator[Line]:
+def plan_lines(plan: PendingPlan, wording: Wording) -> Iterator[Line]:
     yield f"Plan {plan.id} for revision {short(plan.revision)}: {plan.summary}. It waits because {plan.reason}.", "bold"
-    yield from _with_rest(list(text_lines(plan.resources)), plan.more_resources or 0)
+    yield from _with_rest(list(text_lines(plan.resources, wording)), plan.more_resources or 0)
     yield from ((printable(f"note: {note}"), "cyan") for note in plan.notes)
 
 
-def status_markdown(name: str, status: EnvironmentStatus) -> Iterator[str]:
+def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> Iterator[str]:
     yield f"### {name}, at revision {code(short(status.applied_revision))}\n"
     rows = [[one.type, one.status, one.message or one.reason] for one in status.conditions]
     yield markdown_table(["Condition", "Status", "Message"], rows) if rows else _NOT_SEEN
@@ -84,10 +85,10 @@ def status_markdown(name: str, status: EnvironmentStatus) -> Iterator[str]:
     yield from (f"- Snoozed: {escaped(text)}" for text in _snoozes(status))
     if status.drift:
         yield "### Drift\n"
-        yield from markdown_lines(status.drift)
+        yield from markdown_lines(status.drift, wording)
     if plan := status.pending_plan:
         yield f"### Plan {code(plan.id)}: {plan.summary}\n\nIt waits because {escaped(plan.reason)}.\n"
-        yield from markdown_lines(plan.resources)
+        yield from markdown_lines(plan.resources, wording)
 
 
 def history_rows(history: Sequence[RevisionStatus]) -> list[list[str]]:

@@ -10,7 +10,8 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyEvent
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import FieldStatus, ResourceStatus
-from reconciler.report.resources import author, bounded, shown, title, what_happened
+from reconciler.report.resources import bounded, shown, title
+from reconciler.report.wording import wording_for
 
 Topic = Literal[
     "DriftDetected",
@@ -136,18 +137,19 @@ def named(owner: Owner) -> str:
 def event_messages(notice: Notice) -> list[str]:
     if notice.command:
         return [cut(notice.summary, _EVENT_LENGTH)]
-    messages = [" ".join(filter(None, (sentence(one), notice.text))) for one in notice.resources] or [notice.summary]
+    sentences = (sentence(one, notice.owner) for one in notice.resources)
+    messages = [" ".join(filter(None, (one, notice.text))) for one in sentences] or [notice.summary]
     messages += [f"And {notice.more} more objects."] if notice.more else []
     return [cut(message, _EVENT_LENGTH) for message in messages]
 
 
-def sentence(resource: ResourceStatus) -> str:
-    fields = [f"{one.path} {_values(one)} ({author(one)})" for one in resource.fields]
-    return f"{heading(resource)}{': ' if fields else ''}{'; '.join(fields)}."
+def sentence(resource: ResourceStatus, owner: Owner) -> str:
+    fields = [f"{one.path} {_values(one)} ({wording_for(owner).author(one)})" for one in resource.fields]
+    return f"{heading(resource, owner)}{': ' if fields else ''}{'; '.join(fields)}."
 
 
-def heading(resource: ResourceStatus) -> str:
-    return f"{title(resource)} {what_happened(resource)}"
+def heading(resource: ResourceStatus, owner: Owner) -> str:
+    return f"{title(resource)} {wording_for(owner).what_happened(resource)}"
 
 
 def cut(text: str, length: int) -> str:

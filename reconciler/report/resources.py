@@ -91,35 +91,12 @@ def title(resource: ResourceStatus) -> str:
     return f"{resource.kind} {'/'.join(filter(None, (resource.namespace, resource.name)))}"
 
 
-def what_happened(resource: ResourceStatus) -> str:
-    causes = {field.cause for field in resource.fields} or {resource.cause}
-    if resource.state == "modified":
-        text = "changed in " + " and in ".join(_PLACES[cause or resource.cause] for cause in sorted(causes, key=str))
-    elif resource.state == "missing":
-        text = "gone from the cluster" if resource.cause == "cluster" else "new in Git"
-    else:
-        text = "no longer declared"
-    text += ", unconfirmed without a dry run" if resource.unconfirmed else ""
-    return text + (f", snoozed until {resource.snoozed_until}" if resource.snoozed_until else "")
-
-
-def author(field: FieldStatus) -> str:
-    if field.cause == "git":
-        return "changed in Git"
-    if field.manager:
-        return f"by {field.manager}" + (f" at {field.time}" if field.time else "")
-    return "removed; no manager on record" if field.live is None else "no manager on record"
-
-
 def shown(value: Any) -> str:
     """A value on one line. Text that could pass for something else is quoted."""
     if value is None:
         return "(absent)"
     plain = isinstance(value, str) and value == value.strip() and value.isprintable()
     return value if plain and not _LOOKS_LIKE_NO_TEXT.fullmatch(value) else orjson.dumps(value).decode()
-
-
-_PLACES = {"cluster": "the cluster", "git": "Git"}
 
 
 def _field(change: FieldChange, masker: Masker, in_secret: bool) -> FieldStatus:

@@ -103,6 +103,11 @@ class LogReader:
             components = sorted({log.component for log in every})
             hint = did_you_mean(self.component, components) or f" These have one: {', '.join(components)}."
             raise InvalidInputError(f"{self.owner.name} has no log of a component {self.component}.{hint}")
+        if self.owner.kind == "ClusterOperation":
+            raise InvalidInputError(
+                f"{self.owner.name} has no log in the namespace {self.namespace}, which has to be the daemon's. "
+                f"To see whether it has started: kubectl get clusteroperation {self.owner.name} -o wide"
+            )
         raise InvalidInputError(
             f"nothing has run for {self.owner.name} in the namespace {self.namespace}. Check the name and -n. "
             "Only scripts, Terraform and cluster operations have a log."

@@ -71,3 +71,13 @@ def test_a_notice_loses_values_before_it_loses_objects(size):
     assert short.size <= size
     assert (short.drifted, bool(short.resources), short == whole) == (whole.drifted, size > 500, size == 40_000)
     assert Notice.read(json.loads(json.dumps(short.to_json())), OWNER) == short
+
+
+def test_news_of_a_template_instance_does_not_speak_of_git():
+    field = FieldStatus(path="data.a", desired="1", live="2", cause="git")
+    changed = ResourceStatus(
+        api_version="v1", kind="ConfigMap", name="a", state="modified", cause="git", fields=[field]
+    )
+    for kind, source in (("Environment", "Git"), ("TemplateInstance", "its declaration")):
+        notice = Notice("Applied", Owner(kind, "shop", "one"), resources=(changed,))
+        assert json.dumps(slack_message([notice])["blocks"]).count(f"changed in {source}") == 2

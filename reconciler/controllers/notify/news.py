@@ -33,7 +33,7 @@ def problems(owner: Owner, status: EnvironmentStatus) -> Iterator[Notice]:
     drifted, ready = status.condition("Drifted"), status.condition("Ready")
     if drifted and drifted.status == "True" and drifted.reason != "Snoozed":
         lines = [drifted.message] if status.drifted_resources > 1 or drifted.reason == "HealFight" else []
-        lines += [sentence(one) for one in status.drift[:LISTED] if not one.snoozed_until]
+        lines += [sentence(one, owner) for one in status.drift[:LISTED] if not one.snoozed_until]
         yield Notice("DriftDetected", owner, cut("\n".join(lines), _ALERT_LENGTH), time=drifted.last_transition_time)
     if ready and ready.status == "False":
         yield Notice("Failed", owner, ready.message, time=ready.last_transition_time)

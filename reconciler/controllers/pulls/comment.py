@@ -12,12 +12,12 @@ from reconciler.controllers.pulls.host import Status
 from reconciler.controllers.pulls.review import Review
 from reconciler.report.diff import printable, text_lines
 from reconciler.report.resources import bounded, describe, notes_of, summary
+from reconciler.report.wording import BETWEEN_COMMITS
 
 # In bytes. GitHub takes 65,536 characters, and GitLab more.
 _LONGEST_PLAN = 60_000
 _LONGEST_LINE, _MOST_REMARKS = 1000, 30
 _FIELDS_SHOWN = (50, 5, 0)
-_RELABELLED = {"-": ("-       live:    ", "-       before: "), "+": ("+       desired: ", "+       after:  ")}
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,11 @@ def _block(review: Review) -> list[str]:
 
 
 def _lines(resources: list[ResourceStatus], fields: int) -> Iterator[str]:
-    for text, _ in text_lines(bounded(one, fields=fields, characters=_LONGEST_LINE) for one in resources):
-        # A host colours a line by its first character. And nothing here is live.
+    shortened = (bounded(one, fields=fields, characters=_LONGEST_LINE) for one in resources)
+    for text, _ in text_lines(shortened, BETWEEN_COMMITS):
+        # A host colours a line by its first character.
         if text.startswith(("      +", "      -")):
-            text = f"{text[6]}      {text[7:]}".replace(*_RELABELLED[text[6]], 1)
+            text = f"{text[6]}      {text[7:]}"
         yield text
 
 

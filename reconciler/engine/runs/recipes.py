@@ -95,7 +95,7 @@ class Recipes:
             return f"<{secret.name}>"
         if secret.scope == "team" and not context.labels.get(TEAM_LABEL):
             raise MissingReferenceError(
-                f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL}"
+                f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL} on the Environment"
             )
         names = {"org": "org", "team": f"team-{context.labels.get(TEAM_LABEL)}"}
         name = names.get(secret.scope, f"env-{context.owner.name}")

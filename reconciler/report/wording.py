@@ -1,0 +1,44 @@
+"""The words for a difference, which depend on what is compared with what."""
+
+from dataclasses import dataclass
+
+from reconciler.api.objects import Owner
+from reconciler.api.status import FieldStatus, ResourceStatus
+
+
+@dataclass(frozen=True)
+class Wording:
+    source: str = "Git"
+    new: str = "new in Git"
+    leaving: str = "no longer declared"
+    before: str = "live:   "
+    after: str = "desired:"
+
+    def what_happened(self, resource: ResourceStatus) -> str:
+        if resource.state == "modified":
+            causes = {field.cause or resource.cause for field in resource.fields} or {resource.cause}
+            places = ("the cluster" if cause == "cluster" else self.source for cause in sorted(causes))
+            text = "changed in " + " and in ".join(places)
+        elif resource.state == "missing":
+            text = "gone from the cluster" if resource.cause == "cluster" else self.new
+        else:
+            text = self.leaving
+        text += ", unconfirmed without a dry run" if resource.unconfirmed else ""
+        return text + (f", snoozed until {resource.snoozed_until}" if resource.snoozed_until else "")
+
+    def author(self, field: FieldStatus) -> str:
+        if field.cause == "git":
+            return f"changed in {self.source}"
+        if field.manager:
+            return f"by {field.manager}" + (f" at {field.time}" if field.time else "")
+        return "removed; no manager on record" if field.live is None else "no manager on record"
+
+
+FROM_GIT = Wording()
+BETWEEN_COMMITS = Wording(before="before:", after="after: ")
+_TEARDOWN = Wording(leaving="part of the teardown")
+_FROM_A_TEMPLATE = Wording(source="its declaration", new="newly declared")
+
+
+def wording_for(owner: Owner, *, teardown: bool = False) -> Wording:
+    return _FROM_A_TEMPLATE if owner.kind != "Environment" else _TEARDOWN if teardown else FROM_GIT

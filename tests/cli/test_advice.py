@@ -1,0 +1,78 @@
+"""What the commands say where a newcomer goes wrong, or could be misled."""
+
+import json
+
+import pytest
+
+from tests.support.project import component, config_map, manifest
+from tests.support.templates import resource
+
+
+@pytest.fixture
+def environment(project, cli, kubectl):
+    """Creates the resource, with no daemon behind it."""
+
+    def create(**spec):
+        project.describe(component("app"), **spec)
+        kubectl("apply", "--server-side", "--force-conflicts", "-f-", stdin=cli("crds").out)
+        kubectl("wait", "--for=condition=Established", "crd/environments.reconciler.dev")
+        kubectl("create", "-f", project.file)
+
+    yield create
+    kubectl("delete", "-f", project.file)
+
+
+def test_a_prune_and_a_teardown_are_told_apart(project):
+    project.deploy(config_map("a"), config_map("b"))
+    assert "/b  (no longer declared)" in project.deploy(config_map("a")).out
+    project.describe(component("app"), teardown=True)
+    assert "/a  (part of the teardown)" in project.diff(code=1).out
+    assert "/a  (part of the teardown)" in project.destroy().out
+
+
+def test_a_created_namespace_is_not_called_a_leftover_while_it_is_in_use(project, cli, other_namespace, kubectl):
+    bare = project.root / "app", "--env=shop", "--target-namespace", other_namespace
+    project.write(config_map("a"))
+    cli("apply", *bare, "--create-namespace")
+    assert "note" not in cli("diff", *bare).out + cli("apply", *bare).out
+    assert f"- Namespace {other_namespace}" in cli("destroy", *bare, "--yes").out
+
+
+def test_a_bare_path_does_not_move_what_the_daemon_deployed_elsewhere(project, cli, environment, other_namespace):
+    environment(suspend=True, target={"namespace": other_namespace, "createNamespace": True})
+    project.write(config_map("settings"))
+    bare = project.root / "app", "--env=shop"
+    cli("apply", *bare, "--target-namespace", other_namespace, "--create-namespace")
+    advice = f"--target-namespace {other_namespace}"
+    assert advice in cli("diff", *bare, code=1).out
+    assert advice in cli("apply", *bare, code=2).err
+    assert project.names("configmaps", "-n", other_namespace) == {"settings"}
+
+
+def test_a_snooze_says_when_it_names_nothing(project, cli, kubectl, environment):
+    project.deploy(config_map("settings"))
+    environment(suspend=True)
+    assert "Did you mean settings?" in cli("snooze", "shop", "cm/setings").err
+    assert not cli("snooze", "shop", "cm/settings").err
+    assert not cli("snooze", "shop", "terraform/aws_vpc.this").err
+    snoozes = kubectl.json("environment/shop")["spec"]["requests"]["snoozes"]
+    assert (snoozes[-1]["kind"], snoozes[-1]["name"]) == ("Terraform", "aws_vpc.this")
+    assert f"reconciler status shop -n {cli.namespace}" in cli("approve", "shop", code=2).err
+
+
+def test_a_template_is_not_said_to_come_from_git_nor_passed_over_for_its_spelling(cli, tmp_path):
+    template = resource("Template", "t", resources={"manifests": [manifest("v1", "ConfigMap", "a")]})
+    instance = resource("TemplateInstance", "advice", spec={"template": "t"})
+    file = tmp_path / "template.json"
+    file.write_text(json.dumps(template) + json.dumps(instance))
+    assert "/a  (newly declared)" in cli("diff", "-f", file, code=1).out
+    assert "use kubectl apply" in cli("apply", "-f", file, code=2).err
+    file.write_text(json.dumps(template | {"kind": "TEMPLATE"}) + json.dumps(instance))
+    assert "no kind TEMPLATE. Did you mean Template?" in cli("diff", "-f", file, code=2).err
+
+
+def test_two_commits_are_shown_as_before_and_after(cli, repo):
+    for colour in ("green", "red"):
+        repo.commit({"a.json": json.dumps(config_map("a") | {"data": {"colour": colour}})})
+    shown = cli("diff", repo.path, "--env=shop", "--base=HEAD~1", code=1).out
+    assert "- before: green\n      + after:  red\n" in shown
