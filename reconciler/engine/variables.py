@@ -14,7 +14,7 @@ from reconciler.errors import InvalidInputError, ReconcilerError, UnknownKindErr
 from reconciler.masking import MASK
 from reconciler.plan import paths
 from reconciler.record.runs import Runs
-from reconciler.render.interpolate import Scope, interpolate
+from reconciler.render.interpolate import Scope, interpolate, references
 from reconciler.render.placeholders import fill_yaml
 
 # Read before anything is rendered, or by other components.
@@ -86,6 +86,8 @@ class Variables:
     def _interpolated(self, component: Component, chosen: Callable[[str], bool]) -> Component:
         place, fields = f"component {component.name}", component.to_json()
         texts = {name: value for name, value in fields.items() if chosen(name)}
+        if not references(texts):
+            return component
         scope = self.scope(component)
         if component.type == "script":  # Its own outputs are known only once it has run.
             own = Placeholders(f"{{{{{{{{ components.{component.name}.exported.{{}} }}}}}}}}")

@@ -4,8 +4,10 @@ import json
 import os
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
 from reconciler.hosts.tls import lenient
@@ -33,11 +35,25 @@ class Connection:
                 token = f"Bearer {Path(token_file).read_text().strip()}"
             except OSError as error:
                 raise ClusterError(f"cannot read the token in {token_file}: {error.strerror}") from None
-        else:
+        elif self._user.get("exec") or self._user.get("auth-provider"):
             with self._refreshing:
                 token = self._configuration.get_api_key_with_prefix("BearerToken")
+        else:  # It cannot change, and the library's refresh would go through all environment variables.
+            token = self._configuration.api_key.get("BearerToken")
         headers = {"Authorization": token, "Impersonate-User": self._user.get("as")}
         return {name: value for name, value in headers.items() if value}
+
+    def request(self, method: str, path: str, **options: Any) -> Any:
+        """As urllib3's `urlopen`."""
+        if self.pool.proxy:
+            return self.pool.urlopen(method, self.host + path, **options)
+        direct, prefix = self._direct
+        return direct.urlopen(method, prefix + path, assert_same_host=False, **options)
+
+    @cached_property
+    def _direct(self) -> tuple[Any, str]:
+        """Finding the host's connections anew would be a fifth of each request's work."""
+        return self.pool.connection_from_url(self.host), urlsplit(self.host).path
 
     def kubeconfig(self) -> bytes:
         """For a local process that is to act as the same user in the same cluster, from any folder."""

@@ -112,9 +112,9 @@ class Transport:
         if method != "GET":
             self.before_write()
         try:
-            response: urllib3.BaseHTTPResponse = self.connection.pool.urlopen(
+            response: urllib3.BaseHTTPResponse = self.connection.request(
                 method,
-                self.connection.host + url,
+                url,
                 body=body,
                 headers=sent,
                 timeout=timeout,

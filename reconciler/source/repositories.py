@@ -78,6 +78,12 @@ class Repositories:
         write = partial(_extract_or_repair, self._mirror(commit.remote), commit, time.monotonic())
         return self._trees.use(commit.remote.key, commit.sha, write)
 
+    def confirm(self, commit: Commit, root: Path) -> None:
+        """Raises if something has changed the files of an open checkout. The next one is then written anew."""
+        if not self._trees.is_intact(commit.remote.key, commit.sha, root):
+            message = "Its files in the cache were changed while they were read. They will be checked out again."
+            raise SourceError(message, subject=commit.remote.url.address)
+
     def branching(self, target: Commit, head: Commit) -> tuple[Commit, tuple[str, ...]]:
         """The commit at which `head` left the history of `target`, and the paths that it has changed since."""
         found = branching(self._mirror(head.remote).cache.git, target.sha, head.sha)

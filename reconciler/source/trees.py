@@ -14,7 +14,8 @@ from reconciler.errors import SourceError
 from reconciler.source import folders
 
 _IDLE_TREES_PER_REMOTE = 4
-_SECONDS_TRUSTED_PER_1000_FILES = 0.25
+# A large tree is not walked anew for each of a thousand environments, but for this share of the time at most.
+_LARGE, _SHARE_SPENT_WALKING, _LONGEST_TRUST = 200, 0.02, 30
 
 
 @dataclass(eq=False)
@@ -27,17 +28,19 @@ class _Tree:
     last_used: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
     fingerprint: tuple[int, int] = (0, 0)
-    checked: float = 0
+    trusted_until: float = 0
 
-    def is_intact(self) -> bool:
+    def is_intact(self, *, for_certain: bool = False) -> bool:
         """A file that something else removed would read as an object that left Git, and get it pruned."""
         if self.path is None or not self.path.is_dir():
             return False
-        # A large tree is not walked anew for each of a thousand environments.
-        if time.monotonic() - self.checked >= self.fingerprint[0] // 1000 * _SECONDS_TRUSTED_PER_1000_FILES:
-            if _fingerprint(self.path) != self.fingerprint:
-                return False
-            self.checked = time.monotonic()
+        if not for_certain and time.monotonic() < self.trusted_until:
+            return True
+        self.trusted_until, started = 0, time.monotonic()
+        if _fingerprint(self.path) != self.fingerprint:
+            return False
+        if self.fingerprint[0] > _LARGE:
+            self.trusted_until = started + min((time.monotonic() - started) / _SHARE_SPENT_WALKING, _LONGEST_TRUST)
         return True
 
 
@@ -68,6 +71,12 @@ class Trees:
             surplus = sorted(idle, key=lambda other: other.last_used)[:-_IDLE_TREES_PER_REMOTE]
             self._remove_idle(surplus.__contains__)
 
+    def is_intact(self, remote: str, sha: str, root: Path) -> bool:
+        """For a root that is in use. It looks at every file, however recently that was done."""
+        tree = self._trees[remote, sha]
+        with tree.lock:
+            return tree.path == root and tree.is_intact(for_certain=True)
+
     def evict(self, unused_since: float) -> None:
         self._remove_idle(lambda tree: tree.last_used < unused_since)
 
@@ -78,7 +87,7 @@ class Trees:
         except BaseException:
             folders.remove(path)
             raise
-        tree.fingerprint, tree.checked = _fingerprint(path), time.monotonic()
+        tree.fingerprint, tree.trusted_until = _fingerprint(path), 0
         if tree.path:
             tree.damaged.append(tree.path)
         tree.path = path
