@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import ENVIRONMENT_LABEL
-from reconciler.api.objects import SECRET, ObjectKey
+from reconciler.api.objects import ObjectKey
 from reconciler.controllers.managed import Managed
 from reconciler.controllers.tracker import Baseline
 from reconciler.engine.context import policy_of
 from reconciler.engine.goal import Goal
-from reconciler.engine.releases import teach
+from reconciler.engine.releases import teach_record
 from reconciler.engine.targets import Location, TargetChangedError, TargetPendingError
 from reconciler.errors import ClusterError, InvalidInputError
 from reconciler.kube.cluster import AUTOSCALERS, Cluster
@@ -39,12 +39,7 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
     if managed.tracked == made_from and not again:
         return
     objects = managed.to_watch(_observed(managed.tracker.baseline, goal) if observing else _applied(record))
-    for release in record.releases.values():
-        teach(managed.masker, release)
-    for runs in record.runs.values():
-        managed.masker.learn(*runs.secrets, *(runs.begun.secrets if runs.begun else ()))
-        for body in (body for body in runs.found if body["kind"] == SECRET[1]):
-            managed.masker.learn_secret(body)
+    teach_record(managed.masker, record)
     feeds = _feeds(managed, location, objects, labelled=not observing)
     impersonates = location.cluster.transport.impersonated is not None
     managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds, location.owner, impersonates))

@@ -10,6 +10,7 @@ from reconciler.runners.job import JobRunner
 
 def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
     services = managed.services
+    managed.memory.keep_only({component.name for component in spec.all_components})
     return Context(
         managed.owner,
         spec,

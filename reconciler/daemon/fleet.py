@@ -55,6 +55,7 @@ class Fleet:
             managed.body["metadata"] = live["metadata"] | {"managedFields": None}
             return
         else:
+            self._revisions.pop(_branch_of(managed), None)
             managed.update(live)
         self.version = object()
         self._every(seconds(managed.spec.interval) if managed.spec else 60, self._poll, managed)
@@ -115,6 +116,7 @@ class Fleet:
         log.info("environment deleted", environment=str(managed.owner))
         managed.forgotten = True
         del self._managed[managed.owner]
+        self._revisions.pop(_branch_of(managed), None)  # Else each branch and tag ever followed would stay.
         self.version = object()
         for job in (self._poll, self._compare_in_full):
             self._scheduler.remove_job(f"{job.__name__}/{managed.uid}")

@@ -14,6 +14,7 @@ from reconciler.controllers.clusters import Clusters
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.drift import reconcile_drift
 from reconciler.controllers.environment import reconcile_environment
+from reconciler.controllers.forgetting import forget_old_secrets
 from reconciler.controllers.managed import Managed, Services
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.templates.instance import Instance
@@ -91,6 +92,7 @@ class Leader:
     def start(self) -> None:
         self._scheduler.start()
         self._scheduler.add_job(self.services.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
+        self._scheduler.add_job(forget_old_secrets, "interval", [self.fleet.all], hours=1)
         self._scheduler.add_job(memory.release_freed, "interval", seconds=30)
         self._mirrors = [
             *self._mirrors_of(APPROVALS, self._approvals),

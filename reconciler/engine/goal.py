@@ -11,7 +11,7 @@ from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.lazy import OutputPendingError
-from reconciler.engine.releases import Renderer, teach
+from reconciler.engine.releases import Renderer, teach, teach_record
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.variables import Variables
 from reconciler.errors import (
@@ -89,10 +89,7 @@ class Goal:
 
 
 def goal_of(context: Context, record: Record, store: Store | None = None) -> Goal:
-    for release in (*record.releases.values(), *(rollout.release for rollout in record.rollouts.values())):
-        teach(context.masker, release)
-    for name, runs in record.runs.items():
-        context.masker.learn(*runs.secrets, *(recipe.secrets if (recipe := record.recipe_of(name)) else ()))
+    teach_record(context.masker, record)
     variables = Variables(context, record.runs)
     edges = {component.name: variables.dependencies.of(component) for component in context.components}
     graph.in_order(edges)
