@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from reconciler.api.component import Source
 from reconciler.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from reconciler.source.repositories import Repositories
+    from reconciler.source.repositories import Commit, Repositories
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,29 @@ class Checkout:
     base: Path
     revision: str | None = None
     subject: str | None = None
+    confirm: Callable[[], None] = field(default=lambda: None, compare=False)
+    """Raises if the files are no longer those of the commit."""
+
+    def open(self, _held: ExitStack) -> "Checkout":
+        return self
+
+
+@dataclass(frozen=True)
+class Committed:
+    """Files that have not been checked out, and need not be if what they give is known."""
+
+    revision: str
+    subject: str
+    commit: "Commit"
+    repositories: "Repositories"
+
+    def open(self, held: ExitStack) -> Checkout:
+        """They stay for as long as `held` is open."""
+        root = held.enter_context(self.repositories.checkout(self.commit))
+        return Checkout(root, root, self.revision, self.subject, partial(self.repositories.confirm, self.commit, root))
+
+
+Found = Checkout | Committed
 
 
 @dataclass
@@ -29,14 +53,10 @@ class Files:
     stand_in: Checkout | None = None
     """Used in place of the environment's own repository."""
 
-    def open(
-        self,
-        source: Source | None,
-        own: Source | None,
-        read_secret: Callable[[str], Mapping[str, bytes]],
-        held: ExitStack,
-    ) -> Checkout:
-        """`own` is the environment's source. The files stay for as long as `held` is open."""
+    def find(
+        self, source: Source | None, own: Source | None, read_secret: Callable[[str], Mapping[str, bytes]]
+    ) -> Found:
+        """`own` is the environment's source."""
         if self.stand_in and (source is None or (own is not None and (source.repo, source.ref) == (own.repo, own.ref))):
             return self.stand_in
         if source is None:
@@ -44,5 +64,13 @@ class Files:
         repositories = self.repositories()
         secret = read_secret(source.secret_ref.name) if source.secret_ref else None
         commit = repositories.resolve(source.repo, source.ref, secret, fetched_since=self.fetched_since)
-        root = held.enter_context(repositories.checkout(commit))
-        return Checkout(root, root, commit.sha, commit.subject)
+        return Committed(commit.sha, commit.subject, commit, repositories)
+
+    def open(
+        self,
+        source: Source | None,
+        own: Source | None,
+        read_secret: Callable[[str], Mapping[str, bytes]],
+        held: ExitStack,
+    ) -> Checkout:
+        return self.find(source, own, read_secret).open(held)

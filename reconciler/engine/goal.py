@@ -137,8 +137,7 @@ def _rendered(
         elif name in listed and aim.is_leaving and isinstance(listed[name].destroy, list):
             with suppress(ReconcilerError):  # Then those on record serve.
                 aims[name] = replace(aim, destroy_steps=variables.destroy_steps(listed[name]))
-    checkout = renderer.checkout
-    goal = Goal(aims, checkout.revision, checkout.subject) if checkout else Goal(aims)
+    goal = Goal(aims, files.revision, files.subject) if (files := renderer.files) else Goal(aims)
     if sum(len(release.objects) for release in goal.releases) > limits.OBJECTS:
         raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
     refuse_duplicates(declared for release in goal.releases for declared in release.objects)

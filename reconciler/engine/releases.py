@@ -10,7 +10,7 @@ from reconciler.api.component import Component, Source
 from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine.context import Context
-from reconciler.engine.files import Checkout
+from reconciler.engine.files import Checkout, Committed, Found
 from reconciler.engine.runs.recipes import Recipes
 from reconciler.engine.takeover import takeover_warning
 from reconciler.engine.variables import Variables
@@ -32,14 +32,14 @@ _DECLARATION_RULES = 1
 class Renderer:
     def __init__(self, context: Context, record: Record, variables: Variables, held: ExitStack) -> None:
         self._context, self._record, self._variables, self._held = context, record, variables, held
+        self._found: dict[str, Found] = {}
         self._checkouts: dict[str, Checkout] = {}
         self._scopes: dict[GroupKind, bool] = {}
 
     @property
-    def checkout(self) -> Checkout | None:
+    def files(self) -> Found | None:
         """The environment's own, or else the first that a component has."""
-        own = self._context.spec.source
-        return self._checkouts.get(own.model_dump_json() if own else "") or next(iter(self._checkouts.values()), None)
+        return self._found.get(_name_of(self._context.spec.source)) or next(iter(self._found.values()), None)
 
     def references_in_files(self, component: Component) -> set[str]:
         if not component.interpolate or component.type != "manifests":
@@ -66,33 +66,31 @@ class Renderer:
             bool(placement.force_namespace),
             self._is_namespaced,
         )
-        request = self._with_keys(self._request(component, destination.namespace), listed)
-        release = self._release_for(request, destination)
+        release = self._release_for(component, listed, destination)
         self._scopes |= scopes_defined_by(one.body() for one in release.objects if one.key.group_kind == CRD)
         teach(self._context.masker, release)
         return release
 
-    def _release_for(self, request: Request, destination: Destination) -> Release:
-        name, memory, stand_in = destination.component, self._context.memory, self._context.files.stand_in
-        # A checkout's folder is named after its commit, and never changes.
-        asked = (
-            request.root,
-            request.path,
-            request.component,
-            request.age_keys,
-            request.namespace,
-            destination.force_namespace,
-            destination.owner,
-        )
+    def _release_for(self, component: Component, listed: Component, destination: Destination) -> Release:
+        name, memory = destination.component, self._context.memory
+        source = component.source or self._context.spec.source
+        found = self._find(source) if _reads_the_repository(component) else None
+        keys = self._age_keys(component)
+        place = destination.namespace, destination.force_namespace, destination.owner
+        asked = found and found.revision, source, component, keys, place
         if memory.requests.get(name) == asked and (release := self._known(name, memory.releases[name].inputs)):
             return release
+        request = self._with_keys(self._request(component, destination.namespace), listed, keys)
         prepared = prepare(request)
         inputs = digest(_DECLARATION_RULES, prepared.digest, destination.namespace, destination.force_namespace)
         if isinstance(destination.owner, Visitor):
             inputs = digest(inputs, destination.owner.home)
-        memory.releases[name] = self._known(name, inputs) or self._render(request, prepared, destination, inputs)
-        memory.requests[name] = asked if prepared.self_contained and stand_in is None else None
-        return memory.releases[name]
+        release = self._known(name, inputs) or self._render(request, prepared, destination, inputs)
+        if found and _drops_objects(release, self._record):
+            self._open(source).confirm()  # A file that has gone from the cache reads like one that has left Git.
+        memory.releases[name] = release
+        memory.requests[name] = asked if prepared.self_contained and isinstance(found, Committed) else None
+        return release
 
     def _known(self, name: str, inputs: str) -> Release | None:
         rollout = self._record.rollouts.get(name)
@@ -135,18 +133,21 @@ class Renderer:
     def _request(self, component: Component, namespace: str) -> Request:
         context = self._context
         source = component.source or context.spec.source
-        has_patch_files = any(patch.path for patch in component.patches)
-        if component.helm and component.helm.chart and not (component.helm.values_files or has_patch_files):
-            checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
-        else:
+        if _reads_the_repository(component):
             checkout, path = self._open(source), posixpath.join(source.path if source else "", component.path or "")
+        else:
+            checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
         path = posixpath.normpath(path)
         return Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
 
-    def _with_keys(self, request: Request, listed: Component) -> Request:
-        context, component = self._context, request.component
+    def _age_keys(self, component: Component) -> tuple[str, ...]:
+        context = self._context
         decryption = component.decryption or context.spec.decryption
         keys = context.secret(decryption.secret_ref.name).values() if decryption and not context.placeholders else ()
+        return tuple(key.decode(errors="replace") for key in keys)
+
+    def _with_keys(self, request: Request, listed: Component, age_keys: tuple[str, ...]) -> Request:
+        context, component = self._context, request.component
         login = component.helm.secret_ref if component.helm else None
         return replace(
             request,
@@ -154,14 +155,19 @@ class Renderer:
             cluster=context.target,
             hosts=context.hosts,
             chart_credentials=context.secret(login.name) if login else {},
-            age_keys=tuple(key.decode(errors="replace") for key in keys),
-            sealed=bool(decryption) and context.placeholders,
+            age_keys=age_keys,
+            sealed=bool(component.decryption or context.spec.decryption) and context.placeholders,
         )
 
+    def _find(self, source: Source | None) -> Found:
+        name, context = _name_of(source), self._context
+        if name not in self._found:
+            self._found[name] = context.files.find(source, context.spec.source, context.credentials)
+        return self._found[name]
+
     def _open(self, source: Source | None) -> Checkout:
-        name, context = source.model_dump_json() if source else "", self._context
-        if name not in self._checkouts:
-            self._checkouts[name] = context.files.open(source, context.spec.source, context.credentials, self._held)
+        if (name := _name_of(source)) not in self._checkouts:
+            self._checkouts[name] = self._find(source).open(self._held)
         return self._checkouts[name]
 
     def _is_namespaced(self, api_version: str, kind: str) -> bool:
@@ -171,6 +177,22 @@ class Renderer:
         if self._context.target is None:
             return guess_namespaced(group_of(api_version), kind)
         return self._context.target.discovery.require(api_version, kind).namespaced
+
+
+def _name_of(source: Source | None) -> str:
+    return source.model_dump_json() if source else ""
+
+
+def _reads_the_repository(component: Component) -> bool:
+    chart = component.helm
+    return not (chart and chart.chart) or bool(chart.values_files) or any(patch.path for patch in component.patches)
+
+
+def _drops_objects(release: Release, record: Record) -> bool:
+    before = record.releases.get(release.component)
+    if before is None or before.digest == release.digest:
+        return False
+    return not {one.key for one in before.objects} <= {one.key for one in release.objects}
 
 
 def changed_in(release: Release, record: Record) -> list[Declared]:
