@@ -23,7 +23,7 @@ from tests.support.git_repo import GitRepo
 from tests.support.waiting import eventually
 
 _PATIENCE = 1800
-_INTERVAL = 60
+_INTERVAL, _SCRAPE_EVERY = 60, 30
 _READS = ("GET", "LIST")
 
 
@@ -112,12 +112,16 @@ class _Fleet:
     def rest(self, seconds: float) -> str:
         def counts() -> list[float]:
             names = ("git_fetch_duration_seconds_count", "api_requests_total")
-            return [*(self.daemon.metric(f"reconciler_{name}") for name in names), self.daemon.cpu_seconds()]
+            return [self.daemon.metric(f"reconciler_{name}") for name in names]
 
         self.until_idle()
-        before, requests = counts(), self.requests()
-        time.sleep(seconds)
-        fetches, own, cpu = (after - earlier for after, earlier in zip(counts(), before, strict=True))
+        before, requests, scrapes = counts(), self.requests(), max(round(seconds / _SCRAPE_EVERY), 1)
+        cpu, ends = -self.daemon.cpu_seconds(), time.monotonic() + seconds
+        for left in reversed(range(scrapes)):
+            self.daemon.get("/metrics")
+            time.sleep(max(ends - left * seconds / scrapes - time.monotonic(), 0))
+        cpu += self.daemon.cpu_seconds()
+        fetches, own = (after - earlier for after, earlier in zip(counts(), before, strict=True))
         turns = seconds / _INTERVAL
         return (
             f"{self.mebibytes():.0f} MiB, {cpu / seconds:.1%} of a core, {fetches / turns:.1f} fetches and "
