@@ -17,7 +17,7 @@ from reconciler.engine.preparation import located, prepare
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.targets import left_behind
-from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, combine, unexpected
+from reconciler.errors import HaltedError, InvalidInputError, combine
 from reconciler.plan.model import Verdict
 from reconciler.record.model import Record
 from reconciler.report.resources import summary
@@ -31,12 +31,8 @@ _LOGIN_POLL = 1
 def reconcile_environment(managed: Managed, approvals: Approvals) -> None:
     generation, previous = managed.generation, managed.sync
     try:
-        _reconcile(managed, approvals, generation)
-    except ReconcilerError as error:
-        managed.sync = SyncResult(generation, error=error, request=_acknowledged(managed))
-    except Exception as bug:
-        managed.sync = SyncResult(generation, error=unexpected(bug), request=_acknowledged(managed))
-        raise
+        with managed.syncing(generation):
+            _reconcile(managed, approvals, generation)
     finally:
         if pacing.has_news(managed, previous):
             managed.services.wake_drift(managed.owner, 0)  # It checks what was written, and publishes the status.
@@ -68,7 +64,7 @@ def _reconcile(managed: Managed, approvals: Approvals, generation: int) -> None:
 def _follow_git(managed: Managed, context: Context, approvals: Approvals, generation: int) -> None:
     spec, store = context.spec, managed.store
     request = spec.requests.sync.id if spec.requests.sync else None
-    asked = request not in (None, _acknowledged(managed))
+    asked = request not in (None, managed.acknowledged)
     given = approvals.of(managed.owner, managed.uid)
     if spec.drift.mode == "observe":
         goal = goal_of(_noted(managed, located(context, Record())), Record())
@@ -144,10 +140,6 @@ def _is_spent(approved_id: str, held_id: str | None, outcome: Outcome, goal: Goa
     if approved_id == held_id:
         return outcome.pending is None
     return not (held_id is None and goal.is_out_of_reach)
-
-
-def _acknowledged(managed: Managed) -> str | None:
-    return managed.sync.request if managed.sync else managed.status.requests.sync
 
 
 def _noted(managed: Managed, context: Context) -> Context:

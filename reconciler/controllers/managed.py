@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from reconciler.api.environment import EnvironmentSpec, SpecHolder, Target
@@ -19,7 +20,7 @@ from reconciler.engine.context import Memory
 from reconciler.engine.goal import Goal
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.targets import Atlas, Location
-from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError
+from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, unexpected
 from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.feeds import Feeds
 from reconciler.masking import Masker
@@ -159,6 +160,22 @@ class Managed:
     def completed(self, status: EnvironmentStatus, findings: Findings) -> EnvironmentStatus:
         """With the fields that only its own kind has."""
         return status
+
+    @property
+    def acknowledged(self) -> str | None:
+        """The latest `sync` request that a pass has answered."""
+        return self.sync.request if self.sync else self.status.requests.sync
+
+    @contextmanager
+    def syncing(self, generation: int) -> Iterator[None]:
+        """A failure becomes the result of the pass. A bug also goes on, to be logged."""
+        try:
+            yield
+        except ReconcilerError as error:
+            self.sync = SyncResult(generation, error=error, request=self.acknowledged)
+        except Exception as bug:
+            self.sync = SyncResult(generation, error=unexpected(bug), request=self.acknowledged)
+            raise
 
     def check_halt(self) -> None:
         if self.is_suspended or self.is_observing or self.forgotten or self.services.halted.is_set():

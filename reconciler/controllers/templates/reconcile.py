@@ -23,7 +23,7 @@ from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit
 from reconciler.engine.templates.draft import Draft, draft_of
 from reconciler.engine.templates.passes import Pass, Result
 from reconciler.engine.templates.settings import no_files, selector_digest
-from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, RecordError, unexpected
+from reconciler.errors import HaltedError, MissingReferenceError, RecordError
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.kube.templates import TEMPLATES
 from reconciler.record.model import Record
@@ -36,21 +36,16 @@ log = structlog.get_logger()
 
 def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
     generation, previous = instance.generation, instance.sync
-    acknowledged = previous.request if previous else instance.status.requests.sync
     try:
-        _reconcile(instance, approvals, generation, acknowledged)
-    except ReconcilerError as error:
-        instance.sync = SyncResult(generation, error=error, request=acknowledged)
-    except Exception as bug:
-        instance.sync = SyncResult(generation, error=unexpected(bug), request=acknowledged)
-        raise
+        with instance.syncing(generation):
+            _reconcile(instance, approvals, generation)
     finally:
         instance.services.wake_drift(instance.owner, 0)  # It checks what was written, and publishes the status.
     if instance.sync and instance.sync is not previous:
         _plan_next(instance, instance.sync, previous)
 
 
-def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknowledged: str | None) -> None:
+def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> None:
     own, deleting = instance.own_spec, instance.is_being_deleted
     if deleting and _has_nothing_to_delete(instance):
         finalizer.set_held(instance, False)
@@ -60,7 +55,7 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int, acknow
     # A spec that has never been valid must not keep its instance from being deleted.
     spec = (instance.spec or EnvironmentSpec()).model_copy(update={"teardown": deleting})
     request = spec.requests.sync.id if spec.requests.sync else None
-    if request not in (None, acknowledged):
+    if request not in (None, instance.acknowledged):
         with instance.writing:  # A drift check under way would clear the request as it ends.
             instance.requests.heal, instance.failures = True, {}
     context, namespaces = _context(instance, spec), _namespaces(instance)
