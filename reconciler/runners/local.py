@@ -77,15 +77,14 @@ class _Process:
             kubeconfigs.write(folder, kubeconfig, run.target_namespace, 0o600)
             orders = Orders.of(run, [*credentials_in(kubeconfig), *credentials_in(run.kubeconfig)])
             self._supervision = Supervision(folder, orders, masker, self._write)
-            self._shell = subprocess.Popen(
-                ["/bin/sh", folder / "supervisor.sh", folder], stdin=subprocess.PIPE, start_new_session=True
-            )
         except BaseException:
             self._scratch.cleanup()
             raise
-        self._watcher = threading.Thread(target=self._watch, name="run", daemon=True)
+        # After Ctrl-C, the steps get their time to tidy up. The watcher starts them, since Ctrl-C cannot cut it short.
+        self._ended = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, args=(folder,), name="run", daemon=True)
+        atexit.register(self.stop)
         self._watcher.start()
-        atexit.register(self.stop)  # After Ctrl-C, the steps get their time to tidy up.
 
     def state(self) -> State:
         transcript = self._supervision.transcript
@@ -96,7 +95,8 @@ class _Process:
 
     def stop(self) -> None:
         self._supervision.stop()
-        self._watcher.join()
+        if self._watcher.ident:
+            self._ended.wait()  # A `join` that Ctrl-C has cut short would return at once the next time.
         atexit.unregister(self.stop)
 
     def _write(self, line: str) -> None:
@@ -104,11 +104,15 @@ class _Process:
         with suppress(OSError):  # A closed terminal is no reason to break off a deployment.
             self._on_line(line)
 
-    def _watch(self) -> None:
-        assert self._shell.stdin
+    def _watch(self, folder: Path) -> None:
+        command = ["/bin/sh", str(folder / "supervisor.sh"), str(folder)]
         result: Result = Failed("the run could not be watched to its end")
         try:
-            with self._scratch, self._shell:
-                result = self._supervision.watch(self._shell.stdin.fileno())
+            with self._scratch, subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as shell:
+                assert shell.stdin
+                result = self._supervision.watch(shell.stdin.fileno())
+        except OSError as error:
+            result = Failed(f"the run's shell could not be started or watched: {error.strerror}")
         finally:
             self._result = result
+            self._ended.set()

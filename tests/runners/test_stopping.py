@@ -1,8 +1,11 @@
-"""The supervisor's script by itself, at instants that a runner meets only by chance."""
+"""A run is stopped at instants that it would otherwise meet only by chance."""
 
 import os
 import shutil
+import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +20,24 @@ export() {
   [[ $1 != KUBECONFIG=* ]] || sh -c 'echo TERM >"$RECONCILER_RUN/control"; exec sleep 600'
 }
 . "$1/supervisor.sh"
+"""
+# Ctrl-C comes once the step runs, and before `start` has returned.
+INTERRUPTED_START = """
+import sys, threading
+from pathlib import Path
+from reconciler.masking import Masker
+from reconciler.runners.local import LocalRunner
+from reconciler.runners.model import Run
+from tests.support.runs import new_key
+from tests.support.waiting import eventually
+
+def interrupted(thread, start=threading.Thread.start):
+    start(thread)
+    eventually(Path(sys.argv[2]).exists)
+    raise KeyboardInterrupt
+
+threading.Thread.start = interrupted
+LocalRunner(None, b"", Masker(), print).start(new_key("default"), Run("", (sys.argv[1],), 120))
 """
 
 
@@ -47,3 +68,13 @@ def test_steps_whose_watcher_and_folder_are_gone_are_still_told_to_stop(folder_f
         eventually((tmp_path / "begun").exists)
         shutil.rmtree(folder)
     assert (tmp_path / "tidied").exists()
+
+
+def test_after_ctrl_c_during_the_start_the_folder_stays_until_the_steps_have_tidied_up(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    step = f": >state; trap 'cp state {tmp_path}/tidied; exit' TERM; : >{tmp_path}/begun; sleep 120 & wait"
+    command = [sys.executable, "-c", INTERRUPTED_START, step, tmp_path / "begun"]
+    done = subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}, cwd=Path(__file__).parents[2])
+    assert done.returncode == -signal.SIGINT
+    assert (tmp_path / "tidied").exists()
+    assert not list(scratch.iterdir())
