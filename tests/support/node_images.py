@@ -20,6 +20,12 @@ FROM scratch
 COPY . /
 ENV PATH=/usr/local/bin:/usr/local/sbin:/usr/bin:/usr/sbin LANG=C.UTF-8 SSL_CERT_FILE={_BUNDLE} PIP_CERT={_BUNDLE}
 """
+# On the base and not on our image, so that a change to our source does not install Ansible again.
+_ANSIBLE = """\
+RUN apt-get update && apt-get install --yes --no-install-recommends ansible-core openssh-client openssh-server \\
+    && rm -rf /var/lib/apt/lists/* && mkdir -p /run/sshd
+COPY . /kubespray
+"""
 
 
 def run(*command, stdin=""):
@@ -33,6 +39,13 @@ def build_ours():
     """The id of the project's Dockerfile, built from the work tree."""
     with _alone():
         return _build(ROOT, ROOT / "Dockerfile", f"--build-arg=BASE={base()}", "--layers")
+
+
+def build_ansible():
+    """The id of an image with Ansible, an sshd and the tests' playbooks."""
+    with _alone():
+        parent = base()
+    return build_on(parent, _ANSIBLE, ROOT / "tests/operations/kubespray")
 
 
 def build_on(parent, steps, context):

@@ -31,23 +31,40 @@ from tests.support.node import Node
 from tests.support.node_release import Release
 
 
-@pytest.fixture(scope="session")
-def _build():
-    """Goes on while the node starts."""
+def pytest_collection_modifyitems(items):
+    """Those that need no node go first, since on a new machine the images take minutes."""
+    items.sort(key=lambda item: "node" in item.fixturenames)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _builds(request):
+    """The images that the chosen tests need are built in the background, from the first test on."""
+    wanted = {name for item in request.session.items for name in item.fixturenames}
+    builds = {"_ours": node_images.build_ours, "ansible": node_images.build_ansible}
     with ThreadPoolExecutor(1) as background:
-        yield background.submit(node_images.build_ours)
+        yield {fixture: background.submit(build) for fixture, build in builds.items() if fixture in wanted}
 
 
 @pytest.fixture(scope="session")
-def node(_build, tmp_path_factory):
+def _ours(node, _builds):
+    return _builds["_ours"].result()
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory):
     with Node(tmp_path_factory.mktemp("node")) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
-def image(node, _build):
+def image(node, _ours):
     """The name of the Dockerfile's image on the node."""
-    return node.add_image("localhost/reconciler:test", _build.result())
+    return node.add_image("localhost/reconciler:test", _ours)
+
+
+@pytest.fixture(scope="session")
+def ansible(node, _builds):
+    return node.add_image("localhost/spray-job:test", _builds["ansible"].result())
 
 
 @pytest.fixture(scope="session")
@@ -56,12 +73,12 @@ def busybox(node):
 
 
 @pytest.fixture(scope="session")
-def extend_image(node, _build, tmp_path_factory):
+def extend_image(node, _ours, tmp_path_factory):
     """STEPS run as our image's user unless they begin with `USER root`. COPY reads from `context`."""
 
     def extend(name, steps, context=None):
         context = context or tmp_path_factory.mktemp("context")
-        return node.add_image(name, node_images.build_on(_build.result(), steps, context))
+        return node.add_image(name, node_images.build_on(_ours, steps, context))
 
     return extend
 

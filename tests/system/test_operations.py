@@ -5,7 +5,6 @@ import json
 import pytest
 
 from reconciler.kube.cluster import CONFIG_MAPS, PODS, SECRETS
-from tests.support import node_images
 from tests.support.cli import Cli
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.git_servers import ssh_key
@@ -13,12 +12,6 @@ from tests.support.kubectl import Kubectl
 from tests.support.operations import Site
 from tests.support.waiting import eventually
 
-# On the base and not on our image, so that a change to our source does not install Ansible again.
-ANSIBLE = """\
-RUN apt-get update && apt-get install --yes --no-install-recommends ansible-core openssh-client openssh-server \\
-    && rm -rf /var/lib/apt/lists/* && mkdir -p /run/sshd
-COPY . /kubespray
-"""
 SSHD = 'mkdir -p /root/.ssh; echo "$KEY" > /root/.ssh/authorized_keys; touch /journal; exec /usr/sbin/sshd -D -e'
 HOOKS = {
     "greet.sh": '#!/bin/sh\necho "$1 $CLUSTER_NAME in $PWD"; cat /auth/ssh-privatekey /conf/hosts.yml\n',
@@ -29,11 +22,10 @@ RUN = "reconciler.dev/run"
 
 
 @pytest.fixture(scope="module")
-def site(node, image):
-    built = node_images.build_on(node_images.base(), ANSIBLE, node_images.ROOT / "tests/operations/kubespray")
+def site(node, ansible):
     install_crds(node.kubeconfig)
     node.kubectl("create", "namespace", "edge")
-    yield Site(cluster_of(node.kubeconfig), "edge", node.add_image("localhost/spray-job:test", built))
+    yield Site(cluster_of(node.kubeconfig), "edge", ansible)
     node.kubectl("delete", "--wait=false", "namespace/edge", "clusters.reconciler.dev/edge")
 
 
