@@ -16,6 +16,7 @@ def test_a_dependent_waits_for_the_crd_that_an_operator_installs_once_it_runs(
     with Child(list(map(str, project.command("apply"))), log=tmp_path / "log", env=dict(os.environ)) as apply:
         eventually(lambda: "waits for a kind" in apply.output())
         kubectl("create", "-f", "-", stdin=json.dumps(definition(group)))
+        kubectl.until_served(f"widgets.{group}")
         kubelet.release("operator:1")
         assert apply.process.wait(60) == 0, apply.output()
     assert project.names(f"widgets.{group}") == {"gadget"}

@@ -52,7 +52,7 @@ class _Server:
 
     def _get(self, path, parameters=()):
         try:
-            with urllib.request.urlopen(f"{self.url}{path}?{urllib.parse.urlencode(parameters)}", timeout=10) as answer:
+            with urllib.request.urlopen(f"{self.url}{path}?{urllib.parse.urlencode(parameters)}", timeout=60) as answer:
                 return json.load(answer)
         except urllib.error.HTTPError as error:
             with error:

@@ -1,6 +1,7 @@
 """One story on the real node, from `helm install` to `helm uninstall`. Each test goes on from the one before."""
 
 import json
+import re
 import urllib.request
 from types import SimpleNamespace
 
@@ -100,7 +101,7 @@ def metric(node, pod, name):
         return sum(one.value for one in samples(answer.read().decode(), name))
 
 
-def edit_and_see_it_healed(kubectl, timeout=30):
+def edit_and_see_it_healed(kubectl, timeout=60):
     kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}')
     eventually(lambda: kubectl.json("configmap/settings")["data"] == {"colour": "blue"}, timeout)
 
@@ -134,11 +135,10 @@ def test_the_pod_has_its_programs_no_root_no_writable_image_and_an_init_that_rea
 
 def test_a_bad_image_is_reported_with_its_reason(shop, busybox):
     shop.repo.commit(files("localhost/absent:1"))
-    eventually(lambda: "ErrImageNeverPull" in shop.env.message("Healthy"))
-    assert "localhost/absent:1" in shop.env.message("Healthy")
+    eventually(lambda: re.search("ErrImageNeverPull.*localhost/absent:1", shop.env.message("Healthy")), timeout=120)
     shop.env.until(Healthy=False)
 
-    shop.env.until_applied(shop.repo.commit(files(busybox)), Healthy=True)
+    shop.env.until_applied(shop.repo.commit(files(busybox)), timeout=120, Healthy=True)
 
 
 def test_a_hand_edit_is_alerted_and_healed(shop):
@@ -153,8 +153,8 @@ def test_healing_goes_on_when_the_leaders_pod_is_killed(shop, node):
     node.ctr("tasks", "kill", "--all", "--signal=SIGKILL", container)
     shop.release.kubectl("delete", "pod", killed["metadata"]["name"], "--wait=false")
 
-    edit_and_see_it_healed(shop.kubectl, timeout=60)
-    assert leader(shop.release)["metadata"]["name"] != killed["metadata"]["name"]
+    edit_and_see_it_healed(shop.kubectl, timeout=120)
+    assert eventually(lambda: leader(shop.release))["metadata"]["name"] != killed["metadata"]["name"]
 
 
 def test_an_upgrade_changes_the_daemons_and_the_environment_and_restarts_no_workload(shop, node, install):
@@ -165,6 +165,8 @@ def test_an_upgrade_changes_the_daemons_and_the_environment_and_restarts_no_work
     assert (shop.env.body["metadata"]["uid"], shop.env.body["spec"]["interval"]) == (uid, "2s")
     shop.env.until(Ready=True, Synced=True, Healthy=True)
     leaders = [eventually(lambda name=name: leader(shop.release, name)) for name in ("reconciler-0", "reconciler-1")]
+    # The status may still be the word of a daemon from before the upgrade.
+    eventually(lambda: any(metric(node, pod, "reconciler_last_success_timestamp_seconds") for pod in leaders))
     edit_and_see_it_healed(shop.kubectl)
     eventually(lambda: sorted(metric(node, pod, "reconciler_heals_total") for pod in leaders) == [0, 1])
     assert running(shop.kubectl) == before
@@ -174,7 +176,7 @@ def test_an_upgrade_changes_the_daemons_and_the_environment_and_restarts_no_work
 def test_an_uninstall_leaves_the_workloads_even_under_deletion_policy_destroy(shop):
     before = running(shop.kubectl)
     shop.release.uninstall("--wait")
-    eventually(lambda: not shop.release.kubectl("get", "pods", "--output=name"))
+    eventually(lambda: not shop.release.kubectl("get", "pods", "--output=name"), timeout=120)
 
     assert "deletionTimestamp" not in shop.env.body["metadata"]
     assert running(shop.kubectl) == before

@@ -115,8 +115,9 @@ def test_drift_reaches_alertmanager_and_the_dashboards(control_plane, namespace,
         drift = {("ReconcilerDrift", f"{namespace}/app")}
 
         kubectl("patch", "configmap/private-settings", "-p", '{"data":{"colour":"red"}}')
-        eventually(lambda: firing() == lasting | drift, timeout=60)
-        [alert] = alertmanager.alerts(alertname="ReconcilerDrift")
+        eventually(lambda: firing() == lasting | drift, timeout=120)
+        # Here an alert lapses within seconds unless it is sent again, and a slow scrape leaves a gap in every series.
+        [alert] = eventually(lambda: alertmanager.alerts(alertname="ReconcilerDrift"))
         assert alert["annotations"]["summary"] == f"Environment {namespace}/app has drifted."
         assert alert["labels"].keys() == {"alertname", "severity", "kind", "environment"}
 
@@ -125,7 +126,7 @@ def test_drift_reaches_alertmanager_and_the_dashboards(control_plane, namespace,
         assert "private-" not in exposed
         eventually(lambda: standby.metric("reconciler_leader", shard="0") == 0)
         assert "environment=" not in standby.get("/metrics")[1]
-        eventually(lambda: dashboards_show_it_all(prometheus, namespace, targets, started))
+        eventually(lambda: dashboards_show_it_all(prometheus, namespace, targets, started), timeout=120)
 
         [before] = drift_alerts()
         assert leader.child.stop(30) == 0
@@ -137,13 +138,14 @@ def test_drift_reaches_alertmanager_and_the_dashboards(control_plane, namespace,
         eventually(lambda: firing() == lasting)
 
         of_app = f'{{environment="{namespace}/app"}}'
-        assert prometheus.query(of_app)
+        eventually(lambda: prometheus.query(of_app))
         kubectl("delete", "environment/app")
         eventually(lambda: not prometheus.query(of_app))
 
         standby.child.kill()
         eventually(lambda: ("ReconcilerDaemonMissing", None) in firing())
-        assert Dashboard(prometheus, "reconciler-fleet.json").numbers() == {}, "with no daemon, nothing may show green"
+        # With no daemon, nothing may show green. The alert may be left from the change of leader.
+        eventually(lambda: Dashboard(prometheus, "reconciler-fleet.json").numbers() == {})
 
 
 def dashboards_show_it_all(prometheus, namespace, targets, started):

@@ -31,6 +31,7 @@ def test_alerts_fire_and_resolve_also_across_a_crash(control_plane, namespace, k
         assert f"--plan {env.until_pending()['id']}" in plan["annotations"]["description"]
         cli("approve", "app")
         until_firing()
+        env.until(Synced=True, Drifted=False)
 
         paint("red")
         env.until(Drifted=True)

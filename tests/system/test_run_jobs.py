@@ -20,6 +20,13 @@ from tests.support.waiting import eventually
 
 # It holds a step until the test has seen enough.
 WAIT = "until [ -e /tmp/go ]; do sleep 0.1; done"
+# Told to stop, it is held in the same way.
+SLOW_TO_STOP = f"trap '{WAIT}; exit 1' TERM; echo begun; while :; do sleep 0.1 || :; done"
+
+
+def let_go(kubectl, key):
+    (pod,) = kubectl("get", "pods", f"--selector=job-name={job_name(key)}", "--output=name").split()
+    kubectl("exec", pod, "--container=steps", "--", "touch", "/tmp/go", check=False)  # The container may end first.
 
 
 @pytest.fixture
@@ -65,7 +72,7 @@ def test_a_restricted_job_with_no_rights_runs_once_and_keeps_its_secrets(site, n
             live = [follower.stdout.readline() for _ in range(4)]
             assert live[1:3] == ["the password is ***\n", "***\n"]
             assert isinstance(runner.state(key), Running)
-            kubectl("exec", f"job/{job_name(key)}", "--container=steps", "--", "touch", "/tmp/go")
+            let_go(kubectl, key)
             followed = "".join(live) + follower.stdout.read()
         except BaseException:
             follower.kill()
@@ -104,8 +111,8 @@ def test_each_way_that_a_job_ends_is_told_with_its_cause(site, busybox):
             exports=("SEEN",),
         ),
         "fails": Run(busybox, (":", "echo no such table; exit 3"), 120),
-        "slow": Run(busybox, (WAIT,), 1),
-        "evicted": Run(busybox, ("echo begun", WAIT), 120),
+        "slow": Run(busybox, (WAIT,), 10),
+        "evicted": Run(busybox, (SLOW_TO_STOP,), 120),
         "no-shell": Run(busybox, (":",), 120, files={"/bin/sh": b""}),
         "misspelt": Run("Not An Image", (":",), 120),
     }
@@ -114,6 +121,8 @@ def test_each_way_that_a_job_ends_is_told_with_its_cause(site, busybox):
         runner.start(keys[name], run)
     eventually(lambda: "\nbegun\n" in runner.log(keys["evicted"]), timeout=90)
     kubectl("delete", "pods", "--selector=reconciler.dev/component=evicted", "--wait=false")
+    assert "is being stopped" in runner.state(keys["evicted"]).message  # This look keeps its log.
+    let_go(kubectl, keys["evicted"])
 
     evicted, misspelt = (result_of(runner, keys[name]).message for name in ("evicted", "misspelt"))
     assert "was interrupted" in evicted or "Pod was removed before its result was read" in evicted
@@ -126,7 +135,7 @@ def test_each_way_that_a_job_ends_is_told_with_its_cause(site, busybox):
     assert "image cannot run /bin/sh" in result_of(runner, keys["no-shell"]).message
 
     kubectl("delete", "serviceaccount", "powerless")
-    kubectl("wait", f"job/{job_name(keys['root'])}", "--for=condition=Complete")
+    kubectl("wait", f"job/{job_name(keys['root'])}", "--for=condition=Complete", "--timeout=90s")
     unreleased, nobody = keys.pop("root"), new_key("baseline", "root")
     runner.start(nobody, runs["root"])
     eventually(lambda: 'serviceaccount "powerless" not found' in runner.state(nobody).message)

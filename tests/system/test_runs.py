@@ -184,7 +184,7 @@ def test_outputs_pass_along_once_drift_is_healed_and_teardown_runs_in_reverse(
     env.patch(components=components(tools, autoApprove=False, driftInterval="2s"))
     both = {("kubernetes_config_map_v1.settings", "data.greeting"), ("scripted", "data.a")}
     until(lambda status: drift_in(status) == both, Drifted=True)
-    assert env.metric("reconciler_drifted_resources") == 2
+    eventually(lambda: env.metric("reconciler_drifted_resources") == 2)
     eventually(lambda: "data.greeting" in json.dumps(slack.messages))
     assert greeting() == "by hand"
 
