@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from reconciler.api.model import Duration, FreeForm, Model, Name, Text
+from reconciler.api.overrides import Host, ImageOverride
+from reconciler.api.overrides import Patch as Patch
 from reconciler.api.runs import RunSettings
 
 
@@ -129,60 +131,6 @@ class Output(Model):
     """For manifests: where it is read. A Secret's data is decoded, and stays masked."""
     sensitive: bool | None = None
     """For a run: keep it masked."""
-
-
-class ImageOverride(Model):
-    """Replaces an image in every container."""
-
-    name: Text
-    """The image to replace, without its tag or digest."""
-    new_image: Text
-    """The whole new reference."""
-
-
-class PatchTarget(Model):
-    """The objects that a patch applies to, as in kustomize."""
-
-    group: str | None = None
-    """API group."""
-    version: str | None = None
-    """API version."""
-    kind: str | None = None
-    """Kind."""
-    name: str | None = None
-    """Name, or a regular expression."""
-    namespace: str | None = None
-    """Namespace."""
-    label_selector: str | None = None
-    """A label selector."""
-    annotation_selector: str | None = None
-    """An annotation selector."""
-
-
-class Patch(Model):
-    """A strategic merge patch or a JSON patch, in kustomize's form."""
-
-    patch: Text | None = None
-    """The patch as YAML text."""
-    path: Text | None = None
-    """Or a file that holds it, relative to the component's `path`."""
-    target: PatchTarget | None = None
-    """Needed for a JSON patch."""
-
-    @model_validator(mode="after")
-    def _has_one_body(self) -> Self:
-        if (self.patch is None) == (self.path is None):
-            raise ValueError("set either patch or path")
-        return self
-
-
-class Host(Model):
-    """Rewrites the host in an Ingress's rules and TLS entries."""
-
-    ingress: Text
-    """The Ingress's name."""
-    host: Text
-    """The new host."""
 
 
 class Component(RunSettings):

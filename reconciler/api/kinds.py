@@ -7,10 +7,11 @@ from reconciler.api.approval import ApprovalSpec
 from reconciler.api.artifacts import ArtifactSetSpec, ManifestSpec, ManifestStatus
 from reconciler.api.cluster import ClusterSpec, ClusterStatus
 from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.instance import ClusterInstanceSpec, InstanceSpec, InstanceStatus
 from reconciler.api.model import Model
 from reconciler.api.operation import FIXED_ONCE_STARTED, OperationSpec, OperationStatus
 from reconciler.api.status import EnvironmentStatus
-from reconciler.api.template import ClusterInstanceSpec, InstanceSpec, InstanceStatus, Template
+from reconciler.api.template import Template
 
 
 @dataclass(frozen=True)

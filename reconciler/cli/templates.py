@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from reconciler.api.names import API_VERSION
-from reconciler.api.objects import Json, Manifest, Owner
-from reconciler.api.template import (
+from reconciler.api.instance import (
     CLUSTER_INSTANCE,
-    TEMPLATE,
     ClusterInstanceSpec,
     InstanceSpec,
     InstanceStatus,
-    Template,
     instance_spec_of,
-    template_of,
 )
+from reconciler.api.names import API_VERSION
+from reconciler.api.objects import Json, Manifest, Owner
+from reconciler.api.template import TEMPLATE, Template, template_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import Access

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
+from reconciler.api.instance import CLUSTER_INSTANCE
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
-from reconciler.api.template import CLUSTER_INSTANCE
 from reconciler.kube.cluster import APPROVALS, Cluster
 
 

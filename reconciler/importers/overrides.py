@@ -2,8 +2,8 @@
 
 import re
 
-from reconciler.api.component import Patch
 from reconciler.api.objects import Json
+from reconciler.api.overrides import Patch
 from reconciler.importers.fields import Field
 from reconciler.importers.shaping import carried, checked, present
 from reconciler.plan.paths import spell

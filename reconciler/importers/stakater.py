@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from reconciler.api.instance import CLUSTER_INSTANCE, INSTANCE, ClusterInstanceSpec, InstanceSpec
 from reconciler.api.names import DRIFT_ANNOTATION
 from reconciler.api.objects import Json, dig
-from reconciler.api.template import CLUSTER_INSTANCE, INSTANCE, TEMPLATE, ClusterInstanceSpec, InstanceSpec, Template
+from reconciler.api.template import TEMPLATE, Template
 from reconciler.importers.conversion import Conversion, Importer, is_kind
 from reconciler.importers.fields import Field
 from reconciler.importers.repositories import address

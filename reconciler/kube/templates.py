@@ -1,7 +1,8 @@
 """Where Templates and their instances are served."""
 
+from reconciler.api.instance import CLUSTER_INSTANCE, INSTANCE
 from reconciler.api.names import API_VERSION
-from reconciler.api.template import CLUSTER_INSTANCE, INSTANCE, TEMPLATE
+from reconciler.api.template import TEMPLATE
 from reconciler.kube.discovery import Resource
 
 TEMPLATES = Resource(API_VERSION, TEMPLATE, "templates", False)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reconciler.api.component import Host, ImageOverride
 from reconciler.api.objects import Json, Manifest, dig
+from reconciler.api.overrides import Host, ImageOverride
 from reconciler.errors import InvalidInputError, did_you_mean
 
 _CONTAINER_LIST = re.compile(r".*[cC]ontainers|sidecars|steps")

@@ -5,9 +5,9 @@ import json
 import re
 from typing import Any
 
+from reconciler.render.sops_forms import CIPHERTEXT
 from reconciler.render.yaml_writer import dump
 
-_CIPHERTEXT = re.compile(r"ENC\[AES256_GCM,[^\]]+\]")
 _METADATA = {"dotenv": re.compile(r"^sops_.*\n?", re.MULTILINE), "ini": re.compile(r"^\[sops\].*", re.M | re.DOTALL)}
 
 
@@ -15,7 +15,7 @@ def with_stand_ins(form: str, text: str, documents: list[Any]) -> bytes:
     if form == "binary":
         return _stand_in(str(documents[0]["data"])).encode()
     if form in _METADATA:
-        return _CIPHERTEXT.sub(lambda found: _stand_in(found[0]), _METADATA[form].sub("", text)).encode()
+        return CIPHERTEXT.sub(lambda found: _stand_in(found[0]), _METADATA[form].sub("", text)).encode()
     maps = [document for document in documents if isinstance(document, dict)]
     plain = [{key: _replaced(value) for key, value in one.items() if key != "sops"} for one in maps]
     return (json.dumps(plain[0]) if form == "json" else dump(plain)).encode()
@@ -26,7 +26,7 @@ def _replaced(value: Any) -> Any:
         return {key: _replaced(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_replaced(item) for item in value if not str(item).endswith(",type:comment]")]
-    if not isinstance(value, str) or not _CIPHERTEXT.fullmatch(value):
+    if not isinstance(value, str) or not CIPHERTEXT.fullmatch(value):
         return value
     return int(_stand_in(value)[-4:], 16) if value.endswith((",type:int]", ",type:float]")) else _stand_in(value)
 

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from reconciler.api.instance import CLUSTER_INSTANCE, InstanceSpec
 from reconciler.api.objects import Owner
-from reconciler.api.template import CLUSTER_INSTANCE, InstanceSpec, Template
+from reconciler.api.template import Template
 from reconciler.controllers.templates.namespaces import Namespaces
 from reconciler.engine.context import Context
 from reconciler.engine.proposal import Scope

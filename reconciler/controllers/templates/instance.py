@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from reconciler.api.instance import InstanceSpec, InstanceStatus, instance_spec_of
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import EnvironmentStatus
-from reconciler.api.template import InstanceSpec, InstanceStatus, instance_spec_of
 from reconciler.controllers.managed import Managed, Services
 from reconciler.controllers.templates.claims import Claims
 from reconciler.controllers.templates.namespaces import Namespaces

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Self
 
+from reconciler.api.instance import NamespaceCounts, NamespaceFailure
 from reconciler.api.objects import ObjectKey
-from reconciler.api.template import NamespaceCounts, NamespaceFailure
 from reconciler.engine.templates.draft import Draft
 from reconciler.engine.templates.passes import SnoozedError
 from reconciler.engine.templates.shares import recorded_shares

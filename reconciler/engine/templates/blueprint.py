@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from reconciler.api.instance import InstanceSpec
 from reconciler.api.names import MAIN_COMPONENT, REPLACE_ANNOTATION
 from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, clone, dig, digest, group_of
-from reconciler.api.template import InstanceSpec, SecretKey, Template
+from reconciler.api.template import SecretKey, Template
 from reconciler.engine.context import Context
 from reconciler.engine.templates.ordering import without_waits
 from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, raise_any

@@ -3,8 +3,8 @@
 from typing import NoReturn
 
 from reconciler.api.environment import Drift, EnvironmentSpec, Requests
+from reconciler.api.instance import ClusterInstanceSpec, InstanceSpec
 from reconciler.api.objects import digest
-from reconciler.api.template import ClusterInstanceSpec, InstanceSpec
 from reconciler.engine.files import Files
 from reconciler.errors import InvalidInputError
 

@@ -1,14 +1,12 @@
 """SOPS files inside a chart. Those that helm always reads are decrypted; no other may reach the cluster."""
 
-import re
 from dataclasses import replace
 
 from reconciler.errors import InvalidInputError
 from reconciler.render import sops
 from reconciler.render.helm.chart import Chart
 from reconciler.render.request import Request
-
-_CIPHERTEXT = re.compile(r"ENC\[AES256_GCM,[^\]]+\]")
+from reconciler.render.sops_forms import CIPHERTEXT
 
 
 def opened(request: Request, chart: Chart) -> tuple[Chart, list[str]]:
@@ -28,10 +26,10 @@ def opened(request: Request, chart: Chart) -> tuple[Chart, list[str]]:
 
 def refuse_ciphertext(chart: Chart, output: str) -> None:
     """Catch a template that copies a closed file through `.Files`."""
-    rendered = set(_CIPHERTEXT.findall(output))
+    rendered = set(CIPHERTEXT.findall(output))
     for part in chart.walk() if rendered else ():
         for name, data in part.files.items():
-            if sops.is_encrypted(data) and rendered.intersection(_CIPHERTEXT.findall(data.decode())):
+            if sops.is_encrypted(data) and rendered.intersection(CIPHERTEXT.findall(data.decode())):
                 raise InvalidInputError(
                     "is encrypted with SOPS, and a template copies it as it stands. "
                     "List it in helm.valuesFiles and read it from .Values",

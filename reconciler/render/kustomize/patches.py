@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from reconciler.api.component import Patch
 from reconciler.api.objects import Json, Manifest, annotations_of, dig
+from reconciler.api.overrides import Patch
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.render import placeholders
 from reconciler.render.inputs import Inputs

@@ -6,8 +6,9 @@ from typing import Self
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from reconciler.api.instance import InstanceParameter
 from reconciler.api.objects import Json, annotations_of, labels_of
-from reconciler.api.template import InstanceParameter, TemplateParameter
+from reconciler.api.template import TemplateParameter
 from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean, raise_any
 
 METADATA = "namespace.metadata."
