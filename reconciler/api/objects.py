@@ -91,6 +91,11 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def maps_in(items: Any) -> list[Json]:
+    """A value of the wrong type is left for the server to refuse."""
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
 def labels_of(body: Json) -> Json:
     return body["metadata"].get("labels") or {}
 

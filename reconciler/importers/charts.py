@@ -8,11 +8,10 @@ from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
 from reconciler.importers.fields import Field
 from reconciler.importers.secrecy import warn_if_in_clear
+from reconciler.render.set_values import typed, unescaped, with_set
 from reconciler.render.yaml_reader import read_documents
 
 _KEY_STEP = re.compile(r"\.?((?:\\.|[^.\[\\])+)|\[([0-9]{1,3})\]")
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WORDS = {"true": True, "false": False, "null": None}
 _REMEDY = "Move it to a values file that SOPS encrypts."
 
 
@@ -37,21 +36,16 @@ def with_pairs(values: Json, pairs: Field) -> Json:
         name, text, is_text = pair["name"].required(), pair["value"].text(), pair["forceString"].flag()
         warn_if_in_clear(name, pair["value"], _REMEDY)
         if text.startswith("{") and text.endswith("}"):
-            value: Any = [_typed(item, is_text) for item in re.split(r"(?<!\\),", text[1:-1]) if item]
+            value: Any = [_scalar(item, is_text) for item in re.split(r"(?<!\\),", text[1:-1]) if item]
         else:
-            value = _typed(text, is_text)
-        values = _set(values, list(_steps(name, pair["name"])), value)
+            value = _scalar(text, is_text)
+        values = with_set(values, list(_steps(name, pair["name"])), value)
     return values
 
 
-def _typed(text: str, is_text: bool | None) -> Any:
-    if not is_text and _WHOLE_NUMBER.fullmatch(text):
-        return int(text)
-    return _WORDS[text.lower()] if not is_text and text.lower() in _WORDS else _unescaped(text)
-
-
-def _unescaped(text: str) -> str:
-    return re.sub(r"\\(.)", r"\1", text)
+def _scalar(text: str, is_text: bool | None) -> Any:
+    value = text if is_text else typed(text)
+    return unescaped(value) if isinstance(value, str) else value
 
 
 def _steps(name: str, field: Field) -> Iterator[str | int]:
@@ -60,18 +54,5 @@ def _steps(name: str, field: Field) -> Iterator[str | int]:
         step = _KEY_STEP.match(name, position)
         if step is None or (step[2] and not position) or len(name) > 250:
             raise field.error("is not a path of values. Write it like image.tag or hosts[0]")
-        yield int(step[2]) if step[2] else _unescaped(step[1])
+        yield int(step[2]) if step[2] else unescaped(step[1])
         position = step.end()
-
-
-def _set(into: Any, steps: list[str | int], value: Any) -> Any:
-    if not steps:
-        return value
-    step, rest = steps[0], steps[1:]
-    if isinstance(step, str):
-        fields = into if isinstance(into, dict) else {}
-        return fields | {step: _set(fields.get(step), rest, value)}
-    items = list(into) if isinstance(into, list) else []
-    items += [None] * (step + 1 - len(items))
-    items[step] = _set(items[step], rest, value)
-    return items

@@ -11,10 +11,10 @@ import yaml
 from reconciler.errors import InvalidInputError, raise_any
 from reconciler.importers.fields import Field, Note, Reading
 from reconciler.render import limits
+from reconciler.render.listing import EXTENSIONS
 from reconciler.render.yaml_reader import read_documents
 
 STANDARD_INPUT = Path("-")
-_SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_SEARCHED = {".git", ".terraform", "node_modules"}
 
 
@@ -65,7 +65,7 @@ def _files(folder: Path) -> Iterator[Path]:
     for entry in entries:
         if entry.is_dir() and not entry.is_symlink() and entry.name not in _NOT_SEARCHED:
             yield from _files(entry)
-        elif entry.is_file() and entry.suffix.lower() in _SUFFIXES:
+        elif entry.is_file() and entry.suffix.lower() in EXTENSIONS:
             yield entry
 
 

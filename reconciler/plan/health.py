@@ -17,7 +17,7 @@ class Health:
 
 HEALTHY = Health("Healthy")
 UNSEEN = Health("Progressing", "its controller has not seen it yet")
-_HARMLESS_WAITS = ("ContainerCreating", "PodInitializing")
+HARMLESS_WAITS = ("ContainerCreating", "PodInitializing")
 
 
 def has_health(key: ObjectKey) -> bool:
@@ -48,7 +48,7 @@ def pod_trouble(pod: Json) -> str | None:
     status = _map(pod.get("status"))
     for container in [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]:
         waiting, ended = dig(container, "state", "waiting"), dig(container, "state", "terminated")
-        if waiting and waiting.get("reason") not in _HARMLESS_WAITS:
+        if waiting and waiting.get("reason") not in HARMLESS_WAITS:
             return _worded(f"container {container['name']}: {waiting.get('reason')}", waiting.get("message"))
         if ended and ended.get("exitCode"):
             return f"container {container['name']}: {ended.get('reason', 'Error')}, exit code {ended['exitCode']}"

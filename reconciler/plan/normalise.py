@@ -5,7 +5,7 @@ import binascii
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from reconciler.api.objects import Json, annotations_of, dig, group_of
+from reconciler.api.objects import Json, annotations_of, dig, group_of, maps_in
 from reconciler.errors import InvalidInputError
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.paths import ItemKey, key_of
@@ -58,11 +58,6 @@ def _without_nulls(value: Any, exempt: tuple[str, ...]) -> Any:
     return [_without_nulls(item, exempt) if type(item) in (dict, list) else item for item in value]
 
 
-def _maps_in(items: Any) -> list[Json]:
-    """A value of the wrong type is left for the server to refuse."""
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
 def _drop_empty(fields: Any, *names: str) -> None:
     for name in names:
         if isinstance(fields, dict) and name in fields and fields[name] in ("", 0, [], [""]):
@@ -81,7 +76,7 @@ def _pod(spec: Json) -> None:
         spec.setdefault("serviceAccountName", spec["serviceAccount"])
     _keep_last(spec, "imagePullSecrets", ("name",))
     _merge_host_aliases(spec)
-    for container in _maps_in(spec["containers"]) + _maps_in(spec.get("initContainers")):
+    for container in maps_in(spec["containers"]) + maps_in(spec.get("initContainers")):
         _keep_last(container, "env", ("name",))
         _merge_ports(container)
 
@@ -106,7 +101,7 @@ def _place_of(items: list[Any], index: int, key_names: tuple[str, ...]) -> int:
 def _merge_ports(container: Json) -> None:
     """A probe or a Service may refer to a name that only the earlier of two equal ports has."""
     known: dict[ItemKey, Json] = {}
-    for port in _maps_in(container.get("ports")):
+    for port in maps_in(container.get("ports")):
         key = key_of(port, _PORT_KEY)
         port |= known.get(key, {}) | port
         known[key] = port
@@ -115,7 +110,7 @@ def _merge_ports(container: Json) -> None:
 
 def _merge_host_aliases(spec: Json) -> None:
     names: dict[str, list[Any]] = {}
-    for alias in _maps_in(spec.get("hostAliases")):
+    for alias in maps_in(spec.get("hostAliases")):
         if isinstance(alias.get("hostnames"), list):
             known = names.setdefault(str(alias.get("ip")), [])
             known += alias["hostnames"]
@@ -150,7 +145,7 @@ def _base64_of(key: str, value: str) -> str:
 
 def _service(body: Json) -> None:
     _drop_empty(body.get("spec"), "clusterIP", "clusterIPs", "healthCheckNodePort", "ipFamilies")
-    for port in _maps_in(dig(body, "spec", "ports")):
+    for port in maps_in(dig(body, "spec", "ports")):
         _drop_empty(port, "nodePort", "protocol")
 
 
@@ -181,7 +176,7 @@ def _drop_ca_placeholder(body: Json, holder: Any) -> None:
 
 
 def _webhooks(body: Json) -> None:
-    for webhook in _maps_in(body.get("webhooks")):
+    for webhook in maps_in(body.get("webhooks")):
         _drop_ca_placeholder(body, webhook.get("clientConfig"))
 
 

@@ -14,8 +14,8 @@ from reconciler.plan.model import Declared
 Event = Literal["install", "upgrade", "rollback", "delete"]
 
 _HELM_HOOK, _ARGO_HOOK = "helm.sh/hook", "argocd.argoproj.io/hook"
-_WAVES = (WAVE_ANNOTATION, "argocd.argoproj.io/sync-wave")
-_WEIGHTS = ("helm.sh/hook-weight", *_WAVES)
+WAVES = (WAVE_ANNOTATION, "argocd.argoproj.io/sync-wave")
+_WEIGHTS = ("helm.sh/hook-weight", *WAVES)
 _DELETE_POLICIES = ("helm.sh/hook-delete-policy", "argocd.argoproj.io/hook-delete-policy")
 _ARGO_PHASES = {
     "PreSync": ("pre-install", "pre-upgrade"),
@@ -64,7 +64,7 @@ def is_marked_as_hook(body: Json) -> bool:
 
 
 def check_order_annotations(annotations: Json) -> None:
-    _number(annotations, _WAVES)
+    _number(annotations, WAVES)
     _number(annotations, _WEIGHTS)
 
 
@@ -99,7 +99,7 @@ def hooks_run_by(event: Event | None, hooks: tuple[Declared, ...]) -> list[Decla
 
 
 def wave_of(declared: Declared) -> int:
-    return _number(annotations_of(declared.body()), _WAVES) if b'wave"' in declared.data else 0
+    return _number(annotations_of(declared.body()), WAVES) if b'wave"' in declared.data else 0
 
 
 def _words(annotations: Json, name: str) -> list[str]:

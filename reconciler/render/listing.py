@@ -10,7 +10,7 @@ from reconciler.render.ignore import IGNORE_FILE, IgnoreRules
 from reconciler.render.markers import is_chart, kustomization_files
 from reconciler.render.request import Request
 
-_EXTENSIONS = (".yaml", ".yml", ".json")
+EXTENSIONS = (".yaml", ".yml", ".json")
 _MACHINE_FOLDERS = {".git", ".hg", ".svn", ".jj", ".terraform", ".venv", "node_modules", "__pycache__", "__MACOSX"}
 _TOOL_FOLDERS = {".github", ".gitlab", ".gitea", ".forgejo", ".circleci", ".devcontainer", ".idea", ".vscode"}
 
@@ -82,4 +82,4 @@ def _is_candidate(name: str, is_folder: bool) -> bool:
     if is_folder:
         return name not in _MACHINE_FOLDERS
     # macOS leaves ._NAME beside a file, and Emacs .#NAME.
-    return name.lower().endswith(_EXTENSIONS) and not name.startswith(("._", ".#"))
+    return name.lower().endswith(EXTENSIONS) and not name.startswith(("._", ".#"))

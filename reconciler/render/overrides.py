@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reconciler.api.objects import Json, Manifest, dig
+from reconciler.api.objects import Json, Manifest, dig, maps_in
 from reconciler.api.overrides import Host, ImageOverride
 from reconciler.errors import InvalidInputError, did_you_mean
 
@@ -42,7 +42,7 @@ def set_hosts(manifests: Sequence[Manifest], hosts: Sequence[Host]) -> list[str]
 
 
 def _set_host(ingress: Json, host: Host, place: str) -> int:
-    rules, tls = _maps(dig(ingress, "spec", "rules")), _maps(dig(ingress, "spec", "tls"))
+    rules, tls = maps_in(dig(ingress, "spec", "rules")), maps_in(dig(ingress, "spec", "tls"))
     if not rules and not tls:
         raise InvalidInputError(f"Ingress {host.ingress} has neither rules nor TLS entries", place=place)
     earlier = {str(rule.get("host")) for rule in rules}
@@ -60,12 +60,8 @@ def _containers(value: Any) -> Iterator[Json]:
     elif isinstance(value, dict):
         for key, item in value.items():
             if isinstance(item, list) and _CONTAINER_LIST.fullmatch(key):
-                yield from (container for container in _maps(item) if isinstance(container.get("image"), str))
+                yield from (container for container in maps_in(item) if isinstance(container.get("image"), str))
             yield from _containers(item)
-
-
-def _maps(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _image_name(reference: str) -> str:

@@ -5,11 +5,11 @@ from urllib.parse import urlencode
 from reconciler.api import times
 from reconciler.api.objects import Json, dig
 from reconciler.kube.cluster import PODS
+from reconciler.plan.health import HARMLESS_WAITS
 from reconciler.runners.job_spec import LOG, RESULT, STEPS, UNPACK
 from reconciler.runners.shell import GRACE_SECONDS
 
 REMOVED = "the run's Pod was removed before its result was read. The steps may have run."
-_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
 
 def log_path(pod: Json, container: str, **query: object) -> str:
@@ -42,7 +42,7 @@ def why_waiting(pod: Json) -> str:
             return str(condition.get("message") or "no node takes it")
     for status in _statuses(pod):
         waiting = dig(status, "state", "waiting") or {}
-        if waiting.get("reason") not in (None, *_ORDINARY_WAITS):
+        if waiting.get("reason") not in (None, *HARMLESS_WAITS):
             return f"{waiting['reason']}: {waiting.get('message') or status.get('image')}"
     return ""
 

@@ -10,7 +10,7 @@ GRACE_SECONDS = 30
 STEP_MARK = "\x1ereconciler-step "
 # Linux starts no program whose environment holds a longer entry.
 _LONGEST_VARIABLE = 128 * 1024 - 1
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # It leads a process group, and is told on its standard input which signal to send to it. When that input ends, whoever
 # watched the run has died. The output is opened for reading too, so that this does not end a step by SIGPIPE before
@@ -67,7 +67,7 @@ _STEP = """\
 def scripts(run: Run) -> dict[str, str]:
     """By file name. A step has a file of its own, so that a syntax error is that step's alone."""
     for name in run.exports:
-        if not _NAME.fullmatch(name):
+        if not SHELL_NAME.fullmatch(name):
             raise InvalidInputError(f"{name!r} cannot be exported: it is no name for a shell variable")
     saves = (f'  [ -z "${{{name}+set}}" ] || printf \'%s\\0%s\\0\' {name} "${name}"' for name in run.exports)
     start = _STEPS.format(saves="\n".join(saves), mark=quote(STEP_MARK), working_dir=quote(run.working_dir or "."))
@@ -86,7 +86,7 @@ def read_exports(saved: bytes) -> list[tuple[str, str]]:
 
 
 def _export(name: str, value: str) -> str:
-    if not _NAME.fullmatch(name):  # It may well be meant for `{{ env.vars.NAME }}` alone.
+    if not SHELL_NAME.fullmatch(name):  # It may well be meant for `{{ env.vars.NAME }}` alone.
         return f"echo {quote(f'The variable {name} is left out: a shell cannot hold that name.')}\n"
     if "\0" in value or len(f"{name}={value}".encode()) > _LONGEST_VARIABLE:
         raise InvalidInputError(f"the variable {name} holds a zero byte or over 128 KiB, which no process can be given")

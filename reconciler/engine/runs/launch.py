@@ -15,8 +15,7 @@ from reconciler.record.runs import Action, Recipe, Runs
 from reconciler.render.interpolate import REFERENCE, Scope
 from reconciler.runners import terraform
 from reconciler.runners.model import Run
-
-_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+from reconciler.runners.shell import SHELL_NAME
 
 
 def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
@@ -68,7 +67,7 @@ def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
         timeout=_timeout(context, recipe),
         checkout=checkout,
         working_dir=component.working_dir or ".",
-        variables={name: value for name, value in values.items() if _SHELL_NAME.fullmatch(name)},
+        variables={name: value for name, value in values.items() if SHELL_NAME.fullmatch(name)},
         secrets=(*recipe.secrets, *(_text(earlier[name]) for name in runs.sensitive if name in earlier)),
         exports=component.exports if deploys else (),
         secret_exports=tuple(recipe.sensitive) if deploys else (),

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 
-from reconciler.api.names import REPLACE_ANNOTATION, WAVE_ANNOTATION
+from reconciler.api.names import REPLACE_ANNOTATION
 from reconciler.api.objects import Manifest, annotations_of
 from reconciler.plan.model import Declared
-from reconciler.plan.rollout_order import Hook, is_marked_as_hook
-
-_WAVES = (WAVE_ANNOTATION, "argocd.argoproj.io/sync-wave")
+from reconciler.plan.rollout_order import WAVES, Hook, is_marked_as_hook
 
 
 def without_waits(manifests: Iterable[Manifest]) -> tuple[list[Manifest], list[str]]:
@@ -15,7 +13,7 @@ def without_waits(manifests: Iterable[Manifest]) -> tuple[list[Manifest], list[s
     kept, notes = [], []
     for manifest in manifests:
         body, annotations = manifest.body, annotations_of(manifest.body)
-        if [annotations.pop(name) for name in _WAVES if name in annotations]:
+        if [annotations.pop(name) for name in WAVES if name in annotations]:
             notes.append(f"{manifest.origin}: its wave is left out, since an instance waits for nothing.")
         if is_marked_as_hook(body):
             phases = Hook.of(Declared.of(body, "", manifest.origin)).phases

@@ -7,14 +7,13 @@ from reconciler.api.objects import Json
 from reconciler.api.template import SetValue, TemplateHelm
 from reconciler.errors import InvalidInputError
 from reconciler.render.helm.chart import read_map
+from reconciler.render.set_values import typed, unescaped, with_set
 from reconciler.render.templates.parameters import Values
 from reconciler.render.templates.substitution import REMOVED, filled, filled_text
 from reconciler.render.yaml_reader import read_documents
 
 _PATH = re.compile(r"(?:\\.|[^.\[\\])++(?:\[[0-9]{1,4}\]|\.(?:\\.|[^.\[\\])++)*+")
 _STEP = re.compile(r"\[([0-9]+)\]|((?:\\.|[^.\[\\])+)")
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_WORDS = {"true": True, "false": False, "null": None}
 
 
 def chart_values(helm: TemplateHelm, values: Values, place: str) -> Json:
@@ -24,9 +23,9 @@ def chart_values(helm: TemplateHelm, values: Values, place: str) -> Json:
     for index, entry in enumerate(helm.set_values):
         if not _PATH.fullmatch(entry.name):
             raise InvalidInputError("is no path such as a.b[0].c", place=f"{place}.setValues[{index}].name")
-        steps = [int(number) if number else re.sub(r"\\(.)", r"\1", key) for number, key in _STEP.findall(entry.name)]
+        steps = [int(number) if number else unescaped(key) for number, key in _STEP.findall(entry.name)]
         if (value := _value_of(entry, values)) is not REMOVED:
-            merged = _with(merged, steps, value)
+            merged = with_set(merged, steps, value)
     return merged
 
 
@@ -37,22 +36,9 @@ def _value_of(entry: SetValue, values: Values) -> Any:
         value = filled(text, values)
         if not isinstance(value, str) or text.startswith("${{"):
             return value
-        return int(value) if _WHOLE_NUMBER.fullmatch(value) else _WORDS.get(value.lower(), value)
+        return typed(value)
 
     if entry.value.startswith("{") and entry.value.endswith("}"):
         items = (scalar(text) for text in entry.value[1:-1].split(",") if text)
         return [item for item in items if item is not REMOVED]
     return scalar(entry.value)
-
-
-def _with(parent: Any, steps: list[str | int], value: Any) -> Any:
-    if not steps:
-        return value
-    step, rest = steps[0], steps[1:]
-    if isinstance(step, str):
-        fields = parent if isinstance(parent, dict) else {}
-        return fields | {step: _with(fields.get(step), rest, value)}
-    items = list(parent) if isinstance(parent, list) else []
-    items += [None] * (step + 1 - len(items))
-    items[step] = _with(items[step], rest, value)
-    return items
