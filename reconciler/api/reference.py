@@ -8,6 +8,7 @@ from reconciler.api.crds import editor_schema, structural_schema
 from reconciler.api.kinds import KINDS, Kind
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import Json
+from reconciler.api.runs import RunSettings
 
 _INTRODUCTION = f"""\
 # Resource reference
@@ -43,7 +44,10 @@ def _sections(kind: Kind) -> Iterator[str]:
 
 
 def _rows(schema: Json, parent: str, described: dict[str, str]) -> Iterator[str]:
-    for name, field in schema.get("properties", {}).items():
+    fields = list(schema.get("properties", {}).items())
+    if parent == "spec.components[]":  # Inherited fields come first in a model, but these are the special case.
+        fields.sort(key=lambda field: field[0] in RunSettings.model_fields)
+    for name, field in fields:
         path, inner = f"{parent}.{name}".lstrip(".") + ("[]" if "items" in field else ""), field.get("items", field)
         first = described.setdefault(json.dumps(inner["properties"]), path) if "properties" in inner else path
         kind = _type_of(inner) if first == path else f"as `{first}`"

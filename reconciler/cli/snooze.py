@@ -8,7 +8,7 @@ import click
 from reconciler.api import times
 from reconciler.api.environment import Snooze
 from reconciler.api.model import seconds
-from reconciler.api.names import ENVIRONMENT_LABEL
+from reconciler.api.names import ENVIRONMENT_LABEL, SNOOZE_ANNOTATION
 from reconciler.api.objects import dig
 from reconciler.cli import environments, terminal
 from reconciler.cli.environments import Environment
@@ -42,9 +42,9 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Acc
     kind, object_name = _subject_of(environment, subject) if subject else (None, None)
     new = Snooze(kind=kind, name=object_name, until=times.stamp(until), reason=reason)
     for attempts_left in reversed(range(5)):
-        known = map(Snooze.parse, dig(environment.body, "spec", "requests", "snoozes") or ())
-        snoozes = [*(one for one in known if (one.kind, one.name) != (kind, object_name)), new]
-        in_force = [one.to_json() for one in snoozes if (times.parse_stamp(one.until) or until) > times.now()]
+        known = list(map(Snooze.parse, dig(environment.body, "spec", "requests", "snoozes") or ()))
+        others = [one for one in known if (one.kind, one.name) != (kind, object_name)]
+        in_force = [one.to_json() for one in (*others, new) if (times.parse_stamp(one.until) or until) > times.now()]
         try:
             environment.patch_spec({"requests": {"snoozes": in_force}}, if_unchanged=True)
             break
@@ -53,9 +53,17 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Acc
                 raise
             environment = environment.reread()
     what = f"{kind} {object_name} in {environment}" if kind else str(environment)
-    terminal.say(f"Snoozed {what} until {new.until}." if seconds(length) else f"Ended the snooze of {what}.")
-    if kind and object_name and seconds(length):
-        _warn_if_unknown(environment, kind, object_name)
+    if seconds(length):
+        terminal.say(f"Snoozed {what} until {new.until}.")
+        if kind and object_name:
+            _warn_if_unknown(environment, kind, object_name)
+    elif others != known:
+        terminal.say(f"Ended the snooze of {what}.")
+    else:
+        terminal.say(
+            f"Nothing was ended: this command set no snooze of {what}. The status lists the others. "
+            f"To end an annotation's, remove {SNOOZE_ANNOTATION} from the object."
+        )
 
 
 def _subject_of(environment: Environment, subject: str) -> tuple[str, str]:

@@ -69,7 +69,8 @@ def approve_command(owner: Owner, plan_id: str) -> str:
 
 
 def plan_lines(plan: PendingPlan, wording: Wording) -> Iterator[Line]:
-    yield f"Plan {plan.id} for revision {short(plan.revision)}: {plan.summary}. It waits because {plan.reason}.", "bold"
+    revision = f" for revision {short(plan.revision)}" if plan.revision else ""
+    yield f"Plan {plan.id}{revision}: {plan.summary}. It waits because {plan.reason}.", "bold"
     yield from _with_rest(list(text_lines(plan.resources, wording)), plan.more_resources or 0)
     yield from ((printable(f"note: {note}"), "cyan") for note in plan.notes)
 

@@ -57,6 +57,8 @@ def test_a_snooze_says_when_it_names_nothing(project, cli, kubectl, environment)
     assert not cli("snooze", "shop", "terraform/aws_vpc.this").err
     snoozes = kubectl.json("environment/shop")["spec"]["requests"]["snoozes"]
     assert (snoozes[-1]["kind"], snoozes[-1]["name"]) == ("Terraform", "aws_vpc.this")
+    assert "Ended the snooze" in cli("snooze", "shop", "cm/settings", "--for=0s").out
+    assert "Nothing was ended" in cli("snooze", "shop", "cm/settings", "--for=0s").out
     assert f"reconciler status shop -n {cli.namespace}" in cli("approve", "shop", code=2).err
 
 
