@@ -95,7 +95,7 @@ def _check_secret(body: Json) -> None:
     for field in ("data", "stringData"):
         for key, value in body[field].items() if isinstance(body.get(field), dict) else ():
             if value is not None:
-                _check_type(value, str, field, key)
+                _check_type(value, str, field, key, subject=f"Secret {body['metadata']['name']}: ")
 
 
 def _require(parent: Json, key: str, expected: type, *above: str) -> None:
@@ -124,11 +124,11 @@ def _check_text_map(metadata: Json, field: str) -> None:
             _check_type(value, str, "metadata", field, key)
 
 
-def _check_type(value: Any, expected: type, *path: str) -> None:
+def _check_type(value: Any, expected: type, *path: str, subject: str = "") -> None:
     if type(value) is not expected:
         advice = ". Put it in quotes." if expected is str and isinstance(value, int | float) else ""
         raise _FieldError(
-            f"{'.'.join(path)} must be {_TYPE_NAMES[expected]}, but is {_type_name(value)}{advice}", *path
+            f"{subject}{'.'.join(path)} must be {_TYPE_NAMES[expected]}, but is {_type_name(value)}{advice}", *path
         )
 
 

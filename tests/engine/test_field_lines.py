@@ -85,5 +85,5 @@ def test_a_number_in_a_secret_gives_its_line_and_not_its_value(project):
         "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData:\n  pin: 4711"
     )
     message = project.apply(code=2).err
-    assert "app/login.yaml:5: stringData.pin must be text, but is a number. Put it in quotes." in message
+    assert "app/login.yaml:5: Secret a: stringData.pin must be text, but is a number. Put it in quotes." in message
     assert "4711" not in message
