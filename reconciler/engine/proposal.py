@@ -6,6 +6,7 @@ from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey
 from reconciler.engine import approval, validation
 from reconciler.engine.context import Context
 from reconciler.engine.events import event_of, is_ours
+from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.hook_check import refused_hooks
 from reconciler.engine.notes import lasting_notes, waiting_notes
@@ -93,7 +94,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         one.component: event_of(one, record, checked.verdicts, rolls_back=bool(goal.rollback_to)) for one in fresh
     }
     hooks = [hook for one in fresh for hook in hooks_run_by(starts[one.component], one.hooks)]
-    compared = [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)]
+    compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
     asks = asks_of(context, goal, record, starts)
     compared += [verdict for ask in asks.values() for verdict in ask.verdicts]
     plan = _plan(context, goal, record, compared, starts, removals, scope)

@@ -77,6 +77,7 @@ def test_each_refusal_gives_its_fields_line_unless_a_patch_set_the_field(project
     refused = project.apply(code=2)
     assert places(refused) == marked
     assert "spec.containers[0].resources.limits.memory is no quantity" in refused.text
+    assert places(project.diff(code=2)) == marked
 
 
 def test_a_number_in_a_secret_gives_its_line_and_not_its_value(project):

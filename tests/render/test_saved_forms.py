@@ -29,8 +29,8 @@ def test_an_export_is_in_sync_and_a_slip_names_its_place_and_prunes_nothing(tree
     run("apply", clean, 0)
     run("diff", kubectl("get", "configmap/a", "deployment/web", "--output=yaml", "--show-managed-fields"), 0)
     for old, new, message in (
-        ('"80"', "80", r'all.yaml:7: Deployment \S+: .*env\[name="PORT"\].value: expected string'),
-        ("{key: value}", "{key: 1.10}", r"all.yaml:1: ConfigMap \S+: data.key: expected string"),
+        ('"80"', "80", r'all.yaml:19: Deployment \S+: .*env\[name="PORT"\].value: expected string'),
+        ("{key: value}", "{key: 1.10}", r"all.yaml:5: ConfigMap \S+: data.key: expected string"),
         ("apps/v1", "extensions/v1beta1", "all.yaml:7: Deployment web: .* as extensions/v1beta1. Use apps/v1"),
         ("kind: Dep", "knid: Dep", "all.yaml:8: kind is missing. Is the key on this line a misspelling"),
     ):
