@@ -6,8 +6,7 @@ from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from reconciler.api.model import Duration, FreeForm, Model, Name, Text
-from reconciler.api.overrides import Host, ImageOverride
-from reconciler.api.overrides import Patch as Patch
+from reconciler.api.overrides import Host, ImageOverride, Patch
 from reconciler.api.runs import RunSettings
 
 

@@ -5,8 +5,6 @@ from typing import Annotated, Any
 from pydantic import Field, StringConstraints, field_validator
 
 from reconciler.api.cluster import NamespacedRef
-from reconciler.api.instance import InstanceSpec as InstanceSpec
-from reconciler.api.instance import InstanceStatus as InstanceStatus
 from reconciler.api.instance import refuse_repeated_parameters
 from reconciler.api.model import Model, Text
 from reconciler.api.selector import Selector

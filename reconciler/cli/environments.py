@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from reconciler.api.instance import InstanceStatus
 from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
 from reconciler.api.objects import Json, Owner, canonical, dig
 from reconciler.api.status import EnvironmentStatus
-from reconciler.api.template import InstanceStatus
 from reconciler.cli.options import Access
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.kube.cluster import ENVIRONMENTS, Cluster

@@ -10,7 +10,7 @@ from reconciler.engine.runs.attempts import age, alive_until, key_of
 from reconciler.engine.runs.requests import answering
 from reconciler.engine.targets import TargetChangedError, left_behind
 from reconciler.errors import ReconcilerError
-from reconciler.kube.remote import credentials_in
+from reconciler.kube.kubeconfig import credentials_in
 from reconciler.plan.model import Verdict
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record

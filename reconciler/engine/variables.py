@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-from reconciler.api.component import Component, Output, Patch, Placement, Variable
+from reconciler.api.component import Component, Output, Placement, Variable
 from reconciler.api.objects import SECRET
+from reconciler.api.overrides import Patch
 from reconciler.engine.context import Context
 from reconciler.engine.dependencies import Dependencies, output_reference
 from reconciler.engine.lazy import Awaited, Lazy, OutputPendingError, Placeholders

@@ -15,7 +15,6 @@ from reconciler.hosts import HostRule
 from reconciler.kube.cluster import NAMESPACES, Cluster
 from reconciler.kube.config import connect_with
 from reconciler.kube.feeds import Feeds
-from reconciler.kube.kubeconfig import credentials_in as credentials_in
 from reconciler.kube.kubeconfig import entries, parsed
 from reconciler.kube.transport import ApiError, Transport
 

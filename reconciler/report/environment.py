@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from reconciler.api.instance import InstanceStatus
 from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
-from reconciler.api.template import InstanceStatus
 from reconciler.report.diff import Line, code, escaped, markdown_lines, printable, text_lines
 from reconciler.report.wording import Wording
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 import structlog
 
 from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.instance import InstanceSpec
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import ObjectKey
-from reconciler.api.template import InstanceSpec, template_of
+from reconciler.api.template import template_of
 from reconciler.controllers import finalizer, pacing
 from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.managed import SyncResult
