@@ -9,13 +9,13 @@ from reconciler.capture.nodes import Node, roots_of
 from reconciler.masking import Masker
 from reconciler.plan.paths import ABSENT, spell
 from reconciler.render import placeholders
+from reconciler.report.resources import is_open_in_a_secret
 
-_OPEN_IN_A_SECRET = (("type",), ("immutable",), ("metadata", "labels"), ("metadata", "finalizers"))
 _CLOSED_IN_A_SECRET = ("data", "stringData", "annotations")
 
 
 def refuse_secrets(change: Change, written: Any, masker: Masker) -> None:
-    is_open = not change.path or any(change.path[: len(start)] == start for start in _OPEN_IN_A_SECRET)
+    is_open = not change.path or is_open_in_a_secret(change.path)
     if change.declared.key.group_kind == SECRET and not is_open:
         raise NotPlaceableError("a Secret's values are never written")
     text = spell(change.path) + ("" if written is ABSENT else canonical(written).decode())

@@ -12,8 +12,7 @@ from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import ApiError
-from reconciler.report.environment import titled
-from reconciler.report.wording import Wording, wording_for
+from reconciler.report.wording import Wording, titled, wording_for
 
 _SPELLINGS = {"": ENVIRONMENTS, "env": ENVIRONMENTS} | {
     spelling: resource

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reconciler.api.component import Component
 from reconciler.api.environment import EnvironmentSpec
-from reconciler.api.objects import Json, Owner
+from reconciler.api.objects import Json, Owner, group_of
 from reconciler.engine.files import Files
 from reconciler.engine.targets import Atlas, Location
 from reconciler.errors import InvalidInputError, MissingReferenceError
@@ -18,6 +18,7 @@ from reconciler.kube.cluster import CONFIG_MAPS, SECRETS, Cluster
 from reconciler.kube.credentials import read_credentials
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
+from reconciler.plan.kinds import guess_namespaced
 from reconciler.plan.policy import Policy
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release
@@ -132,6 +133,11 @@ class Context:
         """Raises if writing has to stop, or the record's lock cannot be had."""
         self.check_halt()
         ledger.before_write()
+
+    def is_namespaced(self, api_version: str, kind: str) -> bool:
+        if self.target is None:
+            return guess_namespaced(group_of(api_version), kind)
+        return self.target.discovery.require(api_version, kind).namespaced
 
     def policy(self, record: Record) -> Policy:
         return policy_of(self.spec, record)

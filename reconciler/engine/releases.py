@@ -17,7 +17,7 @@ from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
 from reconciler.plan.declare import Destination, declare, scopes_defined_by
-from reconciler.plan.kinds import GroupKind, guess_namespaced
+from reconciler.plan.kinds import GroupKind
 from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import is_hook
 from reconciler.plan.tracking import Visitor
@@ -172,11 +172,7 @@ class Renderer:
 
     def _is_namespaced(self, api_version: str, kind: str) -> bool:
         known = self._scopes.get((group_of(api_version), kind))
-        if known is not None:
-            return known
-        if self._context.target is None:
-            return guess_namespaced(group_of(api_version), kind)
-        return self._context.target.discovery.require(api_version, kind).namespaced
+        return self._context.is_namespaced(api_version, kind) if known is None else known
 
 
 def _name_of(source: Source | None) -> str:

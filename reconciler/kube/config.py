@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
 from reconciler.hosts.tls import lenient
@@ -40,8 +40,17 @@ class Connection:
                 token = self._configuration.get_api_key_with_prefix("BearerToken")
         else:  # It cannot change, and the library's refresh would go through all environment variables.
             token = self._configuration.api_key.get("BearerToken")
-        headers = {"Authorization": token, "Impersonate-User": self._user.get("as")}
-        return {name: value for name, value in headers.items() if value}
+        return {"Authorization": token} if token else {}
+
+    @cached_property
+    def impersonation(self) -> list[tuple[str, str]]:
+        """The headers for the kubeconfig's `as` and what goes with it. A name may come more than once."""
+        user = self._user
+        headers = [("Impersonate-User", user.get("as")), ("Impersonate-Uid", user.get("as-uid"))]
+        headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+        for key, values in (user.get("as-user-extra") or {}).items():
+            headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+        return [(name, str(value)) for name, value in headers if value]
 
     def request(self, method: str, path: str, **options: Any) -> Any:
         """As urllib3's `urlopen`."""

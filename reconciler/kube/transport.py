@@ -17,6 +17,7 @@ _ATTEMPTS = 4
 _LONGEST_PAUSE = 32.0
 _CONNECT_WITHIN = 5
 _WORTH_RETRYING = (429, 502, 503, 504)
+_HEADERS = {"User-Agent": "reconciler", "Accept": "application/json", "Content-Type": "application/json"}
 
 
 class UnreachableError(ClusterError):
@@ -104,10 +105,9 @@ class Transport:
         streamed_within: float | None = None,
     ) -> urllib3.BaseHTTPResponse:
         """One attempt. With `streamed_within`, the body is left unread and may fall silent for that many seconds."""
-        sent = {"User-Agent": "reconciler", "Accept": "application/json", "Content-Type": "application/json"}
-        sent |= self.connection.credentials() | dict(headers or {})
-        if self.impersonated:
-            sent["Impersonate-User"] = self.impersonated
+        sent = urllib3.HTTPHeaderDict({**_HEADERS, **self.connection.credentials(), **(headers or {})})
+        # An owner's account gets none of the groups that the kubeconfig gives us.
+        sent.extend([("Impersonate-User", self.impersonated)] if self.impersonated else self.connection.impersonation)
         timeout = urllib3.Timeout(connect=min(_CONNECT_WITHIN, self.timeout), read=streamed_within or self.timeout)
         if method != "GET":
             self.before_write()

@@ -9,9 +9,9 @@ from itertools import accumulate
 from reconciler.api import times
 from reconciler.api.objects import Json, Owner
 from reconciler.api.status import ResourceStatus
-from reconciler.report.notice import Notice, Topic, cut, heading, named, sentence
+from reconciler.report.notice import Notice, Topic, cut, heading, sentence
 from reconciler.report.resources import shown
-from reconciler.report.wording import wording_for
+from reconciler.report.wording import titled, wording_for
 
 MOST_NOTICES = 20
 _HEADER_LENGTH, _PREVIEW_LENGTH = 150, 600
@@ -37,8 +37,8 @@ def slack_message(notices: Sequence[Notice]) -> Json:
         preview = sentence(first.resources[0], first.owner) if first.resources and not first.command else first.summary
     else:
         headline = first.traits.headline.format(f"{len(notices)} environments")
-        parts = ["\n".join([named(one.owner), *_parts(one)]) for one in notices]
-        preview = ", ".join(named(one.owner) for one in notices)
+        parts = ["\n".join([titled(one.owner), *_parts(one)]) for one in notices]
+        preview = ", ".join(titled(one.owner) for one in notices)
     header = _block("header", f"{_EMOJI.get(first.topic, ':white_check_mark:')} {headline}", _HEADER_LENGTH)
     for length in _SECTION_LENGTHS:
         blocks = [header, *(_block("section", part, length) for part in parts)]

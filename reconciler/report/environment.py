@@ -51,10 +51,6 @@ def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iter
         yield from plan_lines(status.pending_plan, wording)
 
 
-def titled(owner: Owner) -> str:
-    return str(owner) if owner.kind == "Environment" else f"{owner.kind} {owner}"
-
-
 def kind_and_name(owner: Owner) -> str:
     return owner.name if owner.kind == "Environment" else f"{owner.kind.lower()}/{owner.name}"
 

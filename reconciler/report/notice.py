@@ -11,7 +11,7 @@ from reconciler.api.notify import NotifyEvent
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import FieldStatus, ResourceStatus
 from reconciler.report.resources import bounded, shown, title
-from reconciler.report.wording import wording_for
+from reconciler.report.wording import titled, wording_for
 
 Topic = Literal[
     "DriftDetected",
@@ -93,7 +93,7 @@ class Notice:
 
     @property
     def headline(self) -> str:
-        return self.traits.headline.format(named(self.owner))
+        return self.traits.headline.format(titled(self.owner))
 
     @property
     def drifted(self) -> set[str]:
@@ -128,10 +128,6 @@ class Notice:
                 return shorter
         names = (*map(title, self.resources), *self.objects)
         return replace(self, resources=(), objects=names[:LISTED], more=self.more + len(names[LISTED:]))
-
-
-def named(owner: Owner) -> str:
-    return str(owner) if owner.kind == "Environment" else f"{owner.kind} {owner}"
 
 
 def event_messages(notice: Notice) -> list[str]:

@@ -99,8 +99,12 @@ def shown(value: Any) -> str:
     return value if plain and not _LOOKS_LIKE_NO_TEXT.fullmatch(value) else orjson.dumps(value).decode()
 
 
+def is_open_in_a_secret(path: FieldPath) -> bool:
+    return any(path[: len(start)] == start for start in _OPEN_IN_A_SECRET)
+
+
 def _field(change: FieldChange, masker: Masker, in_secret: bool) -> FieldStatus:
-    hidden = in_secret and not any(change.path[: len(start)] == start for start in _OPEN_IN_A_SECRET)
+    hidden = in_secret and not is_open_in_a_secret(change.path)
     desired, live = (
         None if value is ABSENT else blot(value) if hidden else masker.value(value)
         for value in (change.desired, change.live)

@@ -42,3 +42,7 @@ _FROM_A_TEMPLATE = Wording(source="its declaration", new="newly declared")
 
 def wording_for(owner: Owner, *, teardown: bool = False) -> Wording:
     return _FROM_A_TEMPLATE if owner.kind != "Environment" else _TEARDOWN if teardown else FROM_GIT
+
+
+def titled(owner: Owner) -> str:
+    return str(owner) if owner.kind == "Environment" else f"{owner.kind} {owner}"

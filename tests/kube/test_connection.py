@@ -3,7 +3,9 @@
 import json
 import sys
 
-from reconciler.kube.config import connect_with
+import yaml
+
+from reconciler.kube.config import connect, connect_with
 from reconciler.kube.transport import Transport
 from tests.support.receiver import Receiver
 
@@ -42,3 +44,17 @@ def test_a_plugins_expired_token_is_asked_for_again(tmp_path):
         issue("second")
         connected.send("GET", "/api")
     assert server.requests[0].headers["Authorization"] == "Bearer second"
+
+
+def test_the_kubeconfigs_impersonation_is_sent_whole_and_an_owners_account_gets_none_of_it(control_plane, tmp_path):
+    def who(asking):
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        return asking.json("POST", path, body=json.dumps(review).encode())["status"]["userInfo"]
+
+    config, extra = yaml.safe_load(control_plane.kubeconfig.read_text()), {"shop.example/scopes": ["a", "b"]}
+    config["users"][0]["user"] |= {"as": "ci", "as-uid": "7", "as-groups": ["ops", "dev"], "as-user-extra": extra}
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    ours = Transport(connect(str(tmp_path / "config")))
+    assert who(ours) == {"username": "ci", "uid": "7", "groups": ["ops", "dev", "system:authenticated"], "extra": extra}
+    assert who(ours.acting_as("tenant")) == {"username": "tenant", "groups": ["system:authenticated"]}

@@ -12,20 +12,13 @@ import pytest
 from reconciler.errors import InvalidInputError
 from reconciler.runners import sealing
 from reconciler.runners.model import Failed, Run, Succeeded
+from tests.support.processes import is_alive
 from tests.support.runs import carry_out, new_key, result_of
 from tests.support.waiting import eventually
 
 
 def run_of(*steps, timeout=30, **more):
     return Run("unused", steps, timeout, **more)
-
-
-def is_alive(pid_file):
-    stat = Path(f"/proc/{int(pid_file.read_text())}/stat")
-    try:
-        return stat.read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])
@@ -160,7 +153,7 @@ def test_when_the_cli_is_killed_its_steps_may_tidy_up_and_nothing_stays(tmp_path
         # On a busy machine the step can get this far before `start` has returned.
         eventually(lambda: started.exists() and pid.exists() and pid.read_text())
         host.send_signal(ending)
-    eventually(lambda: not is_alive(pid) and not list(scratch.iterdir()), timeout=15)
+    eventually(lambda: not is_alive(pid) and not list(scratch.iterdir()))
     assert (tmp_path / "tidied").exists()
 
 

@@ -31,7 +31,7 @@ def mirror(tmp_path_factory):
 def inputs_of(checkout, fields, namespace="shop", **more):
     component = Component.parse({"name": "infra", "type": "terraform"} | fields)
     path = fields.get("path", ".")
-    return TerraformInputs(Owner("Environment", namespace, "shop"), component, "", 60, checkout, path, **more)
+    return TerraformInputs(Owner("Environment", namespace, "shop"), component, "", 150, checkout, path, **more)
 
 
 def succeed(runner, inputs, run):
@@ -172,10 +172,11 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
 
     refused = carry_out(runner, new_key(namespace), terraform.plan_run(inputs))
     subprocess.run(terraform.explain(refused, inputs).split("Grant them with: ")[1], shell=True, check=True)
+    kubectl.until_allowed(config["users"][0]["user"]["as"], "create", "leases")
 
     key = new_key(namespace)
     runner.start(key, terraform.apply_run(inputs, plan(runner, inputs).saved))
-    eventually(lambda: "terraform_data.slow (local-exec): begun" in lines)
+    eventually(lambda: "terraform_data.slow (local-exec): begun" in lines, timeout=120)
     runner.release(key)
     assert [one.action for one in plan(runner, inputs).changes] == ["replace"]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from reconciler.api.instance import InstanceSpec
 from reconciler.api.names import MAIN_COMPONENT, REPLACE_ANNOTATION
-from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, clone, dig, digest, group_of
+from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, clone, dig, digest
 from reconciler.api.template import SecretKey, Template
 from reconciler.engine.context import Context
 from reconciler.engine.templates.ordering import without_waits
@@ -15,7 +15,6 @@ from reconciler.errors import InvalidInputError, MissingReferenceError, Reconcil
 from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
 from reconciler.kube.discovery import Resource
 from reconciler.plan.declare import Destination, declare, refuse_duplicates
-from reconciler.plan.kinds import guess_namespaced
 from reconciler.plan.model import Declared
 from reconciler.plan.tracking import has_label
 from reconciler.render.request import Rendered
@@ -104,7 +103,7 @@ class Blueprint:
         copies = [self._moved(one) for one in self._copies if one.body["metadata"]["namespace"] != namespace.name]
         manifests, notes = without_waits([*own, *chart.manifests, *copies])
         objects = declare(
-            manifests, Destination(context.owner, MAIN_COMPONENT, namespace.name, False, self._is_namespaced)
+            manifests, Destination(context.owner, MAIN_COMPONENT, namespace.name, False, self._context.is_namespaced)
         )
         refuse_duplicates(objects)
         raise_any(
@@ -186,11 +185,6 @@ class Blueprint:
                 f"the {key} does not exist. Nothing is changed until it does.", place=self._place
             )
         return live
-
-    def _is_namespaced(self, api_version: str, kind: str) -> bool:
-        if self._context.target is None:
-            return guess_namespaced(group_of(api_version), kind)
-        return self._context.target.discovery.require(api_version, kind).namespaced
 
 
 def _mapped(template: Template) -> Iterator[tuple[Resource, ObjectKey]]:
