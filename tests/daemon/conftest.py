@@ -2,9 +2,11 @@ import json
 
 import pytest
 
-from reconciler.kube.cluster import SECRETS
+from reconciler.api.objects import canonical
+from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.receiver import Receiver
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="session")
@@ -28,9 +30,8 @@ def daemon(start_daemon):
 
 
 @pytest.fixture
-def notify(kubectl, slack):
-    kubectl("create", "secret", "generic", "slack", f"--from-literal=url={slack.url}")
-    return [{"type": "slack", "secretRef": {"name": "slack"}, "events": ["drift", "healed"]}]
+def notify(target, slack):
+    return [target("slack", "slack", {"url": slack.url}, events=["drift", "healed"])]
 
 
 @pytest.fixture
@@ -40,13 +41,14 @@ def headlines(slack):
 
 
 @pytest.fixture
-def colour(kubectl):
-    """Reads, or with a value sets by hand, the one key of a ConfigMap."""
+def colour(control_plane, namespace):
+    """Reads, or with a value sets by hand, the one key of a ConfigMap. Polling with kubectl would cost far more."""
+    cluster = cluster_of(control_plane.kubeconfig, "kubectl-patch")
 
-    def read_or_set(value=None, name="settings", *flags):
+    def read_or_set(value=None, name="settings"):
         if value:
-            kubectl("patch", "configmap", name, "-p", json.dumps({"data": {"colour": value}}), *flags)
-        return value or kubectl.json(f"configmap/{name}")["data"]["colour"]
+            cluster.patch(CONFIG_MAPS, namespace, name, canonical({"data": {"colour": value}}))
+        return value or (cluster.get(CONFIG_MAPS, namespace, name) or {})["data"]["colour"]
 
     return read_or_set
 
@@ -66,12 +68,26 @@ def kubeconfig_of(control_plane, kubectl, namespace, tmp_path):
         }
         kubectl("create", "-f", "-", stdin=json.dumps(role))
         kubectl("create", "rolebinding", name, f"--role={name}", f"--serviceaccount={namespace}:{name}")
+        resource, verbs = next(iter(rights.items()))
+        kubectl.until_allowed(f"system:serviceaccount:{namespace}:{name}", verbs.partition(",")[0], resource)
         file = tmp_path / f"{name}.kubeconfig"
         token = kubectl("create", "token", name).strip()
         file.write_text(control_plane.kubeconfig.read_text().replace(control_plane.token, token))
         return file
 
     return make
+
+
+@pytest.fixture
+def revoke():
+    """Deletes the RoleBinding of an account's name, and waits until the server's cache of rights has followed."""
+
+    def delete(kubectl, account, resource):
+        kubectl("delete", "rolebinding", account)
+        user = f"--as=system:serviceaccount:{kubectl.namespace}:{account}"
+        eventually(lambda: kubectl("auth", "can-i", "get", resource, user, check=False).startswith("no"))
+
+    return delete
 
 
 @pytest.fixture

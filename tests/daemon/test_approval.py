@@ -18,9 +18,10 @@ def test_a_change_waits_for_exactly_its_approval_while_heals_go_on(daemon, repo,
     eventually(lambda: colour() == "green")
     unrelated = repo.commit({"README.md": "Words."})
     daemon.restart()
+    eventually(lambda: daemon.reconciles("sync") > 1 and daemon.reconciles("drift") > 1)
     assert env.until_pending(unrelated)["id"] == plan["id"]
 
-    assert daemon.child.stop() == 0
+    daemon.stop()
     cli("approve", "app", "--plan", plan["id"])
     overtaking = repo.commit({"settings.json": config_map(colour="black")})
     daemon.start()
@@ -67,14 +68,13 @@ def test_a_mass_deletion_waits_even_under_auto_approve(daemon, repo, cli, kubect
 def test_what_is_found_after_a_lost_record_is_pruned_only_with_approval(daemon, repo, cli, kubectl):
     env = daemon.deploy(repo)
     env.until_applied(repo.commit({"settings.json": config_map(), "old.json": config_map("old")}))
-    assert daemon.child.stop() == 0
+    daemon.stop()
     kubectl("delete", "secrets", "-l", "reconciler.dev/record")
     revision = repo.commit({"old.json": None})
     daemon.start()
 
     plan = env.until_pending(revision)
-    repo.commit({"settings.json": config_map(colour="blue")})
-    env.until(lambda status: status.get("pendingPlan", plan)["id"] != plan["id"])
+    assert env.until_pending(repo.commit({"settings.json": config_map(colour="blue")}))["id"] != plan["id"]
     kubectl("get", "configmap/old")
     cli("approve", "app")
     env.until(Synced=True, Drifted=False)

@@ -63,7 +63,9 @@ def test_each_fault_gives_one_clear_message_changes_nothing_and_delays_no_other(
         hanging.answering.set()
 
 
-def test_an_environment_elsewhere_acts_only_as_its_service_account(start_daemon, repo, kubectl, kubeconfig_of, colour):
+def test_an_environment_elsewhere_acts_only_as_its_service_account(
+    start_daemon, repo, kubectl, kubeconfig_of, revoke, colour
+):
     revision = repo.commit({"settings.json": config_map()})
     with start_daemon("--namespace", "some-other-namespace") as daemon:
         env = daemon.deploy(repo, drift={"mode": "heal"})
@@ -74,7 +76,7 @@ def test_an_environment_elsewhere_acts_only_as_its_service_account(start_daemon,
         env.patch(target={"serviceAccountName": "deployer"})
         env.until_applied(revision, Drifted=False)
 
-        kubectl("delete", "rolebinding/deployer")
+        revoke(kubectl, "deployer", "configmaps")
         colour("classified")
         assert "classified" not in str(env.until(Drifted="Unknown", Ready="Forbidden"))
         assert colour() == "classified"

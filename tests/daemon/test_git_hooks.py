@@ -153,7 +153,8 @@ def test_no_client_ties_the_daemon_up(endpoint, monkeypatch):
             eventually(lambda: dripping.sendall(b" "))
 
 
-def test_the_relay_loses_no_event_of_a_burst(control_plane, kubectl, namespace):
+def test_the_relay_loses_no_event_of_a_burst(control_plane, kubectl, namespace, monkeypatch):
+    monkeypatch.setattr("reconciler.daemon.hook_relay._WRITE_WITHIN", 60)
     cluster, heard = cluster_of(control_plane.kubeconfig), ([], [])
     relays = [HookRelay(cluster, namespace, "hooks", one.append) for one in heard]
     eventually(lambda: relays[0].publish(News(frozenset({"first"}))) or all(heard))

@@ -1,13 +1,16 @@
 """Snoozes, fights and the brake."""
 
 import json
+import threading
 from datetime import timedelta
 
 from reconciler.api import times
 from reconciler.api.objects import canonical
 from reconciler.kube.cluster import CONFIG_MAPS
-from tests.support.daemon import cluster_of
+from reconciler.kube.parallel import REQUESTS_AT_ONCE
+from tests.support.daemon import Daemon, cluster_of
 from tests.support.manifests import config_map
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 HEAL = {"mode": "heal"}
@@ -17,6 +20,7 @@ def test_a_snoozed_fix_outlives_a_restart_and_other_commits(daemon, repo, cli, c
     env = daemon.deploy(repo, drift=HEAL, notify=notify)
     env.until_applied(repo.commit({"settings.json": config_map(), "other.json": config_map("other")}))
     cli("snooze", "app", "cm/settings", "--for", "2h", "--reason", "load spike")
+    env.until(lambda status: status["snoozes"])
     colour("red")
     status = env.until(Drifted="Snoozed")
     assert status["snoozes"][0]["reason"] == "load spike"
@@ -70,6 +74,8 @@ def test_a_fight_ends_the_write_storm_and_names_the_writer_once(
         operator.patch(CONFIG_MAPS, namespace, "settings", canonical({"data": {"colour": "red"}}))
         return env.metric("reconciler_heal_fights")
 
+    undo_the_heal()
+    eventually(lambda: env.events("Healed"))  # A heal that is undone before it has been checked is not announced.
     eventually(undo_the_heal)
     assert "colour-operator" in env.until(Drifted="HealFight")["drift"][0]["note"]
     daemon.after_reconciles("sync", 3)
@@ -130,28 +136,42 @@ def test_suspend_stops_applies_heals_and_prunes_but_not_detection(daemon, repo, 
     assert colour() == "green"
 
 
-def test_suspend_stops_a_rollout_part_way_and_sigterm_finishes_it(daemon, repo, namespace):
+def test_suspend_stops_a_rollout_part_way_and_sigterm_finishes_it(crds, control_plane, namespace, repo, tmp_path):
     def applied():
-        return sum(
-            1
-            for _ in daemon.cluster.objects(CONFIG_MAPS, namespace, "reconciler.dev/environment-id", metadata_only=True)
-        )
+        return len(list(daemon.cluster.objects(CONFIG_MAPS, namespace, "reconciler.dev/environment-id")))
 
-    revision = repo.commit({"all.json": "\n".join(config_map(f"map-{n}") for n in range(600))})
-    env = daemon.deploy(repo)
-    eventually(lambda: daemon.cluster.get(CONFIG_MAPS, namespace, "map-0") or applied(), 90)
-    env.patch(suspend=True)
-    env.until(Synced="Suspended", Ready=True)
-    part = applied()
-    daemon.after_reconciles("sync")
-    assert applied() == part < 600
+    def hold_up_writes(method, path):
+        """So that the rollout is under way for as long as the test needs."""
+        if method == "PATCH" and "/configmaps/" in path and "dryRun" not in path:
+            writes.append(path)
+            gate.wait()
 
-    env.patch(suspend=False)
-    eventually(lambda: applied() > part, 90)
-    assert daemon.child.stop(40) == 0
-    assert applied() == 600
-    daemon.start()
-    env.until_applied(revision)
+    writes, gate = [], threading.Event()
+    revision = repo.commit({"all.json": "\n".join(config_map(f"map-{n}") for n in range(40))})
+    flags = ("--allow-local-repos", "--watch-namespace", namespace)
+    with Proxy(control_plane, tmp_path) as proxy, Daemon(proxy.kubeconfig, namespace, tmp_path, *flags) as daemon:
+        proxy.rule = hold_up_writes
+        env = daemon.deploy(repo)
+        eventually(lambda: writes)
+        env.patch(suspend=True)
+        eventually(lambda: env.metric("reconciler_environment_suspended"))
+        gate.set()
+        env.until(Synced="Suspended", Ready=True)
+        part = applied()
+        daemon.after_reconciles("sync")
+        assert 0 < applied() == part <= REQUESTS_AT_ONCE
+
+        gate.clear()
+        writes.clear()
+        env.patch(suspend=False)
+        eventually(lambda: writes)
+        daemon.child.process.terminate()
+        eventually(lambda: "stopping" in daemon.child.output())
+        gate.set()
+        assert daemon.child.process.wait(60) == 0
+        assert applied() == 40
+        daemon.start()
+        env.until_applied(revision)
 
 
 def test_slack_gets_its_message_after_a_rate_limit_and_values_stay_text(daemon, repo, colour, notify, slack):

@@ -18,7 +18,7 @@ def test_a_failing_start_neither_replays_a_sync_nor_unmasks_a_secret(daemon, rep
     colour("hot-fix")
     env.until(Drifted=True)
 
-    assert daemon.child.stop() == 0
+    daemon.stop()
     env.patch(components=[main | {"dependsOn": ["main"]}])
     daemon.start()
     status = env.until(Ready=False, Drifted=True)
@@ -43,6 +43,7 @@ def test_an_approval_outlasts_a_stop_in_the_same_pass(daemon, repo, cli):
     env = daemon.deploy(repo)
     env.until_applied(repo.commit({"web.json": deployment()}))
     env.patch(autoApprove=False, suspend=True, stopped=True)
+    env.until()
     revision = repo.commit({"settings.json": config_map()})
     env.until(lambda status: "pendingPlan" in status)
     cli("approve", "app")
@@ -56,12 +57,11 @@ def test_a_spec_that_changes_during_a_fetch_is_the_one_that_counts(daemon, repo,
         env = daemon.deploy(repo, source={"repo": git.url}, interval="1h")
         env.until_applied(first)
         git.answering.clear()
-        second, before = repo.commit({"settings.json": config_map(colour="blue")}), daemon.reconciles("drift")
+        second, before = repo.commit({"settings.json": config_map(colour="blue")}), len(git.logins)
         env.patch(timeout="9m")
-        eventually(lambda: daemon.reconciles("drift") > before)
-        before = daemon.reconciles("drift")
-        env.patch(autoApprove=False)
-        eventually(lambda: daemon.reconciles("drift") > before)
+        eventually(lambda: len(git.logins) > before)
+        env.patch(autoApprove=False, interval="2h")
+        eventually(lambda: env.metric("reconciler_environment_interval_seconds") == 7200)
         git.answering.set()
         env.until_pending(second)
     assert colour() == "green"
@@ -69,7 +69,7 @@ def test_a_spec_that_changes_during_a_fetch_is_the_one_that_counts(daemon, repo,
 
 def test_rollback_goes_one_revision_back_after_a_failed_rollout_was_reverted(daemon, repo, cli, colour):
     def service(name):
-        spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": 31999}]}
+        spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30082}]}  # Below those that are handed out.
         return json.dumps({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
 
     env = daemon.deploy(repo)

@@ -103,7 +103,7 @@ def test_the_shop_through_its_life(daemon, repo, shop, targets, cli, control_pla
         status = production.until_applied(edit("web/service.yaml", "port: 80", "port: 81"))
         assert (states(status)["db"], states(status)["web"]) == ("Skipped", "Applied")
         assert [live(f"service/{name}", ".spec.ports[0].port") for name in ("db", "web")] == ["5434", "81"]
-        edit("db/values.yaml", "5435", "5434")
+        production.until_applied(edit("db/values.yaml", "5435", "5434"))
         production.patch(selectiveReconcile=None, drift={"mode": "heal"})
 
         # Stop and start.

@@ -71,6 +71,7 @@ def test_from_a_commit_to_a_healed_cluster(plane, repo, slack, headlines, tmp_pa
             for word in ("default/app", "Deployment default/web", field["path"], "app:2", "app:debug", "kubectl-set")
         )
 
+        env.until_told()
         daemon.restart()
         daemon.after_reconciles("sync", 3)
         assert (headlines(), image()) == (["Drift"], "registry.example/app:debug")
@@ -81,14 +82,15 @@ def test_from_a_commit_to_a_healed_cluster(plane, repo, slack, headlines, tmp_pa
         eventually(lambda: headlines() == ["Drift", "Healed"])
 
         git.stop()
-        env.until(Ready="SourceUnavailable", Synced="Unknown")
+        env.until_told(Ready="SourceUnavailable", Synced="Unknown")
         daemon.restart()
         kubectl("set", "image", "deployment/web", "app=registry.example/app:outage")
         eventually(lambda: headlines() == ["Drift", "Healed", "Drift", "Healed"])
         assert image() == "registry.example/app:2"
         git.start()
-        env.until(Ready=True, Synced=True, Drifted=False)
+        env.until_told(Ready=True, Synced=True, Drifted=False)
 
+        daemon.after_reconciles("sync", 1)  # The server counts a write only after it has answered.
         before = server_requests(daemon.cluster, (*MANAGED, "environments", "secrets"))
         status = env.status
         daemon.restart()
@@ -122,7 +124,8 @@ def test_it_says_unknown_while_the_api_server_is_away_and_heals_after(plane, rep
 
         plane.stop_api_server()
         eventually(lambda: daemon.metric("reconciler_environment_status", condition="Drifted", status="Unknown") == 1)
-        assert (daemon.get("/readyz")[0], daemon.get("/healthz")[0]) == (503, 200)
+        eventually(lambda: daemon.get("/readyz")[0] == 503)
+        assert daemon.get("/healthz")[0] == 200
         plane.start_api_server()
 
         kubectl("patch", "configmap/settings", "-p", '{"data":{"colour":"red"}}')

@@ -24,19 +24,23 @@ def test_each_event_reaches_the_targets_that_want_it(start_daemon, repo, cli, sl
     with start_daemon() as daemon:
         env = daemon.deploy(repo, notify=[bot, hook, hook], autoApprove=False)
         plan = told("Approval needed")
-        cli(*shlex.split(plan["blocks"][1]["text"]["text"].removeprefix("reconciler ")))
-        applied = told("Applied")
-        assert "Ship it &lt;!channel&gt;" in applied["text"]
 
+        # Both targets refuse until the last edit has been seen, so the burst is one however slowly it comes.
+        token, slack.token, receiver.status = slack.token, "another", 503
+        cli(*shlex.split(plan["blocks"][1]["text"]["text"].removeprefix("reconciler ")))
+        env.until_applied(revision)
         for n in range(12):
             daemon.cluster.patch(CONFIG_MAPS, env.namespace, f"map-{n}", canonical({"data": {"colour": "red"}}))
-        drift = told("Drift")
+        env.until(lambda status: status["driftedResources"] == 12)
+        slack.token, receiver.status = token, 200
+        drift = told("Applied", "Drift")
+        assert "Ship it &lt;!channel&gt;" in slack.messages[1]["text"]
         assert drift["blocks"][-1]["text"]["text"] == "And 2 more objects."
         env.patch(drift={"mode": "heal"}, source={"path": "absent"})
         eventually(lambda: len(slack.messages) == 5)
         env.patch(source={"path": None})
         told("Recovered")
-        env.until(lambda status: "outbox" not in status, Ready=True)
+        env.until_told(Ready=True)
 
     said = dict(zip(headlines(), slack.messages, strict=True))
     assert len(said) == len(slack.messages) == 6
@@ -82,13 +86,13 @@ def test_a_stop_a_crash_and_a_new_leader_repeat_nothing_and_lose_nothing(
 
             # It answers only once the leader is on its way out.
             leader.child.process.terminate()
-            eventually(lambda: "stopping" in leader.child.output())
+            eventually(lambda: "stopping" in leader.child.output(), longest_pause=0.01)  # It waits for only 2 s.
             receiver.gate.set()
             assert leader.child.process.wait(30) == 0
 
             colour("green")
             eventually(lambda: "DriftResolved" in [one["reason"] for one in receiver.accepted])
-            env.until(lambda status: "outbox" not in status, Drifted=False)
+            env.until_told(Drifted=False)
             version = env.body["metadata"]["resourceVersion"]
             standby.after_reconciles("sync")
             assert env.body["metadata"]["resourceVersion"] == version

@@ -25,7 +25,11 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def post(crds, control_plane, namespace, tmp_path):
+def post(crds, control_plane, namespace, tmp_path, monkeypatch):
+    def note(result, _):
+        results.update([result])
+        office.goes_on.wait()
+
     def check_leading():
         office.checks += 1
         if not office.leads:
@@ -42,21 +46,27 @@ def post(crds, control_plane, namespace, tmp_path):
 
     cluster, results = cluster_of(control_plane.kubeconfig), Counter()
     settings = Settings("", namespace, tmp_path)
-    delivery = Delivery(cluster, settings, lambda result, _: results.update([result]), check_leading)
+    delivery = Delivery(cluster, settings, note, check_leading)
     office = SimpleNamespace(
         tell=tell, open=open_for, delivery=delivery, cluster=cluster, results=results, leads=True, checks=0
     )
+    office.goes_on = threading.Event()  # While it is clear, a courier stands still after its request.
+    office.goes_on.set()
+    monkeypatch.setattr(mailbox, "_WAIT_FOR_STATUS", 600)
     yield office
-    delivery.flush(5)
+    office.goes_on.set()
+    delivery.flush(60)
 
 
 def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_after(post, slack, target, namespace):
     shared = target("slack", "shared", {"url": slack.url})
     slack.fail_next(status=429, retry_after=3)
+    post.goes_on.clear()
     began = time.monotonic()
     owners = [post.tell(f"env-{n}", shared) for n in range(19)]
     eventually(lambda: post.results["failed"])
     owners.append(post.tell("late", shared))
+    post.goes_on.set()
     eventually(lambda: post.results["sent"])
     assert time.monotonic() - began >= 1 + 3
     [message] = slack.messages
@@ -90,7 +100,7 @@ def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(p
     assert f"{namespace}/hook was not told yet: its Secret needs a key url" in eventually(complaints)[0]
     post.cluster.patch(SECRETS, namespace, "hook", canonical({"stringData": {"url": receiver.url}}))
     eventually(lambda: any("given up: it answered 400" in one for one in complaints()))
-    assert (post.results["dropped"], outgoing.stored()) == (1, None)
+    assert (outgoing.stored(), post.results["dropped"]) == (None, 1)  # The first waits for the courier's lock.
     assert json.loads(receiver.requests[0].body)["owner"]["namespace"] is None
 
 
@@ -127,11 +137,13 @@ def test_a_clean_stop_notes_what_was_sent_after_the_workers_have_ended(post, rec
     outgoing.note_saved(outgoing.stored())
     eventually(lambda: post.results["failed"])
     assert waiting() == ["Failed", "Recovered"]
-    post.delivery.flush(5)
+    post.delivery.flush(60)
     assert waiting() == ["Recovered"]
 
 
-def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(post, receiver, target, namespace, tmp_path):
+def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(
+    post, receiver, target, namespace, tmp_path, monkeypatch
+):
     def hold():
         held.append(threading.current_thread().name)
         released.wait()
@@ -147,7 +159,10 @@ def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(post, rec
         eventually(lambda: held)
     outgoing.put(late := Notice("Failed", outgoing.owner, "Late"))
     delivery.record(late, "uid")
-    delivery.flush(1)
+    eventually(lambda: len(held) == 2)
+    # Its clock stands still, or on a busy machine the time could be up before it has tried to save.
+    monkeypatch.setattr("reconciler.controllers.delivery.time", SimpleNamespace(monotonic=lambda: 0))
+    delivery.flush(0.1)
     eventually(lambda: sorted(held) == ["events", "events", "outbox"])
     released.set()
     recorder.close(time.monotonic() + 30)

@@ -1,15 +1,18 @@
-"""A leader's parts in this process, with none of its watches started."""
+"""A leader's parts in this process, with no watch started and no sync or drift check ever woken."""
 
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from apscheduler.schedulers.background import BackgroundScheduler
 
 from reconciler.api.names import GROUP
 from reconciler.api.objects import ObjectKey, Owner
 from reconciler.controllers.pulls.desk import Desk
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.controllers.settings import Settings
+from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.pull_watch import PullWatch
@@ -29,19 +32,21 @@ def shop(control_plane, namespace, repo, tmp_path):
         metadata = {"name": "app", "namespace": namespace, "uid": "uid", "generation": generation}
         spec = {"source": source, "pullRequests": pulls, "interval": "1h"} | spec
         body = {"kind": "Environment", "metadata": metadata, "spec": spec}
-        leader.fleet.changed(ObjectKey(GROUP, "Environment", namespace, "app"), body)
-        return leader.fleet.find(Owner("Environment", namespace, "app"))
+        fleet.changed(ObjectKey(GROUP, "Environment", namespace, "app"), body)
+        return fleet.find(Owner("Environment", namespace, "app"))
 
     settings = Settings("", namespace, tmp_path / "cache")
     leader = Leader(connect(str(control_plane.kubeconfig)), settings, Metrics(list), None)
-    cluster = leader.services.cluster
+    # A sync would add Events of its own, and go on retrying in this process during all later tests.
+    services = replace(leader.services, wake_sync=lambda *_: None, wake_drift=lambda *_: None)
+    cluster, fleet = services.cluster, Fleet(services, BackgroundScheduler(timezone="UTC"))
     with HttpGitServer(repo, tls=False) as git, GitHubStandIn() as github:
         for name, token in (("git", git.token), ("github", github.token)):
             cluster.create(
                 SECRETS, {"metadata": {"name": name, "namespace": namespace}, "stringData": {"token": token}}
             )
-        yield SimpleNamespace(declare=declare, leader=leader, cluster=cluster, github=github)
-    leader.services.delivery.flush(5)
+        yield SimpleNamespace(declare=declare, services=services, fleet=fleet, cluster=cluster, github=github)
+    services.delivery.flush(60)
 
 
 def test_a_render_that_may_succeed_later_is_due_again_long_before_the_interval(shop, repo, receiver):
@@ -52,7 +57,7 @@ def test_a_render_that_may_succeed_later_is_due_again_long_before_the_interval(s
     receiver.status = 503
     helm = {"repo": receiver.url, "chart": "shop", "version": "1.0.0", "valuesFiles": ["values.yaml"]}
     subscriptions = [Subscription.of(shop.declare(components=[{"name": "web", "helm": helm}]))]
-    desk, began = Desk(shop.leader.services), time.monotonic()
+    desk, began = Desk(shop.services), time.monotonic()
     due = desk.reconcile(subscriptions, began)
     assert [status[2] for status in shop.github.statuses] == ["failure"]
     assert began + 30 <= due <= time.monotonic() + 30
@@ -66,14 +71,14 @@ def test_a_service_accounts_token_is_not_sent(shop, namespace):
     shop.cluster.create(Resource("v1", "ServiceAccount", "serviceaccounts", True), {"metadata": metadata})
     secret = {"metadata": metadata, "type": "kubernetes.io/service-account-token", "stringData": {"token": "made-up"}}
     shop.cluster.create(SECRETS, secret)
-    Desk(shop.leader.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
+    Desk(shop.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
     [event] = eventually(lambda: list(shop.cluster.objects(EVENTS, namespace)))
     assert ("service-account-token, which is sent to no host" in event["message"], shop.github.log) == (True, [])
 
 
 def test_the_owners_are_gone_through_only_after_a_change(shop, monkeypatch):
-    fleet, jobs, scans = shop.leader.fleet, [], []
-    PullWatch(shop.leader.services, fleet, SimpleNamespace(add_job=lambda job, *_, **__: jobs.append(job)))
+    fleet, jobs, scans = shop.fleet, [], []
+    PullWatch(shop.services, fleet, SimpleNamespace(add_job=lambda job, *_, **__: jobs.append(job)))
     everyone, tick = fleet.all, jobs[0]
     monkeypatch.setattr(fleet, "all", lambda: scans.append(1) or everyone())
     for generation, spec, expected in [(1, {"pullRequests": None}, 1), (1, {"pullRequests": None}, 1), (2, {}, 2)]:
@@ -82,3 +87,5 @@ def test_the_owners_are_gone_through_only_after_a_change(shop, monkeypatch):
         tick()
         assert len(scans) == expected
     eventually(lambda: shop.github.log)
+    shop.declare(generation=3, pullRequests=None)
+    tick()  # Its threads outlive the test, and now have nothing to retry.

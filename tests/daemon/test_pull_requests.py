@@ -104,6 +104,7 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
         refused = create("refused", "app", "github", github, {"secretRef": {"name": "wrong"}})
         barred = create("barred", "app", "github", github, {"apiUrl": github.url.replace("127.0.0.1", "localhost")})
 
+        app.until(Synced=True)  # It follows HEAD, which each proposal moves for a moment.
         comment = commented(github, 5, sha)
         assert "later" not in comment["body"]
         assert "before: green\n+       after:  red" in comment["body"] and forged["body"].endswith("forged")
@@ -134,7 +135,7 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
             tell()
             main = repo.commit({"app/later.json": config_map("later", colour="blue")})
             deliver(daemon._listen, *push("github", "s3cret", git.url))
-            status = app.until_applied(main, Ready=True, Healthy=True, timeout=14)
+            status = app.until_applied(main, Ready=True, Healthy=True, Drifted=False, timeout=14)
 
         # It is updated in place: through a rate limit, when it breaks, and after a restart when the change is gone.
         record = kubectl.json("secrets")["items"]
@@ -145,7 +146,7 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
         assert app.status["conditions"] == status["conditions"] and colour() == "green"
         assert kubectl.json("secrets")["items"] == record
 
-        assert daemon.child.stop(30) == 0
+        daemon.stop()
         sha, github.token_is_an_apps = propose(github, 5, {"README.md": "Only words"}), True
         daemon.start()
         assert commented(github, 5, sha) is comment and "no changes" in comment["body"]

@@ -41,8 +41,9 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
 
             os.kill(old.child.process.pid, signal.SIGSTOP)
             try:
-                env.until_applied(repo.commit(settings("green") | {"dropped.json": None}), Drifted=False)
-                assert leads(new)
+                revision = repo.commit(settings("green") | {"dropped.json": None})
+                eventually(lambda: leads(new))
+                env.until_applied(revision, Drifted=False)
                 versions = {
                     one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
                 }
@@ -58,7 +59,7 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
 
             old.start()
             eventually(lambda: old.get("/readyz")[0] == 200)
-            assert new.child.stop(30) == 0
+            new.stop()
             colour("red")
             eventually(lambda: colour() == "green")
             assert kubectl.json("lease/test-0")["spec"]["leaseTransitions"] == 2
@@ -67,8 +68,11 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
 def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(control_plane, namespace, kubectl):
     cluster, never = cluster_of(control_plane.kubeconfig), threading.Event()
     # It would not lapse within the test, so only the release can free it.
-    timing = Timing(duration=3600, write_for=3000, renew_every=1)
-    one, other = (Lease(cluster, namespace, "shared", name, timing) for name in ("one", "other"))
+    # A request may take as long as the pause between renewals, and a release is tried only once.
+    one, other = (
+        Lease(cluster, namespace, "shared", name, Timing(duration=3600, write_for=3000, renew_every=pause))
+        for name, pause in (("one", 600), ("other", 1))
+    )
     assert one.acquire(never)
     standby = threading.Thread(target=other.acquire, args=(never,), daemon=True)
     standby.start()
@@ -87,7 +91,7 @@ def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(c
 def test_without_its_lease_a_leader_can_read_and_cannot_write(control_plane, namespace, tmp_path):
     """The frozen leader above may exit before it tries."""
     admin = cluster_of(control_plane.kubeconfig)
-    lease = Lease(admin, namespace, "test-0", "one")
+    lease = Lease(admin, namespace, "test-0", "one", Timing(duration=3600, write_for=3000, renew_every=600))
     leader = Leader(admin.transport.connection, Settings("", namespace, tmp_path), Metrics(list), lease)
     cluster = leader.services.cluster
     assert lease.acquire(threading.Event())

@@ -24,6 +24,7 @@ from tests.support.git_repo import GitRepo
 from tests.support.git_servers import HttpGitServer
 from tests.support.kubectl import Kubectl
 from tests.support.manifests import config_map, deployment
+from tests.support.waiting import eventually
 
 CLASSIFIED = "classified-walnut"
 FOREIGN = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "plans"}, "data": {"colour": "guess"}}
@@ -99,6 +100,7 @@ def grant(kubectl, account, resources):
     kubectl("create", "serviceaccount", account)
     kubectl("create", "role", account, "--verb=*", f"--resource={resources}")
     kubectl("create", "rolebinding", account, f"--role={account}", f"--serviceaccount={kubectl.namespace}:{account}")
+    kubectl.until_allowed(f"system:serviceaccount:{kubectl.namespace}:{account}", "get", resources)
 
 
 def everything_in(kubectl):
@@ -256,14 +258,16 @@ def test_a_record_that_the_team_wrote_itself_neither_prunes_nor_reveals(world):
     assert "apiVersion or kind is malformed" in env.message("Drifted")
 
 
-def test_health_stops_showing_once_the_right_to_read_is_gone(world):
+def test_health_stops_showing_once_the_right_to_read_is_gone(world, revoke):
     grant(world.team, "former", "deployments")
     world.git.repo.commit({"revoked/a.json": deployment()})
     env = world.create("revoked", target={"serviceAccountName": "former"})
     env.until(Synced=True, Drifted=False)
+    # Until its controller has counted the Pod, it would write over the condition.
+    eventually(lambda: world.team.json("deployment/web")["status"]["updatedReplicas"])
     stall(world.team, "deployment/web", "in the open")
     env.until(lambda _: "in the open" in env.message("Healthy"))
-    world.team("delete", "rolebinding/former")
+    revoke(world.team, "former", "deployments")
     stall(world.team, "deployment/web", CLASSIFIED)
     env.until(Healthy="Unknown")
 

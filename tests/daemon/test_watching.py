@@ -79,11 +79,13 @@ def test_a_deleted_object_is_healed_and_can_then_still_be_pruned(daemon, repo, k
 def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, control_plane, namespace):
     with Kubelet(control_plane.kubeconfig, namespace) as kubelet:
         kubelet.hold("registry.example/app:typo")
-        env = daemon.deploy(repo, timeout="4s")
+        env = daemon.deploy(repo)
         env.until_applied(repo.commit({"web.json": deployment()}), Healthy=True)
-        env.until_applied(
-            repo.commit({"web.json": deployment(image="registry.example/app:typo")}), Healthy="Failed", Ready=True
-        )
+        revision = repo.commit({"web.json": deployment(image="registry.example/app:typo")})
+        # The last look at the Pods is at the timeout, so that must not come before the Pod is in trouble.
+        env.until(lambda _: "ImagePullBackOff" in env.message("Healthy"), Healthy="Progressing")
+        env.patch(timeout="4s")
+        env.until_applied(revision, Healthy="Failed", Ready=True)
         assert "container app: ImagePullBackOff" in env.message("Healthy")
         assert env.status["components"][0]["health"] == "Failed"
         env.until_applied(repo.commit({"web.json": deployment()}), Healthy=True)

@@ -1,3 +1,4 @@
+import threading
 from dataclasses import dataclass, field
 
 import pytest
@@ -26,11 +27,11 @@ class Traffic:
 
 @pytest.fixture
 def traffic(monkeypatch):
-    """What this process sends to the API server, apart from reads."""
-    seen, send = Traffic(), Transport.open
+    """What this process sends to the API server, apart from reads and from threads that earlier tests have left."""
+    seen, send, earlier = Traffic(), Transport.open, set(threading.enumerate()) - {threading.current_thread()}
 
     def watched(transport, method, url, *args, **options):
-        if method != "GET":
+        if method != "GET" and threading.current_thread() not in earlier:
             (seen.dry_runs if "dryRun=" in url else seen.writes).append(f"{method} {url}")
         return send(transport, method, url, *args, **options)
 

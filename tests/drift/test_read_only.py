@@ -28,6 +28,7 @@ def viewer(kubectl, control_plane, namespace, tmp_path):
         kubectl("create", "-f", "-", stdin=json.dumps(role))
         kubectl("create", "serviceaccount", "viewer")
         kubectl("create", "rolebinding", "viewer", "--role=viewer", f"--serviceaccount={namespace}:viewer")
+        kubectl.until_allowed(f"system:serviceaccount:{namespace}:viewer", "get", "configmaps")
         config = yaml.safe_load(control_plane.kubeconfig.read_text())
         config["users"][0]["user"] = {"token": kubectl("create", "token", "viewer").strip()}
         (tmp_path / "viewer").write_text(yaml.safe_dump(config))

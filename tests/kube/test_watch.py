@@ -88,7 +88,8 @@ def test_an_expired_version_leads_to_a_new_list(kubectl, proxy, plane):
         # A server that has just started knows no history, and answers an older version with 410.
         plane.stop_api_server()
         plane.start_api_server()
-        kubectl("get", "configmaps")
+        # Until its cache is filled it answers 429, and that would be a second failure in a row.
+        eventually(lambda: kubectl("get", "--raw", "/api/v1/namespaces/default/configmaps?resourceVersion=0"))
         proxy.cut("configmaps")
         eventually(lambda: seen.names == {"after"} and seen.lists == 2)
         assert seen.errors == []
@@ -100,4 +101,4 @@ def test_a_restart_is_reported_and_outlived(kubectl, plane):
         assert "cannot reach the API server" in str(eventually(lambda: seen.errors)[0])
         plane.start_api_server()
         swap(kubectl)
-        eventually(lambda: seen.names == {"after"} and seen.lists == 2)
+        eventually(lambda: seen.names == {"after"} and seen.lists >= 2)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import sys
 import urllib.error
 import urllib.request
@@ -52,15 +53,20 @@ class Daemon:
 
     def start(self):
         self.log += self.child.output() if self.child else ""
-        self.child = Child(self._command, log=self._folder / f"daemon-{free_port()}.log", env=self._env)
+        self.child = Child(self._command, log=self._folder / f"daemon-{secrets.token_hex(4)}.log", env=self._env)
+
+    def stop(self):
+        """In order. Until it answers, it has no handler for the signal."""
+        eventually(lambda: self.get("/healthz")[0])
+        assert self.child.stop(60) == 0
 
     def restart(self):
-        assert self.child.stop(30) == 0
+        self.stop()
         self.start()
 
     def get(self, path):
         try:
-            with urllib.request.urlopen(f"http://{self._listen}{path}", timeout=10) as response:
+            with urllib.request.urlopen(f"http://{self._listen}{path}", timeout=30) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:
@@ -128,6 +134,7 @@ class Environment:
 
         def check():
             body = self.body
+            assert body, "it does not exist"
             status = body.get("status", {})
             found = {one["type"]: (one["status"], one["reason"]) for one in status.get("conditions", ())}
             assert status.get("observedGeneration") == body["metadata"]["generation"], "no status for this generation"
@@ -146,5 +153,10 @@ class Environment:
         status = self.until(lambda one: revision in (None, one["pendingPlan"]["revision"]), Synced="ApprovalNeeded")
         return status["pendingPlan"]
 
+    def until_told(self, **conditions):
+        """No message waits, and the status knows that. A target that keeps threads may never get there."""
+        __tracebackhide__ = True
+        return self.until(lambda status: "outbox" not in status, **conditions)
+
     def message(self, condition):
-        return next(one["message"] for one in self.status["conditions"] if one["type"] == condition)
+        return {one["type"]: one["message"] for one in self.status["conditions"]}[condition]

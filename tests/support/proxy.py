@@ -103,10 +103,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _relay(self, answer):
         stream = _Stream(self.path, self.connection)
+        # Before the client hears of it, or a test could silence the watches and miss this one.
+        self.server.proxy.streams.extend([stream] * ("watch=true" in self.path))
         self.send_response(answer.status)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        self.server.proxy.streams.extend([stream] * ("watch=true" in self.path))
         try:
             while chunk := answer.read1():
                 if not stream.silent:

@@ -8,6 +8,7 @@ from reconciler.api.names import API_VERSION
 from reconciler.api.objects import canonical
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.kube.templates import CLUSTER_INSTANCES, INSTANCES, TEMPLATES
+from reconciler.kube.transport import ApiError
 from tests.support.daemon import Daemon, Environment, cluster_of
 from tests.support.waiting import eventually
 
@@ -48,8 +49,12 @@ class Platform:
 
     def __exit__(self, *_):
         for one in self._instances:
-            if one.body:
+            try:
                 self.cluster.patch(one.resource, one.namespace, one.name, canonical({"metadata": {"finalizers": None}}))
+            except ApiError as error:
+                if error.code != 404:
+                    raise
+            else:
                 one.delete()
         for kind, namespace, name in self._others:
             self.cluster.delete(kind, namespace, name)

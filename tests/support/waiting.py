@@ -3,10 +3,11 @@
 import time
 
 
-def eventually(predicate, timeout=30, longest_pause=0.25):
+def eventually(predicate, timeout=45, longest_pause=0.25):
     """The first truthy value of `predicate()`. A failed assertion in it, or a missing key or item, means "not yet".
 
-    A predicate that only asserts must end in `return True`.
+    A predicate that only asserts must end in `return True`. The usual timeout stays below the minute after which a
+    poll, or a call of Git that gives up, would hide that the daemon had missed something.
     """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout

@@ -125,10 +125,10 @@ def test_a_namespace_that_fails_keeps_what_it_has_and_stops_no_other(platform):
     instance = platform.instance(platform.template(old))
     instance.until_counts(deployed=4)
 
-    for namespace, notes in ((render, {"port": "[80"}), (valid, {"port": "99999"}), (write, {"node": "31987"})):
+    for namespace, notes in ((render, {"port": "[80"}), (valid, {"port": "99999"}), (write, {"node": "30081"})):
         platform.edit("", namespace, "Namespace", metadata={"annotations": notes})
-    platform.until_data(write, "old", {"node": "31987"})
-    # A dry run does not see that two new Services want one port.
+    platform.until_data(write, "old", {"node": "30081"})
+    # A dry run does not see that two new Services want one port. The server hands out none this low by itself.
     port = {"port": "${{namespace.metadata.annotations.port}}", "nodePort": "${{namespace.metadata.annotations.node}}"}
     services = [
         {
@@ -412,7 +412,7 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
     assert first["data"]["random"] != platform.data(gone, "app")["random"]
     assert platform.get(a, "extra") is None
 
-    assert platform.daemon.child.stop(30) == 0
+    platform.daemon.stop()
     platform.delete("", gone, "Namespace")
     platform.delete(gone, "app")
     late = platform.namespace("late")
