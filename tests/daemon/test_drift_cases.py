@@ -8,6 +8,7 @@ import pytest
 from reconciler.api.status import EnvironmentStatus
 from reconciler.kube.cluster import ENVIRONMENTS
 from reconciler.report.environment import status_lines
+from reconciler.report.wording import FROM_GIT
 from tests.support.daemon import Daemon
 from tests.support.drift_cases import CASES, remove_cluster_scoped_objects, run_step
 from tests.support.kubectl import Kubectl
@@ -31,7 +32,8 @@ def case(request, daemon, namespace):
 
 def told(status):
     """As JSON, and in the words of `reconciler status`."""
-    return json.dumps(status) + "\n".join(text for text, _ in status_lines("", EnvironmentStatus.read(status)))
+    lines = status_lines("", EnvironmentStatus.read(status), FROM_GIT)
+    return json.dumps(status) + "\n".join(text for text, _ in lines)
 
 
 def verdict_on_a_commit(env, revision):
