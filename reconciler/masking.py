@@ -13,7 +13,7 @@ MASK = "***"
 
 # A shorter value would blot out unrelated text, so it is masked only where it is a whole value.
 _SHORTEST_SEARCHED = 4
-_URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+(?=@)")
+_URL_PASSWORD = re.compile(r"(?<=://)(?!git@)[^/@\s]+(?=@)")
 
 
 class Masker:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from reconciler.api.objects import Json, group_of
 from reconciler.errors import ClusterError, UnknownKindError, did_you_mean
 from reconciler.kube.transport import Transport
+from reconciler.plan.kinds import is_built_in
 
 _AGGREGATED = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
 # A miss asks again, but a thousand misses in a row ask once.
@@ -81,7 +82,9 @@ class Discovery:
         if elsewhere := [version for version, other in served if other == kind]:
             raise UnknownKindError(f"the cluster does not serve {kind} as {api_version}. Use {' or '.join(elsewhere)}.")
         hint = did_you_mean(kind, {other for version, other in served if version == api_version})
-        raise UnknownKindError(f"the cluster has no kind {kind} in {api_version}.{hint or ' Install its CRD first.'}")
+        was_built_in = is_built_in(group := group_of(api_version)) or group == "extensions"
+        cause = " Kubernetes has removed it, or it is switched off." if was_built_in else " Install its CRD first."
+        raise UnknownKindError(f"the cluster has no kind {kind} in {api_version}.{hint or cause}")
 
     def named(self, name: str) -> Resource:
         """A kind as people type it: `Deployment`, `deploy`, `deployments.apps`."""

@@ -1,12 +1,16 @@
 """One document of a YAML or JSON file, and where its parts stand."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
 from reconciler.errors import InvalidInputError
+
+_LONE_RETURN = re.compile(r"\r(?!\n)")
+_VERSION_DIRECTIVE = re.compile(r"^%YAML 1\.\d", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,5 +63,13 @@ def decode(data: bytes, file: str) -> str:
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InvalidInputError("the text is not valid UTF-8. Save it as UTF-8.", place=f"{file}:{line}") from None
+    if "\r" in text:
+        text = _LONE_RETURN.sub("\n", text)
     # Files that were joined with `cat` keep their byte order marks.
     return text.replace("\n\ufeff", "\n")
+
+
+def for_tools(data: bytes, file: str) -> bytes:
+    """helm and kustomize cut a file into documents by its bytes, and silently drop what follows a missed cut."""
+    text = decode(data, file)
+    return (_VERSION_DIRECTIVE.sub("", text) if "%YAML" in text else text).encode()

@@ -11,6 +11,7 @@ from reconciler.render.inputs import InputFile, Inputs, TooMuchInputError
 from reconciler.render.kustomize.build import Kustomization
 from reconciler.render.listing import Listing
 from reconciler.render.manifests import manifests_of
+from reconciler.render.markers import KUSTOMIZATION_FILES
 from reconciler.render.request import Rendered
 
 _MOST_ERRORS = 50
@@ -78,11 +79,19 @@ class Folder:
             return []
         kept = [document for document in documents if not triage.is_tool_object(document.value)]
         if documents and not any(triage.may_be_manifest(document.value) for document in kept):
+            _refuse_misnamed_kustomization(file)
             notes.append(skipped)
             return []
         if len(kept) < len(documents):
             notes.append(f"{file.name}: skipped the documents that only configure a tool")
         return manifests_of(kept, file.name)
+
+
+def _refuse_misnamed_kustomization(file: InputFile) -> None:
+    """Skipping it would deploy its folder unpatched, and prune what its bases and generators give."""
+    if Path(file.name).name.lower() in KUSTOMIZATION_FILES:
+        message = f"kustomize reads only a name in lower case. Rename it to {KUSTOMIZATION_FILES[0]}."
+        raise InvalidInputError(message, place=file.name)
 
 
 def _independent(found: list[Kustomization]) -> list[Kustomization]:

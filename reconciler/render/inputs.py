@@ -12,8 +12,9 @@ from reconciler.render import limits, placeholders, sops
 from reconciler.render.confine import read_file, shown
 from reconciler.render.document import decode
 from reconciler.render.interpolate import REFERENCE, Scope, references, replace_text
+from reconciler.render.leftovers import refuse_leftovers
 from reconciler.render.request import Request
-from reconciler.render.yaml_reader import Document, read_documents, refuse_lfs_pointer
+from reconciler.render.yaml_reader import Document, read_documents
 
 
 class TooMuchInputError(InvalidInputError):
@@ -25,7 +26,9 @@ class InputFile:
     name: str
     data: bytes = field(repr=False)
     parsed: bool
-    """False for a file that is only copied into an object, as a generator's source is."""
+    """False for a file that is no YAML or JSON, as a generator's source may be."""
+    verbatim: bool
+    """Its bytes are copied into an object, whatever their encoding."""
 
 
 class Inputs:
@@ -37,8 +40,8 @@ class Inputs:
         self._decrypted: dict[InputFile, bytes] = {}
         self._size = self._marks = self._alias_bytes = 0
 
-    def read(self, path: Path, *, parsed: bool = True) -> InputFile:
-        file = InputFile(shown(self.request, path), read_file(self.request, path), parsed)
+    def read(self, path: Path, *, parsed: bool = True, verbatim: bool = False) -> InputFile:
+        file = InputFile(shown(self.request, path), read_file(self.request, path), parsed, verbatim)
         self._size += len(file.data)
         self._marks += limits.marks_in(file.data) if parsed else 0
         if self._size > limits.INPUT_BYTES:
@@ -50,8 +53,8 @@ class Inputs:
 
     def content(self, file: InputFile) -> bytes:
         """Decrypted, and with its references marked for `placeholders.fill`."""
-        refuse_lfs_pointer(file.data, file.name)
         plain = self._plain(file)
+        refuse_leftovers(plain, file.name)
         return placeholders.mark(plain) if self._interpolating else plain
 
     def documents(self, file: InputFile) -> list[Document]:
@@ -95,7 +98,7 @@ def _too_much(limit: str, file: InputFile) -> TooMuchInputError:
 
 
 def _as_utf8(file: InputFile) -> bytes:
-    is_other = file.parsed and json.detect_encoding(file.data) != "utf-8"
+    is_other = not file.verbatim and json.detect_encoding(file.data) != "utf-8"
     return decode(file.data, file.name).encode() if is_other else file.data
 
 

@@ -19,6 +19,7 @@ from reconciler.render.markers import CHART_FILE, KUSTOMIZATION_FILES, is_chart,
 from reconciler.render.overrides import set_hosts, set_images
 from reconciler.render.placeholders import fill_manifest
 from reconciler.render.request import Prepared, Rendered, Request
+from reconciler.render.unrendered import refuse_unrendered
 
 InputType = Literal["files", "kustomization", "chart"]
 
@@ -122,6 +123,7 @@ def _run(inputs: Inputs, plain: Prepared, patches: Patches) -> Rendered:
     if request.component.patches:
         _learn_secrets(request, manifests)
     notes = (*set_images(manifests, request.component.images), *set_hosts(manifests, request.component.hosts))
+    refuse_unrendered(manifests)
     return Rendered(tuple(manifests), (*rendered.notes, *notes), (*rendered.secrets, *inputs.secrets))
 
 

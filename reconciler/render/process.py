@@ -113,9 +113,12 @@ def _start(argv: list[str | Path], cwd: Path, env: Mapping[str, str]) -> subproc
         raise RenderError(f"{Path(argv[0]).name} could not be started: {error.strerror}") from None
 
 
-def _check_size(process: subprocess.Popen[bytes], tool: str, output: int) -> None:
-    if output > limits.TOOL_OUTPUT_BYTES:
+def check_output(tool: str, size: int) -> None:
+    if size > limits.TOOL_OUTPUT_BYTES:
         raise InvalidInputError(f"{tool} wrote more than the limit of {limits.TOOL_OUTPUT_BYTES // limits.MIB} MiB")
+
+
+def _check_memory(process: subprocess.Popen[bytes], tool: str) -> None:
     # No rlimit can do this. Go reserves address space far ahead, and RLIMIT_DATA misses what is mapped over that.
     with suppress(OSError):  # Only Linux has the file.
         pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
@@ -152,7 +155,8 @@ def _exchange(process: subprocess.Popen[bytes], tool: str, stdin: bytes, timeout
                     key.data.extend(chunk)
                 else:
                     selector.unregister(key.fileobj)
-            _check_size(process, tool, len(stdout) + len(stderr))
+            check_output(tool, len(stdout) + len(stderr))
+            _check_memory(process, tool)
     process.wait(max(deadline - time.monotonic(), 0))
     return bytes(stdout), bytes(stderr)
 

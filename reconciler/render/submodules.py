@@ -16,8 +16,14 @@ def is_unfetched(root: Path, folder: Path) -> bool:
                 return False
         if (folder / ".git").is_file():
             return True
-        name = re.escape(folder.relative_to(root.resolve()).as_posix())
-        listed = root / ".gitmodules"
-        text = "" if listed.is_symlink() else listed.read_text(errors="replace")
-        return bool(re.search(rf'^\s*path\s*=\s*"?{name}"?\s*$', text, re.MULTILINE))
+        # The CLI's root is the file system's, so the clone's top may be any folder on the way there.
+        return any(_lists(top, folder) for top in folder.parents if top.is_relative_to(root.resolve()))
     return False
+
+
+def _lists(top: Path, folder: Path) -> bool:
+    listed = top / ".gitmodules"
+    if listed.is_symlink() or not listed.is_file():
+        return False
+    name = re.escape(folder.relative_to(top).as_posix())
+    return bool(re.search(rf'^\s*path\s*=\s*"?{name}"?\s*$', listed.read_text("utf-8", "replace"), re.MULTILINE))

@@ -51,7 +51,9 @@ def is_tool_object(value: Any) -> bool:
     if not isinstance(api_version, str):
         return False
     is_local = dig(value, "metadata", "annotations", "config.kubernetes.io/local-config") in ("true", True)
-    return is_local or api_version.partition("/")[0] in _TOOL_GROUPS or (api_version, kind) == ("v1", "Config")
+    # With metadata, it is more likely a ConfigMap whose kind was cut short.
+    is_kubeconfig = (api_version, kind) == ("v1", "Config") and "metadata" not in value
+    return is_local or is_kubeconfig or api_version.partition("/")[0] in _TOOL_GROUPS
 
 
 def may_be_manifest(value: Any) -> bool:

@@ -6,13 +6,12 @@ from reconciler.errors import InvalidInputError
 from reconciler.render import limits
 from reconciler.render.document import Document, MalformedError, decode
 from reconciler.render.json_stream import json_documents
+from reconciler.render.leftovers import CONFLICT, refuse_lfs_pointer
 from reconciler.render.yaml_builder import yaml_documents
 
-__all__ = ["Document", "read_documents", "refuse_lfs_pointer"]
+__all__ = ["Document", "read_documents"]
 
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |\r?$)|^={7}\r?$", re.MULTILINE)
-_CONFLICT = "a merge conflict marker stands here. Resolve the conflict."
 _JSON_START = re.compile(r"\s*[{\[]")
 _QUOTED_KEY_START = re.compile(r'[\s\[]*\{\s*"')
 _TEMPLATE = (
@@ -45,16 +44,10 @@ def read_documents(data: bytes, file: str) -> list[Document]:
         raise InvalidInputError(cause, place=f"{file}:{line}") from None
 
 
-def refuse_lfs_pointer(data: bytes, file: str) -> None:
-    if data.startswith(_LFS_POINTER):
-        message = "this is a Git LFS pointer, not the file itself. Keep what gets deployed out of LFS."
-        raise InvalidInputError(message, place=f"{file}:1")
-
-
 def _parse(text: str) -> list[Document]:
     # Some conflicts are valid YAML: a marker can pass for a plain scalar or a key.
     if "\n>>>>>>>" in text and _CONFLICT_MARKER.search(text):
-        raise MalformedError(_CONFLICT, 1)
+        raise MalformedError(CONFLICT, 1)
     if not _JSON_START.match(text):
         return yaml_documents(text)
     try:
@@ -70,7 +63,7 @@ def _parse(text: str) -> list[Document]:
 def _diagnose(text: str, error: MalformedError) -> tuple[int, str]:
     """A parser says what it expected; people need to know what they did."""
     if marker := _CONFLICT_MARKER.search(text):
-        return text.count("\n", 0, marker.start()) + 1, _CONFLICT
+        return text.count("\n", 0, marker.start()) + 1, CONFLICT
     lines = text.rstrip("\n").split("\n")
     numbers = [min(number, len(lines)) for number in error.lines]
     causes = _JSON_CAUSES if _JSON_START.match(text) else _YAML_CAUSES

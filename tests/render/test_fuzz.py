@@ -12,6 +12,8 @@ from reconciler.plan import paths
 from reconciler.render import placeholders, triage
 from reconciler.render.interpolate import Scope, interpolate
 from reconciler.render.manifests import manifests_in
+from reconciler.render.templates.parameters import Namespace, Values
+from reconciler.render.templates.substitution import filled
 from reconciler.render.yaml_reader import read_documents
 from tests.support.rendering import SECRET_TEXT, deployment
 
@@ -42,18 +44,26 @@ def read(text):
     return [manifest.body for manifest in manifests_in(text.encode(), "a.yaml")]
 
 
+def substituted(text):
+    """The damage falls on the references, or on the value that one of them parses."""
+    references, _, value = text.partition("=")
+    values = Values({"A": value, "KEY": SECRET_TEXT}, Namespace("team"))
+    return filled({references: [references, "${{A}}"], "whole": "${{A}}"}, values)
+
+
 @pytest.mark.parametrize(
     ("samples", "subject"),
     [
         (FILES, read),
         (REFERENCES, lambda text: interpolate({text: [text]}, Scope(VALUES), place="a.yaml")),
         (REFERENCES, lambda text: placeholders.fill_yaml(text, Scope(VALUES), "a.yaml")),
+        (["${A}-$${A} ${{KEY}} ${namespace}=" + f"a: [1, {{b: {SECRET_TEXT}}}]\nc: 'd'"], substituted),
         (
             ["spec.template.spec.containers[app].image", 'spec["template"].spec.containers[0]'],
             lambda text: [paths.read(text, OBJECT) is paths.ABSENT, paths.spell(paths.resolve(text, OBJECT))],
         ),
     ],
-    ids=["manifests", "references in fields", "references in files", "field paths"],
+    ids=["manifests", "references in fields", "references in files", "parameters", "field paths"],
 )
 def test_damaged_input_gives_json_or_a_clear_error(samples, subject):
     outcomes = Counter()

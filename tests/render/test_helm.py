@@ -170,8 +170,11 @@ def test_an_offline_render_says_that_lookups_find_nothing():
         ({MAIN: "\n{{ .Values.a.b }}"}, "app/templates/main.yaml:2: at <.Values.a.b>: nil pointer evaluating"),
         ({MAIN: '\n\n{{ required "set a" .Values.a }}'}, "app/templates/main.yaml:3: set a"),
         ({MAIN: "{{ nonsense }}"}, 'app/templates/main.yaml:1: function "nonsense" not defined'),
-        ({MAIN: "a: b\nc: d: e"}, "app/templates/main.yaml: does not render to valid YAML: line 2 of the output"),
-        ({MAIN: "apiVersion: v1\nkind: Pod"}, "app/templates/main.yaml: as rendered: metadata is missing"),
+        (
+            {MAIN: "a: b\nc: {{ `d: e` }}"},
+            "app/templates/main.yaml: does not render to valid YAML: line 2 of the output",
+        ),
+        ({MAIN: "apiVersion: v1\nkind: Pod"}, "app/templates/main.yaml:1: as rendered: metadata is missing"),
         (
             {MAIN: '{{ include "x" . }}', "templates/_x.tpl": '{{ define "x" }}\n{{ .Values.a.b }}{{ end }}'},
             "app/templates/_x.tpl:2: at <.Values.a.b>: nil pointer evaluating",

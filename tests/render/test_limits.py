@@ -51,6 +51,9 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
             "subcharts.tgz": pack(
                 {"Chart.yaml": b"name: a"} | {f"charts/{n}/Chart.yaml": b"name: b" for n in range(limits.SUBCHARTS)}
             ),
+            "built/kustomization.yaml": "resources: [../objects/a.json]",
+            "folders/" + "a/" * (limits.NESTING + 1) + "a.yaml": config_map("a"),
+            **{f"base{n}/kustomization.yaml": f"resources: [../base{n + 1}]" for n in range(limits.NESTING + 1)},
             "kustomize/kustomization.yaml": "configMapGenerator: [{name: a, files: [a, b]}]",
         }
     )
@@ -66,6 +69,9 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
         "aliases": "input passes the limit of 16 MiB for what aliases expand to",
         "values": "passes the limit of 5,000,000 lines, commas and brackets",
         "objects": "objects: holds more than the limit of 50,000 objects",
+        "built": "built/kustomization.yaml: holds more than the limit of 50,000 objects",
+        "folders": "folders: the folder passes the limit of 200,000 entries or 128 levels",
+        "base0": "deeper than 128 bases",
         "references": "references/a.yaml:1: references expand to more than the limit of 64 MiB",
         "chart": "the chart is larger than 100 MiB unpacked",
         "subcharts.tgz": "the chart has more than 250 subcharts",
@@ -77,6 +83,13 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
     assert done.returncode == 0, done.stderr
     for name, message in json.loads(done.stdout).items():
         assert expected[name] in message
+
+
+def test_what_helm_writes_to_files_counts_as_its_output(tree, monkeypatch):
+    monkeypatch.setattr(limits, "TOOL_OUTPUT_BYTES", limits.MIB)
+    large = {f"templates/{name}.yaml": config_map(name, '{{ repeat 600000 "x" }}') for name in "ab"}
+    write_chart(tree.root / "app", large)
+    assert tree.error() == "helm wrote more than the limit of 1 MiB"
 
 
 def test_downloads_and_remote_schemas_have_limits(tree, tmp_path, monkeypatch):

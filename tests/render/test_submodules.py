@@ -2,6 +2,7 @@ import pytest
 
 from reconciler.source import worktree
 from tests.support.charts import write_chart
+from tests.support.cli import Cli
 from tests.support.rendering import Tree, config_map
 
 PLACES = ("plain/vendor", "base", "chart/charts/db")
@@ -29,6 +30,12 @@ def test_a_submodule_that_a_render_would_read_is_named_as_the_cause(tree):
     assert tree.error("overlay").startswith("overlay/kustomization.yaml:1: base/prod: lies in base, a Git submodule")
     assert tree.error("chart").startswith("chart/charts/db: this is a Git submodule")
     assert list(tree.objects("ignoring")) == ["a"]
+
+
+def test_the_cli_names_it_wherever_in_the_clone_it_is_run(tree, monkeypatch):
+    for folder, path in ((".", "plain"), ("plain", "."), ("plain", "../chart"), ("..", tree.root / "base")):
+        monkeypatch.chdir(tree.root / folder)
+        assert "this is a Git submodule" in Cli("default")("render", path, "--env", "shop", code=2).err
 
 
 def test_a_submodule_that_the_user_has_fetched_is_a_folder_like_any_other(tmp_path):

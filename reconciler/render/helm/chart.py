@@ -10,6 +10,7 @@ from typing import Self
 from reconciler.api.objects import Json, digest
 from reconciler.errors import InvalidInputError
 from reconciler.render.helm.archive import Allowance, Files, unpack
+from reconciler.render.helm.sources import readable
 from reconciler.render.yaml_reader import read_documents
 
 # helm builds the paths that it writes to from these names.
@@ -32,7 +33,11 @@ class Chart:
     @classmethod
     def from_files(cls, files: Files, place: str, allowance: Allowance) -> Self:
         allowance.spend_on_chart(place)
-        own = {name: data for name, data in files.items() if not name.startswith("charts/")}
+        own = {
+            name: readable(name, data, f"{place}/{name}".removeprefix("./"))
+            for name, data in files.items()
+            if not name.startswith("charts/")
+        }
         return cls(place, _metadata(own, place), own, tuple(_vendored(files, place, allowance)))
 
     @property
@@ -74,6 +79,9 @@ class Chart:
                 if subchart.name == name:
                     return subchart.locate(below)
         return self.place_of(file)
+
+    def by_place(self) -> Files:
+        return {part.place_of(name): data for part in self.walk() for name, data in part.files.items()}
 
     def all_files(self) -> Files:
         files = dict(self.files)

@@ -5,6 +5,7 @@ object, which fails for a kind that is not installed yet and for an owner with n
 helm writes the objects to files instead of into the release, and is left with nothing to check.
 """
 
+import base64
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -23,8 +24,9 @@ from reconciler.render.helm.lookups import Lookups
 from reconciler.render.helm.schemas import Schemas
 from reconciler.render.helm.values import Values, strings_in
 from reconciler.render.helm.workspace import Workspace, workspace
+from reconciler.render.leftovers import refuse_leftovers
 from reconciler.render.manifests import manifests_in
-from reconciler.render.process import ToolFailedError
+from reconciler.render.process import ToolFailedError, check_output
 from reconciler.render.request import Rendered, Request
 from reconciler.render.yaml_writer import dump
 
@@ -53,6 +55,7 @@ def render(request: Request, release: Release) -> Rendered:
         manifests = tuple(_without_repeated_crds(_written(request, chart, space.folder / _OUTPUT)))
     text = _text_of(manifests)
     encrypted.refuse_ciphertext(chart, text)
+    _refuse_copied_leftovers(chart, text)
     looked_up = sorted(value for value in lookups.secrets if value.strip() and value.strip() in text) if lookups else []
     return Rendered(manifests, _notes(release), tuple(dict.fromkeys([*chart_secrets, *values_secrets, *looked_up])))
 
@@ -71,14 +74,16 @@ def _run_helm(request: Request, release: Release, space: Workspace, values: byte
 
 
 def _written(request: Request, chart: Chart, output: Path) -> Iterator[tuple[str, Manifest]]:
-    for path in sorted(path for path in output.rglob("*") if path.is_file()):
+    paths = sorted(path for path in output.rglob("*") if path.is_file())
+    check_output("helm", sum(path.stat().st_size for path in paths))
+    for path in paths:
         name = path.relative_to(output).as_posix()
         # A line of the output is not a line of the template, so the origin names none.
         origin = Origin(chart.locate(name))
         try:
             found = manifests_in(path.read_bytes(), origin.file)
         except InvalidInputError as error:
-            raise InvalidInputError(f"as rendered: {request.masker.text(error.message)}", place=origin.file) from None
+            raise failures.in_template(chart, origin.file, request.masker.text(error.message)) from None
         yield from ((name, Manifest(manifest.body, origin)) for manifest in found)
 
 
@@ -97,6 +102,16 @@ def _text_of(manifests: tuple[Manifest, ...]) -> str:
     """Every string in the objects, with Secrets decoded."""
     bodies = [manifest.body for manifest in manifests]
     return "\n".join(strings_in([bodies, [secret_values(body) for body in bodies if body["kind"] == "Secret"]]))
+
+
+def _refuse_copied_leftovers(chart: Chart, output: str) -> None:
+    """Of the files that helm itself does not read, only those count that a template copies through `.Files`."""
+    for place, data in chart.by_place().items():
+        try:
+            refuse_leftovers(data, place)
+        except InvalidInputError:
+            if data.decode(errors="replace").strip() in output or base64.b64encode(data).decode() in output:
+                raise
 
 
 def _notes(release: Release) -> tuple[str, ...]:

@@ -7,10 +7,13 @@ from pathlib import Path
 
 from reconciler.api.objects import SECRET, Manifest, ObjectKey, digest
 from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.render import limits
 from reconciler.render.confine import inside
+from reconciler.render.document import for_tools
 from reconciler.render.inputs import Inputs
 from reconciler.render.kustomize import remotes
 from reconciler.render.kustomize.failures import explain, is_duplicate
+from reconciler.render.kustomize.keys import refused_key
 from reconciler.render.kustomize.layout import Copy, Layout
 from reconciler.render.kustomize.origins import Origins, asking_for_origins
 from reconciler.render.kustomize.tool import run_kustomize
@@ -21,6 +24,9 @@ from reconciler.render.yaml_reader import Document, read_documents
 from reconciler.render.yaml_writer import dump
 
 _ENTERED = re.compile(r"/(kustomization-\d+)': ")
+# kustomize cuts only at a line of --- that stands alone between line feeds.
+_ODD_SEPARATOR = re.compile(r"\n---[ \t]+[^#\s]|(?:\x85|\u2028|\u2029)---|---[ \t]*[\x85\u2028\u2029]")
+_BAD_KEY = re.compile(r"mapping key .* already defined|unsupported type: map\[interface")
 
 
 class Kustomization:
@@ -59,6 +65,9 @@ class Kustomization:
     def _build(self) -> bytes:
         if self._output is None:
             files = {staged: self._content(staged, copy) for staged, copy in self._layout.copies.items()}
+            # kustomize's time grows with the square of their number, so it would only run into its timeout.
+            if sum(map(len, self._resources.values())) > limits.OBJECTS:
+                raise InvalidInputError(f"holds {limits.TOO_MANY_OBJECTS}", place=self.name)
             try:
                 self._output = run_kustomize(files, self._layout.top, self._inputs.request.hosts.git)
             except ToolFailedError as failure:
@@ -69,11 +78,14 @@ class Kustomization:
         if copy.rewritten is not None:
             return dump(map(asking_for_origins, copy.rewritten) if copy is self._top else copy.rewritten).encode()
         content = self._inputs.content(copy.file)
+        if not copy.file.verbatim:
+            content = for_tools(content, copy.file.name)
         if not copy.file.parsed:
             return content
         # Our reader names the line and the cause of a syntax error, and takes JSON streams.
         documents = self._inputs.documents(copy.file)
-        if content.lstrip().startswith(b"{") and copy.is_resource:
+        is_json = content.lstrip().startswith(b"{") and copy.is_resource
+        if is_json or (documents and _ODD_SEPARATOR.search(documents[0].source)):
             content = dump(document.value for document in documents).encode()
         if copy.is_resource:
             self._resources[staged] = self._declared_in(documents, copy.file.name)
@@ -95,6 +107,10 @@ class Kustomization:
 
     def _explain(self, stderr: str) -> ReconcilerError:
         copies, place = self._layout.copies, self.name
+        if _BAD_KEY.search(stderr):
+            files = (copy.file for copy in copies.values() if copy.file.parsed and copy.rewritten is None)
+            if refusal := next(filter(None, (refused_key(self._inputs.content(one), one.name) for one in files)), None):
+                return refusal
         if not is_duplicate(stderr):
             named = (copy.file.name for staged, copy in copies.items() if staged.partition("/")[2] in stderr)
             if flaw := next((self._flaws[file] for file in named if file in self._flaws), None):

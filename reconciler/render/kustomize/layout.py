@@ -108,7 +108,8 @@ class Layout:
         configures = folder if role is Role.PLUGIN else folder.configures if role is Role.RESOURCE else None
         if path.is_dir():
             return f"../{self._add_kustomization(path, configures)}"
-        file = self._inputs.read(path, parsed=role not in (Role.SOURCE, Role.KEYED_SOURCE))
+        is_source = role in (Role.SOURCE, Role.KEYED_SOURCE)
+        file = self._inputs.read(path, parsed=not is_source, verbatim=role is Role.KEYED_SOURCE)
         # A generator takes its key from the file's name.
         staged = f"input-{len(self._inputs.files)}/{path.name}"
         configs = self._plugin_configs(self._inputs.documents(file), file, configures) if configures else None

@@ -1,0 +1,34 @@
+"""Braces that are valid YAML and that the API server accepts, where they can only be a template left unrendered.
+
+In a name they would get the real object pruned, and in an image they would roll out Pods that cannot start.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from reconciler.api.objects import Json, Manifest, dig, group_of, maps_in
+from reconciler.errors import InvalidInputError
+from reconciler.plan.kinds import is_built_in
+
+_POD_SPECS = (("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec"))
+
+
+def refuse_unrendered(manifests: Iterable[Manifest]) -> None:
+    for manifest in manifests:
+        for field, value in _never_templates(manifest.body):
+            if isinstance(value, str) and "{{" in value:
+                raise InvalidInputError(
+                    f"{field} holds an unrendered {{{{ }}}} template. "
+                    "Render the file first, or set interpolate: true for a variable.",
+                    place=str(manifest.origin),
+                )
+
+
+def _never_templates(body: Json) -> Iterator[tuple[str, Any]]:
+    yield "metadata.name", body["metadata"]["name"]
+    yield "metadata.namespace", body["metadata"].get("namespace")
+    # A custom kind may fill in an image itself, as a workflow does.
+    if "spec" in body and is_built_in(group_of(body["apiVersion"])):
+        for pod in filter(None, (dig(body, *path) for path in _POD_SPECS)):
+            for container in (*maps_in(dig(pod, "initContainers")), *maps_in(dig(pod, "containers"))):
+                yield f"the image of the container {container.get('name')}", container.get("image")
