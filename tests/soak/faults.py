@@ -8,13 +8,15 @@ import threading
 from contextlib import contextmanager, suppress
 
 from reconciler.api.objects import Owner, canonical
-from reconciler.kube.cluster import SECRETS
+from reconciler.kube.cluster import APPROVALS, SECRETS
+from tests.soak.kinds import KINDS
 from tests.soak.world import NAMESPACE, PATIENCE
 from tests.support.project import manifest
 from tests.support.proxy import CUT, LOSE_REPLY, SWALLOW
 from tests.support.waiting import eventually
 
 FAULTS = {}
+PASS = "counted, and passed on"
 # These end the daemon's process, and so its chance to leak.
 RESTARTING = ("daemon_killed", "api_server_restart", "all_connections_cut")
 
@@ -25,7 +27,8 @@ def fault(function):
 
 
 def _is_write(method, path):
-    return method != "GET" and "dryRun" not in path and ("/configmaps" in path or "/secrets" in path)
+    is_deployed = any(f"/{kind.resource.plural}" in path for kind in KINDS.values())
+    return method != "GET" and "dryRun" not in path and is_deployed
 
 
 @contextmanager
@@ -36,23 +39,31 @@ def _ruled(world, rule, *, at_least=5):
     def counted(method, path):
         fate = None if "/leases" in path else rule(method, path)
         hits.extend([fate] * (fate is not None))
-        return fate
+        return None if fate == PASS else fate
 
     world.proxy.rule = counted
     try:
         yield
-        eventually(lambda: len(hits) >= at_least, PATIENCE)
+        world.until(lambda: len(hits) >= at_least)
     finally:
         world.proxy.rule = None
 
 
 def _kill_at_a_write(world, kill, start):
     """Before the write reaches the server, or after, with its reply lost."""
-    writes, chosen, killed = itertools.count(1), world.random.randint(1, 7), threading.Event()
-    fate = world.random.choice((CUT, LOSE_REPLY))
+    stage, fate = world.random.choice(("intent", "apply", "prune", "result")), world.random.choice((CUT, LOSE_REPLY))
+    chosen = world.random.randint(1, 1 if stage == "prune" else 2)
+    writes, pruned, killed = itertools.count(1), threading.Event(), threading.Event()
+
+    def stage_of(method, path):
+        if "--" not in path:
+            return "result" if pruned.is_set() else "intent"
+        if method == "DELETE":
+            pruned.set()
+        return "prune" if method == "DELETE" else "apply"
 
     def rule(method, path):
-        if _is_write(method, path) and next(writes) == chosen:
+        if _is_write(method, path) and stage_of(method, path) == stage and next(writes) == chosen:
             kill()
             killed.set()
             return fate
@@ -73,11 +84,11 @@ def _some_requests(world, fate):
 
 @fault
 def daemon_killed(world):
-    world.was_killed = True
     apps = [app for app in world.some(4) if not app.is_manual] or world.model.apps[:1]
     _kill_at_a_write(world, world.daemon.child.process.kill, lambda: world.commit(apps))
     world.daemon.child.process.wait()
-    world.stir()
+    world.take_back(apps)
+    world.edit_by_hand()
 
 
 @fault
@@ -86,23 +97,63 @@ def cli_killed(world):
     world.commit([app])
     _kill_at_a_write(world, lambda: process[0].kill(), lambda: process.append(world.cli("apply", app)))
     process[0].wait()
-    world.commit([app])
-    assert world.cli("apply", app, "--allow-mass-prune").wait(PATIENCE) == 0
+    world.take_back([app])
+    world.run_cli("diff", app, codes=(1,))
+    world.run_cli("apply", app)
 
 
 @fault
 def cli_races_the_daemon(world):
-    app = world.random.choice([one for one in world.model.apps if not one.is_manual])
+    """A bare path is one component, so the CLI refuses an environment that has two."""
+    app = world.random.choice([one for one in world.model.apps if not (one.is_manual or one.layout.spec)])
     world.patch(app, suspend=True)
     world.commit([app])
 
     def rule(method, path):
-        if f"reconciler-record-{Owner('Environment', NAMESPACE, app.name).id}" in path and method == "PUT":
+        if f"reconciler-record-{_record_of(app)}" in path and method == "PUT":
             world.patch(app, suspend=None)
+            return PASS
+        return None
 
-    with _ruled(world, rule, at_least=0):
-        assert world.cli("apply", app).wait(PATIENCE) in (0, 2)
-    world.patch(app, suspend=None)
+    with _ruled(world, rule, at_least=1):
+        world.run_cli("apply", app, codes=(0, 2))
+
+
+@fault
+def name_taken_over(world):
+    """Someone else replaces an object at the last moment before it is pruned."""
+    app = world.random.choice([one for one in world.model.apps if not one.is_manual])
+    key = app.first("ConfigMap")
+
+    def rule(method, path):
+        if method == "DELETE" and path.endswith(key[1]) and key not in world.witness.taken_over:
+            world.witness.taken_over.add(key)
+            world.delete_by_hand(key)
+            world.plant_copy(app, *key)
+            return PASS
+        return None
+
+    with _ruled(world, rule, at_least=1):
+        world.model.change(app, leaving=key)
+        world.model.commit()
+
+
+@fault
+def approval_overtaken(world):
+    """It comes after the next commit, which it does not cover. Each commit changes the password."""
+    app, plans = world.random.choice([one for one in world.model.apps if one.is_manual]), []
+
+    def pending():
+        plan = world.environment(app)["status"]["pendingPlan"]
+        return plan["revision"] == world.model.revision and plan
+
+    for _ in range(2):
+        world.model.change(app, renewed=app.first("Secret"))
+        world.model.commit()
+        plans.append(world.until(pending))
+    world.approve(world.environment(app), plans[0])
+    world.until(lambda: world.cluster.get(APPROVALS, NAMESPACE, plans[0]["id"]) is None)
+    world.until_it_doubts("Synced", [app])
 
 
 @fault
@@ -125,8 +176,9 @@ def connections_cut(world):
 def replies_lost(world):
     turns = itertools.count()
     with _ruled(world, lambda method, path: LOSE_REPLY if _is_write(method, path) and next(turns) % 2 else None):
-        world.commit(world.some(8))
+        world.commit(apps := world.some(8))
         world.edit_by_hand()
+    world.take_back(apps)
 
 
 @fault
@@ -169,8 +221,8 @@ def token_expired(world):
         world.proxy.cut("/configmaps")
         world.commit(apps := world.some())
         world.edit_by_hand()
-        world.until_it_doubts("Drifted")
-        world.until_it_doubts("Synced", apps)
+        world.until_it_doubts("Drifted", can_write=False)
+        world.until_it_doubts("Synced", apps, can_write=False)
 
 
 @fault
@@ -187,7 +239,7 @@ def api_server_restart(world):
     world.stir()
     world.plane.stop_api_server()
     world.commit()
-    world.until_it_doubts("Drifted")
+    world.until_it_doubts("Drifted", can_write=False)
     world.plane.start_api_server()
 
 
@@ -220,8 +272,7 @@ def webhook_down(world):
         eventually(lambda: _fails(lambda: world.kubectl(*probe)))
         apps = world.some()
         for app in apps:
-            while not any(key[0] == "ConfigMap" and key not in world.witness.live for key in app.values):
-                world.model.change(app)
+            world.model.change(app, leaving=app.first("ConfigMap"))
         world.model.commit()
         world.until_it_doubts("Synced", apps)
 
@@ -238,6 +289,7 @@ def _without_git(world):
     world.until_it_doubts("Synced")
     world.edit_by_hand()
     world.until_healed()
+    world.until_it_doubts("Synced")  # A heal must not have put the doubt to rest.
 
 
 @fault
@@ -309,11 +361,26 @@ def _record_of(app):
     return Owner("Environment", NAMESPACE, app.name).id
 
 
+def _delete_record(world, app):
+    world.kubectl("delete", "secrets", "-l", f"reconciler.dev/record={_record_of(app)}", "--wait=false")
+
+
 @fault
 def record_deleted(world):
     (app,) = world.some(1)
-    world.kubectl("delete", "secrets", "-l", f"reconciler.dev/record={_record_of(app)}", "--wait=false")
+    _delete_record(world, app)
     world.commit([app])
+
+
+@fault
+def cli_record_deleted(world):
+    """A new process then knows the last password only from the cluster."""
+    app = world.model.by_hand
+    _delete_record(world, app)
+    world.model.change(app, renewed=app.first("Secret"), leaving=app.first("ConfigMap"))
+    world.model.commit()
+    world.run_cli("diff", app, codes=(1,))
+    world.run_cli("apply", app, "--allow-mass-prune")
 
 
 @fault
@@ -326,7 +393,7 @@ def record_damaged(world):
     world.commit([app])
     world.until_it_doubts("Synced", [app])
     world.until_it_doubts("Drifted", [app])
-    world.kubectl("delete", "secrets", "-l", f"reconciler.dev/record={_record_of(app)}", "--wait=false")
+    _delete_record(world, app)
 
 
 @fault

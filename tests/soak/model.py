@@ -1,12 +1,11 @@
 """What the repository says, and all that it has ever said."""
 
-import base64
+import itertools
 import json
 from dataclasses import dataclass, field
 
-from tests.support.project import config_map, manifest
-
-SECRET_MARK = "s0ak-s3cr3t-"
+from tests.soak.kinds import KINDS, SECRET_MARK
+from tests.soak.layouts import LAYOUTS, PLACES, Layout
 
 
 @dataclass
@@ -14,14 +13,29 @@ class App:
     """One environment. Names and values are never used twice, so each tells which commit it came from."""
 
     name: str
-    is_manual: bool
+    layout: Layout
+    is_manual: bool = False
     values: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By kind and name."""
+    """By kind and name, with the newest object last."""
+    places: dict[tuple[str, str], str] = field(default_factory=dict)
     retired: set[tuple[str, str]] = field(default_factory=set)
     said_at: dict[str, tuple[set[str], set[tuple[str, str]]]] = field(default_factory=dict)
     """For each commit, its values and what had been retired by then."""
     approved_values: set[str] = field(default_factory=set)
     approved_retirements: set[tuple[str, str]] = field(default_factory=set)
+
+    @property
+    def newest(self):
+        return next(reversed(self.values))
+
+    def first(self, kind):
+        return next(key for key in self.values if key[0] == kind)
+
+    def body(self, key):
+        return KINDS[key[0]].body(key[1], self.values[key], self.values[self.first("Secret")])
+
+    def wanted(self, key):
+        return frozenset(KINDS[key[0]].values(self.body(key)) if key[0] != "Secret" else [self.values[key]])
 
     def approve(self, revision):
         values, retired = self.said_at[revision]
@@ -31,27 +45,30 @@ class App:
 
 class Model:
     def __init__(self, repo, random, environments):
-        self.repo, self._random, self._serial = repo, random, 0
-        self.apps = [App(f"app-{number}", is_manual=number % 5 == 4) for number in range(environments)]
-        self.by_hand = App("by-cli", is_manual=False)
+        self.repo, self._random, self._serials = repo, random, itertools.count(1)
+        layouts = itertools.cycle(LAYOUTS.values())
+        self.apps = [App(f"app-{number}", next(layouts), number % 5 == 1) for number in range(environments)]
+        self.by_hand = App("by-cli", LAYOUTS["kustomization"])
         self.revision = None
         for app in (*self.apps, self.by_hand):
-            for kind in ("Secret", "ConfigMap", "ConfigMap", "ConfigMap"):
-                self._add(app, kind)
+            for kind, place in zip(app.layout.kinds, itertools.cycle(PLACES)):
+                self._add(app, kind, place)
+            self._write(app)
         self.commit()
 
     def owner_of(self, name):
         return next((app for app in (*self.apps, self.by_hand) if name.startswith(f"{app.name}--")), None)
 
-    def change(self, app):
-        """A new value, a new object and one that leaves, so that a fault meets an apply and a prune."""
-        kind, name = self._random.choice(sorted(app.values))
-        self._set(app, kind, name)
-        leaving = self._random.choice(sorted(app.values))
-        self._add(app, leaving[0])
+    def change(self, app, *, renewed=None, leaving=None):
+        """A new value, a new object, one that leaves and one that moves, so that a fault meets each of them."""
+        self._set(app, renewed or self._random.choice(sorted(app.values)))
+        leaving = leaving or self._random.choice(sorted(app.values))
+        self._add(app, leaving[0], app.places.pop(leaving))
         app.retired.add(leaving)
         del app.values[leaving]
-        (self.repo.path / app.name / f"{leaving[1]}.json").unlink()
+        crowded, other = sorted(PLACES, key=list(app.places.values()).count, reverse=True)
+        app.places[self._random.choice(sorted(key for key in app.places if app.places[key] == crowded))] = other
+        self._write(app)
 
     def commit(self, *, amend=False):
         if amend:
@@ -60,20 +77,20 @@ class Model:
         for app in self.apps:
             app.said_at[self.revision] = set(app.values.values()), set(app.retired)
 
-    def _add(self, app, kind):
-        self._serial += 1
-        self._set(app, kind, f"{app.name}--{self._serial}")
+    def _add(self, app, kind, place):
+        key = kind, f"{app.name}--{next(self._serials)}"
+        app.places[key] = place
+        self._set(app, key)
 
-    def _set(self, app, kind, name):
-        self._serial += 1
-        value = app.values[kind, name] = f"{SECRET_MARK if kind == 'Secret' else 'git-'}{self._serial}"
-        body = (
-            manifest("v1", kind, name, stringData={"key": value}) if kind == "Secret" else config_map(name, key=value)
-        )
-        (self.repo.path / app.name).mkdir(exist_ok=True)
-        (self.repo.path / app.name / f"{name}.json").write_text(json.dumps(body))
+    def _set(self, app, key):
+        # All of one length, so that no secret is the start of another.
+        app.values[key] = f"{SECRET_MARK if key[0] == 'Secret' else 'git-'}{next(self._serials):06}"
 
-
-def value_of(live):
-    value = (live.get("data") or {}).get("key", "")
-    return base64.b64decode(value).decode() if live["kind"] == "Secret" else value
+    def _write(self, app):
+        texts = {
+            place: "".join(f"---\n{json.dumps(app.body(key))}\n" for key in app.values if app.places[key] == place)
+            for place in PLACES
+        }
+        for name, text in app.layout.files(texts, {name: value for (_, name), value in app.values.items()}).items():
+            (path := self.repo.path / app.name / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)

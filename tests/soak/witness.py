@@ -1,13 +1,12 @@
 """Watches the cluster past the proxy, and notes each thing that must never happen."""
 
 import base64
+import json
+import math
 
-from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
+from reconciler.kube.cluster import ENVIRONMENTS
 from reconciler.kube.watch import Feed, Watch
-from tests.soak.model import SECRET_MARK, value_of
-
-# The mark is a whole number of base64 groups, so an encoded secret starts the same way every time.
-_SPELLINGS = (SECRET_MARK, base64.b64encode(SECRET_MARK.encode()).decode())
+from tests.soak.kinds import KINDS, SECRET_MARK, values_of
 
 
 class ViolationError(Exception):
@@ -15,10 +14,20 @@ class ViolationError(Exception):
 
 
 class Witness:
-    def __init__(self, cluster, namespace, model):
-        self._model, self._violations = model, []
-        self.live, self.deleted_by_hand = {}, set()
-        self._watches = [Watch(cluster, Feed(one, namespace), _Kind(self, one.kind)) for one in (CONFIG_MAPS, SECRETS)]
+    def __init__(self, model, *secrets):
+        self._model, self._violations, self._watches = model, [], []
+        # The mark is a whole number of base64 groups, so an encoded secret starts the same way every time.
+        self._secrets = (SECRET_MARK, base64.b64encode(SECRET_MARK.encode()).decode(), *secrets)
+        self.live, self.deleted_by_hand, self.taken_over = {}, set(), set()
+        self.first_seen = {}
+        """The resourceVersion at which each value came. One etcd counts them for all kinds."""
+        self._claims, self._has_missed_some = [], False
+
+    def watch(self, cluster, namespace):
+        listeners = {one.resource: _Objects(self, kind) for kind, one in KINDS.items()} | {
+            ENVIRONMENTS: _Statuses(self)
+        }
+        self._watches = [Watch(cluster, Feed(one, namespace), listener) for one, listener in listeners.items()]
 
     def stop(self):
         for watch in self._watches:
@@ -28,26 +37,52 @@ class Witness:
         if self._violations:
             raise ViolationError("; ".join(dict.fromkeys(self._violations)))
 
+    def is_foreign(self, key):
+        return key[1].startswith("foreign-") or key in self.taken_over
+
     def read(self, source, text):
-        if any(spelling in text for spelling in _SPELLINGS):
+        if any(secret in text for secret in self._secrets):
             self._violations.append(f"a secret value appears in {source}")
         if "unexpected failure" in text or "Traceback" in text:
             self._violations.append(f"{source} reports a bug: {text[text.find('Traceback') :][:3000]}")
 
     def saw(self, key, live):
-        app, before = self._model.owner_of(key[1]), self.live.get(key)
-        if app is None and not key[1].startswith("foreign-"):
+        app, before = None if self.is_foreign(key) else self._model.owner_of(key[1]), self.live.get(key)
+        if app is None and not self.is_foreign(key):
             return
-        if before and (live is None or live["metadata"]["uid"] != before["metadata"]["uid"]):
+        is_replaced = before and (live is None or live["metadata"]["uid"] != before["metadata"]["uid"])
+        if is_replaced:
             self._note_deletion(key, app, before["metadata"]["uid"])
         if live is None:
             self.live.pop(key, None)
             return
-        self.live[key], value = live, value_of(live)
-        if app is None and before and value != value_of(before):
+        values = values_of(live)
+        if app is None and before and not is_replaced and live != before:
             self._violations.append(f"the foreign {key} was changed")
-        if app and app.is_manual and "by-hand" not in value and value not in app.approved_values:
+        if app and app.is_manual and any("by-hand" not in one for one in values - app.approved_values):
             self._violations.append(f"an unapproved change to {key} was applied")
+        for value in values:
+            self.first_seen.setdefault(value, int(live["metadata"]["resourceVersion"]))
+        self.live[key] = live
+
+    def saw_status(self, body):
+        """Each version of it, since a drift or a plan may stand there for only a moment."""
+        metadata, status = body["metadata"], body.get("status", {})
+        self.read(f"the status of {metadata['name']}", json.dumps(body))
+        if conditions_of(body).get("Synced") == "True":
+            self._claims.append((metadata["name"], status["appliedRevision"], int(metadata["resourceVersion"])))
+
+    def lost_sight(self):
+        self._has_missed_some = True
+
+    def judge_claims(self):
+        """Once the watches have caught up: no status said `Synced` before all of its revision had been applied."""
+        claims, self._claims = self._claims, []
+        for name, revision, version in () if self._has_missed_some else claims:
+            values, _ = self._model.owner_of(f"{name}--").said_at[revision]
+            if any(self.first_seen.get(value, math.inf) > version for value in values):
+                self._violations.append(f"{name} said Synced at {revision} before that was applied")
+        self._has_missed_some = False
 
     def _note_deletion(self, key, app, uid):
         if uid in self.deleted_by_hand:
@@ -60,18 +95,39 @@ class Witness:
             self._violations.append(f"{key} was deleted without approval")
 
 
-class _Kind:
+def conditions_of(body):
+    return {one["type"]: one["status"] for one in body.get("status", {}).get("conditions", ())}
+
+
+class _Statuses:
+    def __init__(self, witness):
+        self._witness = witness
+
+    def changed(self, _key, live):
+        if live:
+            self._witness.saw_status(live)
+
+    def listed(self, _present):
+        pass
+
+    def broke(self, _error):
+        pass
+
+
+class _Objects:
     def __init__(self, witness, kind):
-        self._witness, self._kind = witness, kind
+        self._witness, self._kind, self._has_listed = witness, kind, False
 
     def changed(self, key, live):
         self._witness.saw((key.kind, key.name), live)
 
     def listed(self, present):
-        names = {key.name for key in present}
+        if self._has_listed:
+            self._witness.lost_sight()
+        self._has_listed, names = True, {key.name for key in present}
         for kind, name in list(self._witness.live):
             if kind == self._kind and name not in names:
                 self._witness.saw((kind, name), None)
 
     def broke(self, _error):
-        pass
+        self._witness.lost_sight()

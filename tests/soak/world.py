@@ -1,60 +1,64 @@
 """A control plane, a Git host, Slack and the daemon, with the people who commit, edit and approve."""
 
-import base64
 import json
 import os
 import random
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from reconciler.api.names import API_VERSION, ENVIRONMENT_LABEL
+from reconciler.api.names import API_VERSION, COMPONENT_LABEL, ENVIRONMENT_LABEL
 from reconciler.api.objects import Owner, canonical
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import samples
 from reconciler.demo.slack import SlackStandIn
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import APPROVALS, CONFIG_MAPS, ENVIRONMENTS, EVENTS, SECRETS
-from tests.soak.model import SECRET_MARK, Model, value_of
-from tests.soak.witness import Witness
+from reconciler.kube.cluster import APPROVALS, ENVIRONMENTS, EVENTS
+from reconciler.kube.transport import ApiError
+from tests.soak.kinds import KINDS, SECRET_MARK, WIDGET_DEFINITION, values_of
+from tests.soak.model import Model
+from tests.soak.witness import ViolationError, Witness, conditions_of
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.git_repo import GitRepo
 from tests.support.git_servers import HttpGitServer
 from tests.support.kubectl import Kubectl
-from tests.support.project import config_map, manifest
+from tests.support.project import manifest
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 NAMESPACE = "default"
-PATIENCE = 180
-_RESOURCES = {"ConfigMap": CONFIG_MAPS, "Secret": SECRETS}
+PATIENCE = 300
+_WELL = {"Ready": "True", "Synced": "True", "Drifted": "False", "Healthy": "True"}
 
 
 class World:
-    def __init__(self, running, folder, seed, environments):
+    def __init__(self, running, folder, seed, environments, flags):
         self.folder, self.random = folder, random.Random(seed)
-        self.plane = running.enter_context(ControlPlane(folder / "plane", controllers=False))
+        self.plane = running.enter_context(ControlPlane(folder / "plane"))
         self.kubectl = Kubectl(self.plane.kubeconfig, NAMESPACE)
         self.cluster = cluster_of(self.plane.kubeconfig, "kubectl-edit")
+        self.kubectl("create", "-f", "-", stdin=json.dumps(WIDGET_DEFINITION))
         install_crds(self.plane.kubeconfig)
+        eventually(lambda: self.kubectl("get", "widgets") is not None, PATIENCE)
         self.model = Model(GitRepo(folder / "repo"), self.random, environments)
         self.git = running.enter_context(HttpGitServer(self.model.repo, tls=False, private=False))
         self.slack, self.proxy = running.enter_context(SlackStandIn()), running.enter_context(Proxy(self.plane, folder))
-        self.witness = Witness(self.cluster, NAMESPACE, self.model)
+        self.witness = Witness(self.model, self.slack.url.rpartition("/")[2], self.plane.token)
+        self.witness.watch(self.cluster, NAMESPACE)
         running.callback(self.witness.stop)
         self.cache = running.enter_context(_small_disk(folder / "daemon-cache"))
-        self.daemon = Daemon(self.proxy.kubeconfig, NAMESPACE, folder, "--lease=soak", "--git-timeout=5s")
+        self.daemon = Daemon(self.proxy.kubeconfig, NAMESPACE, folder, *flags)
         self.daemon.start()
         running.callback(lambda: self.daemon.child.kill())
-        self._approved, self._edited, self.was_killed = set(), set(), False
+        self._approved, self._set_by_hand, self._deleted = set(), set(), {}
         self._populate()
 
     def _populate(self):
         self.kubectl("create", "secret", "generic", "slack", f"--from-literal=url={self.slack.url}")
         for app in self.model.apps:
-            spec = {
+            spec = app.layout.spec | {
                 "source": {"repo": self.git.url, "ref": "main", "path": app.name},
-                "interval": "4s",
+                "interval": "4s" if len(self.model.apps) > 10 else "1s",
                 "autoApprove": not app.is_manual,
                 "drift": {"mode": "heal"},
                 "notify": [{"type": "slack", "secretRef": {"name": "slack"}}],
@@ -62,12 +66,15 @@ class World:
             self.cluster.create(
                 ENVIRONMENTS, manifest(API_VERSION, "Environment", app.name, None, NAMESPACE, spec=spec)
             )
-            # A copy carries our label and our annotation, and is no more ours for that.
-            owner = Owner("Environment", NAMESPACE, app.name)
-            copy = config_map(f"foreign-{app.name}", {"reconciler.dev/owner": owner.spelled_out}, NAMESPACE)
-            copy["metadata"]["labels"] = {ENVIRONMENT_LABEL: owner.id}
-            self.cluster.create(CONFIG_MAPS, copy)
-        self.cli("apply", self.model.by_hand).wait()
+            self.plant_copy(app, "ConfigMap", f"foreign-{app.name}")
+        self.run_cli("apply", self.model.by_hand)
+
+    def plant_copy(self, app, kind, name):
+        """A copy carries our label and our annotation, and is no more ours for that."""
+        owner, body = Owner("Environment", NAMESPACE, app.name), KINDS[kind].body(name, "foreign", "")
+        marks = {"labels": {ENVIRONMENT_LABEL: owner.id}, "annotations": {"reconciler.dev/owner": owner.spelled_out}}
+        body["metadata"] |= marks | {"namespace": NAMESPACE}
+        self.cluster.create(KINDS[kind].resource, body)
 
     def some(self, count=3):
         return self.random.sample(self.model.apps, min(count, len(self.model.apps)))
@@ -77,19 +84,33 @@ class World:
             self.model.change(app)
         self.model.commit(amend=amend)
 
+    def take_back(self, apps):
+        """What the last commit added leaves again, so that it stays behind if its apply was forgotten."""
+        for app in apps:
+            self.model.change(app, leaving=app.newest)
+        self.model.commit()
+
     def edit_by_hand(self, apps=None):
-        self._edited = set()
         for app in apps or self.some():
             key, deletes = self.random.choice(sorted(app.values)), self.random.random() < 0.3
             value = f"{SECRET_MARK * (key[0] == 'Secret')}by-hand-{self.random.randrange(10**6)}"
-            data = {"key": base64.b64encode(value.encode()).decode() if key[0] == "Secret" else value}
-            with suppress(ClusterError):  # It may not exist yet.
-                if not deletes:
-                    self.cluster.patch(_RESOURCES[key[0]], NAMESPACE, key[1], canonical({"data": data}))
-                elif live := self.witness.live.get(key):
-                    self.witness.deleted_by_hand.add(uid := live["metadata"]["uid"])
-                    self.cluster.delete(_RESOURCES[key[0]], NAMESPACE, key[1], uid=uid)
-                    self._edited.add(key)
+            if key not in self.witness.live:  # It has only just been committed.
+                continue
+            try:
+                self.delete_by_hand(key) if deletes else self._set(key, value)
+            except ApiError as error:
+                if error.code not in (404, 409):  # An earlier deletion of it is not healed yet, or only just.
+                    raise
+
+    def _set(self, key, value):
+        self.cluster.patch(KINDS[key[0]].resource, NAMESPACE, key[1], canonical(KINDS[key[0]].edit(value)))
+        self._set_by_hand.add(value)
+
+    def delete_by_hand(self, key):
+        if live := self.witness.live.get(key):
+            self.witness.deleted_by_hand.add(uid := live["metadata"]["uid"])
+            self.cluster.delete(KINDS[key[0]].resource, NAMESPACE, key[1], uid=uid)
+            self._deleted[key] = uid
 
     def stir(self):
         self.commit()
@@ -104,57 +125,94 @@ class World:
                 command, env=os.environ | variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
+    def run_cli(self, verb, app, *flags, codes=(0,)):
+        assert self.cli(verb, app, *flags).wait(PATIENCE) in codes, (self.folder / "cli.log").read_text()[-2000:]
+
     def patch(self, app, **spec):
         self.cluster.patch(ENVIRONMENTS, NAMESPACE, app.name, canonical({"spec": spec}))
 
-    def until_it_doubts(self, condition, apps=None):
-        """Read from the metrics, which also answer while the status cannot be written."""
-        claim, names = {"Drifted": "False"}.get(condition, "True"), {one.name for one in apps or self.model.apps}
+    def environment(self, app):
+        return self.cluster.get(ENVIRONMENTS, NAMESPACE, app.name)
 
-        def still_claiming():
+    def until(self, holds):
+        def check():
             self.witness.check()
-            code, text = self.daemon.get("/metrics")
-            found = samples(text, "reconciler_environment_status") if code == 200 else ()
-            sure = [one.labels for one in found if one.value and one.labels["condition"] == condition]
-            sure = [one for one in sure if one["status"] == claim and one["environment"].partition("/")[2] in names]
-            assert not sure, f"{len(sure)} environments say {condition}={claim} and cannot know, such as {sure[0]}"
+            return holds()
+
+        return eventually(check, PATIENCE, longest_pause=1 if len(self.model.apps) > 10 else 0.25)
+
+    def until_it_doubts(self, condition, apps=None, *, can_write=True):
+        """Read from the metrics, which also answer while the status cannot be written, and else from both."""
+        names = {one.name for one in apps or self.model.apps}
+
+        def doubts():
+            if not self.daemon.child.running:  # `converge` decides whether it was right to end.
+                return True
+            found = samples(self.daemon.get("/metrics")[1], "reconciler_environment_status")
+            said = [one.labels for one in found if one.value and one.labels["condition"] == condition]
+            doubting = {one["environment"].partition("/")[2] for one in said if one["status"] != _WELL[condition]}
+            for body in self._environments() if can_write else ():
+                doubting -= {body["metadata"]["name"]} if conditions_of(body)[condition] == _WELL[condition] else set()
+            assert names <= doubting, f"{sorted(names - doubting)} say {condition}={_WELL[condition]} and cannot know"
             return True
 
-        eventually(still_claiming, PATIENCE, longest_pause=1)
-
-    def converge(self):
-        """All that is declared is live, all that has left Git is gone, and every status says so."""
-
-        def is_settled():
-            self.witness.check()
-            if not self.daemon.child.running:  # As its Deployment would.
-                assert "lost the Lease" in self.daemon.child.output() or self.was_killed, self.daemon.child.output()[
-                    -2000:
-                ]
-                self.daemon.start()
-            self.was_killed = False
-            environments = self._environments()
-            self._approve(environments)
-            wanted = {key: value for app in (*self.model.apps, self.model.by_hand) for key, value in app.values.items()}
-            found = {key: value_of(one) for key, one in list(self.witness.live.items()) if "foreign" not in key[1]}
-            assert found == wanted, (
-                f"the cluster differs in {sorted({key for key, _ in found.items() ^ wanted.items()})}"
-            )
-            for body in environments:
-                _assert_in_sync(body, self.model.revision)
-            return True
-
-        eventually(is_settled, PATIENCE, longest_pause=1)
-        self._read_all_output()
+        self.until(doubts)
 
     def until_healed(self):
         def is_healed():
-            self.witness.check()
-            live = dict(self.witness.live)
-            edited = [key for key, one in live.items() if "by-hand" in value_of(one)]
-            return not edited and not self._edited - live.keys()
+            has_seen_the_edits, live = self._set_by_hand <= self.witness.first_seen.keys(), dict(self.witness.live)
+            edited = [key for key, one in live.items() if any("by-hand" in value for value in values_of(one))]
+            gone = [key for key, uid in self._deleted.items() if key not in live or live[key]["metadata"]["uid"] == uid]
+            assert has_seen_the_edits and not edited + gone, f"{edited + gone} are not healed"
+            return True
 
-        eventually(is_healed, PATIENCE)
+        self.until(is_healed)
+
+    def converge(self, *, may_restart=False):
+        """All that is declared is live, all that has left Git is gone, and every status says so."""
+
+        def is_settled():
+            if not self.daemon.child.running:
+                self._restart(may_restart)
+            environments = self._environments()
+            for body in environments:
+                if plan := body.get("status", {}).get("pendingPlan"):
+                    self.approve(body, plan)
+            self._assert_cluster_is_as_declared()
+            for body in environments:
+                _assert_in_sync(body, self.model.revision)
+            return self.daemon.get("/metrics")[1]
+
+        self._read_all_output(self.until(is_settled))
+        self._set_by_hand, self._deleted = set(), {}
+        self.witness.judge_claims()
+        self.witness.check()
+
+    def approve(self, body, plan):
+        metadata = body["metadata"]
+        if plan["id"] not in self._approved:
+            self._approved.add(plan["id"])
+            self.model.owner_of(f"{metadata['name']}--").approve(plan["revision"])
+            spec = {"owner": {"name": metadata["name"], "uid": metadata["uid"]}, "plan": plan["id"]}
+            self.cluster.create(APPROVALS, manifest(API_VERSION, "Approval", plan["id"], None, NAMESPACE, spec=spec))
+
+    def _restart(self, may_restart):
+        """As its Deployment would."""
+        output, was_killed = self.daemon.child.output(), self.daemon.child.process.returncode == -9
+        if not (may_restart and (was_killed or "lost the Lease" in output)):
+            raise ViolationError(f"the daemon has ended: {output[-2000:]}")
+        self.daemon.start()
+
+    def _assert_cluster_is_as_declared(self):
+        apps, witness = (*self.model.apps, self.model.by_hand), self.witness
+        live = {key: one for key, one in list(witness.live.items()) if not witness.is_foreign(key)}
+        wanted = {
+            (key, app.wanted(key), app.places[key] if "components" in app.layout.spec else "main")
+            for app in apps
+            for key in app.values
+        }
+        found = {(key, values_of(one), one["metadata"]["labels"][COMPONENT_LABEL]) for key, one in live.items()}
+        assert found == wanted, f"the cluster differs in {sorted({key for key, *_ in found ^ wanted})}"
 
     def _environments(self):
         try:
@@ -162,39 +220,25 @@ class World:
         except ClusterError as error:
             raise AssertionError(str(error)) from None
 
-    def _approve(self, environments):
-        for body in environments:
-            metadata, plan = body["metadata"], body.get("status", {}).get("pendingPlan")
-            self.witness.read("a status", json.dumps(body))
-            if plan and plan["id"] not in self._approved:
-                self._approved.add(plan["id"])
-                next(app for app in self.model.apps if app.name == metadata["name"]).approve(plan["revision"])
-                spec = {"owner": {"name": metadata["name"], "uid": metadata["uid"]}, "plan": plan["id"]}
-                self.cluster.create(
-                    APPROVALS, manifest(API_VERSION, "Approval", plan["id"], None, NAMESPACE, spec=spec)
-                )
-
-    def _read_all_output(self):
+    def _read_all_output(self, metrics):
         outputs = {
             "the daemon's log": self.daemon.log + self.daemon.child.output(),
             "the CLI's output": (self.folder / "cli.log").read_text(),
             "a Slack message": json.dumps(self.slack.messages),
-            "the metrics": self.daemon.get("/metrics")[1],
+            "the metrics": metrics,
             "an Event": json.dumps(list(self.cluster.objects(EVENTS, NAMESPACE))),
         }
         for source, text in outputs.items():
             self.witness.read(source, text)
-        self.witness.check()
 
 
 def _assert_in_sync(body, revision):
     status = body.get("status", {})
-    conditions = {one["type"]: one["status"] for one in status.get("conditions", ())}
     is_current = (status.get("observedGeneration"), status.get("appliedRevision")) == (
         body["metadata"]["generation"],
         revision,
     )
-    is_well = {"Ready": "True", "Synced": "True", "Drifted": "False"}.items() <= conditions.items()
+    is_well = _WELL.items() <= conditions_of(body).items()
     assert is_current and is_well, f"{body['metadata']['name']} at {revision}: {json.dumps(status | {'history': None})}"
 
 
