@@ -11,6 +11,7 @@ from reconciler.controllers import baseline, healing, rechecks, status
 from reconciler.controllers.fights import writers_of
 from reconciler.controllers.managed import Managed
 from reconciler.engine.context import policy_of
+from reconciler.engine.live_secrets import learn_live
 from reconciler.engine.runs.upkeep import unchecked
 from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
 from reconciler.errors import ClusterError, ReconcilerError, raise_any, unexpected
@@ -104,6 +105,7 @@ def _round(
 
     def saw(key: ObjectKey, live: Json | None) -> None:
         tracker.saw(key, live)
+        learn_live(managed.masker, live)
         # A heal re-created it, and the daemon stopped before it could note that.
         if live and uids.get(key) not in (None, live["metadata"]["uid"]) and was_applied_by(live, owner):
             new_uids[key] = live["metadata"]["uid"]

@@ -9,6 +9,7 @@ from reconciler.engine.events import event_of, is_ours
 from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.hook_check import refused_hooks
+from reconciler.engine.live_secrets import learn_live
 from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_strays
 from reconciler.engine.releases import changed_in
@@ -71,6 +72,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         record.objects.get,
         scope.will_write,
         autoscalers_among(wanted, (one.key for one in leaving)),
+        on_live=lambda _, live: learn_live(context.masker, live),
         progress=context.progress,
         vouched=scope.vouched,
     )
@@ -87,9 +89,10 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     if record.is_blank and scope.record_is_known and has_target and (was_applied or scope.record_may_be_lost):
         record = with_strays(context, goal, record)
     orphans = orphans_of(context, goal, record)
-    removals = judge_orphans(context.cluster, context.owner, orphans, comparer.policy) + removals_of(
-        context, goal, record
+    removals = judge_orphans(
+        context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
+    removals += removals_of(context, goal, record)
     starts = {
         one.component: event_of(one, record, checked.verdicts, rolls_back=bool(goal.rollback_to)) for one in fresh
     }

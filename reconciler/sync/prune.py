@@ -25,8 +25,15 @@ _CONFLICT_RETRIES = 6
 _FINALIZED_WITHIN = 10
 
 
-def judge_orphans(cluster: Cluster, owner: Owner, orphans: Mapping[ObjectKey, Orphan], policy: Policy) -> list[Verdict]:
+def judge_orphans(
+    cluster: Cluster,
+    owner: Owner,
+    orphans: Mapping[ObjectKey, Orphan],
+    policy: Policy,
+    on_live: Callable[[Json | None], None],
+) -> list[Verdict]:
     def judge(applied: Declared, live: Json | None) -> Verdict:
+        on_live(live)
         verdict = judge_orphan(orphans[applied.key], live, owner)
         return replace(verdict, snoozed_until=policy.snoozed_until(applied.key, live, times.now()))
 
