@@ -123,6 +123,13 @@ def unexpected(bug: Exception) -> ReconcilerError:
     return ReconcilerError(f"unexpected {type(bug).__name__}. The daemon's log has the details.")
 
 
+def drop_frames(*errors: BaseException | None) -> None:
+    """For errors that are kept. A traceback holds all that its callers held, the result of the pass before too."""
+    for error in filter(None, errors):
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+        drop_frames(*(error.errors if isinstance(error, ManyErrors) else ()))
+
+
 def combine(errors: Iterable[ReconcilerError]) -> ReconcilerError | None:
     found = list({str(error): error for error in errors}.values())
     return ManyErrors(found) if len(found) > 1 else next(iter(found), None)

@@ -20,7 +20,7 @@ from reconciler.engine.context import Memory
 from reconciler.engine.goal import Goal
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.targets import Atlas, Location
-from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, unexpected
+from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, drop_frames, unexpected
 from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.feeds import Feeds
 from reconciler.masking import Masker
@@ -58,6 +58,11 @@ class SyncResult:
     inputs: Hashable = None
     """While these stay the same, so does the outcome."""
     request: str | None = None
+
+    def __post_init__(self) -> None:
+        drop_frames(self.error, *(aim.error for aim in (self.goal.aims.values() if self.goal else ())))
+        if self.outcome:
+            drop_frames(*self.outcome.errors.values(), *self.outcome.unhealthy.values())
 
 
 @dataclass

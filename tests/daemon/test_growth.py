@@ -4,14 +4,21 @@ import gc
 import weakref
 from types import SimpleNamespace
 
+import pytest
+
 from reconciler.api.objects import Owner
 from reconciler.controllers import forgetting
+from reconciler.controllers.managed import SyncResult
 from reconciler.controllers.tracker import Tracker
 from reconciler.daemon import memory
 from reconciler.engine.context import Memory
+from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.outcome import Outcome
+from reconciler.engine.templates.draft import Failure
+from reconciler.errors import ManyErrors, SourceError
 from reconciler.masking import Masker
 from reconciler.plan.model import Declared, FieldChange, Origin, Verdict
-from reconciler.record.model import Record, Release
+from reconciler.record.model import Record, Release, Traits
 from tests.support.project import config_map
 
 
@@ -22,6 +29,32 @@ def test_a_cycle_that_has_outlived_the_young_collections_is_freed():
     del cycle
     memory.release_freed()
     assert alive() is None
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda error: SyncResult(1, error=ManyErrors([error])),
+        lambda error: SyncResult(1, goal=Goal({"main": Aim("main", "apply", Traits(), True, 1, error=error)})),
+        lambda error: SyncResult(1, outcome=Outcome(errors={"main": error})),
+        lambda error: SyncResult(1, outcome=Outcome(unhealthy={"main": error})),
+        lambda error: Failure(error, ""),
+    ],
+)
+def test_a_failed_pass_does_not_hold_on_to_the_one_before(keep):
+    def failing_pass(previous):
+        try:
+            try:
+                raise OSError
+            except OSError:
+                raise SourceError("Git is away") from None
+        except SourceError as error:
+            return keep(error)
+
+    first = failing_pass(None)
+    alive, second = weakref.ref(first), failing_pass(first)
+    del first
+    assert second and alive() is None
 
 
 def test_a_rotated_secret_is_forgotten_only_once_nothing_holds_it(monkeypatch):

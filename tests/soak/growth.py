@@ -23,7 +23,8 @@ def held_by(world):
             children += len((task / "children").read_text().split())
     # A clone grows with the repository's history. Only what it has beyond that counts.
     history = sum(map(folders.size, world.cache.glob("git/repos/*/current/objects")))
-    cache = folders.size(world.cache) - min(history, folders.size(world.model.repo.path / ".git" / "objects"))
+    cache = sum(folders.size(one) for one in world.cache.iterdir() if one.is_dir())
+    cache -= min(history, folders.size(world.model.repo.path / ".git" / "objects"))
     figures = (
         int(status.get("VmRSS", "0").split()[0]) / 1024,
         int(status["Threads"]),

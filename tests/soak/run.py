@@ -24,6 +24,7 @@ def soak(folder, seed, *, environments=50, faults=tuple(FAULTS), minutes=0, repo
         for _ in range(HISTORY_LENGTH):  # Else the histories would be filling for the whole run.
             world.commit(world.model.apps)
             world.converge()
+        world.add_failing_environments()
         with growth.Sampler(world) as sampler:
             injected = _inject(world, seed, names, minutes, report)
         growth.judge(sampler.samples, report)

@@ -69,6 +69,19 @@ class World:
             self.plant_copy(app, "ConfigMap", f"foreign-{app.name}")
         self.run_cli("apply", self.model.by_hand)
 
+    def add_failing_environments(self):
+        """A fault ends, and takes with it what a failing pass leaves behind. These never do."""
+        source = {"repo": self.git.url, "ref": "main", "path": "absent"}
+        flaws = (
+            {},
+            {"source": source | {"secretRef": {"name": "absent"}}},
+            {"components": [{"name": "a", "path": "a"}]},
+        )
+        for number, flaw in enumerate(flaws):
+            spec = {"source": source, "interval": "1s"} | flaw
+            body = manifest(API_VERSION, "Environment", f"failing-{number}", None, NAMESPACE, spec=spec)
+            self.cluster.create(ENVIRONMENTS, body)
+
     def plant_copy(self, app, kind, name):
         """A copy carries our label and our annotation, and is no more ours for that."""
         owner, body = Owner("Environment", NAMESPACE, app.name), KINDS[kind].body(name, "foreign", "")
@@ -216,7 +229,8 @@ class World:
 
     def _environments(self):
         try:
-            return list(self.cluster.objects(ENVIRONMENTS, NAMESPACE))
+            found = self.cluster.objects(ENVIRONMENTS, NAMESPACE)
+            return [one for one in found if not one["metadata"]["name"].startswith("failing-")]
         except ClusterError as error:
             raise AssertionError(str(error)) from None
 

@@ -11,7 +11,7 @@ from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.releases import content_digest
 from reconciler.engine.templates.blueprint import Blueprint
 from reconciler.engine.templates.shares import Share, recorded_shares, releases_on, shares_of
-from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.errors import InvalidInputError, ReconcilerError, drop_frames
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import UnreachableError
 from reconciler.plan.model import Declared
@@ -26,6 +26,9 @@ class Failure:
     error: ReconcilerError
     attempt: str
     """What was tried. With another one it is tried again at once. Empty for a namespace that is leaving."""
+
+    def __post_init__(self) -> None:
+        drop_frames(self.error)
 
 
 @dataclass
