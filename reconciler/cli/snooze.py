@@ -55,8 +55,8 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Acc
     what = f"{kind} {object_name} in {environment}" if kind else str(environment)
     if seconds(length):
         terminal.say(f"Snoozed {what} until {new.until}.")
-        if kind and object_name:
-            _warn_if_unknown(environment, kind, object_name)
+        if subject and kind != _TERRAFORM:
+            _warn_if_unknown(environment, subject)
     elif others != known:
         terminal.say(f"Ended the snooze of {what}.")
     else:
@@ -73,13 +73,13 @@ def _subject_of(environment: Environment, subject: str) -> tuple[str, str]:
     return _TERRAFORM if kind.capitalize() == _TERRAFORM else environment.cluster.discovery.named(kind).kind, name
 
 
-def _warn_if_unknown(environment: Environment, kind: str, name: str) -> None:
+def _warn_if_unknown(environment: Environment, subject: str) -> None:
     """A misspelt name protects nothing, and the fix would be healed away."""
-    target = dig(environment.body, "spec", "target") or {}
-    is_elsewhere = kind == _TERRAFORM or target.get("cluster") or target.get("kubeconfigFrom")
+    typed, _, name = subject.partition("/")
+    resource, target = environment.cluster.discovery.named(typed), dig(environment.body, "spec", "target") or {}
+    kind, is_elsewhere = resource.kind, target.get("cluster") or target.get("kubeconfigFrom")
     if is_elsewhere or any((one.kind, one.name) == (kind, name) for one in environment.status.drift):
         return
-    resource = environment.cluster.discovery.named(kind)
     names = _deployed(environment, resource, target.get("namespace") or environment.namespace)
     if names is not None and name not in names:
         hint = did_you_mean(name, names) or " Check the name."

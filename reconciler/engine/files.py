@@ -21,8 +21,8 @@ class Checkout:
     base: Path
     revision: str | None = None
     subject: str | None = None
-    confirm: Callable[[], None] = field(default=lambda: None, compare=False)
-    """Raises if the files are no longer those of the commit."""
+    confirm: Callable[[str], None] = field(default=lambda _: None, compare=False)
+    """Raises if the files under that path are no longer those of the commit."""
 
     def open(self, _held: ExitStack) -> "Checkout":
         return self

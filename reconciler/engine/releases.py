@@ -85,12 +85,20 @@ class Renderer:
         inputs = digest(_DECLARATION_RULES, prepared.digest, destination.namespace, destination.force_namespace)
         if isinstance(destination.owner, Visitor):
             inputs = digest(inputs, destination.owner.home)
-        release = self._known(name, inputs) or self._render(request, prepared, destination, inputs)
-        if found and _drops_objects(release, self._record):
-            self._open(source).confirm()  # A file that has gone from the cache reads like one that has left Git.
+        known = self._known(name, inputs)
+        release = known or self._render(request, prepared, destination, inputs)
+        # A file that has gone from the cache reads like one that has left Git. What each poll reads anew mends itself.
+        if found and (prepared.self_contained or not known):
+            self._open(source).confirm("." if self._may_drop_objects(release) else prepared.path)
         memory.releases[name] = release
         memory.requests[name] = asked if prepared.self_contained and isinstance(found, Committed) else None
         return release
+
+    def _may_drop_objects(self, release: Release) -> bool:
+        """Those of a component that is no longer listed count too, since this one may be its new name."""
+        others = {one.name for one in self._context.components} - {release.component}
+        held = {key for key, one in self._record.objects.items() if one.component and one.component not in others}
+        return not held <= {one.key for one in release.objects}
 
     def _known(self, name: str, inputs: str) -> Release | None:
         rollout = self._record.rollouts.get(name)
@@ -182,13 +190,6 @@ def _name_of(source: Source | None) -> str:
 def _reads_the_repository(component: Component) -> bool:
     chart = component.helm
     return not (chart and chart.chart) or bool(chart.values_files) or any(patch.path for patch in component.patches)
-
-
-def _drops_objects(release: Release, record: Record) -> bool:
-    before = record.releases.get(release.component)
-    if before is None or before.digest == release.digest:
-        return False
-    return not {one.key for one in before.objects} <= {one.key for one in release.objects}
 
 
 def changed_in(release: Release, record: Record) -> list[Declared]:

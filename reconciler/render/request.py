@@ -68,3 +68,5 @@ class Prepared:
     """The Helm release's name, when the input is a chart."""
     self_contained: bool = False
     """The digest follows from the request and the files alone: from no variable, remote base, registry or cluster."""
+    path: str = "."
+    """The file or folder that it starts from."""

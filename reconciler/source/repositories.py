@@ -78,9 +78,9 @@ class Repositories:
         write = partial(_extract_or_repair, self._mirror(commit.remote), commit, time.monotonic())
         return self._trees.use(commit.remote.key, commit.sha, write)
 
-    def confirm(self, commit: Commit, root: Path) -> None:
-        """Raises if something has changed the files of an open checkout. The next one is then written anew."""
-        if not self._trees.is_intact(commit.remote.key, commit.sha, root):
+    def confirm(self, commit: Commit, root: Path, part: str) -> None:
+        """Raises if something has changed that part of an open checkout. The next one is then written anew."""
+        if not self._trees.is_intact(commit.remote.key, commit.sha, root, part):
             message = "Its files in the cache were changed while they were read. They will be checked out again."
             raise SourceError(message, subject=commit.remote.url.address)
 

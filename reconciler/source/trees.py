@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import stat
 import threading
 import time
 import weakref
@@ -27,21 +28,19 @@ class _Tree:
     users: int = 0
     last_used: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
-    fingerprint: tuple[int, int] = (0, 0)
+    stamp: int | None = None
+    """None once it is known to be damaged."""
     trusted_until: float = 0
 
-    def is_intact(self, *, for_certain: bool = False) -> bool:
-        """A file that something else removed would read as an object that left Git, and get it pruned."""
-        if self.path is None or not self.path.is_dir():
+    def seems_intact(self) -> bool:
+        if self.path is None or not self.path.is_dir() or self.stamp is None:
             return False
-        if not for_certain and time.monotonic() < self.trusted_until:
+        if (started := time.monotonic()) < self.trusted_until:
             return True
-        self.trusted_until, started = 0, time.monotonic()
-        if _fingerprint(self.path) != self.fingerprint:
-            return False
-        if self.fingerprint[0] > _LARGE:
+        count = _count_untouched(self.path, self.stamp)
+        if count > _LARGE:
             self.trusted_until = started + min((time.monotonic() - started) / _SHARE_SPENT_WALKING, _LONGEST_TRUST)
-        return True
+        return count > 0
 
 
 class Trees:
@@ -61,7 +60,7 @@ class Trees:
             tree.users += 1
         try:
             with tree.lock:
-                root = tree.path if tree.path and tree.is_intact() else self._write(tree, write)
+                root = tree.path if tree.path and tree.seems_intact() else self._write(tree, write)
             yield root
         finally:
             with self._lock:
@@ -71,11 +70,21 @@ class Trees:
             surplus = sorted(idle, key=lambda other: other.last_used)[:-_IDLE_TREES_PER_REMOTE]
             self._remove_idle(surplus.__contains__)
 
-    def is_intact(self, remote: str, sha: str, root: Path) -> bool:
-        """For a root that is in use. It looks at every file, however recently that was done."""
+    def is_intact(self, remote: str, sha: str, root: Path, part: str) -> bool:
+        """For a root that is in use: all that is under `part`, and the folders that lead to it."""
         tree = self._trees[remote, sha]
         with tree.lock:
-            return tree.path == root and tree.is_intact(for_certain=True)
+            stamp = tree.stamp if tree.path == root else None
+        real_root, real = root.resolve(), (root / part).resolve()
+        if not (real.is_relative_to(real_root) and real.exists()):
+            real = real_root
+        above = (folder for folder in real.parents if folder.is_relative_to(real_root))
+        with suppress(OSError):
+            if stamp and _count_untouched(real, stamp) and all(one.stat().st_mtime_ns == stamp for one in above):
+                return True
+        with tree.lock:
+            tree.stamp = None if tree.path == root else tree.stamp
+        return False
 
     def evict(self, unused_since: float) -> None:
         self._remove_idle(lambda tree: tree.last_used < unused_since)
@@ -84,10 +93,11 @@ class Trees:
         path = self._new_folder()
         try:
             write(path)
+            stamp = _stamp(path)
         except BaseException:
             folders.remove(path)
             raise
-        tree.fingerprint, tree.trusted_until = _fingerprint(path), 0
+        tree.stamp, tree.trusted_until = stamp, 0
         if tree.path:
             tree.damaged.append(tree.path)
         tree.path = path
@@ -115,7 +125,7 @@ class Trees:
                 path = self._own / secrets.token_hex(8)
             path.mkdir()
         except OSError as error:
-            raise SourceError(f"The Git cache cannot be written ({error}). Check that folder and its disk.") from None
+            raise _unwritable(error) from None
         return path
 
     def _claim_folder(self) -> Path:
@@ -129,15 +139,34 @@ class Trees:
         return own
 
 
-def _fingerprint(root: Path) -> tuple[int, int]:
-    """The number of entries, and a hash of their names, sizes and times."""
-    stamps, pending = [], [str(root)]
-    with suppress(OSError):
-        while pending:
-            with os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    status = entry.stat(follow_symlinks=False)
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-                    stamps.append((entry.path, status.st_size, status.st_mtime_ns))
-    return len(stamps), hash(frozenset(stamps))
+def _unwritable(error: OSError) -> SourceError:
+    return SourceError(f"The Git cache cannot be written ({error}). Check that folder and its disk.")
+
+
+def _stamp(root: Path) -> int:
+    """Gives every entry one time in the past, which any change to it, or to what a folder holds, then replaces."""
+    stamp = (int(time.time()) - 10) // 2 * 2 * 10**9  # Some file systems keep no finer time.
+    try:
+        for path, _ in _entries(str(root)):
+            os.utime(path, ns=(stamp, stamp), follow_symlinks=False)
+    except OSError as error:
+        raise _unwritable(error) from None
+    return stamp
+
+
+def _count_untouched(path: Path, stamp: int) -> int:
+    """The entries from `path` down, or 0 if any of them has changed."""
+    try:
+        times = [status.st_mtime_ns for _, status in _entries(str(path))]
+    except OSError:
+        return 0
+    return len(times) if set(times) == {stamp} else 0
+
+
+def _entries(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    pending = [top]
+    while pending:
+        status = os.lstat(path := pending.pop())
+        yield path, status
+        if stat.S_ISDIR(status.st_mode):
+            pending += (f"{path}/{name}" for name in os.listdir(path))  # noqa: PTH208

@@ -29,7 +29,8 @@ def aim(repo, repositories, tmp_path):
     context = Context(Owner("Environment", "shop", "app"), spec, spec.all_components, None, tmp_path)
 
     def fetch_and_render(*applied):
-        record = Record(releases={release.component: release for release in applied})
+        objects = {one.key: one for release in applied for one in release.objects}
+        record = Record(objects=objects, releases={release.component: release for release in applied})
         return goal_of(replace(context, files=Files(lambda: repositories, time.monotonic())), record).aims["main"]
 
     return fetch_and_render
@@ -43,16 +44,31 @@ def test_a_poll_that_finds_the_same_commit_checks_nothing_out(repo, aim, tmp_pat
     assert not (tmp_path / "cache/trees").exists()
 
 
-def test_a_file_that_is_lost_from_a_trusted_checkout_prunes_nothing(repo, repositories, aim, monkeypatch):
+@pytest.mark.parametrize(
+    ("damage", "was_named"),
+    [
+        (lambda root: (root / "app/new/new.json").unlink(), "main"),
+        (lambda root: (root / "app/a.json").write_text(""), "main"),
+        (lambda root: (root / "shared/b.json").write_text(""), "main"),
+        (lambda root: (root / "shared/b.json").write_text(""), "former"),
+    ],
+    ids=["a new file", "a file's content", "a linked file", "a linked file of a renamed component"],
+)
+def test_what_a_trusted_checkout_loses_has_not_left_git(repo, repositories, aim, monkeypatch, damage, was_named):
     monkeypatch.setattr(trees, "_LARGE", 0)
     monkeypatch.setattr(trees, "_SHARE_SPENT_WALKING", 1e-9)
-    repo.commit({f"app/{name}.json": config_map(name) for name in "abc"})
+    repo.commit({"app/a.json": config_map("a"), "shared/b.json": config_map("b")})
+    (repo.path / "app/b.json").symlink_to("../shared/b.json")
+    repo.commit()
     applied = aim().release
-    repo.commit({"app/c.json": None})
+    renamed = tuple(replace(one, component=was_named) for one in applied.objects)
+    applied = replace(applied, component=was_named, objects=renamed)
+    repo.commit({"app/new/new.json": config_map("new")})
     commit = repositories.resolve(repo.url, "HEAD", None, fetched_since=time.monotonic())
     with repositories.checkout(commit), repositories.checkout(commit) as root:
-        (root / "app").chmod(0o755)
-        (root / "app/b.json").unlink()
+        for path in root.rglob("*"):
+            path.chmod(0o755)
+        damage(root)
 
     assert isinstance(aim(applied).error, SourceError)
-    assert [one.key.name for one in aim(applied).release.objects] == ["a", "b"]
+    assert sorted(one.key.name for one in aim(applied).release.objects) == ["a", "b", "new"]

@@ -153,3 +153,10 @@ def test_the_advice_on_a_url_is_not_masked_as_a_login(tree):
     environment = {"apiVersion": API_VERSION, "kind": "Environment", "metadata": {"name": "shop"}, "spec": spec}
     tree.write({"env.json": json.dumps(environment)})
     assert "ssh://git@host/team/repo.git" in Cli("default")("render", "-f", tree.root / "env.json", code=2).err
+
+
+def test_a_directive_that_a_chart_puts_into_an_object_is_data(tree):
+    helper = '{{- define "config" -}}\n%YAML 1.1\n---\nport: 80\n{{- end }}\n'
+    using = config_map("a", '{config: {{ include "config" . | quote }} }')
+    found = tree.write(in_templates({"_config.tpl": helper, "a.yaml": using})).objects()
+    assert found["a"]["data"] == {"config": "%YAML 1.1\n---\nport: 80"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from reconciler.errors import InvalidInputError
-from reconciler.render.document import for_tools
+from reconciler.render.document import decode, for_tools
 from reconciler.render.leftovers import refuse_leftovers
 from reconciler.render.manifests import manifests_of
 from reconciler.render.yaml_reader import read_documents
@@ -20,7 +20,9 @@ def readable(name: str, data: bytes, place: str) -> bytes:
         return data
     # A template may hold bytes that are no text, in a comment.
     with suppress(InvalidInputError):
-        data = for_tools(data, place)
+        # A template may put a `%YAML` line into a ConfigMap, where it is data.
+        is_data = name.startswith("templates/") and (b"{{" in data.partition(b"%YAML")[0] or "/_" in name)
+        data = decode(data, place).encode() if is_data else for_tools(data, place)
     refuse_leftovers(data, place)
     return data
 

@@ -27,6 +27,8 @@ _ENTERED = re.compile(r"/(kustomization-\d+)': ")
 # kustomize cuts only at a line of --- that stands alone between line feeds.
 _ODD_SEPARATOR = re.compile(r"\n---[ \t]+[^#\s]|(?:\x85|\u2028|\u2029)---|---[ \t]*[\x85\u2028\u2029]")
 _BAD_KEY = re.compile(r"mapping key .* already defined|unsupported type: map\[interface")
+# Raise it when the same files reach kustomize in another form, so that recorded renders are not reused.
+_STAGING_RULES = 2
 
 
 class Kustomization:
@@ -48,7 +50,8 @@ class Kustomization:
 
     def fingerprint(self) -> str:
         """Only a build shows whether a remote base, or one that it names in turn, has moved."""
-        return digest(tool_version("kustomize"), hashlib.sha256(self._build()).hexdigest() if self.can_move else None)
+        built = hashlib.sha256(self._build()).hexdigest() if self.can_move else None
+        return digest(_STAGING_RULES, tool_version("kustomize"), built)
 
     def render(self) -> Rendered:
         documents = read_documents(self._build(), self.name)
