@@ -2,6 +2,15 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
+
+
+class Culprit(NamedTuple):
+    """The field that an error is about, by which its line can be found."""
+
+    path: tuple[str | int, ...]
+    text: str | None = None
+    """What it held, where something other than its file may have set it."""
 
 
 class ReconcilerError(Exception):
@@ -10,11 +19,12 @@ class ReconcilerError(Exception):
     reason = "Failed"
     retryable = True
 
-    def __init__(self, message: str, *, place: str = "", subject: str = "") -> None:
+    def __init__(self, message: str, *, place: str = "", subject: str = "", culprit: Culprit | None = None) -> None:
         super().__init__(": ".join(part for part in (place, subject, message) if part))
         self.message = message
         self.place = place
         self.subject = subject
+        self.culprit = culprit
 
 
 class InvalidInputError(ReconcilerError):

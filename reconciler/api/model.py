@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, ErrorDetails
 
 from reconciler.api.objects import Json
-from reconciler.errors import InvalidInputError, did_you_mean, raise_any
+from reconciler.errors import Culprit, InvalidInputError, did_you_mean, raise_any
 
 _DURATION = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"
 _NAME = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
@@ -61,7 +61,10 @@ class Model(BaseModel):
         try:
             return cls.model_validate(value, by_name=False)
         except ValidationError as invalid:
-            raise_any(InvalidInputError(_describe(cls, error), place=place) for error in invalid.errors())
+            raise_any(
+                InvalidInputError(_describe(cls, error), place=place, culprit=Culprit(error["loc"]))
+                for error in invalid.errors()
+            )
             raise
 
     def to_json(self) -> Json:

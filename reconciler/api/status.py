@@ -72,6 +72,8 @@ class ResourceStatus(Model):
     """When its snooze ends."""
     note: str | None = None
     """What else to know, such as why it is not healed."""
+    destroyed_by: str | None = None
+    """`teardown` or `component`, when it is deleted by a destroy and not by a prune."""
 
 
 class PendingPlan(Model):

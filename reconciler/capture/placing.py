@@ -13,7 +13,7 @@ from reconciler.capture.merge_patch import patched_path
 from reconciler.capture.overlay import Overlay
 from reconciler.capture.secrecy import refuse_secrets
 from reconciler.engine.context import Context
-from reconciler.engine.files import Checkout
+from reconciler.engine.files import Checkout, path_of
 from reconciler.engine.variables import Variables
 from reconciler.errors import ReconcilerError
 from reconciler.plan.model import Declared
@@ -69,7 +69,7 @@ class Placer:
 
     def _start(self, component: Component) -> Path:
         source = component.source or self._context.spec.source
-        path = Path(os.path.normpath(self._checkout.base / (source.path if source else "") / (component.path or "")))
+        path = Path(os.path.normpath(self._checkout.base / path_of(component, source)))
         return path.parent if path.name in KUSTOMIZATION_FILES else path
 
     def _kustomization_of(self, declared: Declared, request: Request) -> Path | None:

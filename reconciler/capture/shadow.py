@@ -31,14 +31,8 @@ def with_edits(context: Context, base: Path, starts: Iterable[Path], draft: Draf
         for path, text in edited.items():
             if text is not None:
                 twin(path).write_bytes(text.encode())
-        components = [
-            one.model_copy(update={"path": os.path.relpath(one.path, base)})
-            if one.path and Path(one.path).is_absolute()
-            else one
-            for one in context.components
-        ]
         files = replace(context.files, stand_in=Checkout(Path(base.anchor), twin(base)))
-        yield replace(context, components=components, files=files)
+        yield replace(context, files=files)
 
 
 def _entries(folder: Path) -> set[Path]:

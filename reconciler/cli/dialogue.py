@@ -41,7 +41,7 @@ class Dialogue:
 
     @property
     def _wording(self) -> Wording:
-        return wording_for(self.context.owner, teardown=self.context.spec.teardown)
+        return wording_for(self.context.owner)
 
     def note(self, notes: Iterable[str]) -> None:
         self._notes |= dict.fromkeys(notes)

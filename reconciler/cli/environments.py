@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reconciler.api.instance import InstanceStatus
 from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
-from reconciler.api.objects import Json, Owner, canonical, dig
+from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import EnvironmentStatus
 from reconciler.cli.options import Access
 from reconciler.errors import InvalidInputError, did_you_mean
@@ -49,7 +49,7 @@ class Environment:
 
     @property
     def wording(self) -> Wording:
-        return wording_for(self.owner, teardown=bool(dig(self.body, "spec", "teardown")))
+        return wording_for(self.owner)
 
     def patch_spec(self, spec: Json, *, if_unchanged: bool = False) -> None:
         metadata = {"resourceVersion": self.body["metadata"]["resourceVersion"]} if if_unchanged else {}

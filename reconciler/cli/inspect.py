@@ -119,7 +119,7 @@ def _against_cluster(selection: Selection, access: Access, tenant_label: str | N
         plan = audit.against_cluster(context)
         if plan.differences:
             plan = replace(plan, notes=(*plan.notes, *notes_on_the_target(selection, context)))
-        yield plan, wording_for(plan.owner, teardown=context.spec.teardown)
+        yield plan, wording_for(plan.owner)
     for preview in previews:
         plan = preview.against_cluster()
         yield plan, wording_for(plan.owner)

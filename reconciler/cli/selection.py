@@ -1,11 +1,13 @@
 """From `PATH --env NAME`, `-f ENV.yaml` or both to the environments to work on."""
 
+import os
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -13,19 +15,22 @@ from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
-from reconciler.api.objects import Manifest, Owner, group_of, labels_of
+from reconciler.api.objects import Json, Manifest, Owner, group_of, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import Access, bundle, duration, with_provider_mirror
 from reconciler.engine.context import Context, Runners
 from reconciler.engine.files import Checkout, Files
 from reconciler.engine.targets import Atlas
-from reconciler.errors import InvalidInputError, did_you_mean
+from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, did_you_mean
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.remote import Remotes
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.plan.normalise import normalised
+from reconciler.render.culprits import at_culprits
+from reconciler.render.leftovers import refuse_lfs_pointer
 from reconciler.render.manifests import manifests_in
+from reconciler.render.yaml_reader import read_documents
 from reconciler.report.diff import printable
 from reconciler.runners.job import JobRunner
 from reconciler.runners.local import LocalRunner
@@ -86,8 +91,8 @@ class Selection:
                 )
             if self.env in (None, name):
                 if access.namespace not in (None, namespace):
-                    raise InvalidInputError(
-                        f"is in the namespace {namespace}, not {access.namespace}", place=str(manifest.origin)
+                    refuse(
+                        manifest, f"is in the namespace {namespace}, not {access.namespace}", "metadata", "namespace"
                     )
                 yield name, namespace, manifest
 
@@ -97,7 +102,9 @@ class Selection:
             components = spec.all_components
         else:
             helm = Helm(release_name=self.release_name, values={}) if self.release_name else None
-            components = [Component(name=MAIN_COMPONENT, path=str(self.path), helm=helm)] if self.path else []
+            # In a component, a leading slash stands for the repository's root.
+            path = self.path and (os.path.relpath(self.path) if self.path.is_absolute() else str(self.path))
+            components = [Component(name=MAIN_COMPONENT, path=path, helm=helm)] if path else []
         files = Files(_repositories, time.monotonic(), self._stand_in(is_repository=manifest is not None))
         return Context(
             owner,
@@ -190,24 +197,42 @@ def resources_in(filename: Path) -> list[Manifest]:
     found: list[Manifest] = []
     files = sorted(one for one in filename.rglob("*") if one.suffix.lower() in (".yaml", ".yml", ".json"))
     for file in files if filename.is_dir() else [filename]:
-        try:
-            data = file.read_bytes()
-        except OSError as error:
-            raise InvalidInputError(str(error.strerror), place=str(file)) from None
+        data = _read(file)
+        refuse_lfs_pointer(data, str(file))
         if file == filename or f"{GROUP}/v".encode() in data.replace(b"\0", b""):
             found += [one for one in manifests_in(data, str(file)) if group_of(one.body["apiVersion"]) == GROUP]
     kinds = [kind.name for kind in KINDS]
     for one in found:
         if (kind := one.body["kind"]) not in kinds:
-            raise InvalidInputError(
-                f"{GROUP} has no kind {kind}.{did_you_mean(kind.capitalize(), kinds)}", place=str(one.origin)
-            )
+            refuse(one, f"{GROUP} has no kind {kind}.{did_you_mean(kind.capitalize(), kinds)}", "kind")
     return found
 
 
-def _spec_of(manifest: Manifest) -> EnvironmentSpec:
+def at_field_lines() -> AbstractContextManager[None]:
+    """For errors about what `resources_in` gave. A pipe cannot be read again."""
+    return at_culprits(lambda name: read_documents(_read(Path(name)), name) if Path(name).is_file() else [])
+
+
+def refuse(manifest: Manifest, message: str, *field: str, kind: type[ReconcilerError] = InvalidInputError) -> NoReturn:
+    with at_field_lines():
+        raise kind(message, place=str(manifest.origin), culprit=Culprit(field))
+
+
+def body_of(manifest: Manifest) -> Json:
     if manifest.body["apiVersion"] != API_VERSION:
-        raise InvalidInputError(f"apiVersion should be {API_VERSION}", place=str(manifest.origin))
+        refuse(manifest, f"apiVersion should be {API_VERSION}", "apiVersion")
+    return normalised(manifest.body)
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise InvalidInputError(str(error.strerror), place=str(file)) from None
+
+
+def _spec_of(manifest: Manifest) -> EnvironmentSpec:
     envelope = ("apiVersion", "kind", "metadata", "status")
-    fields = {name: value for name, value in normalised(manifest.body).items() if name not in envelope}
-    return SpecHolder.parse(fields, place=str(manifest.origin)).spec
+    fields = {name: value for name, value in body_of(manifest).items() if name not in envelope}
+    with at_field_lines():
+        return SpecHolder.parse(fields, place=str(manifest.origin)).spec

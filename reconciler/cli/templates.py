@@ -9,24 +9,22 @@ from reconciler.api.instance import (
     InstanceStatus,
     instance_spec_of,
 )
-from reconciler.api.names import API_VERSION
-from reconciler.api.objects import Json, Manifest, Owner
+from reconciler.api.objects import Manifest, Owner
 from reconciler.api.template import TEMPLATE, Template, template_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import Access
-from reconciler.cli.selection import Selection, resources_in
+from reconciler.cli.selection import Selection, at_field_lines, body_of, refuse, resources_in
 from reconciler.engine.context import Context
 from reconciler.engine.templates.audit import compared
 from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit, reads_cluster
 from reconciler.engine.templates.draft import Draft, draft_of
 from reconciler.engine.templates.settings import engine_spec, no_files
-from reconciler.errors import InvalidInputError, MissingReferenceError, raise_any
+from reconciler.errors import MissingReferenceError, raise_any
 from reconciler.kube.cluster import NAMESPACES, Cluster
 from reconciler.kube.templates import INSTANCE_RESOURCES, TEMPLATES
 from reconciler.kube.transport import ApiError
 from reconciler.plan.model import Declared
-from reconciler.plan.normalise import normalised
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
@@ -42,9 +40,10 @@ def previews_in(selection: Selection, access: Access, tenant_label: str | None) 
     named = [one for one in found if selection.env in (None, one.body["metadata"]["name"])]
     previews = []
     for manifest in (one for one in named if one.body["kind"] in INSTANCE_RESOURCES):
-        spec = instance_spec_of(_body_of(manifest), place=str(manifest.origin))
-        own = templates.get(spec.template)
-        template = template_of(_body_of(own), place=str(own.origin)) if own else None
+        with at_field_lines():
+            spec = instance_spec_of(body_of(manifest), place=str(manifest.origin))
+            own = templates.get(spec.template)
+            template = template_of(body_of(own), place=str(own.origin)) if own else None
         previews.append(Preview(manifest, spec, template, access, selection.target_namespace, tenant_label))
     return previews, not previews or any(one.body["kind"] == "Environment" for one in named)
 
@@ -90,7 +89,7 @@ class Preview:
         owner = Owner(kind, "" if kind == CLUSTER_INSTANCE else metadata.get("namespace") or default, metadata["name"])
         if owner.namespace and self.only not in (None, owner.namespace):
             message = f"a TemplateInstance is for its own namespace, {owner.namespace}, not for {self.only}"
-            raise InvalidInputError(message, place=str(self.manifest.origin))
+            refuse(self.manifest, message, "metadata", "namespace")
         return Context(
             owner,
             engine_spec(self.spec),
@@ -141,11 +140,5 @@ class Preview:
         name = self.spec.template
         if (live := cluster.get(TEMPLATES, "", name)) is None:
             message = f"the Template {name} is neither in these files nor in the cluster"
-            raise MissingReferenceError(message, place=str(self.manifest.origin))
+            refuse(self.manifest, message, "spec", "template", kind=MissingReferenceError)
         return template_of(live, place=f"Template {name}")
-
-
-def _body_of(manifest: Manifest) -> Json:
-    if manifest.body["apiVersion"] != API_VERSION:
-        raise InvalidInputError(f"apiVersion should be {API_VERSION}", place=str(manifest.origin))
-    return normalised(manifest.body)

@@ -6,6 +6,7 @@ from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal, goal_of
 from reconciler.engine.notes import waiting_notes
+from reconciler.engine.orphans import with_destroyer
 from reconciler.engine.preparation import located
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.runs.rehearsal import with_terraform
@@ -58,6 +59,7 @@ def against_base(base: Context | None, head: Context) -> Plan:
         return [declared for declared in rendered(goal) if declared.component not in unknown]
 
     verdicts = (*changes_between(known(before), known(after)), *_changed_runs(before, after, unknown))
+    verdicts = tuple(with_destroyer(head, after, verdicts))
     errors = (*before.errors, *after.errors)
     return Plan(head.owner, after.revision, verdicts, notes_of(after), errors, incomplete=bool(unknown))
 

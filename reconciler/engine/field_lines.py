@@ -6,7 +6,6 @@ Nothing remembers where fields stand, so the file is read again. That happens on
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from reconciler.api.objects import dig
 from reconciler.engine.context import Context
@@ -17,6 +16,7 @@ from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.paths import value_at
 from reconciler.render import placeholders
 from reconciler.render.confine import read_file
+from reconciler.render.culprits import gives, object_at
 from reconciler.render.yaml_reader import Document, read_documents
 
 
@@ -42,29 +42,22 @@ def _moved(context: Context, verdict: Verdict) -> Verdict:
 
 def _line(context: Context, declared: Declared, message: str) -> int | None:
     """None unless the file says what was sent: a patch may have set the field, or a rollback be of another commit."""
-    start, sent = declared.origin.line, declared.body()
-    document = next((one for one in reversed(_documents(context, declared)) if one.line <= start), None)
-    if document is None:
+    found = object_at(documents_of(context, declared.component, declared.origin.file), declared.origin.line)
+    if found is None:
         return None
-    item = ("items", document.item_lines.index(start)) if start in document.item_lines else ()
+    (document, item), sent = found, declared.body()
     written = value_at(document.value, item)
     in_file, in_sent = field_named(message, written), field_named(message, sent)
     if dig(written, "kind") != declared.key.kind or len(in_file) < len(in_sent):
         return None
-    return document.line_of(*item, *in_file) if _gives(value_at(written, in_file), value_at(sent, in_sent)) else None
+    return document.line_of(*item, *in_file) if gives(value_at(written, in_file), value_at(sent, in_sent)) else None
 
 
-def _gives(written: Any, sent: Any) -> bool:
-    if isinstance(written, dict | list):
-        return type(written) is type(sent) and _gives(dig(written, "name"), dig(sent, "name"))
-    return bool(written == sent or (isinstance(written, str) and placeholders.unmark(written) != written))
-
-
-def _documents(context: Context, declared: Declared) -> list[Document]:
-    component = next((one for one in context.components if one.name == declared.component), None)
+def documents_of(context: Context, component_name: str, file: str) -> list[Document]:
+    component = next((one for one in context.components if one.name == component_name), None)
     if component is None:
         return []
-    own, file = context.spec.source, declared.origin.file
+    own = context.spec.source
     with ExitStack() as held:
         source = Variables(context).located(component).source or own
         data = read_file(context.files.open(source, own, context.credentials, held), Path(file))

@@ -1,5 +1,6 @@
 """Where a component's files come from: a checkout of its repository, or a folder that stands in for it."""
 
+import posixpath
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reconciler.api.component import Source
+from reconciler.api.component import Component, Source
 from reconciler.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -44,6 +45,20 @@ class Committed:
 
 
 Found = Checkout | Committed
+
+
+def path_of(component: Component, source: Source | None) -> str:
+    """From the repository's root, for which a leading slash stands."""
+    start, path = posixpath.normpath(source.path.lstrip("/") if source else ""), component.path or ""
+    if path.startswith("/") and start != ".":
+        own = posixpath.normpath(path.lstrip("/"))
+        raise InvalidInputError(
+            f"the path {path} starts with a slash, but a component's path starts at source.path. "
+            f"Write {own} for the one in {start}, or {posixpath.relpath(f'/{own}', f'/{start}')} for the one "
+            "at the repository's root.",
+            place=f"component {component.name}",
+        )
+    return posixpath.normpath(posixpath.join(start, path.lstrip("/")))
 
 
 @dataclass

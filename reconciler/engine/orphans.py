@@ -1,11 +1,12 @@
 """Which recorded objects the goal no longer wants."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from reconciler.api.objects import NAMESPACE, ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Goal
-from reconciler.plan.model import Declared
+from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.prune import Orphan, Removal
 from reconciler.record.model import Record
 from reconciler.sync.search import find_applied
@@ -35,6 +36,18 @@ def with_strays(context: Context, goal: Goal, record: Record) -> Record:
     found = find_applied(context.cluster, context.owner, namespaces - {""})
     strays = {applied: uid for applied, uid in found.items() if applied.key not in hooks}
     return replace(record, kept={one.key: one for one in strays}, uids={one.key: uid for one, uid in strays.items()})
+
+
+def with_destroyer(context: Context, goal: Goal, verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """Tells the deletions that were asked for from those of what has left the files."""
+    destroyed = {name for name, aim in goal.aims.items() if aim.want == "destroy"}
+    teardown = context.spec.teardown
+    return [
+        replace(one, destroyed_by="teardown" if teardown else "component")
+        if one.state == "orphaned" and (teardown or one.declared.component in destroyed)
+        else one
+        for one in verdicts
+    ]
 
 
 def declared_keys(goal: Goal) -> set[ObjectKey]:

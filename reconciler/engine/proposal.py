@@ -11,7 +11,7 @@ from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.hook_check import refused_hooks
 from reconciler.engine.live_secrets import learn_live
 from reconciler.engine.notes import lasting_notes, waiting_notes
-from reconciler.engine.orphans import orphans_of, with_strays
+from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
 from reconciler.engine.runs.consent import Ask, asks_of, removals_of
 from reconciler.engine.targets import TargetPendingError
@@ -92,7 +92,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     removals = judge_orphans(
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
-    removals += removals_of(context, goal, record)
+    removals = with_destroyer(context, goal, [*removals, *removals_of(context, goal, record)])
     starts = {
         one.component: event_of(one, record, checked.verdicts, rolls_back=bool(goal.rollback_to)) for one in fresh
     }

@@ -1,16 +1,17 @@
 """Renders a component into a release, once for each digest of its inputs."""
 
 import hashlib
-import posixpath
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from reconciler.api.component import Component, Source
 from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine.context import Context
-from reconciler.engine.files import Checkout, Committed, Found
+from reconciler.engine.field_lines import documents_of
+from reconciler.engine.files import Checkout, Committed, Found, path_of
 from reconciler.engine.runs.recipes import Recipes
 from reconciler.engine.takeover import takeover_warning
 from reconciler.engine.variables import Variables
@@ -22,6 +23,7 @@ from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import is_hook
 from reconciler.plan.tracking import Visitor
 from reconciler.record.model import Record, Release
+from reconciler.render.culprits import at_culprits
 from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import Prepared, Request
 
@@ -130,7 +132,10 @@ class Renderer:
     def _run(self, prepared: Prepared, destination: Destination, inputs: str) -> Release:
         name = destination.component
         self._context.memory.counts["renders"] += 1
-        with self._context.progress.task(f"Rendering {name}", None):
+        with (
+            self._context.progress.task(f"Rendering {name}", None),
+            at_culprits(partial(documents_of, self._context, name)),
+        ):
             rendered = prepared.run()
             declared = declare(rendered.manifests, destination)
         hooks = tuple(filter(is_hook, declared))
@@ -142,10 +147,9 @@ class Renderer:
         context = self._context
         source = component.source or context.spec.source
         if _reads_the_repository(component):
-            checkout, path = self._open(source), posixpath.join(source.path if source else "", component.path or "")
+            checkout, path = self._open(source), path_of(component, source)
         else:
             checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
-        path = posixpath.normpath(path)
         return Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
 
     def _age_keys(self, component: Component) -> tuple[str, ...]:

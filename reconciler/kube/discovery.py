@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from reconciler.api.objects import Json, group_of
-from reconciler.errors import ClusterError, UnknownKindError, did_you_mean
+from reconciler.errors import ClusterError, Culprit, UnknownKindError, did_you_mean
 from reconciler.kube.transport import Transport
 from reconciler.plan.kinds import is_built_in
 
@@ -78,13 +78,16 @@ class Discovery:
     def require(self, api_version: str, kind: str) -> Resource:
         if resource := self.find(api_version, kind):
             return resource
-        served = self.catalogue().resources
+        served, culprit = self.catalogue().resources, Culprit(("apiVersion",), api_version)
         if elsewhere := [version for version, other in served if other == kind]:
-            raise UnknownKindError(f"the cluster does not serve {kind} as {api_version}. Use {' or '.join(elsewhere)}.")
-        hint = did_you_mean(kind, {other for version, other in served if version == api_version})
+            message = f"the cluster does not serve {kind} as {api_version}. Use {' or '.join(elsewhere)}."
+            raise UnknownKindError(message, culprit=culprit)
+        if siblings := {other for version, other in served if version == api_version}:
+            culprit = Culprit(("kind",), kind)
+        hint = did_you_mean(kind, siblings)
         was_built_in = is_built_in(group := group_of(api_version)) or group == "extensions"
         cause = " Kubernetes has removed it, or it is switched off." if was_built_in else " Install its CRD first."
-        raise UnknownKindError(f"the cluster has no kind {kind} in {api_version}.{hint or cause}")
+        raise UnknownKindError(f"the cluster has no kind {kind} in {api_version}.{hint or cause}", culprit=culprit)
 
     def named(self, name: str) -> Resource:
         """A kind as people type it: `Deployment`, `deploy`, `deployments.apps`."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.api import names
 from reconciler.api.objects import CRD, NAMESPACE, Json, Manifest, ObjectKey, Origin, Owner, dig, group_of
-from reconciler.errors import InvalidInputError, ReconcilerError, UnknownKindError, raise_any
+from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, UnknownKindError, raise_any
 from reconciler.plan.kinds import GroupKind, defined_by
 from reconciler.plan.model import Declared
 from reconciler.plan.normalise import normalised
@@ -39,7 +39,9 @@ def declare(manifests: Sequence[Manifest], destination: Destination) -> list[Dec
             declared.append(_declare(manifest, destination, scopes, vacated))
         except (InvalidInputError, UnknownKindError) as error:
             subject = f"{manifest.body['kind']} {manifest.body['metadata']['name']}"
-            errors.append(type(error)(error.message, place=str(manifest.origin), subject=subject))
+            errors.append(
+                type(error)(error.message, place=str(manifest.origin), subject=subject, culprit=error.culprit)
+            )
     raise_any(errors)
     return _one_namespace(declared, destination.namespace) if vacated else declared
 
@@ -84,7 +86,8 @@ def _declare(manifest: Manifest, to: Destination, scopes: dict[GroupKind, bool],
 def _check_annotations(annotations: Json) -> None:
     for name, choices in _CHOICES.items():
         if annotations.get(name, choices[0]) not in choices:
-            raise InvalidInputError(f"the annotation {name} should be one of: {', '.join(choices)}")
+            culprit = Culprit(("metadata", "annotations", name), annotations[name])
+            raise InvalidInputError(f"the annotation {name} should be one of: {', '.join(choices)}", culprit=culprit)
     check_order_annotations(annotations)
 
 

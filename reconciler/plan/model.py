@@ -84,6 +84,8 @@ class Verdict:
     unconfirmed: bool = False
     """Reached without a dry run, which might disagree."""
     snoozed_until: datetime | None = None
+    destroyed_by: Literal["teardown", "component"] | None = None
+    """For an orphan that may well be declared still."""
 
     @property
     def key(self) -> ObjectKey:

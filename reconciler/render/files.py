@@ -4,7 +4,7 @@ from itertools import combinations
 from pathlib import Path
 
 from reconciler.api.objects import Manifest, digest
-from reconciler.errors import InvalidInputError, raise_any
+from reconciler.errors import InvalidInputError, drop_frames, raise_any
 from reconciler.render import triage
 from reconciler.render.ignore import IGNORE_FILE
 from reconciler.render.inputs import InputFile, Inputs, TooMuchInputError
@@ -59,6 +59,7 @@ class Folder:
             try:
                 manifests.extend(self._manifests_in(file, notes))
             except InvalidInputError as error:
+                drop_frames(error)  # They hold all that was parsed of the file.
                 errors.append(error)
                 if len(errors) >= _MOST_ERRORS or isinstance(error, TooMuchInputError):
                     break
@@ -69,7 +70,7 @@ class Folder:
         return Rendered(tuple(manifests), tuple(notes))
 
     def _manifests_in(self, file: InputFile, notes: list[str]) -> list[Manifest]:
-        skipped = f"{file.name}: skipped, since it is not a Kubernetes manifest"
+        skipped = skipped_note(file.name)
         try:
             documents = self._inputs.documents(file)
         except InvalidInputError as error:
@@ -85,6 +86,10 @@ class Folder:
         if len(kept) < len(documents):
             notes.append(f"{file.name}: skipped the documents that only configure a tool")
         return manifests_of(kept, file.name)
+
+
+def skipped_note(file: str) -> str:
+    return f"{file}: skipped, since it is not a Kubernetes manifest"
 
 
 def _refuse_misnamed_kustomization(file: InputFile) -> None:

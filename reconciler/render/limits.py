@@ -32,6 +32,11 @@ def tool_memory_mib() -> int:
     return int(chosen) if chosen.isdecimal() and int(chosen) else 768
 
 
+def alias_size(encoded: bytes) -> int:
+    """Of a value as JSON. A map, a list or an item takes far more memory than the characters that spell it."""
+    return len(encoded) + 32 * (encoded.count(b"{") + encoded.count(b"[")) + 8 * encoded.count(b",")
+
+
 def marks_in(data: bytes) -> int:
     """Every value needs one of these, so their number bounds a parse's time and memory before it starts."""
     return len(data) - len(data.translate(None, b"\n,[{?")) + data.count(b"- -") * 2

@@ -153,7 +153,7 @@ class _Builder:
             raise MalformedError(message, _line(event))
         value = self._anchors[event.anchor]
         encoded = orjson.dumps(value)
-        self._alias_bytes += len(encoded)
+        self._alias_bytes += limits.alias_size(encoded)
         if self._alias_bytes > limits.ALIAS_BYTES:
             message = f"aliases expand to more than the limit of {limits.ALIAS_BYTES // limits.MIB} MiB"
             raise MalformedError(message, _line(event))

@@ -35,6 +35,7 @@ def describe(verdict: Verdict, masker: Masker) -> ResourceStatus:
         unconfirmed=verdict.unconfirmed or None,
         snoozed_until=times.stamp(verdict.snoozed_until) if verdict.snoozed_until else None,
         note=masker.text(note) or None,
+        destroyed_by=verdict.destroyed_by,
     )
 
 

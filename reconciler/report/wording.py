@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from reconciler.api.objects import Owner
 from reconciler.api.status import FieldStatus, ResourceStatus
 
+_DESTROYED = {"teardown": "part of the teardown", "component": "destroyed with its component"}
+
 
 @dataclass(frozen=True)
 class Wording:
     source: str = "Git"
     new: str = "new in Git"
-    leaving: str = "no longer declared"
     before: str = "live:   "
     after: str = "desired:"
 
@@ -22,7 +23,7 @@ class Wording:
         elif resource.state == "missing":
             text = "gone from the cluster" if resource.cause == "cluster" else self.new
         else:
-            text = self.leaving
+            text = _DESTROYED.get(resource.destroyed_by or "", "no longer declared")
         text += ", unconfirmed without a dry run" if resource.unconfirmed else ""
         return text + (f", snoozed until {resource.snoozed_until}" if resource.snoozed_until else "")
 
@@ -36,12 +37,11 @@ class Wording:
 
 FROM_GIT = Wording()
 BETWEEN_COMMITS = Wording(before="before:", after="after: ")
-_TEARDOWN = Wording(leaving="part of the teardown")
 _FROM_A_TEMPLATE = Wording(source="its declaration", new="newly declared")
 
 
-def wording_for(owner: Owner, *, teardown: bool = False) -> Wording:
-    return _FROM_A_TEMPLATE if owner.kind != "Environment" else _TEARDOWN if teardown else FROM_GIT
+def wording_for(owner: Owner) -> Wording:
+    return _FROM_A_TEMPLATE if owner.kind != "Environment" else FROM_GIT
 
 
 def titled(owner: Owner) -> str:

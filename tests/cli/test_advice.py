@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from reconciler.api.status import ResourceStatus
+from reconciler.report.notice import Notice, heading
 from tests.support.project import component, config_map, manifest
 from tests.support.templates import resource
 
@@ -25,8 +27,14 @@ def environment(project, cli, kubectl):
 def test_a_prune_and_a_teardown_are_told_apart(project):
     project.deploy(config_map("a"), config_map("b"))
     assert "/b  (no longer declared)" in project.deploy(config_map("a")).out
+    project.describe(component("app", destroy=True))
+    assert "/a  (destroyed with its component)" in project.diff(code=1).out
     project.describe(component("app"), teardown=True)
     assert "/a  (part of the teardown)" in project.diff(code=1).out
+    [described] = project.diff("-ojson", code=1).json["resources"]
+    notice = Notice("ApprovalNeeded", project.owner, resources=(ResourceStatus.parse(described),))
+    [queued] = Notice.read(notice.to_json(), project.owner).resources
+    assert heading(queued, project.owner).endswith("/a part of the teardown")
     assert "/a  (part of the teardown)" in project.destroy().out
 
 

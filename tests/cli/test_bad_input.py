@@ -90,3 +90,31 @@ def test_an_unreachable_cluster(refusal, kubeconfig):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         assert address in refusal(kubeconfig(server=f"https://{address}"))
+
+
+def test_an_lfs_pointer_in_a_folder_of_environments(project, cli):
+    project.write(config_map("a"))
+    project.file.with_name("other.yaml").write_text(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
+    )
+    assert (
+        "other.yaml:1: this is a Git LFS pointer" in cli("render", project.root, "-f", project.file.parent, code=2).err
+    )
+
+
+def test_a_leading_slash_is_the_repositorys_root_unless_it_could_be_source_path(project, cli, repo):
+    repo.commit({"deploy/app/a.json": json.dumps(config_map("inner")), "app/a.json": json.dumps(config_map("outer"))})
+
+    def render(start, *components, code=0):
+        project.describe(*components, source={"repo": repo.url, "path": start})
+        from_git = cli("render", "-f", project.file, code=code).text
+        assert cli("render", repo.path, "-f", project.file, code=code).text == from_git
+        return from_git
+
+    assert "name: outer" in render("/app")
+    assert "name: outer" in render("/", component("app", path="/app/"))
+    assert "name: inner" in render("/deploy", component("app"))
+    advice = "Write app for the one in deploy, or ../app for the one at the repository's root."
+    assert advice in render("deploy", component("app", path="/app"), code=2)
+    project.describe(source={"repo": repo.url, "path": "/../app"})
+    assert "../app: this path leads outside the repository" in cli("render", "-f", project.file, code=2).err

@@ -106,4 +106,4 @@ def test_a_slip_is_refused_with_its_path_by_the_crd_and_by_the_cli(crds, kubectl
     with pytest.raises(AssertionError) as refusal:
         kubectl("create", "-f", file)
     assert path in str(refusal.value)
-    assert f"env.yaml:1: {path}" in cli("diff", "-f", file, code=2).err
+    assert f"env.yaml:4: {path}" in cli("diff", "-f", file, code=2).err

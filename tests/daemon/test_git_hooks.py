@@ -1,8 +1,9 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from email.message import Message
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlencode
 
@@ -17,6 +18,7 @@ from reconciler.daemon.git_hooks import LARGEST_BODY, GitHooks
 from reconciler.daemon.hook_relay import HookRelay
 from reconciler.daemon.hook_senders import sender_of
 from reconciler.daemon.hook_topics import News
+from tests.support.caps import capped
 from tests.support.daemon import cluster_of
 from tests.support.git_hosts import deliver, pull_request_event, push, signed
 from tests.support.manifests import config_map
@@ -76,8 +78,8 @@ def test_a_pull_request_event_wakes_only_what_follows_that_pull_request(host, re
     assert not news.moves(environment(**following()))
 
 
-@pytest.fixture
-def endpoint(tmp_path):
+@contextmanager
+def serving(tmp_path):
     (secret := tmp_path / "secret").write_text("first\n")
     heard, results = [], []
     hooks = GitHooks(Settings("", "", tmp_path, hook_secret_file=secret), None, heard.append, results.append)
@@ -88,6 +90,27 @@ def endpoint(tmp_path):
         )
         server.socket.shutdown(socket.SHUT_RDWR)  # Or the server would not notice for a minute.
         server.shutdown()
+
+
+@pytest.fixture
+def endpoint(tmp_path):
+    with serving(tmp_path) as served:
+        yield served
+
+
+def results_of_a_huge_body_and_a_push(folder):
+    with serving(Path(folder)) as endpoint, socket.create_connection(endpoint.where) as connection:
+        connection.sendall(f"POST /hooks/git HTTP/1.1\r\nContent-Length: {1 << 30}\r\n\r\n".encode())
+        with suppress(ConnectionError):
+            for _ in range(1024):
+                connection.sendall(bytes(1 << 20))
+        eventually(lambda: endpoint.results)
+        deliver(endpoint.address, *push("github", "first", URL))
+        return endpoint.results
+
+
+def test_a_body_over_the_limit_is_refused_within_bounded_memory(tmp_path):
+    assert capped(results_of_a_huge_body_and_a_push, tmp_path, mib=200) == ["too_large", "accepted"]
 
 
 def test_only_the_present_secret_is_accepted(endpoint):

@@ -3,6 +3,8 @@
 import json
 import re
 
+from tests.support.charts import write_chart
+from tests.support.cli import Cli
 from tests.support.project import component, namespace_named
 
 PLAIN = """\
@@ -88,3 +90,48 @@ def test_a_number_in_a_secret_gives_its_line_and_not_its_value(project):
     message = project.apply(code=2).err
     assert "app/login.yaml:5: Secret a: stringData.pin must be text, but is a number. Put it in quotes." in message
     assert "4711" not in message
+
+
+def marked_place(text):
+    return next(f":{at}: " for at, line in enumerate(text.splitlines(), 1) if line.endswith("# here"))
+
+
+def test_what_is_refused_before_it_is_sent_gives_its_fields_line(project):
+    pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - {name: a, image: a}\n  - name: b\n"
+    project.write()
+    for text in (
+        "kind: Ingress\nmetadata: {name: a}\napiVersion: extensions/v1beta1  # here",
+        "kind: PodSecurityPolicy\nmetadata: {name: a}\napiVersion: policy/v1beta1  # here",
+        "apiVersion: v1\nkind: List\nitems:\n- apiVersion: v1\n  kind: Secrte  # here\n  metadata: {name: a}",
+        "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: '{{ .Release.Name }}'  # here",
+        pod + "    image: 'b:{{ .tag }}'  # here",
+    ):
+        (project.root / "app/a.yaml").write_text(text)
+        assert f"app/a.yaml{marked_place(text)}" in project.diff(code=2).text
+    (project.root / "app/kustomization.yaml").write_text("resources: [a.yaml]\nnamePrefix: x-")
+    assert "app/a.yaml:8: " in project.diff(code=2).text
+    (project.root / "app/a.yaml").write_text(pod + "    image: b")
+    project.describe(component("app", images=[{"name": "b", "newImage": "b:{{ .tag }}"}]))
+    assert "app/a.yaml:1: the image of the container b" in project.diff(code=2).text
+
+
+def test_a_refusal_of_a_charts_object_names_its_template(project):
+    write_chart(project.root / "app", {"templates/web.yaml": PLAIN.partition("---")[0]})
+    assert "app/templates/web.yaml: ConfigMap " in project.apply(code=2).text
+
+
+def test_a_slip_in_a_resource_given_with_f_gives_its_line(tmp_path):
+    def resource(kind, rest, version="v1alpha1"):
+        return f"---\nkind: {kind}\nmetadata: {{name: a}}\napiVersion: reconciler.dev/{version}\n{rest}\n"
+
+    instance = resource("TemplateInstance", "spec: {template: a}")
+    for text in (
+        resource("Environment", "spec:\n  components:\n  - name: a\n    path: a\n    wait: soon  # here"),
+        resource("Environment", "spec:\n  prune: true\n  source:  # here\n    ref: main"),
+        resource("Environment", "spec: {}", "v2  # here"),
+        resource("Enviroment  # here", ""),
+        resource("TemplateInstance", "spec:\n  template: a\n  snyc: true  # here"),
+        instance + resource("Template", "resources:\n  manifets: []  # here"),
+    ):
+        (tmp_path / "a.yaml").write_text(text)
+        assert f"a.yaml{marked_place(text)}" in Cli("default")("render", "-f", tmp_path, code=2).err

@@ -173,3 +173,14 @@ def test_a_mass_deletion_that_shows_only_in_a_later_plan_still_needs_approval(pr
     refused = project.deploy(*(config_map(f"new-{number}") for number in range(11)), code=2)
     assert "it deletes 11 of 12 objects" in refused.err
     assert len(project.names()) == 23
+
+
+def test_a_file_that_is_mangled_past_recognition_needs_approval_and_an_emptied_one_does_not(project):
+    project.deploy(config_map("a"), config_map("emptied"), config_map("mangled"))
+    (project.root / "app/configmap-emptied.json").write_text("# Gone for now\n")
+    project.apply()
+    (project.root / "app/configmap-mangled.json").write_text('{"x": "v1", "y": "ConfigMap", "z": {"name": "mangled"}}')
+    assert "app/configmap-mangled.json, which is still there but no longer reads" in project.apply(code=2).text
+    assert project.names() == {"a", "mangled"}
+    project.apply("--allow-mass-prune")
+    assert project.names() == {"a"}

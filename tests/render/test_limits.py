@@ -1,34 +1,38 @@
 """Input past each limit, rendered in a process that the kernel ends if it takes too much memory or processor time."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from reconciler.api.names import API_VERSION
+from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
 from reconciler.render import limits
 from reconciler.render.download import DownloadError, Downloads
 from reconciler.render.helm.archive import pack
+from reconciler.render.process import run_tool
+from tests.support.caps import capped
 from tests.support.chart_servers import ChartRepository
 from tests.support.charts import write_chart
-from tests.support.rendering import config_map
-
-CAPPED = """
-import json, resource, sys
-from pathlib import Path
-from tests.support.rendering import Tree, variables
-resource.setrlimit(resource.RLIMIT_DATA, (512 << 20, resource.RLIM_INFINITY))
-resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
-tree = Tree(Path(sys.argv[1]))
-print(json.dumps({name: tree.error(name, scope=variables(BIG="x" * 2**20)) for name in sys.argv[2:]}))
-"""
+from tests.support.rendering import Tree, config_map, variables
 
 
-def aliases(levels):
-    return f"a0: &a0 {'x' * 100}\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(levels))
+def errors_of(root, *names):
+    return {name: Tree(Path(root)).error(name, scope=variables(BIG="x" * 2**20)) for name in names}
+
+
+def errors_of_endless_tools(folder):
+    def error(script, timeout):
+        with pytest.raises(ReconcilerError) as raised:
+            run_tool(["sh", "-c", script], cwd=Path(folder), timeout=timeout)
+        return str(raised.value)
+
+    return error("exec yes", 120), error("exec yes >&2", 120), error("exec sleep 600", 0.1)
+
+
+def aliases(levels, seed="x" * 100):
+    return f"a0: &a0 {seed}\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(levels))
 
 
 def sparse(path, size):
@@ -78,11 +82,22 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
         "helm": "helm needs more than the limit of 256 MiB of memory",
         "kustomize": "kustomize needs more than the limit of 256 MiB of memory",
     }
-    argv = [sys.executable, "-c", CAPPED, tree.root, *expected]
-    done = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    for name, message in json.loads(done.stdout).items():
+    for name, message in capped(errors_of, tree.root, *expected, mib=512).items():
         assert expected[name] in message
+
+
+def test_no_shape_of_alias_bomb_takes_much_memory(tree):
+    seeds = {"lists": "[]", "maps": "{a: " * 20 + "{}" + "}" * 20, "texts": "ab"}
+    tree.write({f"{name}/a.yaml": aliases(12, seed) for name, seed in seeds.items()})
+    tree.write({f"maps/{name}.yaml": aliases(12, seeds["maps"]) for name in "bcd"})
+    for message in capped(errors_of, tree.root, *seeds, mib=160).values():
+        assert "aliases expand to more than the limit" in message
+
+
+def test_a_tool_that_never_ends_is_stopped_within_bounded_memory(tmp_path):
+    output, complaints, silence = capped(errors_of_endless_tools, tmp_path, mib=200)
+    assert output == complaints == "sh wrote more than the limit of 64 MiB"
+    assert "did not finish" in silence
 
 
 def test_what_helm_writes_to_files_counts_as_its_output(tree, monkeypatch):

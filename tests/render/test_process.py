@@ -1,9 +1,10 @@
-import sys
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from reconciler.errors import InvalidInputError, MissingToolError, RenderError
+from reconciler.errors import MissingToolError, RenderError
 from reconciler.render import process
 from reconciler.render.process import ToolFailedError, run_tool, tool_version
 from tests.support.clocks import hold_clock
@@ -40,11 +41,6 @@ def test_a_tool_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
     eventually(lambda: not is_alive(child))
 
 
-def test_endless_output_is_refused(tmp_path):
-    with pytest.raises(InvalidInputError, match="more than the limit"):
-        run_tool([sys.executable, "-c", "while True: print('x' * 65536)"], cwd=tmp_path)
-
-
 def test_a_tool_is_found_in_the_cache_or_named_as_missing(tmp_path, monkeypatch):
     version = tool_version("kustomize")
     real = run_tool(["sh", "-c", "command -v kustomize"], cwd=tmp_path).decode().strip()
@@ -55,3 +51,20 @@ def test_a_tool_is_found_in_the_cache_or_named_as_missing(tmp_path, monkeypatch)
     (tmp_path / "tools/any/bin").mkdir(parents=True)
     (tmp_path / "tools/any/bin/kustomize").symlink_to(real)
     assert tool_version("kustomize") == version
+
+
+def test_no_more_tools_run_at_once_than_the_limit(tmp_path):
+    most = min(2 * os.cpu_count(), 8)
+
+    def running():
+        return len(list(tmp_path.glob("started.*")))
+
+    script = "touch started.$$; until [ -e go ]; do sleep 0.05; done; echo done"
+    with ThreadPoolExecutor(most + 2) as pool:
+        runs = [pool.submit(run_tool, ["sh", "-c", script], cwd=tmp_path) for _ in range(most + 2)]
+        try:
+            eventually(lambda: running() + len(process._slots._cond._waiters) == len(runs))
+            assert running() == most
+        finally:
+            (tmp_path / "go").touch()
+    assert [run.result() for run in runs] == [b"done\n"] * len(runs)

@@ -142,7 +142,7 @@ def test_a_kind_that_is_cut_short_or_was_removed_prunes_nothing(tree, cli):
 
     clean = config_map("b")
     run("apply", clean, 0)
-    assert "b.yaml:1: Config b: the cluster has no kind Config" in run("apply", clean.replace("ConfigMap", "Config"), 2)
+    assert "b.yaml:2: Config b: the cluster has no kind Config" in run("apply", clean.replace("ConfigMap", "Config"), 2)
     removed = clean.replace("v1", "policy/v1beta1").replace("ConfigMap", "PodSecurityPolicy")
     assert "in policy/v1beta1. Kubernetes has removed it" in run("apply", removed, 2)
     run("diff", clean, 0)

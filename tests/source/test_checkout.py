@@ -2,12 +2,14 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from reconciler.errors import InvalidInputError, SourceError
 from reconciler.source import folders, limits
 from reconciler.source.repositories import Repositories
+from tests.support.caps import capped
 
 
 def files_in(root):
@@ -123,16 +125,32 @@ with repositories.checkout(repositories.resolve({repo.url!r}, "main", None, fetc
         assert list(cache.rglob("a.yaml")) == [root / "a.yaml"]
 
 
-def test_a_commit_of_too_many_files_or_bytes_is_refused_before_one_is_written(repo, repositories, resolve, monkeypatch):
-    monkeypatch.setattr(limits, "CHECKOUT_FILES", 5000)
-    for size, levels in ((1, 12), (3 << 20, 3)):
+def refusals_of(cache, url):
+    def refusal(ref, cache):
+        repositories = Repositories(cache, allow_local=True)
+        with (
+            pytest.raises((InvalidInputError, SourceError)) as raised,
+            repositories.checkout(repositories.resolve(url, ref, None, fetched_since=0)),
+        ):
+            pass
+        return str(raised.value)
+
+    limits.CHECKOUT_FILES = 5000
+    found = [refusal(ref, Path(cache)) for ref in ("files", "bytes")]
+    limits.CACHE_BYTES = 1000
+    return [*found, refusal("files", Path(cache, "anew"))]
+
+
+def test_too_large_a_repository_is_refused_within_bounded_memory_and_before_a_file_is_written(repo, cache):
+    for branch, size, levels in (("files", 1, 12), ("bytes", 3 << 20, 3)):
         entry = "100644 blob " + repo.git("hash-object", "-w", "--stdin", stdin="x" * size)
         for _ in range(levels):
             entry = "040000 tree " + repo.git("mktree", stdin="".join(f"{entry}\t{name}\n" for name in range(10)))
-        repo.git("update-ref", "refs/heads/main", repo.git("commit-tree", "-m", "Multiply", entry.split()[-1]))
-        refused = pytest.raises(InvalidInputError, match="passes the limit of 5,000 files or 2 GiB")
-        with refused, repositories.checkout(resolve(repo.url)):
-            pass
+        repo.git("update-ref", f"refs/heads/{branch}", repo.git("commit-tree", "-m", "Multiply", entry.split()[-1]))
+    files, size, history = capped(refusals_of, cache, repo.url, mib=200)
+    assert all("passes the limit of 5,000 files or 2 GiB" in one for one in (files, size))
+    assert "With its history, the repository passes the limit" in history
+    assert not list(cache.rglob("0"))
 
 
 def test_a_repository_over_the_limit_leaves_no_cache_and_is_not_fetched_again(https, resolve, cache, monkeypatch):

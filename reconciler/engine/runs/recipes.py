@@ -10,7 +10,7 @@ from reconciler.api.names import TEAM_LABEL
 from reconciler.api.objects import digest
 from reconciler.api.runs import OverlayFiles, RepositoryFile, ScopedSecret
 from reconciler.engine.context import Context
-from reconciler.engine.files import Checkout
+from reconciler.engine.files import Checkout, path_of
 from reconciler.engine.runs import inputs
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError, MissingReferenceError
@@ -33,7 +33,7 @@ class Recipes:
         context, component = self.context, self.variables.resolved(listed)
         source = component.source or context.spec.source
         checkout = self.open(source) if source or context.files.stand_in or component.path else None
-        path = posixpath.normpath(posixpath.join(source.path if source else "", component.path or ""))
+        path = path_of(component, source)
         values = self.variables.for_run(listed) | {one.name: self._secret(one) for one in component.secrets}
         recipe = Recipe(
             component=component.model_copy(update={"destroy": False} if component.destroy is True else {}),

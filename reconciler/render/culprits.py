@@ -1,0 +1,54 @@
+"""Moves an error from its object's first line to the line of its culprit, by reading the file again."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+from reconciler.api.objects import dig
+from reconciler.errors import ManyErrors, ReconcilerError, combine
+from reconciler.plan.blame import Steps
+from reconciler.plan.paths import value_at
+from reconciler.render import placeholders
+from reconciler.render.document import Document
+
+Reader = Callable[[str], list[Document]]
+
+
+@contextmanager
+def at_culprits(read: Reader) -> Iterator[None]:
+    """For as many errors as a message shows, since one slip can be in thousands of objects."""
+    try:
+        yield
+    except ReconcilerError as raised:
+        errors, read = raised.errors if isinstance(raised, ManyErrors) else [raised], cache(read)
+        moved = [_moved(one, read) for one in errors[: ManyErrors.SHOWN]] + errors[ManyErrors.SHOWN :]
+        if moved == errors:
+            raise
+        raise combine(moved) or raised from None
+
+
+def object_at(documents: list[Document], start: int) -> tuple[Document, Steps] | None:
+    """The document of the object that starts on this line, and the path to it if that is a List."""
+    document = next((one for one in reversed(documents) if one.line <= start), None)
+    if document is None:
+        return None
+    return document, ("items", document.item_lines.index(start)) if start in document.item_lines else ()
+
+
+def gives(written: Any, sent: Any) -> bool:
+    """Otherwise a patch has set the field."""
+    if isinstance(written, dict | list):
+        return type(written) is type(sent) and gives(dig(written, "name"), dig(sent, "name"))
+    return bool(written == sent or (isinstance(written, str) and placeholders.unmark(written) != written))
+
+
+def _moved(error: ReconcilerError, read: Reader) -> ReconcilerError:
+    file, _, start = error.place.rpartition(":")
+    with suppress(ReconcilerError):  # The error matters more than its line.
+        if error.culprit and start.isdecimal() and (found := object_at(read(file), int(start))):
+            document, item = found
+            path, text = (*item, *error.culprit.path), error.culprit.text
+            if text is None or gives(value_at(document.value, path), text):
+                return type(error)(error.message, place=f"{file}:{document.line_of(*path)}", subject=error.subject)
+    return error
