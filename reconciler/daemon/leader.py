@@ -93,6 +93,7 @@ class Leader:
         self._scheduler.start()
         self._scheduler.add_job(self.services.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
         self._scheduler.add_job(forget_old_secrets, "interval", [self.fleet.all], hours=1)
+        self._scheduler.add_job(memory.collect_young, "interval", seconds=2)
         self._scheduler.add_job(memory.release_freed, "interval", seconds=30)
         self._mirrors = [
             *self._mirrors_of(APPROVALS, self._approvals),

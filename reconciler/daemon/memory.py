@@ -18,6 +18,11 @@ def prepare() -> None:
     gc.freeze()  # The modules stay for good, and are most of what a collection would walk.
 
 
+def collect_young() -> None:
+    """Each pass leaves cycles, and Python keeps the memory of their highest pile. It walks only what is new."""
+    gc.collect(1)
+
+
 def release_freed() -> None:
     """The collector is tuned for speed: by itself it seldom runs, and hardly ever looks again at what it has spared."""
     global _collect_at
