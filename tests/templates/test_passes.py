@@ -16,7 +16,7 @@ from reconciler.engine.templates.blueprint import Blueprint, Surroundings
 from reconciler.engine.templates.draft import draft_of
 from reconciler.engine.templates.passes import Pass
 from reconciler.engine.templates.settings import engine_spec, no_files
-from reconciler.errors import ClusterError, HaltedError
+from reconciler.errors import ClusterError, HaltedError, InvalidInputError
 from reconciler.record.store import Store
 from reconciler.render.templates.parameters import Namespace
 from tests.support.daemon import cluster_of
@@ -33,7 +33,7 @@ def platform(control_plane):
 def one_pass(platform, namespace, tmp_path):
     """Each is as the first after a restart."""
 
-    def run(namespaces, *manifests, sync=True, writes=None, lost=False):
+    def run(namespaces, *manifests, sync=True, writes=None, lost=False, mapped=()):
         spec, owner = InstanceSpec(template="base"), Owner(CLUSTER_INSTANCE, "", platform.id)
         context = Context(owner, engine_spec(spec), [], no_files(), tmp_path, target=platform.cluster)
         count = itertools.count()
@@ -46,7 +46,8 @@ def one_pass(platform, namespace, tmp_path):
         if lost:
             store.load()
             store.remove()
-        template = Template.parse({"resources": {"manifests": list(manifests)}})
+        mappings = {"configMaps": [{"name": name, "namespace": home.name} for home, name in mapped]}
+        template = Template.parse({"resources": {"manifests": list(manifests), "resourceMappings": mappings}})
         blueprint = Blueprint(context, spec, template, "1", Surroundings(namespace, None))
         draft = draft_of(context, lambda: blueprint, known, store.load(), {}, follows=sync)
         this_pass = Pass(replace(context, check_halt=check_halt), draft, store.record, known, "")
@@ -104,6 +105,29 @@ def test_namespaces_share_an_object_while_they_agree_on_it_and_until_the_last_ha
         assert platform.get("", platform.id, "ClusterRole")["metadata"]["labels"]["for"] == b.name
     one_pass([], role)
     assert platform.get("", platform.id, "ClusterRole") is None
+
+
+def test_without_sync_a_newcomer_takes_a_shared_object_as_it_stands(platform, one_pass):
+    a, b = (Namespace(platform.namespace(name), name) for name in "ab")
+    for version, namespaces in (("1", [a]), ("2", [a, b])):
+        metadata = {"name": platform.id, "labels": {"version": version}}
+        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata}
+        assert not one_pass(namespaces, role, config_map("own", v=version), sync=False)[1].failures
+    assert [platform.data(one.name, "own")["v"] for one in (a, b)] == ["1", "2"]
+    one_pass([b], role, sync=False)
+    assert platform.get("", platform.id, "ClusterRole")["metadata"]["labels"]["version"] == "1"
+    one_pass([], role)
+
+
+def test_a_source_is_never_overwritten(platform, one_pass):
+    a, b = (Namespace(platform.namespace(name), name) for name in "ab")
+    for home in (a, b):
+        platform.apply(config_map("ca", of=home.name), home.name)
+    with pytest.raises(InvalidInputError, match="give 2 ConfigMaps the name ca"):
+        one_pass([a, b], mapped=[(a, "ca"), (b, "ca")])
+    (error,) = one_pass([a], config_map("ca", of="the manifest"), mapped=[(a, "ca")])[1].errors
+    assert "is a source of this Template" in str(error)
+    assert platform.data(a.name, "ca") == {"of": a.name}
 
 
 def test_namespaces_that_cannot_be_listed_are_unknown_and_not_absent(platform, namespace):

@@ -1,6 +1,7 @@
 """A Template with an instance's parameters and all that it reads: what each namespace's objects are made from."""
 
 import base64
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -106,6 +107,9 @@ class Blueprint:
             manifests, Destination(context.owner, MAIN_COMPONENT, namespace.name, False, self._context.is_namespaced)
         )
         refuse_duplicates(objects)
+        sources = {key for _, key in sources_of(self._template, self._around)}
+        why = "is a source of this Template, and would be overwritten"
+        raise_any(one.error(InvalidInputError, why) for one in objects if one.key in sources)
         raise_any(
             one.error(NotAllowedError, f"lies outside {namespace.name}. Only a ClusterTemplateInstance may make it.")
             for one in objects
@@ -121,6 +125,9 @@ class Blueprint:
         resources = self._template.resources
         if not (resources.manifests or resources.helm or any(_mapped(self._template))):
             yield InvalidInputError("it has no resources", place=self._place)
+        for (kind, name), count in Counter((key.kind, key.name) for _, key in _mapped(self._template)).items():
+            if count > 1:
+                yield InvalidInputError(f"its resourceMappings give {count} {kind}s the name {name}", place=self._place)
         if "tenant" in self._names and not self._around.tenant_label:
             yield InvalidInputError("it uses ${tenant}, so --tenant-label has to name a label", place=self._place)
         for body, origin in self._manifests():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from reconciler.api.model import seconds
 from reconciler.api.names import MAIN_COMPONENT
@@ -11,7 +12,7 @@ from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.releases import content_digest
 from reconciler.engine.templates.blueprint import Blueprint
 from reconciler.engine.templates.shares import Share, recorded_shares, releases_on, shares_of
-from reconciler.errors import InvalidInputError, ReconcilerError, drop_frames
+from reconciler.errors import InvalidInputError, ReconcilerError, RenderError, drop_frames
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import UnreachableError
 from reconciler.plan.model import Declared
@@ -116,6 +117,8 @@ def draft_of(
     if len(unknown) == len(namespaces):
         draft.notes, draft.secrets = set(), set()
     _render(context, blueprint, draft, unknown, filled)
+    if not follows:
+        _leave_shared_alone(blueprint, draft, {name: recorded[name] for name in filled})
     _refuse_rivals(draft, recorded, record)
     return draft
 
@@ -145,6 +148,27 @@ def _render(context: Context, blueprint: Blueprint, draft: Draft, names: list[st
         else:
             for name in names:
                 render(name)
+
+
+def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str, Share]) -> None:
+    """Without sync a newcomer takes a shared object as it stands, if only the Template has changed since."""
+    holders = {key: name for name, share in filled.items() for key in share.member.elsewhere}
+    standing = {one.key: one for name in set(holders.values()) for one in filled[name].objects}
+
+    @cache
+    def as_of_now(holder: str) -> list[Declared]:
+        try:
+            return blueprint.render(draft.namespaces[holder], upgrade=False)[0]
+        except (InvalidInputError, RenderError):
+            return []
+
+    def is_outdated(one: Declared) -> bool:
+        return one.key in holders and standing.get(one.key, one) != one and one in as_of_now(holders[one.key])
+
+    for name, share in draft.wanted.items():
+        if any(map(is_outdated, share.objects)):
+            objects = (standing[one.key] if is_outdated(one) else one for one in share.objects)
+            draft.wanted[name] = Share.of(draft.namespaces[name], draft.inputs[name], objects)
 
 
 def _refuse_rivals(draft: Draft, recorded: Mapping[str, Share], record: Record) -> None:
