@@ -173,7 +173,8 @@ def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane
 def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_apart(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "limited", "reconciler-limited")
     release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
-    for role in ("view", "edit", "approve"):
+    roles = ("view", "edit", "approve", "instantiate")
+    for role in roles:
         release.kubectl("create", "rolebinding", role, f"--role={release.name}-{role}", f"--user={role}", "-n", "team")
     assert not notices_drift(release, target={"namespace": "team"})
 
@@ -181,12 +182,11 @@ def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_a
     places = [one for one in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", one)]
     assert places == ["team", "limited"]
     asked = ("list environments", "patch environments", "create approvals", "patch environments/status")
-    rights = {
-        role: [one for one in asked if allowed(role, one.replace(" ", " reconciler.dev:"))]
-        for role in ("view", "edit", "approve")
-    }
+    asked += ("create templateinstances",)
+    rights = {role: [one for one in asked if allowed(role, one.replace(" ", " reconciler.dev:"))] for role in roles}
     assert rights == {
         "view": ["list environments"],
         "edit": ["list environments", "patch environments"],
         "approve": ["list environments", "create approvals"],
+        "instantiate": ["list environments", "create templateinstances"],
     }

@@ -67,7 +67,11 @@ view:
 # The cluster-scoped kinds act with the daemon's rights, so they are left to the cluster's admins.
 edit:
   - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}
-  - {apiGroups: [reconciler.dev], resources: [environments, templateinstances], verbs: [create, update, patch, delete]}
+  - {apiGroups: [reconciler.dev], resources: [environments], verbs: [create, update, patch, delete]}
+# So does a TemplateInstance, within its namespace, and an editor must gain no right that its ServiceAccount lacks.
+instantiate:
+  - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}
+  - {apiGroups: [reconciler.dev], resources: [templateinstances], verbs: [create, update, patch, delete]}
 approve:
   - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}
   - {apiGroups: [reconciler.dev], resources: [approvals], verbs: [create]}

@@ -16,7 +16,7 @@ kind: ServiceAccount
 {{- if $.Values.rbac.userRoles }}
 {{- range $role, $rules := include "reconciler.userRules" $ | fromYaml }}
 {{- $labels := dict }}
-{{- if and $.Values.rbac.aggregate (ne $role "approve") }}
+{{- if and $.Values.rbac.aggregate (has $role (list "view" "edit")) }}
 {{- $labels = dict (print "rbac.authorization.k8s.io/aggregate-to-" $role) "true" }}
 {{- end }}
 {{- include "reconciler.role" (dict "root" $ "name" (print $name "-" $role) "namespace" $namespace "rules" (toYaml $rules) "labels" $labels) }}
