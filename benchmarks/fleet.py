@@ -24,6 +24,7 @@ from tests.support.waiting import eventually
 
 _PATIENCE = 1800
 _INTERVAL, _SCRAPE_EVERY = 60, 30
+_SLACK = {"type": "slack", "secretRef": {"name": "slack"}}
 _READS = ("GET", "LIST")
 
 
@@ -68,7 +69,7 @@ class _Fleet:
             "interval": f"{_INTERVAL}s",
             "autoApprove": True,
             "drift": {"mode": "heal"},
-            "notify": [{"type": "slack", "secretRef": {"name": "slack"}, "events": ["drift", "healed", "failed"]}],
+            "notify": [_SLACK | {"events": ["drift", "healed", "failed"]}],
             "timeout": "1d",  # There is no node, and the end of the wait for Pods would be a status write.
         }
         metadata = {"name": name, "namespace": "default"}
@@ -143,10 +144,14 @@ class _Fleet:
             counts = (self.daemon.reconciles(queue) for queue in ("sync", "drift"))
             return min(counts) >= len(self.paths) and self.daemon.metric("reconciler_queue_depth") == 0
 
+        every_event = canonical({"spec": {"notify": [_SLACK]}})
+        concurrently(lambda name: self.cluster.patch(ENVIRONMENTS, "default", name, every_event), self.paths)
+        self.until_idle()
         before, told, started = self.requests(), len(self.slack.messages), time.perf_counter()
         self.daemon.restart()
         eventually(has_checked_all, _PATIENCE, 3)
         took, statuses = time.perf_counter() - started, _Statuses()
+        self.until_idle()
         for live in self.cluster.objects(ENVIRONMENTS):
             statuses.changed(ObjectKey.of(live), live)
         return (
