@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import socket
+import sys
 import threading
 
 import pytest
@@ -62,7 +64,10 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
             new.stop()
             colour("red")
             eventually(lambda: colour() == "green")
-            assert kubectl.json("lease/test-0")["spec"]["leaseTransitions"] == 2
+            lease = kubectl.json("lease/test-0")["spec"]
+            assert (lease["leaseTransitions"], lease["leaseDurationSeconds"]) == (2, 15)
+            old.stop()
+            assert not kubectl.json("lease/test-0")["spec"].get("holderIdentity")
 
 
 def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(control_plane, namespace, kubectl):
@@ -114,6 +119,20 @@ def test_each_shard_takes_its_own_owners_and_a_read_only_one_only_observes(start
         for daemon, own, other in ((zero, *map(by_shard.get, (0, 1))), (one, *map(by_shard.get, (1, 0)))):
             series = daemon.get("/metrics")[1]
             assert f'{namespace}/{own}"' in series and f'{namespace}/{other}"' not in series
+
+
+def test_liveness_fails_while_a_worker_is_stuck(start_daemon, tmp_path, monkeypatch):
+    """The limit is minutes, so this process starts with a lower one. Its Git waits without a sign of life."""
+    lowered = "import reconciler.daemon.leader as it\nit._STUCK_AFTER, it._STUCK_AFTER_GIT_TIMEOUTS = 1, 0"
+    (tmp_path / "sitecustomize.py").write_text(lowered)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    with socket.create_server(("127.0.0.1", 0)) as silent, start_daemon() as daemon:
+        eventually(lambda: daemon.get("/healthz")[0] == 200)
+        daemon.create("app", {"source": {"repo": f"git://127.0.0.1:{silent.getsockname()[1]}/app"}})
+        code, text = eventually(lambda: (answer := daemon.get("/healthz"))[0] != 200 and answer)
+        assert (code, "a sync worker has been stuck on" in text) == (503, True)
+        silent.close()
+        eventually(lambda: daemon.get("/healthz")[0] == 200)
 
 
 def test_a_worker_is_ill_when_it_is_stuck_and_not_while_its_calls_fail():
