@@ -20,8 +20,7 @@ log = structlog.get_logger()
 
 def wants_heal(managed: Managed, verdict: Verdict, *, asked: bool = False) -> bool:
     mode = managed.tracker.baseline.policy.mode_of(verdict.declared.body())
-    allowed = not (managed.is_suspended or managed.is_observing or managed.is_being_deleted or managed.spec_error)
-    allowed = allowed and verdict.declared.origin != MADE_BY_A_SCRIPT
+    allowed = managed.may_heal and verdict.declared.origin != MADE_BY_A_SCRIPT
     if verdict.state == "missing" and not asked and managed.tracker.completions.may_have_completed(verdict.key):
         return False
     return allowed and not verdict.snoozed_until and (mode == "heal" or (asked and mode == "alert"))

@@ -142,6 +142,10 @@ class Managed:
     def is_being_deleted(self) -> bool:
         return "deletionTimestamp" in self.body["metadata"]
 
+    @property
+    def may_heal(self) -> bool:
+        return not (self.is_suspended or self.is_observing or self.is_being_deleted or self.spec_error)
+
     def update(self, body: Json) -> None:
         """The spec is set first, so that whoever reads the generation and then the spec never has an older spec."""
         try:

@@ -298,6 +298,35 @@ def test_copies_follow_their_sources_and_stay_masked(platform, slack):
     platform.until_data(tenant, "settings", {"a": "1"})
 
 
+def test_what_was_withdrawn_from_a_tenant_is_not_healed_whatever_it_does_to_its_instance(platform):
+    tenant = platform.namespace("tenant", member=False, labels={"may": "have"})
+    template = platform.template(config_map("grant", a="1"), allowedNamespaces={"matchLabels": {"may": "have"}})
+    failing = platform.template(config_map("other") | {"kind": "ConfigMop"}, name="failing")
+    own = platform.instance(template, namespace=tenant)
+    own.until(Synced=True)
+    platform.delete(tenant, "grant")
+    platform.until_data(tenant, "grant", {"a": "1"})
+
+    platform.label(tenant, may=None)
+    own.until(Ready="NotAllowed")
+    platform.delete(tenant, "grant")
+    own.until(Drifted=True)
+    for other in ("missing", failing, template):
+        own.patch(template=other)
+        cli("sync", f"ti/{own.name}", "-n", tenant)
+        own.settle()
+    assert platform.get(tenant, "grant") is None
+
+    platform.label(tenant, may="have")
+    platform.until_data(tenant, "grant", {"a": "1"})
+    own.patch(drift={"mode": "alert"})
+    own.until(Drifted=False)
+    platform.delete(tenant, "grant")
+    own.until(Drifted=True)
+    cli("sync", f"ti/{own.name}", "-n", tenant)
+    platform.until_data(tenant, "grant", {"a": "1"})
+
+
 def test_a_tenant_stays_in_its_namespace_and_takes_nothing_over(platform):
     home, other = platform.namespace("home", member=False), platform.namespace("other", member=False)
     body = config_map("${NAME}", text="${TEXT}", count="${{COUNT}}") | {"immutable": "${{FIXED}}"}

@@ -39,6 +39,8 @@ class Instance(Managed):
         """The latest valid one. `spec` is what the engine makes of it."""
         self.failures: Mapping[str, Failure] = {}
         self.standing: Standing | None = None
+        self.admitted: int | None = None
+        """The generation whose objects on record are known to come from a Template that allows its namespace."""
         self.field_types: Answers = {}
         self._annotations_read = set[str]()
         self.sources: set[tuple[Resource, ObjectKey]] = set()
@@ -54,6 +56,11 @@ class Instance(Managed):
     def is_watched(self) -> bool:
         """Without `sync` nothing is healed, and drift is reported only if the instance asks for that."""
         return self.is_observing or bool(self.own_spec and (self.own_spec.sync or self.own_spec.drift.mode != "heal"))
+
+    @property
+    def may_heal(self) -> bool:
+        """A heal has the daemon's rights, so a tenant's record alone must not bring back what was withdrawn."""
+        return super().may_heal and (not self.owner.namespace or self.admitted == self.generation)
 
     def update(self, body: Json) -> None:
         try:

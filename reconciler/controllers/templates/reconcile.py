@@ -20,7 +20,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.proposal import Scope
 from reconciler.engine.releases import teach
-from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit, sources_of
+from reconciler.engine.templates.blueprint import Blueprint, NotAllowedError, Surroundings, admit, sources_of
 from reconciler.engine.templates.draft import Draft, draft_of
 from reconciler.engine.templates.passes import Pass, Result
 from reconciler.engine.templates.settings import no_files, selector_digest
@@ -131,8 +131,12 @@ def _blueprint(instance: Instance, context: Context, own: InstanceSpec, chosen: 
     if body is None:
         raise MissingReferenceError(f"the {key} does not exist. Nothing is changed until it does.")
     template = template_of(body, place=str(key))
-    for namespace in chosen.values() if instance.owner.namespace else ():
-        admit(own.template, template, namespace)
+    try:
+        for namespace in chosen.values() if instance.owner.namespace else ():
+            admit(own.template, template, namespace)
+    except NotAllowedError:
+        instance.admitted = None
+        raise
     instance.note_read(names_in(template.resources.to_json()))
     instance.follow({*sources_of(template, around), (TEMPLATES, key)})
     return Blueprint(context, own, template, str(body["metadata"]["generation"]), around)
@@ -150,6 +154,9 @@ def _conclude(instance: Instance, draft: Draft, result: Result, begun: SyncResul
     # One that began to terminate during the pass has refused its objects, which is no failure.
     for name in (draft.failures.keys() & draft.namespaces.keys()) - instance.shared.namespaces.last_known().keys():
         del draft.failures[name]
+    if instance.owner.namespace in draft.wanted and result.outcome.is_complete:
+        instance.admitted = begun.generation
+        instance.requests.heal |= begun.request not in (None, instance.acknowledged)  # It could not be granted before.
     standing = Standing.of(draft, instance.store.record)
     instance.failures, instance.standing = draft.failures, standing
     whole = result.outcome.error
