@@ -4,13 +4,22 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from reconciler.api import times
 from reconciler.api.objects import ObjectKey
+from reconciler.api.status import EnvironmentStatus
 from reconciler.kube.cluster import Cluster
 from reconciler.plan.health import UNSEEN, Health
 from reconciler.plan.model import Declared
 from reconciler.sync.health import causes_in_pods, worst_first
 
 _FIRST_LOOK, _LONGEST_BETWEEN_LOOKS = 1, 60
+
+
+def failed_since(status: EnvironmentStatus) -> float | None:
+    """On the monotonic clock. A new leader must not give what has failed its whole timeout again."""
+    healthy = status.condition("Healthy")
+    moment = healthy and healthy.reason == "Failed" and times.parse_stamp(healthy.last_transition_time)
+    return time.monotonic() - (times.now() - moment).total_seconds() if moment else None
 
 
 def with_timeouts(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from reconciler.api.environment import EnvironmentSpec, SpecHolder, Target
 from reconciler.api.notify import valid_targets
@@ -13,7 +14,7 @@ from reconciler.api.status import EnvironmentStatus
 from reconciler.controllers.announcer import Announcer
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
-from reconciler.controllers.health import PodCauses
+from reconciler.controllers.health import PodCauses, failed_since
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.tracker import Findings, Tracker
 from reconciler.engine.context import Memory
@@ -86,7 +87,7 @@ class Managed:
         self.status = self.published = EnvironmentStatus.read(body.get("status"))
         """The metrics show the first, also while the second cannot be written."""
         self.store = Store(services.cluster, self.owner, deposed=services.deposed)
-        self.tracker = Tracker(self.owner, lambda delay: services.wake_drift(self.owner, delay))
+        self.tracker = Tracker(self.owner, partial(services.wake_drift, self.owner), failed_since(self.status))
         self.announcer = Announcer(
             self.owner,
             self.uid,

@@ -3,7 +3,7 @@
 import json
 
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.cluster import CONFIG_MAPS, ENVIRONMENTS
 from tests.support.daemon import Daemon
 from tests.support.manifests import config_map, deployment, widget, widget_definition
 from tests.support.pods import Kubelet
@@ -88,6 +88,15 @@ def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, co
         env.until_applied(revision, Healthy="Failed", Ready=True)
         assert "container app: ImagePullBackOff" in env.message("Healthy")
         assert env.status["components"][0]["health"] == "Failed"
+
+        # A new daemon does not begin the wait anew.
+        daemon.stop()
+        status = env.status
+        status["conditions"][3]["lastTransitionTime"] = "2020-01-01T00:00:00Z"
+        daemon.cluster.patch(ENVIRONMENTS, namespace, env.name, canonical({"status": status}), subresource="status")
+        env.patch(timeout="1h")
+        daemon.start()
+        env.until(lambda _: "after 3600 s" in env.message("Healthy"), Healthy="Failed")
         env.until_applied(repo.commit({"web.json": deployment()}), Healthy=True)
 
 
