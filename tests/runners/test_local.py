@@ -131,11 +131,12 @@ def test_steps_see_the_target_and_leave_no_child_behind(runner, tmp_path):
 
 
 HOST = """
-import sys, time
+import signal, sys, time
 from reconciler.masking import Masker
 from reconciler.runners.local import LocalRunner
 from reconciler.runners.model import Run
 from tests.support.runs import new_key
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 LocalRunner(None, b"", Masker(), print).start(new_key("default"), Run("", (sys.argv[1],), 60))
 open(sys.argv[2], "w").close()
 time.sleep(60)
