@@ -1,7 +1,7 @@
 """Where a component's files come from: a checkout of its repository, or a folder that stands in for it."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,8 +22,16 @@ class Checkout:
     base: Path
     revision: str | None = None
     subject: str | None = None
-    confirm: Callable[[str], None] = field(default=lambda _: None, compare=False)
-    """Raises if the files under that path are no longer those of the commit."""
+    check: Callable[[Collection[str]], None] = field(default=lambda _: None, compare=False)
+    """Raises if the files under those paths are no longer those of the commit."""
+    reached: set[str] = field(default_factory=set, compare=False, repr=False)
+
+    def confirm(self, *, whole: bool = False) -> None:
+        """For what was read since the last time. A file that has gone from the cache reads like one that left Git."""
+        paths = {str(self.root)} if whole else self.reached.copy()
+        self.reached.clear()
+        if paths:
+            self.check(paths)
 
     def open(self, _held: ExitStack) -> "Checkout":
         return self

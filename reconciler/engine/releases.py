@@ -56,7 +56,10 @@ class Renderer:
                 "Destroy it first, or give the new one another name."
             )
         if listed.is_run:
-            return Recipes(self._context, self._variables, self._open).release(listed)
+            release = Recipes(self._context, self._variables, self._open).release(listed)
+            for checkout in self._checkouts.values():  # Its variables and overlays may come from other repositories.
+                checkout.confirm()
+            return release
         component = self._variables.resolved(listed)
         if component.type == "image":
             return Release(component.name, "", "")
@@ -89,9 +92,9 @@ class Renderer:
             inputs = digest(inputs, destination.owner.home)
         known = self._known(name, inputs)
         release = known or self._render(request, prepared, destination, inputs)
-        # A file that has gone from the cache reads like one that has left Git. What each poll reads anew mends itself.
+        # What each poll reads anew mends itself.
         if found and (prepared.self_contained or not known):
-            self._open(source).confirm("." if self._may_drop_objects(release) else prepared.path)
+            self._open(source).confirm(whole=self._may_drop_objects(release))
         memory.releases[name] = release
         memory.requests[name] = asked if prepared.self_contained and isinstance(found, Committed) else None
         return release
@@ -150,7 +153,8 @@ class Renderer:
             checkout, path = self._open(source), path_of(component, source)
         else:
             checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
-        return Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
+        request = Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
+        return replace(request, reached=checkout.reached)
 
     def _age_keys(self, component: Component) -> tuple[str, ...]:
         context = self._context

@@ -18,14 +18,19 @@ class Tree(Protocol):
     def base(self) -> Path:
         """Where paths start."""
 
+    @property
+    def reached(self) -> set[str]:
+        """Every file and folder that was asked for, so that just these can be checked for damage afterwards."""
+
 
 def inside(tree: Tree, path: Path) -> Path:
     """The real location of `path`, which need not exist. A relative path starts at `tree.base`."""
     if "\0" in str(path):
         raise InvalidInputError("a path holds a NUL character")
-    real = os.path.realpath(tree.base / path)
+    real = os.path.realpath(written := tree.base / path)
     if not _is_under(real, os.path.realpath(tree.root)):
         raise InvalidInputError("this path leads outside the repository", place=shown(tree, path))
+    tree.reached.update((real,) if ".." in written.parts else (real, str(written)))
     return Path(real)
 
 

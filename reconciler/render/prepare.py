@@ -61,7 +61,7 @@ def prepare(request: Request) -> Prepared:
     edits = request.component.model_dump(mode="json", include={"images", "patches", "hosts"})
     whole = digest(plain.digest, inputs.digest(), patches.fingerprint(), edits)
     self_contained = reader is not None and not reader.can_move and request.scope is None
-    return Prepared(whole, partial(_run, inputs, plain, patches), plain.release, self_contained, request.path)
+    return Prepared(whole, partial(_run, inputs, plain, patches), plain.release, self_contained)
 
 
 def input_type(request: Request) -> InputType:

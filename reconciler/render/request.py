@@ -48,6 +48,8 @@ class Request:
     """What a chart sees as `.Release.IsUpgrade`. No part of the digest."""
     hosts: Hosts = field(default_factory=Hosts)
     """For chart repositories and remote bases."""
+    reached: set[str] = field(default_factory=set, compare=False, repr=False)
+    """Filled with the files and folders that the render asks for."""
 
 
 @dataclass(frozen=True)
@@ -68,5 +70,3 @@ class Prepared:
     """The Helm release's name, when the input is a chart."""
     self_contained: bool = False
     """The digest follows from the request and the files alone: from no variable, remote base, registry or cluster."""
-    path: str = "."
-    """The file or folder that it starts from."""

@@ -51,6 +51,8 @@ def pack(run: Run, into: IO[bytes], *, compression: int, after_each: Callable[[]
                 archive.add(run.checkout.resolve(), "repo", filter=admit)
         except OSError as error:
             raise InvalidInputError(f"cannot be copied for the run: {error.strerror}", place=error.filename) from None
+        finally:
+            run.confirm()  # Terraform would destroy the resources of a file that the cache has lost.
         for name, (data, mode) in added.items():
             member = tarfile.TarInfo(name)
             member.size, member.mode, member.mtime = len(data), mode, int(time.time())

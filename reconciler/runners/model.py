@@ -1,6 +1,6 @@
 """What a run is given, and what becomes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -54,6 +54,8 @@ class Run:
     """What the log and a failure call the steps. The default is each step's first line."""
     only_local: str = ""
     """Why it must not be a Job, if so."""
+    confirm: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    """Raises if the checkout is no longer that of the commit."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -78,9 +78,9 @@ class Repositories:
         write = partial(_extract_or_repair, self._mirror(commit.remote), commit, time.monotonic())
         return self._trees.use(commit.remote.key, commit.sha, write)
 
-    def confirm(self, commit: Commit, root: Path, part: str) -> None:
-        """Raises if something has changed that part of an open checkout. The next one is then written anew."""
-        if not self._trees.is_intact(commit.remote.key, commit.sha, root, part):
+    def confirm(self, commit: Commit, root: Path, paths: Collection[str]) -> None:
+        """Raises if something has changed those parts of an open checkout. The next one is then written anew."""
+        if not self._trees.is_intact(commit.remote.key, commit.sha, root, paths):
             message = "Its files in the cache were changed while they were read. They will be checked out again."
             raise SourceError(message, subject=commit.remote.url.address)
 

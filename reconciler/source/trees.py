@@ -6,7 +6,7 @@ import stat
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,17 +70,13 @@ class Trees:
             surplus = sorted(idle, key=lambda other: other.last_used)[:-_IDLE_TREES_PER_REMOTE]
             self._remove_idle(surplus.__contains__)
 
-    def is_intact(self, remote: str, sha: str, root: Path, part: str) -> bool:
-        """For a root that is in use: all that is under `part`, and the folders that lead to it."""
+    def is_intact(self, remote: str, sha: str, root: Path, paths: Collection[str]) -> bool:
+        """For a root that is in use: all that is under these absolute paths, and the folders that lead to them."""
         tree = self._trees[remote, sha]
         with tree.lock:
             stamp = tree.stamp if tree.path == root else None
-        real_root, real = root.resolve(), (root / part).resolve()
-        if not (real.is_relative_to(real_root) and real.exists()):
-            real = real_root
-        above = (folder for folder in real.parents if folder.is_relative_to(real_root))
         with suppress(OSError):
-            if stamp and _count_untouched(real, stamp) and all(one.stat().st_mtime_ns == stamp for one in above):
+            if stamp and all(_is_untouched(root, part, stamp) for part in _topmost(root, paths)):
                 return True
         with tree.lock:
             tree.stamp = None if tree.path == root else tree.stamp
@@ -152,6 +148,23 @@ def _stamp(root: Path) -> int:
     except OSError as error:
         raise _unwritable(error) from None
     return stamp
+
+
+def _topmost(root: Path, paths: Collection[str]) -> Iterator[str]:
+    """Relative to the root, which may lie behind a symlink, and without those that another one holds."""
+    starts, last = (f"{root}/", f"{root.resolve()}/"), None
+    parts = {f"{path}/".removeprefix(start) for path in paths for start in starts if f"{path}/".startswith(start)}
+    for part in sorted(parts):
+        if last is None or not part.startswith(last):
+            yield (last := part)
+
+
+def _is_untouched(root: Path, part: str, stamp: int) -> bool:
+    """What is missing was never there, unless a folder above it has changed."""
+    above = (root / folder for folder in Path(part).parents)
+    if any(folder.lstat().st_mtime_ns != stamp for folder in above if os.path.lexists(folder)):
+        return False
+    return _count_untouched(root / part, stamp) > 0 if os.path.lexists(root / part) else root.is_dir()
 
 
 def _count_untouched(path: Path, stamp: int) -> int:

@@ -23,6 +23,7 @@ def digest_of(checkout: Checkout, path: str, *, with_modules: bool) -> str:
         if (start := pending.pop()) in seen or not start.is_relative_to(checkout.root.resolve()):
             continue
         seen.add(start)
+        checkout.reached.add(str(start))
         for file in _files_under(start):
             name = os.fsencode(os.path.relpath(file, checkout.base.resolve())).decode(errors="replace")
             if file.is_symlink():

@@ -5,11 +5,14 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reconciler.api.model import seconds
 from reconciler.engine.context import Context
+from reconciler.engine.files import Checkout
 from reconciler.errors import InvalidInputError
 from reconciler.record.runs import Action, Recipe, Runs
 from reconciler.render.interpolate import REFERENCE, Scope
@@ -21,6 +24,11 @@ from reconciler.runners.shell import SHELL_NAME
 def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
     """Its checkout stays for as long as `held` is open."""
     checkout = _checkout(context, recipe, held)
+    run = _run_in(context, recipe, action, runs, checkout.base if checkout else None)
+    return replace(run, confirm=partial(checkout.confirm, whole=True)) if checkout else run
+
+
+def _run_in(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:
     if recipe.is_script:
         return _script(context, recipe, action, runs, checkout)
     inputs = terraform_inputs(context, recipe, checkout, _kubeconfig(context, recipe))
@@ -86,7 +94,7 @@ def _with_own_outputs(step: str, name: str, outputs: Mapping[str, Any]) -> str:
     return REFERENCE.sub(value, step)
 
 
-def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Path | None:
+def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Checkout | None:
     source, component = recipe.source, recipe.component
     if source is None and context.files.stand_in is None:
         if recipe.files or component.working_dir:
@@ -95,7 +103,7 @@ def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Path | None:
             )
         return None
     pinned = source and source.model_copy(update={"ref": recipe.commit or source.ref})
-    return context.files.open(pinned, context.spec.source, context.credentials, held).base
+    return context.files.open(pinned, context.spec.source, context.credentials, held)
 
 
 def _kubeconfig(context: Context, recipe: Recipe) -> bytes | None:
