@@ -76,6 +76,9 @@ def _component(source: Field, refs: dict[str, Field], application: str) -> Json:
         return fields | {"helm": _helm(helm, application) | present(valuesFiles=files)}
     if source["kustomize"]:
         return fields | _kustomize(source["kustomize"])
+    if not (source["plugin"] or source["directory"]["jsonnet"]):
+        # Argo CD runs them unasked, so the Application does not tell.
+        source["path"].note("if it holds .jsonnet files, they are not run. Commit what they render.")
     if not source["directory"]["recurse"].flag():
         source["path"].note("if this is a plain folder, its subfolders now count too. List them in .reconcilerignore.")
     return fields

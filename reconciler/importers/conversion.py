@@ -38,17 +38,20 @@ class Conversion:
     _environments: dict[str, set[str]] = field(default_factory=dict)
 
     def find(self, near: Field, group: str, kind: str, name: str, namespace: str) -> Field | None:
-        """Of several, the one in the nearest folder. One that names no namespace is given it by a kustomization."""
+        return next(iter(self.all_of(group, kind, namespace, near=near, name=name)), None)
+
+    def all_of(self, group: str, kind: str, namespace: str, *, near: Field, name: str | None = None) -> list[Field]:
+        """Those in the nearest folder first. One that names no namespace is given it by a kustomization."""
 
         def fits(one: Field) -> bool:
-            if not is_kind(one, group, kind) or dig(one.value, "metadata", "name") != name:
+            if not is_kind(one, group, kind) or name not in (None, dig(one.value, "metadata", "name")):
                 return False
             return not namespace or dig(one.value, "metadata", "namespace") in (None, namespace)
 
         def nearness(one: Field) -> int:
             return len({near.reading.file, *near.reading.file.parents} & {one.reading.file, *one.reading.file.parents})
 
-        return max(filter(fits, self.documents), key=nearness, default=None)
+        return sorted(filter(fits, self.documents), key=nearness, reverse=True)
 
     def metadata(self, document: Field, *, namespaced: bool = True) -> Json:
         """Of a Kubernetes resource."""

@@ -5,7 +5,7 @@ import re
 
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import Json, dig
-from reconciler.importers import charts, overrides
+from reconciler.importers import charts, flux_artifacts, overrides
 from reconciler.importers.conversion import Conversion, Importer, is_kind
 from reconciler.importers.fields import Field
 from reconciler.importers.naming import dns_label
@@ -49,10 +49,11 @@ class _Resource:
         )
         self.conversion.add_environment(self.metadata, fields, self.document)
 
-    def source(self, reference: Field, *kinds: str) -> Field | None:
+    def source(self, reference: Field, *kinds: str, home: str = "") -> Field | None:
+        """`home` is the namespace of what holds the reference, if that is another resource."""
         kind, name = reference["kind"].required(), reference["name"].required()
         reference["apiVersion"].take()
-        namespace = reference["namespace"].text(self.namespace)
+        namespace = reference["namespace"].text(home or self.namespace)
         found = self.conversion.find(self.document, _SOURCES, kind, name, namespace) if kind in kinds else None
         if found:
             self.conversion.metadata(found)
@@ -60,8 +61,17 @@ class _Resource:
                 found["metadata"][key].leave("left out: a source is no resource of its own. Nothing is needed.")
         return found
 
-    def git(self, reference: Field) -> Json:
-        if not (found := self.source(reference, "GitRepository")):
+    def folder(self, reference: Field, path: str) -> tuple[Json, str]:
+        """The Git source and the path in it."""
+        home = reference["namespace"].text(self.namespace)
+        is_generated = reference["kind"].text() == "ExternalArtifact"
+        if is_generated and (origin := flux_artifacts.traced(reference, home, path, self.conversion)):
+            reference["apiVersion"].take()
+            return self.git(origin[0], home), origin[1]
+        return self.git(reference), path
+
+    def git(self, reference: Field, home: str = "") -> Json:
+        if not (found := self.source(reference, "GitRepository", home=home)):
             kind, repo = reference["kind"].text(), self.conversion.options.repo
             cause = "is not among the files" if kind == "GitRepository" else "cannot be a source, only Git can"
             advice = (
@@ -90,7 +100,8 @@ class _Resource:
 
 def _kustomization(resource: _Resource) -> None:
     spec, after = resource.spec, resource.spec["postBuild"]
-    own = resource.git(spec["sourceRef"]) | {"prune": bool(spec["prune"].flag())}
+    own, path = resource.folder(spec["sourceRef"], inner_path(spec["path"].text()))
+    own["prune"] = bool(spec["prune"].flag())
     if spec["decryption"]["secretRef"] and spec["decryption"]["provider"].text():
         own["decryption"] = {"secretRef": resource.login(spec["decryption"]["secretRef"], resource.document)}
         spec["decryption"].note("only age keys decrypt. Encrypt files for PGP or a KMS again.")
@@ -107,7 +118,7 @@ def _kustomization(resource: _Resource) -> None:
     if interpolates:
         after.note("${NAME} in the manifests is not replaced. Write it {{ env.vars.NAME }} there.")
     namespace = spec["targetNamespace"].text()
-    component = present(path=inner_path(spec["path"].text()), interpolate=interpolates or None) | _overrides([spec])
+    component = present(path=path, interpolate=interpolates or None) | _overrides([spec])
     resource.add(own, {"namespace": namespace, "forceNamespace": True} if namespace else {}, component, "heal")
 
 

@@ -16,6 +16,25 @@ kind: %s
 metadata: {name: s, namespace: team}
 spec: %s
 """
+GENERATED = """
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {name: desk, namespace: team}
+spec: {path: ./north, sourceRef: {kind: ExternalArtifact, name: desks, namespace: shared}}
+---
+apiVersion: source.extensions.fluxcd.io/v1beta1
+kind: ArtifactGenerator
+metadata: {name: split, namespace: shared}
+spec:
+  sources: [{alias: all, kind: GitRepository, name: library}]
+  artifacts: [{name: desks, copy: [%s]}]
+---
+apiVersion: source.toolkit.fluxcd.io/v1
+kind: GitRepository
+metadata: {name: library, namespace: shared}
+spec: {url: "https://git.example/whole.git", ref: {branch: main}}
+"""
+COPY = "{from: '@all/%s**', to: '@artifact/%s'}"
 
 
 def test_an_application_is_observed_with_its_values_and_ignore_rules(run_import):
@@ -69,6 +88,31 @@ def test_flux_resources_find_their_sources_in_other_files(run_import):
     assert search["components"][0]["helm"]["repo"] == "https://charts.example"
     assert "releases.yaml:27: spec.valuesFrom: left out, so the chart renders without" in result.err
     assert "the GitRepository library is not among the files" in run_import("flux/releases.yaml").err
+
+
+@pytest.mark.parametrize(
+    ("copies", "path"),
+    [
+        ([COPY % ("", "")], "north"),
+        ([COPY % ("desks/", "")], "desks/north"),
+        ([COPY % ("desks/base/", "base/"), COPY % ("desks/north/", "north/")], "desks/north"),
+        ([COPY % ("common/base/", "base/"), COPY % ("desks/north/", "north/")], None),
+        ([COPY % ("desks/far-north/", "north/")], None),
+        ([COPY % ("desks/north/hall/", "north/hall/")], None),
+        (["{from: '@all/desks/**', to: '@artifact/', exclude: ['*.json']}"], None),
+        (["7"], None),
+    ],
+)
+def test_a_generated_artifact_is_followed_to_git_if_its_folders_keep_their_places(run_import, copies, path):
+    result = run_import("a.yaml", GENERATED % ", ".join(copies))
+    followed = {"repo": "https://git.example/whole.git", "ref": "main", "path": path}
+    assert (result.spec["source"] == followed) == bool(path)
+    assert ("the ExternalArtifact desks cannot be a source" in result.err) != bool(path)
+
+
+def test_a_plain_folder_may_hold_jsonnet_that_the_application_does_not_mention(run_import):
+    result = run_import("app.yaml", APPLICATION % "{source: {repoURL: 'https://g.example/r', path: desk}}")
+    assert "spec.source.path: if it holds .jsonnet files, they are not run" in result.err
 
 
 def test_a_release_takes_its_chart_from_a_registry_or_from_git(run_import):

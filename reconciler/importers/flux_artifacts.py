@@ -1,0 +1,47 @@
+"""Flux's ArtifactGenerator, followed from a folder of an artifact back to the source that it was copied from."""
+
+import posixpath
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+from reconciler.api.objects import dig
+from reconciler.importers.conversion import Conversion
+from reconciler.importers.fields import Field
+from reconciler.importers.repositories import inner_path
+
+_GROUP = r"source\.extensions\.fluxcd\.io"
+_FROM = re.compile(r"@([^/]+)/((?:[^/*?{\[]+/)*)\*\*")
+_TO = re.compile(r"@artifact/((?:[^/]+/)*)")
+
+
+def traced(reference: Field, namespace: str, path: str, conversion: Conversion) -> tuple[Field, str] | None:
+    """The generator's reference to the source, and the folder's path there."""
+    name = reference["name"].text()
+    generators = conversion.all_of(_GROUP, "ArtifactGenerator", namespace, near=reference)
+    made = ((one, artifact) for one in generators for artifact in _listed(one.value, "spec", "artifacts"))
+    generator, artifact = next((pair for pair in made if dig(pair[1], "name") == name), (None, None))
+    if generator is None or not (origin := _origin(_listed(artifact, "copy"), path)):
+        return None
+    alias, root = origin
+    source = next((one for one in generator["spec"]["sources"].items() if one["alias"].text() == alias), None)
+    if source is None:
+        return None
+    generator.leave("left out: what is deployed from its artifacts is read from their source. Nothing is needed.")
+    return source, inner_path(posixpath.join(root, path))
+
+
+def _origin(copies: list[Any], path: str) -> tuple[str, str] | None:
+    """Only if whole folders of one source keep their places, since `../base` has to lead where it did."""
+    origins, is_copied = set(), False
+    for copy in copies:
+        source, target = _FROM.fullmatch(str(dig(copy, "from"))), _TO.fullmatch(str(dig(copy, "to")))
+        if not source or not target or copy.keys() != {"from", "to"} or not f"/{source[2]}".endswith(f"/{target[1]}"):
+            return None
+        origins.add((source[1], source[2].removesuffix(target[1])))
+        is_copied |= PurePosixPath(path).is_relative_to(target[1])
+    return origins.pop() if len(origins) == 1 and is_copied else None
+
+
+def _listed(value: Any, *path: str) -> list[Any]:
+    return found if isinstance(found := dig(value, *path), list) else []
