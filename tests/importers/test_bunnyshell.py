@@ -1,4 +1,8 @@
+import os
+import subprocess
+
 import pytest
+import yaml
 
 from reconciler.render.yaml_writer import dump
 
@@ -79,3 +83,35 @@ def test_manifests_are_written_only_when_asked_and_never_over_an_edit(run_import
     assert "store.yaml: exists, and differs" in run_import("bunnyshell", None, "--manifests", tmp_path, code=2).err
     assert edited.read_text() == "mine"
     assert not (tmp_path / "library-loans" / "desk-app.yaml").exists()
+
+
+WITH_SIDECAR = """
+- kind: Service
+  name: desk
+  dockerCompose: {image: desk, ports: ["80:8080"]}
+  pod:
+    sidecar_containers:
+      - from: proxy
+        environment: {}
+        volumes: {}
+        shared_paths: [{path: /www, target: {path: /srv}, initial_contents: "@target"}]
+- {kind: SidecarContainer, name: proxy, dockerCompose: {image: proxy, ports: ["8080:8080", "9090:9090"]}}
+"""
+
+
+def test_a_sidecar_has_a_note_only_for_the_port_that_nothing_publishes(run_import):
+    notes = run_import("in.yaml", WITH_SIDECAR).err
+    assert "sidecar_containers[0]: its port 9090 is in no Service" in notes
+    assert "port 8080" not in notes
+    assert "left out" not in notes
+
+
+def test_a_shared_folder_is_filled_with_files_that_keep_their_owner(run_import, tmp_path):
+    run_import("in.yaml", WITH_SIDECAR, "--manifests", tmp_path)
+    deployment = next(yaml.safe_load_all((tmp_path / "in" / "desk.yaml").read_text()))
+    *shell, script, _ = deployment["spec"]["template"]["spec"]["initContainers"][0]["command"]
+    image, shared, owner = tmp_path / "image", tmp_path / "shared", os.getuid() or 82
+    (image / "cache").mkdir(parents=True)
+    os.chown(image / "cache", owner, -1)
+    subprocess.run([*shell, script.replace("/.shared", str(shared)), image], check=True)
+    assert (shared / "cache").stat().st_uid == owner

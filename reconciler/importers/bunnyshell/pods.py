@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json
-from reconciler.importers.bunnyshell.containers import Containers
+from reconciler.importers.bunnyshell.containers import Containers, service_ports
 from reconciler.importers.bunnyshell.variables import environment_of
 from reconciler.importers.fields import Field
 from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.shaping import present
+
+# Only root can keep the files' owners, and a server that drops root has to write to its own folders.
+_FILL = '[ "$(id -u)" != 0 ] || keep=p; [ ! -d "$0" ] || cp -R$keep "$0/." /.shared'
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Pod:
     def spec(self, component: Field) -> Json:
         main = self._named["@parent"] = self._container(component, self.containers.name, {})
         uses = {key: component["pod"][key].items() for key in ("init_containers", "sidecar_containers")}
-        added = {key: [self._added(one) for one in listed] for key, listed in uses.items()}
+        added = {key: [self._added(one, component) for one in listed] for key, listed in uses.items()}
         for key, listed in uses.items():
             for one, container in zip(listed, added[key], strict=True):
                 for shared in one["shared_paths"].items():
@@ -34,10 +37,17 @@ class Pod:
             volumes=[{"name": name} | source for name, source in self.volumes.items()],
         )
 
-    def _added(self, use: Field) -> Json:
+    def _added(self, use: Field, parent: Field) -> Json:
         variables, origin = self.containers.variables, use["from"].required()
         variables.names.referred_to(origin, use["from"])
         component, name = variables.components[origin], use["name"].text(origin)
+        for one in use.entries().values():
+            if one.value in ({}, []):  # Bunnyshell exports every key, set or not.
+                one.take()
+        published = {(port["targetPort"], port["protocol"]) for port in service_ports(parent)}
+        for port in service_ports(component):
+            if (port["targetPort"], port["protocol"]) not in published:
+                use.note(f"its port {port['targetPort']} is in no Service. If others call it, add it to this one's.")
         valid = unused(dns_label(name), [one["name"] for one in self._named.values()])
         self._named[name] = self._container(component, valid, environment_of(use))
         return self._named[name]
@@ -71,7 +81,7 @@ class Pod:
         _mount(container, volume, path)
         _mount(target, volume, target_path)
         if filler:
-            command = ["sh", "-c", '[ ! -d "$0" ] || cp -R "$0/." /.shared', filler[1]]
+            command = ["sh", "-c", _FILL, filler[1]]
             self._seeds.append({"name": f"fill-{volume}", "image": filler[0]["image"], "command": command})
             _mount(self._seeds[-1], volume, "/.shared")
 
