@@ -11,6 +11,7 @@ from reconciler.importers.conversion import Conversion, Importer, is_kind
 from reconciler.importers.fields import Field
 from reconciler.importers.shaping import carried, checked, present
 
+_GROUP = r"kubean\.io"
 _SPECS: dict[str, type[Model]] = {
     "Cluster": ClusterSpec,
     "ClusterOperation": OperationSpec,
@@ -18,6 +19,7 @@ _SPECS: dict[str, type[Model]] = {
     "LocalArtifactSet": ArtifactSetSpec,
 }
 _CONFIG_MAPS = ("hostsConfRef", "varsConfRef", "actionSourceRef")
+_INPUTS = {"hosts.yml", "group_vars.yml"}
 _PASSWORD = re.compile(r"^\s*\w*(pass|password)\s*:\s*\S", re.MULTILINE)
 _PATCHES_KUBEAN = (
     "this playbook writes to Kubean's own Cluster resource, and fails without it. Remove it, "
@@ -42,18 +44,34 @@ def _convert(document: Field, conversion: Conversion) -> None:
             _bring_config_map(one, conversion)
         if one.path[-1] == "action" and one.value == "kubeconfig.yml":
             one.note(_PATCHES_KUBEAN)
+    if kind == "ClusterOperation":
+        _bring_inputs_beside(document, conversion)
     conversion.add(kind, metadata, {"spec": spec}, document)
 
 
 def _bring_config_map(reference: Field, conversion: Conversion) -> None:
     """Never a Secret, such as the SSH key: it stays where it is."""
     name, namespace = reference["name"].text(), reference["namespace"].text()
-    if not (found := conversion.find(reference, "", "ConfigMap", name, namespace)):
+    if found := conversion.find(reference, "", "ConfigMap", name, namespace):
+        _keep_config_map(found, namespace, conversion)
+
+
+def _bring_inputs_beside(operation: Field, conversion: Conversion) -> None:
+    """A scale or an upgrade comes with a new inventory or new variables, and without the Cluster that names them."""
+    if conversion.find(operation, _GROUP, "Cluster", operation["spec"]["cluster"].text(), ""):
         return
+    for one in conversion.all_of("", "ConfigMap", "", near=operation):
+        is_input = isinstance(data := one.value.get("data"), dict) and not _INPUTS.isdisjoint(data)
+        if is_input and one.reading.file.parent == operation.reading.file.parent:
+            one.note("printed for the operation beside it. Check that the operation's Cluster names it.")
+            _keep_config_map(one, "", conversion)
+
+
+def _keep_config_map(found: Field, namespace: str, conversion: Conversion) -> None:
     for one in found["data"].entries().values():
         if _PASSWORD.search(one.text()):
             one.note("holds a password, which is carried over in clear, as it stood. Prefer a key in sshAuthRef.")
-    metadata = conversion.metadata(found) | {"namespace": namespace}
+    metadata = conversion.metadata(found) | present(namespace=namespace)
     data = present(data=found["data"].text_map(), binaryData=found["binaryData"].text_map())
     conversion.keep({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | data, found)
 
@@ -61,7 +79,7 @@ def _bring_config_map(reference: Field, conversion: Conversion) -> None:
 KUBEAN = Importer(
     "Kubean",
     r"\bkubean\.io/v",
-    lambda document: is_kind(document, r"kubean\.io", *_SPECS),
+    lambda document: is_kind(document, _GROUP, *_SPECS),
     _convert,
     {
         "hostsConfRef|varsConfRef|sshAuthRef|entrypointSHRef": _SNAPSHOT,

@@ -1,5 +1,6 @@
 """The Templates and instances of Stakater's Template Operator, and of its Multi Tenant Operator before it."""
 
+import json
 import re
 from typing import Any
 
@@ -11,15 +12,16 @@ from reconciler.importers.conversion import Conversion, Importer, is_kind
 from reconciler.importers.fields import Field
 from reconciler.importers.repositories import address
 from reconciler.importers.secrecy import warn_if_in_clear
-from reconciler.importers.shaping import carried, checked
+from reconciler.importers.shaping import carried, checked, present
 from reconciler.render.interpolate import replace_text
 
 _GROUP = r"(templates|tenantoperator)\.stakater\.com"
-_KINDS = (TEMPLATE, INSTANCE, CLUSTER_INSTANCE, "TemplateGroupInstance")
+_INSTANCES = (INSTANCE, CLUSTER_INSTANCE, "TemplateGroupInstance")
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _IGNORE_LABEL = re.compile(r".*/ignore-resource-updates")
 _NONE_MAY = "no TemplateInstance may copy these yet"
 _BUILT_IN = re.compile(r"(?<=\$\{)(\{?)(NAMESPACE|TENANT)(?=\})")
+_PARAMETER = re.compile(r"\$\{+[^}]*\}+")
 _TEXT_ADVICE = {
     r"\$\$\{": "$${ is an escape here, and gives ${. Check that this is meant.",
     r"\$\{+(tenant|TENANT)\}": "the tenant is a label of the namespace. Give the daemon --tenant-label.",
@@ -52,8 +54,9 @@ def _template(document: Field, name: str, conversion: Conversion) -> Json:
         return found[0] if found[2] in declared else found[0].lower()
 
     ours = replace_text(template.get("resources", {}), lambda text: _BUILT_IN.sub(lowered, text), place=resources.place)
+    has_instances = bool(_instances_of(name, conversion, *_INSTANCES))
     for manifest, origin in zip(ours.get("manifests", ()), resources["manifests"].items(), strict=True):
-        _keep_ignoring(manifest, origin)
+        _keep_ignoring(manifest, origin, has_instances=has_instances)
     if repository := dig(ours, "helm", "chart", "repository"):
         repository["repoUrl"] = _chart_address(
             resources["helm"]["chart"]["repository"]["repoUrl"], repository["repoUrl"]
@@ -62,11 +65,36 @@ def _template(document: Field, name: str, conversion: Conversion) -> Json:
     return checked(Template, template | {"resources": ours} | allowed, document)
 
 
-def _keep_ignoring(manifest: Json, origin: Field) -> None:
-    origin["apiVersion"].required(), origin["kind"].required()
-    if any(_IGNORE_LABEL.fullmatch(label) for label in origin["metadata"]["labels"].mapping()):
+def _is_labelled(manifest: Field) -> bool:
+    return any(_IGNORE_LABEL.fullmatch(label) for label in manifest["metadata"]["labels"].mapping())
+
+
+def _rule_for(manifest: Field) -> Json:
+    """Stakater leaves edits to a ServiceAccount or a labelled object alone, yet restores one that is deleted."""
+    if (kind := manifest["kind"].required()) != "ServiceAccount" and not _is_labelled(manifest):
+        return {}
+    return present(kind=kind, name=_PARAMETER.sub("*", manifest["metadata"]["name"].text()), paths=["*"])
+
+
+def _keep_ignoring(manifest: Json, origin: Field, *, has_instances: bool) -> None:
+    """Only an instance's rule tells an edit from a deletion, so the annotation is the second choice."""
+    origin["apiVersion"].required()
+    if not (rule := _rule_for(origin)):
+        return
+    advice = f"drift.ignore: [{json.dumps(rule)}]"
+    if has_instances:
+        origin.note(f"edits to it are left alone, as they were, by the instances in these files. Give others {advice}.")
+    elif _is_labelled(origin):
         annotations = origin["metadata"]["annotations"].mapping() and manifest["metadata"]["annotations"]
         manifest["metadata"]["annotations"] = annotations | {DRIFT_ANNOTATION: "ignore"}
+        origin.note("it is no longer restored once deleted. To keep that, import the Template with its instances.")
+    else:
+        origin.note(f"edits to a ServiceAccount are now undone too. To leave them alone, give its instances {advice}.")
+
+
+def _instances_of(template: str, conversion: Conversion, *kinds: str) -> list[Json]:
+    found = [one.value for one in conversion.documents if is_kind(one, _GROUP, *kinds)]
+    return [one for one in found if dig(one, "spec", "template") == template]
 
 
 def _chart_address(field: Field, url: str) -> str:
@@ -78,8 +106,7 @@ def _chart_address(field: Field, url: str) -> str:
 
 def _allowed(mappings: Field, name: str, conversion: Conversion) -> Json:
     """A Template that copies Secrets serves no TemplateInstance until it says whose."""
-    users = [one.value for one in conversion.documents if is_kind(one, _GROUP, INSTANCE)]
-    found: list[Any] = [dig(one, "metadata", "namespace") for one in users if dig(one, "spec", "template") == name]
+    found: list[Any] = [dig(one, "metadata", "namespace") for one in _instances_of(name, conversion, INSTANCE)]
     namespaces = sorted({one for one in found if isinstance(one, str)})
     who = f"only TemplateInstances in {', '.join(namespaces)} may copy these" if namespaces else _NONE_MAY
     mappings.note(f"{who}. List the namespaces that may in allowedNamespaces.")
@@ -103,13 +130,17 @@ def _instance(given: Field, conversion: Conversion, *, is_namespaced: bool) -> J
     if not is_namespaced and not spec["selector"]:
         given["selector"].note("is empty, which picks every namespace, and now says so. Check that this is meant.")
         spec["selector"] = {"matchExpressions": [{"key": _NAME_LABEL, "operator": "Exists"}]}
+    manifests = template["resources"]["manifests"].items() if template else []
+    if rules := [rule for one in manifests if (rule := _rule_for(one))]:
+        drift = spec.get("drift", {})
+        spec["drift"] = drift | {"ignore": [*drift.get("ignore", ()), *rules]}
     return checked(model, spec, given)
 
 
 STAKATER = Importer(
     "Stakater's Template Operator",
     rf"{_GROUP}/v",
-    lambda document: is_kind(document, _GROUP, *_KINDS),
+    lambda document: is_kind(document, _GROUP, TEMPLATE, *_INSTANCES),
     _convert,
     {
         "gotemplate": "Go templates are not run, so its objects are left out. Write them as manifests with ${NAME} "

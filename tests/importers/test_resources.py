@@ -39,12 +39,45 @@ def test_an_operation_that_kubean_has_run_does_not_run_again(run_import):
     assert "cluster.yaml:8: this Secret is not imported" in result.err
 
 
+def test_an_operation_without_its_cluster_comes_after_the_inventory_beside_it(run_import, tmp_path):
+    config_map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, namespace: ops}, data: {%s: 'all: {}'}}"
+    (tmp_path / "hosts.yaml").write_text(config_map % ("hosts", "hosts.yml"))
+    (tmp_path / "other.yaml").write_text(config_map % ("other", "motd"))
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "hosts.yaml").write_text(config_map % ("old", "hosts.yml"))
+    (tmp_path / "grow.yaml").write_text(
+        "{apiVersion: kubean.io/v1alpha1, kind: ClusterOperation, metadata: {name: grow},"
+        " spec: {cluster: branch, image: spray, actionType: playbook, action: scale.yml}}"
+    )
+    result = run_import(tmp_path)
+    assert [one["metadata"] for one in result.resources] == [{"name": "hosts", "namespace": "ops"}, {"name": "grow"}]
+
+
+def test_a_template_without_its_instances_says_what_is_healed_differently(run_import):
+    result = run_import(
+        "template.yaml",
+        """
+        apiVersion: templates.stakater.com/v1alpha1
+        kind: Template
+        metadata: {name: staff}
+        resources:
+          manifests:
+            - {apiVersion: v1, kind: ServiceAccount, metadata: {name: clerk}}
+            - {apiVersion: v1, kind: ConfigMap, metadata: {name: rota, labels: {x/ignore-resource-updates: ""}}}
+        """,
+    )
+    clerk, rota = (one["metadata"] for one in result.named("staff")["resources"]["manifests"])
+    assert (clerk.get("annotations"), rota["annotations"]) == (None, {"reconciler.dev/drift": "ignore"})
+    assert "manifests[0]: edits to a ServiceAccount are now undone too" in result.err
+    assert "manifests[1]: it is no longer restored once deleted" in result.err
+
+
 def test_stakaters_templates_keep_their_meaning(run_import):
     result = run_import("stakater")
     template, group = result.named("reading-room"), result.named("reading-rooms")
     (room,) = template["resources"]["manifests"]
     assert room["data"] == {"home": "${namespace}", "seats": "${SEATS}"}
-    assert room["metadata"]["annotations"] == {"reconciler.dev/drift": "ignore"}
+    assert group["spec"]["drift"] == {"ignore": [{"kind": "ConfigMap", "name": "room", "paths": ["*"]}]}
     assert template["parameters"] == [{"name": "SEATS", "value": "12"}]
     assert template["allowedNamespaces"]["matchExpressions"][0]["values"] == ["default"]
     assert (group["kind"], group["spec"]["selector"]) == (
