@@ -51,8 +51,9 @@ class LocalRunner:
             process.stop()
             self._released[key] = text = self.log(key)
             del self._processes[key]
-            with suppress(ApiError):  # The user has seen the log, and may have no right to store it.
-                self._logs(key.owner).keep(key, text, failed=isinstance(process.state(), Failed))
+            if process.keeps_log:
+                with suppress(ApiError):  # The user has seen the log, and may have no right to store it.
+                    self._logs(key.owner).keep(key, text, failed=isinstance(process.state(), Failed))
 
     def forget(self, owner: Owner, component: str) -> None:
         with suppress(ApiError):
@@ -65,7 +66,7 @@ class LocalRunner:
 class _Process:
     def __init__(self, run: Run, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]) -> None:
         self._lines: deque[str] = deque(maxlen=KEPT_LINES + 1)
-        self._on_line = on_line
+        self._on_line, self.keeps_log = on_line, run.keeps_log
         self._result: Result | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="reconciler-run-", ignore_cleanup_errors=True)
         folder = Path(self._scratch.name)

@@ -56,6 +56,8 @@ class Run:
     """Why it must not be a Job, if so."""
     confirm: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
     """Raises if the checkout is no longer that of the commit."""
+    keeps_log: bool = True
+    """False for a local run that is to leave no trace in the cluster."""
 
 
 @dataclass(frozen=True)

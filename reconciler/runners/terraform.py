@@ -12,7 +12,7 @@ from reconciler.runners.model import Failed, Run
 from reconciler.runners.terraform_module import OWN_FOLDER, RootModule, TerraformInputs
 from reconciler.runners.terraform_outputs import OUTPUTS_FILE, TerraformOutput, read_outputs
 from reconciler.runners.terraform_plan import LOCK_FILE, PLAN_FILE, SHOWN_FILE, TerraformPlan, open_saved, read_plan
-from reconciler.runners.terraform_state import remove_state, state_secret
+from reconciler.runners.terraform_state import lacks_state, remove_state, state_secret
 
 __all__ = [
     "TerraformInputs",
@@ -21,6 +21,7 @@ __all__ = [
     "apply_run",
     "explain",
     "is_stale",
+    "lacks_state",
     "plan_run",
     "read_outputs",
     "read_plan",
@@ -28,13 +29,13 @@ __all__ = [
 ]
 
 _PROVIDER_LOCKS = ".terraform.lock.hcl"
-_FLAGS = "-input=false -no-color -lock-timeout=20s"
 _STALE = re.compile(
     "Saved plan is stale|Saved plan does not match the given state|plan files? cannot be transferred between"
 )
 
 # Terraform prints the values of attributes, ids and outputs, and does not know all that we hold secret. So only its
-# progress and its errors reach the log. The filter outlives a TERM, or Terraform would die before it saved its state.
+# progress and its errors reach the log. A provisioner's lines do not, since any may hold what becomes a secret output.
+# The filter outlives a TERM, or Terraform would die before it saved its state.
 _INIT = """\
 tf=$(command -v tofu || command -v terraform) || {{ echo 'Neither tofu nor terraform is on PATH.'; exit 127; }}
 quietly() {{
@@ -42,6 +43,7 @@ quietly() {{
     trap '' TERM
     while IFS= read -r line; do
       case $line in
+        *' (local-exec):'* | *' (remote-exec):'* | *' (file):'*) ;;
         {shown}) printf '%s\\n' "$line" ;;
         [!\\ ]*': '*'ing'*'...'* | [!\\ ]*': '*' complete after '*) printf '%s\\n' "${{line%% [[]id=*}}" ;;
       esac
@@ -62,13 +64,12 @@ _SHOWN = (
     "'  # '*' will be '*",
     "'  # '*' must be '*",
 )
-_PROVISIONER_LINES = "[!\\ ]*' ('*'-exec): '*"
 
 
 def plan_run(inputs: TerraformInputs, destroy: bool = False) -> Run:
     """For `read_plan`."""
     steps = {
-        "plan": f"quietly plan {_FLAGS}{' -destroy' * destroy} -out={OWN_FOLDER}/{PLAN_FILE}",
+        "plan": f"quietly plan {_flags(inputs)}{' -destroy' * destroy} -out={OWN_FOLDER}/{PLAN_FILE}",
         "show": f'"$tf" show -json {OWN_FOLDER}/{PLAN_FILE} >{OWN_FOLDER}/{SHOWN_FILE}\n'
         f"{{ [ ! -f {_PROVIDER_LOCKS} ] || cat {_PROVIDER_LOCKS}; }} >{OWN_FOLDER}/{LOCK_FILE}",
     }
@@ -79,7 +80,7 @@ def apply_run(inputs: TerraformInputs, saved: bytes) -> Run:
     """For `read_outputs`. `saved` is a `TerraformPlan`'s, and `inputs` are those that it was planned with."""
     plan, locks = open_saved(saved)
     steps = {
-        "apply": f"quietly apply {_FLAGS} {OWN_FOLDER}/{PLAN_FILE}",
+        "apply": f"quietly apply {_flags(inputs)} {OWN_FOLDER}/{PLAN_FILE}",
         "output": f'"$tf" output -json >{OWN_FOLDER}/{OUTPUTS_FILE}',
     }
     files = {f"{OWN_FOLDER}/{PLAN_FILE}": plan} | ({_PROVIDER_LOCKS: locks} if locks else {})
@@ -112,9 +113,7 @@ def _run(
     inputs: TerraformInputs, steps: Mapping[str, str], files: Mapping[str, bytes], results: tuple[str, ...]
 ) -> Run:
     module = RootModule(inputs)
-    # A provisioner may print a value that only the component, and not the module, calls sensitive.
-    shown = _SHOWN if any(one.sensitive for one in inputs.component.outputs) else (*_SHOWN, _PROVISIONER_LINES)
-    steps = {"init": _INIT.format(own=OWN_FOLDER, shown=" | ".join(shown), flags=_FLAGS), **steps}
+    steps = {"init": _INIT.format(own=OWN_FOLDER, shown=" | ".join(_SHOWN), flags=_flags(inputs)), **steps}
     # Files that exist keep their mode, so the helper can read them whichever user the image has.
     added = module.files() | {f"{OWN_FOLDER}/{name}": b"" for name in results} | dict(files)
     if inputs.provider_mirror:
@@ -134,6 +133,10 @@ def _run(
         target_namespace=inputs.target_namespace,
         only_local=module.why_only_local(),
     )
+
+
+def _flags(inputs: TerraformInputs) -> str:
+    return f"-input=false -no-color {'-lock-timeout=20s' if inputs.locks_state else '-lock=false'}"
 
 
 def _inside(name: str) -> str:

@@ -51,6 +51,10 @@ class TerraformInputs:
     kubeconfig: bytes | None = field(default=None, repr=False)
     """A remote target's, for the providers. The state stays in the home cluster."""
     target_namespace: str = ""
+    locks_state: bool = True
+    """False for a plan that is never applied."""
+    lacks_state: bool = False
+    """Such a plan then does without our backend, which would take the lock to store an empty state."""
 
 
 class RootModule:
@@ -141,7 +145,7 @@ class RootModule:
         return f"{_LAST}_1.auto.tfvars{'.json' * is_json}"
 
     def _backend(self) -> dict[str, Json]:
-        if self._has("terraform", "backend") or self._has("terraform", "cloud"):
+        if self._inputs.lacks_state or self._has("terraform", "backend") or self._has("terraform", "cloud"):
             return {}
         backend = {
             "namespace": self._inputs.owner.namespace,

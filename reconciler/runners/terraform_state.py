@@ -9,6 +9,7 @@ import orjson
 from reconciler.api.objects import Json, Owner, digest
 from reconciler.kube.cluster import SECRETS, Cluster
 from reconciler.kube.lease import LEASES
+from reconciler.kube.transport import ApiError
 from reconciler.runners.labels import readable_name
 
 
@@ -19,6 +20,15 @@ def state_suffix(owner: Owner, component: str) -> str:
 
 def state_secret(owner: Owner, component: str) -> str:
     return f"tfstate-default-{state_suffix(owner, component)}"
+
+
+def lacks_state(cluster: Cluster, owner: Owner, component: str) -> bool:
+    try:
+        return cluster.get(SECRETS, owner.namespace, state_secret(owner, component)) is None
+    except ApiError as error:
+        if error.code != 403:  # A module with a backend of its own needs no such right.
+            raise
+        return False
 
 
 def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:

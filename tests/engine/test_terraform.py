@@ -2,6 +2,9 @@
 
 import json
 
+from reconciler.demo import tools
+from tests.support.git_repo import GitRepo
+from tests.support.git_servers import HttpGitServer
 from tests.support.project import component, config_map
 from tests.support.terraform import provider_mirror
 
@@ -41,13 +44,19 @@ def test_a_module_is_planned_applied_healed_and_destroyed(project, kubectl, name
     )
     project.describe(infra, component("app", interpolate=True))
 
+    before = project.versions()
+    assert "kubernetes_config_map_v1.made" in project.diff(code=1).out
+    assert project.versions() == before and not kubectl("get", "leases", "-o", "name")
+
     applied = project.apply()
     assert "kubernetes_config_map_v1.made" in applied.out and "t0ken-value" not in applied.text
     assert kubectl.json("configmap/made")["data"] == {"total": "5"}
     assert project.live()["app"]["data"] == {"size": "3"}
 
     kubectl("patch", "configmap", "made", "-p", json.dumps({"data": {"total": "9"}}))
+    before = project.versions(), kubectl.json("leases")["items"]
     (found,) = project.diff("-o", "json", code=1).json["resources"]
+    assert (project.versions(), kubectl.json("leases")["items"]) == before
     assert (found["kind"], found["name"], found["cause"]) == ("Terraform", "kubernetes_config_map_v1.made", "cluster")
     assert [(one["path"], one["live"], one["desired"]) for one in found["fields"]] == [("data.total", "9", "5")]
     project.apply()
@@ -66,3 +75,36 @@ def test_a_module_is_planned_applied_healed_and_destroyed(project, kubectl, name
     project.apply("--allow-mass-prune")
     assert not kubectl("get", "configmap", "renamed", "--ignore-not-found")
     assert not kubectl.json("secrets", "-l", "tfstate=true")["items"]
+
+
+def test_files_come_from_other_repositories_and_credentials_stay_with_their_host(project, kubectl, repo, tmp_path):
+    tools.put_on_path("runs")
+    repo.commit({"infra/main.tf": 'variable "size" {}'})
+    shared = GitRepo(tmp_path / "shared")
+    shared.commit({"prod.tfvars": "size = 3", "more/outputs.tf": 'output "doubled" { value = var.size * 2 }'})
+    shared.git("tag", "v1")
+    shared.commit({"prod.tfvars": "size = 4", "more/outputs.tf": "broken"})
+    with (
+        HttpGitServer(repo, tls=False) as own,
+        HttpGitServer(shared, tls=False) as beside,
+        HttpGitServer(shared, tls=False) as foreign,
+    ):
+        beside.token = own.token
+        kubectl("create", "secret", "generic", "git", f"--from-literal=token={own.token}")
+
+        def describe(overlays):
+            source = {"repo": own.url, "ref": "main", "secretRef": {"name": "git"}}
+            files = {
+                "variablesFile": {"source": beside.url, "path": "prod.tfvars"},
+                "overlayFiles": [{"source": overlays, "ref": "v1", "paths": ["more"]}],
+            }
+            project.describe(component("infra", type="terraform", source=source, **files))
+
+        project.write()
+        describe(foreign.url.replace("127.0.0.1", "localhost"))
+        assert "wants credentials" in project.apply(code=2).err
+        assert set(foreign.logins) == {""}
+
+        describe(beside.url)
+        project.apply()
+    assert project.store().load().runs["infra"].outputs == {"doubled": 8}

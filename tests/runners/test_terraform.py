@@ -94,7 +94,7 @@ variable "account" {}
 resource "terraform_data" "db" {
   input            = { size = var.size, password = var.password, account = var.account }
   triggers_replace = var.zones
-  provisioner "local-exec" { command = "test $CLOUD_KEY = key-1234 && echo ${var.account}" }
+  provisioner "local-exec" { command = "test $CLOUD_KEY = key-1234 && echo Opening ${var.account}..." }
 }
 output "layout" { value = { size = var.size, zones = var.zones } }
 output "account" { value = var.account }
@@ -165,9 +165,9 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
 ):
     config = json.loads(kubectl("config", "view", "--flatten", "--output=json"))
     config["users"][0]["user"]["as"] = f"system:serviceaccount:{namespace}:deployer"
-    lines = []
-    runner = LocalRunner(cluster_of(control_plane.kubeconfig), json.dumps(config).encode(), Masker(), lines.append)
-    slow = 'resource "terraform_data" "slow" {\n provisioner "local-exec" { command = "echo begun; sleep 60" }\n}'
+    runner = LocalRunner(cluster_of(control_plane.kubeconfig), json.dumps(config).encode(), Masker(), print)
+    command = f"touch {tmp_path}/begun; sleep 60"
+    slow = f'resource "terraform_data" "slow" {{\n provisioner "local-exec" {{ command = "{command}" }}\n}}'
     inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": slow.encode()})
 
     refused = carry_out(runner, new_key(namespace), terraform.plan_run(inputs))
@@ -176,7 +176,7 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
 
     key = new_key(namespace)
     runner.start(key, terraform.apply_run(inputs, plan(runner, inputs).saved))
-    eventually(lambda: "terraform_data.slow (local-exec): begun" in lines, timeout=120)
+    eventually((tmp_path / "begun").exists, timeout=120)
     runner.release(key)
     assert [one.action for one in plan(runner, inputs).changes] == ["replace"]
 

@@ -24,18 +24,30 @@ from reconciler.runners.shell import SHELL_NAME
 def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
     """Its checkout stays for as long as `held` is open."""
     checkout = _checkout(context, recipe, held)
-    run = _run_in(context, recipe, action, runs, checkout.base if checkout else None)
+    return _confirming(_run_in(context, recipe, action, runs, checkout.base if checkout else None), checkout)
+
+
+def _confirming(run: Run, checkout: Checkout | None) -> Run:
     return replace(run, confirm=partial(checkout.confirm, whole=True)) if checkout else run
 
 
 def _run_in(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:
     if recipe.is_script:
         return _script(context, recipe, action, runs, checkout)
-    inputs = terraform_inputs(context, recipe, checkout, _kubeconfig(context, recipe))
+    inputs = _with_access(context, recipe, runs, checkout)
     if action in ("plan", "drift", "destroy-plan"):
         return terraform.plan_run(inputs, destroy=action == "destroy-plan")
     assert runs.plan is not None
     return terraform.apply_run(inputs, base64.b64decode(runs.plan.data))
+
+
+def rehearsal_of(context: Context, recipe: Recipe, runs: Runs, held: ExitStack) -> Run:
+    """A plan that writes nothing, and so cannot get in the way of an apply or replace its log."""
+    checkout = _checkout(context, recipe, held)
+    inputs = _with_access(context, recipe, runs, checkout.base if checkout else None)
+    is_new = context.home is not None and terraform.lacks_state(context.home, context.owner, recipe.component.name)
+    run = terraform.plan_run(replace(inputs, locks_state=False, lacks_state=is_new))
+    return _confirming(replace(run, keeps_log=False), checkout)
 
 
 def steps_of(recipe: Recipe, action: Action) -> list[str]:
@@ -61,6 +73,11 @@ def terraform_inputs(
         kubeconfig,
         recipe.namespace,
     )
+
+
+def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | None) -> terraform.TerraformInputs:
+    inputs = terraform_inputs(context, recipe, checkout, _kubeconfig(context, recipe))
+    return replace(inputs, secrets=(*inputs.secrets, *runs.secrets))  # An error may quote an earlier output.
 
 
 def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:

@@ -9,7 +9,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.goal import Goal
 from reconciler.engine.runs import results, verdicts
 from reconciler.engine.runs.attempts import key_of
-from reconciler.engine.runs.launch import run_for
+from reconciler.engine.runs.launch import rehearsal_of
 from reconciler.errors import ReconcilerError, RunError
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
@@ -45,7 +45,7 @@ def _planned(context: Context, recipe: Recipe, record: Record) -> list[Verdict]:
     )
     runner, key = context.runners.of(attempt), key_of(context, attempt)
     with ExitStack() as held:
-        runner.start(key, run_for(context, recipe, attempt.action, runs, held))
+        runner.start(key, rehearsal_of(context, recipe, runs, held))
         held.callback(runner.release, key)
         while isinstance(state := runner.state(key), Running):
             time.sleep(_POLL_SECONDS)
