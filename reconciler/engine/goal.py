@@ -12,6 +12,7 @@ from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.lazy import OutputPendingError
 from reconciler.engine.releases import Renderer, teach, teach_record
+from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.variables import Variables
 from reconciler.errors import (
@@ -51,6 +52,8 @@ class Aim:
     outputs_digest: str = field(default="", repr=False)
     destroy_steps: list[str] | None = field(default=None, repr=False)
     """Of a script that is leaving and still listed, so that steps that fail can be mended."""
+    search_gap: str = ""
+    """Why some of a script's objects may be missing from the record."""
 
     @property
     def is_leaving(self) -> bool:
@@ -89,6 +92,7 @@ class Goal:
 
 
 def goal_of(context: Context, record: Record, store: Store | None = None) -> Goal:
+    record = with_secret_outputs(context, record)
     teach_record(context.masker, record)
     variables = Variables(context, record.runs)
     edges = {component.name: variables.dependencies.of(component) for component in context.components}
@@ -96,9 +100,13 @@ def goal_of(context: Context, record: Record, store: Store | None = None) -> Goa
     for name in sorted(context.only - edges.keys() - record.traits.keys()):
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
     if store and context.spec.requests.rollback and not context.spec.teardown:
-        return _rolled_back(context, record, store, context.spec.requests.rollback.to)
-    with ExitStack() as held:
-        return _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
+        goal = _rolled_back(context, record, store, context.spec.requests.rollback.to)
+    else:
+        with ExitStack() as held:
+            goal = _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
+    gaps = {name: runs.search_gap.message for name, runs in record.runs.items() if runs.search_gap}
+    aims = {name: replace(aim, search_gap=gaps[name]) if name in gaps else aim for name, aim in goal.aims.items()}
+    return replace(goal, aims=aims)
 
 
 def outputs_have_changed(context: Context, goal: Goal) -> bool:

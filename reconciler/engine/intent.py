@@ -8,6 +8,7 @@ from reconciler.engine.goal import Aim
 from reconciler.engine.hooks import DONE, STARTED
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
+from reconciler.engine.runs.consent import with_successors
 from reconciler.engine.runs.verdicts import keys_of
 from reconciler.record.model import Record, Rollout
 
@@ -32,7 +33,7 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
     staying = {key for name, aim in goal.aims.items() if not aim.is_leaving for key in keys_of(name)}
     deletions = record.deletions and record.deletions - declared_keys(goal) - staying
     approved = {one.key for one in proposal.removals if one.writes and not held.deletions}
-    runs = dict(record.runs)
+    runs = with_successors(goal, record)
     for name, ask in proposal.asks.items():
         if ask.plan and name not in held.components:
             runs[name] = runs[name].but(approved=ask.plan.digest)

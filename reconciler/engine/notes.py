@@ -10,6 +10,8 @@ from reconciler.record.model import Release
 def lasting_notes(goal: Goal, starts: Mapping[str, Event | None]) -> Iterator[str]:
     """Still worth reading once the plan has been applied."""
     for name, aim in goal.aims.items():
+        if aim.search_gap and not aim.is_leaving:
+            yield f"Some objects of {name} may not be watched until a later search succeeds: {aim.search_gap}"
         if aim.want == "protect":
             yield f"The component {name} is kept by destroyProtection."
         elif aim.want == "skip" and aim.is_unknown:

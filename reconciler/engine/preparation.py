@@ -1,25 +1,26 @@
 """What comes before a pass: the results of runs go on record, and the target is found, which may follow from them."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from reconciler.api.environment import SyncRequest
-from reconciler.api.objects import Json
 from reconciler.engine.context import Context
-from reconciler.engine.runs import login, results, verdicts
+from reconciler.engine.runs import findings, login, results, verdicts
 from reconciler.engine.runs.attempts import age, alive_until, key_of
 from reconciler.engine.runs.requests import answering
+from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.targets import TargetChangedError, left_behind
-from reconciler.errors import ReconcilerError
+from reconciler.errors import ClusterError
 from reconciler.kube.kubeconfig import credentials_in
 from reconciler.plan.model import Verdict
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
-from reconciler.record.runs import Attempt, Runs
+from reconciler.record.runs import Attempt, Leftover, Runs
 from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
-from reconciler.runners.model import Failed, Running, State
-from reconciler.sync.labelled import claim_labelled
+from reconciler.runners.model import Failed, RunKey, Running, State
 
 _LOST = "its run has gone without a result, and may have done some or all of its work"
+_SEARCH_AGAIN_AFTER = 120
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,16 @@ def prepare(context: Context, store: Store, request: SyncRequest | None) -> Prep
         store.refuse_if_locked()
         with Ledger(store, store.record) as ledger:
             for name in store.record.runs:
+                _tidy_up(context, ledger, name)
                 finished += _collect(context, ledger, name)
+            ledger.update(lambda record: {"runs": with_secret_outputs(context, record).runs})
             if request:
                 ledger.update(lambda record: {"runs": answering(context, record, request).runs})
             context = located(context, ledger.record)
             if login.drop_if_refused(context, ledger):
                 context = located(context, ledger.record)
             renewing = login.renew(context, ledger)
-            _claim(context, ledger)
+            _search(context, ledger, asked=request is not None)
         if renewing:
             raise renewing
     else:
@@ -88,10 +91,25 @@ def _collect(context: Context, ledger: Ledger, name: str) -> list[Verdict]:
     done = [] if after.failure or isinstance(state, Failed) else _done_by(attempt, runs, ledger.record)
     for verdict in done if attempt.action != "heal" else ():
         ledger.note_change("ran" if attempt.recipe.is_script else "applied", verdict.key)
-    ledger.note_runs(name, after)
+    is_job = attempt.process is None
+    ledger.note_runs(
+        name, after.but(leftover=Leftover(action=attempt.action, token=attempt.token)) if is_job else after
+    )
     ledger.checkpoint()  # The run holds the only other copy of its result.
-    context.runners.of(attempt).release(key_of(context, attempt))
+    if is_job:
+        _tidy_up(context, ledger, name)
+    else:
+        context.runners.of(attempt).release(key_of(context, attempt))
     return done
+
+
+def _tidy_up(context: Context, ledger: Ledger, name: str) -> None:
+    """What a crash or a refusal leaves undone stays on record for the next pass."""
+    runs = ledger.runs(name)
+    if left := runs.leftover:
+        with suppress(ClusterError):
+            context.runners.jobs.release(RunKey(context.owner, name, left.action, left.token))
+            ledger.note_runs(name, runs.but(leftover=None))
 
 
 def _state_of(context: Context, attempt: Attempt) -> State | None:
@@ -109,18 +127,12 @@ def _done_by(attempt: Attempt, runs: Runs, record: Record) -> list[Verdict]:
     return [verdicts.of_run(attempt.recipe, is_first=name not in record.releases)] if attempt.action == "deploy" else []
 
 
-def _claim(context: Context, ledger: Ledger) -> None:
+def _search(context: Context, ledger: Ledger, *, asked: bool) -> None:
     record, location = ledger.record, context.location
-    if location and (location.error or location.move_from(record)):
+    if context.spec.suspend or (location and (location.error or location.move_from(record))):
         return
     for name, runs in record.runs.items():
-        recipe = record.recipe_of(name)
-        if runs.search_due and not runs.attempt and recipe and not context.spec.suspend:
-            found: list[Json] = []
-            try:
-                namespaces = {recipe.namespace, context.owner.namespace}
-                found = claim_labelled(context.cluster, context.owner, name, namespaces, record.objects)
-            except ReconcilerError as error:
-                if error.reason != "Forbidden":
-                    raise
-            ledger.note_runs(name, runs.but(found=found, search_due=False))
+        recipe, gap = record.recipe_of(name), runs.search_gap
+        is_due = (asked or age(gap.time) >= _SEARCH_AGAIN_AFTER) if gap else runs.search_due
+        if is_due and recipe and not runs.attempt:
+            ledger.note_runs(name, findings.searched(context, record, recipe, runs))

@@ -12,6 +12,7 @@ from reconciler.kube.cluster import CLUSTERS, CONFIG_MAPS, NAMESPACES, SECRETS, 
 from reconciler.kube.remote import Remote, Remotes, uid_of, unusable
 from reconciler.plan.tracking import Visitor
 from reconciler.record.model import Record, Site
+from reconciler.record.runs import Runs
 
 _KUBECONFIG_KEYS = ("config", "kubeconfig", "value")
 
@@ -129,11 +130,20 @@ def left_behind(record: Record) -> Record:
         uids={},
         releases={name: release for name, release in record.releases.items() if release.recipe},
         rollouts={name: rollout for name, rollout in record.rollouts.items() if rollout.release.recipe},
-        runs={
-            **record.runs,
-            **{name: record.runs[name].but(found=[], deployed="", plan=None) for name in record.runs_in_target},
-        },
+        runs={name: _let_go(runs) if _uses_target(record, name) else runs for name, runs in record.runs.items()},
         deletions=frozenset(),
         unsettled=False,
         stopped=record.stopped and {},
     )
+
+
+def _uses_target(record: Record, name: str) -> bool:
+    """A module that has only been planned has its recipe in its rollout."""
+    recipe = record.recipe_of(name) or (record.rollouts[name].release.recipe if name in record.rollouts else None)
+    return recipe is not None and recipe.uses_target
+
+
+def _let_go(runs: Runs) -> Runs:
+    """Nothing of it is in the new cluster, so nothing is destroyed there. A run under way counts for the old one."""
+    attempt = runs.attempt and runs.attempt.model_copy(update={"purpose": ""})
+    return runs.unsearched().but(attempt=attempt, touched=False, deployed="", plan=None, approved="")

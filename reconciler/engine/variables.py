@@ -6,12 +6,14 @@ from functools import cached_property, partial
 from typing import Any
 
 from reconciler.api.component import Component, Output, Placement, Variable
+from reconciler.api.names import TEAM_LABEL
 from reconciler.api.objects import SECRET
 from reconciler.api.overrides import Patch
+from reconciler.api.runs import ScopedSecret
 from reconciler.engine.context import Context
 from reconciler.engine.dependencies import Dependencies, output_reference
 from reconciler.engine.lazy import Awaited, Lazy, OutputPendingError, Placeholders
-from reconciler.errors import InvalidInputError, ReconcilerError, UnknownKindError
+from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, UnknownKindError
 from reconciler.masking import MASK
 from reconciler.plan import paths
 from reconciler.record.runs import Runs
@@ -42,6 +44,20 @@ class Variables:
         self.secrets.add(text)
         self._context.masker.learn(text)
         return text
+
+    def scoped_secret(self, secret: ScopedSecret) -> str:
+        context = self._context
+        if context.placeholders or context.home is None:
+            return f"<{secret.name}>"
+        if secret.scope == "team" and not context.labels.get(TEAM_LABEL):
+            raise MissingReferenceError(
+                f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL} on the Environment"
+            )
+        names = {"org": "org", "team": f"team-{context.labels.get(TEAM_LABEL)}"}
+        name = names.get(secret.scope, f"env-{context.owner.name}")
+        if (value := context.secret(name).get(secret.key)) is None:
+            raise MissingReferenceError(f"the Secret {context.owner.namespace}/{name} has no key {secret.key}")
+        return self.as_secret(value)
 
     def scope(self, component: Component) -> Scope:
         own = Lazy({"name": lambda: component.name, "vars": lambda: self._components[component.name]["vars"]})
@@ -117,7 +133,7 @@ class Variables:
                 "unique": lambda: owner.id[:8],
                 "k8s": lambda: namespace,
                 "base_domain": text(spec.base_domain, "baseDomain"),
-                "vars": lambda: self._variables(self._imported(), spec.variables, self._shared_scope),
+                "vars": lambda: self._variables(self.imported(), spec.variables, self._shared_scope),
             }
         )
 
@@ -125,7 +141,7 @@ class Variables:
     def _shared_scope(self) -> Scope:
         return Scope({"env": self._env, "components": self._components})
 
-    def _imported(self) -> Mapping[str, str]:
+    def imported(self) -> Mapping[str, str]:
         values: dict[str, str] = {}
         if self._context.placeholders and self._spec.variables_from:
             return Placeholders()

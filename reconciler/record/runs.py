@@ -65,6 +65,20 @@ class Failure(Model):
     time: str
 
 
+class Leftover(Model):
+    """A Job whose result is on record, and which may not have been removed yet."""
+
+    action: Action
+    token: str
+
+
+class SearchGap(Model):
+    """Why the last search may have missed some of a script's objects."""
+
+    message: str
+    time: str
+
+
 class Attribute(Model):
     path: str
     """Such as `metadata[0].labels.team`."""
@@ -123,6 +137,12 @@ class Runs(Model):
     search_due: bool = False
     found: list[Json] = Field(default_factory=list, repr=False)
     """The objects that its script labelled, as it left them."""
+    found_before: list[Json] | None = Field(default=None, repr=False)
+    """The same as they were when a run other than a deploy began, until the search that follows it."""
+    search_gap: SearchGap | None = None
+    successor: str | None = None
+    """The component that arrived while this one was leaving."""
+    leftover: Leftover | None = None
 
     @property
     def secrets(self) -> list[str]:
@@ -130,3 +150,7 @@ class Runs(Model):
 
     def but(self, **changes: Any) -> "Runs":
         return self.model_copy(update=changes)
+
+    def unsearched(self) -> "Runs":
+        """With no objects on record, and none to look for."""
+        return self.but(found=[], found_before=None, search_due=False, search_gap=None)

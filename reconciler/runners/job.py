@@ -195,9 +195,9 @@ class JobRunner:
         return bounded(self._masker.text(f"{lines}\n")) if lines else None
 
     def _read(self, path: str) -> bytes | None:
-        """None when the Pod or its container is gone. A node that does not answer is an error, and no verdict."""
+        """None when the Pod or its container is gone, or it has no node. A node that does not answer is an error."""
         code, body = self._cluster.read(path)
-        if code in (400, 404):
+        if code in (204, 400, 404):
             return None
         if code != 200:
             raise ApiError.of(code, body)

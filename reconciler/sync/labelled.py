@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from reconciler.api import names
 from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, labels_of
+from reconciler.errors import UnknownKindError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan.snapshot import snapshot
-from reconciler.plan.tracking import mark_of, rival_of
+from reconciler.plan.tracking import has_label, mark_of, rival_of
 from reconciler.sync.search import find_labelled
 
 _LONGEST_LABEL_NAME = 63
@@ -17,13 +18,21 @@ _LONGEST_LABEL_NAME = 63
 
 def claim_labelled(
     cluster: Cluster, owner: Owner, component: str, namespaces: Iterable[str], applied: Container[ObjectKey]
-) -> list[Json]:
-    """Each as the script left it. Children, what we applied and what another owner tracks are passed over."""
+) -> tuple[list[Json], list[str]]:
+    """Each as it is now, and why some may have been missed.
+
+    Children, what we applied and what another owner tracks are passed over.
+    """
+    gaps: list[str] = []
     ours = {names.ENVIRONMENT_LABEL: owner.id, names.COMPONENT_LABEL: component}
     selectors = [",".join(f"{label}={value}" for label, value in ours.items())]
     if len(instance := f"instance-{component}") <= _LONGEST_LABEL_NAME:
         selectors.append(f"app.kubernetes.io/part-of=env-{owner.id[:8]},app.kubernetes.io/{instance}=bns")
-    found = {ObjectKey.of(one): one for selector in selectors for one in find_labelled(cluster, selector, namespaces)}
+    found = {
+        ObjectKey.of(one): one
+        for selector in selectors
+        for one in find_labelled(cluster, selector, namespaces, gaps.append)
+    }
     # Not our own field manager, whose objects may be pruned.
     labeller = replace(cluster, manager=names.CLI_FIELD_MANAGER)
 
@@ -42,9 +51,25 @@ def claim_labelled(
                 else labeller.patch(resource, key.namespace, key.name, canonical({"metadata": marks}))
             )
         except ApiError as error:
-            if error.code not in (403, 404):
+            if error.code == 401:
                 raise
+            if error.code not in (403, 404):
+                gaps.append(f"{key} cannot be labelled: {error.message}")
             return None
         return live and snapshot(live)
 
-    return list(filter(None, concurrently(claim, sorted(found))))
+    return list(filter(None, concurrently(claim, sorted(found)))), sorted(gaps)
+
+
+def read_again(cluster: Cluster, owner: Owner, claimed: Iterable[Json]) -> list[Json]:
+    """Each as it is now, but for those that have gone, have lost our label or cannot be read."""
+
+    def read(body: Json) -> Json | None:
+        key = ObjectKey.of(body)
+        try:
+            live = cluster.get(cluster.discovery.require(body["apiVersion"], key.kind), key.namespace, key.name)
+        except (ApiError, UnknownKindError):
+            return None
+        return snapshot(live) if live and has_label(live, owner) else None
+
+    return list(filter(None, concurrently(read, claimed)))

@@ -1,6 +1,6 @@
 """Searches every listable kind: for objects whose record is lost, and for what a Namespace or CRD still holds."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from reconciler.api.names import COMPONENT_LABEL, ENVIRONMENT_LABEL, RECORD_LABEL
 from reconciler.api.objects import CRD, Json, ObjectKey, Origin, Owner, annotations_of, group_of, labels_of
@@ -28,8 +28,13 @@ def find_applied(cluster: Cluster, owner: Owner, namespaces: Iterable[str]) -> d
     }
 
 
-def find_labelled(cluster: Cluster, selector: str, namespaces: Iterable[str]) -> list[Json]:
-    """Their metadata. `namespaces` are tried where a kind may not be listed cluster-wide."""
+def find_labelled(
+    cluster: Cluster, selector: str, namespaces: Iterable[str], on_gap: Callable[[str], None] | None = None
+) -> list[Json]:
+    """Their metadata. `namespaces` are tried where a kind may not be listed cluster-wide.
+
+    With `on_gap`, a kind whose list fails is passed over, and that is told why.
+    """
     fallback = set(namespaces)
 
     def search(resource: Resource, namespace: str = "") -> list[Json]:
@@ -37,7 +42,10 @@ def find_labelled(cluster: Cluster, selector: str, namespaces: Iterable[str]) ->
             return list(cluster.objects(resource, namespace, selector, metadata_only=True))
         except ApiError as error:
             if error.code not in (403, 404, 405):
-                raise
+                if on_gap is None or error.code == 401:
+                    raise
+                on_gap(f"{resource.kind} cannot be listed: {error.message}")
+                return []
             narrower = fallback if resource.namespaced and not namespace else ()
             return [live for one in narrower for live in search(resource, one)]
 

@@ -2,10 +2,12 @@
 
 import base64
 import json
+import signal
 
 import pytest
 import yaml
 
+from reconciler.demo import tools
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.errors import InvalidInputError
 from reconciler.kube.remote import Remotes
@@ -111,6 +113,51 @@ def test_credentials_from_a_script_are_renewed_by_that_script_alone(second, ther
     assert not there("get", "configmap", "app", "--ignore-not-found")
 
 
+def test_a_module_gives_the_credentials_unseen_and_an_inherited_state_is_doubted(second, there, cli, kubectl, tmp_path):
+    tools.put_on_path("runs")
+    project, handed = Project(tmp_path, cli, kubectl), tmp_path / "handed"
+    handed.write_text(flattened(second))
+
+    def module(name):
+        (project.root / "login" / "main.tf").write_text(f"""
+            resource "terraform_data" "{name}" {{
+              provisioner "local-exec" {{ command = "cat {handed}" }}
+            }}
+            output "config" {{ value = file("{handed}") }}
+        """)
+
+    project.write(config_map("app"))
+    project.write(to="login")
+    module("cluster")
+    project.describe(component("login", type="terraform"), component("app"), target={"kubeconfigFrom": "login.config"})
+    assert second.token not in project.apply().text + kubectl("get", "configmaps", "-o", "json")
+    assert there.json("configmap/app") and not project.names()
+
+    project.lose_record()
+    module("other")
+    assert "terraform_data.cluster, from a state that may describe another" in project.apply(code=2).err
+
+
+def test_a_script_that_leaves_as_the_target_changes_is_not_destroyed_in_the_new_one(
+    second, there, cli, kubectl, tmp_path
+):
+    project, handed = Project(tmp_path, cli, kubectl), tmp_path / "handed"
+    handed.write_text(flattened(second))
+    login = {"name": "login", "type": "script", "deploy": [f"CONFIG=$(cat {handed})"], "exportVariables": ["CONFIG"]}
+    db = {"name": "db", "type": "script", "deploy": ["true"], "destroy": ["kubectl delete configmap data"]}
+    there("create", "configmap", "data")
+    project.write(config_map("app", config="{{ components.login.exported.CONFIG }}"))
+    project.describe(login, db)
+    project.apply()
+
+    # The output was deployed as a plain one, and is secret from here on.
+    project.describe(login, component("app", interpolate=True), target={"kubeconfigFrom": "login.CONFIG"})
+    assert "what db made" in project.apply(code=2).err
+    assert project.store().load().runs["login"].sensitive == ["CONFIG"]
+    assert second.token not in project.apply("--yes").text
+    assert there.json("configmap/data") and "db" not in project.store().load().runs
+
+
 def test_a_second_cluster_is_deployed_to_healed_left_and_lost(
     second, there, crds, control_plane, namespace, kubectl, repo, tmp_path, cli, colour
 ):
@@ -153,11 +200,16 @@ def test_a_second_cluster_is_deployed_to_healed_left_and_lost(
         far.until_applied(first, Ready=True, Drifted=False)
         assert colour() == colour_there() == "blue"
 
-        second.__exit__()
-        guest.until(Drifted="Unknown")
+        # It takes connections and never answers. A request would wait longer for it than these checks do.
+        second._children["kube-apiserver"].process.send_signal(signal.SIGSTOP)
+        guest.patch(interval="1s")
         colour("red")
         eventually(lambda: colour() == "blue")
         far.until_applied(repo.commit(settings("green")), Ready=True)
+        guest.until(Ready=False)
+
+        second.__exit__()
+        guest.until(Drifted="Unknown")
         eventually(lambda: "False" in kubectl("get", "clusters.reconciler.dev", namespace))
         assert second.token not in daemon.child.output() + json.dumps(guest.status)
     kubectl("delete", "clusters.reconciler.dev", namespace)

@@ -1,11 +1,15 @@
 """Script components through the CLI, whose runs are local processes. tests/system has the same as Jobs."""
 
+import json
+import shlex
 import subprocess
 
 import pytest
 
+from reconciler.engine.runs.findings import carried_over
 from reconciler.record.store import LOCK_SECONDS
-from tests.support.project import component, config_map
+from tests.support.project import component, config_map, manifest
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 
@@ -29,6 +33,21 @@ def trail(tmp_path):
 
 def script(name, *deploy, **fields):
     return {"name": name, "type": "script", "deploy": list(deploy), **fields}
+
+
+def labelled(name, *values):
+    """A step that makes a ConfigMap with our own labels."""
+    labels = "reconciler.dev/environment-id=$RECONCILER_ENVIRONMENT_ID reconciler.dev/component=$RECONCILER_COMPONENT"
+    literals = " ".join(f"--from-literal={value}" for value in values)
+    return f"kubectl create configmap {name} {literals}; kubectl label configmap {name} {labels}"
+
+
+def patching(name, **data):
+    return ["patch", "configmap", name, "-p", json.dumps({"data": data})]
+
+
+def found_by(project, name):
+    return {one["metadata"]["name"]: one["data"] for one in project.store().load().runs[name].found}
 
 
 def test_a_script_runs_once_for_its_inputs_and_hands_on_its_exports(project, kubectl, trail):
@@ -133,6 +152,104 @@ def test_a_script_that_leaves_the_list_is_destroyed_from_the_record_unless_it_wa
     project.apply()
     assert trail.taken() == ["deploy", "destroy"]
     assert not project.store().load().runs
+
+
+def test_no_script_is_destroyed_unasked_while_another_arrives(project, trail):
+    def named(name, **fields):
+        steps = [trail.step("deploy {{ component.name }}"), "HOST=db.example"]
+        return script(name, *steps, destroy=[trail.step("destroy")], exportVariables=["HOST"], **fields)
+
+    def with_reader(name):
+        project.write(config_map("app", host=f"{{{{ components.{name}.exported.HOST }}}}"))
+        project.describe(named(name), component("app", interpolate=True))
+
+    with_reader("db")
+    project.apply()
+    for components in ([named("database")], [named("database"), named("db", teardown=True)]):
+        project.write(config_map("app", host="db.example"))
+        project.describe(*components, component("app"))
+        assert "database may be a new name for db" in project.apply(code=2).err
+    assert trail.taken() == ["deploy db"]
+
+    # Nothing is deleted while an output is unknown, so here the removal shows only once the newcomer has run.
+    with_reader("database")
+    for _ in range(2):
+        assert "database may be a new name for db" in project.apply(code=2).err
+    assert trail.taken() == ["deploy database"]
+    project.apply("--allow-mass-prune")
+    assert trail.taken() == ["destroy"]
+
+
+def test_secrets_come_from_their_scopes_and_a_destroy_reads_them_afresh(project, kubectl, trail):
+    def store(name, value):
+        kubectl("apply", "-f", "-", stdin=json.dumps(manifest("v1", "Secret", name, stringData={"TOKEN": value})))
+
+    for name in ("org", "team-pay", "env-shop", "imported"):
+        store(name, f"old-{name}")
+    scopes = [{"name": scope.upper(), "key": "TOKEN", "scope": scope} for scope in ("org", "team", "environment")]
+    steps = [trail.step("$ORG $TEAM $ENVIRONMENT $TOKEN $(basename $PWD)"), 'echo "with $ORG $TOKEN"']
+    project.write(to="sub")
+    job = script("job", *steps, destroy=steps, secrets=scopes, workingDir="sub")
+    project.describe(job, variablesFrom=[{"secretRef": {"name": "imported"}}])
+    assert "needs the label reconciler.dev/team" in project.apply(code=2).err
+
+    body = json.loads(project.file.read_text())
+    body["metadata"]["labels"] = {"reconciler.dev/team": "pay"}
+    project.file.write_text(json.dumps(body))
+    project.apply()
+    assert trail.taken() == ["old-org old-team-pay old-env-shop old-imported sub"]
+
+    for name in ("org", "team-pay", "imported"):
+        store(name, f"new-{name}")
+    kubectl("delete", "secret", "env-shop")
+    assert "with *** ***" in project.destroy().text
+    assert trail.taken() == ["new-org new-team-pay old-env-shop new-imported sub"]
+
+
+def test_a_stop_puts_its_own_changes_on_record_and_no_edit_by_hand(project, kubectl):
+    project.write()
+    stop = [shlex.join(["kubectl", *patching("made", state="down")]), "kubectl delete configmap brief"]
+    job = script("job", labelled("made", "state=up", "size=1"), labelled("lost", "a=1"), labelled("brief", "a=1"))
+    project.describe(job | {"stop": stop})
+    project.apply()
+    kubectl(*patching("made", size="9", added="by hand"))
+    kubectl("delete", "configmap", "lost")
+    project.describe(job | {"stop": stop}, stopped=True)
+    project.apply()
+    assert found_by(project, "job") == {"made": {"state": "down", "size": "1"}, "lost": {"a": "1"}}
+
+
+def test_a_stop_and_an_edit_by_hand_are_told_apart_within_a_list():
+    def pod(image, mode, *more):
+        return {"containers": [{"name": "app", "image": image, "args": [mode]}, *more]}
+
+    sidecar = {"name": "debug", "image": "shell"}
+    before, after = pod("by-hand", "up", sidecar), pod("by-hand", "down", sidecar)
+    assert carried_over(pod("app:1", "up"), before, after) == pod("app:1", "down")
+
+
+def test_a_kind_that_cannot_be_listed_holds_up_nothing(project, kubectl, control_plane, tmp_path, monkeypatch, trail):
+    def breaking(plural):
+        proxy.rule = lambda method, path: 500 if method == "GET" and f"/{plural}?" in path else None
+
+    project.write(config_map("app"))
+    # The steps go straight to the server: kubectl sends no token over plain HTTP.
+    direct = f"export KUBECONFIG={control_plane.kubeconfig}; kubectl() {{ command kubectl -n {kubectl.namespace} $@; }}"
+    secret = labelled("late", "a=1").replace("create configmap", "create secret generic").replace("configmap", "secret")
+    job = script("job", direct, labelled("made", "size=1"), secret, destroy=[trail.step("destroy")])
+    project.describe(job, component("app", dependsOn=["job"]))
+    with Proxy(control_plane, tmp_path) as proxy:
+        monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+        breaking("v1/secrets")
+        assert "Secret cannot be listed: the proxy says 500" in project.apply().text
+        assert "app" in project.names() and found_by(project, "job") == {"made": {"size": "1"}}
+
+        kubectl(*patching("made", size="9"))
+        breaking("v1/podtemplates")
+        project.apply()
+        assert found_by(project, "job") == {"made": {"size": "1"}, "late": {"a": "MQ=="}}
+        project.destroy()
+    assert trail.taken() == ["destroy"]
 
 
 def test_a_second_process_does_not_start_a_run_beside_the_first(project, trail, tmp_path):

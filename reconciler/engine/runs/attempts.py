@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from reconciler.api import times
 from reconciler.engine.context import Context
+from reconciler.engine.runs import findings
 from reconciler.engine.runs.launch import run_for
 from reconciler.errors import InvalidInputError, RunError
 from reconciler.record.ledger import Ledger
@@ -67,6 +68,7 @@ class Attempts:
         attempt = self._attempt(runs, recipe, action, purpose, THIS_PROCESS if is_local else None)
         with ExitStack() as held:
             run = run_for(context, attempt.recipe, action, runs, held)
+            runs = findings.before_run(context, runs, action)
             context.check_halt()
             self.ledger.note_runs(name, _begun(runs, attempt))
             self.ledger.checkpoint()

@@ -59,13 +59,37 @@ def recipe_to_destroy(context: Context, aim: Aim, record: Record) -> Recipe | No
 def doubts_about_removal(deletions: list[Verdict], goal: Goal, record: Record) -> Iterator[str]:
     for verdict in deletions:
         aim, recipe = goal.aims.get(verdict.declared.component), record.recipe_of(verdict.declared.component)
-        if not (verdicts.is_about_a_run(verdict.key) and aim and recipe and aim.want == "prune"):
+        if not (verdicts.is_about_a_run(verdict.key) and aim and recipe):
             continue
-        if not recipe.is_script:
+        if aim.want == "prune" and not recipe.is_script:
             yield f"the component {aim.name} has left the list, and all in its Terraform state would be destroyed"
-        for release in goal.releases:
-            if recipe.is_script and release.recipe and release.recipe.component.deploy == recipe.component.deploy:
+        for release in goal.releases if aim.want == "prune" and recipe.is_script else ():
+            if release.recipe and release.recipe.component.deploy == recipe.component.deploy:
                 yield f"{release.component} has the steps of {aim.name}, whose destroy steps may undo its work"
+        if successor := _successor_of(aim, goal, record):
+            yield f"{successor} may be a new name for {aim.name}, whose destroy would then undo its work"
+
+
+def with_successors(goal: Goal, record: Record) -> dict[str, Runs]:
+    """A removal may come to light only after the newcomer has run, when nothing else shows that it is new."""
+    return {
+        name: runs.but(successor=_successor_of(goal.aims[name], goal, record)) if name in goal.aims else runs
+        for name, runs in record.runs.items()
+    }
+
+
+def _successor_of(aim: Aim, goal: Goal, record: Record) -> str | None:
+    """Any newcomer of its type, since steps and variables that hold a component's name change with it."""
+    recipe, runs = record.recipe_of(aim.name), record.runs.get(aim.name)
+    if aim.want == "apply" or recipe is None or runs is None:
+        return None
+    arriving = (
+        one.component
+        for one in (goal.releases if aim.is_leaving else ())
+        if one.recipe and one.recipe.is_script == recipe.is_script and one.component not in record.releases
+    )
+    known = goal.aims.get(runs.successor or "")
+    return known.name if known and not known.is_leaving else next(arriving, None)
 
 
 def wants_heal(context: Context, record: Record, name: str, runs: Runs) -> bool:
@@ -103,6 +127,8 @@ def _doubt(context: Context, aim: Aim, plan: SavedPlan, record: Record) -> str:
     policy, lost = context.policy(record), plan.destroys
     if lost and aim.traits.protected:
         return f"it deletes or replaces {lost[0]} of the protected component {aim.name}"
+    if lost and not record.runs[aim.name].touched:
+        return f"it deletes or replaces {lost[0]}, from a state that may describe another cluster or Environment"
     if is_mass_deletion(len(lost), len(lost)):
         return f"it deletes or replaces {len(lost)} resources of {aim.name}"
     undone = verdicts.drift_of(aim.name, plan.model_copy(update={"made_by": "drift"}), policy)

@@ -5,6 +5,7 @@ import time
 from reconciler.engine.context import Context
 from reconciler.engine.runs import steps
 from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.secrecy import with_fresh_secrets
 from reconciler.engine.targets import TargetPendingError
 from reconciler.errors import ReconcilerError
 from reconciler.record.ledger import Ledger
@@ -39,14 +40,15 @@ def renew(context: Context, ledger: Ledger) -> LoggingInError | None:
     if name in record.rollouts and not is_leaving:  # The pass has it in hand, perhaps with steps that mend it.
         return None
     attempts = Attempts(context, ledger)
+    recipe = with_fresh_secrets(context, release.recipe) if is_leaving else release.recipe
     try:
-        waiting = steps.deploy(attempts, release.recipe)
+        waiting = steps.deploy(attempts, recipe)
         plan = ledger.runs(name).plan
         if waiting == steps.AWAITS_APPROVAL and plan:
             if plan.changes:
                 raise TargetPendingError(f"the target's credentials have lapsed, and {name} would change resources")
             ledger.note_runs(name, ledger.runs(name).but(approved=plan.digest))
-            waiting = steps.deploy(attempts, release.recipe)
+            waiting = steps.deploy(attempts, recipe)
     except ReconcilerError:
         if is_leaving:
             raise

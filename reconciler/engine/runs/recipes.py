@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from reconciler.api.component import Component, Source
-from reconciler.api.names import TEAM_LABEL
 from reconciler.api.objects import digest
-from reconciler.api.runs import OverlayFiles, RepositoryFile, ScopedSecret
+from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout, path_of
 from reconciler.engine.runs import inputs
+from reconciler.engine.runs.secrecy import secret_outputs
 from reconciler.engine.variables import Variables
-from reconciler.errors import InvalidInputError, MissingReferenceError
+from reconciler.errors import InvalidInputError
 from reconciler.record.model import Release
 from reconciler.record.runs import Recipe
 from reconciler.source.urls import identity, parse_url
@@ -34,7 +34,8 @@ class Recipes:
         source = component.source or context.spec.source
         checkout = self.open(source) if source or context.files.stand_in or component.path else None
         path = path_of(component, source)
-        values = self.variables.for_run(listed) | {one.name: self._secret(one) for one in component.secrets}
+        values = self.variables.for_run(listed)
+        values |= {one.name: self.variables.scoped_secret(one) for one in component.secrets}
         recipe = Recipe(
             component=component.model_copy(update={"destroy": False} if component.destroy is True else {}),
             purpose="",
@@ -85,23 +86,7 @@ class Recipes:
         provider, output = self.context.spec.target.login
         if provider == component.name and component.type == "script" and output not in component.exports:
             raise InvalidInputError(f"target.kubeconfigFrom needs {output} in the exportVariables of {provider}")
-        return {one.name for one in component.outputs if one.sensitive} | (
-            {output} if provider == component.name else set()
-        )
-
-    def _secret(self, secret: ScopedSecret) -> str:
-        context = self.context
-        if context.placeholders or context.home is None:
-            return f"<{secret.name}>"
-        if secret.scope == "team" and not context.labels.get(TEAM_LABEL):
-            raise MissingReferenceError(
-                f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL} on the Environment"
-            )
-        names = {"org": "org", "team": f"team-{context.labels.get(TEAM_LABEL)}"}
-        name = names.get(secret.scope, f"env-{context.owner.name}")
-        if (value := context.secret(name).get(secret.key)) is None:
-            raise MissingReferenceError(f"the Secret {context.owner.namespace}/{name} has no key {secret.key}")
-        return self.variables.as_secret(value)
+        return secret_outputs(self.context, component)
 
     def _variables_file(self, component: Component, source: Source | None) -> str | None:
         if (file := component.variables_file) is None:

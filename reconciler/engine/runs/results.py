@@ -13,7 +13,7 @@ from reconciler.runners.model import Failed, Result, Succeeded
 
 
 def concluded(context: Context, runs: Runs, attempt: Attempt, result: Result) -> Runs:
-    runs = runs.but(attempt=None, search_due=attempt.recipe.is_script and attempt.recipe.uses_target)
+    runs = runs.but(attempt=None, search_due=attempt.recipe.is_script and attempt.recipe.uses_target, search_gap=None)
     if isinstance(result, Succeeded):
         try:
             return (_after_script if attempt.recipe.is_script else _after_terraform)(runs, attempt, result)
@@ -64,4 +64,4 @@ def _with_outputs(runs: Runs, outputs: Mapping[str, terraform.TerraformOutput]) 
 
 
 def _destroyed(runs: Runs) -> Runs:
-    return runs.but(touched=False, plan=None, approved="", outputs={}, found=[], search_due=False)
+    return runs.unsearched().but(touched=False, plan=None, approved="", outputs={})

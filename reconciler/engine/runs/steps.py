@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from reconciler.api.objects import digest
 from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.secrecy import with_fresh_secrets
 from reconciler.kube.transport import ApiError
 from reconciler.record.runs import Recipe
 from reconciler.runners import terraform
@@ -33,6 +34,7 @@ def destroy(attempts: Attempts, name: str, recipe: Recipe | None) -> str | None:
     context, runs = attempts.context, attempts.ledger.runs(name)
     if busy := attempts.busy(name):
         return busy
+    recipe = recipe and with_fresh_secrets(context, recipe)
     if recipe and recipe.is_script:
         return attempts.begin(recipe, "destroy", digest(recipe.component.destroy))
     if recipe:

@@ -1,0 +1,44 @@
+"""Where the present spec and Secrets count for more than what a run left on record."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from reconciler.api.component import Component
+from reconciler.engine.context import Context
+from reconciler.engine.variables import Variables
+from reconciler.errors import ClusterError, MissingReferenceError
+from reconciler.record.model import Record
+from reconciler.record.runs import Recipe
+
+
+def secret_outputs(context: Context, component: Component) -> set[str]:
+    provider, output = context.spec.target.login
+    return {one.name for one in component.outputs if one.sensitive} | (
+        {output} if provider == component.name else set()
+    )
+
+
+def with_secret_outputs(context: Context, record: Record) -> Record:
+    """An output is secret as soon as the spec says so, though its component may never run again."""
+    marked = {
+        one.name: runs.but(sensitive=sorted({*runs.sensitive, *added}))
+        for one in context.components
+        if (runs := record.runs.get(one.name)) and (added := secret_outputs(context, one) - set(runs.sensitive))
+    }
+    return replace(record, runs={**record.runs, **marked}) if marked else record
+
+
+def with_fresh_secrets(context: Context, recipe: Recipe) -> Recipe:
+    """For a component that is leaving, which no deploy will give a renewed token. What is gone stays as on record."""
+    variables, component, fresh = Variables(context), recipe.component, dict[str, str]()
+    declared = {one.name for one in (*context.spec.variables, *component.variables)}
+    declared |= {one.name for one in component.secrets}
+    with suppress(MissingReferenceError, ClusterError):
+        for name, value in variables.imported().items():
+            if name not in declared and value in variables.secrets and recipe.variables.get(name) in recipe.secrets:
+                fresh[name] = value
+    for secret in component.secrets:
+        with suppress(MissingReferenceError, ClusterError):
+            fresh[secret.name] = variables.scoped_secret(secret)
+    secrets = sorted({*recipe.secrets, *fresh.values()})
+    return recipe.model_copy(update={"variables": recipe.variables | fresh, "secrets": secrets})

@@ -1,0 +1,62 @@
+"""What the daemon does around runs. No Job's steps run here, for want of a node: tests/system has that."""
+
+import json
+
+from reconciler.demo import tools
+from tests.support.daemon import Daemon
+from tests.support.pods import Kubelet
+from tests.support.project import component, manifest
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+
+def test_a_failed_script_is_tidied_up_after_a_crash_and_runs_again_only_on_sync(
+    crds, control_plane, namespace, kubectl, cli, tmp_path
+):
+    def left(kinds):
+        return kubectl("get", kinds, "-l", "reconciler.dev/run", "-o", "name").split()
+
+    spec = {
+        "interval": "1s",
+        "autoApprove": True,
+        "components": [{"name": "job", "type": "script", "deploy": ["false"]}],
+    }
+    flags = ("--watch-namespace", namespace, "--helper-image=helper:1")
+    with (
+        Proxy(control_plane, tmp_path) as proxy,
+        Kubelet(control_plane.kubeconfig, namespace) as kubelet,
+        Daemon(proxy.kubeconfig, namespace, tmp_path, *flags) as daemon,
+    ):
+        kubelet.fail("helper:1")
+        proxy.rule = lambda method, path: 500 if method == "POST" and "/configmaps" in path else None
+        env = daemon.create("app", spec)
+        env.until(Synced="RunFailed")
+        daemon.stop()
+        assert left("jobs") and left("secrets") and not left("configmaps")
+
+        proxy.rule = None
+        daemon.start()
+        eventually(lambda: not left("jobs,secrets"))
+        assert "failed" in cli("logs", "app", "job", code=None).out
+        daemon.after_reconciles("sync")
+        assert len(kubelet.job_order) == 1
+
+        env.patch(requests={"sync": {"id": "again"}})
+        eventually(lambda: len(kubelet.job_order) == 2)
+        env.until(lambda status: status["requests"]["sync"] == "again", Synced="RunFailed")
+
+
+def test_a_state_outlives_an_environment_that_is_kept(start_daemon, kubectl, cli, repo, tmp_path):
+    tools.put_on_path("runs")
+    revision, file = repo.commit({"infra/main.tf": 'resource "terraform_data" "db" {}'}), tmp_path / "app.json"
+    spec = {"source": {"repo": repo.url}, "components": [component("infra", type="terraform")]}
+    file.write_text(json.dumps(manifest("reconciler.dev/v1alpha1", "Environment", "app", spec=spec)))
+    cli("apply", "-f", file)
+    (state,) = kubectl.json("secrets", "-l", "tfstate=true")["items"]
+    with start_daemon() as daemon:
+        env = daemon.create("app", spec)
+        env.until_applied(revision)
+        kubectl("delete", "environment", "app")
+        eventually(lambda: daemon.get("/healthz")[0] and env.metric("reconciler_drifted_resources") is None)
+    assert kubectl.json("secrets", "-l", "tfstate=true")["items"] == [state]
+    assert "ownerReferences" not in state["metadata"]
