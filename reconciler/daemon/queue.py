@@ -54,7 +54,8 @@ class WorkQueue(Generic[K]):
                     if key not in self._active and self._busy[group] < self._per_group:
                         self._active[key] = self._ready.pop(key)
                         self._busy[group] += 1
-                        self._changed.notify()  # Someone else has to watch the clock now.
+                        if self._ready or self._later:
+                            self._changed.notify()  # Someone else has to take the next, or watch the clock.
                         return key
                 if self._closed:
                     return None
@@ -63,7 +64,8 @@ class WorkQueue(Generic[K]):
     def done(self, key: K) -> None:
         with self._changed:
             self._busy -= Counter([self._active.pop(key)])
-            self._changed.notify()
+            if self._ready:
+                self._changed.notify()
 
     def close(self, *, drain: bool) -> None:
         with self._changed:
