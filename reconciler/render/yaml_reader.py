@@ -16,8 +16,8 @@ _JSON_START = re.compile(r"\s*[{\[]")
 _QUOTED_KEY_START = re.compile(r'[\s\[]*\{\s*"')
 _TEMPLATE = (
     re.compile(r"(^\s*|[:,-]\s+|\[\s*)\{\{"),
-    "an unrendered {{ }} template stands here. Render the file first, set interpolate: true for a variable, "
-    "or quote the value if the braces are meant as text.",
+    "an unrendered {{ }} template stands here. Render the file first, or quote the value if the braces are meant "
+    "as text. For a variable in a component's files, set interpolate: true.",
 )
 _JSON_CAUSES = (_TEMPLATE, (re.compile(r"^\s*/[/*]"), "JSON allows no comments. Remove this one."))
 _YAML_CAUSES = (
