@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from reconciler.api.objects import Json
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.mangled import suspect_files
 from reconciler.engine.runs.consent import doubts_about_removal
 from reconciler.plan.model import Verdict
 from reconciler.plan.prune import MASS_DELETION, is_mass_deletion
 from reconciler.record.model import Record
-from reconciler.render.files import skipped_note
 from reconciler.sync.search import FOUND_BY_LABEL
 
 
@@ -28,10 +28,8 @@ def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Reco
         yield f"it destroys {destroyed} objects"
     if is_mass_deletion(len(deletions), size := _size_before(record)):
         yield f"it deletes {len(deletions)} of {max(size, len(deletions))} objects"
-    notes = {note for release in goal.releases for note in release.notes}
-    for file in (verdict.declared.origin.file for verdict in deletions):
-        if skipped_note(file) in notes:
-            yield f"it deletes what came from {file}, which is still there but no longer reads as a manifest"
+    for file in suspect_files([verdict.declared for verdict in deletions], goal, record):
+        yield f"it deletes what may have come from {file}, which is still there but no longer reads as a manifest"
     for aim in {aim.name: aim for aim in losing if aim}.values():
         if aim.release and not aim.release.objects:
             yield f"the component {aim.name} renders no objects"

@@ -1,5 +1,6 @@
 """Plain manifests: one file, or a folder of them."""
 
+from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from reconciler.render.markers import KUSTOMIZATION_FILES
 from reconciler.render.request import Rendered
 
 _MOST_ERRORS = 50
+# Records hold it, and `skipped_files` reads it back.
+_SKIPPED = ": skipped, since it is not a Kubernetes manifest"
 
 
 class SingleFile:
@@ -70,7 +73,7 @@ class Folder:
         return Rendered(tuple(manifests), tuple(notes))
 
     def _manifests_in(self, file: InputFile, notes: list[str]) -> list[Manifest]:
-        skipped = skipped_note(file.name)
+        skipped = file.name + _SKIPPED
         try:
             documents = self._inputs.documents(file)
         except InvalidInputError as error:
@@ -88,8 +91,8 @@ class Folder:
         return manifests_of(kept, file.name)
 
 
-def skipped_note(file: str) -> str:
-    return f"{file}: skipped, since it is not a Kubernetes manifest"
+def skipped_files(notes: Iterable[str]) -> set[str]:
+    return {note.removesuffix(_SKIPPED) for note in notes if note.endswith(_SKIPPED)}
 
 
 def _refuse_misnamed_kustomization(file: InputFile) -> None:

@@ -43,7 +43,11 @@ _MANIFEST_TEXT = re.compile(
 def is_tool_file(name: str, data: bytes) -> bool:
     """For a file that does not parse: whether its name and its text both say that it is no manifest."""
     as_ascii = data.translate(None, b"\0\xef\xbb\xbf\xfe\xff")  # Without byte order marks and UTF-16's padding.
-    return bool(_TOOL_FILES.fullmatch(PurePath(name).name)) and not _MANIFEST_TEXT.search(as_ascii)
+    return has_tool_name(name) and not _MANIFEST_TEXT.search(as_ascii)
+
+
+def has_tool_name(file: str) -> bool:
+    return bool(_TOOL_FILES.fullmatch(PurePath(file).name))
 
 
 def is_tool_object(value: Any) -> bool:

@@ -184,3 +184,24 @@ def test_a_file_that_is_mangled_past_recognition_needs_approval_and_an_emptied_o
     assert project.names() == {"a", "mangled"}
     project.apply("--allow-mass-prune")
     assert project.names() == {"a"}
+
+
+def test_a_mangled_file_needs_approval_also_under_a_new_name_or_from_another_directory(project, cli, monkeypatch):
+    app, mangled = project.root / "app", '{"x": "v1", "y": "ConfigMap"}'
+    project.write(*map(config_map, ("a", "b", "c", "d")))
+    (app / "notes.json").write_text('{"owner": "shop"}')
+    monkeypatch.chdir(project.root)
+    cli("apply", "app", "--env=shop")
+
+    monkeypatch.chdir(app)
+    (app / "configmap-d.json").unlink()
+    (app / "values-prod.yaml").write_text("replicas: 3")
+    cli("apply", ".", "--env=shop")
+    assert project.names() == {"a", "b", "c"}
+
+    monkeypatch.chdir(project.root)
+    (app / "configmap-c.json").write_text(mangled)
+    assert "app/configmap-c.json, which is still there" in cli("apply", "app", "--env=shop", code=2).text
+    (app / "configmap-c.json").rename(app / "renamed.json")
+    assert "app/renamed.json, which is still there" in cli("apply", "app", "--env=shop", code=2).text
+    assert project.names() == {"a", "b", "c"}
