@@ -69,7 +69,7 @@ class Placer:
 
     def _start(self, component: Component) -> Path:
         source = component.source or self._context.spec.source
-        path = Path(os.path.normpath(self._checkout.base / path_of(component, source)))
+        path = Path(os.path.normpath(self._checkout.base / path_of(component, source, self._checkout)))
         return path.parent if path.name in KUSTOMIZATION_FILES else path
 
     def _kustomization_of(self, declared: Declared, request: Request) -> Path | None:

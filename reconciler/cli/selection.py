@@ -27,6 +27,7 @@ from reconciler.kube.cluster import Cluster
 from reconciler.kube.remote import Remotes
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.plan.normalise import normalised
+from reconciler.render import limits
 from reconciler.render.culprits import at_culprits
 from reconciler.render.leftovers import refuse_lfs_pointer
 from reconciler.render.manifests import manifests_in
@@ -80,6 +81,8 @@ class Selection:
             wanted = f" named {self.env}.{did_you_mean(self.env, names)}" if self.env else ""
             if not found and any(one.body["kind"] in INSTANCE_RESOURCES for one in resources_in(filename)):
                 wanted = ". Only render and diff take a template instance. To deploy one, use kubectl apply."
+            for file in _files_in(filename) if filename.is_dir() else ():  # It may be in one that was passed over.
+                _refuse_unreadable(_read(file), file)
             raise InvalidInputError(f"holds no Environment{wanted}", place=str(filename))
         first: dict[tuple[str, str], Manifest] = {}
         for manifest, name in zip(found, names, strict=True):
@@ -195,11 +198,10 @@ def _repositories() -> "Repositories":
 def resources_in(filename: Path) -> list[Manifest]:
     """In a folder, files that do not mention our API group are someone else's."""
     found: list[Manifest] = []
-    files = sorted(one for one in filename.rglob("*") if one.suffix.lower() in (".yaml", ".yml", ".json"))
-    for file in files if filename.is_dir() else [filename]:
+    for file in _files_in(filename):
         data = _read(file)
-        refuse_lfs_pointer(data, str(file))
         if file == filename or f"{GROUP}/v".encode() in data.replace(b"\0", b""):
+            _refuse_unreadable(data, file)
             found += [one for one in manifests_in(data, str(file)) if group_of(one.body["apiVersion"]) == GROUP]
     kinds = [kind.name for kind in KINDS]
     for one in found:
@@ -224,9 +226,24 @@ def body_of(manifest: Manifest) -> Json:
     return normalised(manifest.body)
 
 
+def _files_in(filename: Path) -> list[Path]:
+    if not filename.is_dir():
+        return [filename]
+    named = (one for one in filename.rglob("*") if one.suffix.lower() in (".yaml", ".yml", ".json"))
+    return sorted(one for one in named if not one.is_dir())
+
+
+def _refuse_unreadable(data: bytes, file: Path) -> None:
+    if len(data) > limits.FILE_BYTES:
+        raise InvalidInputError(limits.FILE_TOO_LARGE, place=str(file))
+    refuse_lfs_pointer(data, str(file))
+
+
 def _read(file: Path) -> bytes:
+    """At most one byte past the limit. A pipe has no size to ask for."""
     try:
-        return file.read_bytes()
+        with file.open("rb") as stream:
+            return stream.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise InvalidInputError(str(error.strerror), place=str(file)) from None
 

@@ -1,5 +1,6 @@
 """Where a component's files come from: a checkout of its repository, or a folder that stands in for it."""
 
+import os
 import posixpath
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -55,8 +56,12 @@ class Committed:
 Found = Checkout | Committed
 
 
-def path_of(component: Component, source: Source | None) -> str:
-    """From the repository's root, for which a leading slash stands."""
+def path_of(component: Component, source: Source | None, checkout: Checkout | None = None) -> str:
+    """From the repository's root, for which a leading slash stands unless it names one of the user's own folders."""
+    written = Path(posixpath.normpath(posixpath.join(source.path if source else "", component.path or "")))
+    is_local = checkout is not None and checkout.root == checkout.root.parent
+    if is_local and written.is_absolute() and written.name and os.path.lexists(written):
+        return str(written)
     start, path = posixpath.normpath(source.path.lstrip("/") if source else ""), component.path or ""
     if path.startswith("/") and start != ".":
         own = posixpath.normpath(path.lstrip("/"))

@@ -150,7 +150,8 @@ class Renderer:
         context = self._context
         source = component.source or context.spec.source
         if _reads_the_repository(component):
-            checkout, path = self._open(source), path_of(component, source)
+            checkout = self._open(source)
+            path = path_of(component, source, checkout)
         else:
             checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
         request = Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)

@@ -2,10 +2,14 @@
 
 import json
 import socket
+from pathlib import Path
 
 import pytest
 import yaml
 
+from reconciler.cli.selection import resources_in
+from reconciler.errors import InvalidInputError
+from tests.support.caps import capped
 from tests.support.project import component, config_map, manifest
 
 
@@ -92,18 +96,55 @@ def test_an_unreachable_cluster(refusal, kubeconfig):
         assert address in refusal(kubeconfig(server=f"https://{address}"))
 
 
-def test_an_lfs_pointer_in_a_folder_of_environments(project, cli):
+def test_an_lfs_pointer_in_a_folder_matters_only_if_the_environment_is_not_found(project, cli):
     project.write(config_map("a"))
     project.file.with_name("other.yaml").write_text(
         "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
     )
-    assert (
-        "other.yaml:1: this is a Git LFS pointer" in cli("render", project.root, "-f", project.file.parent, code=2).err
-    )
+    arguments = "render", project.root, "-f", project.file.parent
+    assert "name: a" in cli(*arguments).out
+    assert "other.yaml:1: this is a Git LFS pointer" in cli(*arguments, "--env=other", code=2).err
+
+
+def names_or_error(*filenames):
+    def read(filename):
+        try:
+            return [one.body["metadata"]["name"] for one in resources_in(Path(filename))]
+        except InvalidInputError as error:
+            return str(error)
+
+    return list(map(read, filenames))
+
+
+def test_a_huge_file_is_not_read_whole(project):
+    dump = project.file.with_name("dump.json")
+    with dump.open("wb") as file:
+        file.truncate(100 << 30)
+    in_folder, named = capped(names_or_error, dump.parent, dump, mib=400)
+    assert in_folder == ["shop"]
+    assert "dump.json: the file is larger than the limit of 64 MiB" in named
+
+
+def test_with_a_local_path_an_absolute_one_may_name_a_folder_of_this_machine(project, cli, tmp_path):
+    project.write(config_map("a"))
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    app, source = str(project.root / "app"), {"repo": "https://git.example/shop.git"}
+    for components, start in (
+        ([component("app", path=app)], "deploy"),
+        ([component("app")], str(project.root)),
+        ([], app),
+    ):
+        project.describe(*components, source=source | {"path": start})
+        assert "name: a" in cli("render", elsewhere, "-f", project.file).out
 
 
 def test_a_leading_slash_is_the_repositorys_root_unless_it_could_be_source_path(project, cli, repo):
-    repo.commit({"deploy/app/a.json": json.dumps(config_map("inner")), "app/a.json": json.dumps(config_map("outer"))})
+    repo.commit(
+        {
+            "shop-deploy/shop-app/a.json": json.dumps(config_map("inner")),
+            "shop-app/a.json": json.dumps(config_map("outer")),
+        }
+    )
 
     def render(start, *components, code=0):
         project.describe(*components, source={"repo": repo.url, "path": start})
@@ -111,10 +152,10 @@ def test_a_leading_slash_is_the_repositorys_root_unless_it_could_be_source_path(
         assert cli("render", repo.path, "-f", project.file, code=code).text == from_git
         return from_git
 
-    assert "name: outer" in render("/app")
-    assert "name: outer" in render("/", component("app", path="/app/"))
-    assert "name: inner" in render("/deploy", component("app"))
-    advice = "Write app for the one in deploy, or ../app for the one at the repository's root."
-    assert advice in render("deploy", component("app", path="/app"), code=2)
-    project.describe(source={"repo": repo.url, "path": "/../app"})
-    assert "../app: this path leads outside the repository" in cli("render", "-f", project.file, code=2).err
+    assert "name: outer" in render("/shop-app")
+    assert "name: outer" in render("/", component("shop-app", path="/shop-app/"))
+    assert "name: inner" in render("/shop-deploy", component("shop-app"))
+    advice = "Write shop-app for the one in shop-deploy, or ../shop-app for the one at the repository's root."
+    assert advice in render("shop-deploy", component("shop-app", path="/shop-app"), code=2)
+    project.describe(source={"repo": repo.url, "path": "/../shop-app"})
+    assert "../shop-app: this path leads outside the repository" in cli("render", "-f", project.file, code=2).err
