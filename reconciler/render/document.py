@@ -21,8 +21,8 @@ class Document:
     """The text of the whole file."""
     item_lines: tuple[int, ...] = field(default=(), repr=False, compare=False)
     """Where each map under a top-level `items` starts, if known."""
-    alias_bytes: int = field(default=0, repr=False, compare=False)
-    """What the file's aliases have expanded to, up to this document's end."""
+    alias_memory: int = field(default=0, repr=False, compare=False)
+    """What the file's aliases take, up to this document's end."""
 
     def line_of(self, *path: str | int) -> int:
         """The line of a key or list item, or of its nearest parent. This parses again, so it is for errors only."""

@@ -38,7 +38,7 @@ class Inputs:
         self.secrets: list[str] = []
         self._interpolating = interpolating
         self._decrypted: dict[InputFile, bytes] = {}
-        self._size = self._marks = self._alias_bytes = 0
+        self._size = self._marks = self._alias_memory = 0
 
     def read(self, path: Path, *, parsed: bool = True, verbatim: bool = False) -> InputFile:
         file = InputFile(shown(self.request, path), read_file(self.request, path), parsed, verbatim)
@@ -59,9 +59,9 @@ class Inputs:
 
     def documents(self, file: InputFile) -> list[Document]:
         documents = read_documents(self.content(file), file.name)
-        self._alias_bytes += documents[-1].alias_bytes if documents else 0
-        if self._alias_bytes > limits.ALIAS_BYTES:
-            raise _too_much(f"the limit of {limits.ALIAS_BYTES // limits.MIB} MiB for what aliases expand to", file)
+        self._alias_memory += documents[-1].alias_memory if documents else 0
+        if self._alias_memory > limits.ALIAS_MEMORY:
+            raise _too_much(f"{limits.TOO_MUCH_ALIAS_MEMORY} for what aliases expand to", file)
         return documents
 
     def digest(self) -> str:

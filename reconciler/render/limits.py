@@ -11,6 +11,7 @@ OBJECTS = 50_000
 FOLDER_ENTRIES = 200_000
 NESTING = 128
 ALIAS_BYTES = 16 * MIB
+ALIAS_MEMORY = 256 * MIB
 INSERTED_BYTES = 64 * MIB
 CHART_BYTES = 100 * MIB  # helm's own limit
 SUBCHARTS = 250
@@ -22,6 +23,7 @@ TOOL_OUTPUT_BYTES = 64 * MIB
 FILE_TOO_LARGE = f"the file is larger than the limit of {FILE_BYTES // MIB} MiB. Split it."
 NESTED_TOO_DEEPLY = f"values are nested deeper than the limit of {NESTING} levels"
 TOO_MANY_MARKS = f"the limit of {INPUT_MARKS:,} lines, commas and brackets"
+TOO_MUCH_ALIAS_MEMORY = f"the limit of {ALIAS_MEMORY // MIB} MiB of memory"
 TOO_MANY_OBJECTS = f"more than the limit of {OBJECTS:,} objects. Split it into several environments."
 
 TOOL_MEMORY_VARIABLE = "RECONCILER_TOOL_MEMORY_MIB"
@@ -32,9 +34,9 @@ def tool_memory_mib() -> int:
     return int(chosen) if chosen.isdecimal() and int(chosen) else 768
 
 
-def alias_size(encoded: bytes) -> int:
-    """Of a value as JSON. A map, a list or an item takes far more memory than the characters that spell it."""
-    return len(encoded) + 32 * (encoded.count(b"{") + encoded.count(b"[")) + 8 * encoded.count(b",")
+def memory_for(encoded: bytes) -> int:
+    """Roughly, for a value given as JSON. A map, a list or an item takes far more than the characters that spell it."""
+    return len(encoded) + 192 * encoded.count(b"{") + 64 * encoded.count(b"[") + 8 * encoded.count(b",")
 
 
 def marks_in(data: bytes) -> int:

@@ -1,6 +1,7 @@
 """JSON values straight from libyaml's events. No stock loader reads as kubectl does, and each is slower."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import orjson
@@ -17,12 +18,21 @@ _UNSEEN = object()
 def yaml_documents(text: str) -> list[Document]:
     parser = yaml.CBaseLoader(text)
     try:
-        return list(_Builder(parser.get_event).documents(text))
+        documents = list(_Builder(parser.get_event).documents(text))
     except yaml.MarkedYAMLError as error:
         raise _reworded(error) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise MalformedError("a control character is not allowed in YAML. Remove or escape it.", line) from None
+    # Aliases are copied only now, so a bomb is refused before it has taken any memory.
+    return [replace(one, value=_copied(one.value)) if one.alias_memory else one for one in documents]
+
+
+def _copied(value: Any) -> Any:
+    """So that a later edit of one place leaves the others alone."""
+    if type(value) is dict:
+        return {key: _copied(inner) for key, inner in value.items()}
+    return [_copied(inner) for inner in value] if type(value) is list else value
 
 
 def _reworded(error: yaml.MarkedYAMLError) -> MalformedError:
@@ -43,7 +53,7 @@ class _Builder:
         self._plain_values: dict[str, Any] = {}
         self._plain_keys: dict[str, str] = {}
         self._anchors: dict[str, Any] = {}
-        self._alias_bytes = 0
+        self._alias_bytes = self._alias_memory = 0
         self._item_lines: list[int] = []
 
     def documents(self, text: str) -> Iterator[Document]:
@@ -54,7 +64,7 @@ class _Builder:
             value = self._root() if type(start) is MappingStartEvent else self._value(start, 0)
             self._next()
             if value is not None:
-                yield Document(value, _line(start), text, tuple(self._item_lines), self._alias_bytes)
+                yield Document(value, _line(start), text, tuple(self._item_lines), self._alias_memory)
 
     def _root(self) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -147,26 +157,32 @@ class _Builder:
             into.update(source)
 
     def _alias(self, event: Any, depth: int) -> Any:
-        """A copy, so that a later edit of one place leaves the other alone."""
         if event.anchor not in self._anchors:
             message = "an alias names no finished anchor above it. Quote a value that starts with *."
             raise MalformedError(message, _line(event))
         value = self._anchors[event.anchor]
         encoded = orjson.dumps(value)
-        self._alias_bytes += limits.alias_size(encoded)
+        self._alias_bytes += len(encoded)
+        self._alias_memory += limits.memory_for(encoded)
         if self._alias_bytes > limits.ALIAS_BYTES:
             message = f"aliases expand to more than the limit of {limits.ALIAS_BYTES // limits.MIB} MiB"
             raise MalformedError(message, _line(event))
+        if self._alias_memory > limits.ALIAS_MEMORY:
+            raise MalformedError(f"aliases expand to more than {limits.TOO_MUCH_ALIAS_MEMORY}", _line(event))
         # Counting brackets is far quicker than walking, and the nesting cannot exceed their number.
-        if depth + encoded.count(b"{") + encoded.count(b"[") > limits.NESTING < depth + _height(value):
+        if depth + encoded.count(b"{") + encoded.count(b"[") > limits.NESTING < depth + _height(value, {}):
             raise MalformedError(limits.NESTED_TOO_DEEPLY, _line(event))
-        return orjson.loads(encoded)
+        return value
 
 
-def _height(value: Any) -> int:
+def _height(value: Any, known: dict[int, int]) -> int:
+    """What aliases share is walked once."""
     if not isinstance(value, dict | list):
         return 0
-    return 1 + max(map(_height, value.values() if isinstance(value, dict) else value), default=0)
+    if id(value) not in known:
+        inner = value.values() if isinstance(value, dict) else value
+        known[id(value)] = 1 + max((_height(one, known) for one in inner), default=0)
+    return known[id(value)]
 
 
 def _line(event: Any) -> int:

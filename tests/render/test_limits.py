@@ -1,6 +1,7 @@
 """Input past each limit, rendered in a process that the kernel ends if it takes too much memory or processor time."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,12 @@ def errors_of_endless_tools(folder):
         return str(raised.value)
 
     return error("exec yes", 120), error("exec yes >&2", 120), error("exec sleep 600", 0.1)
+
+
+def error_of_download(url):
+    with pytest.raises(DownloadError) as raised:
+        Downloads(HostRule()).get(url)
+    return str(raised.value)
 
 
 def aliases(levels, seed="x" * 100):
@@ -70,7 +77,7 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
         "file": "file/a.yaml: the file is larger than the limit of 64 MiB",
         "nesting": "nesting/a.yaml:1: values are nested deeper than the limit of 128 levels",
         "alias": "aliases expand to more than the limit of 16 MiB",
-        "aliases": "input passes the limit of 16 MiB for what aliases expand to",
+        "aliases": "input passes the limit of 256 MiB of memory for what aliases expand to",
         "values": "passes the limit of 5,000,000 lines, commas and brackets",
         "objects": "objects: holds more than the limit of 50,000 objects",
         "built": "built/kustomization.yaml: holds more than the limit of 50,000 objects",
@@ -94,6 +101,43 @@ def test_no_shape_of_alias_bomb_takes_much_memory(tree):
         assert "aliases expand to more than the limit" in message
 
 
+def test_aliased_pod_specs_may_fill_each_files_allowance(tree):
+    variables = [{"name": f"SETTING_{number}", "value": "on"} for number in range(400)]
+    spec = json.dumps({"containers": [{"name": "app", "image": "app:1", "env": variables}]}, separators=(",", ":"))
+    count = 9 * limits.MIB // len(spec)
+    for name in "ab":
+        specs = (f"&spec {spec}", *["*spec"] * count)
+        pods = (
+            f"- {{apiVersion: v1, kind: Pod, metadata: {{name: {name}{n}}}, spec: {one}}}\n"
+            for n, one in enumerate(specs)
+        )
+        tree.write({f"app/{name}.yaml": "apiVersion: v1\nkind: List\nitems:\n" + "".join(pods)})
+    objects = tree.objects()
+    assert len(objects) == 2 * (count + 1)
+    assert objects["a1"]["spec"] == objects["a0"]["spec"]
+    assert objects["a1"]["spec"]["containers"][0] is not objects["a0"]["spec"]["containers"][0]
+
+
+def test_a_folder_of_bombs_that_are_each_within_the_limit_takes_bounded_memory(tree):
+    dense = "{a: " * 20 + "{}" + "}" * 20
+    tree.write({f"app/{number}.yaml": config_map(f"a{number}") + aliases(4, dense) for number in range(100)})
+    assert "256 MiB of memory for what aliases" in capped(errors_of, tree.root, "app", mib=448)["app"]
+
+
+def test_a_folder_past_its_limits_is_refused_within_bounded_memory(tree):
+    for number in range(40):
+        sparse(tree.root / f"bytes/{number}.yaml", 60 * limits.MIB)
+    (entries := tree.root / "entries").mkdir()
+    for number in range(limits.FOLDER_ENTRIES + 1):  # A link is far quicker to make than a file.
+        if number % 50_000 == 0:
+            (first := entries / f"{number}.yaml").touch()
+        else:
+            os.link(first, f"{entries}/{number}.yaml")
+    errors = capped(errors_of, tree.root, "bytes", "entries", mib=512)
+    assert "input passes the limit of 256 MiB" in errors["bytes"]
+    assert "the folder passes the limit of 200,000 entries" in errors["entries"]
+
+
 def test_a_tool_that_never_ends_is_stopped_within_bounded_memory(tmp_path):
     output, complaints, silence = capped(errors_of_endless_tools, tmp_path, mib=200)
     assert output == complaints == "sh wrote more than the limit of 64 MiB"
@@ -110,8 +154,7 @@ def test_what_helm_writes_to_files_counts_as_its_output(tree, monkeypatch):
 def test_downloads_and_remote_schemas_have_limits(tree, tmp_path, monkeypatch):
     with ChartRepository(tmp_path / "server") as server:
         sparse(server.served / "index.yaml", 100 << 30)
-        with pytest.raises(DownloadError, match="larger than the limit of 128 MiB"):
-            sum(map(len, Downloads(HostRule()).stream(f"{server.url}/index.yaml")))
+        assert "larger than the limit of 128 MiB" in capped(error_of_download, f"{server.url}/index.yaml", mib=384)
         server.redirects["/loop"] = "/loop"
         with pytest.raises(DownloadError, match="more than 10 redirects"):
             Downloads(HostRule()).get(f"{server.url}/loop")
