@@ -47,7 +47,7 @@ def inputs_of(managed: Managed, generation: int, goal: Goal, approvals: dict[Obj
 def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
     """A poll that finds nothing new plans nothing, also while a plan waits or a failure is backing off."""
     outcome = last.outcome
-    if outcome is None or inputs != last.inputs or _is_under_way(outcome):
+    if outcome is None or inputs != last.inputs or _is_under_way(outcome) or managed.store.record.unsearched:
         return False
     if managed.tracker.outside or ((due := next_due_in(managed.store.record)) is not None and due <= 0):
         return False

@@ -131,7 +131,7 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
         return fields | {"components": counted, "pending_plan": None}
     if goal is None or outcome is None:
         return fields
-    notes = list(lasting_notes(goal, {}))
+    notes = list(lasting_notes(goal, record, {}))
     notes += [f"{key} is kept, though no longer declared." for key in sorted(record.kept)[:_NOTES_LISTED]]
     fields |= {
         "components": [_masked(managed, component) for component in outcome.components],

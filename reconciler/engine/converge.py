@@ -78,7 +78,7 @@ def _one_pass(
     if WHOLE_PLAN in (refused := preview(proposal)).errors:
         return goal, refused
     operator.confirm(proposal.plan, proposal.runs_hooks)
-    operator.note(lasting_notes(goal, proposal.starts))
+    operator.note(lasting_notes(goal, proposal.record, proposal.starts))
     operator.note([f"Take care: {context.move}."] if context.move else [])
     outcome = execute(context, store, proposal, Consent(approved=True, retry=is_first, forget=forget))
     operator.report(outcome)

@@ -4,11 +4,16 @@ from collections.abc import Iterator, Mapping
 
 from reconciler.engine.goal import Goal
 from reconciler.plan.rollout_order import Event, hooks_of, hooks_run_by
-from reconciler.record.model import Release
+from reconciler.record.model import Record, Release
 
 
-def lasting_notes(goal: Goal, starts: Mapping[str, Event | None]) -> Iterator[str]:
+def lasting_notes(goal: Goal, record: Record, starts: Mapping[str, Event | None]) -> Iterator[str]:
     """Still worth reading once the plan has been applied."""
+    for group in sorted(record.unsearched):
+        yield (
+            f"The API {group} does not answer, so any objects that a lost record listed there are unknown. "
+            "The first apply or destroy after it answers searches it."
+        )
     for name, aim in goal.aims.items():
         if aim.search_gap and not aim.is_leaving:
             yield f"Some objects of {name} may not be watched until a later search succeeds: {aim.search_gap}"

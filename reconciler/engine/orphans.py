@@ -6,6 +6,7 @@ from dataclasses import replace
 from reconciler.api.objects import NAMESPACE, ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Goal
+from reconciler.errors import ClusterError
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.prune import Orphan, Removal
 from reconciler.record.model import Record
@@ -29,13 +30,25 @@ def with_strays(context: Context, goal: Goal, record: Record) -> Record:
     """A lost record, with all that carries our marks found again.
 
     Even what is declared: its component may be skipped or held back now, and a destroy must still know of it.
+    Of a record that was begun anew, only the groups that did not answer then are searched.
     """
     namespaces = {key.namespace for key in declared_keys(goal)}
     namespaces |= {context.spec.target.namespace or "", context.owner.namespace}
     hooks = {hook.key for aim in goal.aims.values() if aim.release for hook in aim.release.hooks}
-    found = find_applied(context.cluster, context.owner, namespaces - {""})
-    strays = {applied: uid for applied, uid in found.items() if applied.key not in hooks}
-    return replace(record, kept={one.key: one for one in strays}, uids={one.key: uid for one, uid in strays.items()})
+    found = find_applied(
+        context.cluster, context.owner, namespaces - {""}, None if record.is_blank else record.unsearched
+    )
+    if found.hides_objects and context.spec.teardown:  # No record would be left to search again.
+        groups = ", ".join(sorted(found.unsearched))
+        raise ClusterError(f"the record was lost and the API {groups} does not answer, so its objects are unknown")
+    known = {*hooks, *record.objects, *record.kept, *record.former_hooks}
+    strays = {applied: uid for applied, uid in found.uids.items() if applied.key not in known}
+    return replace(
+        record,
+        kept={**record.kept, **{one.key: one for one in strays}},
+        uids={**record.uids, **{one.key: uid for one, uid in strays.items()}},
+        unsearched=found.unsearched,
+    )
 
 
 def with_destroyer(context: Context, goal: Goal, verdicts: Iterable[Verdict]) -> list[Verdict]:

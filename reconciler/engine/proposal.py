@@ -86,7 +86,8 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
     was_applied = any(map(is_ours, checked.verdicts.values()))
     has_target = not (context.location and isinstance(context.location.error, TargetPendingError))
-    if record.is_blank and scope.record_is_known and has_target and (was_applied or scope.record_may_be_lost):
+    is_lost = record.is_blank and (was_applied or scope.record_may_be_lost)
+    if (is_lost or record.unsearched) and scope.record_is_known and has_target:
         record = with_strays(context, goal, record)
     orphans = orphans_of(context, goal, record)
     removals = judge_orphans(
@@ -177,7 +178,7 @@ def _plan(
         context.owner,
         goal.revision,
         tuple(sorted(verdicts, key=lambda verdict: (verdict.key.namespace, verdict.key.kind, verdict.key.name))),
-        (*lasting_notes(goal, starts), *waiting_notes(goal)),
+        (*lasting_notes(goal, record, starts), *waiting_notes(goal)),
         (*goal.errors, *errors),
         incomplete=any(aim.is_unknown and aim.want == "apply" for aim in goal.aims.values()),
     )

@@ -133,6 +133,7 @@ def left_behind(record: Record) -> Record:
         runs={name: _let_go(runs) if _uses_target(record, name) else runs for name, runs in record.runs.items()},
         deletions=frozenset(),
         unsettled=False,
+        unsearched=frozenset(),
         stopped=record.stopped and {},
     )
 

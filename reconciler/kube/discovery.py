@@ -41,6 +41,8 @@ class Catalogue:
     stale: frozenset[str]
     """API versions whose server does not answer. What they hold is unknown."""
     fetched_at: float
+    last_known: tuple[Resource, ...] = ()
+    """What the stale versions served when they last answered, where that is known."""
 
     def preferred(self) -> dict[tuple[str, str], Resource]:
         return {resource.group_kind: resource for resource in reversed(self.resources.values())}
@@ -112,7 +114,9 @@ class Discovery:
                     if version.get("freshness") == "Stale":
                         stale.add(api_version)
                     resources |= _resources_of(api_version, version)
-        return Catalogue(resources, frozenset(stale), started)
+        earlier = (*self._catalogue.last_known, *self._catalogue.resources.values()) if self._catalogue else ()
+        last_known = {one for one in (*resources.values(), *earlier) if one.api_version in stale}
+        return Catalogue(resources, frozenset(stale), started, tuple(last_known))
 
 
 def _resources_of(api_version: str, version: Json) -> dict[tuple[str, str], Resource]:

@@ -64,6 +64,7 @@ class Encoder:
                 if record.completed
                 else {}
             ),
+            **({"unsearched": sorted(record.unsearched)} if record.unsearched else {}),
             "changes": record.changes,
             "changeCount": record.change_count,
             "history": [
@@ -137,6 +138,7 @@ class Decoder:
             ),
             runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
             site=Site(**stored["site"]) if stored.get("site") else None,
+            unsearched=frozenset(stored.get("unsearched", ())),
         )
 
     def releases(self, stored: Mapping[str, Json]) -> dict[str, Release]:

@@ -129,6 +129,8 @@ class Record:
     """The UIDs of the Jobs and operations that were seen to complete."""
     site: Site | None = None
     """Where the objects are, if not beside the record."""
+    unsearched: frozenset[str] = frozenset()
+    """The API groups that did not answer when the objects of a lost record were searched for."""
 
     def recipe_of(self, component: str) -> Recipe | None:
         """The latest of which a deploy was begun."""

@@ -1,12 +1,13 @@
 """Searches every listable kind: for objects whose record is lost, and for what a Namespace or CRD still holds."""
 
 from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
 
 from reconciler.api.names import COMPONENT_LABEL, ENVIRONMENT_LABEL, RECORD_LABEL
 from reconciler.api.objects import CRD, Json, ObjectKey, Origin, Owner, annotations_of, group_of, labels_of
 from reconciler.errors import ClusterError
 from reconciler.kube.cluster import API_SERVICES, Cluster
-from reconciler.kube.discovery import Resource
+from reconciler.kube.discovery import Catalogue, Resource
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import defined_by
@@ -19,17 +20,36 @@ FOUND_BY_LABEL = Origin("found by its label")
 _MADE_FOR_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
 
 
-def find_applied(cluster: Cluster, owner: Owner, namespaces: Iterable[str]) -> dict[Declared, str]:
-    """What this owner applied, with UIDs."""
-    return {
-        _from_live(live): live["metadata"]["uid"]
-        for live in find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces)
-        if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"]
-    }
+@dataclass(frozen=True)
+class Findings:
+    uids: dict[Declared, str]
+    unsearched: frozenset[str]
+    """The API groups that did not answer."""
+    hides_objects: bool
+    """One of them is known to serve a kind that can be applied."""
+
+
+def find_applied(
+    cluster: Cluster, owner: Owner, namespaces: Iterable[str], groups: Container[str] | None = None
+) -> Findings:
+    """What this owner applied, in those API groups or in all."""
+    catalogue = cluster.discovery.catalogue(max_age=1)
+    kinds = [one for one in _deletable_kinds(catalogue) if groups is None or one.group_kind[0] in groups]
+    found = find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces, kinds=kinds)
+    ours = (live for live in found if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"])
+    hiding = {one.api_version for one in catalogue.last_known if _is_deletable(one)}
+    harmless = {one.api_version for one in catalogue.last_known} - hiding
+    silent = {version for version in catalogue.stale - harmless if groups is None or group_of(version) in groups}
+    uids = {_from_live(live): live["metadata"]["uid"] for live in ours}
+    return Findings(uids, frozenset(map(group_of, silent)), bool(silent & hiding))
 
 
 def find_labelled(
-    cluster: Cluster, selector: str, namespaces: Iterable[str], on_gap: Callable[[str], None] | None = None
+    cluster: Cluster,
+    selector: str,
+    namespaces: Iterable[str],
+    on_gap: Callable[[str], None] | None = None,
+    kinds: list[Resource] | None = None,
 ) -> list[Json]:
     """Their metadata. `namespaces` are tried where a kind may not be listed cluster-wide.
 
@@ -49,7 +69,8 @@ def find_labelled(
             narrower = fallback if resource.namespaced and not namespace else ()
             return [live for one in narrower for live in search(resource, one)]
 
-    return [live for found in concurrently(search, _deletable_kinds(cluster)) for live in found]
+    kinds = _deletable_kinds(cluster.discovery.catalogue(max_age=1)) if kinds is None else kinds
+    return [live for found in concurrently(search, kinds) for live in found]
 
 
 def foreign_content(cluster: Cluster, container: Declared, owner: Owner, leaving: Container[str]) -> str | None:
@@ -70,7 +91,8 @@ def foreign_content(cluster: Cluster, container: Declared, owner: Owner, leaving
 
 
 def _contents(cluster: Cluster, namespace: str) -> list[Json]:
-    for version in cluster.discovery.catalogue(max_age=0).stale:
+    catalogue = cluster.discovery.catalogue(max_age=0)
+    for version in catalogue.stale:
         # Discovery is slow to drop an API that we have just deleted.
         if cluster.get(API_SERVICES, "", f"{version.partition('/')[2]}.{group_of(version)}"):
             raise ClusterError(f"the API {version} does not answer")
@@ -83,18 +105,18 @@ def _contents(cluster: Cluster, namespace: str) -> list[Json]:
                 raise
             return []
 
-    kinds = [resource for resource in _deletable_kinds(cluster) if resource.namespaced]
+    kinds = [resource for resource in _deletable_kinds(catalogue) if resource.namespaced]
     return [live for found in concurrently(search, kinds) for live in found]
 
 
-def _deletable_kinds(cluster: Cluster) -> list[Resource]:
-    catalogue = cluster.discovery.catalogue(max_age=1)
-    return [
-        resource
-        for resource in catalogue.preferred().values()
-        if {"list", "delete"} <= resource.verbs and resource.kind != "Event"
-        if resource.api_version not in catalogue.stale
-    ]
+def _deletable_kinds(catalogue: Catalogue) -> list[Resource]:
+    """Each in the most preferred version that answers. The caller must allow for the others."""
+    answering = (one for one in reversed(catalogue.resources.values()) if one.api_version not in catalogue.stale)
+    return list(filter(_is_deletable, {one.group_kind: one for one in answering}.values()))
+
+
+def _is_deletable(resource: Resource) -> bool:
+    return {"list", "delete"} <= resource.verbs and resource.kind != "Event"
 
 
 def _is_foreign(cluster: Cluster, live: Json, owner: Owner, leaving: Container[str]) -> bool:
