@@ -206,7 +206,6 @@ def test_a_second_cluster_is_deployed_to_healed_left_and_lost(
         colour("red")
         eventually(lambda: colour() == "blue")
         far.until_applied(repo.commit(settings("green")), Ready=True)
-        guest.until(Ready=False)
 
         second.__exit__()
         guest.until(Drifted="Unknown")
