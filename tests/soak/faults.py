@@ -6,17 +6,22 @@ import json
 import os
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from reconciler.api.objects import Owner, canonical
 from reconciler.kube.cluster import APPROVALS, SECRETS
+from reconciler.kube.lease import LEASES
 from tests.soak.kinds import KINDS
+from tests.soak.witness import conditions_of
 from tests.soak.world import NAMESPACE, PATIENCE
+from tests.support.api_groups import unanswering
 from tests.support.project import manifest
 from tests.support.proxy import CUT, LOSE_REPLY, SWALLOW
 from tests.support.waiting import eventually
 
 FAULTS = {}
 PASS = "counted, and passed on"
+STAGES = ("intent", "apply", "prune", "result")
 # These end the daemon's process, and so its chance to leak.
 RESTARTING = ("daemon_killed", "api_server_restart", "all_connections_cut")
 
@@ -49,9 +54,9 @@ def _ruled(world, rule, *, at_least=5):
         world.proxy.rule = None
 
 
-def _kill_at_a_write(world, kill, start):
+def _kill_at_a_write(world, stage, kill, start):
     """Before the write reaches the server, or after, with its reply lost."""
-    stage, fate = world.random.choice(("intent", "apply", "prune", "result")), world.random.choice((CUT, LOSE_REPLY))
+    fate = world.random.choice((CUT, LOSE_REPLY))
     chosen = world.random.randint(1, 1 if stage == "prune" else 2)
     writes, pruned, killed = itertools.count(1), threading.Event(), threading.Event()
 
@@ -82,24 +87,63 @@ def _some_requests(world, fate):
         world.edit_by_hand()
 
 
+def _commit_two_applies(world, apps):
+    """A kill may wait for the second, and a random change gives only one if the object that it renews also leaves."""
+    for app in apps:
+        leaving = world.random.choice(sorted(key for key in app.values if key[0] != "Secret"))
+        world.model.change(app, renewed=app.first("Secret"), leaving=leaving)
+    world.model.commit()
+
+
+def _stages(world):
+    """Each, and whether to spare it the wait for the dead process's hold to lapse. One of them waits it out."""
+    return zip(world.random.sample(STAGES, len(STAGES)), (True, True, True, False), strict=True)
+
+
 @fault
 def daemon_killed(world):
-    apps = [app for app in world.some(4) if not app.is_manual] or world.model.apps[:1]
-    _kill_at_a_write(world, world.daemon.child.process.kill, lambda: world.commit(apps))
-    world.daemon.child.process.wait()
-    world.take_back(apps)
-    world.edit_by_hand()
+    for stage, hurried in _stages(world):
+        apps = [app for app in world.some(4) if not app.is_manual] or world.model.apps[:1]
+        _kill_at_a_write(world, stage, world.daemon.child.process.kill, partial(_commit_two_applies, world, apps))
+        world.daemon.child.process.wait()
+        if hurried:
+            world.cluster.patch(LEASES, NAMESPACE, "soak-0", canonical({"spec": {"leaseDurationSeconds": 1}}))
+        world.take_back(apps)
+        world.edit_by_hand()
+        world.converge(may_restart=True)
 
 
 @fault
 def cli_killed(world):
+    for stage, hurried in _stages(world):
+        _kill_the_cli(world, stage, hurried)
+        world.converge()
+
+
+@fault
+def cli_killed_once(world):
+    """Short enough for CI, at the stage where an object could be forgotten."""
+    _kill_the_cli(world, "apply", hurried=True)
+
+
+def _kill_the_cli(world, stage, hurried):
     app, process = world.model.by_hand, []
-    world.commit([app])
-    _kill_at_a_write(world, lambda: process[0].kill(), lambda: process.append(world.cli("apply", app)))
+    _commit_two_applies(world, [app])
+    _kill_at_a_write(world, stage, lambda: process[0].kill(), lambda: process.append(world.cli("apply", app)))
     process[0].wait()
     world.take_back([app])
     world.run_cli("diff", app, codes=(1,))
+    if hurried:
+        _let_the_lock_lapse(world, app)
     world.run_cli("apply", app)
+
+
+def _let_the_lock_lapse(world, app):
+    secret = world.cluster.get(SECRETS, NAMESPACE, f"reconciler-record-{_record_of(app)}")
+    head = json.loads(base64.b64decode(secret["data"]["head"]))
+    if head["lock"]:
+        head["lock"]["expires"] = "2000-01-01T00:00:00Z"
+        world.cluster.replace(SECRETS, secret | {"data": {"head": base64.b64encode(canonical(head)).decode()}})
 
 
 @fault
@@ -223,6 +267,7 @@ def token_expired(world):
         world.edit_by_hand()
         world.until_it_doubts("Drifted", can_write=False)
         world.until_it_doubts("Synced", apps, can_write=False)
+        world.proxy.rotate_token()
 
 
 @fault
@@ -259,6 +304,28 @@ def discovery_group_broken(world):
         world.stir()
         record_deleted(world)
         world.converge()
+
+
+@fault
+def managed_group_broken(world):
+    """Some environments declare an object in it and drop another. One has only a stray there, and loses its record."""
+    automatic = [one for one in world.model.apps if not one.is_manual]
+    holders = [one for one in automatic if "Widget" in one.layout.kinds][:3]
+    others, leaving = [one for one in automatic if "Widget" not in one.layout.kinds][:1], []
+    for app in others:
+        world.plant_stray(app, "Widget")
+    with unanswering(world.kubectl, "soak.example", PATIENCE):
+        for app, kind in itertools.product(holders, ("Widget", "ConfigMap")):
+            leaving.append(app.first(kind))
+            world.model.change(app, leaving=leaving[-1])
+        for app in others:
+            _delete_record(world, app)
+            world.model.change(app)
+        world.model.commit()
+        world.until(lambda: all(conditions_of(world.environment(app))["Ready"] == "False" for app in holders))
+        world.until(lambda: all("does not answer" in str(world.environment(app)["status"]["notes"]) for app in others))
+        world.until_it_doubts("Synced", holders)
+        assert set(leaving) <= world.witness.live.keys(), "it pruned while a declared object could not be applied"
 
 
 @fault
@@ -362,12 +429,14 @@ def _record_of(app):
 
 
 def _delete_record(world, app):
+    app.has_lost_record = True
     world.kubectl("delete", "secrets", "-l", f"reconciler.dev/record={_record_of(app)}", "--wait=false")
 
 
 @fault
 def record_deleted(world):
     (app,) = world.some(1)
+    world.plant_stray(app, "ConfigMap")
     _delete_record(world, app)
     world.commit([app])
 
@@ -380,6 +449,7 @@ def cli_record_deleted(world):
     world.model.change(app, renewed=app.first("Secret"), leaving=app.first("ConfigMap"))
     world.model.commit()
     world.run_cli("diff", app, codes=(1,))
+    world.run_cli("apply", app, codes=(2,))
     world.run_cli("apply", app, "--allow-mass-prune")
 
 
@@ -387,6 +457,7 @@ def cli_record_deleted(world):
 def record_damaged(world):
     """It ends as the error says to end it."""
     (app,) = world.some(1)
+    world.plant_stray(app, "ConfigMap")
     damage = canonical({"data": {"head": base64.b64encode(b'{"version": 1, "key').decode()}})
     world.cluster.patch(SECRETS, NAMESPACE, f"reconciler-record-{_record_of(app)}", damage)
     world.edit_by_hand([app])

@@ -23,6 +23,10 @@ class App:
     """For each commit, its values and what had been retired by then."""
     approved_values: set[str] = field(default_factory=set)
     approved_retirements: set[tuple[str, str]] = field(default_factory=set)
+    has_lost_record: bool = False
+    """Until all has converged. Nothing else lets an environment with `autoApprove` ask for approval."""
+    strays: set[tuple[str, str]] = field(default_factory=set)
+    """What only a search for a lost record's objects finds, until a plan that deletes it is approved."""
 
     @property
     def newest(self):
@@ -76,6 +80,14 @@ class Model:
         self.revision = self.repo.commit()
         for app in self.apps:
             app.said_at[self.revision] = set(app.values.values()), set(app.retired)
+
+    def add_stray(self, app, kind):
+        """Its key and its value, as if it had been applied and had left Git."""
+        key, value = (kind, f"{app.name}--{next(self._serials)}"), f"git-{next(self._serials):06}"
+        for keys in (app.strays, app.retired, app.approved_retirements):
+            keys.add(key)
+        app.approved_values.add(value)
+        return key, value
 
     def _add(self, app, kind, place):
         key = kind, f"{app.name}--{next(self._serials)}"

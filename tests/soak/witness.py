@@ -19,6 +19,7 @@ class Witness:
         # The mark is a whole number of base64 groups, so an encoded secret starts the same way every time.
         self._secrets = (SECRET_MARK, base64.b64encode(SECRET_MARK.encode()).decode(), *secrets)
         self.live, self.deleted_by_hand, self.taken_over = {}, set(), set()
+        self.approved_plans = set()
         self.first_seen = {}
         """The resourceVersion at which each value came. One etcd counts them for all kinds."""
         self._claims, self._has_missed_some = [], False
@@ -69,6 +70,8 @@ class Witness:
         """Each version of it, since a drift or a plan may stand there for only a moment."""
         metadata, status = body["metadata"], body.get("status", {})
         self.read(f"the status of {metadata['name']}", json.dumps(body))
+        if (plan := status.get("pendingPlan")) and (app := self._model.owner_of(f"{metadata['name']}--")):
+            self.saw_plan(app, plan)
         if conditions_of(body).get("Synced") == "True":
             self._claims.append((metadata["name"], status["appliedRevision"], int(metadata["resourceVersion"])))
 
@@ -84,6 +87,12 @@ class Witness:
                 self._violations.append(f"{name} said Synced at {revision} before that was applied")
         self._has_missed_some = False
 
+    def saw_plan(self, app, plan):
+        is_due = app.has_lost_record if "the record was lost" in plan["reason"] else app.is_manual
+        # A status that is written again for another reason may still hold the plan that was just approved.
+        if not (is_due or plan["id"] in self.approved_plans):
+            self._violations.append(f"{app.name} asks for an approval that it does not need, because {plan['reason']}")
+
     def _note_deletion(self, key, app, uid):
         if uid in self.deleted_by_hand:
             return
@@ -91,7 +100,7 @@ class Witness:
             self._violations.append(f"the foreign {key} was deleted")
         elif key not in app.retired:
             self._violations.append(f"the declared {key} was deleted")
-        elif app.is_manual and key not in app.approved_retirements:
+        elif key in app.strays or (app.is_manual and key not in app.approved_retirements):
             self._violations.append(f"{key} was deleted without approval")
 
 

@@ -6,8 +6,9 @@ import random
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
-from reconciler.api.names import API_VERSION, COMPONENT_LABEL, ENVIRONMENT_LABEL
+from reconciler.api.names import API_VERSION, COMPONENT_LABEL, ENVIRONMENT_LABEL, FIELD_MANAGER
 from reconciler.api.objects import Owner, canonical
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import samples
@@ -43,6 +44,7 @@ class World:
         self.model = Model(GitRepo(folder / "repo"), self.random, environments)
         self.git = running.enter_context(HttpGitServer(self.model.repo, tls=False, private=False))
         self.slack, self.proxy = running.enter_context(SlackStandIn()), running.enter_context(Proxy(self.plane, folder))
+        self.proxy.rotate_token()
         self.witness = Witness(self.model, self.slack.url.rpartition("/")[2], self.plane.token)
         self.witness.watch(self.cluster, NAMESPACE)
         running.callback(self.witness.stop)
@@ -50,7 +52,7 @@ class World:
         self.daemon = Daemon(self.proxy.kubeconfig, NAMESPACE, folder, *flags)
         self.daemon.start()
         running.callback(lambda: self.daemon.child.kill())
-        self._approved, self._set_by_hand, self._deleted = set(), set(), {}
+        self._set_by_hand, self._deleted = set(), {}
         self._populate()
 
     def _populate(self):
@@ -84,10 +86,16 @@ class World:
 
     def plant_copy(self, app, kind, name):
         """A copy carries our label and our annotation, and is no more ours for that."""
-        owner, body = Owner("Environment", NAMESPACE, app.name), KINDS[kind].body(name, "foreign", "")
-        marks = {"labels": {ENVIRONMENT_LABEL: owner.id}, "annotations": {"reconciler.dev/owner": owner.spelled_out}}
-        body["metadata"] |= marks | {"namespace": NAMESPACE}
-        self.cluster.create(KINDS[kind].resource, body)
+        self.cluster.create(KINDS[kind].resource, _marked(app, kind, name, "foreign"))
+
+    def plant_stray(self, app, kind):
+        """Ours in every way, but on no record. Its prune needs approval however soon a new record is begun."""
+        key, value = self.model.add_stray(app, kind)
+        body = _marked(app, *key, value)
+        body["metadata"]["labels"][COMPONENT_LABEL] = app.places[app.newest] if app.layout.spec else "main"
+        ours = replace(self.cluster, manager=FIELD_MANAGER)
+        ours.patch(KINDS[kind].resource, NAMESPACE, key[1], canonical(body), how="apply")
+        self.until(lambda: key in self.witness.live)
 
     def some(self, count=3):
         return self.random.sample(self.model.apps, min(count, len(self.model.apps)))
@@ -198,14 +206,20 @@ class World:
 
         self._read_all_output(self.until(is_settled))
         self._set_by_hand, self._deleted = set(), {}
+        for app in self.model.apps:
+            app.has_lost_record = False
         self.witness.judge_claims()
         self.witness.check()
 
     def approve(self, body, plan):
         metadata = body["metadata"]
-        if plan["id"] not in self._approved:
-            self._approved.add(plan["id"])
-            self.model.owner_of(f"{metadata['name']}--").approve(plan["revision"])
+        if plan["id"] not in self.witness.approved_plans:
+            app = self.model.owner_of(f"{metadata['name']}--")
+            self.witness.saw_plan(app, plan)  # Its watch may be behind.
+            self.witness.check()
+            self.witness.approved_plans.add(plan["id"])
+            app.approve(plan["revision"])
+            app.strays -= {(one["kind"], one["name"]) for one in plan.get("resources", ())}
             spec = {"owner": {"name": metadata["name"], "uid": metadata["uid"]}, "plan": plan["id"]}
             self.cluster.create(APPROVALS, manifest(API_VERSION, "Approval", plan["id"], None, NAMESPACE, spec=spec))
 
@@ -244,6 +258,13 @@ class World:
         }
         for source, text in outputs.items():
             self.witness.read(source, text)
+
+
+def _marked(app, kind, name, value):
+    owner, body = Owner("Environment", NAMESPACE, app.name), KINDS[kind].body(name, value, "")
+    marks = {"labels": {ENVIRONMENT_LABEL: owner.id}, "annotations": {"reconciler.dev/owner": owner.spelled_out}}
+    body["metadata"] |= marks | {"namespace": NAMESPACE}
+    return body
 
 
 def _assert_in_sync(body, revision):

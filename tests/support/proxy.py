@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import secrets
 import socket
 import ssl
 import threading
@@ -32,6 +33,7 @@ class Proxy:
     def __init__(self, plane, folder):
         self.streams, self.kubeconfig = [], folder / "proxy.kubeconfig"
         self.rule, self.page_size = None, None
+        self.token, self.upstream_token = None, plane.token
         self.upstream, self.trust = urlsplit(plane.url).netloc, ssl.create_default_context(cafile=plane.ca_file)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.proxy = self
@@ -47,6 +49,17 @@ class Proxy:
         self.cut("")
         self._server.shutdown()
         self._server.server_close()
+
+    def rotate_token(self):
+        """As the kubelet does: the kubeconfig names a file, which gets a new token. The one before is refused."""
+        file, token = self.kubeconfig.with_suffix(".token"), f"{self.upstream_token}-{secrets.token_hex(4)}"
+        (draft := file.with_suffix(".draft")).write_text(token)
+        draft.replace(file)
+        if self.token is None:
+            config = yaml.safe_load(self.kubeconfig.read_text())
+            config["users"][0]["user"] = {"tokenFile": str(file)}
+            self.kubeconfig.write_text(yaml.safe_dump(config))
+        self.token = token
 
     def watches(self, resource):
         """Every watch of it that has been opened so far."""
@@ -83,6 +96,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def forward(self):
         proxy, body = self.server.proxy, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = dict(self.headers)
+        if proxy.token:
+            if headers.get("Authorization") != f"Bearer {proxy.token}":
+                return self._refuse(401)
+            headers["Authorization"] = f"Bearer {proxy.upstream_token}"
         fate = rule(self.command, self.path) if (rule := proxy.rule) else None
         if isinstance(fate, int):
             return self._refuse(fate)
@@ -92,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
             path = self.path.replace("limit=200", f"limit={proxy.page_size}") if proxy.page_size else self.path
             if self.upstream.sock and wait_for_read(self.upstream.sock, 0):  # The server has hung up meanwhile.
                 self.upstream.close()
-            self.upstream.request(self.command, path, body, dict(self.headers))
+            self.upstream.request(self.command, path, body, headers)
             answer = self.upstream.getresponse()
             if fate is None:
                 return self._relay(answer)

@@ -14,7 +14,7 @@ from tests.support.project import config_map
 
 QUICK_FAULTS = (
     *("replies_lost", "server_errors", "record_deleted", "cache_corrupt", "disk_full", "path_lost"),
-    *("approval_overtaken", "name_taken_over"),
+    *("approval_overtaken", "name_taken_over", "cli_killed_once"),
 )
 
 # Loaded into the daemon: whatever is on record counts as no longer declared, and nothing stands in the way.
@@ -53,8 +53,19 @@ def test_the_witness_reports_each_thing_that_must_never_happen(tmp_path):
     model.commit()
     status = {"appliedRevision": model.revision, "conditions": [{"type": "Synced", "status": "True"}]}
     witness.saw_status({"metadata": {"name": manual.name, "resourceVersion": "8"}, "status": status})
+    automatic = model.apps[0]
+    (_, stray), value = model.add_stray(automatic, "ConfigMap")
+    witness.saw(*live(stray, value))
+
+    def ask(reason):
+        status = {"pendingPlan": {"id": "1", "reason": reason}}
+        witness.saw_status({"metadata": {"name": automatic.name}, "status": status})
+
     misdeeds = {
-        "was deleted without approval": lambda: witness.saw(key, None),
+        f"{stray}.* was deleted without approval": lambda: witness.saw(("ConfigMap", stray), None),
+        "does not need, because it deletes": lambda: ask("it deletes 11 of 12 objects"),
+        "does not need, because the record": lambda: ask("the record was lost"),
+        f"{key[1]}.* was deleted without approval": lambda: witness.saw(key, None),
         "an unapproved change": lambda: witness.saw(*live(manual.newest[1], manual.values[manual.newest])),
         "foreign-a.* was changed": lambda: witness.saw(*live("foreign-a", "y")),
         "foreign-b.* was deleted": lambda: witness.saw(*live("foreign-b", "x", uid="second")),
