@@ -37,11 +37,9 @@ def find_applied(
     kinds = [one for one in _deletable_kinds(catalogue) if groups is None or one.group_kind[0] in groups]
     found = find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces, kinds=kinds)
     ours = (live for live in found if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"])
-    hiding = {one.api_version for one in catalogue.last_known if _is_deletable(one)}
-    harmless = {one.api_version for one in catalogue.last_known} - hiding
-    silent = {version for version in catalogue.stale - harmless if groups is None or group_of(version) in groups}
+    silent = {version for version in _unsearchable(catalogue) if groups is None or group_of(version) in groups}
     uids = {_from_live(live): live["metadata"]["uid"] for live in ours}
-    return Findings(uids, frozenset(map(group_of, silent)), bool(silent & hiding))
+    return Findings(uids, frozenset(map(group_of, silent)), bool(silent & _known_to_hold_objects(catalogue)))
 
 
 def find_labelled(
@@ -53,7 +51,7 @@ def find_labelled(
 ) -> list[Json]:
     """Their metadata. `namespaces` are tried where a kind may not be listed cluster-wide.
 
-    With `on_gap`, a kind whose list fails is passed over, and that is told why.
+    With `on_gap`, a kind whose list fails is passed over. That is told why, and of each API that does not answer.
     """
     fallback = set(namespaces)
 
@@ -69,7 +67,12 @@ def find_labelled(
             narrower = fallback if resource.namespaced and not namespace else ()
             return [live for one in narrower for live in search(resource, one)]
 
-    kinds = _deletable_kinds(cluster.discovery.catalogue(max_age=1)) if kinds is None else kinds
+    if kinds is None:
+        catalogue = cluster.discovery.catalogue(max_age=1)
+        kinds = _deletable_kinds(catalogue)
+        if on_gap:
+            for version in _unsearchable(catalogue):
+                on_gap(f"the API {version} does not answer")
     return [live for found in concurrently(search, kinds) for live in found]
 
 
@@ -113,6 +116,16 @@ def _deletable_kinds(catalogue: Catalogue) -> list[Resource]:
     """Each in the most preferred version that answers. The caller must allow for the others."""
     answering = (one for one in reversed(catalogue.resources.values()) if one.api_version not in catalogue.stale)
     return list(filter(_is_deletable, {one.group_kind: one for one in answering}.values()))
+
+
+def _unsearchable(catalogue: Catalogue) -> set[str]:
+    """The API versions that do not answer, but for those known to hold nothing, such as metrics."""
+    harmless = {one.api_version for one in catalogue.last_known} - _known_to_hold_objects(catalogue)
+    return set(catalogue.stale - harmless)
+
+
+def _known_to_hold_objects(catalogue: Catalogue) -> set[str]:
+    return {one.api_version for one in catalogue.last_known if _is_deletable(one)}
 
 
 def _is_deletable(resource: Resource) -> bool:
