@@ -60,7 +60,14 @@ def path_of(component: Component, source: Source | None, checkout: Checkout | No
     """From the repository's root, for which a leading slash stands unless it names one of the user's own folders."""
     written = Path(posixpath.normpath(posixpath.join(source.path if source else "", component.path or "")))
     is_local = checkout is not None and checkout.root == checkout.root.parent
-    if is_local and written.is_absolute() and written.name and os.path.lexists(written):
+    if checkout and is_local and written.is_absolute() and written.name and os.path.lexists(written):
+        inside = checkout.base / written.relative_to(written.anchor)
+        if inside.exists() and inside.resolve() != written.resolve():
+            raise InvalidInputError(
+                f"the path {written} could be this machine's, or {inside}, which the daemon would read. "
+                "For the second, leave out the leading slash.",
+                place=f"component {component.name}",
+            )
         return str(written)
     start, path = posixpath.normpath(source.path.lstrip("/") if source else ""), component.path or ""
     if path.startswith("/") and start != ".":

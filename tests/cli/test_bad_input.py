@@ -137,6 +137,9 @@ def test_with_a_local_path_an_absolute_one_may_name_a_folder_of_this_machine(pro
         project.describe(*components, source=source | {"path": start})
         assert "name: a" in cli("render", elsewhere, "-f", project.file).out
 
+    (elsewhere / app.lstrip("/")).mkdir(parents=True)
+    assert "which the daemon would read" in cli("render", elsewhere, "-f", project.file, code=2).err
+
 
 def test_a_leading_slash_is_the_repositorys_root_unless_it_could_be_source_path(project, cli, repo):
     repo.commit(
