@@ -5,7 +5,7 @@ import json
 from reconciler.demo import tools
 from tests.support.daemon import Daemon
 from tests.support.pods import Kubelet
-from tests.support.project import component, manifest
+from tests.support.project import Project, component, manifest
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -44,6 +44,23 @@ def test_a_failed_script_is_tidied_up_after_a_crash_and_runs_again_only_on_sync(
         env.patch(requests={"sync": {"id": "again"}})
         eventually(lambda: len(kubelet.job_order) == 2)
         env.until(lambda status: status["requests"]["sync"] == "again", Synced="RunFailed")
+
+
+def test_drift_is_unknown_until_the_search_for_a_scripts_objects_is_complete(
+    daemon, control_plane, cli, kubectl, monkeypatch, tmp_path
+):
+    job = {"name": "job", "type": "script", "deploy": ["true"]}
+    project = Project(tmp_path, cli, kubectl)
+    project.write()
+    project.describe(job)
+    with Proxy(control_plane, tmp_path) as proxy, monkeypatch.context() as patched:
+        patched.setenv("KUBECONFIG", str(proxy.kubeconfig))
+        proxy.rule = lambda method, path: 500 if "/podtemplates?" in path else None
+        project.apply()
+    env = daemon.create(project.owner.name, {"autoApprove": True, "components": [job]})
+    env.until(Synced=True, Drifted="NotChecked")
+    env.patch(requests={"sync": {"id": "again"}})
+    env.until(Drifted=False)
 
 
 def test_a_state_outlives_an_environment_that_is_kept(start_daemon, kubectl, cli, repo, tmp_path):

@@ -45,19 +45,22 @@ def test_a_lost_record_is_completed_once_the_group_answers(project, kubectl, gro
     assert not project.store().load().unsearched
 
 
-def test_what_a_script_labelled_is_found_once_the_group_answers(project, kubectl, group, widget):
+def test_what_a_script_labelled_is_found_once_the_group_answers(project, kubectl, group, widget, tmp_path):
     def found():
         return [one["metadata"]["name"] for one in project.store().load().runs["job"].found]
 
     kubectl("create", "-f-", stdin=json.dumps(widget("made")))
     kubectl("label", f"widgets.{group}", "made", f"{ENVIRONMENT_LABEL}={project.owner.id}", f"{COMPONENT_LABEL}=job")
     project.write()
-    project.describe({"name": "job", "type": "script", "deploy": ["true"]})
+    project.describe({"name": "job", "type": "script", "deploy": ["true"], "destroy": [f"touch {tmp_path}/undone"]})
     with unanswering(kubectl, group):
         assert f"the API {group}/v1 does not answer" in project.apply().text
         assert found() == []
     assert "does not answer" not in project.apply().text
     assert found() == ["made"]
+    with unanswering(kubectl, group):
+        project.destroy()
+    assert (tmp_path / "undone").exists()
 
 
 def test_a_teardown_without_a_record_waits_for_a_group_that_is_known_to_hold_objects(
