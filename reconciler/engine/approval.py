@@ -9,7 +9,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.doubts import doubt_about
 from reconciler.engine.goal import Goal
 from reconciler.engine.releases import content_digest
-from reconciler.engine.runs.consent import Ask
+from reconciler.engine.runs.consent import Ask, approved_deletions
 from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
@@ -34,7 +34,8 @@ def held(
     removals: list[Verdict],
     asks: Mapping[str, Ask],
 ) -> Held:
-    deletions = [verdict for verdict in removals if verdict.writes and verdict.key not in record.deletions]
+    approved = approved_deletions(goal, record)
+    deletions = [verdict for verdict in removals if verdict.writes and verdict.key not in approved]
     from_git = [
         verdict
         for verdict in plan.verdicts

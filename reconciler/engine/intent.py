@@ -8,7 +8,7 @@ from reconciler.engine.goal import Aim
 from reconciler.engine.hooks import DONE, STARTED
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
-from reconciler.engine.runs.consent import with_successors
+from reconciler.engine.runs.consent import approved_deletions, with_successors
 from reconciler.engine.runs.verdicts import keys_of
 from reconciler.record.model import Record, Rollout
 
@@ -31,7 +31,7 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
     traits = {name: aim.traits for name, aim in goal.aims.items() if name in known}
     # An approval to delete does not outlast the object's return to Git.
     staying = {key for name, aim in goal.aims.items() if not aim.is_leaving for key in keys_of(name)}
-    deletions = record.deletions and record.deletions - declared_keys(goal) - staying
+    deletions = record.deletions and approved_deletions(goal, record) - declared_keys(goal) - staying
     approved = {one.key for one in proposal.removals if one.writes and not held.deletions}
     runs = with_successors(goal, record)
     for name, ask in proposal.asks.items():

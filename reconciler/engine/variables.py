@@ -32,6 +32,7 @@ class Variables:
         self.dependencies = Dependencies(context.spec, self._listed)
         self.secrets: set[str] = set()
         """Every secret value that has been read."""
+        self._imported_from: dict[str, str | None] = {}
 
     def for_run(self, component: Component) -> dict[str, Any]:
         """An environment's variable that needs an output is left out, unless the run comes after that component."""
@@ -53,11 +54,20 @@ class Variables:
             raise MissingReferenceError(
                 f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL} on the Environment"
             )
-        names = {"org": "org", "team": f"team-{context.labels.get(TEAM_LABEL)}"}
-        name = names.get(secret.scope, f"env-{context.owner.name}")
+        name = self._secret_of(secret)
         if (value := context.secret(name).get(secret.key)) is None:
             raise MissingReferenceError(f"the Secret {context.owner.namespace}/{name} has no key {secret.key}")
         return self.as_secret(value)
+
+    def secret_keys(self, component: Component) -> dict[str, str]:
+        """`SECRET/KEY`, for each variable that has been read straight from a Secret."""
+        declared = {one.name for one in (*self._spec.variables, *component.variables)}
+        imported = {key: f"{name}/{key}" for key, name in self._imported_from.items() if name and key not in declared}
+        return imported | {one.name: f"{self._secret_of(one)}/{one.key}" for one in component.secrets}
+
+    def _secret_of(self, secret: ScopedSecret) -> str:
+        names = {"org": "org", "team": f"team-{self._context.labels.get(TEAM_LABEL)}"}
+        return names.get(secret.scope, f"env-{self._context.owner.name}")
 
     def scope(self, component: Component) -> Scope:
         own = Lazy({"name": lambda: component.name, "vars": lambda: self._components[component.name]["vars"]})
@@ -133,7 +143,7 @@ class Variables:
                 "unique": lambda: owner.id[:8],
                 "k8s": lambda: namespace,
                 "base_domain": text(spec.base_domain, "baseDomain"),
-                "vars": lambda: self._variables(self.imported(), spec.variables, self._shared_scope),
+                "vars": lambda: self._variables(self._imported(), spec.variables, self._shared_scope),
             }
         )
 
@@ -141,16 +151,19 @@ class Variables:
     def _shared_scope(self) -> Scope:
         return Scope({"env": self._env, "components": self._components})
 
-    def imported(self) -> Mapping[str, str]:
+    def _imported(self) -> Mapping[str, str]:
         values: dict[str, str] = {}
         if self._context.placeholders and self._spec.variables_from:
             return Placeholders()
         for source in self._spec.variables_from:
             if source.config_map_ref:
-                values |= self._context.config_map(source.config_map_ref.name)
+                plain = self._context.config_map(source.config_map_ref.name)
+                values |= plain
+                self._imported_from |= dict.fromkeys(plain)
             elif source.secret_ref:
                 data = self._context.secret(source.secret_ref.name)
                 values |= {key: self.as_secret(value) for key, value in data.items()}
+                self._imported_from |= dict.fromkeys(data, source.secret_ref.name)
         return values
 
     def _variables(

@@ -21,6 +21,8 @@ class Recipe(Model):
     """The digest of what a deploy depends on. While it is the same, no deploy is due."""
     variables: dict[str, Any] = Field(default_factory=dict, repr=False)
     secrets: list[str] = Field(default_factory=list, repr=False)
+    secret_keys: dict[str, str] = Field(default_factory=dict)
+    """`SECRET/KEY`, for each variable that was read straight from a Secret."""
     source: Source | None = None
     commit: str | None = None
     """None for files that were not read from a commit."""

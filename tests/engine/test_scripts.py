@@ -206,6 +206,34 @@ def test_secrets_come_from_their_scopes_and_a_destroy_reads_them_afresh(project,
     assert trail.taken() == ["new-org new-team-pay old-env-shop new-imported sub"]
 
 
+def test_a_destroy_gets_no_secret_that_its_deploy_did_not_read(project, kubectl, trail):
+    for name in ("old-db", "new-db"):
+        kubectl("create", "secret", "generic", name, f"--from-literal=URL=url-of-{name}")
+    project.write(config_map("app"))
+    db = script("db", "true", destroy=[trail.step("drop $URL")])
+    project.describe(db, component("app"), variablesFrom=[{"secretRef": {"name": "old-db"}}])
+    project.apply()
+    project.describe(component("app"), variablesFrom=[{"secretRef": {"name": "new-db"}}])
+    project.apply()
+    assert trail.taken() == ["drop url-of-old-db"]
+
+
+def test_an_approved_destroy_that_has_not_run_needs_approval_again_when_a_script_arrives(project, trail, tmp_path):
+    project.write(config_map("app"))
+    project.describe(script("db", "true", destroy=[f"test -e {tmp_path}/may", trail.step("destroy")]), component("app"))
+    project.apply()
+    project.describe(component("app"))
+    project.apply(code=2)
+    assert project.store().load().deletions
+
+    (tmp_path / "may").touch()
+    project.describe(script("database", trail.step("deploy")), component("app"))
+    assert "database may be a new name for db" in project.apply(code=2).err
+    assert trail.taken() == []
+    project.apply("--allow-mass-prune")
+    assert trail.taken() == ["deploy", "destroy"]
+
+
 def test_a_stop_puts_its_own_changes_on_record_and_no_edit_by_hand(project, kubectl):
     project.write()
     stop = [shlex.join(["kubectl", *patching("made", state="down")]), "kubectl delete configmap brief"]

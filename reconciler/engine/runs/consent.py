@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.runs import verdicts
@@ -76,6 +77,16 @@ def with_successors(goal: Goal, record: Record) -> dict[str, Runs]:
         name: runs.but(successor=_successor_of(goal.aims[name], goal, record)) if name in goal.aims else runs
         for name, runs in record.runs.items()
     }
+
+
+def approved_deletions(goal: Goal, record: Record) -> frozenset[ObjectKey]:
+    """The approval of a destroy does not cover a successor that has arrived since."""
+    succeeded = (
+        name
+        for name, runs in (record.runs.items() if record.deletions else ())
+        if name in goal.aims and _successor_of(goal.aims[name], goal, record) not in (None, runs.successor)
+    )
+    return record.deletions.difference(*map(verdicts.keys_of, succeeded))
 
 
 def _successor_of(aim: Aim, goal: Goal, record: Record) -> str | None:

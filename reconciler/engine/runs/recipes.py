@@ -41,6 +41,7 @@ class Recipes:
             purpose="",
             variables=values,
             secrets=sorted(self.variables.secrets),
+            secret_keys=self.variables.secret_keys(listed),
             source=source,
             commit=checkout.revision if checkout and checkout is not context.files.stand_in else None,
             path=path,
@@ -63,7 +64,8 @@ class Recipes:
         )
         later = component.model_dump(mode="json", include=_DECIDES_LATER_RUNS)
         whole = digest(purpose, later, source and [identity(source.repo), source.ref])
-        origin = digest(whole, source and source.to_json(), recipe.commit is None, recipe.sensitive, recipe.uses_target)
+        noted = recipe.model_dump(mode="json", include={"source", "sensitive", "secret_keys", "uses_target"})
+        origin = digest(whole, noted, recipe.commit is None)
         recipe = recipe.model_copy(update={"purpose": purpose})
         return Release(component.name, origin, whole, secrets=tuple(recipe.secrets), recipe=recipe)
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from reconciler.api.component import Component
 from reconciler.engine.context import Context
@@ -29,16 +30,15 @@ def with_secret_outputs(context: Context, record: Record) -> Record:
 
 
 def with_fresh_secrets(context: Context, recipe: Recipe) -> Recipe:
-    """For a component that is leaving, which no deploy will give a renewed token. What is gone stays as on record."""
-    variables, component, fresh = Variables(context), recipe.component, dict[str, str]()
-    declared = {one.name for one in (*context.spec.variables, *component.variables)}
-    declared |= {one.name for one in component.secrets}
-    with suppress(MissingReferenceError, ClusterError):
-        for name, value in variables.imported().items():
-            if name not in declared and value in variables.secrets and recipe.variables.get(name) in recipe.secrets:
-                fresh[name] = value
-    for secret in component.secrets:
+    """For a component that is leaving, which no deploy will give a renewed token. What is gone stays as on record.
+
+    Only the Secrets that its deploy read: those that the spec names now may be for its replacement.
+    """
+    variables, read, fresh = Variables(context), cache(context.secret), dict[str, str]()
+    for variable, place in recipe.secret_keys.items():
+        name, _, key = place.partition("/")
         with suppress(MissingReferenceError, ClusterError):
-            fresh[secret.name] = variables.scoped_secret(secret)
+            if (value := read(name).get(key)) is not None:
+                fresh[variable] = variables.as_secret(value)
     secrets = sorted({*recipe.secrets, *fresh.values()})
     return recipe.model_copy(update={"variables": recipe.variables | fresh, "secrets": secrets})
