@@ -18,7 +18,7 @@ from reconciler.demo.slack import SlackStandIn
 from reconciler.kube.cluster import CONFIG_MAPS, ENVIRONMENTS, SECRETS
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.watch import Feed, Watch
-from tests.support.daemon import Daemon, cluster_of, install_crds
+from tests.support.daemon import PROMETHEUS_ACCEPTS, Daemon, cluster_of, install_crds
 from tests.support.git_repo import GitRepo
 from tests.support.waiting import eventually
 
@@ -119,7 +119,7 @@ class _Fleet:
         before, requests, scrapes = counts(), self.requests(), max(round(seconds / _SCRAPE_EVERY), 1)
         cpu, ends = -self.daemon.cpu_seconds(), time.monotonic() + seconds
         for left in reversed(range(scrapes)):
-            self.daemon.get("/metrics")
+            self.daemon.get("/metrics", PROMETHEUS_ACCEPTS)
             time.sleep(max(ends - left * seconds / scrapes - time.monotonic(), 0))
         cpu += self.daemon.cpu_seconds()
         fetches, own = (after - earlier for after, earlier in zip(counts(), before, strict=True))

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import choose_encoder
 
+from reconciler.daemon.exposition import Exposition
 from reconciler.daemon.git_hooks import LARGEST_BODY, Answer, GitHooks
 from reconciler.errors import InvalidInputError
 
@@ -58,7 +58,7 @@ class _Server(ThreadingHTTPServer):
         self, address: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks
     ) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.registry, self.probes, self.hooks = registry, probes, hooks
+        self.exposition, self.probes, self.hooks = Exposition(registry), probes, hooks
         self.large_bodies = threading.Semaphore(_MOST_LARGE_BODIES)
         self._open: dict[socket.socket, None] = {}
         self._lock = threading.Lock()
@@ -95,8 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-            self._answer(200, encode(self.server.registry), content_type)
+            self._answer(200, *self.server.exposition.answer(self.headers.get("Accept", "")))
         elif path in self.server.probes:
             trouble = self.server.probes[path]()
             self._answer(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())

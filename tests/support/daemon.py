@@ -20,6 +20,8 @@ from reconciler.kube.transport import Transport
 from tests.support.kubectl import Kubectl
 from tests.support.waiting import eventually
 
+PROMETHEUS_ACCEPTS = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5"
+
 
 def cluster_of(kubeconfig, manager="test"):
     return Cluster.over(Transport(connect(str(kubeconfig))), manager)
@@ -64,9 +66,10 @@ class Daemon:
         self.stop()
         self.start()
 
-    def get(self, path):
+    def get(self, path, accept="*/*"):
+        request = urllib.request.Request(f"http://{self._listen}{path}", headers={"Accept": accept})
         try:
-            with urllib.request.urlopen(f"http://{self._listen}{path}", timeout=30) as response:
+            with urllib.request.urlopen(request, timeout=30) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             with error:
