@@ -61,9 +61,9 @@ def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None)
         return State("Unknown", "Interrupted", "an apply is under way or was interrupted")
     if not managed.is_observing and (names := unchecked(managed.store.record)):
         return State("Unknown", "NotChecked", f"no recent plan has looked for drift in {', '.join(names)}")
-    for name, runs in managed.store.record.runs.items() if not managed.is_observing else ():
-        if runs.search_gap:
-            return State("Unknown", "NotChecked", f"objects of {name} may go unseen: {runs.search_gap.message}")
+    if not managed.is_observing and (gaps := managed.store.record.search_gaps):
+        name, why = next(iter(gaps.items()))
+        return State("Unknown", "NotChecked", f"objects of {name} may go unseen: {why}")
     return State("False", "InSync") if _has_anything(managed) else _NOTHING_APPLIED
 
 

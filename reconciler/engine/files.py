@@ -59,9 +59,9 @@ Found = Checkout | Committed
 def path_of(component: Component, source: Source | None, checkout: Checkout | None = None) -> str:
     """From the repository's root, for which a leading slash stands unless it names one of the user's own folders."""
     written = Path(posixpath.normpath(posixpath.join(source.path if source else "", component.path or "")))
-    is_local = checkout is not None and checkout.root == checkout.root.parent
-    if checkout and is_local and written.is_absolute() and written.name and os.path.lexists(written):
-        inside = checkout.base / written.relative_to(written.anchor)
+    local = checkout if checkout and checkout.root == checkout.root.parent else None
+    if local and written.is_absolute() and written.name and os.path.lexists(written):
+        inside = local.base / written.relative_to(written.anchor)
         if inside.exists() and inside.resolve() != written.resolve():
             raise InvalidInputError(
                 f"the path {written} could be this machine's, or {inside}, which the daemon would read. "

@@ -104,7 +104,7 @@ def goal_of(context: Context, record: Record, store: Store | None = None) -> Goa
     else:
         with ExitStack() as held:
             goal = _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
-    gaps = {name: runs.search_gap.message for name, runs in record.runs.items() if runs.search_gap}
+    gaps = record.search_gaps
     aims = {name: replace(aim, search_gap=gaps[name]) if name in gaps else aim for name, aim in goal.aims.items()}
     return replace(goal, aims=aims)
 

@@ -138,6 +138,11 @@ class Record:
         return (runs.begun if runs else None) or (release.recipe if release else None)
 
     @property
+    def search_gaps(self) -> dict[str, str]:
+        """For each script that may have objects that are not on record, why."""
+        return {name: runs.search_gap.message for name, runs in self.runs.items() if runs.search_gap}
+
+    @property
     def has_runs_under_way(self) -> bool:
         return any(runs.attempt and runs.attempt.started for runs in self.runs.values())
 

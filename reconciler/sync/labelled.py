@@ -11,7 +11,7 @@ from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError, UnreachableError
 from reconciler.plan.snapshot import snapshot
 from reconciler.plan.tracking import has_label, mark_of, rival_of
-from reconciler.sync.search import find_labelled
+from reconciler.sync.search import find_labelled, searchable_kinds
 
 _LONGEST_LABEL_NAME = 63
 
@@ -23,7 +23,8 @@ def claim_labelled(
 
     Children, what we applied and what another owner tracks are passed over.
     """
-    gaps: list[str] = []
+    kinds, silent = searchable_kinds(cluster)
+    gaps = [f"the API {version} does not answer" for version in silent]
     ours = {names.ENVIRONMENT_LABEL: owner.id, names.COMPONENT_LABEL: component}
     selectors = [",".join(f"{label}={value}" for label, value in ours.items())]
     if len(instance := f"instance-{component}") <= _LONGEST_LABEL_NAME:
@@ -31,7 +32,7 @@ def claim_labelled(
     found = {
         ObjectKey.of(one): one
         for selector in selectors
-        for one in find_labelled(cluster, selector, namespaces, gaps.append)
+        for one in find_labelled(cluster, selector, namespaces, kinds, gaps.append)
     }
     # Not our own field manager, whose objects may be pruned.
     labeller = replace(cluster, manager=names.CLI_FIELD_MANAGER)

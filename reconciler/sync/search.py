@@ -35,23 +35,29 @@ def find_applied(
     """What this owner applied, in those API groups or in all."""
     catalogue = cluster.discovery.catalogue(max_age=1)
     kinds = [one for one in _deletable_kinds(catalogue) if groups is None or one.group_kind[0] in groups]
-    found = find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces, kinds=kinds)
+    found = find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces, kinds)
     ours = (live for live in found if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"])
     silent = {version for version in _unsearchable(catalogue) if groups is None or group_of(version) in groups}
     uids = {_from_live(live): live["metadata"]["uid"] for live in ours}
     return Findings(uids, frozenset(map(group_of, silent)), bool(silent & _known_to_hold_objects(catalogue)))
 
 
+def searchable_kinds(cluster: Cluster) -> tuple[list[Resource], set[str]]:
+    """Also the API versions whose kinds are missing from them, since they do not answer."""
+    catalogue = cluster.discovery.catalogue(max_age=1)
+    return _deletable_kinds(catalogue), _unsearchable(catalogue)
+
+
 def find_labelled(
     cluster: Cluster,
     selector: str,
     namespaces: Iterable[str],
+    kinds: list[Resource],
     on_gap: Callable[[str], None] | None = None,
-    kinds: list[Resource] | None = None,
 ) -> list[Json]:
     """Their metadata. `namespaces` are tried where a kind may not be listed cluster-wide.
 
-    With `on_gap`, a kind whose list fails is passed over. That is told why, and of each API that does not answer.
+    With `on_gap`, a kind whose list fails is passed over, and that is told why.
     """
     fallback = set(namespaces)
 
@@ -67,12 +73,6 @@ def find_labelled(
             narrower = fallback if resource.namespaced and not namespace else ()
             return [live for one in narrower for live in search(resource, one)]
 
-    if kinds is None:
-        catalogue = cluster.discovery.catalogue(max_age=1)
-        kinds = _deletable_kinds(catalogue)
-        if on_gap:
-            for version in _unsearchable(catalogue):
-                on_gap(f"the API {version} does not answer")
     return [live for found in concurrently(search, kinds) for live in found]
 
 
