@@ -90,7 +90,10 @@ def _complete(managed: Managed, result: SyncResult) -> State:
         message = f"held at revision {goal.rollback_to} ({short(goal.revision)}) by a rollback, until reconciler resume"
         return State("False", "RolledBack", message)
     if spec and spec.teardown:
-        return State("True", "TornDown", f"kept: {', '.join(record.traits)}" if record.traits else "all is destroyed")
+        aims = goal.aims.values() if goal else ()
+        states = (f"the Terraform state of {aim.name}" for aim in aims if aim.resources_left)
+        kept = ", ".join((*record.traits, *states))
+        return State("True", "TornDown", f"kept: {kept}" if kept else "all is destroyed")
     if spec and spec.stopped != (record.stopped is not None):
         return State("False", "Suspended", _suspension(managed))
     if record.stopped is not None:

@@ -38,6 +38,7 @@ def inputs_of(managed: Managed, generation: int, goal: Goal, approvals: dict[Obj
             aim.waits_for,
             str(aim.outputs),
             str(aim.destroy_steps),
+            aim.resources_left,
         )
         for aim in goal.aims.values()
     )

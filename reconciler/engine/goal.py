@@ -12,6 +12,7 @@ from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.lazy import OutputPendingError
 from reconciler.engine.releases import Renderer, teach, teach_record
+from reconciler.engine.runs.inherited import resources_left
 from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.variables import Variables
@@ -54,6 +55,8 @@ class Aim:
     """Of a script that is leaving and still listed, so that steps that fail can be mended."""
     search_gap: str = ""
     """Why some of a script's objects may be missing from the record."""
+    resources_left: int = 0
+    """In the state of a module that is leaving with no destroy."""
 
     @property
     def is_leaving(self) -> bool:
@@ -106,7 +109,8 @@ def goal_of(context: Context, record: Record, store: Store | None = None) -> Goa
             goal = _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
     gaps = record.search_gaps
     aims = {name: replace(aim, search_gap=gaps[name]) if name in gaps else aim for name, aim in goal.aims.items()}
-    return replace(goal, aims=aims)
+    left = resources_left(context, record, [name for name, aim in aims.items() if aim.is_leaving])
+    return replace(goal, aims=aims | {name: replace(aims[name], resources_left=left[name]) for name in left})
 
 
 def outputs_have_changed(context: Context, goal: Goal) -> bool:

@@ -17,6 +17,12 @@ def lasting_notes(goal: Goal, record: Record, starts: Mapping[str, Event | None]
     for name, aim in goal.aims.items():
         if aim.search_gap and not aim.is_leaving:
             yield f"Some objects of {name} may not be watched until a later search succeeds: {aim.search_gap}"
+        if aim.resources_left:
+            yield (
+                f"The Terraform state of {name} is not destroyed, since the record has no apply of it to this target. "
+                f"It lists {aim.resources_left} resource{'s' * (aim.resources_left > 1)}. "
+                f"To be rid of them, apply {name}, then destroy it."
+            )
         if aim.want == "protect":
             yield f"The component {name} is kept by destroyProtection."
         elif aim.want == "skip" and aim.is_unknown:

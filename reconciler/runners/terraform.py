@@ -12,7 +12,7 @@ from reconciler.runners.model import Failed, Run
 from reconciler.runners.terraform_module import OWN_FOLDER, RootModule, TerraformInputs
 from reconciler.runners.terraform_outputs import OUTPUTS_FILE, TerraformOutput, read_outputs
 from reconciler.runners.terraform_plan import LOCK_FILE, PLAN_FILE, SHOWN_FILE, TerraformPlan, open_saved, read_plan
-from reconciler.runners.terraform_state import lacks_state, remove_state, state_secret
+from reconciler.runners.terraform_state import lacks_state, remove_state, resources_in_state, state_secret
 
 __all__ = [
     "TerraformInputs",
@@ -26,6 +26,7 @@ __all__ = [
     "read_outputs",
     "read_plan",
     "remove_state",
+    "resources_in_state",
 ]
 
 _PROVIDER_LOCKS = ".terraform.lock.hcl"

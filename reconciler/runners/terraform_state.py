@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import io
 import zlib
 
 import orjson
@@ -11,6 +12,9 @@ from reconciler.kube.cluster import SECRETS, Cluster
 from reconciler.kube.lease import LEASES
 from reconciler.kube.transport import ApiError
 from reconciler.runners.labels import readable_name
+
+# A Secret can unpack to a gigabyte. What is cut off here counts as unreadable.
+_LARGEST_STATE = 32 * 2**20
 
 
 def state_suffix(owner: Owner, component: str) -> str:
@@ -31,20 +35,32 @@ def lacks_state(cluster: Cluster, owner: Owner, component: str) -> bool:
         return False
 
 
+def resources_in_state(cluster: Cluster, owner: Owner, component: str) -> int:
+    """As far as can be told: a state in another backend, or one that cannot be read, gives none."""
+    try:
+        secret = cluster.get(SECRETS, owner.namespace, state_secret(owner, component))
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return 0
+    return (_count_resources(secret) if secret else 0) or 0
+
+
 def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
     """After a destroy. Whether it is gone: a state that still lists a resource, or cannot be read, is kept."""
     name = state_secret(owner, component)
     if secret := cluster.get(SECRETS, owner.namespace, name):
-        if not _is_empty(secret):
+        if _count_resources(secret) != 0:
             return False
         cluster.delete(SECRETS, owner.namespace, name, resource_version=secret["metadata"]["resourceVersion"])
         cluster.delete(LEASES, owner.namespace, f"lock-{name}")
     return True
 
 
-def _is_empty(secret: Json) -> bool:
+def _count_resources(secret: Json) -> int | None:
     try:
-        state = orjson.loads(gzip.decompress(base64.b64decode(secret["data"]["tfstate"])))
-        return not any(one["mode"] == "managed" and one["instances"] for one in state["resources"] or ())
+        with gzip.open(io.BytesIO(base64.b64decode(secret["data"]["tfstate"]))) as packed:
+            state = orjson.loads(packed.read(_LARGEST_STATE))
+        return sum(len(one["instances"] or ()) for one in state["resources"] or () if one["mode"] == "managed")
     except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error):
-        return False
+        return None

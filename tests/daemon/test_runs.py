@@ -77,3 +77,25 @@ def test_a_state_outlives_an_environment_that_is_kept(start_daemon, kubectl, cli
         eventually(lambda: daemon.get("/healthz")[0] and env.metric("reconciler_drifted_resources") is None)
     assert kubectl.json("secrets", "-l", "tfstate=true")["items"] == [state]
     assert "ownerReferences" not in state["metadata"]
+
+
+def test_a_teardown_says_which_state_it_leaves_for_want_of_a_record(daemon, cli, kubectl, tmp_path):
+    tools.put_on_path("runs")
+    project, infra = Project(tmp_path, cli, kubectl), component("infra", type="terraform")
+    project.write(to="infra")
+    (project.root / "infra" / "main.tf").write_text('resource "terraform_data" "db" { count = 2 }')
+    project.describe(infra)
+    project.apply()
+    project.lose_record()
+    assert "It lists 2 resources" in project.destroy().out
+
+    source = {"repo": (tmp_path / "never-read").as_uri()}
+    env = daemon.create(project.owner.name, {"source": source, "components": [infra], "teardown": True})
+    (note,) = env.until(Synced="TornDown")["notes"]
+    assert "apply infra, then destroy it" in note
+    assert "kept: the Terraform state of infra" in cli("status", project.owner.name).out
+    kubectl("delete", "environment", project.owner.name)
+
+    project.apply()
+    assert "is not destroyed" not in project.destroy().text
+    assert not kubectl.json("secrets", "-l", "tfstate=true")["items"]
