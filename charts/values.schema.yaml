@@ -50,6 +50,7 @@ properties:
       gitHosts: *words
       chartHosts: *words
       notifyHosts: *words
+      clusterHosts: *words
       linkLocal: *flag
       localRepos: *flag
       execPlugins: *words

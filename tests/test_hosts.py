@@ -1,11 +1,13 @@
 """Link-local addresses appear here only as text for functions that open no socket."""
 
 import socket
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 import urllib3
 
+from reconciler.cli import serve
 from reconciler.demo.child import Child, free_port
 from reconciler.errors import RenderError
 from reconciler.hosts import HostRefusedError, HostRule, is_link_local, route, rule
@@ -109,3 +111,16 @@ def test_a_tunnel_leads_through_an_http_or_a_socks_proxy(repo, tmp_path):
             assert eventually(lambda: greeting(f"socks5://{socks}")) == b"SSH-"
         finally:
             ssh.kill()
+
+
+@pytest.mark.parametrize("purpose", ["git", "chart", "notify", "cluster"])
+def test_the_daemon_refuses_link_local_hosts_unless_told_otherwise(purpose):
+    def rule_of(*words):
+        flags = serve.run.make_context("run", list(words)).params
+        for name in ("kubeconfig", "context", "namespace", "log_format", "log_level"):
+            del flags[name]
+        return getattr(serve._settings(SimpleNamespace(own_namespace="home"), flags).hosts, purpose)
+
+    with pytest.raises(HostRefusedError, match="link-local"):
+        rule_of().check_name(LINK_LOCAL[0])
+    rule_of("--allow-link-local").check_name(LINK_LOCAL[0])

@@ -31,6 +31,7 @@ allow:
   gitHosts: []
   chartHosts: []
   notifyHosts: []
+  clusterHosts: []
   linkLocal: false
   # file:// repositories, which lets Environments read the daemon's Pod.
   localRepos: false

@@ -21,7 +21,12 @@ from reconciler.cli.options import (
 from reconciler.controllers.settings import Settings
 from reconciler.hosts import HostRule, Hosts
 
-_PURPOSES = {"git": "Git repositories", "chart": "chart repositories", "notify": "notification targets"}
+_PURPOSES = {
+    "git": "Git repositories",
+    "chart": "chart repositories",
+    "notify": "notification targets",
+    "cluster": "the servers of other clusters",
+}
 
 
 def _option(name: str, metavar: str | None, text: str, **more: Any) -> Decorator:

@@ -1,7 +1,6 @@
 """Wires together all that only a shard's leader runs."""
 
 import threading
-from dataclasses import replace
 from datetime import UTC
 from functools import partial
 
@@ -67,7 +66,7 @@ class Leader:
             on_fetch=self._note_fetch,
             hosts=settings.hosts.git,
         )
-        remotes = Remotes(cluster.transport, replace(settings.hosts.git, patterns=()))
+        remotes = Remotes(cluster.transport, settings.hosts.cluster)
         self.services = Services(
             cluster,
             settings,

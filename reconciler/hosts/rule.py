@@ -70,6 +70,7 @@ class Hosts:
     git: HostRule = HostRule()
     chart: HostRule = HostRule()
     notify: HostRule = HostRule()
+    cluster: HostRule = HostRule()
 
 
 def host_of(url: str) -> str:

@@ -3,14 +3,20 @@
 import base64
 import json
 import signal
+from dataclasses import replace
 
 import pytest
 import yaml
 
+from reconciler.api.environment import Target
+from reconciler.api.objects import Owner
 from reconciler.demo import tools
 from reconciler.demo.control_plane import ControlPlane
+from reconciler.engine.targets import Atlas
 from reconciler.errors import InvalidInputError
 from reconciler.kube.remote import Remotes
+from reconciler.record.model import Record
+from reconciler.record.runs import Runs
 from tests.support.daemon import Daemon, cluster_of
 from tests.support.kubectl import Kubectl
 from tests.support.project import PRUNE, Project, component, config_map, manifest
@@ -61,12 +67,49 @@ def test_a_kubeconfig_may_name_no_file_and_no_plugin_that_is_not_allowed(control
         remotes.of(flattened(control_plane, **user).encode(), ["echo"], "a test")
 
 
-def test_an_allowed_plugin_gives_the_credentials(control_plane):
+@pytest.mark.parametrize(
+    "fields, named",
+    [
+        ({"certificate-authority": "ca.crt"}, "may not set certificate-authority"),
+        ({"proxy-url": "http://proxy.example"}, "may not set proxy-url"),
+        ({"server": "http://edge.example"}, "needs a server with an https:// URL"),
+    ],
+)
+def test_its_server_is_reached_directly_and_over_tls(control_plane, fields, named):
+    config = yaml.safe_load(flattened(control_plane))
+    config["clusters"][0]["cluster"] |= fields
+    with pytest.raises(InvalidInputError, match=named):
+        Remotes(cluster_of(control_plane.kubeconfig).transport).of(yaml.safe_dump(config).encode(), [], "a test")
+
+
+def test_the_flags_limit_the_servers_of_other_clusters(start_daemon, control_plane, cli, kubectl, tmp_path):
+    project, handed = Project(tmp_path, cli, kubectl), tmp_path / "handed"
+    handed.write_text(flattened(control_plane))
+    login = {"name": "login", "type": "script", "deploy": [f"CONFIG=$(cat {handed})"], "exportVariables": ["CONFIG"]}
+    mark, target = {"name": "mark", "type": "script", "deploy": ["true"]}, {"kubeconfigFrom": "login.CONFIG"}
+    project.write()
+    project.describe(login, mark, target=target)
+    project.apply()
+    with start_daemon("--allow-cluster-host=*.clusters.example") as daemon:
+        env = daemon.create(project.owner.name, {"components": [login, mark], "target": target})
+        env.until(Ready="HostNotAllowed")
+        assert "--allow-cluster-host" in env.message("Ready")
+    with start_daemon("--allow-cluster-host=127.0.0.1") as daemon:
+        replace(env, daemon=daemon).until(Ready=True, Synced=True)
+
+
+def test_an_allowed_plugin_gives_the_credentials_but_not_to_a_team(control_plane):
     version = "client.authentication.k8s.io/v1"
     answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": control_plane.token}})
     kubeconfig = flattened(control_plane, exec={"apiVersion": version, "command": "echo", "args": [answer]})
-    remote = Remotes(cluster_of(control_plane.kubeconfig).transport).of(kubeconfig.encode(), ["echo"], "a test")
-    assert remote.probe() is None and remote.uid
+    home, record = cluster_of(control_plane.kubeconfig), Record(runs={"login": Runs(outputs={"CONFIG": kubeconfig})})
+    atlas, target = (
+        Atlas(home, Remotes(home.transport), "daemon", ["echo"]),
+        Target.parse({"kubeconfigFrom": "login.CONFIG"}),
+    )
+    own, teams = (atlas.locate(Owner("Environment", one, "app"), target, record, home) for one in ("daemon", "team"))
+    assert own.error is None and own.remote.uid
+    assert "--allow-exec-plugin does not allow here" in str(teams.error)
 
 
 def test_credentials_from_a_script_are_renewed_by_that_script_alone(second, there, cli, kubectl, tmp_path):

@@ -15,6 +15,7 @@ EVERY_OPTION = {
         "gitHosts": ["*.example.com", "git.example"],
         "chartHosts": ["charts.example"],
         "notifyHosts": ["hooks.example"],
+        "clusterHosts": ["*.clusters.example"],
         "linkLocal": True,
         "localRepos": True,
         "execPlugins": ["aws"],

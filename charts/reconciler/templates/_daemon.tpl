@@ -13,6 +13,7 @@
   "allow-git-host" $values.allow.gitHosts
   "allow-chart-host" $values.allow.chartHosts
   "allow-notify-host" $values.allow.notifyHosts
+  "allow-cluster-host" $values.allow.clusterHosts
   "allow-link-local" $values.allow.linkLocal
   "allow-local-repos" $values.allow.localRepos
   "allow-exec-plugin" $values.allow.execPlugins
