@@ -327,6 +327,31 @@ def test_what_was_withdrawn_from_a_tenant_is_not_healed_whatever_it_does_to_its_
     platform.until_data(tenant, "grant", {"a": "1"})
 
 
+def test_without_sync_a_tenant_is_not_healed_since_its_template_may_have_withdrawn(platform):
+    tenant = platform.namespace("tenant", member=False, labels={"may": "have"})
+    template = platform.template(config_map("grant", a="1"), allowedNamespaces={"matchLabels": {"may": "have"}})
+    own = platform.instance(template, namespace=tenant, sync=False, drift={"mode": "alert"})
+    own.until(Synced=True, Drifted=False)
+    platform.label(tenant, may=None)
+    platform.delete(tenant, "grant")
+    own.until(Drifted=True)
+    cli("sync", f"ti/{own.name}", "-n", tenant)
+    own.settle()
+    assert platform.get(tenant, "grant") is None
+
+
+def test_a_request_does_not_end_the_heals_of_a_tenant_whose_template_is_broken(platform):
+    tenant = platform.namespace("tenant", member=False)
+    own = platform.instance(platform.template(config_map("grant", a="1")), namespace=tenant)
+    own.until(Synced=True)
+    platform.template(config_map("grant") | {"kind": "ConfigMop"})
+    own.until_message("Did you mean ConfigMap?")
+    cli("sync", f"ti/{own.name}", "-n", tenant)
+    own.settle()
+    platform.delete(tenant, "grant")
+    platform.until_data(tenant, "grant", {"a": "1"})
+
+
 def test_a_tenant_stays_in_its_namespace_and_takes_nothing_over(platform):
     home, other = platform.namespace("home", member=False), platform.namespace("other", member=False)
     body = config_map("${NAME}", text="${TEXT}", count="${{COUNT}}") | {"immutable": "${{FIXED}}"}
@@ -415,6 +440,7 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
     lookup = '(lookup "v1" "ConfigMap" (.Values.from | default .Release.Namespace) "none") | len'
     main = chart_config_map("{{ .Release.Name }}", random="randAlpha 12", note=".Values.note", found=lookup)
     main += "  size: {{ add .Values.size.max 1 | quote }}\n"
+    main = main.replace("metadata:\n", "metadata:\n  namespace: {{ .Values.to | default .Release.Namespace }}\n")
     extra = "{{ if .Values.extra }}\n" + chart_config_map("extra", a='"1"') + "{{ end }}"
     with ChartRepository(tmp_path, private=True) as charts:
         package(
@@ -430,10 +456,11 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
                 "repository": repository | {part: {"name": platform.id, "key": key} for part, key in keys.items()}
             },
             "releaseName": "app",
-            "values": "note: ${NOTE} in ${namespace}\nextra: ${{EXTRA}}\nfrom: ${FROM}",
+            "values": "note: ${NOTE} in ${namespace}\nextra: ${{EXTRA}}\nfrom: ${FROM}\nto: ${TO}",
             "setValues": pairs(**{"size.max": "${SIZE}"}),
         }
-        template = platform.template(resources={"helm": chart}, parameters=pairs(NOTE="", EXTRA="", FROM="", SIZE="1"))
+        declared = pairs(NOTE="", EXTRA="", FROM="", TO="", SIZE="1")
+        template = platform.template(resources={"helm": chart}, parameters=declared)
         instance = platform.instance(template, parameters=pairs(NOTE="a\nextra: true", SIZE="4"))
         instance.until_counts(deployed=2, Ready=True)
     first = platform.get(a, "app")
@@ -453,6 +480,8 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
     tenant = platform.namespace("tenant", member=False)
     own = platform.instance(template, namespace=tenant, parameters=pairs(EXTRA="true"))
     own.until_message("a parameter may not add an object, but with EXTRA the chart adds: ConfigMap")
+    own.patch(parameters=pairs(TO=a))
+    own.until_message(f"a parameter may not reach another namespace, but TO puts a ConfigMap in {a}")
     own.patch(parameters=pairs(FROM=a))
     own.until_message(f"may look up only what is in {tenant}")
     for sly in ({"NOTE": '{{ lookup "v1" "Secret" "" "" }}'}, {"EXTRA": r'"\x7b\x7b 1 }}"'}, {"NOTE": "a\nb: c"}):
@@ -465,7 +494,7 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
 
     chart["setValues"].append({"name": "note", "value": "${namespace.metadata.annotations.note}"})
     platform.edit("", a, "Namespace", metadata={"annotations": {"note": "a\n---\nkind: ClusterRoleBinding"}})
-    platform.template(resources={"helm": chart}, parameters=pairs(NOTE="", EXTRA="", FROM="", SIZE="1"))
+    platform.template(resources={"helm": chart}, parameters=declared)
     instance.until_message(f"failed in {a}: the value of namespace.metadata.annotations.note holds")
     platform.edit("", a, "Namespace", metadata={"annotations": {"note": "plain"}})
     eventually(lambda: platform.data(a, "app")["note"] == "plain")

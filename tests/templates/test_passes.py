@@ -116,6 +116,9 @@ def test_without_sync_a_newcomer_takes_a_shared_object_as_it_stands(platform, on
     assert [platform.data(one.name, "own")["v"] for one in (a, b)] == ["1", "2"]
     one_pass([b], role, sync=False)
     assert platform.get("", platform.id, "ClusterRole")["metadata"]["labels"]["version"] == "1"
+
+    assert not one_pass([a, b], role, config_map("own", v=version), sync=True)[1].failures
+    assert platform.get("", platform.id, "ClusterRole")["metadata"]["labels"]["version"] == "2"
     one_pass([], role)
 
 

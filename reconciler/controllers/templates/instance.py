@@ -69,6 +69,8 @@ class Instance(Managed):
             self.spec_error = error
         else:
             spec = self._as_the_flags_allow(engine_spec(own))
+            if self.own_spec and self.admitted == self.generation and _asks_the_same(self.own_spec, own):
+                self.admitted = body["metadata"]["generation"]
             self.own_spec, self.spec, self.spec_error = own, spec, None
             self.watching = object()
         self.body = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
@@ -134,6 +136,10 @@ class Instance(Managed):
             return
         self.watching = object()
         self.services.wake_sync(self.owner, 0)
+
+
+def _asks_the_same(one: InstanceSpec, other: InstanceSpec) -> bool:
+    return (one.template, one.parameters, one.sync) == (other.template, other.parameters, other.sync)
 
 
 @dataclass(frozen=True)

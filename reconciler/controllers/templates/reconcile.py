@@ -154,7 +154,7 @@ def _conclude(instance: Instance, draft: Draft, result: Result, begun: SyncResul
     # One that began to terminate during the pass has refused its objects, which is no failure.
     for name in (draft.failures.keys() & draft.namespaces.keys()) - instance.shared.namespaces.last_known().keys():
         del draft.failures[name]
-    if instance.owner.namespace in draft.wanted and result.outcome.is_complete:
+    if draft.follows and instance.owner.namespace in draft.wanted and result.outcome.is_complete:
         instance.admitted = begun.generation
         instance.requests.heal |= begun.request not in (None, instance.acknowledged)  # It could not be granted before.
     standing = Standing.of(draft, instance.store.record)

@@ -168,7 +168,8 @@ def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str,
     for name, share in draft.wanted.items():
         if any(map(is_outdated, share.objects)):
             objects = (standing[one.key] if is_outdated(one) else one for one in share.objects)
-            draft.wanted[name] = Share.of(draft.namespaces[name], draft.inputs[name], objects)
+            # These inputs do not give these objects, so the share must not pass for their render once sync is on.
+            draft.wanted[name] = Share.of(draft.namespaces[name], digest(draft.inputs[name], "as it stood"), objects)
 
 
 def _refuse_rivals(draft: Draft, recorded: Mapping[str, Share], record: Record) -> None:
