@@ -43,6 +43,8 @@ class Aim:
     auto_approve: bool
     timeout: float
     wait: bool = True
+    is_given_up: bool = False
+    """The spec would have it go, even if a selection or a protection keeps it for now."""
     release: Release | None = None
     """None while it is unknown."""
     waits_for: str = ""
@@ -217,6 +219,7 @@ def _listed_aim(context: Context, component: Component, dependencies: set[str]) 
         spec.auto_approve if component.auto_approve is None else component.auto_approve,
         seconds(component.timeout or spec.timeout),
         component.wait,
+        is_given_up=want == "destroy",
     )
 
 
@@ -226,7 +229,7 @@ def _unlisted_aims(context: Context, record: Record, listed: Mapping[str, Aim]) 
         if name not in listed:
             want: Want = "skip" if not is_selected(context, name, traits) else "destroy" if spec.teardown else "prune"
             traits = replace(traits, protected=traits.protected and not _was_renamed(name, record))
-            aims[name] = Aim(name, want, traits, spec.auto_approve, seconds(spec.timeout))
+            aims[name] = Aim(name, want, traits, spec.auto_approve, seconds(spec.timeout), is_given_up=True)
     return aims
 
 

@@ -142,8 +142,8 @@ class Runs(Model):
     found_before: list[Json] | None = Field(default=None, repr=False)
     """The same as they were when a run other than a deploy began, until the search that follows it."""
     search_gap: SearchGap | None = None
-    successor: str | None = None
-    """The component that arrived while this one was leaving."""
+    successors: list[str] = Field(default_factory=list)
+    """The components that arrived after the spec had given this one up."""
     leftover: Leftover | None = None
 
     @property

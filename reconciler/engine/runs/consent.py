@@ -67,14 +67,14 @@ def doubts_about_removal(deletions: list[Verdict], goal: Goal, record: Record) -
         for release in goal.releases if aim.want == "prune" and recipe.is_script else ():
             if release.recipe and release.recipe.component.deploy == recipe.component.deploy:
                 yield f"{release.component} has the steps of {aim.name}, whose destroy steps may undo its work"
-        if successor := _successor_of(aim, goal, record):
-            yield f"{successor} may be a new name for {aim.name}, whose destroy would then undo its work"
+        if successors := _successors_of(aim, goal, record):
+            yield f"{' or '.join(successors)} may be a new name for {aim.name}, whose destroy would then undo its work"
 
 
 def with_successors(goal: Goal, record: Record) -> dict[str, Runs]:
     """A removal may come to light only after the newcomer has run, when nothing else shows that it is new."""
     return {
-        name: runs.but(successor=_successor_of(goal.aims[name], goal, record)) if name in goal.aims else runs
+        name: runs.but(successors=_successors_of(goal.aims[name], goal, record)) if name in goal.aims else runs
         for name, runs in record.runs.items()
     }
 
@@ -84,23 +84,23 @@ def approved_deletions(goal: Goal, record: Record) -> frozenset[ObjectKey]:
     succeeded = (
         name
         for name, runs in (record.runs.items() if record.deletions else ())
-        if name in goal.aims and _successor_of(goal.aims[name], goal, record) not in (None, runs.successor)
+        if name in goal.aims and set(_successors_of(goal.aims[name], goal, record)) - set(runs.successors)
     )
     return record.deletions.difference(*map(verdicts.keys_of, succeeded))
 
 
-def _successor_of(aim: Aim, goal: Goal, record: Record) -> str | None:
+def _successors_of(aim: Aim, goal: Goal, record: Record) -> list[str]:
     """Any newcomer of its type, since steps and variables that hold a component's name change with it."""
     recipe, runs = record.recipe_of(aim.name), record.runs.get(aim.name)
     if aim.want == "apply" or recipe is None or runs is None:
-        return None
+        return []
     arriving = (
         one.component
-        for one in (goal.releases if aim.is_leaving else ())
+        for one in (goal.releases if aim.is_given_up else ())
         if one.recipe and one.recipe.is_script == recipe.is_script and one.component not in record.releases
     )
-    known = goal.aims.get(runs.successor or "")
-    return known.name if known and not known.is_leaving else next(arriving, None)
+    known = (name for name in runs.successors if name in goal.aims and not goal.aims[name].is_leaving)
+    return sorted({*known, *arriving})
 
 
 def wants_heal(context: Context, record: Record, name: str, runs: Runs) -> bool:
