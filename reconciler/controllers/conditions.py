@@ -8,6 +8,7 @@ from reconciler.controllers.tracker import Findings
 from reconciler.engine.runs.upkeep import drift_doubt, unchecked
 from reconciler.errors import ClusterError, ReconcilerError, SourceError
 from reconciler.plan.health import Health
+from reconciler.record.model import Record
 from reconciler.report.environment import approve_command, short
 from reconciler.sync.health import describe
 
@@ -59,11 +60,8 @@ def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None)
         return State("Unknown", managed.sync.error.reason, "not all that Git says is known")
     if managed.store.record.unsettled and not managed.is_observing:
         return State("Unknown", "Interrupted", "an apply is under way or was interrupted")
-    if not managed.is_observing and (names := unchecked(managed.store.record)):
-        return State("Unknown", "NotChecked", f"no recent plan has looked for drift in {', '.join(names)}")
-    if not managed.is_observing and (gaps := managed.store.record.search_gaps):
-        name, why = next(iter(gaps.items()))
-        return State("Unknown", "NotChecked", f"objects of {name} may go unseen: {why}")
+    if gap := _unobserved(managed.sync) if managed.is_observing else _unchecked(managed.store.record):
+        return State("Unknown", "NotChecked", gap)
     return State("False", "InSync") if _has_anything(managed) else _NOTHING_APPLIED
 
 
@@ -74,6 +72,18 @@ def healthy(managed: Managed, unhealthy: dict[ObjectKey, Health], doubt: Reconci
         failed = any(health.state == "Failed" for health in unhealthy.values())
         return State("False", "Failed" if failed else "Progressing", describe(unhealthy, managed.pod_causes.causes))
     return State("True", "Healthy") if _has_anything(managed) else _NOTHING_APPLIED
+
+
+def _unchecked(record: Record) -> str | None:
+    if names := unchecked(record):
+        return f"no recent plan has looked for drift in {', '.join(names)}"
+    return next((f"objects of {name} may go unseen: {why}" for name, why in record.unwatched_scripts.items()), None)
+
+
+def _unobserved(result: SyncResult | None) -> str | None:
+    aims = (aim for aim in result.goal.aims.values() if aim.want == "apply") if result and result.goal else ()
+    names = [aim.name for aim in aims if aim.waits_for or (aim.release and aim.release.recipe)]
+    return f"observing runs nothing, so these are not compared: {', '.join(names)}" if names else None
 
 
 def _has_anything(managed: Managed) -> bool:

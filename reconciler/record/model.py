@@ -143,6 +143,16 @@ class Record:
         return {name: runs.search_gap.message for name, runs in self.runs.items() if runs.search_gap}
 
     @property
+    def unwatched_scripts(self) -> dict[str, str]:
+        """For each script whose objects are not all held against the record just now, why."""
+        paused = {
+            name: f"its {runs.attempt.action} has not ended" if runs.attempt else "no search has followed its last run"
+            for name, runs in self.runs.items()
+            if runs.search_due or (runs.attempt and runs.found)
+        }
+        return paused | self.search_gaps
+
+    @property
     def has_runs_under_way(self) -> bool:
         return any(runs.attempt and runs.attempt.started for runs in self.runs.values())
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from reconciler.api import names
 from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, labels_of
-from reconciler.errors import ClusterError, UnknownKindError
+from reconciler.errors import UnknownKindError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.parallel import concurrently
-from reconciler.kube.transport import ApiError, UnreachableError
+from reconciler.kube.transport import ApiError
 from reconciler.plan.snapshot import snapshot
 from reconciler.plan.tracking import has_label, mark_of, rival_of
 from reconciler.sync.search import find_labelled, searchable_kinds
@@ -63,15 +63,17 @@ def claim_labelled(
 
 
 def read_again(cluster: Cluster, owner: Owner, claimed: Iterable[Json]) -> list[Json]:
-    """Each as it is now, but for those that have gone, have lost our label or cannot be read."""
+    """Each as it is now, but for those that have gone, have lost our label or may not be read."""
 
     def read(body: Json) -> Json | None:
         key = ObjectKey.of(body)
         try:
             live = cluster.get(cluster.discovery.require(body["apiVersion"], key.kind), key.namespace, key.name)
-        except UnreachableError:
-            raise
-        except (ClusterError, UnknownKindError):
+        except UnknownKindError:
+            return None
+        except ApiError as error:
+            if error.code != 403:
+                raise
             return None
         return snapshot(live) if live and has_label(live, owner) else None
 

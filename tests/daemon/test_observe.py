@@ -73,3 +73,17 @@ def test_an_observer_with_every_right_still_writes_nothing(daemon, repo, cli, ku
     daemon.after_reconciles("sync")
     kubectl("delete", "environment/app")
     assert (colour(), kubectl("get", "configmap/new", "--ignore-not-found")) == ("red", "")
+
+
+def test_an_observer_does_not_vouch_for_what_only_a_run_could_tell(daemon, repo, kubectl):
+    files = {"app/settings.json": config_map(), "infra/main.tf": 'output "colour" { value = "blue" }'}
+    repo.commit(files | {"reader/a.json": config_map("reader", colour="{{ components.infra.exported.colour }}")})
+    kubectl("create", "-f", "-", stdin=config_map())
+    app = {"name": "app", "path": "app", "tags": [{"name": "is", "value": "plain"}]}
+    infra = {"name": "infra", "type": "terraform", "path": "infra"}
+    reader = {"name": "reader", "path": "reader", "interpolate": True}
+    env = daemon.deploy(repo, drift={"mode": "observe"}, components=[app, infra, reader])
+    env.until(Ready=True, Drifted="NotChecked")
+    assert env.message("Drifted").endswith("not compared: infra, reader")
+    env.patch(selectiveReconcile={"tagName": "is", "tagValues": ["plain"]})
+    env.until(Drifted=False)

@@ -63,6 +63,37 @@ def test_drift_is_unknown_until_the_search_for_a_scripts_objects_is_complete(
     env.until(Drifted=False)
 
 
+def test_a_stop_that_never_started_is_given_up_and_drift_is_unknown_while_one_runs(
+    crds, control_plane, namespace, cli, kubectl, tmp_path
+):
+    labels = "reconciler.dev/environment-id=$RECONCILER_ENVIRONMENT_ID reconciler.dev/component=job"
+    steps = ["kubectl create configmap made --from-literal=a=1", f"kubectl label configmap made {labels}"]
+    job, project = {"name": "job", "type": "script", "deploy": steps, "stop": ["true"]}, Project(tmp_path, cli, kubectl)
+    project.write()
+    project.describe(job)
+    project.apply()
+    flags = ("--watch-namespace", namespace, "--helper-image=helper:1")
+    with Proxy(control_plane, tmp_path) as proxy, Daemon(proxy.kubeconfig, namespace, tmp_path, *flags) as daemon:
+        proxy.rule = lambda method, path: 403 if method == "POST" and "/jobs" in path else None
+        env = daemon.create(project.owner.name, {"autoApprove": True, "components": [job]})
+        env.until(Synced=True, Drifted=False)
+        env.patch(stopped=True)
+        env.until(Ready="Forbidden", Drifted="Unknown")
+
+        env.patch(stopped=False)
+        env.until(Ready=True, Drifted=False)
+        kubectl("patch", "configmap", "made", "-p", json.dumps({"data": {"a": "2"}}))
+        env.until(Drifted=True)
+
+        proxy.rule = None
+        kubectl("patch", "configmap", "made", "-p", json.dumps({"data": {"a": "1"}}))
+        env.patch(stopped=True)
+        eventually(lambda: kubectl("get", "jobs", "-o", "name"))
+        env.patch(suspend=True)
+        env.until(Drifted="NotChecked")
+        assert "its stop has not ended" in env.message("Drifted")
+
+
 def test_a_state_outlives_an_environment_that_is_kept(start_daemon, kubectl, cli, repo, tmp_path):
     tools.put_on_path("runs")
     revision, file = repo.commit({"infra/main.tf": 'resource "terraform_data" "db" {}'}), tmp_path / "app.json"

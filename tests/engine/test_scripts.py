@@ -31,6 +31,12 @@ def trail(tmp_path):
     return Trail()
 
 
+@pytest.fixture
+def direct(control_plane, namespace):
+    """A step that sends the later ones straight to the server: kubectl sends no token to a proxy over plain HTTP."""
+    return f'export KUBECONFIG={control_plane.kubeconfig}; kubectl() {{ command kubectl -n {namespace} "$@"; }}'
+
+
 def script(name, *deploy, **fields):
     return {"name": name, "type": "script", "deploy": list(deploy), **fields}
 
@@ -234,6 +240,29 @@ def test_an_approved_destroy_that_has_not_run_needs_approval_again_when_a_script
     assert trail.taken() == ["deploy", "destroy"]
 
 
+def test_each_further_newcomer_needs_the_destroy_approved_again(project, trail, tmp_path):
+    project.write()
+    project.describe(script("db", "true", destroy=[f"test -e {tmp_path}/may", trail.step("destroy")]))
+    project.apply()
+    project.describe(script("cache", "echo cache"))
+    assert "the destroy of db failed" in project.apply("--allow-mass-prune", code=2).err
+
+    (tmp_path / "may").touch()
+    project.describe(script("cache", "echo cache"), script("database", "echo database"))
+    assert "cache or database may be a new name for db" in project.apply(code=2).err
+    assert trail.taken() == []
+
+
+def test_a_newcomer_that_was_applied_alone_may_still_be_a_new_name(project, trail):
+    project.write()
+    project.describe(script("db", "echo db", destroy=[trail.step("destroy")]))
+    project.apply()
+    project.describe(script("database", "echo database"))
+    project.apply("--only", "database")
+    assert "database may be a new name for db" in project.apply(code=2).err
+    assert trail.taken() == []
+
+
 def test_a_stop_puts_its_own_changes_on_record_and_no_edit_by_hand(project, kubectl):
     project.write()
     stop = [shlex.join(["kubectl", *patching("made", state="down")]), "kubectl delete configmap brief"]
@@ -256,13 +285,13 @@ def test_a_stop_and_an_edit_by_hand_are_told_apart_within_a_list():
     assert carried_over(pod("app:1", "up"), before, after) == pod("app:1", "down")
 
 
-def test_a_kind_that_cannot_be_listed_holds_up_nothing(project, kubectl, control_plane, tmp_path, monkeypatch, trail):
+def test_a_kind_that_cannot_be_listed_holds_up_nothing(
+    project, kubectl, control_plane, tmp_path, monkeypatch, trail, direct
+):
     def breaking(plural):
         proxy.rule = lambda method, path: 500 if method == "GET" and f"/{plural}?" in path else None
 
     project.write(config_map("app"))
-    # The steps go straight to the server: kubectl sends no token over plain HTTP.
-    direct = f"export KUBECONFIG={control_plane.kubeconfig}; kubectl() {{ command kubectl -n {kubectl.namespace} $@; }}"
     secret = labelled("late", "a=1").replace("create configmap", "create secret generic").replace("configmap", "secret")
     job = script("job", direct, labelled("made", "size=1"), secret, destroy=[trail.step("destroy")])
     project.describe(job, component("app", dependsOn=["job"]))
@@ -278,6 +307,29 @@ def test_a_kind_that_cannot_be_listed_holds_up_nothing(project, kubectl, control
         assert found_by(project, "job") == {"made": {"size": "1"}, "late": {"a": "MQ=="}}
         project.destroy()
     assert trail.taken() == ["destroy"]
+
+
+def test_what_a_stop_did_is_recorded_though_its_kind_cannot_be_listed(
+    project, kubectl, control_plane, tmp_path, monkeypatch, direct
+):
+    def breaking(part):
+        proxy.rule = lambda method, path: 500 if method == "GET" and part in path else None
+
+    project.write()
+    stop = [direct, shlex.join(["kubectl", *patching("made", state="down")]), "kubectl delete configmap brief"]
+    job = script("job", labelled("made", "state=up"), labelled("brief", "a=1"), stop=stop)
+    project.describe(job)
+    project.apply()
+    project.describe(job, stopped=True)
+    with Proxy(control_plane, tmp_path) as proxy:
+        monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+        breaking("/configmaps/made")
+        assert "the proxy says 500" in project.apply(code=2).err
+        assert kubectl.json("configmap/made")["data"] == {"state": "up"}
+
+        breaking("/v1/configmaps?")
+        assert "ConfigMap cannot be listed" in project.apply().text
+        assert found_by(project, "job") == {"made": {"state": "down"}}
 
 
 def test_a_second_process_does_not_start_a_run_beside_the_first(project, trail, tmp_path):

@@ -77,6 +77,16 @@ class Attempts:
         context.memory.run_progress.pop(name, None)
         return f"{action}: starting"
 
+    def withdraw(self, name: str) -> None:
+        """Gives up a run that could not be started and is no longer wanted."""
+        runs = self.ledger.runs(name)
+        if runs.attempt and not runs.attempt.started:
+            self.context.check_halt()
+            self.context.runners.of(runs.attempt).release(key_of(self.context, runs.attempt))
+            self.ledger.note_runs(
+                name, runs.but(attempt=None, found_before=runs.found_before if runs.search_due else None)
+            )
+
     def _attempt(self, runs: Runs, recipe: Recipe, action: Action, purpose: str, process: str | None) -> Attempt:
         """One whose start is in doubt keeps its token, so that starting it again cannot make a second run."""
         if doubtful := runs.attempt:

@@ -26,6 +26,10 @@ def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Ru
     name, namespaces = recipe.component.name, {recipe.namespace, context.owner.namespace}
     try:
         found, gaps = claim_labelled(context.cluster, context.owner, name, namespaces, record.objects)
+        if gaps and runs.found_before:  # The search cannot tell whether the run has deleted these, or changed them.
+            seen = _by_key(found)
+            unseen = [body for body in runs.found_before if ObjectKey.of(body) not in seen]
+            found += read_again(context.cluster, context.owner, unseen)
     except (ClusterError, UnknownKindError) as error:
         if error.reason != "Forbidden":
             return runs.but(search_gap=_gap(context, str(error)))
@@ -35,7 +39,7 @@ def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Ru
         now |= known
     elif runs.found_before is not None:
         before = _by_key(runs.found_before)
-        now = {key: one for key, one in known.items() if gaps or key not in before} | {
+        now = {key: one for key, one in known.items() if key not in before} | {
             key: carried_over(known[key], before[key], one) if key in known and key in before else one
             for key, one in now.items()
         }

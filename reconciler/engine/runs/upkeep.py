@@ -43,6 +43,8 @@ class Upkeep:
                     is_turn = not any(after in graph.with_dependencies([first], edges) for first, after in pairs)
                     if is_turn and self._switched(recipe, "stop" if stopping else "start"):
                         unswitched.remove(name)
+                else:
+                    self.attempts.withdraw(name)
         self.outcome.runs_left = bool(unswitched)
 
     def _switched(self, recipe: Recipe, action: Action) -> bool:
