@@ -15,11 +15,14 @@ from reconciler.sync.health import causes_in_pods, worst_first
 _FIRST_LOOK, _LONGEST_BETWEEN_LOOKS = 1, 60
 
 
-def failed_since(status: EnvironmentStatus) -> float | None:
-    """On the monotonic clock. A new leader must not give what has failed its whole timeout again."""
+def failed_since(status: EnvironmentStatus) -> dict[str, float]:
+    """By component, on the monotonic clock. A new leader must not give what has failed its whole timeout again."""
     healthy = status.condition("Healthy")
     moment = healthy and healthy.reason == "Failed" and times.parse_stamp(healthy.last_transition_time)
-    return time.monotonic() - (times.now() - moment).total_seconds() if moment else None
+    if not moment:
+        return {}
+    since = time.monotonic() - (times.now() - moment).total_seconds()
+    return {one.name: since for one in status.components if one.health == "Failed"}
 
 
 def with_timeouts(

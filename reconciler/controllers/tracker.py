@@ -51,9 +51,9 @@ class Findings:
 
 
 class Tracker:
-    def __init__(self, owner: Owner, wake: Callable[[float], None], failed_since: float | None = None) -> None:
-        """With `failed_since`, what is unhealthy at the first look has been so since then."""
-        self._owner, self._wake, self._failed_since = owner, wake, failed_since
+    def __init__(self, owner: Owner, wake: Callable[[float], None], failed_since: Mapping[str, float]) -> None:
+        self._owner, self._wake, self.failed_since = owner, wake, failed_since
+        """What is unhealthy in one of these components at the first look has been so since then."""
         self.baseline = Baseline()
         self.completions = Completions()
         self._lock = threading.RLock()
@@ -133,7 +133,7 @@ class Tracker:
             if overtaken:
                 self._wake(0)
             self._dirty |= overtaken | self._checking.keys()
-            self._checking, self._health_heard, self._failed_since = {}, {}, None
+            self._checking, self._health_heard, self.failed_since = {}, {}, {}
             return heard_of
 
     def changed(self, key: ObjectKey, live: Json | None) -> None:
@@ -201,7 +201,9 @@ class Tracker:
         return verdict is not None and verdict.state is None
 
     def _note_health(self, key: ObjectKey, health: Health) -> bool:
-        before, since = self._unhealthy.get(key, (HEALTHY, self._failed_since or time.monotonic()))
+        declared = self.baseline.objects.get(key)
+        earlier = self.failed_since.get(declared.component) if declared else None
+        before, since = self._unhealthy.get(key, (HEALTHY, earlier or time.monotonic()))
         if health == HEALTHY:
             self._unhealthy.pop(key, None)
         else:

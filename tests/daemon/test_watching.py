@@ -97,6 +97,13 @@ def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, co
         env.patch(timeout="1h")
         daemon.start()
         env.until(lambda _: "after 3600 s" in env.message("Healthy"), Healthy="Failed")
+
+        # But a fix that it finds waiting gets the whole timeout.
+        daemon.stop()
+        kubelet.hold("registry.example/app:slow")
+        revision = repo.commit({"web.json": deployment(image="registry.example/app:slow")})
+        daemon.start()
+        env.until_applied(revision, Healthy="Progressing")
         env.until_applied(repo.commit({"web.json": deployment()}), Healthy=True)
 
 
