@@ -63,6 +63,13 @@ def test_by_default_no_guard_is_loosened_and_nothing_optional_is_made():
     assert kinds == {"Deployment", "PodDisruptionBudget", "Service", "ServiceAccount"}
 
 
+def test_only_readiness_depends_on_the_api_server():
+    [deployment] = of_kind(render({}), "Deployment")
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    paths = [container[f"{probe}Probe"]["httpGet"]["path"] for probe in ("startup", "liveness", "readiness")]
+    assert paths == ["/healthz", "/healthz", "/readyz"]
+
+
 def test_prometheus_and_grafana_get_the_files_as_they_are(everything):
     [rule], [monitor], [service] = (of_kind(everything, one) for one in ("PrometheusRule", "ServiceMonitor", "Service"))
     assert rule["spec"] == yaml.safe_load((CHART / "files/rules.yaml").read_text())

@@ -15,11 +15,12 @@ from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.workers import Workers, note_progress
-from reconciler.errors import HaltedError
+from reconciler.errors import ClusterError, HaltedError, SourceError
 from reconciler.kube.cluster import CONFIG_MAPS, Cluster
 from reconciler.kube.lease import Lease, Timing
 from tests.support.daemon import cluster_of
 from tests.support.project import config_map
+from tests.support.proxy import CUT, SWALLOW, Proxy
 from tests.support.waiting import eventually
 
 
@@ -93,6 +94,22 @@ def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(c
         other.check_held()
 
 
+def test_a_leader_that_cannot_renew_has_stopped_before_a_standby_leads(control_plane, namespace, tmp_path):
+    timing, never = Timing(duration=6, write_for=4, renew_every=1), threading.Event()
+    assert Timing().duration - Timing().write_for >= Timing().renew_every
+    with Proxy(control_plane, tmp_path) as proxy:
+        one, other = (
+            Lease(cluster_of(kubeconfig), namespace, "shared", name, timing)
+            for name, kubeconfig in (("one", proxy.kubeconfig), ("other", control_plane.kubeconfig))
+        )
+        assert one.acquire(never)
+        proxy.rule = lambda method, path: SWALLOW
+        assert other.acquire(never)
+        with pytest.raises(HaltedError):
+            one.check_held()
+        other.release()
+
+
 def test_without_its_lease_a_leader_can_read_and_cannot_write(control_plane, namespace, tmp_path):
     """The frozen leader above may exit before it tries."""
     admin = cluster_of(control_plane.kubeconfig)
@@ -133,6 +150,22 @@ def test_liveness_fails_while_a_worker_is_stuck(start_daemon, tmp_path, monkeypa
         assert (code, "a sync worker has been stuck on" in text) == (503, True)
         silent.close()
         eventually(lambda: daemon.get("/healthz")[0] == 200)
+
+
+def test_a_fetch_or_a_request_that_fails_is_a_sign_of_life(control_plane, namespace, tmp_path, monkeypatch):
+    signs = []
+    monkeypatch.setattr("reconciler.daemon.leader.note_progress", lambda: signs.append("alive"))
+    with Proxy(control_plane, tmp_path) as proxy:
+        proxy.rule = lambda method, path: CUT
+        connection = cluster_of(proxy.kubeconfig).transport.connection
+        services = Leader(connection, Settings("", namespace, tmp_path), Metrics(list), None).services
+        with pytest.raises(ClusterError):
+            services.cluster.get(CONFIG_MAPS, namespace, "settings")
+        assert signs
+        signs.clear()
+        with pytest.raises(SourceError):
+            services.repositories.resolve(f"{connection.host}/app.git", "main", None, fetched_since=0)
+        assert signs
 
 
 def test_a_worker_is_ill_when_it_is_stuck_and_not_while_its_calls_fail():

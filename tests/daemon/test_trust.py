@@ -208,12 +208,18 @@ def test_repository_content_is_data(world):
     world.git.repo.commit(
         {
             "base/kustomization.yaml": f"resources: ['{token}']",
+            "module/main.tf": "",
             "plugin/kustomization.yaml": "generators: [plugin.json]",
             "plugin/plugin.json": json.dumps(plugin),
         }
     )
     outside, url = ("InvalidInput", "leads outside the repository"), world.git.url
     elsewhere = url.replace("127.0.0.1", "localhost")
+
+    def module(name, **fields):
+        component = {"name": "a", "type": "terraform", "path": "module"} | fields
+        return {name: ({"source": {"repo": url}, "components": [component]}, *outside)}
+
     expect(
         world,
         {
@@ -221,6 +227,10 @@ def test_repository_content_is_data(world):
             "base": ({}, *outside),
             "path": ({"source": {"repo": url, "path": "../" * 12 + str(token)}}, *outside),
             "values": ({"components": [{"name": "a", "path": ".", "helm": {"valuesFiles": [str(token)]}}]}, *outside),
+            **module("tfvars", variablesFile={"path": "../" * 12 + str(token)}),
+            **module("tfvars-link", variablesFile={"path": "link/a.yaml"}),
+            **module("overlay", overlayFiles=[{"paths": [str(token)]}]),
+            **module("overlay-link", overlayFiles=[{"paths": ["link"]}]),
             "plugin": ({}, "InvalidInput", "Plugins are off"),
             "helm-env": ({}, "InvalidInput", 'function "env" not defined'),
             "helper": ({"source": {"repo": f"ext::touch {ran}"}}, "InvalidInput", "not a Git URL"),

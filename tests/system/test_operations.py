@@ -64,6 +64,7 @@ def test_two_operations_run_in_turn_over_ssh_and_once_each(node, image, site, tm
             resources={"limits": {"memory": "1Gi"}},
         )
         site.run("reset", "reset.yml", postHook=report)
+        site.run("slow", "sleep 600", activeDeadlineSeconds=1)
 
         site.until("install", "Running", 120, log="TASK [Install]")
         site.until("reset", "Queued", message="waits for edge-install")
@@ -78,13 +79,14 @@ def test_two_operations_run_in_turn_over_ssh_and_once_each(node, image, site, tm
         assert journal() == ["install 1.34.1 from mirror/$releasever", "report 1.34.1", "reset 1.34.2 yes"]
         assert done["startTime"] < done["endTime"] <= failed["startTime"] < failed["endTime"]
         assert "the disk is busy for ***" in failed["log"]
-        eventually(lambda: site.listed() == [("install", "Succeeded"), ("reset", "Failed")])
+        site.until("slow", "DeadlineExceeded", 120, message="timeout of 1 s")
+        eventually(lambda: site.listed() == [("install", "Succeeded"), ("reset", "Failed"), ("slow", "Failed")])
 
         eventually(lambda: not any(list(site.api.objects(kind, site.name, RUN)) for kind in (PODS, SECRETS)))
         assert "==> step 3 of 3 (postHook: report.yml)" in logs("install")
         shown = logs("install") + logs("reset") + json.dumps([done, failed]) + daemon.log + daemon.child.output()
         assert not [secret for secret in (PASSWORD, *private.decode().splitlines()) if secret in shown]
 
-        site.delete("install")
-        site.delete("reset")
+        for name in ("install", "reset", "slow"):
+            site.delete(name)
         eventually(lambda: not site.listed() and not list(site.api.objects(CONFIG_MAPS, site.name, RUN)), 60)
