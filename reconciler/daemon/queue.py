@@ -14,7 +14,9 @@ class WorkQueue(Generic[K]):
 
     def __init__(self, group_of: Callable[[K], Hashable] = lambda key: key, per_group: int = 1) -> None:
         self._group_of, self._per_group = group_of, per_group
-        self._ready: dict[K, Hashable] = {}
+        self._ready: set[K] = set()
+        self._lines: dict[Hashable, dict[K, None]] = {}
+        """The same by group, so that a long line for a busy group is passed over in one step."""
         self._later: dict[K, float] = {}
         self._soonest = float("inf")
         self._active: dict[K, Hashable] = {}
@@ -39,7 +41,7 @@ class WorkQueue(Generic[K]):
             if self._closed:
                 return
             if delay <= 0:
-                self._ready.setdefault(key, self._group_of(key))
+                self._line_up(key)
             else:
                 self._later[key] = min(time.monotonic() + delay, self._later.get(key, float("inf")))
                 self._soonest = min(self._soonest, self._later[key])
@@ -50,13 +52,10 @@ class WorkQueue(Generic[K]):
         with self._changed:
             while True:
                 self._promote()
-                for key, group in self._ready.items():
-                    if key not in self._active and self._busy[group] < self._per_group:
-                        self._active[key] = self._ready.pop(key)
-                        self._busy[group] += 1
-                        if self._ready or self._later:
-                            self._changed.notify()  # Someone else has to take the next, or watch the clock.
-                        return key
+                if (key := self._next()) is not None:
+                    if self._ready or self._later:
+                        self._changed.notify()  # Someone else has to take the next, or watch the clock.
+                    return key
                 if self._closed:
                     return None
                 self._changed.wait(min(self._soonest - time.monotonic(), 3600))
@@ -73,12 +72,31 @@ class WorkQueue(Generic[K]):
             self._later.clear()
             if not drain:
                 self._ready.clear()
+                self._lines.clear()
             self._changed.notify_all()
+
+    def _line_up(self, key: K) -> None:
+        if key not in self._ready:
+            self._lines.setdefault(self._group_of(key), {})[key] = None
+            self._ready.add(key)
+
+    def _next(self) -> K | None:
+        """Groups take turns."""
+        for group, line in self._lines.items():
+            for key in line if self._busy[group] < self._per_group else ():
+                if key not in self._active:
+                    del line[key], self._lines[group]
+                    self._lines |= {group: line} if line else {}
+                    self._ready.remove(key)
+                    self._active[key] = group
+                    self._busy[group] += 1
+                    return key
+        return None
 
     def _promote(self) -> None:
         now = time.monotonic()
         if now >= self._soonest:
             for key in [key for key, due in self._later.items() if due <= now]:
                 del self._later[key]
-                self._ready.setdefault(key, self._group_of(key))
+                self._line_up(key)
             self._soonest = min(self._later.values(), default=float("inf"))

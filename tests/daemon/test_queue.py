@@ -23,11 +23,11 @@ def test_a_key_added_while_it_is_worked_on_comes_again_afterwards():
     assert queue.take() == "a"
 
 
-def test_one_group_cannot_take_every_worker():
+def test_groups_take_turns_and_one_cannot_take_every_worker():
     queue = WorkQueue(group_of=lambda key: key[0], per_group=2)
     for key in ("a1", "a2", "a3", "b1"):
         queue.add(key)
-    assert drained(queue) == ["a1", "a2", "b1"]
+    assert drained(queue) == ["a1", "b1", "a2"]
 
 
 def test_the_shortest_delay_counts():
