@@ -11,7 +11,7 @@ from reconciler.demo import tools
 @click.option("--runs", default=3, show_default=True, help="Each figure is the median of so many.")
 @click.option("--rest", default=300.0, show_default=True, help="Seconds for which the daemon is watched at rest.")
 @click.option("--namespaces", default=1000, show_default=True, help="How many a Template is put into.")
-@click.option("--environments", default=1000, show_default=True, help="The size of the fleet, which is run once.")
+@click.option("--environments", default=1000, show_default=True, help="The size of the fleet.")
 @click.option("--only", type=click.Choice(["cli", "daemon", "takeover", "templates", "fleet"]))
 def main(sizes: tuple[int, ...], runs: int, rest: float, namespaces: int, environments: int, only: str | None) -> None:
     """Measure the CLI against kubectl, and the daemon against the API server's own counters. Linux only."""
@@ -25,7 +25,7 @@ def main(sizes: tuple[int, ...], runs: int, rest: float, namespaces: int, enviro
         click.echo(line)
     for line in templates.measure(namespaces, runs, rest) if only in (None, "templates") else ():
         click.echo(line)
-    for line in fleet.measure(environments, rest) if only in (None, "fleet") else ():
+    for line in fleet.measure(environments, runs, rest) if only in (None, "fleet") else ():
         click.echo(line)
 
 

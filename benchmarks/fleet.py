@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
+from benchmarks.commands import spread
 from benchmarks.workload import OBJECTS_PER_APP, RESOURCES, write_apps
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import ObjectKey, canonical, dig
@@ -160,14 +162,16 @@ class _Fleet:
         )
 
 
-def measure(environments: int, rest: float) -> Iterator[str]:
-    peer = _kubectl(environments)
+def measure(environments: int, runs: int, rest: float) -> Iterator[str]:
     small = _grown(environments // 10)
+    pairs = [(_kubectl(environments), _grown(environments)[0]) for _ in range(runs - 1)]
+    peer = _kubectl(environments)
     with ExitStack() as running:
         fleet = _Fleet(running, environments)
         took, heals = fleet.roll_out()
-        title = f"{environments} environments"
-        yield f"{title}, from nothing to Synced: {took:.1f} s against {peer:.1f} s, {took / peer:.2f}x kubectl's time"
+        title, (peers, ours) = f"{environments} environments", map(list, zip(*pairs, (peer, took), strict=True))
+        ratio = median(ours) / median(peers)
+        yield f"{title}, from nothing to Synced: {spread(ours)} against {spread(peers)}, {ratio:.2f}x kubectl's time"
         yield f"{title}, ten hand edits during that: healed in {min(heals):.2f} to {max(heals):.2f} s"
         yield _growth(f"{environments // 10} to {title}", small, (took, fleet.mebibytes()))
         yield f"{title}, at rest for {rest:g} s: {fleet.rest(rest)}"
