@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -14,9 +14,10 @@ class WorkQueue(Generic[K]):
 
     def __init__(self, group_of: Callable[[K], Hashable] = lambda key: key, per_group: int = 1) -> None:
         self._group_of, self._per_group = group_of, per_group
-        self._ready: set[K] = set()
-        self._lines: dict[Hashable, dict[K, None]] = {}
-        """The same by group, so that a long line for a busy group is passed over in one step."""
+        self._ready: dict[K, Hashable] = {}
+        self._line = deque[K]()
+        self._aside: dict[Hashable, deque[K]] = {}
+        """Those whose turn came while their group was busy, so that no take has to pass them again."""
         self._later: dict[K, float] = {}
         self._soonest = float("inf")
         self._active: dict[K, Hashable] = {}
@@ -53,7 +54,9 @@ class WorkQueue(Generic[K]):
             while True:
                 self._promote()
                 if (key := self._next()) is not None:
-                    if self._ready or self._later:
+                    self._active[key] = group = self._ready.pop(key)
+                    self._busy[group] += 1
+                    if self._line or self._later:
                         self._changed.notify()  # Someone else has to take the next, or watch the clock.
                     return key
                 if self._closed:
@@ -62,8 +65,13 @@ class WorkQueue(Generic[K]):
 
     def done(self, key: K) -> None:
         with self._changed:
-            self._busy -= Counter([self._active.pop(key)])
-            if self._ready:
+            group = self._active.pop(key)
+            self._busy -= Counter([group])
+            if aside := self._aside.get(group):
+                self._line.appendleft(aside.popleft())
+                if not aside:
+                    del self._aside[group]
+            if self._line:
                 self._changed.notify()
 
     def close(self, *, drain: bool) -> None:
@@ -71,26 +79,21 @@ class WorkQueue(Generic[K]):
             self._closed = True
             self._later.clear()
             if not drain:
-                self._ready.clear()
-                self._lines.clear()
+                for waiting in (self._ready, self._line, self._aside):
+                    waiting.clear()
             self._changed.notify_all()
 
     def _line_up(self, key: K) -> None:
         if key not in self._ready:
-            self._lines.setdefault(self._group_of(key), {})[key] = None
-            self._ready.add(key)
+            self._ready[key] = self._group_of(key)
+            self._line.append(key)
 
     def _next(self) -> K | None:
-        """Groups take turns."""
-        for group, line in self._lines.items():
-            for key in line if self._busy[group] < self._per_group else ():
-                if key not in self._active:
-                    del line[key], self._lines[group]
-                    self._lines |= {group: line} if line else {}
-                    self._ready.remove(key)
-                    self._active[key] = group
-                    self._busy[group] += 1
-                    return key
+        while (key := next((one for one in self._line if one not in self._active), None)) is not None:
+            self._line.remove(key)
+            if self._busy[group := self._ready[key]] < self._per_group:
+                return key
+            self._aside.setdefault(group, deque()).append(key)
         return None
 
     def _promote(self) -> None:
