@@ -20,7 +20,7 @@ def _condition(*matchers: str) -> str:
 _ALL = _chosen("reconciler_environment_suspended")
 _FAILING = _condition('condition="Ready"', 'status="False"')
 _DRIFTED = _condition('condition="Drifted"', 'status="True"', 'reason!="Snoozed"')
-_UNKNOWN = _condition('condition="Drifted"', 'status="Unknown"', 'reason!="NothingApplied"')
+_UNKNOWN = _condition('condition="Drifted"', 'status="Unknown"', 'reason!~"NothingApplied|RunsNotObserved"')
 _UNHEALTHY = _condition('condition="Healthy"', 'status="False"', 'reason="Failed"')
 _WAITING = _chosen("reconciler_pending_plan_timestamp_seconds")
 _LAST_SUCCESS = _chosen("reconciler_last_success_timestamp_seconds")

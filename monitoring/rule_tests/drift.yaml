@@ -99,7 +99,7 @@ tests:
           - {labels: '{alertname="ReconcilerDrift", environment="a/web", kind="TemplateInstance"}', value: 1}
           - {labels: '{alertname="ReconcilerDrift", environment="a/db", cluster="us"}', value: 1}
 
-  - name: unknown drift fires, unless nothing is applied, it is suspended or it already fails
+  - name: unknown drift fires, unless nothing is applied or run, it is suspended or it already fails
     interval: 1m
     input_series:
       - {series: 'reconciler_environment_suspended{environment="a/blind"}', values: 0x20}
@@ -107,6 +107,9 @@ tests:
         values: 0x20
       - {series: 'reconciler_environment_suspended{environment="a/new"}', values: 0x20}
       - series: 'reconciler_condition_timestamp_seconds{environment="a/new", condition="Drifted", status="Unknown", reason="NothingApplied"}'
+        values: 0x20
+      - {series: 'reconciler_environment_suspended{environment="a/audit"}', values: 0x20}
+      - series: 'reconciler_condition_timestamp_seconds{environment="a/audit", condition="Drifted", status="Unknown", reason="RunsNotObserved"}'
         values: 0x20
       - {series: 'reconciler_environment_suspended{environment="a/held"}', values: 1x20}
       - series: 'reconciler_condition_timestamp_seconds{environment="a/held", condition="Drifted", status="Unknown", reason="Interrupted"}'

@@ -83,7 +83,7 @@ def test_an_observer_does_not_vouch_for_what_only_a_run_could_tell(daemon, repo,
     infra = {"name": "infra", "type": "terraform", "path": "infra"}
     reader = {"name": "reader", "path": "reader", "interpolate": True}
     env = daemon.deploy(repo, drift={"mode": "observe"}, components=[app, infra, reader])
-    env.until(Ready=True, Drifted="NotChecked")
+    env.until(Ready=True, Drifted="RunsNotObserved")
     assert env.message("Drifted").endswith("not compared: infra, reader")
     env.patch(selectiveReconcile={"tagName": "is", "tagValues": ["plain"]})
     env.until(Drifted=False)

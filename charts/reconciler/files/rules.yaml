@@ -84,7 +84,9 @@ groups:
       - record: environment:reconciler_drift_unknown:bool
         expr: |
           group by (cluster, namespace, kind, environment) (
-            reconciler_condition_timestamp_seconds{condition="Drifted", status="Unknown", reason!="NothingApplied"}
+            reconciler_condition_timestamp_seconds{
+              condition="Drifted", status="Unknown", reason!~"NothingApplied|RunsNotObserved"
+            }
           )
           unless environment:reconciler_failing:bool == 1
           unless on (cluster, namespace, kind, environment) reconciler_environment_suspended == 1

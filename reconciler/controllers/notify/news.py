@@ -44,7 +44,8 @@ def problems(owner: Owner, status: EnvironmentStatus) -> Iterator[Notice]:
 def unknown(status: EnvironmentStatus) -> list[Topic]:
     """Drift that cannot be seen for now has not ended."""
     drifted = status.condition("Drifted")
-    return ["DriftDetected"] if drifted and drifted.status == "Unknown" and drifted.reason != "NothingApplied" else []
+    is_blind = drifted and drifted.status == "Unknown" and drifted.reason not in ("NothingApplied", "RunsNotObserved")
+    return ["DriftDetected"] if is_blind else []
 
 
 def _failure(ready: Condition | None) -> str | None:
