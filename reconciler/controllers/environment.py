@@ -96,8 +96,8 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
             return
         outcome, held_id = _one_pass(managed, context, goal, set(given.values()), retry=asked)
         managed.requests.heal |= asked
-        if outcome.written:  # It may be the fix for what had failed before this process began.
-            managed.tracker.failed_since = {}
+        for verdict in outcome.written:  # It may be the fix for what had failed before this process began.
+            managed.tracker.failed_since.pop(verdict.declared.component, None)
         inputs = pacing.inputs_of(managed, generation, goal, given)
         error = combine(one for one in [outcome.error] if one and one.reason != HaltedError.reason)
         lean = replace(outcome, written=[], removed=[])

@@ -51,7 +51,7 @@ class Findings:
 
 
 class Tracker:
-    def __init__(self, owner: Owner, wake: Callable[[float], None], failed_since: Mapping[str, float]) -> None:
+    def __init__(self, owner: Owner, wake: Callable[[float], None], failed_since: dict[str, float]) -> None:
         self._owner, self._wake, self.failed_since = owner, wake, failed_since
         """What is unhealthy in one of these components at the first look has been so since then."""
         self.baseline = Baseline()
