@@ -14,6 +14,8 @@ MADE_BY_A_SCRIPT = Origin("made by a script")
 
 def snapshot(live: Json) -> Json | None:
     """None for an object that Kubernetes made, such as the Endpoints that carry a Service's labels."""
+    if not live["metadata"].get("managedFields"):  # The server tracks no writer of an object that was created empty.
+        return normalised(live)
     claims = [claim for claim in Ownership.of(live).claims if not matches_any(claim[0].name, KUBERNETES_MANAGERS)]
     if not claims:
         return None

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from reconciler.api import names
 from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, labels_of
-from reconciler.errors import UnknownKindError
+from reconciler.errors import ClusterError, UnknownKindError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.parallel import concurrently
-from reconciler.kube.transport import ApiError
+from reconciler.kube.transport import ApiError, UnreachableError
 from reconciler.plan.snapshot import snapshot
 from reconciler.plan.tracking import has_label, mark_of, rival_of
 from reconciler.sync.search import find_labelled, searchable_kinds
@@ -62,8 +62,11 @@ def claim_labelled(
     return list(filter(None, concurrently(claim, sorted(found)))), sorted(gaps)
 
 
-def read_again(cluster: Cluster, owner: Owner, claimed: Iterable[Json]) -> list[Json]:
-    """Each as it is now, but for those that have gone, have lost our label or may not be read."""
+def read_again(cluster: Cluster, owner: Owner, claimed: Iterable[Json], *, must_read: bool) -> list[Json]:
+    """Each as it is now, but for those that have gone, have lost our label or may not be read.
+
+    Without `must_read`, one whose API fails counts as unchanged.
+    """
 
     def read(body: Json) -> Json | None:
         key = ObjectKey.of(body)
@@ -71,10 +74,12 @@ def read_again(cluster: Cluster, owner: Owner, claimed: Iterable[Json]) -> list[
             live = cluster.get(cluster.discovery.require(body["apiVersion"], key.kind), key.namespace, key.name)
         except UnknownKindError:
             return None
-        except ApiError as error:
-            if error.code != 403:
+        except ClusterError as error:
+            if error.reason == "Forbidden":
+                return None
+            if must_read or isinstance(error, UnreachableError):
                 raise
-            return None
+            return body
         return snapshot(live) if live and has_label(live, owner) else None
 
     return list(filter(None, concurrently(read, claimed)))

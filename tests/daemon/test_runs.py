@@ -67,7 +67,9 @@ def test_a_stop_that_never_started_is_given_up_and_drift_is_unknown_while_one_ru
     crds, control_plane, namespace, cli, kubectl, tmp_path
 ):
     labels = "reconciler.dev/environment-id=$RECONCILER_ENVIRONMENT_ID reconciler.dev/component=job"
-    steps = ["kubectl create configmap made --from-literal=a=1", f"kubectl label configmap made {labels}"]
+    # Created empty, so that the server tracks no writer of it.
+    steps = ["kubectl create configmap made", f"kubectl label configmap made {labels}"]
+    steps.append("""kubectl patch configmap made -p '{"data": {"a": "1"}}'""")
     job, project = {"name": "job", "type": "script", "deploy": steps, "stop": ["true"]}, Project(tmp_path, cli, kubectl)
     project.write()
     project.describe(job)

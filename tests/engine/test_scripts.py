@@ -53,7 +53,7 @@ def patching(name, **data):
 
 
 def found_by(project, name):
-    return {one["metadata"]["name"]: one["data"] for one in project.store().load().runs[name].found}
+    return {one["metadata"]["name"]: one.get("data") for one in project.store().load().runs[name].found}
 
 
 def test_a_script_runs_once_for_its_inputs_and_hands_on_its_exports(project, kubectl, trail):
@@ -330,6 +330,28 @@ def test_what_a_stop_did_is_recorded_though_its_kind_cannot_be_listed(
         breaking("/v1/configmaps?")
         assert "ConfigMap cannot be listed" in project.apply().text
         assert found_by(project, "job") == {"made": {"state": "down"}}
+
+
+def test_an_api_that_fails_hides_no_other_object_and_holds_up_no_destroy(
+    project, control_plane, tmp_path, monkeypatch, trail, direct
+):
+    def is_broken(method, path):
+        return broken.exists() and method == "GET" and ("/serviceaccounts/late" in path or "/serviceaccounts?" in path)
+
+    broken, account = tmp_path / "broken", labelled("late").replace("configmap", "serviceaccount")
+    stop = [direct, shlex.join(["kubectl", *patching("made", state="down")]), f"touch {broken}"]
+    job = script("job", labelled("made", "state=up"), account, stop=stop, destroy=[trail.step("destroy")])
+    project.write()
+    project.describe(job)
+    project.apply()
+    project.describe(job, stopped=True)
+    with Proxy(control_plane, tmp_path) as proxy:
+        monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
+        proxy.rule = lambda method, path: 500 if is_broken(method, path) else None
+        assert "ServiceAccount cannot be listed" in project.apply().text
+        assert found_by(project, "job") == {"made": {"state": "down"}, "late": None}
+        project.destroy()
+    assert trail.taken() == ["destroy"]
 
 
 def test_a_second_process_does_not_start_a_run_beside_the_first(project, trail, tmp_path):

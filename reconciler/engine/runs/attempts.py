@@ -80,12 +80,16 @@ class Attempts:
     def withdraw(self, name: str) -> None:
         """Gives up a run that could not be started and is no longer wanted."""
         runs = self.ledger.runs(name)
-        if runs.attempt and not runs.attempt.started:
+        if (attempt := runs.attempt) is None or attempt.started:
+            return
+        runner, key = self.context.runners.of(attempt), key_of(self.context, attempt)
+        if runner.state(key) is None:
             self.context.check_halt()
-            self.context.runners.of(runs.attempt).release(key_of(self.context, runs.attempt))
-            self.ledger.note_runs(
-                name, runs.but(attempt=None, found_before=runs.found_before if runs.search_due else None)
-            )
+            runner.release(key)
+            runs = runs.but(attempt=None, found_before=runs.found_before if runs.search_due else None)
+        else:  # A request that timed out has got through after all.
+            runs = runs.but(attempt=attempt.model_copy(update={"started": True}))
+        self.ledger.note_runs(name, runs)
 
     def _attempt(self, runs: Runs, recipe: Recipe, action: Action, purpose: str, process: str | None) -> Attempt:
         """One whose start is in doubt keeps its token, so that starting it again cannot make a second run."""

@@ -18,7 +18,7 @@ def before_run(context: Context, runs: Runs, action: Action) -> Runs:
         return runs.but(found_before=None)
     if runs.search_due or runs.found_before is not None or not runs.found:
         return runs
-    return runs.but(found_before=read_again(context.cluster, context.owner, runs.found))
+    return runs.but(found_before=read_again(context.cluster, context.owner, runs.found, must_read=action != "destroy"))
 
 
 def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Runs:
@@ -29,7 +29,7 @@ def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Ru
         if gaps and runs.found_before:  # The search cannot tell whether the run has deleted these, or changed them.
             seen = _by_key(found)
             unseen = [body for body in runs.found_before if ObjectKey.of(body) not in seen]
-            found += read_again(context.cluster, context.owner, unseen)
+            found += read_again(context.cluster, context.owner, unseen, must_read=False)
     except (ClusterError, UnknownKindError) as error:
         if error.reason != "Forbidden":
             return runs.but(search_gap=_gap(context, str(error)))
