@@ -1,8 +1,7 @@
 """The real command, against a real API server."""
 
 import json
-import subprocess
-import sys
+from contextlib import chdir
 
 import pytest
 
@@ -38,23 +37,10 @@ APP = "/spec/template/spec/containers/0"
 
 
 @pytest.fixture
-def run(repo, namespace):
+def run(repo, cli):
     def run(command, *flags, path="app", code=0, cwd=""):
-        argv = [
-            sys.executable,
-            "-m",
-            "reconciler",
-            command,
-            *([path] if path else []),
-            "--env",
-            "prod",
-            "-n",
-            namespace,
-            *flags,
-        ]
-        done = subprocess.run(argv, cwd=repo.path / cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        assert done.returncode == code, done.stdout + done.stderr
-        return done
+        with chdir(repo.path / cwd):
+            return cli(command, *([path] if path else []), "--env", "prod", *flags, code=code)
 
     return run
 
@@ -85,7 +71,7 @@ def test_hand_edits_are_written_and_nothing_else(repo, run, edit):
         ("add", f"{APP}/readinessProbe", {"tcpSocket": {"port": 80}, "timeoutSeconds": 10}),
         ("add", "/spec/template/spec/containers/-", {"name": "side", "image": "side:1"}),
     )
-    assert run("capture", "--write").stdout == ""
+    assert run("capture", "--write").out == ""
     run("diff")
     assert changed_lines(repo) == [
         "-  replicas: 1  # enough at night",
@@ -116,11 +102,11 @@ def test_a_patch_spares_secrets_deleted_objects_and_unapplied_commits(repo, run,
 
     done = run("capture", path=str(repo.path / "app"), cwd="app", code=1)
     assert changed_lines(repo) == []
-    repo.git("-C", "app", "apply", stdin=done.stdout)
+    repo.git("-C", "app", "apply", stdin=done.out)
     assert changed_lines(repo) == ["-  a: one", '+  a: "1"']
     for said in ("not applied yet: data.c", "data.b: it holds a secret", "data.password: a Secret's", "--deletions"):
-        assert said in done.stderr
-    assert not any(value in done.stdout + done.stderr for value in ("hunter2", "swordfish", "c3dvcmRmaXNo"))
+        assert said in done.err
+    assert not any(value in done.out + done.err for value in ("hunter2", "swordfish", "c3dvcmRmaXNo"))
 
     run("capture", "--write", "--deletions", "--revert-git", code=1)
     assert not (repo.path / "app/web.yaml").exists()
@@ -143,7 +129,7 @@ def test_an_overlay_gets_one_patch_that_later_captures_update(repo, run, edit, k
         ("replace", f"{APP}/env/1/value", "x"),
         ("add", f"{APP}/envFrom", [{"configMapRef": {"name": generated.partition("/")[2]}}]),
     )
-    repo.git("apply", stdin=run("capture").stdout)
+    repo.git("apply", stdin=run("capture").out)
     run("apply")
     repo.commit()
     edit(
@@ -185,7 +171,7 @@ def test_what_a_chart_a_variable_or_an_override_decides_is_named(repo, run, edit
         ("replace", f"{APP}/env/0/value", "x"),
         ("replace", "/spec/replicas", 2),
     )
-    said = run("capture", "-f", "env.json", "--write", path=".", code=1).stderr
+    said = run("capture", "-f", "env.json", "--write", path=".", code=1).err
     for reason in ("data.a: a chart", "env[A].value: its value is interpolated", "image: the edit would not take"):
         assert reason in said
     assert changed_lines(repo) == ["-  replicas: 1  # enough at night", "+  replicas: 2  # enough at night"]
@@ -228,6 +214,6 @@ def test_a_list_and_json_are_edited_and_an_encrypted_file_is_not(repo, run, edit
     edit("configmap/config", ("replace", "/data/a", "other"))
 
     done = run("capture", "-f", "env.json", path=None, code=1)
-    repo.git("apply", stdin=done.stdout)
+    repo.git("apply", stdin=done.out)
     assert [item["data"]["a"] for item in json.loads((repo.path / "app/list.json").read_text())["items"]] == ["1", "2"]
-    assert "data.a: its file is encrypted with SOPS" in done.stderr
+    assert "data.a: its file is encrypted with SOPS" in done.err

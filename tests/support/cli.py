@@ -32,8 +32,13 @@ class Cli:
     def __call__(self, *arguments, code=0):
         """`code` is the exit code to insist on; None accepts any. A later -n wins over the test's namespace."""
         terminal.masker = Masker()  # As in a new process, it knows no secret from an earlier call.
-        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        with redirect_stdout(_text_over_bytes()) as out, redirect_stderr(io.StringIO()) as err:
             exit_code = exit_code_of(["-n", self.namespace, *map(str, arguments)])
-        result = Result(exit_code, out.getvalue(), err.getvalue())
+        result = Result(exit_code, out.buffer.getvalue().decode(), err.getvalue())
         assert code in (None, exit_code), f"exit {exit_code}, not {code}:\n{result.text}"
         return result
+
+
+def _text_over_bytes():
+    """A patch is written as bytes."""
+    return io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="", write_through=True)
