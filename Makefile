@@ -39,7 +39,7 @@ generate: $(INSTALLED) ## Rewrite the files that are generated: the reference, t
 	$(BIN)/python -m charts.generate
 	$(BIN)/python -m monitoring
 
-bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about 45 minutes
+bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about an hour
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(INSTALLED) ## Inject faults into a running daemon, as root, for about ten minutes a seed
