@@ -164,13 +164,15 @@ class _Fleet:
 
 def measure(environments: int, runs: int, rest: float) -> Iterator[str]:
     small = _grown(environments // 10)
-    pairs = [(_kubectl(environments), _grown(environments)[0]) for _ in range(runs - 1)]
-    peer = _kubectl(environments)
+    peers, ours = [_kubectl(environments)], []
+    for _ in range(runs - 1):  # The last run's fleet stays, for the other figures.
+        ours.append(_grown(environments)[0])
+        peers.append(_kubectl(environments))
     with ExitStack() as running:
         fleet = _Fleet(running, environments)
         took, heals = fleet.roll_out()
-        title, (peers, ours) = f"{environments} environments", map(list, zip(*pairs, (peer, took), strict=True))
-        ratio = median(ours) / median(peers)
+        ours.append(took)
+        title, ratio = f"{environments} environments", median(ours) / median(peers)
         yield f"{title}, from nothing to Synced: {spread(ours)} against {spread(peers)}, {ratio:.2f}x kubectl's time"
         yield f"{title}, ten hand edits during that: healed in {min(heals):.2f} to {max(heals):.2f} s"
         yield _growth(f"{environments // 10} to {title}", small, (took, fleet.mebibytes()))

@@ -103,7 +103,7 @@ def _found(record: Record) -> dict[ObjectKey, Declared]:
     found = (
         Declared.of(body, name, MADE_BY_A_SCRIPT)
         for name, runs in record.runs.items()
-        if not (runs.attempt or runs.search_due)
+        if not runs.is_watch_paused
         for body in runs.found
     )
     return {one.key: one for one in found if record.stopped is None or not stop_switch(one.key)}

@@ -60,8 +60,10 @@ def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None)
         return State("Unknown", managed.sync.error.reason, "not all that Git says is known")
     if managed.store.record.unsettled and not managed.is_observing:
         return State("Unknown", "Interrupted", "an apply is under way or was interrupted")
-    if gap := _unobserved(managed.sync) if managed.is_observing else _unchecked(managed.store.record):
-        return State("Unknown", "RunsNotObserved" if managed.is_observing else "NotChecked", gap)
+    if managed.is_observing and (gap := _unobserved(managed.sync)):
+        return State("Unknown", "RunsNotObserved", gap)
+    if not managed.is_observing and (gap := _unchecked(managed.store.record)):
+        return State("Unknown", "NotChecked", gap)
     return State("False", "InSync") if _has_anything(managed) else _NOTHING_APPLIED
 
 

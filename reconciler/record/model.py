@@ -148,7 +148,7 @@ class Record:
         paused = {
             name: f"its {runs.attempt.action} has not ended" if runs.attempt else "no search has followed its last run"
             for name, runs in self.runs.items()
-            if runs.search_due or (runs.attempt and runs.found)
+            if runs.is_watch_paused
         }
         return paused | self.search_gaps
 

@@ -147,6 +147,11 @@ class Runs(Model):
     leftover: Leftover | None = None
 
     @property
+    def is_watch_paused(self) -> bool:
+        """A run may have changed the script's objects, and no search has followed yet."""
+        return self.search_due or bool(self.attempt and self.found)
+
+    @property
     def secrets(self) -> list[str]:
         return [text for name in self.sensitive for text in texts_in(self.outputs.get(name))]
 
