@@ -9,6 +9,8 @@ from reconciler.api.model import Duration, FreeForm, Model, Name, Text
 from reconciler.api.overrides import Host, ImageOverride, Patch
 from reconciler.api.runs import RunSettings
 
+CrdPolicy = Literal["own", "create", "apply", "skip"]
+
 
 class LocalRef(Model):
     """A Secret or ConfigMap in the Environment's own namespace."""
@@ -91,6 +93,9 @@ class Helm(Model):
     """Credentials for the repository: `username` and `password`, with `ca.crt`."""
     plain_http: bool = False
     """Reach an OCI registry without TLS."""
+    crds: CrdPolicy = "own"
+    """For the chart's `crds/`. `own` creates what is missing and updates the CRDs that this environment made,
+    `create` only creates, `apply` treats them as ordinary objects, and `skip` leaves them out."""
 
     @model_validator(mode="after")
     def _names_a_whole_chart(self) -> Self:
@@ -137,6 +142,8 @@ class Component(RunSettings):
 
     name: Name
     """Unique in the environment."""
+    renamed_from: Name | None = None
+    """The former name of a script or a Terraform module, whose state and outputs it takes over."""
     type: Literal["manifests", "image", "script", "terraform"] = "manifests"
     """`manifests` deploys objects, `script` and `terraform` are run, and `image` only names an image for others."""
     path: str | None = None
@@ -225,7 +232,7 @@ class Component(RunSettings):
 
 _BELONGS_TO = {
     **dict.fromkeys(("helm", "images", "patches", "hosts", "interpolate"), ("manifests", "image")),
-    **dict.fromkeys(("runner_image", "secrets"), ("script", "terraform")),
+    **dict.fromkeys(("runner_image", "secrets", "renamed_from"), ("script", "terraform")),
     **dict.fromkeys(("working_dir", "deploy", "start", "stop", "export_variables"), ("script",)),
     **dict.fromkeys(("module", "variables_file", "overlay_files", "overlay_data", "aws"), ("terraform",)),
 }

@@ -70,6 +70,8 @@ class Drift(Model):
     """More field managers whose additions are drift. `*` is a wildcard."""
     trusted_managers: list[Text] = Field(default_factory=list)
     """Field managers whose additions are never drift. `*` is a wildcard."""
+    max_snooze: Duration = "24h"
+    """The longest that the snooze annotation silences an object, counted from when it was set."""
 
 
 class VariableSource(Model):
