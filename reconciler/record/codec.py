@@ -15,7 +15,7 @@ from reconciler.record.chunks import Chunks, Pointer
 from reconciler.record.model import Member, Record, Release, Revision, Rollout, Site, Traits
 from reconciler.record.runs import Recipe, Runs
 
-VERSION = 2
+VERSION = 3
 _TABLE = "$table"
 M = TypeVar("M", bound=Model)
 
@@ -36,16 +36,8 @@ class Encoder:
         by_component: dict[str, list[Declared]] = {}
         for declared in record.objects.values():
             by_component.setdefault(declared.component, []).append(declared)
-        # Only what uses version 2 says so. An older release then refuses just the records that it would misread.
-        has_runs = record.runs or any(
-            one.recipe for one in (*record.releases.values(), *(each.release for each in record.rollouts.values()))
-        )
-        later = {
+        return {
             "version": VERSION,
-            "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
-            "site": record.site and asdict(record.site),
-        }
-        return (later if has_runs or record.site else {"version": 1}) | {
             "key": record.key,
             # By component, so that at rest each table is the very table of that component's release.
             "objects": [self._objects(objects) for _, objects in sorted(by_component.items())],
@@ -65,6 +57,8 @@ class Encoder:
                 else {}
             ),
             **({"unsearched": sorted(record.unsearched)} if record.unsearched else {}),
+            "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
+            "site": record.site and asdict(record.site),
             "changes": record.changes,
             "changeCount": record.change_count,
             "history": [
