@@ -36,7 +36,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
         name = unused(dns_label(wanted if len(deployed) > 1 else given["name"]), [one["name"] for one in components])
         components.append({"name": name} | _component(source, refs, given["name"]))
         if name != given["name"] and not any(source[key] for key in ("helm", "chart", "kustomize", "directory")):
-            source["path"].note(f"if this is a chart, set helm.releaseName: {given['name']}.")
+            source["path"].note(f"if this is a chart, set helm.releaseName: {given['name']} and helm.crds: apply.")
     if not components:
         raise spec["sources"].error("none has a path or a chart")
     automated = policy["automated"]
@@ -96,7 +96,9 @@ def _helm(helm: Field, application: str) -> Json:
             one.note("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
     values = charts.values_in(helm["valuesObject"] or helm["values"])
     return present(
-        releaseName=helm["releaseName"].text(application), values=charts.with_pairs(values, helm["parameters"])
+        releaseName=helm["releaseName"].text(application),
+        crds="skip" if helm["skipCrds"].flag() else "apply",
+        values=charts.with_pairs(values, helm["parameters"]),
     )
 
 

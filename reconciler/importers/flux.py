@@ -136,12 +136,24 @@ def _release(resource: _Resource) -> None:
         component, helm = {"path": path}, present(valuesFiles=files)
     namespace = spec["targetNamespace"].text()
     release = spec["releaseName"].text(f"{namespace}-{resource.name}" if namespace else resource.name)
-    component["helm"] = helm | present(releaseName=release, values=charts.values_in(spec["values"]))
+    component["helm"] = helm | present(releaseName=release, crds=_crds(spec), values=charts.values_in(spec["values"]))
     component |= _overrides([one["kustomize"] for one in spec["postRenderers"].items()])
     target = present(
         namespace=namespace or resource.namespace, createNamespace=spec["install"]["createNamespace"].flag()
     )
     resource.add(own, target, component, "heal" if spec["driftDetection"]["mode"].text() == "enabled" else "alert")
+
+
+def _crds(spec: Field) -> str:
+    """What Flux does from now on decides: a CRD that it replaces only at the install is never updated."""
+    install, upgrade = spec["install"]["crds"], spec["upgrade"]["crds"]
+    for policy in (install, upgrade):
+        if policy.text() not in ("", "Skip", "Create", "CreateReplace"):
+            raise policy.error("should be Skip, Create or CreateReplace")
+    if upgrade.text() == "CreateReplace":
+        return "apply"
+    is_skipped = install.text("Skip" if spec["install"]["skipCRDs"].flag() else "Create") == "Skip"
+    return "skip" if is_skipped and upgrade.text("Skip") == "Skip" else "create"
 
 
 def _repository_chart(resource: _Resource, chart: Field) -> Json:
@@ -231,7 +243,7 @@ FLUX = Importer(
         "valuesFrom": "left out, so the chart renders without these values. Put them in helm.valuesFiles, or each as "
         "{{ env.vars.KEY }} in helm.values, with the Secret or ConfigMap under variablesFrom.",
         "valuesFiles": "left out: files inside a downloaded chart are not read. Copy their values to helm.values.",
-        r"install\.\w+|upgrade|rollback|uninstall|test|maxHistory|storageNamespace": "left out: charts are rendered "
+        r"(install|upgrade)\.\w+|rollback|uninstall|test|maxHistory|storageNamespace": "left out: charts are rendered "
         "and applied, with no Helm release or tests. Use reconciler rollback to go back.",
         "semver": "left out: a ref is one branch, tag or commit. Set source.ref.",
         r"chart\.spec\.version": "left out, as Flux leaves it out for a chart in Git. Nothing is needed.",

@@ -53,6 +53,7 @@ def test_an_application_is_observed_with_its_values_and_ignore_rules(run_import)
         "chart": "search",
         "version": "2.10",
         "releaseName": "search",
+        "crds": "apply",
         "values": {"index": {"shards": 4, "language": "en"}, "labels": {"library.example/floor": "2"}},
         "valuesFiles": ["search/values.yaml"],
     }
@@ -121,7 +122,13 @@ def test_a_release_takes_its_chart_from_a_registry_or_from_git(run_import):
         "{url: 'oci://r.example/c/web', ref: {tag: 1.20}}",
     )
     helm = run_import("a.yaml", RELEASE % (reference, "OCIRepository", registry)).components["main"]["helm"]
-    assert helm == {"repo": "oci://r.example/c", "chart": "web", "version": "1.20", "releaseName": "a"}
+    assert helm == {
+        "repo": "oci://r.example/c",
+        "chart": "web",
+        "version": "1.20",
+        "releaseName": "a",
+        "crds": "create",
+    }
     chart = (
         "{chart: {spec: {chart: ./charts/web, valuesFiles: [prod.yaml], sourceRef: {kind: GitRepository, name: s}}}}"
     )
@@ -129,3 +136,28 @@ def test_a_release_takes_its_chart_from_a_registry_or_from_git(run_import):
     assert result.components["main"]["helm"]["valuesFiles"] == ["../../prod.yaml"]
     assert (result.spec["source"]["ref"], result.spec["target"]) == ("master", {"namespace": "team"})
     assert result.named("a")["metadata"]["namespace"] == "ops"
+
+
+@pytest.mark.parametrize(
+    ("settings", "crds"),
+    [
+        ("", "create"),
+        ("install: {crds: CreateReplace}", "create"),
+        ("install: {crds: CreateReplace}, upgrade: {crds: CreateReplace}", "apply"),
+        ("install: {crds: Skip}", "skip"),
+        ("install: {skipCRDs: true}", "skip"),
+        ("install: {skipCRDs: true, crds: Create}", "create"),
+        ("install: {crds: Skip}, upgrade: {crds: Create}", "create"),
+        ("upgrade: {crds: Skip}", "create"),
+    ],
+)
+def test_a_release_keeps_its_way_with_crds(run_import, settings, crds):
+    spec = f"{{chartRef: {{kind: OCIRepository, name: s}}, {settings}}}"
+    result = run_import("a.yaml", RELEASE % (spec, "OCIRepository", "{url: 'oci://r.example/c/web'}"))
+    assert result.components["main"]["helm"]["crds"] == crds
+    assert "crds" not in result.err.lower()
+
+
+def test_an_application_that_skips_crds_still_does(run_import):
+    source = "{repoURL: 'https://c.example', chart: c, helm: {skipCrds: true}}"
+    assert run_import("app.yaml", APPLICATION % f"{{source: {source}}}").components["a"]["helm"]["crds"] == "skip"
