@@ -14,6 +14,7 @@ from reconciler.engine.lazy import OutputPendingError
 from reconciler.engine.releases import Renderer, teach, teach_record
 from reconciler.engine.runs.inherited import resources_left
 from reconciler.engine.runs.secrecy import with_secret_outputs
+from reconciler.engine.runs.step_values import steps_for
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.variables import Variables
 from reconciler.errors import (
@@ -26,6 +27,7 @@ from reconciler.errors import (
 )
 from reconciler.plan.declare import refuse_duplicates
 from reconciler.record.model import Record, Release, Traits
+from reconciler.record.runs import Step
 from reconciler.record.store import Store
 from reconciler.render import limits
 from reconciler.sync.health import unhealthy
@@ -53,7 +55,7 @@ class Aim:
     outputs: Mapping[str, Any] = field(default_factory=dict)
     """Masked."""
     outputs_digest: str = field(default="", repr=False)
-    destroy_steps: list[str] | None = field(default=None, repr=False)
+    destroy_steps: list[Step] | None = field(default=None, repr=False)
     """Of a script that is leaving and still listed, so that steps that fail can be mended."""
     search_gap: str = ""
     """Why some of a script's objects may be missing from the record."""
@@ -150,7 +152,7 @@ def _rendered(
             aims[name] = _with_release(context, aim, listed[name], aims, record, variables, renderer)
         elif name in listed and aim.is_leaving and isinstance(listed[name].destroy, list):
             with suppress(ReconcilerError):  # Then those on record serve.
-                aims[name] = replace(aim, destroy_steps=variables.destroy_steps(listed[name]))
+                aims[name] = replace(aim, destroy_steps=steps_for(variables, listed[name], "destroy"))
     goal = Goal(aims, files.revision, files.subject) if (files := renderer.files) else Goal(aims)
     if sum(len(release.objects) for release in goal.releases) > limits.OBJECTS:
         raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")

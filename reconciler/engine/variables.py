@@ -81,10 +81,6 @@ class Variables:
         patches = [self._patch(component, number) for number in range(len(component.patches))]
         return resolved.model_copy(update={"patches": patches})
 
-    def destroy_steps(self, component: Component) -> list[str]:
-        steps = self._interpolated(component, lambda name: name == "destroy").destroy
-        return steps if isinstance(steps, list) else []
-
     def located(self, component: Component) -> Component:
         """With only what is needed to find its files replaced."""
         return self._interpolated(component, lambda name: name in ("path", "source"))

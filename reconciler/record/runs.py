@@ -12,11 +12,24 @@ from reconciler.masking import texts_in
 Action = Literal["deploy", "start", "stop", "destroy", "plan", "apply", "drift", "heal", "destroy-plan"]
 
 
+class Step(Model):
+    """A step whose references have become variables, so that their values are text."""
+
+    title: str
+    """With the values in place, for a person to read."""
+    code: str
+    values: dict[str, str] = Field(default_factory=dict, repr=False)
+
+
 class Recipe(Model):
     """All that its runs need, so that they can be had after the component has left the spec."""
 
     component: Component
-    """With its references replaced, but for those to its own outputs."""
+    """With its references replaced, but for those to its own outputs. That is what plans show and digests cover."""
+    steps: dict[str, list[Step]] | None = Field(default=None, repr=False)
+    """What runs in place of the component's steps, for each action that has a reference."""
+    overlay_data: dict[str, str] | None = Field(default=None, repr=False)
+    """Likewise for its `overlayData`, by name."""
     purpose: str
     """The digest of what a deploy depends on. While it is the same, no deploy is due."""
     variables: dict[str, Any] = Field(default_factory=dict, repr=False)
@@ -40,6 +53,15 @@ class Recipe(Model):
     @property
     def is_script(self) -> bool:
         return self.component.type == "script"
+
+    def steps_of(self, action: str) -> list[Step]:
+        written = getattr(self.component, action)
+        plain = [Step(title=text, code=text) for text in written] if isinstance(written, list) else []
+        return (self.steps or {}).get(action, plain)
+
+    def destroyed_by(self, steps: list[Step]) -> "Recipe":
+        component = self.component.model_copy(update={"destroy": [step.title for step in steps]})
+        return self.model_copy(update={"component": component, "steps": (self.steps or {}) | {"destroy": steps}})
 
     @property
     def declared_outputs(self) -> list[Output]:

@@ -11,9 +11,11 @@ import re
 from functools import partial
 from typing import Any
 
-from reconciler.api.objects import SECRET, Manifest, ObjectKey
+from reconciler.api.names import GROUP
+from reconciler.api.objects import SECRET, Json, Manifest, ObjectKey, dig, maps_in
 from reconciler.errors import InvalidInputError
-from reconciler.render.interpolate import REFERENCE, Scope, replace_text
+from reconciler.render import shell_text
+from reconciler.render.interpolate import REFERENCE, Scope, references, replace_text
 from reconciler.render.yaml_reader import read_documents
 from reconciler.render.yaml_writer import dump
 
@@ -56,7 +58,27 @@ def fill_manifest(manifest: Manifest, scope: Scope) -> Manifest:
     if ObjectKey.of(body).group_kind == SECRET and isinstance(body.get("data"), dict):
         # kustomize's secretGenerator encodes the references along with the rest.
         body["data"] = replace_text(body["data"], partial(_filled_encoded, scope), place=str(manifest.origin))
+    elif ObjectKey.of(body).group_kind == (GROUP, "ClusterOperation"):
+        for action, written in zip(_actions_of(body), _actions_of(manifest.body), strict=True):
+            action |= _filled_action(action, written, scope, str(manifest.origin))
     return Manifest(body, manifest.origin)
+
+
+def _actions_of(operation: Json) -> list[Json]:
+    spec = operation.get("spec")
+    return [*maps_in([spec]), *maps_in(dig(spec, "preHook")), *maps_in(dig(spec, "postHook"))]
+
+
+def _filled_action(action: Json, written: Json, scope: Scope, place: str) -> Json:
+    """The fields that a shell reads, or that are split as by one."""
+    is_shell = action.get("actionType") == "shell" and action.get("actionSource") != "configmap"
+    field, spell = ("action", shell_text.self_contained) if is_shell else ("extraArgs", shell_text.in_arguments)
+
+    def filled(marked: str) -> str:
+        text = unmark(marked)
+        return spell(text, {reference: scope.text(reference) for reference in references(text)})
+
+    return {field: replace_text(written[field], filled, place=place)} if isinstance(action.get(field), str) else {}
 
 
 def _filled_value(scope: Scope, text: str) -> Any:

@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -124,6 +125,27 @@ def test_a_script_runs_once_for_its_inputs_and_hands_on_its_exports(project, kub
     assert trail.taken() == ["destroy seed", "destroy db second-s3cret"]
     assert not project.record_secrets() and not project.names()
     assert not kubectl.json("configmaps", "-l", "reconciler.dev/run")["items"]
+
+
+def test_a_value_in_a_step_is_text_and_an_older_record_of_it_runs_nothing_again(project, kubectl, trail):
+    value = f"it's $1; {trail.step('ran')} {{{{ components.job.exported.ID }}}}"
+    steps = [trail.step("{{ components.job.exported.ID }} {{ env.vars.V }}")]
+    job = script("job", "ID=$V", *steps, destroy=steps, exportVariables=["ID"])
+    project.write(config_map("app"))
+    kubectl("create", "configmap", "given", f"--from-literal=V={value}")
+    project.describe(job, component("app"), variablesFrom=[{"configMapRef": {"name": "given"}}])
+    project.apply()
+    assert trail.taken() == [f"{value} {value}"]
+
+    store = project.store()
+    release = store.load().releases["job"]
+    pasted = replace(release, inputs="older", recipe=release.recipe.model_copy(update={"steps": None}))
+    store.save(replace(store.record, releases={**store.record.releases, "job": pasted}))
+    project.apply()
+    assert trail.taken() == []
+    project.describe(component("app"))
+    project.apply()
+    assert trail.taken() == [f"{value} {value}"]
 
 
 def test_a_failure_names_its_step_blocks_what_follows_and_can_be_mended(project, trail):

@@ -51,9 +51,7 @@ def recipe_to_destroy(context: Context, aim: Aim, record: Record) -> Recipe | No
     if not (aim.is_leaving and runs and runs.touched and recipe) or (aim.want == "prune" and not context.spec.prune):
         return None
     if aim.destroy_steps is not None and recipe.is_script:
-        recipe = recipe.model_copy(
-            update={"component": recipe.component.model_copy(update={"destroy": aim.destroy_steps})}
-        )
+        recipe = recipe.destroyed_by(aim.destroy_steps)
     return recipe if recipe.component.destroy or not recipe.is_script else None
 
 

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import re
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -13,9 +11,9 @@ from typing import Any
 from reconciler.api.model import seconds
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
+from reconciler.engine.runs.step_values import with_own_outputs
 from reconciler.errors import InvalidInputError
 from reconciler.record.runs import Action, Recipe, Runs
-from reconciler.render.interpolate import REFERENCE, Scope
 from reconciler.runners import terraform
 from reconciler.runners.model import Run
 from reconciler.runners.shell import SHELL_NAME
@@ -58,9 +56,13 @@ def steps_of(recipe: Recipe, action: Action) -> list[str]:
 def terraform_inputs(
     context: Context, recipe: Recipe, checkout: Path | None = None, kubeconfig: bytes | None = None
 ) -> terraform.TerraformInputs:
+    filled = recipe.overlay_data or {}
+    overlays = [
+        one.model_copy(update={"data": filled.get(one.name, one.data)}) for one in recipe.component.overlay_data
+    ]
     return terraform.TerraformInputs(
         context.owner,
-        recipe.component,
+        recipe.component.model_copy(update={"overlay_data": overlays}),
         recipe.component.runner_image or context.runners.terraform_image,
         _timeout(context, recipe),
         checkout,
@@ -86,9 +88,12 @@ def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
     earlier = {} if deploys else runs.outputs
     ours = {"RECONCILER_ENVIRONMENT_ID": context.owner.id, "RECONCILER_COMPONENT": component.name}
     values = {name: _text(value) for name, value in (recipe.variables | earlier | ours).items()}
+    steps = recipe.steps_of(action)
+    values |= {name: value for step in steps for name, value in step.values.items()}
     return Run(
         image=component.runner_image or context.runners.helper_image,
-        steps=tuple(_with_own_outputs(step, component.name, earlier) for step in steps_of(recipe, action)),
+        steps=tuple(with_own_outputs(step.code, [component.name]) for step in steps),
+        titles=tuple(step.title for step in steps),
         timeout=_timeout(context, recipe),
         checkout=checkout,
         working_dir=component.working_dir or ".",
@@ -99,16 +104,6 @@ def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
         kubeconfig=_kubeconfig(context, recipe),
         target_namespace=recipe.namespace,
     )
-
-
-def _with_own_outputs(step: str, name: str, outputs: Mapping[str, Any]) -> str:
-    start, scope = f"components.{name}.exported.", Scope({"components": {name: {"exported": outputs}}})
-
-    def value(found: re.Match[str]) -> str:
-        output = found[1].removeprefix(start)
-        return found[0] if output == found[1] else scope.text(found[1]) if output in outputs else f"${{{output}}}"
-
-    return REFERENCE.sub(value, step)
 
 
 def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Checkout | None:

@@ -10,7 +10,7 @@ from reconciler.api.objects import digest
 from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout, path_of
-from reconciler.engine.runs import inputs
+from reconciler.engine.runs import inputs, step_values
 from reconciler.engine.runs.secrecy import secret_outputs
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
@@ -36,8 +36,11 @@ class Recipes:
         path = path_of(component, source)
         values = self.variables.for_run(listed)
         values |= {one.name: self.variables.scoped_secret(one) for one in component.secrets}
+        steps = step_values.steps_with_values(self.variables, listed)
         recipe = Recipe(
             component=component.model_copy(update={"destroy": False} if component.destroy is True else {}),
+            steps=steps or None,
+            overlay_data=step_values.overlays_for(self.variables, listed, component) or None,
             purpose="",
             variables=values,
             secrets=sorted(self.variables.secrets),
@@ -65,7 +68,7 @@ class Recipes:
         later = component.model_dump(mode="json", include=_DECIDES_LATER_RUNS)
         whole = digest(purpose, later, source and [identity(source.repo), source.ref])
         noted = recipe.model_dump(mode="json", include={"source", "sensitive", "secret_keys", "uses_target"})
-        origin = digest(whole, noted, recipe.commit is None)
+        origin = digest(whole, noted, recipe.commit is None, *step_values.unsafe_later(steps))
         recipe = recipe.model_copy(update={"purpose": purpose})
         return Release(component.name, origin, whole, secrets=tuple(recipe.secrets), recipe=recipe)
 
