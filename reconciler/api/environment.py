@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from reconciler.api.component import Component, Decryption, LocalRef, Placement, Source, Variable, refuse_typed
+from reconciler.api.health import HealthRule
 from reconciler.api.model import Duration, Model, Text, seconds
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.notify import NotifyTarget
@@ -186,6 +187,8 @@ class EnvironmentSpec(Model):
     """The age keys for SOPS files."""
     timeout: Duration = "10m"
     """How long a component may take to become healthy, hooks included."""
+    health: list[HealthRule] = Field(default_factory=list)
+    """When objects of a kind are healthy. The first rule that names the kind wins, also over those that are shipped."""
     selective_reconcile: SelectiveReconcile | None = None
     """Work on some components only."""
     teardown: bool = False
