@@ -36,6 +36,8 @@ class Origin:
 
     file: str
     line: int = 0
+    shared: str = ""
+    """For what a chart's `crds/` folder holds, its `helm.crds`, if that is `own` or `create`."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
@@ -73,6 +75,7 @@ class Owner:
 NAMESPACE = ("", "Namespace")
 SECRET = ("", "Secret")
 CLAIM = ("", "PersistentVolumeClaim")
+VOLUME = ("", "PersistentVolume")
 JOB = ("batch", "Job")
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 AUTOSCALER = ("autoscaling", "HorizontalPodAutoscaler")

@@ -94,6 +94,10 @@ def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool =
             await_healthy(dialogue.context, store, goal, dialogue.operator)
         except UnhealthyError as unhealthy:
             error = unhealthy
+        if outcome.put_off and not error:  # The Pods that needed them have gone by now.
+            goal, outcome = converge(dialogue.context, store, dialogue.operator)
+            error = outcome.error
+    dialogue.note(f"{one.key} {one.note}. A later apply deletes it." for one in outcome.put_off)
     dialogue.finish(goal.revision, error)
     if error:
         raise error

@@ -21,6 +21,7 @@ def doubt_about(deletions: list[Verdict], context: Context, goal: Goal, record: 
 def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Record) -> Iterator[str]:
     losing = [goal.aims.get(verdict.declared.component) for verdict in deletions]
     destroyed = sum(context.spec.teardown or (aim is not None and aim.want == "destroy") for aim in losing)
+    yield from (f"it deletes {one.key}, which is marked {one.confirm}" for one in deletions if one.confirm)
     if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in deletions):
         yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
     yield from doubts_about_removal(deletions, goal, record)

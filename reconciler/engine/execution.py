@@ -140,7 +140,7 @@ class _Execution:
             proposal.orphans,
             may_lose_record=self.consent.forget,
         )
-        self.outcome.removed = pruner.results
+        self.outcome.removed, self.outcome.put_off = pruner.results, pruner.put_off
         with failing(WHOLE_PLAN, self.outcome, self.ledger):
             waiting = Removal(context, proposal, pruner).advance()
             self.outcome.waits |= dict([waiting] if waiting else [])

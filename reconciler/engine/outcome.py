@@ -25,6 +25,8 @@ class Outcome:
     written: list[Verdict] = field(default_factory=list)
     removed: list[Verdict] = field(default_factory=list)
     """Deleted, or kept with a note."""
+    put_off: list[Verdict] = field(default_factory=list)
+    """Deletions that wait for Pods. The environment is applied all the same, and a later pass makes them."""
     errors: dict[str, ReconcilerError] = field(default_factory=dict)
     """By component."""
     unhealthy: dict[str, ReconcilerError] = field(default_factory=dict)
@@ -86,7 +88,7 @@ def _state_of(aim: Aim, record: Record, outcome: Outcome, awaited: list[Componen
     if not aim.is_leaving and is_applied(aim, record):
         return (
             ("Progressing", outcome.waits[aim.name])
-            if outcome.runs_left and aim.name in outcome.waits
+            if (outcome.runs_left or outcome.removals_left) and aim.name in outcome.waits
             else ("Applied", None)
         )
     stuck = [one.name for one in awaited if one.state in ("Failed", "Blocked")]

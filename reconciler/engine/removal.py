@@ -3,21 +3,23 @@
 import secrets
 from dataclasses import dataclass
 
+from reconciler.api.model import seconds
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim
 from reconciler.engine.hooks import HookRunner
 from reconciler.engine.orphans import declared_keys
+from reconciler.engine.outcome import WHOLE_PLAN
 from reconciler.engine.proposal import Proposal
 from reconciler.engine.runs import steps
 from reconciler.engine.runs.attempts import Attempts
 from reconciler.engine.runs.consent import recipe_to_destroy
 from reconciler.engine.runs.verdicts import is_about_a_run
-from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
+from reconciler.errors import UnhealthyError
 from reconciler.plan.model import Verdict
 from reconciler.plan.rollout_order import Step, hooks_of
 from reconciler.record.model import Release, Rollout
-from reconciler.sync.prune import Pruner
+from reconciler.sync.prune import Pruner, goes_last
 
 
 @dataclass(frozen=True)
@@ -29,30 +31,44 @@ class Removal:
     def advance(self) -> tuple[str, str] | None:
         """The component that waits and what for, or None once all is removed."""
         goal, foundation = self.proposal.goal, []
+        self.pruner.finalizing += [one for one in self.proposal.removals if one.finalizers and not one.writes]
         provider, _ = self.context.spec.target.login
         by_component: dict[str, list[Verdict]] = {}
         for verdict in self.proposal.removals:
             if is_about_a_run(verdict.key):
                 continue
-            if stage_of(verdict.key) == FOUNDATION_STAGE:
+            if goes_last(verdict.key):
                 foundation.append(verdict)
             else:
                 by_component.setdefault(verdict.declared.component, []).append(verdict)
-        for name in graph.dependents_first(goal.edges):
+        # Where the graph leaves the order open, resources go before the components that may hold their operators.
+        finalized = {one.declared.component for one in self.proposal.removals if one.finalizers}
+        for name in graph.dependents_first(dict(sorted(goal.edges.items(), key=lambda edge: edge[0] in finalized))):
             aim, verdicts = goal.aims[name], by_component.pop(name, [])
             if aim.is_leaving and name == provider:  # The target, or the way to it, may go with it.
                 self.pruner.prune([*by_component.pop("", []), *foundation])
                 foundation = []
                 for key in self.pruner.ledger.record.kept:
                     self.pruner.ledger.note_gone(key)
-            if not aim.is_leaving:
-                self.pruner.prune(verdicts)
-            elif waiting := self._remove_component(aim, verdicts):
+            if waiting := self._remove_component(aim, verdicts) if aim.is_leaving else self._prune(verdicts):
                 return name, waiting
-        self.pruner.prune(verdict for verdicts in by_component.values() for verdict in verdicts)
+        if waiting := self._prune([verdict for verdicts in by_component.values() for verdict in verdicts]):
+            return WHOLE_PLAN, waiting
         self.pruner.prune(foundation)
-        self.pruner.ledger.update(lambda _: {"deletions": frozenset()})
+        self.pruner.ledger.update(lambda _: {"deletions": frozenset(one.key for one in self.pruner.put_off)})
         return None
+
+    def _prune(self, verdicts: list[Verdict]) -> str | None:
+        awaited = self.pruner.prune(verdicts)
+        if awaited is None:
+            return None
+        finalizers, timeout = ", ".join(awaited.finalizers), self.context.spec.timeout
+        if self.context.memory.waited(("finalizers", awaited.uid)) > seconds(timeout):
+            raise UnhealthyError(
+                f"{awaited.key} is still held by {finalizers} after {timeout}. Nothing else is deleted meanwhile, "
+                "since its operator may need it. See that operator's log, or remove the finalizer."
+            )
+        return f"waits for {awaited.key} to go, which is held by {finalizers}"
 
     def _remove_component(self, aim: Aim, verdicts: list[Verdict]) -> str | None:
         ledger, record = self.pruner.ledger, self.proposal.record
@@ -78,7 +94,8 @@ class Removal:
         hooks, runner = release.hooks if uninstalls or resumes else (), HookRunner(self.context, ledger, aim)
         if waiting := runner.advance(Step("pre-delete", hooks=hooks_of(hooks, "pre-delete"))):
             return waiting
-        self.pruner.prune(verdicts)
+        if waiting := self._prune(verdicts):
+            return waiting
         if waiting := runner.advance(Step("post-delete", hooks=hooks_of(hooks, "post-delete"))):
             return waiting
         former = [hook for hook in ledger.record.former_hooks.values() if hook.component == aim.name]

@@ -102,9 +102,11 @@ class Cluster:
         path = resource.path(namespace, name) + (f"/{subresource}" if subresource else "")
         return self.transport.json("PATCH", path, query, data, {"Content-Type": _PATCH_TYPES[how]})
 
-    def create(self, resource: Resource, body: Json) -> Json:
-        path = resource.path(body["metadata"].get("namespace", ""))
-        return self.transport.json("POST", path, {"fieldManager": self.manager}, orjson.dumps(body))
+    def create(self, resource: Resource, body: Json, *, dry_run: bool = False) -> Json:
+        query = {"fieldManager": self.manager} | ({"dryRun": "All", "fieldValidation": "Strict"} if dry_run else {})
+        return self.transport.json(
+            "POST", resource.path(body["metadata"].get("namespace", "")), query, orjson.dumps(body)
+        )
 
     def replace(self, resource: Resource, body: Json) -> Json:
         path = resource.path(body["metadata"].get("namespace", ""), body["metadata"]["name"])

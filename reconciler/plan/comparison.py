@@ -3,10 +3,9 @@
 from collections.abc import Generator
 from dataclasses import replace
 
-from reconciler.api.names import REPLACE_ANNOTATION
-from reconciler.api.objects import Json, annotations_of, canonical
+from reconciler.api.objects import Json, canonical
 from reconciler.errors import OwnershipError
-from reconciler.plan import allocations, tracking
+from reconciler.plan import allocations, replacement, tracking
 from reconciler.plan.case import Case
 from reconciler.plan.estimate import estimated, is_certain, is_default
 from reconciler.plan.exemptions import is_exempt, with_live_bookkeeping, with_live_value
@@ -18,17 +17,16 @@ from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import ABSENT, value_at, with_value
 from reconciler.plan.policy import is_deployer
 from reconciler.plan.refusal import Refusal, make_room
+from reconciler.plan.replacement import Answer
 from reconciler.plan.sweep import Sweep
 from reconciler.plan.usual_keys import with_usual_keys
 
 _ATTEMPTS_TO_MAKE_ROOM = 4
 
-_Answer = Json | Refusal | None
-
 
 class Comparison:
     def __init__(self, case: Case, live: Json, declared: Json) -> None:
-        self.case, self.live, self.declared, self.policy = case, live, declared, case.policy
+        self.case, self.live, self.declared, self.policy = case, live, declared, case.policy.for_object(declared)
         self.former = declared if case.is_unchanged_in_git else case.applied.body() if case.applied else None
         self.body = with_live_bookkeeping(declared, self.former, live)
         """What to send."""
@@ -36,7 +34,7 @@ class Comparison:
         self.adoptable = case.applied is None and not tracking.has_label(live, case.owner)
         self.sweep = Sweep(declared, self._left_git(), live, self.policy)
 
-    def run(self) -> Generator[Write, _Answer, Verdict]:
+    def run(self) -> Generator[Write, Answer, Verdict]:
         verdict = self._verdict([], ()) if self._proven_in_sync() else (yield from self._ask_the_server())
         if self.rival is None or self.rival.adopt_as in self.policy.adopt_from:
             return verdict
@@ -68,18 +66,18 @@ class Comparison:
         )
         return one_version and self.sweep.of(self.live) is self.live
 
-    def _ask_the_server(self) -> Generator[Write, _Answer, Verdict]:
+    def _ask_the_server(self) -> Generator[Write, Answer, Verdict]:
         if not self.live["metadata"].get("managedFields"):
             self.live = with_usual_keys(self.live)
         self._pin_exempt_fields()
         apply = Write("apply", canonical(self.body))
         if refusal := allocations.silent_refusal(self.declared, self.former, self.live):
-            return self._refused(refusal, apply)
+            return (yield from self._refused(refusal))
         applied = yield from self._dry_run(apply)
         start = self._to_patch(applied)
         patch, target = (yield from self._try_patching(start)) if start else (None, applied)
         if isinstance(target, Refusal):
-            return self._refused(target, apply)
+            return (yield from self._refused(target))
         if target is None:
             return self._estimate((apply,))
         fields = self._fields(target)
@@ -97,11 +95,11 @@ class Comparison:
         for change in exempt:
             self.body = with_live_value(self.body, change.path, self.live)
 
-    def _dry_run(self, write: Write) -> Generator[Write, _Answer, _Answer]:
+    def _dry_run(self, write: Write) -> Generator[Write, Answer, Answer]:
         answer = yield write
         return allocations.without_new(answer, self.body, self.live) if isinstance(answer, dict) else answer
 
-    def _to_patch(self, applied: _Answer) -> Json | None:
+    def _to_patch(self, applied: Answer) -> Json | None:
         """What the object should become, if an apply alone does not get it there."""
         if isinstance(applied, Refusal) and applied.code == 422:
             return merged(self.sweep.of(self.live), self.body, Ownership.of(self.live))
@@ -109,7 +107,7 @@ class Comparison:
             return swept
         return None
 
-    def _try_patching(self, start: Json) -> Generator[Write, _Answer, tuple[Write | None, _Answer]]:
+    def _try_patching(self, start: Json) -> Generator[Write, Answer, tuple[Write | None, Answer]]:
         shape, first_refusal = Ownership.of(self.live, start), None
         for _ in range(_ATTEMPTS_TO_MAKE_ROOM):
             patch = Write("patch", canonical(merge_patch(content(self.live), content(start))))
@@ -123,7 +121,7 @@ class Comparison:
             start = roomier
         return None, first_refusal
 
-    def _reclaims(self, applied: _Answer) -> bool:
+    def _reclaims(self, applied: Answer) -> bool:
         """Owning our fields again makes the next check local. It is not worth a rollout for a mere reordering."""
         return (
             isinstance(applied, dict)
@@ -131,11 +129,12 @@ class Comparison:
             and content(applied) == content(self.live)
         )
 
-    def _refused(self, refusal: Refusal, apply: Write) -> Verdict:
+    def _refused(self, refusal: Refusal) -> Generator[Write, Answer, Verdict]:
         verdict = self._estimate(())
-        if refusal.is_only_immutable and annotations_of(self.declared).get(REPLACE_ANNOTATION) == "true":
-            note, writes = "will be deleted and re-created", (Write("delete"), apply)
-            return replace(verdict, state="modified", writes=writes, note=note, unconfirmed=False)
+        if replacement.is_allowed(verdict, refusal, self.live) and (
+            replaced := (yield from replacement.replaced(verdict, refusal, self.body, self.live))
+        ):
+            return replaced
         problem = refusal.error(self.case.declared, verdict.fields)
         return replace(verdict, problem=problem, unconfirmed=verdict.unconfirmed and not refusal.is_immutable)
 

@@ -1,14 +1,14 @@
 """Gives rendered manifests their namespace and their owner's labels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from reconciler.api import names
-from reconciler.api.objects import CRD, NAMESPACE, Json, Manifest, ObjectKey, Origin, Owner, dig, group_of
+from reconciler.api.objects import CRD, NAMESPACE, Json, Manifest, ObjectKey, Owner, dig, group_of
 from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, UnknownKindError, raise_any
 from reconciler.plan.kinds import GroupKind, defined_by
-from reconciler.plan.model import Declared
+from reconciler.plan.model import CREATE_NAMESPACE, Declared
 from reconciler.plan.normalise import normalised
 from reconciler.plan.rollout_order import check_order_annotations
 from reconciler.plan.tracking import labelled
@@ -49,11 +49,23 @@ def declare(manifests: Sequence[Manifest], destination: Destination) -> list[Dec
 def declare_namespace(name: str, owner: Owner) -> Declared:
     """What `createNamespace` makes. It belongs to no component."""
     body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
-    return Declared.of(labelled(body, owner, ""), "", Origin("createNamespace"))
+    return Declared.of(labelled(body, owner, ""), "", CREATE_NAMESPACE)
 
 
 def scopes_defined_by(bodies: Iterable[Json]) -> dict[GroupKind, bool]:
     return dict(defined_by(body) for body in bodies if (group_of(body["apiVersion"]), body["kind"]) == CRD)
+
+
+def spare_copies(objects: Sequence[Declared], recorded: Mapping[ObjectKey, Declared]) -> set[Declared]:
+    """Several charts may bring one CRD. It goes to a component that declares it outright, or that has it already."""
+
+    def has_it(one: Declared) -> bool:
+        return one.key in recorded and recorded[one.key].component == one.component
+
+    shared = {one.key for one in objects if one.is_shared}
+    rivals = sorted((one for one in objects if one.key in shared), key=lambda one: (one.is_shared, not has_it(one)))
+    holders = {one.key: one for one in reversed(rivals)}
+    return {one for one in rivals if one.is_shared and holders[one.key].component != one.component}
 
 
 def refuse_duplicates(objects: Iterable[Declared]) -> None:
@@ -85,7 +97,7 @@ def _declare(manifest: Manifest, to: Destination, scopes: dict[GroupKind, bool],
 
 def _check_annotations(annotations: Json) -> None:
     for name, choices in _CHOICES.items():
-        if annotations.get(name, choices[0]) not in choices:
+        if str(annotations.get(name, choices[0])).lower() not in choices:
             culprit = Culprit(("metadata", "annotations", name), annotations[name])
             raise InvalidInputError(f"the annotation {name} should be one of: {', '.join(choices)}", culprit=culprit)
     check_order_annotations(annotations)

@@ -161,8 +161,8 @@ def _alike(path: FieldPath, declared: Any, live: Any, *, any_extras: bool) -> bo
 def _same_scalar(path: FieldPath, declared: Any, live: Any) -> bool:
     if declared == live:
         return isinstance(declared, bool) == isinstance(live, bool)
-    amount = _amount(declared) if _HOLDS_QUANTITIES.intersection(path[-2:]) and not _has_free_key(path) else None
-    return amount is not None and amount == _amount(live)
+    amount = amount_of(declared) if _HOLDS_QUANTITIES.intersection(path[-2:]) and not _has_free_key(path) else None
+    return amount is not None and amount == amount_of(live)
 
 
 def _has_free_key(path: FieldPath) -> bool:
@@ -170,9 +170,9 @@ def _has_free_key(path: FieldPath) -> bool:
 
 
 def is_quantity(text: str) -> bool:
-    return _amount(text.strip()) is not None
+    return amount_of(text.strip()) is not None
 
 
-def _amount(quantity: Any) -> Decimal | None:
+def amount_of(quantity: Any) -> Decimal | None:
     found = _QUANTITY.fullmatch(str(quantity))
     return Decimal(found[1]) * _FACTORS[found[2] or ""] if found else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reconciler.api.objects import Json, ObjectKey, canonical
-from reconciler.plan import one_offs, replicas
+from reconciler.plan import hands_off, one_offs, replicas
 from reconciler.plan.case import Case
 from reconciler.plan.comparison import Comparison
 from reconciler.plan.model import Verdict, Write
@@ -35,6 +35,8 @@ def judge(case: Case) -> Judging:
     switch = replicas.stop_switch(case.declared.key) if case.policy.stopped else None
     if switch:
         body = with_value(body, *switch)
+    if hands_off.applies_to(case, body):
+        return (yield from hands_off.left_alone(case, body))
     if _counts_as_deployed(case) and case.policy.mode_of(body) == "ignore":
         return case.quiet_verdict()
     if case.live is None or "deletionTimestamp" in case.live["metadata"]:

@@ -13,6 +13,8 @@ from reconciler.plan.paths import FieldPath
 Cause = Literal["cluster", "git"]
 State = Literal["modified", "missing", "orphaned"]
 
+CREATE_NAMESPACE = Origin("createNamespace")
+
 
 @dataclass(frozen=True, slots=True)
 class Declared:
@@ -30,6 +32,11 @@ class Declared:
         data = memoryview(canonical(body)).tobytes()
         return cls(ObjectKey.of(body), body["apiVersion"], component, data, origin)
 
+    @property
+    def is_shared(self) -> bool:
+        """A chart's CRD, or what `createNamespace` makes: it belongs to whoever creates it first."""
+        return bool(self.origin.shared) or self.origin == CREATE_NAMESPACE
+
     def body(self) -> Json:
         """A fresh copy, which the caller may change."""
         body: Json = orjson.loads(self.data)
@@ -41,17 +48,17 @@ class Declared:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """One request that changes an object: a server-side apply, a merge patch or a delete."""
+    """One request that changes an object: a server-side apply, a merge patch or a delete. A create is only tried."""
 
-    verb: Literal["apply", "patch", "delete"]
+    verb: Literal["apply", "patch", "delete", "create"]
     data: bytes = field(default=b"", repr=False)
 
     def conditional(self, uid: str, resource_version: str) -> bytes:
-        """The data, to be refused unless the object is still the one that was judged."""
-        if not uid:
-            return self.data
+        """The data, to be refused unless the object is still the one that was judged, or is still absent."""
         body = orjson.loads(self.data)
-        body.setdefault("metadata", {}).update(uid=uid, resourceVersion=resource_version)
+        # An apply that creates disregards the version, and no stored object has this one.
+        condition = {"uid": uid, "resourceVersion": resource_version} if uid else {"resourceVersion": "1"}
+        body.setdefault("metadata", {}).update(condition)
         return orjson.dumps(body)
 
 
@@ -86,6 +93,10 @@ class Verdict:
     snoozed_until: datetime | None = None
     destroyed_by: Literal["teardown", "component"] | None = None
     """For an orphan that may well be declared still."""
+    confirm: str = ""
+    """The mark by which an orphan asks for a person's approval."""
+    finalizers: tuple[str, ...] = ()
+    """Those that an operator has to lift before an orphan goes."""
 
     @property
     def key(self) -> ObjectKey:

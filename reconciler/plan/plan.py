@@ -29,5 +29,10 @@ class Plan:
         return [verdict for verdict in self.verdicts if verdict.state]
 
     @property
+    def asks_for_confirmation(self) -> bool:
+        """An object's own mark does, which no order to destroy everything answers."""
+        return any(verdict.confirm for verdict in self.verdicts)
+
+    @property
     def in_sync(self) -> bool | None:
         return False if self.differences else None if self.errors or self.incomplete else True

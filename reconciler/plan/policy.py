@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
+from typing import Self
 
 from reconciler.api.environment import Drift, IgnoreRule, Snooze
 from reconciler.api.names import CLI_FIELD_MANAGER, DRIFT_ANNOTATION, FIELD_MANAGER, SNOOZE_ANNOTATION
 from reconciler.api.objects import Json, ObjectKey, annotations_of
 from reconciler.api.times import parse_stamp
+from reconciler.plan import marks
 from reconciler.plan.ownership import Manager
 from reconciler.plan.paths import FieldPath, spell
 
@@ -50,10 +52,16 @@ class Policy:
 
     def mode_of(self, body: Json) -> str:
         """`heal`, `alert`, `observe` or `ignore`. No annotation can make an observer write."""
-        own = annotations_of(body).get(DRIFT_ANNOTATION)
+        own = "ignore" if marks.first_on(marks.DRIFT_IGNORED, body) else annotations_of(body).get(DRIFT_ANNOTATION)
+        own = own and own.lower()
         if own == "ignore" or any(not (rule.paths or rule.managers) for rule in self.rules_for(ObjectKey.of(body))):
             return "ignore"
         return self.drift.mode if own is None or self.drift.mode == "observe" else str(own)
+
+    def for_object(self, body: Json) -> Self:
+        if not marks.first_on(marks.KEEPS_ADDITIONS, body):
+            return self
+        return replace(self, drift=self.drift.model_copy(update={"trusted_managers": ["*"]}))
 
     def rules_for(self, key: ObjectKey) -> list[IgnoreRule]:
         return [

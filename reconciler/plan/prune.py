@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reconciler.api.names import PRUNE_ANNOTATION
-from reconciler.api.objects import CLAIM, CRD, NAMESPACE, Json, Owner, annotations_of
-from reconciler.plan import tracking
+from reconciler.api.objects import Json, ObjectKey, Owner
+from reconciler.plan import marks, tracking
+from reconciler.plan.data import holds_data
+from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import Declared, Verdict, Write
 
 Removal = Literal["prune", "destroy", "keep"]
 
 MASS_DELETION = 10
-_HOLD_DATA = (NAMESPACE, CRD, CLAIM)
+_KUBERNETES_FINALIZERS = ("foregroundDeletion", "orphan", "service.kubernetes.io/load-balancer-cleanup")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,21 +26,34 @@ class Orphan:
     """A Namespace that `createNamespace` made, and that declared objects are still in."""
 
 
-def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner) -> Verdict:
-    """Orphaned, with a delete; or kept, with its UID; or no longer ours, with neither."""
+def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims: bool = False) -> Verdict:
+    """Orphaned, with a delete; or kept or finalizing, with its UID; or no longer ours, with neither."""
     applied = orphan.applied
-    if live is None or "deletionTimestamp" in live["metadata"]:
+    if live is None or not orphan.uid:
         return Verdict(applied)
+    finalizers = operator_finalizers(live)
+    if "deletionTimestamp" in live["metadata"]:
+        is_awaited = finalizers and live["metadata"]["uid"] == orphan.uid
+        return Verdict(applied, uid=orphan.uid, finalizers=finalizers) if is_awaited else Verdict(applied)
     if live["metadata"]["uid"] != orphan.uid:
         return Verdict(applied, note="is left alone: someone else has re-created it")
     if not tracking.has_label(live, owner) or tracking.rival_of(live, applied.body(), owner):
         return Verdict(applied, note="is left alone: it no longer carries this environment's label alone")
     if orphan.is_in_use:
         return Verdict(applied, uid=orphan.uid)
-    if reason := reason_to_keep(orphan.removal, applied, live):
+    if reason := reason_to_keep(orphan.removal, applied, live, owns_claims=owns_claims):
         return Verdict(applied, uid=orphan.uid, note=f"is kept: {reason}")
-    version = live["metadata"]["resourceVersion"]
-    return Verdict(applied, "orphaned", "git", writes=(Write("delete"),), uid=orphan.uid, resource_version=version)
+    asking = marks.CONFIRM_DESTROY if orphan.removal == "destroy" else marks.CONFIRM_PRUNE
+    return Verdict(
+        applied,
+        "orphaned",
+        "git",
+        writes=(Write("delete"),),
+        uid=orphan.uid,
+        resource_version=live["metadata"]["resourceVersion"],
+        confirm=str(marks.first_on(asking, live, applied.body()) or ""),
+        finalizers=finalizers,
+    )
 
 
 def is_mass_deletion(deletions: int, recorded: int) -> bool:
@@ -48,28 +62,24 @@ def is_mass_deletion(deletions: int, recorded: int) -> bool:
 
 def may_outlive_its_component(declared: Declared) -> bool:
     """Then its being there does not show that the component is installed."""
-    return declared.key.group_kind in _HOLD_DATA or bool(annotated_to_stay("destroy", declared.body()))
+    body = declared.body()
+    return holds_data(body) or declared.is_shared or marks.first_on(marks.KEPT_BY_DESTROY, body) is not None
 
 
-def annotated_to_stay(removal: Removal, *bodies: Json) -> str | None:
-    marks = [annotations_of(body) for body in bodies]
-    if any(annotations.get(PRUNE_ANNOTATION) == "false" for annotations in marks):
-        return f'it is annotated {PRUNE_ANNOTATION}: "false"'
-    if any(annotations.get("helm.sh/resource-policy", "").strip().lower() == "keep" for annotations in marks):
-        return "it is annotated helm.sh/resource-policy: keep"
-    argo_option = "Delete=false" if removal == "destroy" else "Prune=false"
-    if any(argo_option in annotations.get("argocd.argoproj.io/sync-options", "") for annotations in marks):
-        return f"its Argo CD sync options say {argo_option}"
-    return None
-
-
-def reason_to_keep(removal: Removal, applied: Declared, live: Json) -> str | None:
+def reason_to_keep(removal: Removal, applied: Declared, live: Json, *, owns_claims: bool = False) -> str | None:
     both = (live, applied.body())
-    if reason := annotated_to_stay(removal, *both):
-        return reason
+    if mark := marks.first_on(marks.KEPT_BY_DESTROY if removal == "destroy" else marks.KEPT_BY_PRUNE, *both):
+        return f"it is marked {mark}"
     if removal == "keep":
         return "pruning is off"
-    allowed = any(annotations_of(body).get(PRUNE_ANNOTATION) == "true" for body in both)
-    if removal == "prune" and applied.key.group_kind in _HOLD_DATA and not allowed:
-        return f'it may hold data. Annotate it {PRUNE_ANNOTATION}: "true" to have it deleted'
+    if removal == "prune" and (owns_claims or holds_data(live)) and not marks.first_on([marks.PRUNABLE], *both):
+        return f"it may hold data. Annotate it {marks.PRUNABLE} to have it deleted"
     return None
+
+
+def operator_finalizers(live: Json) -> tuple[str, ...]:
+    """Operators put them on their own resources, and on what they make a load balancer for."""
+    key = ObjectKey.of(live)
+    if is_built_in(key.group) and key.kind not in ("Service", "Ingress"):
+        return ()
+    return tuple(one for one in live["metadata"].get("finalizers") or () if one not in _KUBERNETES_FINALIZERS)

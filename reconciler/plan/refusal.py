@@ -12,7 +12,10 @@ from reconciler.plan.model import Declared, FieldChange
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, Step, child, key_of, resolve, spell, value_at, with_value
 
-_IMMUTABLE = re.compile(r"immutable|may not change|cannot change|may not be changed|updates to .* are forbidden")
+_IMMUTABLE = re.compile(
+    r"immutable|(may not|cannot) (change|be (changed|modified|updated))|updates to .* are forbidden"
+)
+_DENIED = re.compile(r"admission webhook .* denied the request|ValidatingAdmissionPolicy .* denied request")
 _LACKS_RIGHT = re.compile(r'cannot \w+ resource "|is attempting to grant RBAC permissions')
 _MALFORMED = re.compile("typed patch object|failed to convert new object")
 _BLAMES_OBJECT = re.compile(f"{_MALFORMED.pattern}|failed calling webhook|admission webhook|request is too large")
@@ -54,12 +57,16 @@ class Refusal:
         return self.code == 403 and _LACKS_RIGHT.search(self.message) is not None
 
     @property
+    def is_denied_by_admission(self) -> bool:
+        return _DENIED.search(self.message) is not None
+
+    @property
     def is_immutable(self) -> bool:
         return bool(self.causes) and any(_IMMUTABLE.search(message) for _, message in self.causes)
 
     @property
     def is_only_immutable(self) -> bool:
-        """Whether a new object with the same content would be accepted, as far as the server has told."""
+        """Whether a replacement is worth suggesting."""
         # A Job's generated selector and labels are checked against each other, and follow from the refused change.
         return self.is_immutable and all(
             _IMMUTABLE.search(message) or "`selector`" in message for _, message in self.causes

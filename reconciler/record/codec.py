@@ -174,13 +174,14 @@ class Decoder:
 
 
 def _header(one: Declared) -> bytes:
-    return orjson.dumps([*one.key, one.api_version, one.component, one.origin.file, one.origin.line])
+    origin = one.origin.file, one.origin.line, *filter(None, [one.origin.shared])
+    return orjson.dumps([*one.key, one.api_version, one.component, *origin])
 
 
 def _declared(line: bytes) -> Declared:
     header, _, data = line.partition(b"\t")
-    *key, api_version, component, file, line_number = orjson.loads(header)
-    return Declared(ObjectKey(*key), api_version, component, data, Origin(file, line_number))
+    group, kind, namespace, name, api_version, component, *origin = orjson.loads(header)
+    return Declared(ObjectKey(group, kind, namespace, name), api_version, component, data, Origin(*origin))
 
 
 def _member_line(one: Member) -> tuple[str, bytes]:

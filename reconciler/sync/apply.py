@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from reconciler.api.objects import CRD, Json
 from reconciler.errors import ClusterError, ReconcilerError, RefusedError, raise_any
@@ -67,7 +68,8 @@ class Applier:
                     raise (refusal.error(declared) if refusal.is_about_the_object else error) from None
             else:
                 self.ledger.note_applied(declared, uid)
-                self.written.append(planned)
+                if uid:  # Else it is shared, and another owner was first.
+                    self.written.append(planned)
                 return
             verdict = self.comparer.compare_one(declared)
             if verdict.snoozed_until and not planned.snoozed_until:
@@ -86,7 +88,14 @@ class Applier:
         cluster, key = self.comparer.cluster, declared.key
         resource = cluster.discovery.require(declared.api_version, key.kind)
         if write.verb != "delete":
-            return cluster.patch(resource, key.namespace, key.name, write.conditional(uid, version), how=write.verb)
+            send = partial(cluster.patch, resource, key.namespace, key.name, how=write.verb)
+            try:
+                return send(write.conditional(uid, version))
+            except ApiError as error:
+                # An aggregated API with storage of its own may take no version with a create.
+                if uid or error.code == 409 or "resourceversion" not in error.message.lower():
+                    raise
+                return send(write.data)
         lingers = cluster.delete(resource, key.namespace, key.name, uid=uid, resource_version=version)
         if lingers and not wait_until(lambda: reading.read_one(cluster, declared) is None, _GONE_WITHIN):
             raise declared.error(RefusedError, "is still being deleted. It will be created again once it is gone.")

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+import orjson
+
 from reconciler.api import times
 from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner
 from reconciler.kube.cluster import AUTOSCALERS, Cluster
@@ -100,12 +102,16 @@ class Comparer:
         if key[:3] in self._read_only or (case.live is None and key in self.vouched):
             return None
         data = write.data
-        if case.live is not None and exactly:
+        if case.live is not None and exactly and write.verb != "create":
             # Against any other version than the one we read, a controller's latest write would look like drift.
             data = write.conditional(case.live["metadata"]["uid"], case.live["metadata"]["resourceVersion"])
         try:
+            if write.verb == "create":
+                return self.cluster.create(resource, orjson.loads(data), dry_run=True)
             return self.cluster.patch(resource, key.namespace, key.name, data, how=write.verb, dry_run=True)
         except ApiError as error:
+            if write.verb == "create" and error.status.get("reason") == "AlreadyExists":
+                return None  # The name is checked last, so validation and admission have passed it.
             refusal = Refusal.of(error.code, error.status)
             if refusal.means_stale:
                 raise ApiError(409, error.status) from None

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import groupby
 
 from reconciler.api import times
-from reconciler.api.objects import NAMESPACE, Json, ObjectKey, Owner
+from reconciler.api.objects import NAMESPACE, VOLUME, Json, ObjectKey, Owner
 from reconciler.errors import RefusedError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
+from reconciler.plan import usage
 from reconciler.plan.kinds import CUSTOM_STAGE, FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.policy import Policy
@@ -17,12 +19,11 @@ from reconciler.plan.prune import Orphan, judge_orphan
 from reconciler.plan.rollout_order import wave_of
 from reconciler.record.ledger import Ledger
 from reconciler.sync import live as reading
+from reconciler.sync.needs import Needs, claim_on, owners_of_claims
 from reconciler.sync.progress import Progress
 from reconciler.sync.search import foreign_content
-from reconciler.sync.waiting import wait_until
 
 _CONFLICT_RETRIES = 6
-_FINALIZED_WITHIN = 10
 
 
 def judge_orphans(
@@ -32,9 +33,14 @@ def judge_orphans(
     policy: Policy,
     on_live: Callable[[Json | None], None],
 ) -> list[Verdict]:
+    claim_owners = cache(partial(owners_of_claims, cluster))
+
     def judge(applied: Declared, live: Json | None) -> Verdict:
         on_live(live)
-        verdict = judge_orphan(orphans[applied.key], live, owner)
+        key, orphan = applied.key, orphans[applied.key]
+        verdict = judge_orphan(orphan, live, owner)
+        if verdict.writes and orphan.removal == "prune" and stage_of(key) == CUSTOM_STAGE:
+            verdict = judge_orphan(orphan, live, owner, owns_claims=verdict.uid in claim_owners(key.namespace))
         return replace(verdict, snoozed_until=policy.snoozed_until(applied.key, live, times.now()))
 
     return reading.scan(cluster, owner, (orphan.applied for orphan in orphans.values()), judge)
@@ -53,19 +59,49 @@ class Pruner:
     results: list[Verdict] = field(default_factory=list)
     """What was deleted, and what was kept with a note."""
 
-    def prune(self, verdicts: Iterable[Verdict]) -> None:
-        ordered = sorted(verdicts, key=self._position, reverse=True)
+    put_off: list[Verdict] = field(default_factory=list)
+    """What something alive still needs, each with a note. The rest goes on without it."""
+    finalizing: list[Verdict] = field(default_factory=list)
+    """What an operator is still cleaning up after. That operator may be among what is left to delete."""
+
+    def __post_init__(self) -> None:
+        staying = cache(lambda: [one for key, one in self.ledger.record.objects.items() if key not in self.orphans])
+        self._needs = Needs(self.cluster, staying)
+        self._passed: set[ObjectKey] = set()
+        self._deleted: list[ObjectKey] = []
+
+    def prune(self, verdicts: Iterable[Verdict]) -> Verdict | None:
+        """Gives the finalizing object that some of these have to wait for, if any."""
+        ordered, awaited = sorted(verdicts, key=self._position, reverse=True), None
         with self.progress.task("Deleting", len(ordered)) as advance:
             for _, group in groupby(ordered, key=self._position):
-                stage = list(group)
-                lingering = [one.declared for one in concurrently(self._prune, stage) if one and _is_custom(one)]
-                # Their operator may be next to go, and only it can lift their finalizers.
-                self._await_gone(lingering)
+                stage = [(one, self._awaited_by(one)) for one in group]
+                awaited = awaited or next((holder for _, holder in stage if holder), None)
+                concurrently(self._prune, [one for one, holder in stage if not holder and not self._puts_off(one)])
+                self._passed.update(one.key for one, _ in stage)
                 for _ in stage:
                     advance()
+        return awaited
 
-    def _prune(self, verdict: Verdict) -> Verdict | None:
-        """The verdict, if the object lingers."""
+    def _awaited_by(self, verdict: Verdict) -> Verdict | None:
+        """A resource may be what an earlier one's finalizer waits for, so it waits only for those before it."""
+        if not verdict.writes or goes_last(verdict.key):
+            return None
+        # One tenant's trouble must not hold up a template instance in the other namespaces.
+        everywhere = self.owner.kind == "Environment"
+        near = (one for one in self.finalizing if everywhere or one.key.namespace == verdict.key.namespace)
+        return next((one for one in near if one.key in self._passed or not _is_an_operators(verdict)), None)
+
+    def _puts_off(self, verdict: Verdict) -> bool:
+        if not verdict.writes or self.orphans[verdict.key].removal == "destroy":
+            return False
+        reason = self._needs.reason_to_wait(verdict.declared, self._deleted)
+        if reason:
+            self.put_off.append(replace(verdict, state=None, writes=(), note=f"is not deleted yet: {reason}"))
+        return reason is not None
+
+    def _prune(self, planned: Verdict) -> None:
+        verdict = planned
         for _ in range(_CONFLICT_RETRIES):
             verdict = self._checked_for_content(verdict)
             try:
@@ -75,16 +111,22 @@ class Pruner:
                     raise verdict.declared.error(RefusedError, f"cannot be deleted: {error}") from None
                 live = reading.read_one(self.cluster, verdict.declared)
                 verdict = judge_orphan(self.orphans[verdict.key], live, self.owner)
+                if verdict.confirm and not planned.confirm:
+                    verdict = replace(verdict, state=None, writes=(), note=f"is kept: it is marked {verdict.confirm}")
             else:
-                self._note(verdict)
-                return verdict if lingers else None
+                self._note(verdict, lingers)
+                return
         raise verdict.declared.error(RefusedError, "another writer changes it faster than it can be deleted")
 
     def _checked_for_content(self, verdict: Verdict) -> Verdict:
-        if not verdict.writes or stage_of(verdict.key) != FOUNDATION_STAGE:
+        if not verdict.writes or not goes_last(verdict.key):
             return verdict
-        deleted = {result.uid for result in list(self.results) if result.writes}
-        reason = self._holds_record(verdict.key) or foreign_content(self.cluster, verdict.declared, self.owner, deleted)
+        if verdict.key.group_kind == VOLUME:
+            reason = claim_on(self.cluster, verdict.declared)
+        else:
+            deleted = {one.uid for one in list(self.results) if one.writes}
+            reason = self._holds_record(verdict.key)
+            reason = reason or foreign_content(self.cluster, verdict.declared, self.owner, deleted)
         return replace(verdict, state=None, writes=(), note=f"is kept: {reason}") if reason else verdict
 
     def _is_home(self, key: ObjectKey) -> bool:
@@ -100,7 +142,7 @@ class Pruner:
         stage = stage_of(verdict.key)
         if stage == FOUNDATION_STAGE:
             return int(verdict.key.group_kind != NAMESPACE), 0, int(not self._is_home(verdict.key))
-        return 2, wave_of(verdict.declared), stage
+        return 2, wave_of(verdict.declared), CUSTOM_STAGE if _is_an_operators(verdict) else stage
 
     def _delete(self, verdict: Verdict) -> bool:
         self.before_write()
@@ -109,21 +151,25 @@ class Pruner:
             resource, key.namespace, key.name, uid=verdict.uid, resource_version=verdict.resource_version
         )
 
-    def _note(self, verdict: Verdict) -> None:
+    def _note(self, verdict: Verdict, lingers: bool) -> None:
         was_declared = self.ledger.applied(verdict.key) is not None
         if verdict.uid and not verdict.writes:
             self.ledger.note_kept(verdict.declared, verdict.uid)
         else:
             self.ledger.note_gone(verdict.key)
+        if verdict.writes and verdict.key.group_kind not in usage.NEEDED_BY_PODS:
+            self._deleted.append(verdict.key)
+        if lingers and verdict.finalizers:  # It stays on record, so that a later pass knows of it too.
+            self.ledger.note_kept(verdict.declared, verdict.uid)
+            self.finalizing.append(verdict)
         if verdict.writes or (verdict.note and (was_declared or self.orphans[verdict.key].removal == "destroy")):
             self.results.append(verdict)
 
-    def _await_gone(self, objects: list[Declared]) -> None:
-        def are_gone() -> bool:
-            return not any(reading.scan(self.cluster, self.owner, objects, lambda _, live: live is not None))
 
-        wait_until(are_gone, _FINALIZED_WITHIN)
+def goes_last(key: ObjectKey) -> bool:
+    """After every component, since any of them may have something in it."""
+    return stage_of(key) == FOUNDATION_STAGE or key.group_kind == VOLUME
 
 
-def _is_custom(verdict: Verdict) -> bool:
-    return stage_of(verdict.key) == CUSTOM_STAGE
+def _is_an_operators(verdict: Verdict) -> bool:
+    return stage_of(verdict.key) == CUSTOM_STAGE or bool(verdict.finalizers)

@@ -27,7 +27,9 @@ def prepare_chart(request: Request) -> Prepared:
     inputs = digest(
         tool_version("helm"), name, request.namespace, chart.digest, layers.digest, target.observed if target else None
     )
-    return Prepared(inputs, partial(render, request, Release(name, chart, layers, target)), release=name)
+    if settings.crds != "own":
+        inputs = digest(inputs, settings.crds)
+    return Prepared(inputs, partial(render, request, Release(name, chart, layers, target, settings.crds)), release=name)
 
 
 def _release_name(request: Request, settings: Helm) -> str:

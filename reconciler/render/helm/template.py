@@ -8,10 +8,11 @@ helm writes the objects to files instead of into the release, and is left with n
 import base64
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reconciler.api.objects import CRD, Manifest, ObjectKey, Origin
+from reconciler.api.component import CrdPolicy
+from reconciler.api.objects import Manifest, ObjectKey, Origin
 from reconciler.errors import InvalidInputError
 from reconciler.hosts.rule import NO_HOST
 from reconciler.masking import secret_values
@@ -39,6 +40,7 @@ class Release:
     chart: Chart
     values: Values
     target: Target | None
+    crds: CrdPolicy
 
 
 def render(request: Request, release: Release) -> Rendered:
@@ -52,7 +54,7 @@ def render(request: Request, release: Release) -> Rendered:
             _run_helm(request, release, space, dump([values]).encode(), lookups)
         except InvalidInputError as error:
             raise (schemas.failures[0] if schemas.failures and "failing loading" in error.message else error) from None
-        manifests = tuple(_without_repeated_crds(_written(request, chart, space.folder / _OUTPUT)))
+        manifests = tuple(_with_crds(_written(request, chart, space.folder / _OUTPUT), release.crds))
     text = _text_of(manifests)
     encrypted.refuse_ciphertext(chart, text)
     _refuse_copied_leftovers(chart, text)
@@ -87,15 +89,15 @@ def _written(request: Request, chart: Chart, output: Path) -> Iterator[tuple[str
         yield from ((name, Manifest(manifest.body, origin)) for manifest in found)
 
 
-def _without_repeated_crds(written: Iterable[tuple[str, Manifest]]) -> Iterator[Manifest]:
+def _with_crds(written: Iterable[tuple[str, Manifest]], policy: CrdPolicy) -> Iterator[Manifest]:
     """helm installs the first of a name from `crds/`, so a subchart can be used under two aliases."""
     seen = set()
     for name, manifest in written:
-        if "/crds/" in name and "/templates/" not in name and (key := ObjectKey.of(manifest.body)).group_kind == CRD:
-            if key in seen:
-                continue
+        if "/crds/" not in name or "/templates/" in name:
+            yield manifest
+        elif policy != "skip" and (key := ObjectKey.of(manifest.body)) not in seen:
             seen.add(key)
-        yield manifest
+            yield replace(manifest, origin=replace(manifest.origin, shared="" if policy == "apply" else policy))
 
 
 def _text_of(manifests: tuple[Manifest, ...]) -> str:

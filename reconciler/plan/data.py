@@ -1,0 +1,36 @@
+"""Which objects take data with them when they are deleted."""
+
+from reconciler.api.objects import CLAIM, CRD, NAMESPACE, VOLUME, Json, ObjectKey, dig
+
+_KINDS_BY_GROUP = {
+    "snapshot.storage.k8s.io": ("VolumeSnapshot", "VolumeSnapshotContent"),
+    "groupsnapshot.storage.k8s.io": ("VolumeGroupSnapshot", "VolumeGroupSnapshotContent"),
+    "objectstorage.k8s.io": ("Bucket", "BucketClaim"),
+    "objectbucket.io": ("ObjectBucket", "ObjectBucketClaim"),
+    # Each of these stands for a Namespace.
+    "project.openshift.io": ("Project",),
+    "hnc.x-k8s.io": ("SubnamespaceAnchor",),
+    "capsule.clastix.io": ("Tenant",),
+    # Their operators delete the data themselves, so no ownerReference tells of it.
+    "ceph.rook.io": ("CephCluster", "CephBlockPool", "CephFilesystem", "CephObjectStore"),
+    "longhorn.io": ("Volume", "Backup"),
+    "cdi.kubevirt.io": ("DataVolume",),
+    "kubevirt.io": ("VirtualMachine",),
+    "kafka.strimzi.io": ("Kafka", "KafkaNodePool", "KafkaTopic"),
+    "rabbitmq.com": ("RabbitmqCluster", "Queue", "Vhost"),
+    "postgresql.cnpg.io": ("Cluster", "Database"),
+    "acid.zalan.do": ("postgresql",),
+    "postgres-operator.crunchydata.com": ("PostgresCluster",),
+    "k8s.mariadb.com": ("MariaDB", "Database"),
+    "pxc.percona.com": ("PerconaXtraDBCluster",),
+    "psmdb.percona.com": ("PerconaServerMongoDB",),
+    "elasticsearch.k8s.elastic.co": ("Elasticsearch",),
+    "clickhouse.altinity.com": ("ClickHouseInstallation",),
+    "cluster.x-k8s.io": ("Cluster",),
+}
+_KINDS = {NAMESPACE, CRD, CLAIM, VOLUME} | {(group, kind) for group, kinds in _KINDS_BY_GROUP.items() for kind in kinds}
+
+
+def holds_data(body: Json) -> bool:
+    claims_go_too = dig(body, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
+    return ObjectKey.of(body).group_kind in _KINDS or claims_go_too
