@@ -67,15 +67,14 @@ def _root_of(draft: Draft) -> Path:
 def _print_patch(draft: Draft, root: Path) -> None:
     for path, text in draft.edited.items():
         patch = file_patch(path.relative_to(root).as_posix(), draft.before[path], text, terminal.masker)
-        click.echo(patch.encode(errors="surrogateescape"), nl=False)
+        terminal.hand_over(patch)
 
 
 def _report(result: trials.Capture, written: bool) -> None:
-    masked = terminal.masker.text
     for note in result.notes:
         terminal.note(note)
-    lines = [(masked(f"{'captured' if one.path else 'removed'}: {one}"), "green") for one in result.placed]
-    lines += [(masked(f"not placed: {one}: {reason}."), "yellow") for one, reason in result.refused.items()]
+    lines = [(f"{'captured' if one.path else 'removed'}: {one}", "green") for one in result.placed]
+    lines += [(f"not placed: {one}: {reason}.", "yellow") for one, reason in result.refused.items()]
     for path, text in result.draft.edited.items() if written else ():
-        lines.append((masked(f"{'deleted' if text is None else 'wrote'} {os.path.relpath(path)}"), ""))
+        lines.append((f"{'deleted' if text is None else 'wrote'} {os.path.relpath(path)}", ""))
     terminal.show(lines or [("Nothing to capture.", "")], err=True)

@@ -3,17 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-import click
-
 from reconciler.api.objects import ObjectKey
 from reconciler.cli import terminal
+from reconciler.cli.clusters import named, target_of
 from reconciler.cli.plans import show_plan
 from reconciler.engine.context import Context
 from reconciler.engine.converge import Operator
 from reconciler.engine.outcome import Outcome
+from reconciler.engine.preparation import located
 from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.masking import Cleared
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
+from reconciler.record.store import Store
 from reconciler.report import resources
 from reconciler.report.diff import markdown_lines, text_lines
 from reconciler.report.wording import Wording, wording_for
@@ -57,11 +59,11 @@ class Dialogue:
             return
         if self.output == "markdown":
             described = (resources.describe(one, terminal.masker) for one in plan.differences)
-            click.echo("\n".join(markdown_lines(described, self._wording)))
+            terminal.show_markdown(markdown_lines(described, self._wording))
         for note in plan.notes:
-            terminal.say(f"note: {terminal.masker.text(note)}", "cyan")
+            terminal.note(note, err=False)
         if done or not error:
-            terminal.say(f"{self.context.owner}: {self._counted()}.", "" if error else "green")
+            terminal.say(Cleared(f"{self.context.owner}: {self._counted()}."), "" if error else "green")
 
     def _confirm(self, plan: Plan, runs_hooks: bool) -> None:
         snoozed = {one.key for one in plan.differences if one.snoozed_until and one.cause == "cluster"}
@@ -90,8 +92,17 @@ class Dialogue:
         show_plan(plan, "text", self._wording, err=True)
         if plan.approval_reason and not self.context.spec.teardown:
             terminal.say(f"Take care: {plan.approval_reason}.", "red", err=True)
-        click.confirm("Destroy it?" if self.context.spec.teardown else "Apply it?", abort=True, err=True)
+        question = "Destroy it?" if self.context.spec.teardown else "Apply it?"
+        terminal.confirm(f"This is {self.context.owner} in {self._cluster()}. {question}")
         self._asked = True
+
+    def _cluster(self) -> str:
+        context = self.context
+        if not context.is_remote:
+            return named(context.cluster)
+        location = located(context, Store(context.cluster, context.owner).load()).location
+        site = location.site if location else None
+        return f"{site.name} ({site.server})" if site else target_of(context.spec.target, context.cluster)
 
     def _report(self, outcome: Outcome) -> None:
         done = [verdict for verdict in (*outcome.written, *outcome.removed) if verdict.state or verdict.adoptable]
@@ -105,7 +116,7 @@ class Dialogue:
     def _waiting(self, message: str) -> None:
         if message not in self._waits:
             self._waits.add(message)
-            terminal.say(terminal.masker.text(message), err=True)
+            terminal.say(message, err=True)
 
     def _counted(self) -> str:
         switched = f"{self._switched} {'stopped' if self.context.spec.stopped else 'started'}" if self._switched else ""

@@ -42,7 +42,7 @@ def import_(path: Path, namespace: str | None, repo: str | None, manifests: Path
         raise click.BadParameter("use up to 63 lower-case letters, digits and dashes.", param_hint="-n")
     conversion = imported(path, Options(namespace, repo and without_login(repo), manifests))
     _write(conversion.files)
-    click.echo(dump(conversion.resources), nl=False)
+    terminal.hand_over(dump(conversion.resources))
     for note in conversion.notes:
         terminal.note(str(note))
 

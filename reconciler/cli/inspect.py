@@ -21,7 +21,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.goal import goal_of
 from reconciler.engine.preparation import located
 from reconciler.errors import raise_any
-from reconciler.masking import blot
+from reconciler.masking import blot, printable_lines
 from reconciler.plan.kinds import stage_of
 from reconciler.plan.model import Declared
 from reconciler.plan.plan import Plan
@@ -73,9 +73,9 @@ def render(
         objects += sorted(preview.rendered(online=online), key=lambda declared: stage_of(declared.key))
     bodies = [declared.body() if show_secrets else _masked(declared) for declared in objects]
     if output == "json":
-        terminal.show_json({"apiVersion": "v1", "kind": "List", "items": bodies})
+        terminal.hand_over_json({"apiVersion": "v1", "kind": "List", "items": bodies})
     else:
-        click.echo(f"````yaml\n{dump(bodies)}````\n" if output == "markdown" else dump(bodies), nl=False)
+        terminal.hand_over(f"````yaml\n{printable_lines(dump(bodies))}````\n" if output == "markdown" else dump(bodies))
 
 
 @click.command(
@@ -110,7 +110,7 @@ def diff(
 @click.command(epilog=examples("reconciler crds | kubectl apply --server-side -f -"))
 def crds() -> None:
     """Print the CustomResourceDefinitions that the daemon needs."""
-    click.echo(dump(definitions()), nl=False)
+    terminal.hand_over(dump(definitions()))
 
 
 def _against_cluster(selection: Selection, access: Access, tenant_label: str | None) -> Iterator[tuple[Plan, Wording]]:

@@ -29,7 +29,7 @@ def logs(name: str, component: str | None, follow: bool, action: str | None, acc
         if isinstance(piece, Note):
             terminal.note(piece.text)
         else:
-            click.echo(piece, nl=False)
+            terminal.stream(piece)
 
 
 def _owner(name: str, namespace: str) -> Owner:

@@ -1,6 +1,7 @@
 """The `reconciler` command, and the one place where an error becomes an exit code."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -78,7 +79,7 @@ def exit_code_of(arguments: list[str]) -> int:
     except SystemExit as verdict:
         return int(verdict.code or 0)
     except click.ClickException as error:
-        error.show()
+        _show_printably(error)
     except click.Abort:
         _complain("stopped before it was done")
     except ReconcilerError as error:
@@ -88,6 +89,13 @@ def exit_code_of(arguments: list[str]) -> int:
             raise
         _complain(f"unexpected {type(error).__name__}: {error}. Set RECONCILER_TRACEBACK=1 to see where.")
     return 2
+
+
+def _show_printably(error: click.ClickException) -> None:
+    from reconciler.cli import terminal
+
+    error.show(said := io.StringIO())
+    terminal.say(said.getvalue().rstrip("\n"), err=True)
 
 
 def _complain(error: object) -> None:

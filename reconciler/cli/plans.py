@@ -1,9 +1,8 @@
 """Prints a plan."""
 
-import click
-
 from reconciler.cli import terminal
 from reconciler.errors import combine
+from reconciler.masking import Cleared
 from reconciler.plan.plan import Plan
 from reconciler.report import resources
 from reconciler.report.diff import escaped, markdown_lines, text_lines
@@ -16,19 +15,19 @@ def show_plan(plan: Plan, output: str, wording: Wording, *, err: bool = False) -
         terminal.show_json(resources.document(plan, masker))
     else:
         described = [resources.describe(verdict, masker) for verdict in plan.differences]
-        notes = resources.notes_of(plan, masker)
+        notes = resources.notes_of(plan)
         if output == "markdown":
             lines = [
-                f"### {verdict_of(plan)}\n",
+                Cleared(f"### {verdict_of(plan)}\n"),
                 *markdown_lines(described, wording),
                 *(f"- {escaped(note)}" for note in notes),
             ]
-            click.echo("\n".join(lines), err=err)
+            terminal.show_markdown(lines, err=err)
         else:
-            ending = (verdict_of(plan), "green" if plan.in_sync else "bold")
-            terminal.show(
-                [*text_lines(described, wording), *((f"note: {note}", "cyan") for note in notes), ending], err=err
-            )
+            terminal.show(text_lines(described, wording), err=err)
+            for note in notes:
+                terminal.note(note, err=err)
+            terminal.say(Cleared(verdict_of(plan)), "green" if plan.in_sync else "bold", err=err)
     if error := combine(plan.errors):
         terminal.complain(error)
 

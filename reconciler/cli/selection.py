@@ -32,7 +32,6 @@ from reconciler.render.culprits import at_culprits
 from reconciler.render.leftovers import refuse_lfs_pointer
 from reconciler.render.manifests import manifests_in
 from reconciler.render.yaml_reader import read_documents
-from reconciler.report.diff import printable
 from reconciler.runners.job import JobRunner
 from reconciler.runners.local import LocalRunner
 from reconciler.source import worktree
@@ -127,7 +126,7 @@ class Selection:
 
     def _runners(self, owner: Owner, cluster: Cluster) -> Runners:
         def show(line: str) -> None:
-            terminal.say(f"  {printable(terminal.masker.text(line))}", "", err=True)
+            terminal.say(f"  {line}", err=True)
 
         local = LocalRunner(cluster, cluster.transport.connection.kubeconfig(), terminal.masker, show)
         jobs = JobRunner(cluster, owner.namespace, None, "", "", terminal.masker)

@@ -65,7 +65,7 @@ def _show_one(environment: environments.Environment, output: str) -> None:
     if output == "json":
         terminal.show_json(_document(environment))
     elif output == "markdown":
-        click.echo("\n".join(views.status_markdown(str(environment), environment.status, environment.wording)))
+        terminal.show_markdown(views.status_markdown(str(environment), environment.status, environment.wording))
     else:
         terminal.show(views.status_lines(str(environment), environment.status, environment.wording))
         if plan := environment.status.pending_plan:
@@ -77,4 +77,4 @@ def _document(environment: environments.Environment) -> Json:
 
 
 def _show_table(header: list[str], rows: list[list[str]], output: str) -> None:
-    click.echo((views.markdown_table if output == "markdown" else views.text_table)(header, rows))
+    terminal.say((views.markdown_table if output == "markdown" else views.text_table)(header, rows))

@@ -1,6 +1,7 @@
-"""Everything that the CLI prints passes through here."""
+"""Everything that the CLI prints passes through here, where it is masked and made printable."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
-from reconciler.masking import Masker
+from reconciler.masking import Masker, printable, printable_json, printable_lines
 from reconciler.sync.progress import Progress
 
 if TYPE_CHECKING:
@@ -25,9 +26,10 @@ def is_interactive() -> bool:
 
 
 def show(lines: Iterable[tuple[str, str]], *, err: bool = False) -> None:
-    """Takes text that is already masked, and its colour."""
-    styled = [_styled(text, colour) for text, colour in lines]
-    if styled:
+    """Takes texts and their colours."""
+    if given := list(lines):
+        texts, colours = zip(*given, strict=True)
+        styled = map(_styled, map(printable_lines, masker.lines(texts)), colours)
         click.echo("\n".join(styled), err=err, color=True if os.environ.get("FORCE_COLOR") else None)
 
 
@@ -35,16 +37,40 @@ def say(text: str, colour: str = "", *, err: bool = False) -> None:
     show([(text, colour)], err=err)
 
 
-def show_json(value: Any) -> None:
-    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+def stream(piece: str) -> None:
+    """Of a text that need not end where a line does."""
+    click.echo(printable_lines(masker.text(piece)), nl=False)
 
 
-def note(text: str) -> None:
-    say(f"note: {masker.text(text)}", "cyan", err=True)
+def show_markdown(parts: Iterable[str], *, err: bool = False) -> None:
+    show(((part, "") for part in parts), err=err)
+
+
+def show_json(document: Any) -> None:
+    hand_over_json(masker.document(document))
+
+
+def hand_over(data: str) -> None:
+    """Manifests and patches, which their maker has masked. A pipe gets them exactly, since a program reads them."""
+    click.echo(printable_lines(data) if sys.stdout.isatty() else data.encode(errors="surrogateescape"), nl=False)
+
+
+def hand_over_json(value: Any) -> None:
+    hand_over(printable_json(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()))
+
+
+def confirm(question: str) -> None:
+    click.confirm(printable(question), abort=True, err=True)
+
+
+def note(text: str, *, err: bool = True) -> None:
+    """A line break in a file's name must not start what passes for a line of ours."""
+    say("note: " + text.replace("\n", "\n      "), "cyan", err=err)
 
 
 def complain(error: object) -> None:
-    show(((f"error: {line}", "red") for line in masker.text(str(error)).split("\n")), err=True)
+    # Masked before it is split, or the word at the start of each line would break up a secret that spans them.
+    show(((f"error: {line}", "red") for line in re.split("\r?\n", masker.text(str(error)))), err=True)
 
 
 def progress() -> Progress:
@@ -69,7 +95,7 @@ class _Bars(Progress):
             return
         with self._lock:
             bars = self._bars = self._bars or self._started()
-            task = bars.add_task(title, total=total)
+            task = bars.add_task(printable(title), total=total)
         try:
             yield lambda: bars.advance(task)
         finally:
@@ -82,7 +108,11 @@ class _Bars(Progress):
     def _started(self) -> "rich.progress.Progress":
         from rich import console, progress
 
-        columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.MofNCompleteColumn())
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+        )
         bars = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
         bars.start()
         return bars

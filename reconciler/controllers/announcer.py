@@ -25,9 +25,10 @@ class Announcer:
         delivery: Delivery,
         targets: Callable[[], list[NotifyTarget]],
         republish: Callable[[], None],
+        masker: Masker,
     ) -> None:
-        self._owner, self._uid, self._delivery = owner, uid, delivery
-        self._outgoing = delivery.open(owner, uid, status.outbox, targets, republish)
+        self._owner, self._uid, self._delivery, self._masker = owner, uid, delivery, masker
+        self._outgoing = delivery.open(owner, uid, status.outbox, targets, republish, masker)
         remembered = status.announced
         self._told: dict[ObjectKey, set[str]] = {}
         self._healed: set[ObjectKey] = set()
@@ -70,7 +71,7 @@ class Announcer:
         self._delivery.record(notice, self._uid)
         self._outgoing.put(notice)
 
-    def drift(self, verdicts: Iterable[Verdict], masker: Masker, is_old_news: Callable[[Verdict], bool]) -> int:
+    def drift(self, verdicts: Iterable[Verdict], is_old_news: Callable[[Verdict], bool]) -> int:
         """Gives the number of objects with new drift, told or not."""
         new = []
         for verdict in verdicts:
@@ -80,13 +81,13 @@ class Announcer:
                 new.append(verdict)
                 if verdict.key in self._told or not is_old_news(verdict):
                     self._told[verdict.key] = marks
-        self.about("DriftDetected", [verdict for verdict in new if not is_old_news(verdict)], masker)
+        self.about("DriftDetected", [verdict for verdict in new if not is_old_news(verdict)])
         return len(new)
 
-    def about(self, topic: Topic, verdicts: list[Verdict], masker: Masker, text: str = "") -> None:
+    def about(self, topic: Topic, verdicts: list[Verdict], text: str = "") -> None:
         if verdicts:
             self._told |= {verdict.key: _marks(verdict) for verdict in verdicts}
-            resources = tuple(bounded(describe(verdict, masker), fields=5) for verdict in verdicts[:LISTED])
+            resources = tuple(bounded(describe(verdict, self._masker), fields=5) for verdict in verdicts[:LISTED])
             self._send(Notice(topic, self._owner, text, resources, len(verdicts[LISTED:])))
 
     def note_heal(self, key: ObjectKey) -> None:

@@ -20,6 +20,7 @@ from reconciler.errors import ReconcilerError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
+from reconciler.masking import Masker
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()
@@ -45,7 +46,8 @@ class Delivery:
 
     def record(self, notice: Notice, uid: str) -> None:
         """Only as a Kubernetes Event."""
-        self._events.record(notice, uid)
+        outgoing = self._owners.get(uid)
+        self._events.record(notice.cleared(outgoing.masker if outgoing else Masker()), uid)
 
     def open(
         self,
@@ -54,9 +56,16 @@ class Delivery:
         stored: Outbox | None,
         targets: Callable[[], list[NotifyTarget]],
         republish: Callable[[], None],
+        masker: Masker,
     ) -> Outgoing:
         outgoing = self._owners[uid] = Outgoing(
-            owner, uid, stored, self._office, routes=lambda: self._routes(owner, targets()), republish=republish
+            owner,
+            uid,
+            stored,
+            self._office,
+            masker=masker,
+            routes=lambda: self._routes(owner, targets()),
+            republish=republish,
         )
         return outgoing
 

@@ -44,7 +44,7 @@ def reconcile_drift(managed: Managed) -> None:
         error = failure
         if failure.reason == "Unauthorized" and managed.other_cluster and result and not result.error:
             managed.services.wake_sync(managed.owner, 1)  # It gets new credentials.
-        log.warning("drift check failed", reason=failure.reason, error=managed.masker.text(str(failure)))
+        log.warning("drift check failed", reason=failure.reason, error=str(failure))
     except Exception as bug:
         error = unexpected(bug)
         raise
@@ -152,7 +152,7 @@ def _announce(managed: Managed, drifted: list[Verdict]) -> None:
         return fights.is_known_writer(verdict) or (healing.wants_heal(managed, verdict) and fights.is_repeat(verdict))
 
     healing.announce_fights(managed, drifted)
-    managed.counts["drift"] += managed.announcer.drift(drifted, managed.masker, is_old_news)
+    managed.counts["drift"] += managed.announcer.drift(drifted, is_old_news)
     for verdict in drifted[:_LOGGED]:
         fields = [spell(change.path) for change in verdict.fields[:_LOGGED]]
         log.info("drift", object=str(verdict.key), state=verdict.state, fields=fields, managers=writers_of(verdict))

@@ -163,4 +163,4 @@ def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
 def _announce(managed: Managed, changes: list[Verdict], goal: Goal) -> None:
     if done := summary(changes, done=True):
         log.info("applied", revision=goal.revision, changes=done)
-        managed.announcer.applied(done, goal.revision, goal.subject and managed.masker.text(goal.subject))
+        managed.announcer.applied(done, goal.revision, goal.subject)

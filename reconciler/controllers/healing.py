@@ -62,7 +62,7 @@ def announce_fights(managed: Managed, verdicts: list[Verdict]) -> None:
             log.warning("another writer keeps undoing a heal", object=str(verdict.key), managers=writers)
             who = f"The writer is {writers}." if writers else "The server has no manager on record for it."
             advice = "Heals of it now slow down. Stop that writer, or remove the field from Git."
-            managed.announcer.about("HealFight", [verdict], managed.masker, f"{who} {advice}")
+            managed.announcer.about("HealFight", [verdict], f"{who} {advice}")
 
 
 def _fight_allows(managed: Managed, verdict: Verdict) -> bool:

@@ -88,6 +88,7 @@ class Managed:
         """The metrics show the first, also while the second cannot be written."""
         self.store = Store(services.cluster, self.owner, deposed=services.deposed)
         self.tracker = Tracker(self.owner, partial(services.wake_drift, self.owner), failed_since(self.status))
+        self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), Requests()
         self.announcer = Announcer(
             self.owner,
             self.uid,
@@ -95,8 +96,8 @@ class Managed:
             services.delivery,
             lambda: self.spec.notify if self.spec else valid_targets(dig(self.body, "spec", "notify")),
             lambda: services.wake_drift(self.owner, 0),
+            self.masker,
         )
-        self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), Requests()
         self.writing = threading.Lock()
         """Held by whichever of the sync and the drift check is working on the cluster."""
         self.spec: EnvironmentSpec | None = None

@@ -94,7 +94,7 @@ def note_result(managed: Managed, result: SyncResult, previous: SyncResult | Non
     if (error := result.error) is None:
         managed.succeeded_at = time.time()
     elif not (previous and str(previous.error) == str(error)):
-        log.warning("reconcile failed", reason=error.reason, error=managed.masker.text(str(error)))
+        log.warning("reconcile failed", reason=error.reason, error=str(error))
 
 
 def back_off(managed: Managed, now: float, up_to: float) -> None:

@@ -24,6 +24,7 @@ from reconciler.controllers.tracker import Findings
 from reconciler.engine.notes import lasting_notes
 from reconciler.errors import ReconcilerError
 from reconciler.kube.transport import ApiError
+from reconciler.masking import Masker
 from reconciler.plan.health import Health
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
@@ -31,7 +32,7 @@ from reconciler.report import resources
 from reconciler.report.environment import CONDITIONS
 
 _DRIFT_LISTED, _PLAN_LISTED, _NOTES_LISTED = 20, 50, 20
-_MESSAGE_LENGTH = 2000
+_MESSAGE_LENGTH, _COMPONENT_LENGTH = 2000, 500
 
 
 def publish(managed: Managed, result: SyncResult | None, drift_error: ReconcilerError | None) -> None:
@@ -59,7 +60,8 @@ def publish(managed: Managed, result: SyncResult | None, drift_error: Reconciler
             "components": _with_health(managed, status.components, unhealthy),
         }
     )
-    managed.status = status = managed.announcer.before_publishing(before, managed.completed(status, findings))
+    status = _cleared(managed.completed(status, findings), managed.masker)
+    managed.status = status = managed.announcer.before_publishing(before, status)
     if status != managed.published and _write(managed, status):
         managed.announcer.published(managed.published, status)
         managed.published = status
@@ -113,7 +115,7 @@ def _drift_fields(managed: Managed, findings: Findings) -> dict[str, object]:
 
 
 def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
-    goal, outcome, record, masker = result.goal, result.outcome, managed.store.record, managed.masker
+    goal, outcome, record = result.goal, result.outcome, managed.store.record
     fields: dict[str, object] = {
         "observed_generation": result.generation,
         "requests": Acknowledged(sync=result.request, rollback=goal.rollback_to if goal else None),
@@ -134,8 +136,8 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
     notes = list(lasting_notes(goal, record, {}))
     notes += [f"{key} is kept, though no longer declared." for key in sorted(record.kept)[:_NOTES_LISTED]]
     fields |= {
-        "components": [_masked(managed, component) for component in outcome.components],
-        "notes": [masker.text(note)[:_MESSAGE_LENGTH] for note in notes[:_NOTES_LISTED]],
+        "components": list(map(_with_short_outputs, outcome.components)),
+        "notes": notes[:_NOTES_LISTED],
         "unfinished_rollout": bool(record.change_count) or None,
     }
     if (
@@ -160,7 +162,7 @@ def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
         since=times.stamp(),
         resources=[_described(managed, verdict) for verdict in differences[:_PLAN_LISTED]],
         more_resources=len(differences[_PLAN_LISTED:]) or None,
-        notes=[note[:_MESSAGE_LENGTH] for note in resources.notes_of(plan, managed.masker)[:_NOTES_LISTED]],
+        notes=resources.notes_of(plan)[:_NOTES_LISTED],
     )
 
 
@@ -168,13 +170,24 @@ def _described(managed: Managed, verdict: Verdict) -> ResourceStatus:
     return resources.bounded(resources.describe(verdict, managed.masker))
 
 
-def _masked(managed: Managed, component: ComponentStatus) -> ComponentStatus:
-    outputs = managed.masker.value(component.outputs or {})
+def _with_short_outputs(component: ComponentStatus) -> ComponentStatus:
     outputs = {
-        name: value if len(orjson.dumps(value)) < 500 else "(too long to show)" for name, value in outputs.items()
+        name: value if len(orjson.dumps(value)) < _COMPONENT_LENGTH else "(too long to show)"
+        for name, value in (component.outputs or {}).items()
     }
-    message = component.message and managed.masker.text(component.message)[:500]
-    return component.model_copy(update={"message": message, "outputs": outputs or None})
+    return component.model_copy(update={"outputs": outputs or None})
+
+
+def _cleared(status: EnvironmentStatus, masker: Masker) -> EnvironmentStatus:
+    """Cut only after masking, or the start of a secret would show. The outbox was cleared as it was filled."""
+    stored = status.model_copy(update={"outbox": None}).to_json()
+    cleared = masker.document(stored)
+    for listed, length in (("conditions", _MESSAGE_LENGTH), ("components", _COMPONENT_LENGTH)):
+        for one in (one for one in cleared.get(listed, ()) if "message" in one):
+            one["message"] = one["message"][:length]
+    for holder in (one for one in (cleared, cleared.get("pendingPlan", {})) if "notes" in one):
+        holder["notes"] = [note[:_MESSAGE_LENGTH] for note in holder["notes"]]
+    return status if cleared == stored else status.read(cleared).model_copy(update={"outbox": status.outbox})
 
 
 def _with_health(
@@ -199,7 +212,7 @@ def _conditions(managed: Managed, states: dict[str, conditions.State], generatio
             type=name,
             status=state.status,
             reason=state.reason,
-            message=managed.masker.text(state.message)[:_MESSAGE_LENGTH],
+            message=state.message,
             observed_generation=generation,
             last_transition_time=before.last_transition_time
             if before and before.status == state.status

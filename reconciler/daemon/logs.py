@@ -1,9 +1,11 @@
-"""Logs are JSON, or readable on a terminal."""
+"""Logs are JSON, or readable on a terminal. An entry passes the `masker` that it, or its worker, has bound."""
 
 import logging
 import sys
 
 import structlog
+
+from reconciler.masking import Masker
 
 
 def configure(log_format: str, level: str) -> None:
@@ -15,6 +17,7 @@ def configure(log_format: str, level: str) -> None:
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", key="timestamp"),
+        _cleared,
     ]
     structlog.configure(
         processors=[*stamped, renderer],
@@ -26,3 +29,11 @@ def configure(log_format: str, level: str) -> None:
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamped))
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
     logging.captureWarnings(True)
+
+
+def _cleared(_logger: object, _level: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
+    masker: Masker = entry.pop("masker", None) or Masker()
+    if "_record" in entry:  # A library's, whose words are not fixed as ours are.
+        entry["event"] = masker.text(str(entry["event"]))
+    entry.update(masker.document({name: one for name, one in entry.items() if isinstance(one, str | list)}))
+    return entry

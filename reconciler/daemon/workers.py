@@ -83,7 +83,9 @@ class Workers(Generic[S]):
             _task.set(self._tasks.setdefault(owner, _Task()))
             try:
                 if managed := self._find(owner):
-                    with structlog.contextvars.bound_contextvars(**{self._logged_as: str(owner)}):
+                    with structlog.contextvars.bound_contextvars(
+                        masker=managed.masker, **{self._logged_as: str(owner)}
+                    ):
                         self._run(managed)
             finally:
                 del self._tasks[owner]
@@ -94,8 +96,8 @@ class Workers(Generic[S]):
             with self._metrics.reconcile_seconds.labels(self._name).time():
                 self._reconcile(managed)
         except ReconcilerError as error:
-            log.warning("will retry", error=managed.masker.text(str(error)))
+            log.warning("will retry", error=str(error))
             self._queue.add(managed.owner, _RETRY_AFTER)
         except Exception:  # One environment's bug must not stop the others.
-            log.error("unexpected failure", traceback=managed.masker.text(traceback.format_exc()))
+            log.error("unexpected failure", traceback=traceback.format_exc())
             self._queue.add(managed.owner, _RETRY_A_BUG_AFTER)

@@ -30,6 +30,10 @@ _NAMES = frozenset(
 _DATA = frozenset({"desired", "live", "outputs"})
 
 
+class Cleared(str):
+    """Text whose values are masked already. Its names are to stay readable, whatever a Secret holds."""
+
+
 class Masker:
     """Owners share none, so one tenant cannot probe for another's values."""
 
@@ -59,7 +63,8 @@ class Masker:
         """As many as were given, though a secret may run over several."""
         whole = "\n".join(lines)
         masked = iter(self._masked(whole, lambda found: re.sub(rb"[^\n]+", MASK.encode(), found)).split("\n"))
-        return ["\n".join(next(masked) for _ in line.split("\n")) for line in lines]
+        shown = ["\n".join(next(masked) for _ in line.split("\n")) for line in lines]
+        return [line if isinstance(line, Cleared) else new for line, new in zip(lines, shown, strict=True)]
 
     def value(self, value: Any) -> Any:
         """A JSON value with every known secret masked. Key names show."""

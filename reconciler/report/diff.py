@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from reconciler.api.status import FieldStatus, ResourceStatus
+from reconciler.masking import Cleared, printable
 from reconciler.report.resources import shown, title
 from reconciler.report.wording import FROM_GIT, Wording
 
@@ -12,39 +13,33 @@ Line = tuple[str, str]
 
 _SIGNS = {"missing": ("+", "green"), "modified": ("~", "yellow"), "orphaned": ("-", "red")}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-# A value from the cluster must not move the cursor or recolour the terminal.
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 def text_lines(resources: Iterable[ResourceStatus], wording: Wording = FROM_GIT) -> Iterator[Line]:
     for resource in resources:
         sign, colour = _SIGNS.get(resource.state, ("?", ""))
-        yield printable(f"{sign} {title(resource)}  ({wording.what_happened(resource)})"), colour
+        yield _line(f"{sign} {title(resource)}  ({wording.what_happened(resource)})"), colour
         for field in resource.fields:
-            yield printable(f"    {field.path}  ({wording.author(field)})"), ""
+            yield _line(f"    {field.path}  ({wording.author(field)})"), ""
             for line in _value_lines(field, wording):
-                yield printable(f"      {line}"), _LINE_COLOURS.get(line[:1], "")
+                yield _line(f"      {line}"), _LINE_COLOURS.get(line[:1], "")
         if resource.more_fields:
             yield f"    and {resource.more_fields} more fields", ""
         if resource.note:
-            yield printable(f"    note: {resource.note}"), "cyan"
+            yield _line(f"    note: {resource.note}"), "cyan"
 
 
 def markdown_lines(resources: Iterable[ResourceStatus], wording: Wording = FROM_GIT) -> Iterator[str]:
     for resource in resources:
-        yield f"#### {code(title(resource))}: {wording.what_happened(resource)}\n"
+        yield Cleared(f"#### {code(title(resource))}: {wording.what_happened(resource)}\n")
         for field in resource.fields:
-            body = "\n".join(_value_lines(field, wording))
+            body = "\n".join(map(printable, _value_lines(field, wording)))
             fence = "`" * max(3, _longest_backticks(body) + 1)
-            yield f"{code(field.path)}, {escaped(wording.author(field))}\n\n{fence}diff\n{body}\n{fence}\n"
+            yield Cleared(f"{code(field.path)}, {escaped(wording.author(field))}\n\n{fence}diff\n{body}\n{fence}\n")
         if resource.more_fields:
             yield f"And {resource.more_fields} more fields.\n"
         if resource.note:
             yield f"Note: {escaped(resource.note)}\n"
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def code(text: str) -> str:
@@ -54,6 +49,10 @@ def code(text: str) -> str:
 
 def escaped(text: str) -> str:
     return re.sub(r"([\\`*_<>\[\]|@])", r"\\\1", printable(text))
+
+
+def _line(text: str) -> Cleared:
+    return Cleared(printable(text))
 
 
 def _value_lines(field: FieldStatus, wording: Wording) -> list[str]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from reconciler.api.instance import InstanceStatus
 from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
-from reconciler.report.diff import Line, code, escaped, markdown_lines, printable, text_lines
+from reconciler.masking import printable
+from reconciler.report.diff import Line, code, escaped, markdown_lines, text_lines
 from reconciler.report.wording import Wording
 
 CONDITIONS = ("Ready", "Synced", "Drifted", "Healthy")
@@ -20,7 +21,7 @@ def short(revision: str | None) -> str:
 def fleet_row(status: EnvironmentStatus) -> list[str]:
     conditions = [status.condition(name) for name in CONDITIONS]
     trouble = next((one for one in conditions if one and not is_good(one.type, one.status)), None)
-    message = printable(trouble.message.partition("\n")[0][:100] or trouble.reason) if trouble else ""
+    message = (trouble.message.partition("\n")[0][:100] or trouble.reason) if trouble else ""
     return [*(one.status if one else "-" for one in conditions), short(status.applied_revision), message]
 
 
@@ -34,11 +35,11 @@ def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iter
         yield _NOT_SEEN, "yellow"
     for condition in status.conditions:
         colour = "green" if is_good(condition.type, condition.status) else "yellow"
-        first, *rest = map(printable, condition.message.split("\n"))
+        first, *rest = condition.message.split("\n")
         yield f"  {condition.type:8} {condition.status:8} {first or condition.reason}", colour
         yield from ((" " * 20 + line, colour) for line in rest)
     if isinstance(status, InstanceStatus):
-        yield from _section("Namespaces", [(printable(text), colour) for text, colour in _namespaces(status)])
+        yield from _section("Namespaces", list(_namespaces(status)))
     else:
         yield from _section("Components", list(_graph_lines(status.components)))
     yield from _section(
@@ -94,13 +95,13 @@ def history_rows(history: Sequence[RevisionStatus]) -> list[list[str]]:
         return ", ".join(past.changes[:3]) + (f", and {more} more" if more else "")
 
     def subject(past: RevisionStatus) -> str:
-        return f"rollback to {past.rollback_to}" if past.rollback_to else printable(past.subject or "")
+        return f"rollback to {past.rollback_to}" if past.rollback_to else past.subject or ""
 
     return [[str(past.number), past.time, short(past.revision), subject(past), changes(past)] for past in history]
 
 
 def text_table(header: list[str], rows: list[list[str]]) -> str:
-    table = [[title.upper() for title in header], *rows]
+    table = [[title.upper() for title in header], *(list(map(printable, row)) for row in rows)]
     widths = [max(len(row[column]) for row in table) for column in range(len(header))]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
@@ -120,7 +121,7 @@ def _graph_lines(components: list[ComponentStatus]) -> Iterator[Line]:
     for one in components:
         facts = [one.health, f"needs {', '.join(one.depends_on)}" if one.depends_on else None, one.message]
         text = f"{labels[one.name]:{width}}  {one.state:11}  {'; '.join(filter(None, facts))}"
-        yield printable(text.partition("\n")[0].rstrip()), _STATE_COLOURS.get(one.state, "")
+        yield text.partition("\n")[0].rstrip(), _STATE_COLOURS.get(one.state, "")
 
 
 def _mermaid(components: list[ComponentStatus]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyEvent
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import FieldStatus, ResourceStatus
+from reconciler.masking import Masker
 from reconciler.report.resources import bounded, shown, title
 from reconciler.report.wording import titled, wording_for
 
@@ -57,7 +58,7 @@ _TEXT_LENGTH = 2000
 
 @dataclass(frozen=True)
 class Notice:
-    """All of it is masked and bounded already."""
+    """Its resources are described and bounded already."""
 
     topic: Topic
     owner: Owner
@@ -82,6 +83,12 @@ class Notice:
     def to_json(self) -> Json:
         stored: Json = _codec().dump_python(self, mode="json", exclude={"owner"}, exclude_none=True)
         return {name: value for name, value in stored.items() if value}
+
+    def cleared(self, masker: Masker) -> "Notice":
+        """As it may leave the process."""
+        stored = self.to_json()
+        cleared = masker.document(stored)
+        return self if cleared == stored else self.read(cleared, self.owner)
 
     @property
     def size(self) -> int:

@@ -11,7 +11,7 @@ import orjson
 from reconciler.api import times
 from reconciler.api.objects import SECRET, Json
 from reconciler.api.status import FieldStatus, ResourceStatus
-from reconciler.masking import Masker, blot
+from reconciler.masking import Masker, blot, printable_json
 from reconciler.plan.model import FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, spell
 from reconciler.plan.plan import Plan
@@ -53,7 +53,7 @@ def bounded(resource: ResourceStatus, *, fields: int = 10, characters: int = 300
     return resource.model_copy(update={"fields": shown, "more_fields": left_out or None, "note": note})
 
 
-def notes_of(plan: Plan, masker: Masker) -> list[str]:
+def notes_of(plan: Plan) -> list[str]:
     quiet = [verdict for verdict in plan.verdicts if not verdict.state]
     adoptable = [verdict for verdict in plan.verdicts if verdict.adoptable and not verdict.problem]
     notes = _listed([f"{verdict.key} {verdict.note}." for verdict in quiet if verdict.note], "more like these")
@@ -61,7 +61,7 @@ def notes_of(plan: Plan, masker: Masker) -> list[str]:
         [f"{verdict.key} exists and is adoptable: an apply labels it in place." for verdict in adoptable],
         "more are adoptable",
     )
-    return [masker.text(note) for note in (*plan.notes, *notes)]
+    return [*plan.notes, *notes]
 
 
 def document(plan: Plan, masker: Masker) -> Json:
@@ -76,8 +76,8 @@ def document(plan: Plan, masker: Masker) -> Json:
             {"namespace": None} | one.to_json() | {"fields": [blank | field.to_json() for field in one.fields]}
             for one in resources
         ],
-        "notes": notes_of(plan, masker),
-        "errors": [masker.text(error) for error in dict.fromkeys(map(str, plan.errors))],
+        "notes": notes_of(plan),
+        "errors": list(dict.fromkeys(map(str, plan.errors))),
     }
 
 
@@ -97,7 +97,7 @@ def shown(value: Any) -> str:
     if value is None:
         return "(absent)"
     plain = isinstance(value, str) and value == value.strip() and value.isprintable()
-    return value if plain and not _LOOKS_LIKE_NO_TEXT.fullmatch(value) else orjson.dumps(value).decode()
+    return value if plain and not _LOOKS_LIKE_NO_TEXT.fullmatch(value) else printable_json(orjson.dumps(value).decode())
 
 
 def is_open_in_a_secret(path: FieldPath) -> bool:

@@ -19,6 +19,7 @@ from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError
 from reconciler.kube.cluster import ENVIRONMENTS, EVENTS, SECRETS, Cluster
 from reconciler.kube.discovery import Resource
+from reconciler.masking import Masker
 from reconciler.report.notice import Notice
 from tests.support.daemon import cluster_of
 from tests.support.waiting import eventually
@@ -36,7 +37,7 @@ def post(crds, control_plane, namespace, tmp_path, monkeypatch):
             raise HaltedError("the Lease is lost")
 
     def open_for(owner, target, uid=None):
-        return delivery.open(owner, uid or owner.id, None, lambda: [NotifyTarget.parse(target)], lambda: None)
+        return delivery.open(owner, uid or owner.id, None, lambda: [NotifyTarget.parse(target)], lambda: None, Masker())
 
     def tell(name, target, *, saved=True, kind="Environment", within=namespace):
         outgoing = open_for(owner := Owner(kind, within, name), target)
@@ -152,7 +153,9 @@ def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(
     slow = Cluster.over(replace(post.cluster.transport, before_write=hold))
     delivery = Delivery(slow, Settings("", namespace, tmp_path), lambda *_: None, lambda: None)
     hook = NotifyTarget.parse(target("webhook", "hook", {"url": receiver.url}))
-    outgoing = delivery.open(Owner("Environment", namespace, "app"), "uid", None, lambda: [hook], lambda: None)
+    outgoing = delivery.open(
+        Owner("Environment", namespace, "app"), "uid", None, lambda: [hook], lambda: None, Masker()
+    )
     recorder = Recorder(slow, room=2)
     for number in range(6):
         recorder.record(Notice("Failed", outgoing.owner, f"Number {number}"), "uid")

@@ -8,6 +8,7 @@ from reconciler.api.notify import OUTBOX_VERSION, NotifyEvent, Outbox, TargetOut
 from reconciler.api.objects import Owner
 from reconciler.controllers.notify.courier import Courier, Destination, Office
 from reconciler.controllers.notify.mailbox import ROOM, Mailbox
+from reconciler.masking import Masker
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()
@@ -23,10 +24,11 @@ class Outgoing:
         stored: Outbox | None,
         office: Office,
         *,
+        masker: Masker,
         routes: Callable[[], list[tuple[Destination, Courier]]],
         republish: Callable[[], None],
     ) -> None:
-        self.owner, self.uid = owner, uid
+        self.owner, self.uid, self.masker = owner, uid, masker
         self._office, self._routes, self._republish = office, routes, republish
         if stored and stored.version != OUTBOX_VERSION:
             log.warning("the outbox has a newer format, and is passed over", environment=str(owner))
@@ -37,6 +39,7 @@ class Outgoing:
         self._is_closed = False
 
     def put(self, notice: Notice) -> None:
+        notice = notice.cleared(self.masker)
         with self._office.lock:
             for box, courier in self._current():
                 if dropped := box.put(notice):
@@ -46,6 +49,7 @@ class Outgoing:
                 courier.look_at(box, has_news=notice.traits.event in box.events)
 
     def stand(self, problems: list[Notice], unknown: Collection[str]) -> None:
+        problems = [one.cleared(self.masker) for one in problems]
         with self._office.lock:
             for box, courier in self._current():
                 box.stand(problems, unknown)

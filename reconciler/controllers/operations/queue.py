@@ -40,7 +40,7 @@ class ClusterQueue:
         namespace, image, policy = self.settings.namespace, self.settings.helper_image, self.settings.helper_pull_policy
         self._runner = JobRunner(self.cluster, namespace, None, image or "", policy or "", self.masker)
         self._jobs = Jobs(self.cluster, namespace, self._runner)
-        self._statuses = Statuses(self.cluster, self.registry)
+        self._statuses = Statuses(self.cluster, self.registry, self.masker)
         self._pauses: list[float] = []
 
     def reconcile(self) -> float | None:
@@ -76,8 +76,7 @@ class ClusterQueue:
         try:
             run = self._prepare(operation)
         except ReconcilerError as error:
-            message = self.masker.text(str(error))
-            self._statuses.note(operation, "Pending" if error.retryable else "Failed", error.reason, message)
+            self._statuses.note(operation, "Pending" if error.retryable else "Failed", error.reason, str(error))
             if error.retryable:
                 self._look_again(operation.metadata["creationTimestamp"])
             return error.retryable
@@ -122,7 +121,7 @@ class ClusterQueue:
         return self._publish(operation, state or Failed(_LOST))
 
     def _not_started(self, operation: Operation, error: ReconcilerError) -> Operation:
-        message = self.masker.text(f"its Job cannot be made: {error}")
+        message = f"its Job cannot be made: {error}"
         if error.retryable and not (isinstance(error, ApiError) and error.code in (400, 422)):
             return self._statuses.note(operation, "Running", "Starting", message)
         return self._statuses.note(operation, "Failed", "JobRefused", message, endTime=times.stamp())

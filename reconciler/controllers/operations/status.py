@@ -1,6 +1,6 @@
 """All that is written to the resources. Nothing is sent when nothing would change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import structlog
@@ -12,6 +12,7 @@ from reconciler.controllers.operations.model import ARTIFACT_SETS, FINALIZER, MA
 from reconciler.controllers.operations.registry import Registry
 from reconciler.kube.cluster import CLUSTERS, Cluster
 from reconciler.kube.discovery import Resource
+from reconciler.masking import Masker, printable_lines
 
 log = structlog.get_logger()
 
@@ -28,6 +29,7 @@ def tail(text: str) -> str | None:
 class Statuses:
     cluster: Cluster
     registry: Registry
+    masker: Masker = field(default_factory=Masker)
 
     def note(self, operation: Operation, phase: Phase, reason: str, message: str, **more: Any) -> Operation:
         status = more | {
@@ -35,7 +37,7 @@ class Statuses:
             "sequence": operation.sequence,
             "phase": phase,
             "reason": reason,
-            "message": message[:_LONGEST_MESSAGE],
+            "message": printable_lines(self.masker.text(message))[:_LONGEST_MESSAGE],
         }
         if all(operation.status.get(name) == value for name, value in status.items()):
             return operation
@@ -61,10 +63,10 @@ class Statuses:
             merged = versions.local_available(manifest, self.registry.all_of(ARTIFACT_SETS))
             self._set(MANIFESTS, name, "localAvailable", merged and merged.to_json())
 
-    def _set(self, resource: Resource, name: str, field: str, value: Any) -> None:
+    def _set(self, resource: Resource, name: str, key: str, value: Any) -> None:
         body = self.registry.find(resource, name)
-        if body and dig(body, "status", field) != value:
-            self._patch(resource, name, {"status": {field: value}}, "status")
+        if body and dig(body, "status", key) != value:
+            self._patch(resource, name, {"status": {key: value}}, "status")
 
     def _patch_exactly(self, operation: Operation, patch: Json, subresource: str = "") -> Operation:
         """Refused unless the operation is still as it was read, so that an edit cannot slip in before the start."""

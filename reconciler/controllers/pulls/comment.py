@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from reconciler.api.status import ResourceStatus
 from reconciler.controllers.pulls.host import Status
 from reconciler.controllers.pulls.review import Review
-from reconciler.report.diff import printable, text_lines
+from reconciler.masking import printable
+from reconciler.report.diff import text_lines
 from reconciler.report.resources import bounded, describe, notes_of, summary
 from reconciler.report.wording import BETWEEN_COMMITS
 
@@ -50,7 +51,7 @@ def _block(review: Review) -> list[str]:
     """A plan that is too long loses its fields before it loses any object."""
     plan, masker = review.plan, review.masker
     errors = [f"! {line}" for error in plan.errors for line in masker.text(str(error)).split("\n")]
-    remarks = [*errors, *(f"# {note}" for note in notes_of(plan, masker))][:_MOST_REMARKS]
+    remarks = [*errors, *(f"# {note}" for note in masker.lines(notes_of(plan)))][:_MOST_REMARKS]
     resources = [describe(verdict, masker) for verdict in plan.differences]
     for fields in _FIELDS_SHOWN:
         lines = [_cut(line) for line in (*map(printable, remarks), *_lines(resources, fields))]

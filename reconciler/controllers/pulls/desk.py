@@ -64,7 +64,7 @@ class Desk:
         except ReconcilerError as error:
             errors.append(error)
         except Exception as bug:  # One environment's bug must not stop the others.
-            log.error("unexpected failure", traceback=managed.masker.text(traceback.format_exc()))
+            log.error("unexpected failure", traceback=traceback.format_exc(), masker=managed.masker)
             errors.append(unexpected(bug))
         self._complain(managed, told, errors)
         soon = time.monotonic() + _RETRY_AFTER
@@ -84,9 +84,11 @@ class Desk:
 
     def _complain(self, managed: Managed, told: Told, errors: list[ReconcilerError]) -> None:
         """Once for as long as it lasts."""
-        troubles = list(dict.fromkeys(managed.masker.text(str(error)) for error in errors))[:_TROUBLES_TOLD]
+        troubles = list(dict.fromkeys(map(str, errors)))[:_TROUBLES_TOLD]
         for trouble in troubles:
             if trouble not in told.troubles:
-                log.warning("pull requests not updated", environment=str(managed.owner), error=trouble)
+                log.warning(
+                    "pull requests not updated", environment=str(managed.owner), error=trouble, masker=managed.masker
+                )
                 self._services.delivery.record(Notice("PullRequestFailed", managed.owner, trouble), managed.uid)
         told.troubles = set(troubles)
