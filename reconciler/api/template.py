@@ -121,7 +121,7 @@ class Template(Model):
     resources: TemplateResources = Field(default_factory=TemplateResources)
     """What each namespace gets."""
     allowed_namespaces: Selector | None = None
-    """The namespaces that may hold a TemplateInstance of it. The default is all, or none with `resourceMappings`."""
+    """The namespaces that may hold a TemplateInstance of it. The default is none, and `{}` allows all."""
 
     @field_validator("parameters")
     @classmethod

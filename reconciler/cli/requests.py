@@ -90,11 +90,24 @@ def suspend(name: str | None, all_: bool, selector: str, everywhere: bool, acces
 @click.command(epilog=examples("reconciler resume prod", "reconciler resume -l tier=prod -A"))
 @_with_many
 def resume(name: str | None, all_: bool, selector: str, everywhere: bool, access: Access) -> None:
-    """End a suspension or a rollback, and follow Git again."""
+    """End a suspension, or else a rollback.
+
+    Where both hold, it ends only the suspension. --all and -l never end a rollback.
+    """
     for environment in _chosen(access, name, all_, selector, everywhere):
-        held = {"requests": {"rollback": None}} if dig(environment.body, "spec", "requests", "rollback") else {}
-        environment.patch_spec({"suspend": None, "suspendReason": None} | held)
-        terminal.say(f"Resumed {environment}.")
+        held_at = dig(environment.body, "spec", "requests", "rollback", "to")
+        if dig(environment.body, "spec", "suspend"):
+            environment.patch_spec({"suspend": None, "suspendReason": None})
+            terminal.say(f"Resumed {environment}.")
+        elif held_at and name:
+            environment.patch_spec({"requests": {"rollback": None}})
+            terminal.say(f"Ended the rollback of {environment} to revision {held_at}. It follows Git again.")
+            continue
+        else:
+            terminal.say(f"{environment} is not suspended.")
+        if held_at:
+            command = f"reconciler resume {addressed(environment.owner)}"
+            terminal.say(f"Its rollback to revision {held_at} still holds. To follow Git again, run: {command}")
 
 
 @click.command(epilog=examples("reconciler stop staging -n shop"))
@@ -137,7 +150,7 @@ def rollback(name: str, to: int | None, access: Access) -> None:
     terminal.say(f"Rolling {environment} back to revision {to} ({short(revisions[to].revision)}).")
     terminal.say(f"It stays there, whatever is committed, until: reconciler resume {addressed(environment.owner)}")
     if dig(environment.body, "spec", "suspend"):
-        terminal.note("It is suspended, so nothing is applied yet. To lift only that, remove spec.suspend.")
+        terminal.note("It is suspended, so nothing is applied yet. The first resume ends only the suspension.")
 
 
 def _previous(status: EnvironmentStatus) -> int | None:
@@ -172,8 +185,10 @@ def _create_approval(environment: Environment, plan_id: str) -> None:
     metadata = {
         "generateName": f"{environment.name[:40].rstrip('.-')}-{plan_id[:8]}-",
         "namespace": environment.namespace or dig(environment.body, "status", "daemonNamespace"),
-        "ownerReferences": [{"apiVersion": API_VERSION} | owner.to_json()],
     }
+    # A deletion in the foreground would take the Approval away before the daemon has read it.
+    if "deletionTimestamp" not in environment.body["metadata"]:
+        metadata["ownerReferences"] = [{"apiVersion": API_VERSION} | owner.to_json()]
     spec = ApprovalSpec(owner=owner, plan=plan_id).to_json()
     environment.cluster.create(
         APPROVALS, {"apiVersion": API_VERSION, "kind": "Approval", "metadata": metadata, "spec": spec}

@@ -20,6 +20,10 @@ _INSTANCES = (INSTANCE, CLUSTER_INSTANCE, "TemplateGroupInstance")
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _IGNORE_LABEL = re.compile(r".*/ignore-resource-updates")
 _NONE_MAY = "no TemplateInstance may copy these yet"
+_ALL_MAY = (
+    "allowedNamespaces: {} lets a TemplateInstance in any namespace use it, as before. "
+    "If it holds a Secret or grants rights, narrow that, or remove it to allow none."
+)
 _BUILT_IN = re.compile(r"(?<=\$\{)(\{?)(NAMESPACE|TENANT)(?=\})")
 _PARAMETER = re.compile(r"\$\{+[^}]*\}+")
 _TEXT_ADVICE = {
@@ -61,7 +65,13 @@ def _template(document: Field, name: str, conversion: Conversion) -> Json:
         repository["repoUrl"] = _chart_address(
             resources["helm"]["chart"]["repository"]["repoUrl"], repository["repoUrl"]
         )
-    allowed = _allowed(resources["resourceMappings"], name, conversion) if "resourceMappings" in ours else {}
+    if "allowedNamespaces" in template:
+        allowed = {}
+    elif "resourceMappings" in ours:
+        allowed = _allowed(resources["resourceMappings"], name, conversion)
+    else:
+        allowed = {"allowedNamespaces": {}}
+        document.note(_ALL_MAY)
     return checked(Template, template | {"resources": ours} | allowed, document)
 
 
@@ -145,6 +155,6 @@ STAKATER = Importer(
     {
         "gotemplate": "Go templates are not run, so its objects are left out. Write them as manifests with ${NAME} "
         "parameters, or as a chart.",
-        "finalizers": "left out. Deleting an instance deletes its objects. Nothing is needed.",
+        "finalizers": "left out. Deleting an instance prunes its objects. Nothing is needed.",
     },
 )

@@ -70,8 +70,22 @@ def test_a_snooze_says_when_it_names_nothing(project, cli, kubectl, environment)
     assert f"reconciler status shop -n {cli.namespace}" in cli("approve", "shop", code=2).err
 
 
+def test_resume_ends_a_rollback_only_by_name_and_after_the_suspension(cli, kubectl, environment):
+    environment(suspend=True, requests={"rollback": {"to": 3}})
+    for arguments, said, holds in (
+        (["shop"], "Its rollback to revision 3 still holds", True),
+        (["--all"], "is not suspended", True),
+        (["shop"], "Ended the rollback", False),
+    ):
+        assert said in cli("resume", *arguments).out
+        spec = kubectl.json("environment/shop")["spec"]
+        assert ("suspend" in spec, "rollback" in spec["requests"]) == (False, holds)
+
+
 def test_a_template_is_not_said_to_come_from_git_nor_passed_over_for_its_spelling(cli, tmp_path):
-    template = resource("Template", "t", resources={"manifests": [manifest("v1", "ConfigMap", "a")]})
+    template = resource(
+        "Template", "t", resources={"manifests": [manifest("v1", "ConfigMap", "a")]}, allowedNamespaces={}
+    )
     instance = resource("TemplateInstance", "advice", spec={"template": "t"})
     file = tmp_path / "template.json"
     file.write_text(json.dumps(template) + json.dumps(instance))

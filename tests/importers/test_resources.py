@@ -70,6 +70,8 @@ def test_a_template_without_its_instances_says_what_is_healed_differently(run_im
     assert (clerk.get("annotations"), rota["annotations"]) == (None, {"reconciler.dev/drift": "ignore"})
     assert "manifests[0]: edits to a ServiceAccount are now undone too" in result.err
     assert "manifests[1]: it is no longer restored once deleted" in result.err
+    assert result.named("staff")["allowedNamespaces"] == {}
+    assert "allowedNamespaces: {} lets a TemplateInstance in any namespace use it, as before" in result.err
 
 
 def test_stakaters_templates_keep_their_meaning(run_import):

@@ -212,6 +212,50 @@ def test_emptying_most_namespaces_waits_for_approval_while_new_ones_are_served(p
         instance.until(Synced=True)
 
 
+def test_a_renamed_instance_hands_its_objects_over_and_a_deleted_one_keeps_data_and_waits(platform):
+    a = platform.namespace("a")
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}}
+    claim["spec"] = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    marked = config_map("marked")
+    marked["metadata"]["annotations"] = {"argocd.argoproj.io/sync-options": "Delete=false"}
+    template = platform.template(claim, marked, *(config_map(f"c{number}", a="1") for number in range(11)))
+
+    def uids():
+        found = (platform.get(a, *one) for one in (("data", "PersistentVolumeClaim"), ("marked",), ("c0",)))
+        return [one and "deletionTimestamp" not in one["metadata"] and one["metadata"]["uid"] for one in found]
+
+    first = platform.instance(template, name="first")
+    first.until_counts(deployed=1)
+    before = uids()
+    second = platform.instance(template, name="second")
+    first.delete()
+    second.until_counts(deployed=1, Ready=True, Drifted=False)
+    eventually(lambda: first.body is None)
+    assert uids() == before
+
+    second.delete()
+    plan = second.until(Synced="ApprovalNeeded")["pendingPlan"]
+    assert (plan["reason"], uids()) == ("the instance is deleted, which deletes 11 objects", before)
+    cli("approve", f"cti/{second.name}", "--plan", plan["id"])
+    eventually(lambda: second.body is None)
+    assert uids() == [*before[:2], None]
+    told = f"kept, and no longer managed: ConfigMap {a}/marked, PersistentVolumeClaim {a}/data"
+    eventually(lambda: any(told in one["message"] for one in platform.cluster.objects(EVENTS, "default")))
+
+    # What was kept passes to the next instance. What that one cannot take over is not deleted unasked.
+    platform.template(claim, config_map("c0", a="1"))
+    third = platform.instance(template, name="third", sync=False)
+    third.until_counts(deployed=1, Ready=True)
+    platform.edit(a, "c0", data={"a": "the tenant's"})
+    fourth = platform.instance(template, name="fourth")
+    third.delete()
+    assert (
+        f"{fourth.name} declares and has not taken over"
+        in third.until(Synced="ApprovalNeeded")["pendingPlan"]["reason"]
+    )
+    assert (uids()[0], platform.data(a, "c0")) == (before[0], {"a": "the tenant's"})
+
+
 def test_without_sync_each_namespace_is_filled_once(platform):
     a = platform.namespace("a")
     template = platform.template(config_map("one", v="1"), config_map("two", v="1"))
@@ -290,7 +334,7 @@ def test_copies_follow_their_sources_and_stay_masked(platform, slack):
 
     tenant = platform.namespace("tenant", member=False)
     own = platform.instance(template, namespace=tenant)
-    own.until_message("needs its allowedNamespaces", Ready="NotAllowed")
+    own.until_message("open to no TemplateInstance", Ready="NotAllowed")
     platform.template(resources={"resourceMappings": mappings}, allowedNamespaces={"matchLabels": {"may": "copy"}})
     own.until_message(f"do not match the namespace {tenant}")
     assert platform.get(tenant, "pull", "Secret") is None
@@ -301,7 +345,7 @@ def test_copies_follow_their_sources_and_stay_masked(platform, slack):
 def test_what_was_withdrawn_from_a_tenant_is_not_healed_whatever_it_does_to_its_instance(platform):
     tenant = platform.namespace("tenant", member=False, labels={"may": "have"})
     template = platform.template(config_map("grant", a="1"), allowedNamespaces={"matchLabels": {"may": "have"}})
-    failing = platform.template(config_map("other") | {"kind": "ConfigMop"}, name="failing")
+    failing = platform.template(config_map("other") | {"kind": "ConfigMop"}, name="failing", allowedNamespaces={})
     own = platform.instance(template, namespace=tenant)
     own.until(Synced=True)
     platform.delete(tenant, "grant")
@@ -343,8 +387,11 @@ def test_without_sync_a_tenant_is_not_healed_since_its_template_may_have_withdra
 def test_a_request_does_not_end_the_heals_of_a_tenant_whose_template_is_broken(platform):
     tenant = platform.namespace("tenant", member=False)
     own = platform.instance(platform.template(config_map("grant", a="1")), namespace=tenant)
+    own.until_message(f"allowedNamespaces: {{matchLabels: {{kubernetes.io/metadata.name: {tenant}}}}}")
+    assert platform.get(tenant, "grant") is None
+    platform.template(config_map("grant", a="1"), allowedNamespaces={})
     own.until(Synced=True)
-    platform.template(config_map("grant") | {"kind": "ConfigMop"})
+    platform.template(config_map("grant") | {"kind": "ConfigMop"}, allowedNamespaces={})
     own.until_message("Did you mean ConfigMap?")
     cli("sync", f"ti/{own.name}", "-n", tenant)
     own.settle()
@@ -359,7 +406,7 @@ def test_a_tenant_stays_in_its_namespace_and_takes_nothing_over(platform):
     declared = pairs(NAME="mine", TEXT="", COUNT="1.10", FIXED="false", PLACE="")
     sly = 'x"}}\n---\napiVersion: v1\nkind: Secret\nmetadata: {name: ${namespace}}'
     instance = platform.instance(
-        platform.template(body, parameters=declared), namespace=home, parameters=pairs(TEXT=sly)
+        platform.template(body, parameters=declared, allowedNamespaces={}), namespace=home, parameters=pairs(TEXT=sly)
     )
     instance.until_counts(deployed=1, Ready=True)
     live = platform.get(home, "mine")
@@ -460,7 +507,7 @@ def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_chang
             "setValues": pairs(**{"size.max": "${SIZE}"}),
         }
         declared = pairs(NOTE="", EXTRA="", FROM="", TO="", SIZE="1")
-        template = platform.template(resources={"helm": chart}, parameters=declared)
+        template = platform.template(resources={"helm": chart}, parameters=declared, allowedNamespaces={})
         instance = platform.instance(template, parameters=pairs(NOTE="a\nextra: true", SIZE="4"))
         instance.until_counts(deployed=2, Ready=True)
     first = platform.get(a, "app")

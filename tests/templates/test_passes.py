@@ -17,6 +17,7 @@ from reconciler.engine.templates.draft import draft_of
 from reconciler.engine.templates.passes import Pass
 from reconciler.engine.templates.settings import engine_spec, no_files
 from reconciler.errors import ClusterError, HaltedError, InvalidInputError
+from reconciler.kube.cluster import CONFIG_MAPS
 from reconciler.record.store import Store
 from reconciler.render.templates.parameters import Namespace
 from tests.support.daemon import cluster_of
@@ -131,6 +132,25 @@ def test_a_source_is_never_overwritten(platform, one_pass):
     (error,) = one_pass([a], config_map("ca", of="the manifest"), mapped=[(a, "ca")])[1].errors
     assert "is a source of this Template" in str(error)
     assert platform.data(a.name, "ca") == {"of": a.name}
+
+
+def test_an_object_that_exists_is_taken_over_only_if_it_is_what_the_template_says(platform, one_pass):
+    theirs = {"same": {"a": "1"}, "other": {"a": "2"}, "more": {"a": "1", "b": "2"}}
+    homes = {name: Namespace(platform.namespace(name), name) for name in theirs}
+    team = type(platform.cluster)(platform.cluster.transport, platform.cluster.discovery, "their-own-tool")
+    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
+    for name, data in theirs.items():
+        body = config_map("settings", **data)
+        team.create(CONFIG_MAPS, body | {"metadata": {"name": "settings", "namespace": homes[name].name}})
+        platform.apply(account, homes[name].name)
+    wanted = config_map("settings", a="1"), account | {"imagePullSecrets": [{"name": "pull"}]}
+
+    failures = one_pass(homes.values(), *wanted)[1].failures
+    assert sorted(failures) == [homes["more"].name, homes["other"].name]
+    assert "exists and differs from the Template in data.b" in str(failures[homes["more"].name].error)
+    assert platform.get(homes["same"].name, "default", "ServiceAccount")["imagePullSecrets"]
+    one_pass(homes.values(), config_map("another"))
+    assert [platform.data(one.name, "settings") for one in homes.values()] == [None, theirs["other"], theirs["more"]]
 
 
 def test_namespaces_that_cannot_be_listed_are_unknown_and_not_absent(platform, namespace):

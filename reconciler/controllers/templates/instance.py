@@ -1,5 +1,6 @@
 """What the daemon holds for one template instance between reconciles, and what wakes it."""
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -30,6 +31,7 @@ class Shared:
 
     namespaces: Namespaces
     claims: Claims = field(default_factory=Claims)
+    instances: set["Instance"] = field(default_factory=set)
 
 
 class Instance(Managed):
@@ -44,6 +46,11 @@ class Instance(Managed):
         self.field_types: Answers = {}
         self._annotations_read = set[str]()
         self.sources: set[tuple[Resource, ObjectKey]] = set()
+        self.lacks: frozenset[ObjectKey] = frozenset()
+        """What it declares for the namespaces that have failed, and does not own."""
+        self.tried_at = 0.0
+        """When the last pass began that tried those namespaces again."""
+        self.updated_at = 0.0
         super().__init__(body | {"metadata": {"namespace": ""} | body["metadata"]}, services)
         self.status = self.published = InstanceStatus.read(body.get("status"))
         # The daemon restores what the record says with its own rights, so no tenant may be able to write it.
@@ -51,6 +58,22 @@ class Instance(Managed):
         self.store = Store(services.cluster, self.owner, deposed=services.deposed, namespace=home)
         self._follower = _Sources(self)
         shared.namespaces.listen(self._namespace_changed)
+        shared.instances.add(self)
+
+    @property
+    def peers(self) -> list["Instance"]:
+        """Those that it may have been renamed to or from."""
+        return [one for one in list(self.shared.instances) if one.owner.namespace == self.owner.namespace]
+
+    @property
+    def heirs(self) -> list["Instance"]:
+        """The peers that want some of its objects, or have yet to say."""
+        own, staying = self.store.record.objects.keys(), (one for one in self.peers if not one.is_being_deleted)
+        return [one for one in staying if one.sync is None or not own.isdisjoint(one.lacks)]
+
+    def retry_now(self) -> None:
+        self.retry_at = 0.0
+        self.services.wake_sync(self.owner, 0)
 
     @property
     def is_watched(self) -> bool:
@@ -72,8 +95,8 @@ class Instance(Managed):
             if self.own_spec and self.admitted == self.generation and _asks_the_same(self.own_spec, own):
                 self.admitted = body["metadata"]["generation"]
             self.own_spec, self.spec, self.spec_error = own, spec, None
-            self.watching = object()
         self.body = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
+        self.watching, self.updated_at = object(), time.monotonic()
 
     def is_for(self, namespace: Namespace, spec: InstanceSpec | None) -> bool:
         return spec is not None and self.owner.namespace in ("", namespace.name) and spec.selects(namespace.labels)
@@ -96,7 +119,7 @@ class Instance(Managed):
             self.services.wake_sync(self.owner, 0)
 
     def to_watch(self, objects: dict[ObjectKey, Declared]) -> dict[ObjectKey, Declared]:
-        if not (objects and self.is_watched):
+        if not (objects and self.is_watched) or self.is_being_deleted:  # An heir's takeover is no drift.
             return {}
         namespaces = self.shared.namespaces.last_known()
         gone = vanished(self.store.record, namespaces)
@@ -110,9 +133,10 @@ class Instance(Managed):
         elif isinstance(status, InstanceStatus):  # No pass has ended since the start, but drift is known.
             drifted = len({key.namespace for key in findings.drift})
             fields["namespaces"] = status.namespaces.model_copy(update={"drifted": drifted})
-        if self.own_spec and not self.is_watched:
+        if self.own_spec and (self.is_being_deleted or not self.is_watched):
             # The reason stays, since it is what keeps the alerts for an unknown state quiet.
-            unwatched = {"message": "sync is off, so the objects are left alone"}
+            why = "it is being deleted" if self.is_being_deleted else "sync is off, so the objects are left alone"
+            unwatched = {"message": why}
             fields["conditions"] = [
                 one.model_copy(update=unwatched) if one.reason == "NothingApplied" else one for one in status.conditions
             ]
@@ -120,7 +144,10 @@ class Instance(Managed):
 
     def let_go(self) -> None:
         self.shared.namespaces.leave(self._namespace_changed)
+        self.shared.instances.discard(self)
         self.follow(())
+        for peer in (one for one in self.peers if one.lacks):
+            peer.retry_now()
         super().let_go()
 
     def _relevant(self, namespace: Namespace) -> object:

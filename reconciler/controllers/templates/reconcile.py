@@ -31,16 +31,21 @@ from reconciler.record.model import Record
 from reconciler.render.templates.parameters import Namespace
 from reconciler.render.templates.substitution import names_in
 from reconciler.report.resources import summary
+from reconciler.report.wording import titled
 
 log = structlog.get_logger()
+
+_WAIT_FOR_HEIRS = 0.3
 
 
 def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
     generation, previous = instance.generation, instance.sync
+    began, is_due = time.monotonic(), time.monotonic() >= instance.retry_at
     try:
         with instance.syncing(generation):
             _reconcile(instance, approvals, generation)
     finally:
+        instance.tried_at = began if is_due else instance.tried_at
         instance.services.wake_drift(instance.owner, 0)  # It checks what was written, and publishes the status.
     if instance.sync and instance.sync is not previous:
         _plan_next(instance, instance.sync, previous)
@@ -63,6 +68,8 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
     if not instance.is_observing:
         with instance.writing:
             instance.store.load()
+    if deleting and _waits_for_heirs(instance):
+        return
     # Rendering a chart for each namespace is slow, and heals must not wait for it.
     draft = _draft(instance, context, own, namespaces)
     may_patch = not (deleting or instance.services.settings.read_only)
@@ -76,18 +83,32 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
     with instance.shared.claims.held(new), instance.writing:
         if instance.generation != generation:
             return  # The new spec has queued a pass of its own.
-        this_pass = Pass(context, draft, instance.store.record, namespaces, selector_digest(own))
+        heirs = {key: titled(heir.owner) for heir in instance.heirs for key in heir.lacks} if deleting else {}
+        this_pass = Pass(context, draft, instance.store.record, namespaces, selector_digest(own), heirs)
         scope = Scope(record_may_be_lost=bool(instance.status.history))
         result = this_pass.run(instance.store, scope, set(given.values()), writes=not instance.is_suspended)
+        instance.lacks = (
+            (instance.lacks | new) - instance.store.record.objects.keys() if draft.failures else frozenset()
+        )
         _conclude(instance, draft, result, SyncResult(generation, spec, request=request))
-    if done := summary([*result.outcome.written, *result.outcome.removed], done=True):
-        log.info("applied", revision=draft.revision, changes=done)
-        instance.announcer.applied(done, draft.revision, None)
+    _tell(instance, result.outcome, draft.revision)
     for key, plan_id in given.items():
         if plan_id != result.held_id or result.outcome.pending is None:
             approvals.discard(key)
     if deleting and result.outcome.is_complete and not instance.store.exists:
         finalizer.set_held(instance, False)
+
+
+def _tell(instance: Instance, outcome: Outcome, revision: str | None) -> None:
+    if done := summary([*outcome.written, *outcome.removed], done=True):
+        log.info("applied", revision=revision, changes=done)
+        instance.announcer.applied(done, revision, None)
+    kept = sorted(str(one.key) for one in outcome.removed if one.uid and not one.writes)
+    if kept and instance.is_being_deleted:  # Its status and its record go, so nothing else will tell what stays.
+        instance.announcer.applied(f"{len(kept)} kept, and no longer managed: {', '.join(kept)}", None, None)
+    if any(one.adoptable for one in outcome.written):
+        for peer in (one for one in instance.peers if one.is_being_deleted):
+            peer.retry_now()  # It has less to delete now, and may need no approval.
 
 
 def _has_nothing_to_delete(instance: Instance) -> bool:
@@ -100,6 +121,16 @@ def _has_nothing_to_delete(instance: Instance) -> bool:
         instance.store.load()
         instance.store.remove()
     return True
+
+
+def _waits_for_heirs(instance: Instance) -> bool:
+    """After a rename the new instance takes over first, so that nothing is deleted only to be made again."""
+    late = [heir for heir in instance.heirs if heir.tried_at < instance.updated_at]
+    for heir in late:
+        heir.retry_now()
+    if late:
+        instance.services.wake_sync(instance.owner, _WAIT_FOR_HEIRS)
+    return bool(late)
 
 
 def _namespaces(instance: Instance) -> dict[str, Namespace]:

@@ -26,11 +26,11 @@ def compared(context: Context, draft: Draft, record: Record, namespaces: Mapping
     untouched = {one.key for name in alone for one in shares[name].objects}
     untouched -= {one.key for share in draft.wanted.values() for one in share.objects}
     verdicts = tuple(verdict for verdict in plan.verdicts if verdict.key not in untouched)
-    refusals = (this_pass.objection(verdict) for verdict in verdicts if verdict.adoptable and not verdict.problem)
+    refusals = this_pass.refusals(verdicts).values()
     note = f"Without sync, the namespaces that have their objects are left alone: {len(alone)} of them."
     return replace(
         plan,
         verdicts=verdicts,
         notes=(*plan.notes, note) if alone else plan.notes,
-        errors=(*draft.errors, *plan.errors, *filter(None, refusals)),
+        errors=(*draft.errors, *plan.errors, *refusals),
     )

@@ -61,9 +61,11 @@ def reads_cluster(template: Template, *, is_tenant: bool) -> bool:
 def admit(name: str, template: Template, namespace: Namespace) -> None:
     """Raises unless this namespace may hold a TemplateInstance of it."""
     allowed, place = template.allowed_namespaces, f"Template {name}"
-    if allowed is None and any(_mapped(template)):
-        raise NotAllowedError("it has resourceMappings, so a TemplateInstance needs its allowedNamespaces", place=place)
-    if allowed is not None and not allowed.matches(namespace.labels):
+    if allowed is None:
+        selector = f"{{matchLabels: {{kubernetes.io/metadata.name: {namespace.name}}}}}"
+        why = f"it is open to no TemplateInstance. To allow this one, give the Template allowedNamespaces: {selector}"
+        raise NotAllowedError(why, place=place)
+    if not allowed.matches(namespace.labels):
         raise NotAllowedError(f"its allowedNamespaces do not match the namespace {namespace.name}", place=place)
 
 

@@ -4,12 +4,12 @@ import hmac
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from reconciler.api.objects import Owner, canonical
+from reconciler.api.objects import ObjectKey, Owner, canonical
 from reconciler.engine.templates.draft import Draft
 from reconciler.engine.templates.shares import Share
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
-from reconciler.plan.prune import is_mass_deletion
+from reconciler.plan.prune import MASS_DELETION, is_mass_deletion
 from reconciler.record.model import Record
 from reconciler.sync.search import FOUND_BY_LABEL
 
@@ -22,6 +22,8 @@ class Deletions:
     recorded: Mapping[str, Share]
     """Without the namespaces that have vanished."""
     selector_is_new: bool
+    instance_is_deleted: bool
+    heirs: Mapping[ObjectKey, str]
 
     def plan(self, owner: Owner) -> Plan | None:
         """Its id covers only what is deleted, so that a namespace that joins meanwhile voids no approval."""
@@ -40,6 +42,10 @@ class Deletions:
         size = sum(bool(share.objects) for share in self.recorded.values())
         if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in self.verdicts):
             yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
+        if wanted := sorted(keys & self.heirs.keys()):
+            yield f"it deletes {wanted[0]}, which {self.heirs[wanted[0]]} declares and has not taken over"
+        if self.instance_is_deleted and len(keys) > MASS_DELETION:
+            yield f"the instance is deleted, which deletes {len(keys)} objects"
         if self.selector_is_new and len(emptied) * 2 > size:
             yield f"the new selector empties {len(emptied)} of {size} namespaces"
         for name, share in self.draft.wanted.items():

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from reconciler.api.names import ENVIRONMENT_LABEL, MAIN_COMPONENT
+from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.approval import Held
 from reconciler.engine.context import Context
@@ -12,6 +12,7 @@ from reconciler.engine.goal import Goal
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.proposal import Proposal, Scope, propose
 from reconciler.engine.releases import changed_in, teach
+from reconciler.engine.templates import takeover
 from reconciler.engine.templates.doubts import Deletions
 from reconciler.engine.templates.draft import Draft, selector_of
 from reconciler.engine.templates.shares import recorded_shares, vanished, without
@@ -21,6 +22,7 @@ from reconciler.record.model import Record
 from reconciler.record.store import Store
 from reconciler.render.templates.parameters import Namespace
 from reconciler.sync.compare import Comparer
+from reconciler.sync.prune import judge_orphans
 from reconciler.sync.settle import settled
 
 _MANY, _SAMPLED = 20, 4
@@ -42,9 +44,19 @@ class Result:
 
 class Pass:
     def __init__(
-        self, context: Context, draft: Draft, record: Record, namespaces: Mapping[str, Namespace], selector: str
+        self,
+        context: Context,
+        draft: Draft,
+        record: Record,
+        namespaces: Mapping[str, Namespace],
+        selector: str,
+        heirs: Mapping[ObjectKey, str] | None = None,
     ) -> None:
-        """`namespaces` are all that exist, and `selector` is the digest of the instance's."""
+        """`namespaces` are all that exist, and `selector` is the digest of the instance's.
+
+        `heirs` names, for an object, another instance that declares it and could not take it over.
+        """
+        self._heirs, self._inherited = heirs or {}, dict[ObjectKey, str]()
         self._context, self._draft, self._selector = context, draft, selector
         record = settled(record, context.cluster, context.owner, context.policy(record))
         self._gone = vanished(record, namespaces)
@@ -62,14 +74,20 @@ class Pass:
         self._context.memory.releases[MAIN_COMPONENT] = goal.releases[0]
         for release in (*self._record.releases.values(), *goal.releases):
             teach(self._context.masker, release)
-        return propose(self._context, goal, self._record, scope)
+        proposal = propose(self._context, goal, self._record, scope)
+        new = (one for key, one in proposal.checked.verdicts.items() if key not in self._record.objects)
+        self._inherited = takeover.left_by_predecessors(self._context, new)
+        if self._inherited:
+            spec = self._context.spec.model_copy(update={"adopt_from": sorted(set(self._inherited.values()))})
+            proposal = propose(replace(self._context, spec=spec), goal, self._record, scope)
+        return self._as_a_prune(proposal) if self._context.spec.teardown else proposal
 
     def run(self, store: Store, scope: Scope, approved_ids: Container[str], *, writes: bool) -> Result:
         proposal = self.propose(replace(scope, vouched=self._vouched()) if writes else scope)
         if scope.record_may_be_lost and self._record.is_blank and not self._draft.follows:
             proposal = self._as_found(proposal)
         judged = (*proposal.checked.verdicts.values(), *proposal.removals)
-        self._fail({one.key: error for one in judged if (error := self.objection(one))})
+        self._fail({one.key: error for one in judged if (error := self._objection(one))} | self.refusals(judged))
         proposal, held_id = self._gated(proposal, approved_ids)
         if not writes:
             return Result(proposal.goal, preview(proposal), held_id)
@@ -78,18 +96,27 @@ class Pass:
         self._isolate(outcome, proposal)
         return Result(proposal.goal, outcome, held_id)
 
-    def objection(self, verdict: Verdict) -> ReconcilerError | None:
-        owner, declared = self._context.owner, verdict.declared
+    def refusals(self, verdicts: Iterable[Verdict]) -> dict[ObjectKey, ReconcilerError]:
+        """For the objects that exist and may not be taken over."""
+        return dict(takeover.refusals(self._context, verdicts, self._inherited))
+
+    def _objection(self, verdict: Verdict) -> ReconcilerError | None:
+        declared = verdict.declared
         if isinstance(verdict.problem, OwnershipError):
             return declared.error(OwnershipError, f"{verdict.note}. Remove it from one of the two.")
-        if verdict.problem is None and verdict.adoptable and owner.namespace:
-            # Or a tenant could have the daemon overwrite, and then delete, a quota that is not theirs to touch.
-            advice = f"To hand it over, label it {ENVIRONMENT_LABEL}={owner.id}"
-            return declared.error(OwnershipError, f"exists, and a TemplateInstance takes nothing over. {advice}")
         is_snoozed = verdict.snoozed_until and verdict.state and verdict.key in self._record.objects
         if is_snoozed and not self._context.spec.teardown:
             return verdict.problem or declared.error(SnoozedError, "waits for its snooze to end")
         return verdict.problem
+
+    def _as_a_prune(self, proposal: Proposal) -> Proposal:
+        """An instance is also deleted by a rename or a slip in Git, so it keeps what a destroy or a prune would."""
+        context, doomed = self._context, {one.key for one in proposal.removals if one.writes}
+        orphans = {key: replace(proposal.orphans[key], removal="prune") for key in doomed}
+        again = judge_orphans(context.cluster, context.owner, orphans, proposal.comparer.policy, lambda _: None)
+        removals = [one for one in proposal.removals if one.key not in doomed]
+        removals += [replace(one, destroyed_by="teardown") if one.state else one for one in again]
+        return replace(proposal, orphans=proposal.orphans | orphans, removals=removals)
 
     def _as_found(self, proposal: Proposal) -> Proposal:
         """Without sync, a lost record is no reason to fill a namespace again. It goes on record as it is."""
@@ -135,8 +162,10 @@ class Pass:
         existing = {name: share for name, share in self._recorded.items() if name not in self._gone}
         former = selector_of(record) or self._selector
         unapproved = [one for one in removals if one.writes and one.key not in record.deletions]
-        deletions = Deletions(unapproved, draft, record, existing, former != self._selector)
-        plan = None if context.spec.teardown else deletions.plan(context.owner)
+        deletions = Deletions(
+            unapproved, draft, record, existing, former != self._selector, context.spec.teardown, self._heirs
+        )
+        plan = deletions.plan(context.owner)
         held = Held(deletions=True, plan=plan) if plan and plan.id not in approved_ids else Held()
         if held.plan:
             staying = draft.namespaces.keys() | draft.failures.keys()
