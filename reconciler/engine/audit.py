@@ -9,6 +9,7 @@ from reconciler.engine.notes import waiting_notes
 from reconciler.engine.orphans import with_destroyer
 from reconciler.engine.preparation import located
 from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.runs import renames
 from reconciler.engine.runs.rehearsal import with_terraform
 from reconciler.engine.runs.verdicts import of_release, of_removal
 from reconciler.engine.targets import left_behind
@@ -39,6 +40,8 @@ def against_cluster(context: Context) -> Plan:
         notes.append(f"An apply needs approval, because {move}.")
     record = settled(record, context.cluster, context.owner, context.policy(record))
     scope = Scope(everything=True, will_write=False, record_is_known=not notes and context.spec.drift.mode != "observe")
+    record, renamed = renames.foreseen(context, record)
+    notes += [f"An apply renames {old} to {name}." for name, old in renamed.items()]
     goal = goal_of(context, record, store)
     try:
         plan = propose(context, goal, record, scope).plan

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from reconciler.api.environment import SyncRequest
@@ -15,12 +16,14 @@ from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
 from reconciler.engine.preparation import Prepared, located, prepare
 from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.rivalry import Rivalry
 from reconciler.engine.rollout import await_health
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.runs.requests import answering
 from reconciler.errors import LockedError, UnhealthyError
 from reconciler.plan.plan import Plan
-from reconciler.record.store import LOCK_SECONDS, Store
+from reconciler.record.model import Record
+from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
 from reconciler.sync.settle import settled
 
 _POLL_SECONDS = 0.5
@@ -42,14 +45,21 @@ def converge(
 ) -> tuple[Goal, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
     request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6))
+    left: Record | None = None
     while True:
         _await_lock(store, operator)
+        rivalry = Rivalry(left, store.record) if left else None
         try:
-            prepared = prepare(context, store, request)
-            if request and force:  # Not stored before the pass, which the operator may yet refuse.
-                forced = SyncRequest(id=f"{request.id}-force", force=True)
-                prepared = replace(prepared, record=answering(context, prepared.record, forced))
-            goal, outcome = _one_pass(prepared, store, operator, is_first=request is not None, forget=forget)
+            prepared = _prepared(context, store, request, force=force)
+            operator.report(Outcome(written=prepared.finished))
+            goal = goal_of(prepared.context, prepared.record, store)
+            if rivalry and (superseded := rivalry.error(prepared.context, goal)):
+                _await_own_runs(context, store, operator)
+                return goal, Outcome(errors={WHOLE_PLAN: superseded})
+            try:
+                outcome = _one_pass(prepared, goal, store, operator, is_first=request is not None, forget=forget)
+            finally:
+                left = store.record
         except (LoggingInError, LockedError) as pending:
             if not store.record.runs:  # Nobody holds the lock while a run goes on, so others may write meanwhile.
                 raise
@@ -67,22 +77,41 @@ def converge(
             return goal, outcome
 
 
+def _prepared(context: Context, store: Store, request: SyncRequest | None, *, force: bool) -> Prepared:
+    prepared = prepare(context, store, request)
+    context, record = prepared.context, prepared.record
+    if request and force:  # Not stored before the pass, which the operator may yet refuse.
+        record = answering(context, record, SyncRequest(id=f"{request.id}-force", force=True))
+    return replace(prepared, record=settled(record, context.cluster, context.owner, context.policy(record)))
+
+
 def _one_pass(
-    prepared: Prepared, store: Store, operator: Operator, *, is_first: bool, forget: bool
-) -> tuple[Goal, Outcome]:
-    context = prepared.context
-    operator.report(Outcome(written=prepared.finished))
-    record = settled(prepared.record, context.cluster, context.owner, context.policy(prepared.record))
-    goal = goal_of(context, record, store)
+    prepared: Prepared, goal: Goal, store: Store, operator: Operator, *, is_first: bool, forget: bool
+) -> Outcome:
+    context, record = prepared.context, prepared.record
     proposal = propose(context, goal, record, Scope(everything=is_first, record_may_be_lost=is_first and forget))
     if WHOLE_PLAN in (refused := preview(proposal)).errors:
-        return goal, refused
+        return refused
     operator.confirm(proposal.plan, proposal.runs_hooks)
     operator.note(lasting_notes(goal, proposal.record, proposal.starts))
     operator.note([f"Take care: {context.move}."] if context.move else [])
     outcome = execute(context, store, proposal, Consent(approved=True, retry=is_first, forget=forget))
     operator.report(outcome)
-    return goal, outcome
+    return outcome
+
+
+def _await_own_runs(context: Context, store: Store, operator: Operator) -> None:
+    """They would end with this process, half done and with no result on record."""
+    context = replace(context, components=[], spec=context.spec.model_copy(update={"suspend": True}))
+    while any(
+        one and one.started and one.process == THIS_PROCESS
+        for one in (runs.attempt for runs in store.record.runs.values())
+    ):
+        operator.waiting("Another command has taken over. This one stops once its runs have ended.")
+        time.sleep(_POLL_SECONDS)
+        _await_lock(store, operator)
+        with suppress(LockedError):
+            operator.report(Outcome(written=prepare(context, store, None).finished))
 
 
 def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator) -> None:

@@ -12,6 +12,7 @@ from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.lazy import OutputPendingError
 from reconciler.engine.releases import Renderer, teach, teach_record
+from reconciler.engine.runs import renames
 from reconciler.engine.runs.inherited import resources_left
 from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.runs.step_values import steps_for
@@ -179,9 +180,12 @@ def _with_release(
             else replace(aim, error=lacks)
         )
     try:
+        renames.refuse_if_due(context, record, component)
         placement = variables.placement(component)
         creates = placement.namespace if placement.create_namespace and component.type == "manifests" else None
         return replace(aim, release=renderer.release(component), creates_namespace=creates)
+    except renames.RenamePendingError as renaming:
+        return replace(aim, waits_for=renaming.message)
     except OutputPendingError as pending:
         if aims[pending.component].want == "apply":
             return replace(aim, waits_for=pending.message)
@@ -265,7 +269,8 @@ def _rolled_back(context: Context, record: Record, store: Store, number: int) ->
         raise InvalidInputError(f"revision {number} is not in the history. See reconciler history, or resume.")
     listed = {one.name: _listed_aim(context, one, set()) for one in context.components}
     aims = {}
-    for name, release in store.releases_of(revision).items():
+    for release in map(renames.under_its_name, store.releases_of(revision).values()):
+        name = release.component
         teach(context.masker, release)
         traits = revision.traits.get(name, Traits())
         dependencies = tuple(other for other in traits.depends_on if other in revision.releases)

@@ -27,7 +27,7 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
             snoozed = (one for one in proposal.checked.verdicts.values() if one.snoozed_until)
             overridden = frozenset(one.key for one in snoozed if one.declared.component == name)
             rollouts[name] = Rollout(release, event, secrets.token_hex(6), overridden_snoozes=overridden)
-    known = record.traits.keys() | rollouts.keys()
+    known = record.traits.keys() | rollouts.keys() | record.runs.keys()
     traits = {name: aim.traits for name, aim in goal.aims.items() if name in known}
     # An approval to delete does not outlast the object's return to Git.
     staying = {key for name, aim in goal.aims.items() if not aim.is_leaving for key in keys_of(name)}

@@ -23,6 +23,11 @@ def lasting_notes(goal: Goal, record: Record, starts: Mapping[str, Event | None]
                 f"It lists {aim.resources_left} resource{'s' * (aim.resources_left > 1)}. "
                 f"To be rid of them, apply {name}, then destroy it."
             )
+        if aim.is_leaving and (runs := record.runs.get(name)) and runs.may_have_run and not runs.touched:
+            yield (
+                f"The destroy steps of {name} are not run, since the record of its deploy and its outputs was lost. "
+                f"To be rid of what it made, apply {name}, then destroy it."
+            )
         if aim.want == "protect":
             yield f"The component {name} is kept by destroyProtection."
         elif aim.want == "skip" and aim.is_unknown:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from reconciler.api.environment import SyncRequest
 from reconciler.engine.context import Context
-from reconciler.engine.runs import findings, login, results, verdicts
+from reconciler.engine.runs import findings, login, renames, results, verdicts
 from reconciler.engine.runs.attempts import age, alive_until, key_of
 from reconciler.engine.runs.requests import answering
 from reconciler.engine.runs.secrecy import with_secret_outputs
@@ -34,12 +34,14 @@ class Prepared:
 def prepare(context: Context, store: Store, request: SyncRequest | None) -> Prepared:
     """A `request` retries the runs that have failed, and looks for Terraform's drift."""
     finished: list[Verdict] = []
-    if store.record.runs:
+    if store.record.runs or any(one.renamed_from for one in context.components):
         store.refuse_if_locked()
         with Ledger(store, store.record) as ledger:
             for name in store.record.runs:
                 _tidy_up(context, ledger, name)
                 finished += _collect(context, ledger, name)
+            renamed = [] if context.spec.suspend else renames.carry_out(context, ledger)
+            finished += renamed
             ledger.update(lambda record: {"runs": with_secret_outputs(context, record).runs})
             if request:
                 ledger.update(lambda record: {"runs": answering(context, record, request).runs})
@@ -47,7 +49,7 @@ def prepare(context: Context, store: Store, request: SyncRequest | None) -> Prep
             if login.drop_if_refused(context, ledger):
                 context = located(context, ledger.record)
             renewing = login.renew(context, ledger)
-            _search(context, ledger, asked=request is not None)
+            _search(context, ledger, {one.key.name for one in renamed}, asked=request is not None)
         if renewing:
             raise renewing
     else:
@@ -127,12 +129,14 @@ def _done_by(attempt: Attempt, runs: Runs, record: Record) -> list[Verdict]:
     return [verdicts.of_run(attempt.recipe, is_first=name not in record.releases)] if attempt.action == "deploy" else []
 
 
-def _search(context: Context, ledger: Ledger, *, asked: bool) -> None:
+def _search(context: Context, ledger: Ledger, renamed: set[str], *, asked: bool) -> None:
     record, location = ledger.record, context.location
     if context.spec.suspend or (location and (location.error or location.move_from(record))):
         return
     for name, runs in record.runs.items():
         recipe, gap = record.recipe_of(name), runs.search_gap
         is_due = (asked or age(gap.time) >= _SEARCH_AGAIN_AFTER) if gap else runs.search_due
+        if name in renamed and runs.found:  # They get its new name, by which its own steps may look for them.
+            runs, is_due = findings.before_run(context, runs, "destroy").but(search_due=True), True
         if is_due and recipe and not runs.attempt:
             ledger.note_runs(name, findings.searched(context, record, recipe, runs))

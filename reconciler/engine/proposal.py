@@ -14,17 +14,19 @@ from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
 from reconciler.engine.runs.consent import Ask, asks_of, removals_of
+from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.errors import OwnershipError
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.plan.declare import declare_namespace
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.plan import Plan
-from reconciler.plan.prune import Orphan, reason_to_keep
+from reconciler.plan.prune import Orphan, may_outlive_its_component, reason_to_keep
 from reconciler.plan.replicas import Autoscaler
 from reconciler.plan.rollout_order import Event, hooks_run_by
 from reconciler.plan.tracking import was_applied_by
 from reconciler.record.model import Record, Release
+from reconciler.record.runs import Runs
 from reconciler.sync.compare import Comparer, autoscalers_among
 from reconciler.sync.prune import judge_orphans
 
@@ -86,9 +88,11 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
     was_applied = any(map(is_ours, checked.verdicts.values()))
     has_target = not (context.location and isinstance(context.location.error, TargetPendingError))
-    is_lost = record.is_blank and (was_applied or scope.record_may_be_lost)
+    earlier = _scripts_that_may_have_run(context, record, checked, scope)
+    is_lost = record.is_blank and (was_applied or scope.record_may_be_lost or bool(earlier))
     if (is_lost or record.unsearched) and scope.record_is_known and has_target:
         record = with_strays(context, goal, record)
+    record = replace(record, runs={**record.runs, **earlier}) if earlier else record
     orphans = orphans_of(context, goal, record)
     removals = judge_orphans(
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
@@ -103,8 +107,19 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     compared += [verdict for ask in asks.values() for verdict in ask.verdicts]
     plan = _plan(context, goal, record, compared, starts, removals, scope)
     held = approval.held(context, goal, record, plan, starts, removals, asks)
+    if held.plan and any(ask.precedes_a_loss for ask in asks.values()):
+        held = replace(held, plan=replace(held.plan, doubtful_deletion=True))
     plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
     return Proposal(goal, record, comparer, checked, starts, orphans, removals, plan, held, asks)
+
+
+def _scripts_that_may_have_run(
+    context: Context, record: Record, checked: validation.Checked, scope: Scope
+) -> dict[str, Runs]:
+    """A destroy always reckons with a lost record, and leaves the objects that hold data. Neither shows a loss."""
+    ours = (one.declared for one in checked.verdicts.values() if is_ours(one))
+    is_lost = record.is_blank and (scope.record_may_be_lost or not all(map(may_outlive_its_component, ours)))
+    return earlier_runs(context, record, is_lost=is_lost and not context.spec.teardown) if scope.record_is_known else {}
 
 
 def is_applied(aim: Aim, record: Record) -> bool:

@@ -167,6 +167,10 @@ class Runs(Model):
     successors: list[str] = Field(default_factory=list)
     """The components that arrived after the spec had given this one up."""
     leftover: Leftover | None = None
+    former_names: list[str] | None = None
+    """Oldest first."""
+    may_have_run: bool | None = None
+    """Of a script that is not `touched`: a record that is lost may have held a deploy of it."""
 
     @property
     def is_watch_paused(self) -> bool:
@@ -176,6 +180,11 @@ class Runs(Model):
     @property
     def secrets(self) -> list[str]:
         return [text for name in self.sensitive for text in texts_in(self.outputs.get(name))]
+
+    def names_of(self, component: Component) -> list[str]:
+        """All that it has had, oldest first. The spec's word serves when the record was lost."""
+        former = (name for name in (*(self.former_names or ()), component.renamed_from) if name)
+        return [*dict.fromkeys(name for name in former if name != component.name), component.name]
 
     def but(self, **changes: Any) -> "Runs":
         return self.model_copy(update=changes)

@@ -17,7 +17,12 @@ _LONGEST_LABEL_NAME = 63
 
 
 def claim_labelled(
-    cluster: Cluster, owner: Owner, component: str, namespaces: Iterable[str], applied: Container[ObjectKey]
+    cluster: Cluster,
+    owner: Owner,
+    component: str,
+    namespaces: Iterable[str],
+    applied: Container[ObjectKey],
+    former_names: Iterable[str] = (),
 ) -> tuple[list[Json], list[str]]:
     """Each as it is now, and why some may have been missed.
 
@@ -26,7 +31,9 @@ def claim_labelled(
     kinds, silent = searchable_kinds(cluster)
     gaps = [f"the API {version} does not answer" for version in silent]
     ours = {names.ENVIRONMENT_LABEL: owner.id, names.COMPONENT_LABEL: component}
-    selectors = [",".join(f"{label}={value}" for label, value in ours.items())]
+    selectors = [
+        f"{names.ENVIRONMENT_LABEL}={owner.id},{names.COMPONENT_LABEL}={one}" for one in (component, *former_names)
+    ]
     if len(instance := f"instance-{component}") <= _LONGEST_LABEL_NAME:
         selectors.append(f"app.kubernetes.io/part-of=env-{owner.id[:8]},app.kubernetes.io/{instance}=bns")
     found = {

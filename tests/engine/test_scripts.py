@@ -199,12 +199,73 @@ def test_no_script_is_destroyed_unasked_while_another_arrives(project, trail):
         assert "database may be a new name for db" in project.apply(code=2).err
     assert trail.taken() == ["deploy db"]
 
-    # Nothing is deleted while an output is unknown, so here the removal shows only once the newcomer has run.
+    # Nothing is deleted while an output is unknown, so here the removal is not planned yet.
     with_reader("database")
     for _ in range(2):
-        assert "database may be a new name for db" in project.apply(code=2).err
-    assert trail.taken() == ["deploy database"]
+        assert "give it renamedFrom: db" in project.apply("--yes", code=2).err
+    assert trail.taken() == []
     project.apply("--allow-mass-prune")
+    assert trail.taken() == ["deploy database", "destroy"]
+
+
+def test_a_renamed_script_keeps_its_outputs_and_objects_and_does_not_run(project, kubectl, trail):
+    def describe(name, **fields):
+        destroy = [
+            trail.step("destroy $ID"),
+            "kubectl delete configmap -l reconciler.dev/component=$RECONCILER_COMPONENT",
+        ]
+        steps = [trail.step("deploy"), "ID=7", labelled("made", "size=1")]
+        project.write(config_map("app", id=f"{{{{ components.{name}.exported.ID }}}}"))
+        project.describe(script(name, *steps, destroy=destroy, exportVariables=["ID"], **fields), app)
+
+    app = component("app", interpolate=True)
+    describe("db")
+    project.apply()
+    kubectl(*patching("made", size="9"))
+    describe("store", renamedFrom="app")
+    assert "app is the name, or the former name, of a component in the list" in project.apply(code=2).err
+    describe("store", renamedFrom="db")
+    assert "was renamed from db" in project.apply().out
+    assert found_by(project, "store") == {"made": {"size": "1"}}
+    describe("db")  # The commit is taken back.
+    project.apply()
+    describe("store", renamedFrom="db")
+    project.destroy()
+    assert trail.taken() == ["deploy", "destroy 7"]
+    assert not project.names() and not kubectl.json("configmaps", "-l", "reconciler.dev/run")["items"]
+
+
+def test_after_a_lost_record_a_script_runs_again_only_with_approval(project, kubectl, trail):
+    project.write(config_map("app"))
+    job = script("job", trail.step("deploy"), destroy=[trail.step("destroy")])
+    project.describe(job)
+    project.apply()
+    project.lose_record()
+    assert "the record was lost, and job may have run before" in project.apply(code=2).err
+    assert trail.taken() == ["deploy"]
+    project.describe(job, component("app"))
+    project.apply("--yes")
+    assert trail.taken() == ["deploy"]
+
+    project.lose_record()
+    assert "The destroy steps of job are not run" in project.apply("--only", "app").text + project.destroy().text
+    project.apply()
+    project.lose_record()
+    kubectl("delete", "configmaps", "-l", "reconciler.dev/run")
+    assert "job may have run before" in project.apply(code=2).err
+    assert trail.taken() == ["deploy"]
+
+
+def test_a_run_that_others_still_need_is_destroyed_only_with_approval(project, trail):
+    project.write(config_map("app"))
+    db, app = script("db", "true", destroy=[trail.step("destroy")]), component("app", dependsOn=["db"])
+    project.describe(db, app)
+    project.apply()
+    project.describe(db | {"teardown": True}, app)
+    assert "it destroys db, which is still needed by app" in project.apply("--yes", code=2).err
+    assert trail.taken() == []
+    project.describe(db | {"teardown": True}, component("app"))
+    project.apply()
     assert trail.taken() == ["destroy"]
 
 
@@ -389,3 +450,27 @@ def test_a_second_process_does_not_start_a_run_beside_the_first(project, trail, 
                 gate.touch()
             assert (first.wait(LOCK_SECONDS * 3), second.wait(LOCK_SECONDS * 3)) == (0, 0), second.stderr.read()
     assert trail.taken() == ["ran"]
+
+
+def test_of_two_commands_with_different_inputs_the_first_ends_its_run_and_stops(project, trail, tmp_path):
+    def describe(version):
+        steps = [trail.step("$RECONCILER_COMPONENT $V"), f"until [ -e {gate} ]; do sleep 0.1; done", trail.step("end")]
+        scripts = script("a", *steps), script("b", *steps, dependsOn=["a"])
+        project.describe(*scripts, variables=[{"name": "V", "value": version}])
+
+    project.write()
+    gate = tmp_path / "gate"
+    describe("old")
+    with subprocess.Popen(project.command("apply"), stderr=subprocess.PIPE, text=True) as first:
+        eventually(lambda: project.store().load().has_runs_under_way)
+        describe("new")
+        with subprocess.Popen(project.command("apply"), stderr=subprocess.DEVNULL) as second:
+            try:
+                eventually(lambda: project.store().load().rollouts["a"].release.recipe.variables == {"V": "new"})
+                gate.touch()
+                assert (first.wait(LOCK_SECONDS * 2), second.wait(LOCK_SECONDS * 2)) == (2, 0)
+            finally:
+                first.kill()
+                second.kill()
+        assert "superseded: another command has begun to change a, b" in first.stderr.read()
+    assert trail.taken() == ["a old", "end", "a new", "end", "b new", "end"]

@@ -1,7 +1,7 @@
 """What runs would do next, and which of that needs a person."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
@@ -22,6 +22,8 @@ class Ask:
     doubt: str = ""
     """Why even `autoApprove` does not approve it, to follow "because"."""
     plan: SavedPlan | None = None
+    precedes_a_loss: bool = False
+    """The doubt is that another component's destroy would undo this one's work."""
 
     @property
     def is_heal(self) -> bool:
@@ -34,7 +36,38 @@ def asks_of(context: Context, goal: Goal, record: Record, starting: Collection[s
         for name, aim in goal.aims.items()
         if aim.want == "apply" and aim.release and aim.release.recipe
     )
-    return {name: ask for name, ask in found if ask}
+    return {name: _as_a_newcomer(ask, name, context, goal, record) for name, ask in found if ask}
+
+
+def _as_a_newcomer(ask: Ask, name: str, context: Context, goal: Goal, record: Record) -> Ask:
+    """Its first run waits even where the old name's removal is not planned yet, as while an output is unknown."""
+    runs, release = record.runs.get(name) or Runs(), goal.aims[name].release
+    if runs.touched or name in record.releases or not (release and release.recipe):
+        return ask
+    approved = approved_deletions(goal, record)
+    for aim in (aim for aim in goal.aims.values() if aim.is_given_up and not approved & verdicts.keys_of(aim.name)):
+        old = record.recipe_of(aim.name)
+        if not (old and record.runs.get(aim.name, Runs()).touched and old.is_script == release.recipe.is_script):
+            continue
+        if (is_destroyed := bool(recipe_to_destroy(context, aim, record))) or _are_alike(old, release.recipe):
+            return replace(
+                ask, doubt=_maybe_renamed(name, aim.name, is_destroyed=is_destroyed), precedes_a_loss=is_destroyed
+            )
+    if runs.may_have_run:
+        return replace(ask, doubt=f"the record was lost, and {name} may have run before")
+    return ask
+
+
+def _are_alike(old: Recipe, new: Recipe) -> bool:
+    one, other = old.component, new.component
+    if old.is_script:
+        return one.deploy == other.deploy
+    return (one.module, old.path, old.source) == (other.module, new.path, new.source)
+
+
+def _maybe_renamed(new: str, old: str, *, is_destroyed: bool) -> str:
+    harm = "whose destroy would then undo its work" if is_destroyed else "and would do its work a second time"
+    return f"{new} may be a new name for {old}, {harm} (if so, give it renamedFrom: {old})"
 
 
 def removals_of(context: Context, goal: Goal, record: Record) -> list[Verdict]:
@@ -60,13 +93,29 @@ def doubts_about_removal(deletions: list[Verdict], goal: Goal, record: Record) -
         aim, recipe = goal.aims.get(verdict.declared.component), record.recipe_of(verdict.declared.component)
         if not (verdicts.is_about_a_run(verdict.key) and aim and recipe):
             continue
-        if aim.want == "prune" and not recipe.is_script:
-            yield f"the component {aim.name} has left the list, and all in its Terraform state would be destroyed"
         for release in goal.releases if aim.want == "prune" and recipe.is_script else ():
             if release.recipe and release.recipe.component.deploy == recipe.component.deploy:
-                yield f"{release.component} has the steps of {aim.name}, whose destroy steps may undo its work"
+                yield (
+                    f"{release.component} has the steps of {aim.name}, whose destroy steps may undo its work "
+                    f"(for a rename, give it renamedFrom: {aim.name})"
+                )
         if successors := _successors_of(aim, goal, record):
-            yield f"{' or '.join(successors)} may be a new name for {aim.name}, whose destroy would then undo its work"
+            yield _maybe_renamed(" or ".join(successors), aim.name, is_destroyed=True)
+        if dependents := _live_dependents(aim.name, goal, record):
+            yield f"it destroys {aim.name}, which is still needed by {', '.join(dependents)}"
+        if aim.want == "prune" and not recipe.is_script:
+            yield f"the component {aim.name} has left the list, and all in its Terraform state would be destroyed"
+
+
+def _live_dependents(name: str, goal: Goal, record: Record) -> list[str]:
+    """One that is left as it is goes on using what it was deployed with."""
+    deployed = record.releases.keys() | record.rollouts.keys()
+    return [
+        aim.name
+        for aim in goal.aims.values()
+        if aim.name in deployed and not aim.is_leaving
+        if name in (aim.traits if aim.want == "apply" else record.traits.get(aim.name, aim.traits)).depends_on
+    ]
 
 
 def with_successors(goal: Goal, record: Record) -> dict[str, Runs]:

@@ -24,8 +24,9 @@ def before_run(context: Context, runs: Runs, action: Action) -> Runs:
 def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Runs:
     """A search that fails holds up nothing. It leaves a gap on record, and so is repeated."""
     name, namespaces = recipe.component.name, {recipe.namespace, context.owner.namespace}
+    former = [one for one in runs.names_of(recipe.component)[:-1] if one not in record.traits]
     try:
-        found, gaps = claim_labelled(context.cluster, context.owner, name, namespaces, record.objects)
+        found, gaps = claim_labelled(context.cluster, context.owner, name, namespaces, record.objects, former)
         if gaps and runs.found_before:  # The search cannot tell whether the run has deleted these, or changed them.
             seen = _by_key(found)
             unseen = [body for body in runs.found_before if ObjectKey.of(body) not in seen]

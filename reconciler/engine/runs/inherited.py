@@ -1,10 +1,16 @@
-"""Terraform states that the record does not vouch for, and that a destroy therefore leaves alone."""
+"""What runs have left behind that the record does not vouch for: Terraform states, and the traces of scripts."""
 
 from collections.abc import Iterable
 
+from reconciler.api.names import COMPONENT_LABEL
+from reconciler.api.objects import labels_of
 from reconciler.engine.context import Context
+from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.transport import ApiError
 from reconciler.record.model import Record
-from reconciler.runners import terraform
+from reconciler.record.runs import Runs
+from reconciler.runners import labels, terraform
+from reconciler.runners.job import JOBS
 
 
 def resources_left(context: Context, record: Record, leaving: Iterable[str]) -> dict[str, int]:
@@ -17,6 +23,26 @@ def resources_left(context: Context, record: Record, leaving: Iterable[str]) -> 
         if _is_module(context, record, name) and not (name in record.runs and record.runs[name].touched)
     }
     return {name: count for name, count in counts.items() if count}
+
+
+def earlier_runs(context: Context, record: Record, *, is_lost: bool) -> dict[str, Runs]:
+    """For the scripts that a lost record may have deployed: all of them, or else those that have a log or a Job."""
+    unknown = [one for one in context.components if one.type == "script" and one.name not in record.runs]
+    traced = _with_a_deploy(context) if unknown and not is_lost else set()
+    return {one.name: Runs(may_have_run=True) for one in unknown if is_lost or traced & {one.name, one.renamed_from}}
+
+
+def _with_a_deploy(context: Context) -> set[str]:
+    """Both go with their component, so one that was destroyed has neither."""
+    home, selector, found = context.home, labels.selecting(context.owner, action="deploy"), set[str]()
+    for resource in (CONFIG_MAPS, JOBS):
+        try:
+            listed = home.objects(resource, context.owner.namespace, selector, metadata_only=True) if home else ()
+            found |= {labels_of(one).get(COMPONENT_LABEL, "") for one in listed}
+        except ApiError as error:
+            if error.code != 403:
+                raise
+    return found
 
 
 def _is_module(context: Context, record: Record, name: str) -> bool:

@@ -17,6 +17,7 @@ from reconciler.record.runs import Action, Recipe, Runs
 from reconciler.runners import terraform
 from reconciler.runners.model import Run
 from reconciler.runners.shell import SHELL_NAME
+from reconciler.runners.terraform_rename import moved_blocks
 
 
 def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
@@ -79,6 +80,10 @@ def terraform_inputs(
 
 def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | None) -> terraform.TerraformInputs:
     inputs = terraform_inputs(context, recipe, checkout, _kubeconfig(context, recipe))
+    if recipe.component.module:
+        inputs = replace(
+            inputs, overlay_files={**inputs.overlay_files, **moved_blocks(runs.names_of(recipe.component))}
+        )
     return replace(inputs, secrets=(*inputs.secrets, *runs.secrets))  # An error may quote an earlier output.
 
 
@@ -92,7 +97,7 @@ def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
     values |= {name: value for step in steps for name, value in step.values.items()}
     return Run(
         image=component.runner_image or context.runners.helper_image,
-        steps=tuple(with_own_outputs(step.code, [component.name]) for step in steps),
+        steps=tuple(with_own_outputs(step.code, runs.names_of(component)) for step in steps),
         titles=tuple(step.title for step in steps),
         timeout=_timeout(context, recipe),
         checkout=checkout,

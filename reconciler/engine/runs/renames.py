@@ -1,0 +1,165 @@
+"""`renamedFrom`: a script or a module takes over what is on record under its former name, and its state."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from reconciler.api.component import Component
+from reconciler.engine.context import Context
+from reconciler.engine.runs import verdicts
+from reconciler.engine.runs.attempts import Attempts
+from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError
+from reconciler.plan.model import Verdict
+from reconciler.record.ledger import Ledger
+from reconciler.record.model import Record, Release, Traits
+from reconciler.record.runs import Recipe, Runs
+from reconciler.runners.terraform_rename import StateMove
+
+T = TypeVar("T")
+
+
+class RenamePendingError(ReconcilerError):
+    """The component must not run before it has taken over from its former name."""
+
+
+def former_name(context: Context, record: Record, component: Component) -> str | None:
+    """The name that it has yet to take over from. Raises if it cannot, or not yet."""
+    name, listed = component.name, {one.name for one in context.components}
+    old, is_new = _claimed_by(component, context, record), not _has_run(record, name)
+    if old is None:
+        return None
+    place = f"component {name}: renamedFrom"
+    if old in listed or sum(one.renamed_from == old for one in context.components) > 1:
+        raise InvalidInputError(f"{old} is the name, or the former name, of a component in the list", place=place)
+    move = _state_move(context, component, old) if old in record.traits or is_new else None
+    if old not in record.traits and move is None:
+        return None
+    recipe = record.recipe_of(old)
+    kind = recipe.component.type if recipe else "manifests" if old in record.releases else component.type
+    if kind != component.type:
+        raise InvalidInputError(f"{old} was deployed as type {kind}, and a rename cannot change that", place=place)
+    if not is_new or (move and move.would_overwrite):
+        raise InvalidInputError(
+            f"{old} and {name} have both been deployed. Remove this field; {old} is then destroyed once you approve it",
+            place=place,
+        )
+    under_way = (record.runs[one] for one in (old, name) if one in record.runs)
+    if any(runs.leftover or runs.attempt for runs in under_way) or (move and move.is_locked):
+        raise RenamePendingError(f"takes over from {old} once no run is under way and no state is locked")
+    return old
+
+
+def refuse_if_due(context: Context, record: Record, component: Component) -> None:
+    if (old := former_name(context, record, component)) and not context.read_only:
+        raise RenamePendingError(f"has yet to take over from {old}")
+
+
+def carry_out(context: Context, ledger: Ledger) -> list[Verdict]:
+    """It changes nothing that the runs made, and so needs no approval. The goal reports what stands in its way."""
+    done, record = [], ledger.record
+    for component in context.components:
+        if (old := _claimed_by(component, context, record)) and old in record.runs:
+            for name in (old, component.name):  # A run that could not start would hold it up for good.
+                Attempts(context, ledger).withdraw(name)
+    for component, old in _due(context, ledger.record):
+        context.before_write(ledger)
+        if move := _state_move(context, component, old):
+            move.carry_out()
+        ledger.update(lambda record: _changes(record, old, component.name))  # noqa: B023
+        ledger.checkpoint()
+        with suppress(ClusterError):
+            context.runners.jobs.forget(context.owner, old)
+        if recipe := ledger.record.recipe_of(component.name):
+            done.append(replace(verdicts.of_run(recipe, is_first=False), note=f"was renamed from {old}"))
+    return done
+
+
+def foreseen(context: Context, record: Record) -> tuple[Record, dict[str, str]]:
+    """For a diff: the record as an apply would leave it, and the former name of each component that it renames."""
+    names = {component.name: old for component, old in _due(context, record)}
+    for name, old in names.items():
+        record = replace(record, **_changes(record, old, name))
+    return record, names
+
+
+def under_its_name(release: Release) -> Release:
+    return replace(release, recipe=release.recipe and _named(release.recipe, release.component))
+
+
+def _claimed_by(component: Component, context: Context, record: Record) -> str | None:
+    """A commit that is taken back takes its rename back, with no mark."""
+    for other, runs in record.runs.items():
+        if component.name in (runs.former_names or ()) and not _has_run(record, component.name):
+            is_free = not any(other in (one.name, one.renamed_from) for one in context.components)
+            if is_free and (recipe := record.recipe_of(other)) and recipe.component.type == component.type:
+                return other
+    return component.renamed_from
+
+
+def _due(context: Context, record: Record) -> list[tuple[Component, str]]:
+    found = []
+    for component in context.components:
+        with suppress(InvalidInputError, RenamePendingError):
+            found += [(component, old)] if (old := former_name(context, record, component)) else []
+    return found
+
+
+def _has_run(record: Record, name: str) -> bool:
+    return name in record.releases or (name in record.runs and record.runs[name].touched)
+
+
+def _state_move(context: Context, component: Component, old: str) -> StateMove | None:
+    if component.type != "terraform" or context.home is None:
+        return None
+    move = StateMove(context.home, context.owner, old, component.name)
+    return move if move.is_due else None
+
+
+def _changes(record: Record, old: str, new: str) -> dict[str, Any]:
+    """The history changes too, or a rollback would deploy the old name afresh and destroy the new one."""
+
+    def rekeyed(values: Mapping[str, T]) -> dict[str, T]:
+        return {new if name == old else name: one for name, one in values.items() if name != new or old not in values}
+
+    def traits(before: Mapping[str, Traits]) -> dict[str, Traits]:
+        return {
+            name: replace(one, depends_on=tuple(sorted(new if each == old else each for each in one.depends_on)))
+            for name, one in rekeyed(before).items()
+        }
+
+    def release(one: Release) -> Release:
+        return under_its_name(replace(one, component=new)) if one.component == old else one
+
+    runs = {name: one for name, one in record.runs.items() if name != new}
+    runs |= {old: _carried_over(runs[old], record.recipe_of(old), old, new)} if old in runs else {}
+    rollouts = {
+        name: replace(one, release=release(one.release)) for name, one in record.rollouts.items() if name != new
+    }
+    return {
+        "runs": rekeyed(runs),
+        "releases": rekeyed({name: release(one) for name, one in record.releases.items()}),
+        "rollouts": rekeyed(rollouts),
+        "traits": traits(record.traits),
+        "deletions": record.deletions - verdicts.keys_of(old),
+        "history": tuple(
+            replace(one, releases=rekeyed(one.releases), traits=traits(one.traits)) for one in record.history
+        ),
+    }
+
+
+def _carried_over(runs: Runs, recipe: Recipe | None, old: str, new: str) -> Runs:
+    """A saved plan names the old state. A `module` is applied again, which moves its addresses."""
+    return runs.but(
+        former_names=[*(name for name in runs.former_names or () if name != new), old],
+        begun=runs.begun and _named(runs.begun, new),
+        deployed="" if recipe and recipe.component.module else runs.deployed,
+        plan=None,
+        approved="",
+        checked_at=None,
+        successors=[],
+    )
+
+
+def _named(recipe: Recipe, name: str) -> Recipe:
+    return recipe.model_copy(update={"component": recipe.component.model_copy(update={"name": name})})

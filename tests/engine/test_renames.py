@@ -1,0 +1,41 @@
+"""A Terraform module under a new name, with real OpenTofu. test_scripts.py has the same for scripts."""
+
+from reconciler.demo import tools
+from reconciler.runners.terraform_state import state_secret
+from tests.support.project import config_map
+
+
+def test_a_renamed_module_keeps_its_resources(project, kubectl):
+    def describe(name, spec=None, **fields):
+        project.write(config_map("app", id=f"{{{{ components.{name}.exported.id }}}}"))
+        module = {"name": name, "type": "terraform", "module": {"source": "./module"}, **fields}
+        project.describe(module, {"name": "app", "path": "app", "interpolate": True}, **spec or {})
+
+    def states():
+        return [one["metadata"]["name"] for one in kubectl.json("secrets", "-l", "tfstate=true")["items"]]
+
+    tools.put_on_path("runs")
+    project.write(to="module")
+    code = 'resource "terraform_data" "db" {}\noutput "id" { value = terraform_data.db.id }\n'
+    (project.root / "module" / "main.tf").write_text(code)
+    describe("old")
+    project.apply()
+    made = project.live()["app"]["data"]
+
+    describe("new")
+    assert "give it renamedFrom: old" in project.apply("--yes", code=2).err
+
+    describe("new", renamedFrom="old")
+    project.apply()
+    assert project.live()["app"]["data"] == made
+    assert states() == [state_secret(project.owner, "new")]
+
+    describe("new", {"requests": {"rollback": {"to": 1}}})
+    project.apply()
+    assert list(project.store().load().runs) == ["new"] and project.live()["app"]["data"] == made
+
+    project.lose_record()
+    describe("newer", renamedFrom="new")
+    project.apply()
+    assert project.live()["app"]["data"] == made
+    assert states() == [state_secret(project.owner, "newer")]
