@@ -104,6 +104,17 @@ class Helm(Model):
         return self
 
 
+class Directory(Model):
+    """Which files of a plain folder count. Patterns start at the folder, and `*` matches a slash too."""
+
+    recurse: bool = True
+    """False leaves the subfolders out."""
+    include: list[Text] = Field(default_factory=list)
+    """Only the files that match one of these."""
+    exclude: list[Text] = Field(default_factory=list)
+    """None of the files that match one of these."""
+
+
 class Tag(Model):
     """What `selectiveReconcile` picks components by."""
 
@@ -158,6 +169,15 @@ class Component(RunSettings):
     """The reference of an `image` component."""
     helm: Helm | None = None
     """Chart settings."""
+    kustomize: dict[str, Any] | None = None
+    """Fields to merge into the kustomization at `path`, such as `namespace` or `components`. A folder without a
+    kustomization is given one that lists its files."""
+    directory: Directory | None = None
+    """Which files count, if `path` is a plain folder."""
+    exclude_kinds: list[Text] | None = None
+    """Kinds of object to leave out, each as `Kind` or `Kind.group`. `*` is a wildcard."""
+    substitute: bool | None = None
+    """Replace `${NAME}` with variables as Flux does: in the objects, or for a chart in `helm.values`."""
     depends_on: list[str] = Field(default_factory=list)
     """Components that must be applied and healthy first. A reference to a component adds it too."""
     wait: bool = True
@@ -207,6 +227,8 @@ class Component(RunSettings):
         for field, types in _BELONGS_TO.items():
             if getattr(self, field) and self.type not in types:
                 raise ValueError(f"{to_camel(field)} belongs to a component of type {' or '.join(types)}")
+        if self.helm and self.kustomize is not None:
+            raise ValueError("set helm or kustomize, not both. To change what a chart renders, use patches and images")
         if isinstance(self.destroy, list) and self.type != "script":
             raise ValueError("destroy has steps only in a component of type script")
         for output in self.outputs:
@@ -231,6 +253,7 @@ class Component(RunSettings):
 
 
 _BELONGS_TO = {
+    **dict.fromkeys(("kustomize", "directory", "exclude_kinds", "substitute"), ("manifests",)),
     **dict.fromkeys(("helm", "images", "patches", "hosts", "interpolate"), ("manifests", "image")),
     **dict.fromkeys(("runner_image", "secrets", "renamed_from"), ("script", "terraform")),
     **dict.fromkeys(("working_dir", "deploy", "start", "stop", "export_variables"), ("script",)),

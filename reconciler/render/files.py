@@ -16,6 +16,7 @@ from reconciler.render.markers import KUSTOMIZATION_FILES
 from reconciler.render.request import Rendered
 
 _MOST_ERRORS = 50
+_ARGO_CD_MARK = "+argocd:skip-file-rendering"
 # Records hold it, and `skipped_files` reads it back.
 _SKIPPED = ": skipped, since it is not a Kubernetes manifest"
 
@@ -46,7 +47,11 @@ class Folder:
         self._kustomizations = _independent([Kustomization(inputs, folder) for folder in listing.kustomizations])
         # A patch that lies in the folder has been read as such by now, and is no object of its own.
         taken = {file.name for file in inputs.files}
-        self._files = [file for path in listing.files if (file := inputs.read(path)).name not in taken]
+        read = [file for path in listing.files if (file := inputs.read(path)).name not in taken]
+        self._files = [file for file in read if not _is_marked(file)]
+        self._notes += [
+            f"{file.name}: skipped, since it is marked {_ARGO_CD_MARK}" for file in read if _is_marked(file)
+        ]
 
     @property
     def can_move(self) -> bool:
@@ -89,6 +94,11 @@ class Folder:
         if len(kept) < len(documents):
             notes.append(f"{file.name}: skipped the documents that only configure a tool")
         return manifests_of(kept, file.name)
+
+
+def _is_marked(file: InputFile) -> bool:
+    """Anywhere in the file, as Argo CD has it. The zeros are UTF-16's."""
+    return _ARGO_CD_MARK.encode() in file.data.replace(b"\0", b"")
 
 
 def skipped_files(notes: Iterable[str]) -> set[str]:

@@ -1,4 +1,4 @@
-"""`.reconcilerignore` files, in gitignore syntax."""
+"""`.reconcilerignore` files and Flux's `.sourceignore`, in gitignore syntax."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from reconciler.render.document import decode
 from reconciler.render.request import Request
 
 IGNORE_FILE = ".reconcilerignore"
+_FLUX_FILE = ".sourceignore"
 
 
 @dataclass(frozen=True)
@@ -25,16 +26,20 @@ class IgnoreRules:
     @classmethod
     def above(cls, request: Request, folder: Path) -> Self:
         """The rules from `request.base` down. One that ignores `folder` itself yields, since it was asked for."""
+        base = os.path.normpath(request.base)
+        # Flux reads its files from the repository's root. Outside a repository, the root is the file system's.
+        top = base if request.root == request.root.parent else os.path.normpath(request.root)
         layers = []
         for parent in folder.parents:
-            if parent.is_relative_to(os.path.normpath(request.base)):
+            if parent.is_relative_to(base) or parent.is_relative_to(top):
+                files = (_FLUX_FILE, IGNORE_FILE) if parent.is_relative_to(base) else (_FLUX_FILE,)
                 name = f"{folder.relative_to(parent)}/"
-                rules = [rule for rule in _rules(request, parent) if not _names(rule, name)]
+                rules = [rule for file in files for rule in _rules(request, parent / file) if not _names(rule, name)]
                 layers.append((parent, GitIgnoreSpec.from_lines(rules)))
         return cls(request, tuple(layer for layer in layers if layer[1]))
 
     def entering(self, folder: Path) -> Self:
-        rules = _rules(self.request, folder)
+        rules = [rule for file in (_FLUX_FILE, IGNORE_FILE) for rule in _rules(self.request, folder / file)]
         return type(self)(self.request, ((folder, GitIgnoreSpec.from_lines(rules)), *self.layers)) if rules else self
 
     def ignores(self, path: Path, is_folder: bool) -> bool:
@@ -49,8 +54,7 @@ def _names(rule: str, folder: str) -> bool:
     return rule.strip() not in ("*", "**") and GitIgnoreSpec.from_lines([rule]).match_file(folder)
 
 
-def _rules(request: Request, folder: Path) -> list[str]:
-    path = folder / IGNORE_FILE
+def _rules(request: Request, path: Path) -> list[str]:
     if not os.path.lexists(path):
         return []
     name = shown(request, path)

@@ -1,13 +1,15 @@
 """Finds what a plain folder holds: its YAML and JSON files, and the kustomizations in it."""
 
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+from reconciler.api.component import Directory
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
 from reconciler.render.confine import inside, refuse_submodule, shown, unreadable
 from reconciler.render.ignore import IGNORE_FILE, IgnoreRules
-from reconciler.render.markers import is_chart, kustomization_files
+from reconciler.render.markers import CHART_FILE, is_chart, kustomization_files
 from reconciler.render.request import Request
 
 EXTENSIONS = (".yaml", ".yml", ".json")
@@ -21,6 +23,7 @@ class Listing:
         self.kustomizations: list[Path] = []
         self.notes: list[str] = []
         self._request = request
+        self._folder, self._choice = folder, request.component.directory or Directory()
         self._entries = 0
         self._top = inside(request, folder)
         # Whatever several symlinks lead to is taken once, which also ends loops.
@@ -34,6 +37,8 @@ class Listing:
             is_folder = os.path.isdir(path) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
             if not _is_candidate(entry.name, is_folder) or rules.ignores(path, is_folder):
                 continue
+            if not (self._choice.recurse if is_folder else self._is_chosen(path)):
+                continue
             real = inside(self._request, path) if entry.is_symlink() else real_folder / entry.name
             if real in self._seen:
                 continue
@@ -43,19 +48,27 @@ class Listing:
             elif self._is_plain(path, real):
                 self._walk(path, real, rules, depth + 1)
 
+    def _is_chosen(self, file: Path) -> bool:
+        include, exclude = self._choice.include, self._choice.exclude
+        if not include and not exclude:
+            return True
+        name = file.relative_to(self._folder).as_posix()
+        is_included = not include or any(fnmatchcase(name, pattern) for pattern in include)
+        return is_included and not any(fnmatchcase(name, pattern) for pattern in exclude)
+
     def _is_plain(self, folder: Path, real: Path) -> bool:
         name = shown(self._request, folder)
         if folder.name in _TOOL_FOLDERS:
             self.notes.append(f"{name}: skipped, since it holds a tool's settings")
         elif self._top.is_relative_to(real):
             self.notes.append(f"{name}: skipped, since it links to a folder above itself")
-        elif is_chart(real):
+        elif is_chart(real) and self._is_chosen(folder / CHART_FILE):
             raise InvalidInputError(
                 "this is a Helm chart inside a folder of plain manifests. "
                 f"Deploy it as a component of its own, and list it in {IGNORE_FILE}.",
                 place=name,
             )
-        elif kustomization_files(real):
+        elif any(self._is_chosen(folder / file.name) for file in kustomization_files(real)):
             self.kustomizations.append(folder)
         else:
             refuse_submodule(self._request, real, IGNORE_FILE)

@@ -1,15 +1,22 @@
-"""A component's `images` and `hosts`. Both edit the objects in place, and give back notes."""
+"""A component's `excludeKinds`, `images` and `hosts`. The last two edit the objects in place, and give back notes."""
 
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
-from reconciler.api.objects import Json, Manifest, dig, maps_in
+from reconciler.api.objects import Json, Manifest, dig, group_of, maps_in
 from reconciler.api.overrides import Host, ImageOverride
 from reconciler.errors import InvalidInputError, did_you_mean
 
 _CONTAINER_LIST = re.compile(r".*[cC]ontainers|sidecars|steps")
 _TAG_AND_DIGEST = re.compile(r"(:[^:/@]*)?(@.*)?$")
+
+
+def is_among(body: Json, kinds: Sequence[str]) -> bool:
+    """Each is `Kind.group`, or `Kind` for any group."""
+    spellings = (body["kind"], f"{body['kind']}.{group_of(body['apiVersion'])}")
+    return any(fnmatchcase(spelling, pattern) for pattern in kinds for spelling in spellings)
 
 
 def set_images(manifests: Sequence[Manifest], overrides: Sequence[ImageOverride]) -> list[str]:

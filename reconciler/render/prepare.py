@@ -10,15 +10,17 @@ from typing import Literal, Protocol
 from reconciler.api.objects import SECRET, Manifest, ObjectKey, dig, digest
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
+from reconciler.render.argocd_source import with_overrides
 from reconciler.render.confine import existing, inside, shown
 from reconciler.render.files import Folder, SingleFile
 from reconciler.render.inputs import Inputs
 from reconciler.render.kustomize.build import Kustomization
 from reconciler.render.kustomize.patches import Patches
 from reconciler.render.markers import CHART_FILE, KUSTOMIZATION_FILES, is_chart, kustomization_files
-from reconciler.render.overrides import set_hosts, set_images
+from reconciler.render.overrides import is_among, set_hosts, set_images
 from reconciler.render.placeholders import fill_manifest
 from reconciler.render.request import Prepared, Rendered, Request
+from reconciler.render.substitution import Substitution
 from reconciler.render.unrendered import refuse_unrendered
 
 InputType = Literal["files", "kustomization", "chart"]
@@ -48,6 +50,11 @@ _TYPES: tuple[tuple[Callable[[Path], object], InputType, Callable[[Inputs, Path]
 
 def prepare(request: Request) -> Prepared:
     request = _at_folder(request)
+    request, notes = with_overrides(request, _path(request))
+    substitution = None if request.variables is None else Substitution(request.variables, request.masker)
+    if substitution and (helm := request.component.helm):
+        helm = helm.model_copy(update={"values": substitution.in_value(helm.values, "helm.values")})
+        request = replace(request, component=request.component.model_copy(update={"helm": helm}))
     inputs = Inputs(request, interpolating=request.scope is not None)
     _, read = _detect(request)
     patches = Patches(inputs, _folder(request))
@@ -59,8 +66,13 @@ def prepare(request: Request) -> Prepared:
 
         plain = prepare_chart(request)
     edits = request.component.model_dump(mode="json", include={"images", "patches", "hosts"})
+    edits |= request.component.model_dump(include={"kustomize", "exclude_kinds"}, exclude_none=True)
+    edits |= {"notes": notes} if notes else {}
+    # A chart's digest has its values. Which variables a build uses is known only once it has run.
+    edits |= {"variables": dict(substitution.variables)} if substitution and reader else {}
     whole = digest(plain.digest, inputs.digest(), patches.fingerprint(), edits)
-    self_contained = reader is not None and not reader.can_move and request.scope is None
+    self_contained = reader is not None and not reader.can_move and request.scope is None and not substitution
+    plain = replace(plain, run=partial(_selected, request, plain, substitution, notes))
     return Prepared(whole, partial(_run, inputs, plain, patches), plain.release, self_contained)
 
 
@@ -86,6 +98,11 @@ def _detect(request: Request) -> tuple[InputType, Callable[[Inputs, Path], _Read
     if request.component.helm:
         return "chart", None
     real = existing(request, _path(request))
+    if (added := request.component.kustomize) is not None:
+        if not real.is_dir() or is_chart(real):
+            message = "kustomize settings need a folder of manifests. For a file or a chart, use patches and images."
+            raise InvalidInputError(message, place=shown(request, _path(request)))
+        return "kustomization", partial(Kustomization, added=added)
     return next((name, reader) for fits, name, reader in _TYPES if fits(real))
 
 
@@ -111,6 +128,19 @@ def _interpolated(request: Request, reader: _Reader) -> Rendered:
     if request.scope is None:
         return rendered
     return replace(rendered, manifests=tuple(fill_manifest(manifest, request.scope) for manifest in rendered.manifests))
+
+
+def _selected(request: Request, plain: Prepared, substitution: Substitution | None, notes: tuple[str, ...]) -> Rendered:
+    rendered, unwanted = plain.run(), request.component.exclude_kinds or ()
+    manifests = [one for one in rendered.manifests if not (unwanted and is_among(one.body, unwanted))]
+    secrets: tuple[str, ...] = ()
+    if substitution:
+        # What a chart renders may be shell code, and Flux never sees it.
+        manifests = manifests if plain.release else substitution.in_manifests(manifests)
+        notes, secrets = (*notes, *substitution.notes), tuple(substitution.secrets)
+    return replace(
+        rendered, manifests=tuple(manifests), notes=(*rendered.notes, *notes), secrets=(*rendered.secrets, *secrets)
+    )
 
 
 def _run(inputs: Inputs, plain: Prepared, patches: Patches) -> Rendered:

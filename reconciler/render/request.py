@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from reconciler.api.component import Component
 from reconciler.api.objects import Manifest
@@ -39,6 +39,10 @@ class Request:
     cache_dir: Path
     scope: Scope | None = None
     """Set when the manifest files are to be interpolated."""
+    variables: Mapping[str, Any] | None = field(default=None, repr=False, kw_only=True)
+    """Set when `${NAME}` is to be replaced."""
+    environment: str = field(default="", kw_only=True)
+    """The name that picks an `.argocd-source-NAME.yaml`."""
     cluster: TargetCluster | None = None
     chart_credentials: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     age_keys: tuple[str, ...] = field(default=(), repr=False)

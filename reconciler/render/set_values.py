@@ -1,9 +1,13 @@
 """What helm's `--set` does with a value."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from reconciler.errors import InvalidInputError
+
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_KEY_STEP = re.compile(r"\.?((?:\\.|[^.\[\\])+)|\[([0-9]{1,3})\]")
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -27,3 +31,27 @@ def with_set(parent: Any, steps: list[str | int], value: Any) -> Any:
     items += [None] * (step + 1 - len(items))
     items[step] = with_set(items[step], rest, value)
     return items
+
+
+def with_parameter(values: Any, name: str, text: str, *, as_text: bool) -> Any:
+    """After `--set NAME=TEXT`, or `--set-string`."""
+    if text.startswith("{") and text.endswith("}"):
+        value: Any = [_scalar(item, as_text) for item in re.split(r"(?<!\\),", text[1:-1]) if item]
+    else:
+        value = _scalar(text, as_text)
+    return with_set(values, list(_steps(name)), value)
+
+
+def _scalar(text: str, as_text: bool) -> Any:
+    value = text if as_text else typed(text)
+    return unescaped(value) if isinstance(value, str) else value
+
+
+def _steps(name: str) -> Iterator[str | int]:
+    position = 0
+    while position < len(name):
+        step = _KEY_STEP.match(name, position)
+        if step is None or (step[2] and not position) or len(name) > 250:
+            raise InvalidInputError("a parameter's name is not a path of values. Write it like image.tag or hosts[0]")
+        yield int(step[2]) if step[2] else unescaped(step[1])
+        position = step.end()

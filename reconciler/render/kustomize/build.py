@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from reconciler.api.objects import SECRET, Manifest, ObjectKey, digest
+from reconciler.api.objects import SECRET, Json, Manifest, ObjectKey, digest
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.render import limits
 from reconciler.render.confine import inside
@@ -32,10 +32,10 @@ _STAGING_RULES = 2
 
 
 class Kustomization:
-    def __init__(self, inputs: Inputs, path: Path) -> None:
+    def __init__(self, inputs: Inputs, path: Path, added: Json | None = None) -> None:
         self.folder = inside(inputs.request, path)
         self._inputs = inputs
-        self._layout = Layout(inputs, self.folder)
+        self._layout = Layout(inputs, self.folder, added)
         self._top = self._layout.copies[f"{self._layout.top}/kustomization.yaml"]
         self._output: bytes | None = None
         self._resources: dict[str, list[Manifest]] = {}

@@ -7,16 +7,17 @@ lie above its kustomization.
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from reconciler.api.objects import Json, dig
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
-from reconciler.render.confine import existing
+from reconciler.render.confine import existing, shown
 from reconciler.render.inputs import InputFile, Inputs
-from reconciler.render.kustomize import fields, remotes
+from reconciler.render.kustomize import additions, fields, remotes
 from reconciler.render.kustomize.fields import Entry, Role
 from reconciler.render.markers import kustomization_files
 from reconciler.render.yaml_reader import Document, read_documents
@@ -40,21 +41,23 @@ class _Folder:
 
 
 class Layout:
-    def __init__(self, inputs: Inputs, folder: Path) -> None:
+    def __init__(self, inputs: Inputs, folder: Path, added: Json | None = None) -> None:
         self.copies: dict[str, Copy] = {}
         self.remotes: list[str] = []
         self.folders: list[Path] = []
         self._inputs = inputs
         self._staged: dict[tuple[Path, _Folder | None], str] = {}
         self._open: list[Path] = []
-        self.top = self._add_kustomization(folder, None)
+        self.top = self._add_kustomization(folder, None, added)
 
-    def _add_kustomization(self, real: Path, configures: _Folder | None) -> str:
+    def _add_kustomization(self, real: Path, configures: _Folder | None, added: Json | None = None) -> str:
         if (real, configures) not in self._staged:
             folder = _Folder(real, f"kustomization-{len(self._staged)}", configures)
             self._staged[real, configures] = folder.staged
             self.folders.append(real)
             file, document = self._read_kustomization(real)
+            if added:
+                document = replace(document, value=additions.merged(document.value, deepcopy(added)))
             self._open.append(real)
             self._rewrite(document, fields.KUSTOMIZATION, file, folder)
             self._open.pop()
@@ -62,6 +65,11 @@ class Layout:
         return self._staged[real, configures]
 
     def _read_kustomization(self, folder: Path) -> tuple[InputFile, Document]:
+        request = self._inputs.request
+        if not kustomization_files(folder):
+            return InputFile(shown(request, folder), b"", False, False), Document(
+                additions.generated(request, folder), 0
+            )
         first, *others = kustomization_files(folder)
         file = self._inputs.read(first)
         if others:
@@ -134,4 +142,5 @@ def _blamed_on(file: InputFile, document: Document, entry: Entry) -> Iterator[No
     try:
         yield
     except InvalidInputError as error:
-        raise type(error)(str(error), place=f"{file.name}:{document.line_of(*entry.path)}") from None
+        line = document.line_of(*entry.path)
+        raise type(error)(str(error), place=f"{file.name}:{line}" if line else file.name) from None
