@@ -12,7 +12,7 @@ from reconciler.cli.options import Access, examples, with_access, with_output, w
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.engine.context import Context
 from reconciler.engine.converge import await_healthy, converge
-from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError
+from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError, combine
 from reconciler.record.store import Store
 
 
@@ -49,7 +49,8 @@ def apply(
 @with_access
 @with_output
 @with_yes
-def destroy(selection: Selection, access: Access, output: str, yes: bool) -> None:
+@click.option("--allow-mass-prune", is_flag=True, help="Also approve deleting objects marked Delete=confirm.")
+def destroy(selection: Selection, access: Access, output: str, yes: bool, allow_mass_prune: bool) -> None:
     """Delete what the environment applied, dependents first.
 
     It works from the record, so the files may be gone. It needs a terminal or --yes.
@@ -65,7 +66,7 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool) -> Non
                 f"{context.owner} was deployed to {store.record.site.name}. Name that target with -f."
             )
         context = replace(context, spec=spec, components=context.components if selection.filename else [])
-        dialogue = Dialogue(context, output, yes, allow_mass_prune=True)
+        dialogue = Dialogue(context, output, yes, allow_mass_prune, destroys=True)
         if not store.exists:
             dialogue.note([f"There is no record of {context.owner}, so objects were looked for by their labels."])
         _run(dialogue, store, forget=True)
@@ -98,6 +99,7 @@ def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool =
             goal, outcome = converge(dialogue.context, store, dialogue.operator)
             error = outcome.error
     dialogue.note(f"{one.key} {one.note}. A later apply deletes it." for one in outcome.put_off)
+    error = combine(one for one in (error, *dialogue.unhealed) if one)
     dialogue.finish(goal.revision, error)
     if error:
         raise error

@@ -29,6 +29,9 @@ class Dialogue:
     output: str
     yes: bool
     allow_mass_prune: bool
+    destroys: bool = False
+    """The command itself is the order to delete everything."""
+    unhealed: list[ReconcilerError] = field(default_factory=list)
     _agreed: set[tuple[ObjectKey, bytes | None]] = field(default_factory=set)
     """What each object is to become. None: deleted."""
     _done: dict[ObjectKey, Verdict] = field(default_factory=dict)
@@ -68,6 +71,8 @@ class Dialogue:
     def _confirm(self, plan: Plan, runs_hooks: bool) -> None:
         snoozed = {one.key for one in plan.differences if one.snoozed_until and one.cause == "cluster"}
         self.note(f"{key} has drifted, and is left alone while it is snoozed." for key in sorted(snoozed))
+        left_alone = (one for one in plan.verdicts if one.note and not (one.state or one.problem or one.adoptable))
+        self.note(f"{one.key} {one.note}." for one in left_alone)
         changes = {
             (one.key, None if one.state == "orphaned" else one.declared.data)
             for one in plan.verdicts
@@ -78,7 +83,8 @@ class Dialogue:
             self._agreed |= changes
 
     def _seek_approval(self, plan: Plan) -> None:
-        waived = not plan.approval_reason or (self.allow_mass_prune if plan.doubtful_deletion else self.yes)
+        may_delete = self.allow_mass_prune or (self.destroys and not plan.asks_for_confirmation)
+        waived = not plan.approval_reason or (may_delete if plan.doubtful_deletion else self.yes)
         if terminal.is_interactive() and not (self.yes and waived):
             self._ask(plan)
         elif not waived:
@@ -108,6 +114,7 @@ class Dialogue:
         done = [verdict for verdict in (*outcome.written, *outcome.removed) if verdict.state or verdict.adoptable]
         self._done |= {verdict.key: verdict for verdict in done}
         self._switched += len(outcome.switched)
+        self.unhealed += outcome.unhealed
         self.note(f"{one.key} {one.note}." for one in outcome.removed if one.note)
         if self.output == "text" and not self._asked:
             described = (resources.describe(one, terminal.masker) for one in done if one.state)

@@ -129,9 +129,8 @@ def _one_pass(
     if managed.is_suspended:
         outcome = preview(proposal)
     else:
-        outcome = execute(
-            context, store, proposal, Consent(deleting or held_id in approved_ids, retry, forget=deleting)
-        )
+        approved = held_id in approved_ids or (deleting and not proposal.plan.asks_for_confirmation)
+        outcome = execute(context, store, proposal, Consent(approved, retry, forget=deleting))
     if outcome.pending and not store.exists:
         store.save(store.record)  # It holds the key of the plan's id, which has to outlast a restart.
     return outcome, held_id

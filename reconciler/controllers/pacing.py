@@ -23,7 +23,8 @@ _REREAD_RECORD_EVERY = 900
 def is_at_rest(managed: Managed, generation: int) -> bool:
     """Nobody else has a reason to write its record, so a poll that finds nothing new need not read it."""
     last = managed.sync
-    is_done = last and last.generation == generation and not last.error and last.outcome and last.outcome.is_complete
+    outcome = last.outcome if last and last.generation == generation and not last.error else None
+    is_done = outcome and outcome.is_complete and not outcome.put_off
     is_fresh = time.monotonic() < managed.loaded_at + _REREAD_RECORD_EVERY
     return bool(is_done and is_fresh) and not (managed.is_suspended or managed.store.record.runs)
 
@@ -50,7 +51,11 @@ def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
     outcome = last.outcome
     if outcome is None or inputs != last.inputs or _is_under_way(outcome) or managed.store.record.unsearched:
         return False
-    if managed.tracker.outside or ((due := next_due_in(managed.store.record)) is not None and due <= 0):
+    if (
+        outcome.put_off
+        or managed.tracker.outside
+        or ((due := next_due_in(managed.store.record)) is not None and due <= 0)
+    ):
         return False
     if last.error and last.error.retryable:
         return time.monotonic() < managed.retry_at
@@ -85,6 +90,9 @@ def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None)
         # Health wakes it sooner. This is for hooks and outputs, which no watch of ours need cover.
         waited = managed.memory.waited(("pass", tuple(outcome.waits), result.goal and result.goal.revision))
         wake(managed.owner, min(0.5 + waited / 10, _LONGEST_WAIT))
+    elif outcome and outcome.put_off:  # Pods are not watched, and one may use an orphan for good.
+        waited = managed.memory.waited(("put off", frozenset(one.key for one in outcome.put_off)))
+        wake(managed.owner, min(1 + waited / 5, _BACK_OFF_BOUNDS[1]))
     elif outcome and not error:
         managed.memory.waits.clear()
 

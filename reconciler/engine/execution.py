@@ -78,6 +78,16 @@ class _Execution:
         comparer = replace(self.proposal.comparer, applied=self.ledger.applied)
         self._before_write = partial(self.context.before_write, self.ledger)
         self.applier = Applier(comparer, self.ledger, self._before_write)
+        self.pruner = Pruner(
+            self.context.cluster,
+            self.context.owner,
+            self.ledger,
+            self._before_write,
+            self.context.progress,
+            self.proposal.orphans,
+            may_lose_record=self.consent.forget,
+        )
+        self.outcome.removed, self.outcome.put_off = self.pruner.results, self.pruner.put_off
         self.groundwork = Groundwork(self.context, self.proposal, self.applier)
         self.held = self.proposal.held if not self.consent.approved else Held()
         self.outcome.written, self.outcome.pending = self.applier.written, self.held.plan
@@ -96,14 +106,14 @@ class _Execution:
             and (self.ledger.record.rollouts or self.context.move)
         ):
             self.ledger.update(lambda _: {"site": location.site})
-        walk = Walk(self.context, self.proposal, self.applier, self.outcome)
+        walk = Walk(self.context, self.proposal, self.applier, self.pruner, self.outcome)
         writing = [aim for aim in walk.rolling if aim.release and (aim.release.objects or aim.release.hooks)]
         if writing or (walk.rolling and not self.held.plan):
             self.groundwork.make_home(has_record=self.store.exists)
         with failing(WHOLE_PLAN, self.outcome, self.ledger):
             self.groundwork.apply_namespaces(writing)
             if not self.held.deletions:  # What it would restore may follow from them.
-                self.groundwork.heal()
+                self.outcome.unhealed = self.groundwork.heal()
         if WHOLE_PLAN in self.outcome.errors:
             return
         self._refresh_applied()
@@ -130,18 +140,7 @@ class _Execution:
             history.note_revision(self.ledger, self.store, self.goal, subject)
 
     def _remove(self) -> None:
-        context, proposal = self.context, self.proposal
-        pruner = Pruner(
-            context.cluster,
-            context.owner,
-            self.ledger,
-            self._before_write,
-            context.progress,
-            proposal.orphans,
-            may_lose_record=self.consent.forget,
-        )
-        self.outcome.removed, self.outcome.put_off = pruner.results, pruner.put_off
         with failing(WHOLE_PLAN, self.outcome, self.ledger):
-            waiting = Removal(context, proposal, pruner).advance()
+            waiting = Removal(self.context, self.proposal, self.pruner).advance()
             self.outcome.waits |= dict([waiting] if waiting else [])
             self.outcome.removals_left = waiting is not None

@@ -26,7 +26,7 @@ from reconciler.errors import (
     UnknownKindError,
     did_you_mean,
 )
-from reconciler.plan.declare import refuse_duplicates
+from reconciler.plan.declare import refuse_duplicates, spare_copies
 from reconciler.record.model import Record, Release, Traits
 from reconciler.record.runs import Step
 from reconciler.record.store import Store
@@ -154,11 +154,21 @@ def _rendered(
         elif name in listed and aim.is_leaving and isinstance(listed[name].destroy, list):
             with suppress(ReconcilerError):  # Then those on record serve.
                 aims[name] = replace(aim, destroy_steps=steps_for(variables, listed[name], "destroy"))
+    aims = _without_spare_copies(aims, record)
     goal = Goal(aims, files.revision, files.subject) if (files := renderer.files) else Goal(aims)
     if sum(len(release.objects) for release in goal.releases) > limits.OBJECTS:
         raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
     refuse_duplicates(declared for release in goal.releases for declared in release.objects)
     return goal
+
+
+def _without_spare_copies(aims: dict[str, Aim], record: Record) -> dict[str, Aim]:
+    releases = {name: aim.release for name, aim in aims.items() if aim.release}
+    spare = spare_copies([one for release in releases.values() for one in release.objects], record.objects)
+    for name in {one.component for one in spare}:
+        objects = tuple(one for one in releases[name].objects if one not in spare)
+        aims = aims | {name: replace(aims[name], release=replace(releases[name], objects=objects))}
+    return aims
 
 
 def _with_release(

@@ -7,7 +7,7 @@ from reconciler.engine import validation
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim
 from reconciler.engine.proposal import Proposal
-from reconciler.errors import ClusterError
+from reconciler.errors import ClusterError, ReconcilerError
 from reconciler.kube.cluster import NAMESPACES
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Verdict
@@ -39,7 +39,8 @@ class Groundwork:
             and self.applier.ledger.applied(verdict.key) != verdict.declared
         )
 
-    def heal(self) -> None:
+    def heal(self) -> list[ReconcilerError]:
+        """Gives why some drift could not be undone, which holds up nothing else."""
         checked, record = self.proposal.checked, self.proposal.record
         written = {verdict.key for verdict in self.applier.written}
         unchanged = [
@@ -47,9 +48,11 @@ class Groundwork:
             for key, verdict in checked.verdicts.items()
             if record.objects.get(key) == verdict.declared and not verdict.snoozed_until and key not in written
         ]
+        errors = []
         for stage in in_stages(unchanged):
             late = self.applier.comparer.compare(one.declared for one in stage if one.key in checked.deferred)
-            self.applier.apply(late + [one for one in stage if one.key not in checked.deferred])
+            errors += self.applier.apply_together(late + [one for one in stage if one.key not in checked.deferred])
+        return errors
 
     @property
     def _namespaces(self) -> list[Verdict]:

@@ -29,6 +29,8 @@ class Outcome:
     """Deletions that wait for Pods. The environment is applied all the same, and a later pass makes them."""
     errors: dict[str, ReconcilerError] = field(default_factory=dict)
     """By component."""
+    unhealed: list[ReconcilerError] = field(default_factory=list)
+    """Why some drift could not be undone."""
     unhealthy: dict[str, ReconcilerError] = field(default_factory=dict)
     """The components that have waited too long for Pods, their own or a dependency's."""
     waits: dict[str, str] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.events import event_of, is_ours
 from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.handover import Handover
 from reconciler.engine.hook_check import refused_hooks
 from reconciler.engine.live_secrets import learn_live
 from reconciler.engine.notes import lasting_notes, waiting_notes
@@ -98,6 +99,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
     removals = with_destroyer(context, goal, [*removals, *removals_of(context, goal, record)])
+    checked = Handover(comparer, removals).allowing_for(checked)
     starts = {
         one.component: event_of(one, record, checked.verdicts, rolls_back=bool(goal.rollback_to)) for one in fresh
     }
@@ -200,8 +202,8 @@ def _plan(
 
 
 def _blocks(verdict: Verdict, record: Record, scope: Scope) -> bool:
-    """To a mere report, another owner's object, or drift that cannot be healed, is a finding and no error."""
+    """Drift that cannot be healed holds up no commit. To a mere report, another owner's object is no error either."""
     unchanged = record.objects.get(verdict.key) == verdict.declared
     if scope.will_write:
-        return not (verdict.snoozed_until and unchanged)
+        return not (unchanged and (verdict.snoozed_until or verdict.state))
     return not isinstance(verdict.problem, OwnershipError) and not (unchanged and verdict.state)

@@ -8,7 +8,9 @@ from reconciler.engine import validation
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim
+from reconciler.engine.handover import Handover
 from reconciler.engine.hooks import HookRunner
+from reconciler.engine.validation import lacks_room
 from reconciler.errors import UnhealthyError, raise_any
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Declared, Verdict
@@ -16,10 +18,11 @@ from reconciler.plan.rollout_order import steps_of
 from reconciler.record.model import Record, Rollout
 from reconciler.sync import health
 from reconciler.sync.apply import Applier
+from reconciler.sync.prune import Pruner
 from reconciler.sync.waiting import wait_until
 
-# The server takes a moment to start validating by a changed CRD.
-_SCHEMA_IN_FORCE_WITHIN = 5
+# The server takes a moment to follow a changed CRD or quota.
+_IN_FORCE_WITHIN = 5
 
 
 def await_health(context: Context, aim: Aim, objects: Iterable[Declared], record: Record) -> str | None:
@@ -45,6 +48,8 @@ class ComponentRollout:
     rollout: Rollout
     applier: Applier
     checked: validation.Checked
+    handover: Handover
+    pruner: Pruner
 
     def advance(self) -> str | None:
         """What it waits for, or None once it is applied."""
@@ -62,15 +67,35 @@ class ComponentRollout:
             if step.name != "foundation" and (pending or not self.rollout.hooks):
                 self._validate_rest()
             for stage in in_stages(pending):
-                verdicts = self._verdicts(stage)
-                if snoozed := next(filter(self._is_newly_snoozed, verdicts), None):
-                    return f"waits for the snooze of {snoozed.key} to end"
-                self.applier.apply(verdicts)
-                if skipped := self._pending(stage):  # It was snoozed between the check and the write.
-                    return f"waits for the snooze of {skipped[0].key} to end"
+                if waiting := self._apply(stage):
+                    return waiting
             if waiting := hooks.advance(step):
                 return waiting
         return None
+
+    def _apply(self, stage: list[Declared]) -> str | None:
+        verdicts = self._verdicts(stage)
+        if snoozed := next(filter(self._is_newly_snoozed, verdicts), None):
+            return f"waits for the snooze of {snoozed.key} to end"
+        if in_the_way := {one.key: one for verdict in verdicts for one in self.handover.in_the_way_of(verdict)}:
+            if unapproved := in_the_way.keys() - self.applier.ledger.record.deletions:
+                return f"waits for approval to delete {min(unapproved)}, which is in its way"
+            self.pruner.prune(in_the_way.values())
+        refused = {one.key: one.declared for one in verdicts if one.problem and (in_the_way or lacks_room(one))}
+        self.applier.apply(one for one in verdicts if one.key not in refused)
+        self.applier.apply(self._once_there_is_room(list(refused.values())) if refused else ())
+        skipped = self._pending(stage)  # It was snoozed between the check and the write.
+        return f"waits for the snooze of {skipped[0].key} to end" if skipped else None
+
+    def _once_there_is_room(self, objects: list[Declared]) -> list[Verdict]:
+        verdicts: list[Verdict] = []
+
+        def pass_now() -> bool:
+            verdicts[:] = self.applier.comparer.compare(objects)
+            return not any(one.problem for one in verdicts)
+
+        wait_until(pass_now, _IN_FORCE_WITHIN)
+        return verdicts
 
     def _is_newly_snoozed(self, verdict: Verdict) -> bool:
         return bool(verdict.snoozed_until and verdict.state) and verdict.key not in self.rollout.overridden_snoozes
@@ -87,12 +112,19 @@ class ComponentRollout:
 
         def passes() -> bool:
             again = validation.check(self.applier.comparer, unchecked, (*release.objects, *release.hooks))
+            again = self.handover.allowing_for(again)
             self._known |= {key: one for key, one in again.verdicts.items() if key not in again.deferred}
             found[:] = [verdict for verdict in again.verdicts.values() if verdict.problem]
             return not found
 
         has_definitions = any(declared.key.group_kind == CRD for declared in release.objects)
-        if unchecked and not wait_until(passes, _SCHEMA_IN_FORCE_WITHIN if has_definitions else 0):
+        was_put_off = any(one.key in self.checked.deferred for one in unchecked)
+
+        def is_decided() -> bool:
+            return passes() or not (has_definitions or (was_put_off and any(map(lacks_room, found))))
+
+        if unchecked:
+            wait_until(is_decided, _IN_FORCE_WITHIN)
             raise_any(verdict.problem for verdict in with_field_lines(self.context, found) if verdict.problem)
 
     def _verdicts(self, stage: list[Declared]) -> list[Verdict]:

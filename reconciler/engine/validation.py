@@ -14,6 +14,8 @@ _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
 _AWAITED = re.compile(
     r'"([^"]+)" not found|no PriorityClass with name (\S+)|failed calling webhook .*?https://([^.]+)\.'
 )
+_LIMITED = re.compile(r"(exceeded|failed) quota|(imum|ratio) .*per (Pod|Container|Persistent)|violates PodSecurity")
+LIMITS = ("ResourceQuota", "LimitRange")
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Iterable[
         if cannot_exist(one.key)
     ]
     verdicts = {verdict.key: verdict for verdict in (*foundation, *compared, *unborn)}
-    names = {key.name for key, verdict in verdicts.items() if verdict.state} | {one.key.name for one in upcoming}
-    put_off = [one for one in compared if _may_pass_later(one, changed_kinds, names)]
+    changing = {key for key, verdict in verdicts.items() if verdict.state} | {one.key for one in upcoming}
+    names = {key.name for key in changing}
+    put_off = [one for one in compared if _may_pass_later(one, changed_kinds, names) or _may_get_room(one, changing)]
     verdicts |= {one.key: replace(one, problem=None, unconfirmed=False) for one in put_off}
     verdicts |= {key: _with_plain_problem(one) for key, one in verdicts.items() if one.problem}
     return Checked(verdicts, frozenset(one.key for one in (*unborn, *put_off)))
@@ -59,6 +62,24 @@ def _may_pass_later(verdict: Verdict, changed_kinds: set[tuple[str, str]], chang
         return False
     awaited = _AWAITED.search(verdict.problem.message)
     return verdict.key.group_kind in changed_kinds or bool(awaited and changed_names.intersection(awaited.groups()))
+
+
+def is_limited(verdict: Verdict) -> bool:
+    """By what is set for its namespace."""
+    return verdict.problem is not None and _LIMITED.search(verdict.problem.message) is not None
+
+
+def lacks_room(verdict: Verdict) -> bool:
+    return is_limited(verdict) or "is already allocated" in str(verdict.problem)
+
+
+def _may_get_room(verdict: Verdict, changing: Collection[ObjectKey]) -> bool:
+    """The plan changes the limit that refuses it, or another Service that may give up its port."""
+    key = verdict.key
+    if is_limited(verdict):
+        in_its_namespace = (other for other in changing if key.namespace == (other.namespace or other.name))
+        return any(other.kind in (*LIMITS, NAMESPACE[1]) for other in in_its_namespace)
+    return lacks_room(verdict) and any(other.kind == "Service" and other != key for other in changing)
 
 
 def _with_plain_problem(verdict: Verdict) -> Verdict:

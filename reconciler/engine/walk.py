@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, outputs_have_changed
+from reconciler.engine.handover import Handover
 from reconciler.engine.hooks import RUNNABLE, HookRunner
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.outcome import Outcome
@@ -17,6 +18,7 @@ from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError
 from reconciler.kube.parallel import concurrently
 from reconciler.record.ledger import Ledger
 from reconciler.sync.apply import Applier
+from reconciler.sync.prune import Pruner
 
 _COMPONENTS_AT_ONCE = 4
 
@@ -39,10 +41,12 @@ class Walk:
     context: Context
     proposal: Proposal
     applier: Applier
+    pruner: Pruner
     outcome: Outcome
 
     def __post_init__(self) -> None:
         self._goal, self._ledger = self.proposal.goal, self.applier.ledger
+        self._handover = Handover(self.applier.comparer, self.proposal.removals)
 
     @property
     def rolling(self) -> list[Aim]:
@@ -90,7 +94,9 @@ class Walk:
             if recipe := rollout.release.recipe:
                 waiting = steps.deploy(Attempts(self.context, self._ledger), recipe)
             else:
-                waiting = ComponentRollout(self.context, aim, rollout, self.applier, self.proposal.checked).advance()
+                waiting = ComponentRollout(
+                    self.context, aim, rollout, self.applier, self.proposal.checked, self._handover, self.pruner
+                ).advance()
             if waiting == steps.AWAITS_APPROVAL:
                 return
             if waiting:

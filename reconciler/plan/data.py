@@ -1,7 +1,11 @@
-"""Which objects take data with them when they are deleted."""
+"""Objects that hold data: which ones take it with them when they are deleted, and what a claim cannot undo."""
 
 from reconciler.api.objects import CLAIM, CRD, NAMESPACE, VOLUME, Json, ObjectKey, dig
+from reconciler.plan.estimate import amount_of
+from reconciler.plan.model import Declared
+from reconciler.plan.paths import with_value
 
+_SIZE = ("spec", "resources", "requests", "storage")
 _KINDS_BY_GROUP = {
     "snapshot.storage.k8s.io": ("VolumeSnapshot", "VolumeSnapshotContent"),
     "groupsnapshot.storage.k8s.io": ("VolumeGroupSnapshot", "VolumeGroupSnapshotContent"),
@@ -34,3 +38,12 @@ _KINDS = {NAMESPACE, CRD, CLAIM, VOLUME} | {(group, kind) for group, kinds in _K
 def holds_data(body: Json) -> bool:
     claims_go_too = dig(body, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
     return ObjectKey.of(body).group_kind in _KINDS or claims_go_too
+
+
+def with_grown_size(body: Json, applied: Declared, live: Json) -> Json:
+    """A claim cannot shrink, so a commit to the rest of it has to keep the size that it has grown to."""
+    if applied.key.group_kind != CLAIM or dig(body, *_SIZE) != dig(applied.body(), *_SIZE):
+        return body
+    declared, present = (amount_of(dig(one, *_SIZE)) for one in (body, live))
+    grown: Json = with_value(body, _SIZE, dig(live, *_SIZE)) if declared and present and present > declared else body
+    return grown

@@ -11,6 +11,7 @@ from reconciler.api.objects import Json, ObjectKey, canonical
 from reconciler.plan import hands_off, one_offs, replicas
 from reconciler.plan.case import Case
 from reconciler.plan.comparison import Comparison
+from reconciler.plan.data import with_grown_size
 from reconciler.plan.model import Verdict, Write
 from reconciler.plan.paths import with_value
 from reconciler.plan.refusal import Refusal
@@ -45,6 +46,8 @@ def judge(case: Case) -> Judging:
         wanted = replicas.depends_on_autoscaler(body, case.live)
         autoscaler = (yield FindAutoscaler(case.declared.key)) if wanted else None
         body = replicas.with_replicas(body, case.live, autoscaler, case.policy)
+    if case.applied and not case.is_unchanged_in_git:
+        body = with_grown_size(body, case.applied, case.live)
     return (yield from Comparison(case, case.live, body).run())
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from reconciler.api.names import REPLACE_ANNOTATION
-from reconciler.api.objects import SECRET, Json, ObjectKey, dig
+from reconciler.api.objects import CLAIM, SECRET, Json, ObjectKey, dig
 from reconciler.errors import ReconcilerError, RefusedError
 from reconciler.plan.blame import bad_quantities
 from reconciler.plan.model import Declared, FieldChange
@@ -78,6 +78,8 @@ class Refusal:
         return declared.error(RefusedError, self.explained(declared.key, changes))
 
     def explained(self, key: ObjectKey, changes: tuple[FieldChange, ...] = ()) -> str:
+        if key.group_kind == CLAIM and "can not be less than" in self.message:
+            return "has grown, and a claim cannot shrink. Set spec.resources.requests.storage to its present size."
         if self.is_only_immutable:
             fields = ", ".join(self._immutable_fields(changes))
             return f'{fields} cannot change. Annotate it {REPLACE_ANNOTATION}: "true" to delete and re-create it.'

@@ -72,7 +72,8 @@ class Pruner:
 
     def prune(self, verdicts: Iterable[Verdict]) -> Verdict | None:
         """Gives the finalizing object that some of these have to wait for, if any."""
-        ordered, awaited = sorted(verdicts, key=self._position, reverse=True), None
+        ordered = sorted((one for one in verdicts if one.key not in self._passed), key=self._position, reverse=True)
+        awaited = None
         with self.progress.task("Deleting", len(ordered)) as advance:
             for _, group in groupby(ordered, key=self._position):
                 stage = [(one, self._awaited_by(one)) for one in group]

@@ -3,6 +3,7 @@
 import json
 
 from tests.support.project import PRUNE, claim, component, config_map, definition, deployment, manifest
+from tests.support.waiting import eventually
 
 
 def reading(config, name="web", image="app:1"):
@@ -85,3 +86,14 @@ def test_a_destroy_keeps_the_volume_of_a_claim_that_stays(project, kubectl, name
     assert "it holds the data of PersistentVolumeClaim" in project.destroy().out
     assert project.names("pv") == {namespace}
     kubectl("delete", f"pv/{namespace}", "--wait=false")
+
+
+def test_an_object_that_asks_for_confirmation_gets_it(project):
+    asking = {"argocd.argoproj.io/sync-options": "Prune=confirm,Delete=confirm"}
+    project.deploy(config_map("a", asking), config_map("b", asking))
+    assert "which is marked argocd" in project.deploy(config_map("a", asking), code=2).err
+    project.apply("--allow-mass-prune")
+    project.destroy(code=2)
+    assert project.names() == {"a"}
+    project.destroy("--allow-mass-prune")
+    eventually(lambda: not project.names())

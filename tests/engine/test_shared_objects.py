@@ -53,11 +53,18 @@ def test_a_chart_keeps_its_own_crd_up_to_date_unless_told_otherwise(install):
 def test_a_newer_crd_that_was_there_before_is_not_downgraded_or_destroyed(install, project, kubectl, group):
     kubectl("create", "-f-", stdin=json.dumps(with_fields(group, "a", "newer")))
     assert install("a") == {"a", "newer"}
+    assert "differs from the chart's copy" in install.said
     assert install("a", "b") == {"a", "newer"}
     assert "differs from the chart's copy" in project.diff().out
     project.destroy()
     assert install("a") == {"a", "newer"}
     assert install("a", crds="apply") == {"a"}
+
+
+def test_two_releases_of_one_chart_share_its_crd(install, project):
+    assert install("a", names=("blue", "green")) == {"a"}
+    assert project.names() == {"blue", "green"}
+    project.diff()
 
 
 def test_of_two_owners_that_find_an_object_missing_only_the_first_gets_it(project, kubectl, namespace, other_namespace):

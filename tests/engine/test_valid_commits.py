@@ -1,0 +1,53 @@
+"""A commit that is valid as a whole applies, though a part of it is refused until another part is in place."""
+
+import json
+
+from tests.support.project import claim, config_map, manifest, service
+from tests.support.waiting import eventually
+
+
+def quota(**hard):
+    return manifest("v1", "ResourceQuota", "room", spec={"hard": hard})
+
+
+def test_a_quota_is_raised_or_removed_in_the_commit_that_needs_it(project, kubectl):
+    project.deploy(quota(services="1"), service("a"))
+    eventually(lambda: kubectl.json("quota/room").get("status", {}).get("used") == {"services": "1"})
+    assert "exceeded quota" in project.deploy(quota(services="1"), service("a"), service("b"), code=2).err
+    project.deploy(quota(services="2"), service("a"), service("b"))
+    project.deploy(service("a"), service("b"), service("c"))
+    assert project.names("services") == {"a", "b", "c"}
+
+
+def test_a_node_port_moves_to_another_service(project):
+    project.deploy(service("old", node_port=30211), service("other"))
+    invalid = service("new", node_port=30211)
+    invalid["spec"]["sessionAffinity"] = "Sticky"
+    project.deploy(invalid, service("other"), code=2)
+    assert project.names("services") == {"old", "other"}
+    assert "1 deleted" in project.deploy(service("new", node_port=30211), service("other")).out
+    project.deploy(service("new", node_port=30212), service("other", node_port=30211))
+    ports = {name: one["spec"]["ports"][0]["nodePort"] for name, one in project.live("services").items()}
+    assert ports == {"new": 30212, "other": 30211}
+
+
+def test_a_claim_that_has_grown_blocks_no_commit(project, kubectl, namespace):
+    kind = manifest("storage.k8s.io/v1", "StorageClass", namespace, provisioner="a.example", allowVolumeExpansion=True)
+    kubectl("create", "-f-", stdin=json.dumps(kind))
+    data = claim("data")
+    data["spec"]["storageClassName"] = namespace
+    project.deploy(data, config_map("a", key="1"))
+    kubectl(
+        "patch",
+        "pvc/data",
+        "--subresource=status",
+        "-p",
+        '{"status": {"phase": "Bound", "capacity": {"storage": "2Gi"}}}',
+    )
+    kubectl("patch", "pvc/data", "-p", '{"spec": {"resources": {"requests": {"storage": "2Gi"}}}}')
+    assert "a claim cannot shrink" in project.deploy(data, config_map("a", key="2"), code=2).err
+    assert project.live()["a"]["data"] == {"key": "2"}
+    data["metadata"]["labels"] = {"version": "2"}
+    project.deploy(data, config_map("a", key="2"))
+    assert project.live("pvc")["data"]["metadata"]["labels"]["version"] == "2"
+    kubectl("delete", "storageclass", namespace)
