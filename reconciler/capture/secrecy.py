@@ -6,10 +6,10 @@ from typing import Any
 from reconciler.api.objects import SECRET, canonical
 from reconciler.capture.change import Change, NotPlaceableError
 from reconciler.capture.nodes import Node, roots_of
-from reconciler.masking import Masker
+from reconciler.masking import Masker, guessed_in
 from reconciler.plan.paths import ABSENT, spell
 from reconciler.render import placeholders
-from reconciler.report.resources import is_open_in_a_secret
+from reconciler.report.values import is_open_in_a_secret, name_of
 
 _CLOSED_IN_A_SECRET = ("data", "stringData", "annotations")
 
@@ -21,6 +21,9 @@ def refuse_secrets(change: Change, written: Any, masker: Masker) -> None:
     text = spell(change.path) + ("" if written is ABSENT else canonical(written).decode())
     if masker.value(written) != written or masker.text(text) != text:
         raise NotPlaceableError("it holds a secret value, which is never written")
+    declared = change.declared.body()
+    if (found := guessed_in(written, name_of(change.path, declared))) and found - guessed_in(declared):
+        raise NotPlaceableError("it looks like a secret, which is never written. Put it in a Secret, or edit the file")
 
 
 def secret_lines(text: str, masker: Masker) -> set[int]:

@@ -1,13 +1,96 @@
-"""What a live Secret holds may stand in a live workload too, and be in no record: before adoption, or after a loss."""
+"""What a live Secret holds may stand in a live workload too, and be in no record."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
 from reconciler.api.objects import SECRET, Json, ObjectKey
-from reconciler.masking import Masker
+from reconciler.errors import ClusterError
+from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.parallel import concurrently
+from reconciler.masking import Masker, secret_values, sounds_secret, texts_in
+from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.paths import ABSENT
+
+_REFERENCE = re.compile(r"secret|\w*[sS]ecret(Key)?Ref|\w*[sS]ecretName|existingSecret|imagePullSecrets")
+_NAME_IN_JSON = re.compile(rb'"name":"([^"]+)"')
+_VALID_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
 def learn_live(masker: Masker, live: Json | None) -> None:
-    """Takes any object that was read."""
+    """Takes any object that was read: before adoption, or after a loss, no record has its values."""
     if live and ObjectKey.of(live).group_kind == SECRET:
-        data = dict(live.get("data") or {})
-        if live.get("type") == "kubernetes.io/service-account-token":
-            data.pop("namespace", None)  # It would be masked in every message.
-        masker.learn_secret({"data": data})
+        masker.learn_secret({"data": _data(live)})
+
+
+def learn_referred(masker: Masker, cluster: Cluster, verdicts: Iterable[Verdict], others: Collection[Declared]) -> None:
+    """Someone may have pasted in the value of a Secret that is not ours, and that their workload refers to.
+
+    Secrets are read only where another writer has changed some text. `cluster` has the owner's rights.
+    """
+    edited = [(verdict, texts) for verdict in verdicts if (texts := _edits(verdict))]
+    wanted: dict[tuple[str, str], list[tuple[Verdict, list[str]]]] = {}
+    users = _users_of({one.key for one, _ in edited if one.key.kind == "ConfigMap"}, others)
+    for verdict, texts in edited:
+        bodies = [one.body() for one in (verdict.declared, *users.get(verdict.key[2:], ()))]
+        bodies += [_nested(change.path, change.live) for change in verdict.fields]
+        for name in filter(_VALID_NAME.fullmatch, set(_secrets_named(bodies))):
+            wanted.setdefault((verdict.key.namespace, name), []).append((verdict, texts))
+
+    def learn(place: tuple[str, str]) -> None:
+        with suppress(ClusterError):  # A verdict stands without it, and names and shapes still mask.
+            for key, stored in _data(cluster.get(SECRETS, *place) or {}).items():
+                masker.learn(*_pasted(key, stored, wanted[place]))
+
+    concurrently(learn, list(wanted))
+
+
+def _data(secret: Json) -> Json:
+    data = dict(secret.get("data") or {})
+    if secret.get("type") == "kubernetes.io/service-account-token":
+        data.pop("namespace", None)  # It would be masked in every message.
+    return data
+
+
+def _edits(verdict: Verdict) -> list[str]:
+    if not verdict.key.namespace or verdict.key.group_kind == SECRET:
+        return []
+    theirs = (one for one in verdict.fields if (one.cause == "cluster" or one.manager) and one.live is not ABSENT)
+    values = (one.live for one in theirs if isinstance(one.live, str | list | dict) and one.path[-1:] != ("image",))
+    return list(texts_in(list(values)))
+
+
+def _pasted(key: str, stored: str, edited: list[tuple[Verdict, list[str]]]) -> list[str]:
+    """Only what is there, and not a database's name or port that Git has too: those would blot out other messages."""
+    values = secret_values({"data": {key: stored}})
+    probe, plain = Masker(values), values[-1].encode() if values else b""
+    unexplained = (texts for one, texts in edited if sounds_secret(key) or plain not in one.declared.data)
+    return values if any(probe.value(texts) != Masker().value(texts) for texts in unexplained) else []
+
+
+def _users_of(maps: set[ObjectKey], others: Collection[Declared]) -> dict[tuple[str, ...], list[Declared]]:
+    """By the namespace and name of each of these ConfigMaps, the objects that name it and some Secret too."""
+    places, users = {key[2:] for key in maps}, dict[tuple[str, ...], list[Declared]]()
+    for one in others if maps else ():
+        if b"onfigMap" in one.data and b"ecret" in one.data and one.key.kind != "ConfigMap":
+            for place in places & {(one.key.namespace, name.decode()) for name in _NAME_IN_JSON.findall(one.data)}:
+                users.setdefault(place, []).append(one)
+    return users
+
+
+def _nested(path: Iterable[object], value: Any) -> Any:
+    for step in reversed([step for step in path if isinstance(step, str)]):
+        value = {step: value}
+    return value
+
+
+def _secrets_named(value: Any, field: str = "") -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _secrets_named(item, field)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secrets_named(item, field if name == "name" else name)
+    elif isinstance(value, str) and _REFERENCE.fullmatch(field):
+        yield value

@@ -8,7 +8,7 @@ import html
 import re
 import string
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 Span = tuple[int, int]
@@ -35,6 +35,17 @@ _DECODERS = list(_ESCAPES.values())
 _NOT_BASE64 = bytes(set(range(256)) - set(f"{string.ascii_letters}{string.digits}+/-_".encode()))
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _PADDING = re.compile(rb"[\w+/-]{0,2}={1,2}|")
+
+
+def merged(found: Iterable[Span]) -> list[Span]:
+    """In order, and those that overlap as one."""
+    spans: list[Span] = []
+    for start, end in sorted(found):
+        if spans and start < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(end, spans[-1][1])
+        else:
+            spans.append((start, end))
+    return spans
 
 
 class Sieved:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from reconciler.masking.decoding import Span
+from reconciler.masking.decoding import Span, merged
 from reconciler.masking.printable import printable_lines
 from reconciler.masking.search import Search, encoded
 
@@ -118,7 +118,6 @@ class Masker:
         return b"".join([*parts, data[done:]]).decode(errors="surrogatepass") if parts else text
 
     def _spans(self, data: bytes) -> list[Span]:
-        """In order, and those that overlap as one."""
         found = [login.span(1) for login in _LOGIN_IN_A_URL.finditer(data)]
         with self._lock:
             while self._unsearched:
@@ -126,13 +125,7 @@ class Masker:
             for start, end, value in self._search.hits(data):
                 found.append((start, end))
                 self._used_at[value] = time.monotonic()
-        spans: list[Span] = []
-        for start, end in sorted(found):
-            if spans and start < spans[-1][1]:
-                spans[-1] = spans[-1][0], max(end, spans[-1][1])
-            else:
-                spans.append((start, end))
-        return spans
+        return merged(found)
 
     def _knows(self, value: str) -> bool:
         with self._lock:

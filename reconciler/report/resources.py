@@ -1,6 +1,5 @@
 """Verdicts as the masked descriptions that every view is drawn from."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -9,20 +8,21 @@ from typing import Any
 import orjson
 
 from reconciler.api import times
-from reconciler.api.objects import SECRET, Json
+from reconciler.api.objects import Json
 from reconciler.api.status import FieldStatus, ResourceStatus
-from reconciler.masking import Masker, blot, printable_json
+from reconciler.masking import Masker, printable_json
 from reconciler.plan.model import FieldChange, Verdict
-from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, spell
+from reconciler.plan.paths import spell
 from reconciler.plan.plan import Plan
+from reconciler.report.values import Values
 
-_OPEN_IN_A_SECRET = (("type",), ("immutable",), ("metadata", "labels"), ("metadata", "finalizers"))
 _LISTED_NOTES = 5
 _LOOKS_LIKE_NO_TEXT = re.compile(r"|true|false|\(absent\)|-?\d+(\.\d+)?")
 
 
 def describe(verdict: Verdict, masker: Masker) -> ResourceStatus:
     key, note = verdict.key, verdict.problem.message if verdict.problem and not verdict.note else verdict.note
+    values = Values(verdict, masker)
     return ResourceStatus(
         api_version=verdict.declared.api_version,
         kind=key.kind,
@@ -31,10 +31,10 @@ def describe(verdict: Verdict, masker: Masker) -> ResourceStatus:
         component=verdict.declared.component or None,
         state=verdict.state or "modified",
         cause=verdict.cause,
-        fields=[_field(change, masker, key.group_kind == SECRET) for change in verdict.fields],
+        fields=[_field(change, values) for change in verdict.fields],
         unconfirmed=verdict.unconfirmed or None,
         snoozed_until=times.stamp(verdict.snoozed_until) if verdict.snoozed_until else None,
-        note=masker.text(note) or None,
+        note=values.note(note) or None,
         destroyed_by=verdict.destroyed_by,
     )
 
@@ -100,41 +100,17 @@ def shown(value: Any) -> str:
     return value if plain and not _LOOKS_LIKE_NO_TEXT.fullmatch(value) else printable_json(orjson.dumps(value).decode())
 
 
-def is_open_in_a_secret(path: FieldPath) -> bool:
-    return any(path[: len(start)] == start for start in _OPEN_IN_A_SECRET)
-
-
-def _field(change: FieldChange, masker: Masker, in_secret: bool) -> FieldStatus:
-    hidden = in_secret and not is_open_in_a_secret(change.path)
-    desired, live = (
-        None if value is ABSENT else blot(value) if hidden else masker.value(value)
-        for value in (change.desired, change.live)
-    )
+def _field(change: FieldChange, values: Values) -> FieldStatus:
+    desired, live, diff = values.sides(change)
     return FieldStatus(
-        path=spell(_masked_path(change.path, masker)),
+        path=spell(values.path(change.path)),
         desired=desired,
         live=live,
-        diff=_line_diff(live, desired),
+        diff=diff,
         cause=change.cause,
         manager=change.manager,
         time=change.time,
     )
-
-
-def _masked_path(path: FieldPath, masker: Masker) -> FieldPath:
-    """A list item is named by its values, and a secret may be among them."""
-    return tuple(
-        ItemKey(step.names, tuple(map(masker.value, step.values))) if isinstance(step, ItemKey) else step
-        for step in path
-    )
-
-
-def _line_diff(live: Any, desired: Any) -> str | None:
-    texts = [value or "" for value in (live, desired) if value is None or isinstance(value, str)]
-    if len(texts) < 2 or not any("\n" in text.rstrip("\n") for text in texts):
-        return None
-    lines = difflib.unified_diff(texts[0].splitlines(), texts[1].splitlines(), lineterm="", n=2)
-    return "\n".join(list(lines)[2:]) or None
 
 
 def _shortened(value: Any, characters: int) -> Any:

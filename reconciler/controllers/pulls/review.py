@@ -21,7 +21,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout, Files
 from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.errors import ReconcilerError
-from reconciler.masking import Masker
+from reconciler.masking import Masker, guessed_in
 from reconciler.plan.plan import Plan
 
 
@@ -77,6 +77,8 @@ def review(
         [rendered.get(one.name) or _inert(one) for one in spec.all_components],
         Files(no_repositories, 0, change.head),
         settings.cache_dir,
+        # A pull request has more readers than the spec, and may put its values under any name.
+        masker=Masker(guessed_in(spec.to_json())),
         hosts=settings.hosts,
         logins={name: read_secret(name) for name in logins},
     )
