@@ -24,6 +24,8 @@ class Member:
     """The digest of what its objects were rendered from. Empty if it has never had them all."""
     elsewhere: tuple[ObjectKey, ...] = ()
     """Its objects that lie outside it."""
+    cause: str = field(default="", compare=False)
+    """As for a release, where the Template has a chart."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,23 @@ class Release:
     members: tuple[Member, ...] = field(default=(), compare=False, repr=False)
     recipe: Recipe | None = field(default=None, compare=False, repr=False)
     """Set for a script or a Terraform module, which has no objects."""
+    cause: str = field(default="", compare=False)
+    """The digest of those inputs that somebody chose: not a tool's version, the cluster's APIs or a chart's README."""
+    renderer: str = field(default="", compare=False)
+    """The digest of our code and of the tools' versions. Both digests are empty before version 3."""
+    doubt: str = field(default="", compare=False)
+    """Why even `autoApprove` does not approve it, to follow "because"."""
+    remarks: tuple[str, ...] = field(default=(), compare=False)
+    """Notes for the plan that starts it."""
+    revision: int = field(default=0, compare=False)
+    upgrade: bool = field(default=False, compare=False)
+    """What a chart saw as `.Release.Revision` and `.Release.IsUpgrade`."""
+    pins: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The digest of each chart version that was downloaded for it."""
+    leftovers: tuple[Declared, ...] = field(default=(), compare=False, repr=False)
+    """To be deleted: the objects of the Helm release that it took over, which the chart no longer renders."""
+    is_fleeting: bool = field(default=False, compare=False)
+    """Another render may not give it again, so it is stored while it waits for approval."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +129,8 @@ class Record:
     uids: Mapping[ObjectKey, str] = field(default_factory=dict)
     releases: Mapping[str, Release] = field(default_factory=dict)
     """Each component's last completed rollout."""
+    waiting: Mapping[str, Release] = field(default_factory=dict)
+    """The fleeting releases that wait for approval."""
     traits: Mapping[str, Traits] = field(default_factory=dict)
     rollouts: Mapping[str, Rollout] = field(default_factory=dict)
     deletions: frozenset[ObjectKey] = frozenset()
