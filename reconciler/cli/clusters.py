@@ -1,14 +1,16 @@
 """How a prompt names the cluster that it is about."""
 
-from reconciler.api.environment import Target
+from reconciler.api.objects import Json
 from reconciler.kube.cluster import Cluster
 
 
 def named(cluster: Cluster) -> str:
-    return f"the cluster at {cluster.transport.connection.host}"
+    connection = cluster.transport.connection
+    return f"the cluster at {connection.host}" + (f" (context {connection.context})" if connection.context else "")
 
 
-def target_of(target: Target, home: Cluster) -> str:
-    if target.cluster:
-        return f"the Cluster {target.cluster}, as listed in {named(home)}"
-    return f"the cluster of {target.kubeconfig_from}" if target.kubeconfig_from else named(home)
+def target_of(target: Json, home: Cluster) -> str:
+    """Takes a spec's `target`."""
+    if name := target.get("cluster"):
+        return f"the Cluster {name}, as listed in {named(home)}"
+    return f"the cluster of {output}" if (output := target.get("kubeconfigFrom")) else named(home)

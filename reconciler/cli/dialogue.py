@@ -108,7 +108,7 @@ class Dialogue:
             return named(context.cluster)
         location = located(context, Store(context.cluster, context.owner).load()).location
         site = location.site if location else None
-        return f"{site.name} ({site.server})" if site else target_of(context.spec.target, context.cluster)
+        return f"{site.name} at {site.server}" if site else target_of(context.spec.target.to_json(), context.cluster)
 
     def _report(self, outcome: Outcome) -> None:
         done = [verdict for verdict in (*outcome.written, *outcome.removed) if verdict.state or verdict.adoptable]

@@ -10,6 +10,7 @@ from reconciler.api.names import API_VERSION
 from reconciler.api.objects import dig
 from reconciler.api.status import EnvironmentStatus
 from reconciler.cli import environments, terminal
+from reconciler.cli.clusters import target_of
 from reconciler.cli.environments import Environment
 from reconciler.cli.options import Access, Decorator, examples, stacked, with_access, with_yes
 from reconciler.cli.status import with_everywhere, with_selector
@@ -55,7 +56,8 @@ def approve(name: str, plan_id: str | None, yes: bool, access: Access) -> None:
         raise InvalidInputError(f"the plan that waits is {plan.id}, not {plan_id}. Read it with: {reading}")
     terminal.show(plan_lines(plan, environment.wording))
     if terminal.is_interactive() and not (yes or plan_id):
-        click.confirm("Approve it?", abort=True, err=True)
+        where = target_of(environment.body["spec"].get("target") or {}, environment.cluster)
+        terminal.confirm(f"This is {environment} in {where}. Approve it?")
     _create_approval(environment, plan.id)
     terminal.say(f"Approved plan {plan.id} of {environment}.", "green")
 

@@ -10,7 +10,7 @@ from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.handover import Handover
 from reconciler.engine.hook_check import refused_hooks
-from reconciler.engine.live_secrets import learn_live
+from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
@@ -87,6 +87,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         _namespaces_to_create(context, goal, record, scope) if fresh or record.rollouts or scope.everything else []
     )
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
+    learn_referred(context.masker, context.cluster, checked.verdicts.values(), wanted)
     was_applied = any(map(is_ours, checked.verdicts.values()))
     has_target = not (context.location and isinstance(context.location.error, TargetPendingError))
     earlier = _scripts_that_may_have_run(context, record, checked, scope)

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ class Connection:
     _described: dict[str, Any] = field(default_factory=dict, repr=False)
     """The cluster's entry in a kubeconfig."""
     _refreshing: threading.Lock = field(default_factory=threading.Lock, repr=False)
+    context: str = ""
+    """Its name in the user's kubeconfig."""
 
     def credentials(self) -> dict[str, str]:
         """Asked for on every attempt, so that a token that expires is renewed."""
@@ -102,14 +104,14 @@ def connect(kubeconfig: str | None = None, context: str | None = None) -> Connec
             namespace, user = (_POD_ACCOUNT / "namespace").read_text().strip(), {"tokenFile": _POD_ACCOUNT / "token"}
             cluster = {"server": configuration.host, "certificate-authority": _POD_ACCOUNT / "ca.crt"}
         else:
-            namespace, user, cluster = _load_files(files, context, configuration)
+            context, namespace, user, cluster = _load_files(files, context, configuration)
     except InvalidInputError:
         raise
     except config.ConfigException as error:
         raise InvalidInputError(str(error), place=listed) from None
     except Exception as error:  # The library lets anything through, and a YAML error would quote a credential.
         raise InvalidInputError(f"not a readable kubeconfig ({type(error).__name__})", place=listed) from None
-    return _connection(configuration, namespace, user, cluster)
+    return replace(_connection(configuration, namespace, user, cluster), context=context or "")
 
 
 def _new_configuration() -> Any:
@@ -148,7 +150,7 @@ def _as_kubectl(pool_class: Any) -> type:
 
 def _load_files(
     files: list[str], context: str | None, configuration: Any
-) -> tuple[str, dict[str, Any], dict[str, Any]]:
+) -> tuple[str, str, dict[str, Any], dict[str, Any]]:
     from kubernetes.config import kube_config
 
     merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
@@ -166,4 +168,4 @@ def _load_files(
         folder = Path(entry.path if entry else "").absolute().parent
         return fields | {field: folder / fields[field] for field in _FILE_FIELDS if fields.get(field)}
 
-    return contexts[name].get("namespace") or "default", entry_of("user"), entry_of("cluster")
+    return str(name), contexts[name].get("namespace") or "default", entry_of("user"), entry_of("cluster")

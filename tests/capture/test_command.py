@@ -97,6 +97,7 @@ def test_a_patch_spares_secrets_deleted_objects_and_unapplied_commits(repo, run,
     run("apply")
     repo.commit({"app/all.yaml": secret + CONFIG.replace("three", "four")})
     edit("configmap/config", ("replace", "/data/a", "1"), ("replace", "/data/b", "hunter2"))
+    edit("configmap/config", ("add", "/data/API_TOKEN", "by-hand"))
     kubectl("patch", "secret/db", "-p", '{"stringData": {"password": "swordfish"}}')
     kubectl("delete", "deployment/web")
 
@@ -106,7 +107,8 @@ def test_a_patch_spares_secrets_deleted_objects_and_unapplied_commits(repo, run,
     assert changed_lines(repo) == ["-  a: one", '+  a: "1"']
     for said in ("not applied yet: data.c", "data.b: it holds a secret", "data.password: a Secret's", "--deletions"):
         assert said in done.err
-    assert not any(value in done.out + done.err for value in ("hunter2", "swordfish", "c3dvcmRmaXNo"))
+    assert not any(value in done.out + done.err for value in ("hunter2", "swordfish", "c3dvcmRmaXNo", "by-hand"))
+    assert "data.API_TOKEN: it looks like a secret" in done.err
 
     run("capture", "--write", "--deletions", "--revert-git", code=1)
     assert not (repo.path / "app/web.yaml").exists()

@@ -112,11 +112,14 @@ def test_an_observing_environment_is_neither_applied_nor_destroyed(project):
     [(b"y\n", None, {"a"}), (b"n\n", None, set()), (b"n\n", {"helm.sh/hook": "pre-install"}, set())],
     ids=["yes", "no", "no to a mere hook"],
 )
-def test_on_a_terminal_apply_asks_first(project, answer, annotations, applied):
+def test_on_a_terminal_apply_asks_first_and_names_the_cluster(project, kubectl, answer, annotations, applied):
     project.write(config_map("a", annotations))
     keyboard, terminal = pty.openpty()
     os.write(keyboard, answer)
     done = subprocess.run(project.command("apply"), stdin=terminal, stdout=terminal, stderr=terminal, timeout=60)
+    config = json.loads(kubectl("config", "view", "-o", "json"))
+    named = f"{config['clusters'][0]['cluster']['server']} (context {config['current-context']}). Apply it?"
+    assert named.encode() in os.read(keyboard, 65536)
     os.close(terminal)
     os.close(keyboard)
     assert done.returncode == (0 if applied else 2)

@@ -236,6 +236,13 @@ def test_a_long_plan_loses_its_fields_first_and_always_fits(reported):
     assert all(len(body.encode()) < GitHubStandIn.LONGEST_COMMENT and "\n```\n" in body for body in (wordy, many))
 
 
+def test_a_comment_shows_no_password_of_the_spec_and_no_direction_override(reported):
+    spec = {"variables": [{"name": "DB_PASSWORD", "value": "dummy-hunter2"}]}
+    spec["components"] = [{"name": "app", "path": ".", "interpolate": True}]
+    body = reported(GOOD, {"app/a.json": config_map(colour="{{ env.vars.DB_PASSWORD }} \u202eder")}, **spec).body
+    assert '"*** \\u202eder"' in body
+
+
 def test_secrets_show_that_they_change_and_nothing_else(reported):
     key, decryption = AgeKey(), {"secretRef": {"name": "age"}}
 
