@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from reconciler.api.component import Component, Source
 from reconciler.api.names import GROUP
@@ -12,6 +13,7 @@ from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of
 from reconciler.engine.files import Checkout, Committed, Found, path_of
+from reconciler.engine.lazy import Placeholders
 from reconciler.engine.runs.recipes import Recipes
 from reconciler.engine.takeover import takeover_warning
 from reconciler.engine.variables import Variables
@@ -155,7 +157,7 @@ class Renderer:
         else:
             checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
         request = Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
-        return replace(request, reached=checkout.reached)
+        return replace(request, reached=checkout.reached, environment=context.owner.name)
 
     def _age_keys(self, component: Component) -> tuple[str, ...]:
         context = self._context
@@ -169,12 +171,18 @@ class Renderer:
         return replace(
             request,
             scope=self._variables.scope(listed) if component.interpolate else None,
+            variables=self._substitutes(listed) if component.substitute else None,
             cluster=context.target,
             hosts=context.hosts,
             chart_credentials=context.secret(login.name) if login else {},
             age_keys=age_keys,
             sealed=bool(component.decryption or context.spec.decryption) and context.placeholders,
         )
+
+    def _substitutes(self, listed: Component) -> dict[str, Any]:
+        values = Placeholders() if self._context.placeholders and self._context.spec.variables_from else {}
+        values.update(self._variables.for_run(listed))
+        return values
 
     def _find(self, source: Source | None) -> Found:
         name, context = _name_of(source), self._context

@@ -148,13 +148,8 @@ def _part(value: str, offset: str, length: str | None = None) -> str:
 
 
 def _trimmed(value: str, pattern: str, *, longest: bool) -> str:
-    """As in a path, a wildcard does not match a slash."""
-    wanted = pattern.split("/")
-    for end in sorted(range(1, len(value) + 1), reverse=longest):
-        found = value[:end].split("/")
-        if len(found) == len(wanted) and all(map(fnmatchcase, found, wanted)):
-            return value[end:]
-    return value
+    ends = sorted(range(1, len(value) + 1), reverse=longest)
+    return next((value[end:] for end in ends if fnmatchcase(value[:end], pattern)), value)
 
 
 _OPERATORS: Mapping[str, Callable[..., str]] = {
