@@ -120,6 +120,38 @@ def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_dae
         eventually(lambda: local_versions() == kube("1.9.0"))
 
 
+def test_an_operation_that_has_started_does_not_run_again_when_it_is_restored(site, start_daemon):
+    def restore(backup, name, *, with_status=False):
+        kept = {
+            field: backup["metadata"][field] for field in ("annotations", "finalizers") if field in backup["metadata"]
+        }
+        site.api.create(OPERATIONS, backup | {"metadata": {"name": f"{site.name}-{name}", **kept}})
+        if with_status:
+            site.edit(name, "status", status=backup["status"] | {"jobRef": None})
+
+    site.create()
+    site.configure("vars", {"group_vars.yml": ""})
+    site.configure("hosts", {"hosts.yml": "all: {}"})
+    site.run("done", "reset.yml")  # As a release that made no mark left it.
+    site.edit("done", "status", status={"phase": "Succeeded", "digest": "d", "startTime": "t", "endTime": "t"})
+    site.run("first", "reset.yml")
+    with start_daemon():
+        site.until("first", "Running")
+    backups = {name: site.get(name) for name in ("done", "first")}
+    for with_status in (False, True):
+        for name in backups:
+            site.edit(name, metadata={"finalizers": None})
+            site.delete(name)
+            restore(backups[name], name, with_status=with_status and name == "first")
+        if with_status:
+            restore(backups["done"], "copy")
+        with start_daemon():
+            assert site.until("done", "Restored")["phase"] == "Succeeded"
+            assert site.until("first", "Restored", message="result that is unknown")["phase"] == "Failed"
+            eventually(lambda: site.until("copy", "Running") if with_status else not site.jobs())  # noqa: B023
+    assert [one["name"] for one in site.jobs()] == [site.get("copy")["status"]["jobRef"]["name"]]
+
+
 def job(name):
     pod = {"restartPolicy": "Never", "containers": [{"name": "app", "image": name}]}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"template": {"spec": pod}}}

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import orjson
+
 from reconciler.api.cluster import OperationSummary
 from reconciler.api.names import API_VERSION, GROUP
-from reconciler.api.objects import Json, Owner, digest
+from reconciler.api.objects import Json, Owner, annotations_of, canonical, digest
 from reconciler.api.operation import OperationSpec
 from reconciler.controllers.operations.script import headline
 from reconciler.kube.discovery import Resource
@@ -15,6 +17,8 @@ MANIFESTS = Resource(API_VERSION, "Manifest", "manifests", False)
 ARTIFACT_SETS = Resource(API_VERSION, "LocalArtifactSet", "localartifactsets", False)
 FINALIZER = f"{GROUP}/operation"
 RUN_ACTION = "operation"
+STARTED_ANNOTATION = f"{GROUP}/started"
+_KEPT_IN_IT = ("digest", "startTime", "endTime", "phase")
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,29 @@ class Operation:
     @property
     def is_held(self) -> bool:
         return FINALIZER in self.metadata.get("finalizers", ())
+
+    def mark_for(self, status: Json) -> str:
+        """What a backup has to keep. A restore drops the status, and gives the operation another UID."""
+        kept = {name: status[name] for name in _KEPT_IN_IT if name in status}
+        return canonical(kept | {"name": self.name, "uid": self.metadata["uid"]}).decode()
+
+    @property
+    def earlier_run(self) -> Json | None:
+        """Its status before it was restored, unless the one that it has says that it has ended.
+
+        A copy under another name is a new operation.
+        """
+        if "digest" in self.status and not self.is_running:
+            return None
+        if (text := annotations_of(self.body).get(STARTED_ANNOTATION)) is None:
+            return {} if self.is_held and not self.status else None  # The finalizer comes only with a start.
+        try:
+            mark = orjson.loads(text)
+            if mark["name"] != self.name or (mark["uid"] == self.metadata["uid"] and "endTime" not in mark):
+                return None
+        except (ValueError, TypeError, KeyError):
+            return None if self.is_running else {}
+        return {name: mark[name] for name in _KEPT_IN_IT if isinstance(mark.get(name), str)}
 
     @property
     def is_running(self) -> bool:

@@ -7,6 +7,7 @@ dies, the next one finds the Job or the result.
 from dataclasses import dataclass
 
 from reconciler.api import times
+from reconciler.api.operation import Phase
 from reconciler.controllers.operations import script, versions
 from reconciler.controllers.operations.jobs import Jobs
 from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, Operation
@@ -24,6 +25,8 @@ from reconciler.runners.model import Failed, Run, Running, State
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10
 _LOST = "its Job was removed before the result was read. The steps may have run, so it is not started again."
+_RESTORED = "it {} before it was restored from a backup, and is not run again. To run it, create one under a new name."
+_HAD = {"Succeeded": "had succeeded", "Failed": "had failed"}
 
 
 @dataclass
@@ -55,6 +58,7 @@ class ClusterQueue:
         return min(self._pauses, default=None)
 
     def _advance(self, operations: list[Operation]) -> None:
+        operations = [one if one.is_being_deleted else self._accounted_for(one) for one in operations]
         started = [one for one in operations if (one.is_running or one.is_held) and not one.is_waiting]
         running = [one.name for one in started if self._goes_on(one)]
         ahead = running[0] if running else self._jobs.still_at_work_on(self.name)
@@ -64,6 +68,15 @@ class ClusterQueue:
                 self._statuses.note(operation, "Pending", "Queued", f"waits for {ahead}")
             if ahead or self._takes_its_turn(operation):
                 ahead = operation.name
+
+    def _accounted_for(self, operation: Operation) -> Operation:
+        """One that was restored gets its result back. One that has started without our mark gets that."""
+        if (earlier := operation.earlier_run) is not None:
+            phase, found = earlier.pop("phase", ""), {"digest": operation.digest, "endTime": times.stamp()} | earlier
+            message = _RESTORED.format(_HAD.get(phase, "had started, with a result that is unknown,"))
+            ending: Phase = "Succeeded" if phase == "Succeeded" else "Failed"
+            operation = self._statuses.note(operation, ending, "Restored", message, **found)
+        return self._statuses.hold(operation, operation.is_held)
 
     def _takes_its_turn(self, operation: Operation) -> bool:
         """False when it is refused. One that lacks something keeps its place, since later ones may build on it."""
@@ -82,7 +95,8 @@ class ClusterQueue:
             return error.retryable
         if "sequence" not in operation.status:  # Its place is on record before the finalizer gives it a new version.
             operation = self._statuses.note(operation, "Pending", "Queued", "its turn has come")
-        held, start = self._statuses.hold(operation, True), {"digest": operation.digest, "startTime": times.stamp()}
+        start = {"digest": operation.digest, "startTime": times.stamp()}
+        held = self._statuses.hold(operation, True, start | {"phase": "Running"})
         return self._goes_on(self._statuses.note(held, "Running", "Starting", "its Job is being made", **start), run)
 
     def _prepare(self, operation: Operation) -> Run:

@@ -5,10 +5,17 @@ from typing import Any
 
 import structlog
 
-from reconciler.api.objects import Json, canonical, dig
+from reconciler.api.objects import Json, annotations_of, canonical, dig
 from reconciler.api.operation import Phase
 from reconciler.controllers.operations import versions
-from reconciler.controllers.operations.model import ARTIFACT_SETS, FINALIZER, MANIFESTS, OPERATIONS, Operation
+from reconciler.controllers.operations.model import (
+    ARTIFACT_SETS,
+    FINALIZER,
+    MANIFESTS,
+    OPERATIONS,
+    STARTED_ANNOTATION,
+    Operation,
+)
 from reconciler.controllers.operations.registry import Registry
 from reconciler.kube.cluster import CLUSTERS, Cluster
 from reconciler.kube.discovery import Resource
@@ -46,11 +53,15 @@ class Statuses:
             log.info("operation", operation=operation.name, phase=phase, reason=reason)
         return written
 
-    def hold(self, operation: Operation, held: bool) -> Operation:
-        if operation.is_held == held:
+    def hold(self, operation: Operation, held: bool, start: Json | None = None) -> Operation:
+        """Also marks one that has started, or is about to, with how far it is."""
+        status = start or operation.status
+        marks = {STARTED_ANNOTATION: operation.mark_for(status)} if "digest" in status else {}
+        if operation.is_held == held and marks.items() <= annotations_of(operation.body).items():
             return operation
         others = [name for name in operation.metadata.get("finalizers", ()) if name != FINALIZER]
-        return self._patch_exactly(operation, {"metadata": {"finalizers": others + [FINALIZER] * held}})
+        metadata = {"finalizers": others + [FINALIZER] * held, "annotations": marks}
+        return self._patch_exactly(operation, {"metadata": metadata})
 
     def list_on_cluster(self, name: str) -> None:
         summaries = [one.summary.to_json() for one in self.registry.operations_on(name)]
