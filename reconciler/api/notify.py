@@ -10,7 +10,9 @@ from reconciler.api.component import LocalRef
 from reconciler.api.model import Model, Text
 from reconciler.errors import ReconcilerError
 
-NotifyEvent = Literal["drift", "healed", "approvalNeeded", "applied", "failed", "recovered"]
+NotifyEvent = Literal[
+    "drift", "healed", "approvalNeeded", "applied", "failed", "recovered", "paused", "unhealthy", "healthy"
+]
 
 OUTBOX_VERSION = 1
 _LABEL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")

@@ -7,6 +7,7 @@ from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.notify import news
+from reconciler.controllers.pauses import Pauses
 from reconciler.masking import Masker
 from reconciler.plan.model import Verdict
 from reconciler.report.notice import LISTED, Notice, Topic
@@ -26,7 +27,9 @@ class Announcer:
         targets: Callable[[], list[NotifyTarget]],
         republish: Callable[[], None],
         masker: Masker,
+        pauses: Pauses,
     ) -> None:
+        self.pauses = pauses
         self._owner, self._uid, self._delivery, self._masker = owner, uid, delivery, masker
         self._outgoing = delivery.open(owner, uid, status.outbox, targets, republish, masker)
         remembered = status.announced
@@ -46,14 +49,15 @@ class Announcer:
 
     def before_publishing(self, before: EnvironmentStatus, after: EnvironmentStatus) -> EnvironmentStatus:
         """One write holds both the news and the messages that tell it."""
-        for notice in news.changes(self._owner, before, after):
+        paused, pauses = self.pauses.take()
+        for notice in (*paused, *news.changes(self._owner, before, after)):
             self._outgoing.put(notice)
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)
         self._outgoing.stand(list(news.problems(self._owner, after)), news.unknown(after))
         if not self._told:
             self._outgoing.forget_drift_threads()
-        return after.model_copy(update={"announced": self.remembered, "outbox": self._outgoing.stored()})
+        return after.model_copy(update={"announced": [*pauses, *self.remembered], "outbox": self._outgoing.stored()})
 
     def published(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
         self._outgoing.note_saved(after.outbox)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import ENVIRONMENT_LABEL
@@ -42,7 +43,8 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
     teach_record(managed.masker, record)
     feeds = _feeds(managed, location, objects, labelled=not observing)
     impersonates = location.cluster.transport.impersonated is not None
-    managed.tracker.hold_against(Baseline(objects, policy_of(spec, record), feeds, location.owner, impersonates))
+    policy = replace(policy_of(spec, record), snoozed_since=managed.memory.snoozed_since)
+    managed.tracker.hold_against(Baseline(objects, policy, feeds, location.owner, impersonates))
     managed.tracked = made_from
     _follow(managed)
 

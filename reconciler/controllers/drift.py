@@ -80,6 +80,8 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     # Not kept for what cannot be read: it could linger, and undo a later fix.
     requests.heal = asked and managed.store.locked_by is not None
     raise_any(failures)
+    if not tracker.has_doubts:
+        managed.announcer.pauses.saw_all(tracker.baseline.objects)
 
 
 def _note_completions(managed: Managed) -> None:
@@ -105,6 +107,7 @@ def _round(
 
     def saw(key: ObjectKey, live: Json | None) -> None:
         tracker.saw(key, live)
+        managed.announcer.pauses.saw(key, live, spec.drift.max_snooze)
         learn_live(managed.masker, live)
         # A heal re-created it, and the daemon stopped before it could note that.
         if live and uids.get(key) not in (None, live["metadata"]["uid"]) and was_applied_by(live, owner):

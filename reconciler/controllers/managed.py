@@ -15,6 +15,7 @@ from reconciler.controllers.announcer import Announcer
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
 from reconciler.controllers.health import PodCauses, failed_since
+from reconciler.controllers.pauses import Pauses
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.tracker import Findings, Tracker
 from reconciler.engine.context import Memory
@@ -97,6 +98,7 @@ class Managed:
             lambda: self.spec.notify if self.spec else valid_targets(dig(self.body, "spec", "notify")),
             lambda: services.wake_drift(self.owner, 0),
             self.masker,
+            Pauses(self.owner, self.status, self.memory.snoozed_since),
         )
         self.writing = threading.Lock()
         """Held by whichever of the sync and the drift check is working on the cluster."""
@@ -154,7 +156,11 @@ class Managed:
             self.spec, self.spec_error = self._admitted(SpecHolder.parse({"spec": body.get("spec")}).spec), None
         except ReconcilerError as error:
             self.spec_error = error
+        self._note_body(body)
+
+    def _note_body(self, body: Json) -> None:
         self.body: Json = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
+        self.announcer.pauses.saw_owner(body, self.spec.requests.snoozes if self.spec else ())
 
     def target(self, spec: EnvironmentSpec) -> Cluster:
         located = self.located

@@ -20,6 +20,7 @@ from reconciler.controllers import conditions
 from reconciler.controllers.fights import writers_of
 from reconciler.controllers.health import with_timeouts
 from reconciler.controllers.managed import Managed, SyncResult
+from reconciler.controllers.pauses import subject_of
 from reconciler.controllers.tracker import Findings
 from reconciler.engine.notes import lasting_notes
 from reconciler.errors import ReconcilerError
@@ -71,7 +72,7 @@ def snoozes_in_force(managed: Managed, findings: Findings) -> list[SnoozeStatus]
     asked = managed.spec.requests.snoozes if managed.spec else []
     snoozes = [
         SnoozeStatus(
-            subject=f"{one.kind or 'any kind'} {one.name or '*'}" if one.kind or one.name else "everything",
+            subject=subject_of(one),
             until=times.stamp(end),
             reason=one.reason or None,
         )

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from reconciler.api import times
-from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner, canonical
+from reconciler.api.names import SNOOZE_ANNOTATION
+from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner, annotations_of, canonical
 from reconciler.controllers.completions import Completions
 from reconciler.errors import ClusterError, OwnershipError
 from reconciler.kube.cluster import AUTOSCALERS
@@ -58,6 +59,8 @@ class Tracker:
         self.completions = Completions()
         self._lock = threading.RLock()
         self._seen: dict[ObjectKey, bytes] = {}
+        self._snoozes: dict[ObjectKey, str] = {}
+        """The annotations that the last check read. A check has to hear of any change, drift or not."""
         self._dirty: set[ObjectKey] = set()
         self._checking: dict[ObjectKey, bytes | None] = {}
         self._health_heard: dict[ObjectKey, tuple[int, Health]] = {}
@@ -93,7 +96,7 @@ class Tracker:
             for key in old.objects.keys() - baseline.objects.keys():
                 self._dirty.discard(key)
                 self.completions.forget(key)
-                for known in (self._seen, self._drift, self._undecided, self._unhealthy):
+                for known in (self._seen, self._snoozes, self._drift, self._undecided, self._unhealthy):
                     known.pop(key, None)
             for key in changed:
                 self._unhealthy.pop(key, None)
@@ -118,6 +121,8 @@ class Tracker:
         fingerprint = _fingerprint(live)
         with self._lock:
             self._seen[key] = fingerprint
+            self._snoozes.pop(key, None)
+            self._snoozes |= {key: snooze} if (snooze := _snooze_on(live)) else {}
             self.completions.saw(key, live)
             version, health = self._health_heard.get(key, (-1, HEALTHY))
             self._note_health(key, health if live and version > _version(live) else _health(key, live))
@@ -193,6 +198,8 @@ class Tracker:
 
     def _is_proven(self, declared: Declared, live: Json | None) -> bool:
         baseline = self.baseline
+        if _snooze_on(live) != self._snoozes.get(declared.key):
+            return False
         case = Case(
             baseline.owner or self._owner, declared, baseline.applied(declared.key), live, baseline.policy, times.now()
         )
@@ -233,6 +240,10 @@ class Tracker:
 
 def _health(key: ObjectKey, live: Json | None) -> Health:
     return health_of(key, live) if live is not None else _MISSING if has_health(key) else HEALTHY
+
+
+def _snooze_on(live: Json | None) -> str | None:
+    return (live and annotations_of(live).get(SNOOZE_ANNOTATION)) or None
 
 
 def _version(live: Json) -> int:

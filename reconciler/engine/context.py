@@ -4,7 +4,8 @@ import base64
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from reconciler.api.component import Component
@@ -53,6 +54,7 @@ class Memory:
     run_progress: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     """For the metrics."""
+    snoozed_since: dict[str, datetime] = field(default_factory=dict)
     logged_in_at: float = -float("inf")
 
     def waited(self, what: Hashable) -> float:
@@ -140,7 +142,7 @@ class Context:
         return self.target.discovery.require(api_version, kind).namespaced
 
     def policy(self, record: Record) -> Policy:
-        return policy_of(self.spec, record)
+        return replace(policy_of(self.spec, record), snoozed_since=self.memory.snoozed_since)
 
     def secret(self, name: str) -> dict[str, bytes]:
         return {key: base64.b64decode(value) for key, value in self._data(SECRETS, name).items()}

@@ -1,19 +1,21 @@
 """Whose changes count as drift, and which drift is left alone."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 from typing import Self
 
 from reconciler.api.environment import Drift, IgnoreRule, Snooze
-from reconciler.api.names import CLI_FIELD_MANAGER, DRIFT_ANNOTATION, FIELD_MANAGER, SNOOZE_ANNOTATION
+from reconciler.api.model import seconds
+from reconciler.api.names import CLI_FIELD_MANAGER, DRIFT_ANNOTATION, FIELD_MANAGER
 from reconciler.api.objects import Json, ObjectKey, annotations_of
 from reconciler.api.times import parse_stamp
 from reconciler.plan import marks
 from reconciler.plan.ownership import Manager
 from reconciler.plan.paths import FieldPath, spell
+from reconciler.plan.snooze import SnoozeAnnotation
 
 # A browser's requests are recorded as "Mozilla", and Lens's as "node-fetch".
 MANUAL_MANAGERS = (
@@ -39,6 +41,8 @@ class Policy:
     stopped: bool = False
     completed: frozenset[ObjectKey] = frozenset()
     """The Jobs and operations that have had their run."""
+    snoozed_since: Mapping[str, datetime] = field(default_factory=dict, compare=False)
+    """When each snooze annotation was set, where the daemon saw it. The object's own time moves with later edits."""
 
     def is_manual(self, manager: Manager) -> bool:
         """Whether this manager's undeclared additions are drift."""
@@ -78,10 +82,11 @@ class Policy:
         )
 
     def snoozed_until(self, key: ObjectKey, live: Json | None, now: datetime) -> datetime | None:
-        stamps = [snooze.until for snooze in self.snoozes if _is_about(snooze, key)]
-        if live is not None:
-            stamps.append(annotations_of(live).get(SNOOZE_ANNOTATION, ""))
-        return max((end for end in map(parse_stamp, filter(None, stamps)) if end and end > now), default=None)
+        ends = [parse_stamp(snooze.until) for snooze in self.snoozes if _is_about(snooze, key)]
+        if annotation := SnoozeAnnotation.on(key, live):
+            since = self.snoozed_since.get(annotation.id) or annotation.set_at(now)
+            ends.append(annotation.end(since, seconds(self.drift.max_snooze)))
+        return max((end for end in ends if end and end > now), default=None)
 
 
 def is_deployer(manager: Manager) -> bool:

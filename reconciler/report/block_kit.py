@@ -26,6 +26,10 @@ _EMOJI: dict[Topic, str] = {
     "ApprovalNeeded": ":raised_hand:",
     "Applied": ":rocket:",
     "Failed": ":x:",
+    "Overwritten": ":warning:",
+    "Unhealthy": ":fire:",
+    "Suspended": ":no_entry:",
+    "Snoozed": ":zzz:",
 }
 
 

@@ -161,6 +161,17 @@ def test_an_alert_outlasts_a_blind_spell_and_a_restart_and_is_then_resolved():
     assert [one.is_over for one in box.take()] == [True]
 
 
+@pytest.mark.parametrize("stands", [False, True], ids=["at once", "on the second try"])
+def test_the_alert_of_a_healed_drift_outlasts_the_default_group_interval(stands):
+    box = empty(AlertBox)
+    box.put(notice("-a"))
+    box.stand([notice("-")] * stands, ())
+    box.put(notice("+a"))
+    box.stand([], ())
+    (alert,) = (alertmanager.alert(one, {}) for one in box.take())
+    assert times.parse_stamp(alert["endsAt"]) - times.now() > timedelta(minutes=5, seconds=30)
+
+
 def test_an_alert_keeps_its_own_labels_and_passes_no_markup_on():
     drift = Notice("DriftDetected", OWNER, "<!channel> <@U1> <https://example.com|here> 1<2")
     alert = alertmanager.alert(drift, {"severity": "critical", "environment": "other/prod"})

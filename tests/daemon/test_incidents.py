@@ -63,6 +63,35 @@ def test_the_annotation_snoozes_in_the_same_call_and_its_end_is_announced_and_he
     eventually(lambda: headlines()[-2:] == ["Drift", "Healed"])
 
 
+def test_each_pause_is_told_once_and_nothing_extends_an_annotation_past_its_cap(
+    daemon, repo, cli, kubectl, colour, target, slack, headlines
+):
+    env = daemon.deploy(repo, drift=HEAL, notify=[target("slack", "slack", {"url": slack.url}, events=["paused"])])
+    env.until_applied(repo.commit({"settings.json": config_map()}), Drifted=False)
+    patch = {"metadata": {"annotations": {"reconciler.dev/snooze-until": "2099-01-01T00:00:00Z"}}}
+    kubectl("patch", "configmap/settings", "-p", json.dumps(patch))
+    env.patch(suspend=True, suspendReason="incident 7")
+    env.patch(suspend=None)
+    eventually(lambda: sorted(headlines()) == ["Resumed", "Snoozed", "Suspended"])
+    assert "Reason: incident 7" in eventually(lambda: env.events("Suspended"))[0]
+    (told,) = eventually(lambda: env.events("Snoozed"))
+    assert "that kubectl-patch set. It asks for longer than drift.maxSnooze, which is 24h" in told
+    env.until_told()
+
+    daemon.stop()
+    colour("red")  # The same manager, so the object's own time for the annotation moves on.
+    cli("snooze", "app", "cm/other", "--reason", "load spike")
+    daemon.start()
+    end = env.until(Drifted="Snoozed")["drift"][0]["snoozedUntil"]
+    assert f"until {end} " in told
+    assert times.parse_stamp(end) <= times.now() + timedelta(hours=24)
+    eventually(lambda: "load spike" in slack.messages[-1]["text"])
+    assert (len(headlines()), "settings" in slack.messages[-1]["text"]) == (4, False)
+
+    env.patch(drift={"maxSnooze": "1s"})
+    eventually(lambda: colour() == "green")
+
+
 def test_a_fight_ends_the_write_storm_and_names_the_writer_once(
     daemon, repo, kubectl, control_plane, namespace, colour, notify, slack, headlines
 ):

@@ -60,5 +60,5 @@ def test_alerts_fire_and_resolve_also_across_a_crash(control_plane, namespace, k
         paint("blue")
         brief = until_firing("DriftDetected")["DriftDetected"]
         env.until(lambda status: "outbox" not in status, Drifted=False)
-        assert 30 < (times.parse_stamp(brief["endsAt"]) - times.parse_stamp(brief["updatedAt"])).total_seconds() <= 60
+        assert 330 < (times.parse_stamp(brief["endsAt"]) - times.parse_stamp(brief["updatedAt"])).total_seconds() <= 360
         assert not daemon.metric("reconciler_notifications_total", result="failed")

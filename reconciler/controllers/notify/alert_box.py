@@ -4,38 +4,52 @@ import math
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
+from datetime import timedelta
 
+from reconciler.api import times
 from reconciler.api.notify import TargetOutbox
 from reconciler.api.objects import Owner
 from reconciler.controllers.notify.mailbox import Mailbox
 from reconciler.report.notice import Notice
 
 REFRESH_EVERY = 60.0
-# Drift that is healed at once never stands in the status, and an apply is no problem.
-_MOMENTS = ("DriftDetected", "Applied")
+# An open group is flushed once in a group_interval, 5 minutes by default. An alert that ends sooner may reach nobody.
+BRIEF = timedelta(minutes=6)
+# Drift that is healed at once never stands in the status, and the others are no problem.
+_MOMENTS = ("DriftDetected", "Applied", "Suspended", "Resumed", "Snoozed")
+_UNDONE_BY_US = ("Healed", "Overwritten")
 
 
 class AlertBox(Mailbox):
-    USUAL_EVENTS = ("drift", "approvalNeeded", "failed")
+    USUAL_EVENTS = ("drift", "approvalNeeded", "failed", "unhealthy", "paused")
 
     def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
         super().__init__(owner, uid, stored, republish)
         self._firing = {one.topic: one for one in self._read(stored.firing)}
         self._refresh_at = -math.inf
+        self._drift_was_undone = False
 
     def stored(self) -> TargetOutbox:
         return super().stored().model_copy(update={"firing": [one.to_json() for one in self._firing.values()]})
 
     def put(self, notice: Notice) -> int:
         if notice.topic in _MOMENTS and notice.topic not in self._firing and notice.traits.event in self.events:
-            self._last_word(notice)
+            unsent = [one for one in self.waiting if one.topic == notice.topic and not one.is_over]
+            self._last_word(unsent[0].joined(notice) if unsent else notice)
+        self._drift_was_undone |= notice.topic in _UNDONE_BY_US
         return 0
 
     def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
         firing = {topic: one for topic, one in self._firing.items() if topic in unknown}
         firing |= {one.topic: one for one in problems if one.traits.event in self.events}
         for topic in sorted(self._firing.keys() - firing.keys()):
-            self._last_word(replace(self._firing[topic], is_over=True))
+            last = self._firing[topic]
+            # Nobody has seen to it, and Alertmanager may not have passed it on yet.
+            lingers = (
+                topic == "DriftDetected" and self._drift_was_undone and last.time > times.stamp(times.now() - BRIEF)
+            )
+            self._last_word(replace(last, is_over=not lingers))
+        self._drift_was_undone = False
         self.settle([one for one in self.waiting if one.topic in firing])
         if firing != self._firing:
             self._firing, self._refresh_at = firing, -math.inf

@@ -8,14 +8,13 @@ import orjson
 
 from reconciler.api import times
 from reconciler.api.objects import Json
+from reconciler.controllers.notify.alert_box import BRIEF
 from reconciler.controllers.notify.endpoint import Endpoint
 from reconciler.report.notice import Notice, cut, sentence
 
 _PATH = "/api/v2/alerts"
 # It outlasts a change of leader and several refreshes that fail.
 _LASTING = timedelta(minutes=5)
-# Longer than the usual group_wait: an alert that ends sooner reaches nobody.
-_BRIEF = timedelta(minutes=1)
 _DESCRIPTION_LENGTH = 2000
 # Alertmanager's templates pass annotations on to Slack as markup.
 _SLACK_MARKUP = re.compile(r"<(?=[!@#]|\w+:)")
@@ -31,7 +30,7 @@ def send(endpoint: Endpoint, notices: Sequence[Notice], _thread: str | None) -> 
 def alert(notice: Notice, labels: dict[str, str]) -> Json:
     """A notice with an id is sent once. One without stands for a problem that lasts."""
     owner, now = notice.owner, times.now()
-    end = times.stamp(now if notice.is_over else now + (_BRIEF if notice.id else _LASTING))
+    end = times.stamp(now if notice.is_over else now + (BRIEF if notice.id else _LASTING))
     description = "\n".join(filter(None, (notice.summary, *(sentence(one, notice.owner) for one in notice.resources))))
     usual = {"severity": "warning" if notice.traits.is_warning else "info"}
     own = {"alertname": f"Reconciler{notice.topic}", "kind": owner.kind, "environment": str(owner)}

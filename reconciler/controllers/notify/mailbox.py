@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
 from datetime import timedelta
+from typing import get_args
 
 import structlog
 from pydantic import ValidationError
@@ -29,7 +30,7 @@ _QUEUED = "queued"
 
 
 class Mailbox:
-    USUAL_EVENTS: tuple[NotifyEvent, ...] = ("drift", "healed", "approvalNeeded", "applied", "failed", "recovered")
+    USUAL_EVENTS: tuple[NotifyEvent, ...] = get_args(NotifyEvent)
 
     def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
         self.owner, self.uid, self.republish, self._target = owner, uid, republish, stored.target

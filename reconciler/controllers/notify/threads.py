@@ -4,7 +4,7 @@ from reconciler.api.notify import Thread
 from reconciler.report.notice import Notice
 
 _KEPT = 10
-_OPENERS = ("DriftDetected", "HealFight", "Failed", "ApprovalNeeded")
+_OPENERS = ("DriftDetected", "HealFight", "Failed", "Unhealthy", "ApprovalNeeded")
 
 
 def thread_of(threads: list[Thread], notice: Notice) -> str | None:

@@ -95,7 +95,7 @@ class Instance(Managed):
             if self.own_spec and self.admitted == self.generation and _asks_the_same(self.own_spec, own):
                 self.admitted = body["metadata"]["generation"]
             self.own_spec, self.spec, self.spec_error = own, spec, None
-        self.body = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
+        self._note_body(body)
         self.watching, self.updated_at = object(), time.monotonic()
 
     def is_for(self, namespace: Namespace, spec: InstanceSpec | None) -> bool:
