@@ -24,6 +24,8 @@ def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Reco
     yield from (f"it deletes {one.key}, which is marked {one.confirm}" for one in deletions if one.confirm)
     if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in deletions):
         yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
+    if restored := sum(verdict.restored for verdict in deletions):
+        yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
     yield from doubts_about_removal(deletions, goal, record)
     if destroyed > MASS_DELETION:
         yield f"it destroys {destroyed} objects"

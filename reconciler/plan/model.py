@@ -95,6 +95,10 @@ class Verdict:
     """For an orphan that may well be declared still."""
     confirm: str = ""
     """The mark by which an orphan asks for a person's approval."""
+    restored: bool = False
+    """An orphan that has our marks and another UID than the one on record."""
+    accepted: frozenset[str] = frozenset()
+    """The fingerprints of what the writes leave in place although Git does not say it."""
     finalizers: tuple[str, ...] = ()
     """Those that an operator has to lift before an orphan goes."""
 

@@ -8,6 +8,8 @@ from reconciler.plan import marks, tracking
 from reconciler.plan.data import holds_data
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import Declared, Verdict, Write
+from reconciler.plan.ownership import Ownership
+from reconciler.plan.policy import Policy
 
 Removal = Literal["prune", "destroy", "keep"]
 
@@ -35,7 +37,8 @@ def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims
     if "deletionTimestamp" in live["metadata"]:
         is_awaited = finalizers and live["metadata"]["uid"] == orphan.uid
         return Verdict(applied, uid=orphan.uid, finalizers=finalizers) if is_awaited else Verdict(applied)
-    if live["metadata"]["uid"] != orphan.uid:
+    uid = live["metadata"]["uid"]
+    if uid != orphan.uid and not _may_be_restored(live, owner):
         return Verdict(applied, note="is left alone: someone else has re-created it")
     if not tracking.has_label(live, owner) or tracking.rival_of(live, applied.body(), owner):
         return Verdict(applied, note="is left alone: it no longer carries this environment's label alone")
@@ -49,11 +52,17 @@ def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims
         "orphaned",
         "git",
         writes=(Write("delete"),),
-        uid=orphan.uid,
+        uid=uid,
+        restored=uid != orphan.uid,
         resource_version=live["metadata"]["resourceVersion"],
         confirm=str(marks.first_on(asking, live, applied.body()) or ""),
         finalizers=finalizers,
     )
+
+
+def _may_be_restored(live: Json, owner: Owner) -> bool:
+    """A backup tool brings an object back with our marks. So does a person's `kubectl replace --force`."""
+    return tracking.has_marks(live, owner) and not Ownership.of(live).any(Policy().is_manual_tool)
 
 
 def is_mass_deletion(deletions: int, recorded: int) -> bool:

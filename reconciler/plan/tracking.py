@@ -78,14 +78,13 @@ def has_label(live: Json, owner: Owner) -> bool:
     return bool(labels_of(live).get(names.ENVIRONMENT_LABEL) == owner.id)
 
 
+def has_marks(live: Json, owner: Owner) -> bool:
+    return has_label(live, owner) and annotations_of(live).get(names.OWNER_ANNOTATION) == mark_of(owner)
+
+
 def was_applied_by(live: Json, owner: Owner) -> bool:
     """A copy or a child may inherit the label and the annotation, but never our field manager's hold on them."""
-    holders = Ownership.of(live).at(_label(names.ENVIRONMENT_LABEL))
-    return (
-        has_label(live, owner)
-        and annotations_of(live).get(names.OWNER_ANNOTATION) == mark_of(owner)
-        and holders.our_fields is not None
-    )
+    return has_marks(live, owner) and Ownership.of(live).at(_label(names.ENVIRONMENT_LABEL)).our_fields is not None
 
 
 def rival_of(live: Json, declared: Json, owner: Owner) -> Rival | None:

@@ -112,7 +112,9 @@ class Pruner:
                     raise verdict.declared.error(RefusedError, f"cannot be deleted: {error}") from None
                 live = reading.read_one(self.cluster, verdict.declared)
                 verdict = judge_orphan(self.orphans[verdict.key], live, self.owner)
-                if verdict.confirm and not planned.confirm:
+                if verdict.restored and verdict.uid != planned.uid:
+                    verdict = Verdict(verdict.declared, note="is left alone: someone else has re-created it")
+                elif verdict.confirm and not planned.confirm:
                     verdict = replace(verdict, state=None, writes=(), note=f"is kept: it is marked {verdict.confirm}")
             else:
                 self._note(verdict, lingers)
