@@ -141,6 +141,12 @@ def test_a_log_masks_a_secret_that_runs_over_lines(writes):
         assert [line.rpartition("got ")[2] for line in shown[-2:]] == ["***", "***"]
 
 
+def test_a_log_masks_a_token_that_the_run_obtained_by_itself():
+    lines = []
+    Transcript([], Masker(), lines.append, held=False).feed(b"> Authorization: Bearer dummy-1234\ntoken: expired\n")
+    assert lines == ["> Authorization: Bearer ***", "token: expired"]
+
+
 def test_a_document_is_masked_and_printable_and_its_names_stay():
     document = {"name": "shop", "notes": ["shop\x1b[2K\nnext"], "fields": [{"live": {"name": "shop"}}], "new": "shop"}
     shown = {"name": "shop", "notes": ["***\\x1b[2K\nnext"], "fields": [{"live": {"name": "***"}}], "new": "***"}

@@ -13,6 +13,7 @@ from reconciler.engine.targets import Atlas
 from reconciler.errors import ReconcilerError
 from reconciler.kube.cluster import CLUSTERS
 from reconciler.kube.remote import Remote
+from reconciler.masking import Masker, printable_lines
 
 log = structlog.get_logger()
 
@@ -73,7 +74,7 @@ class Clusters:
                 "type": "Reachable",
                 "status": state,
                 "reason": error.reason if error else "Reachable",
-                "message": str(error or "")[:1000],
+                "message": printable_lines(Masker().text(str(error or "")))[:1000],
                 "observedGeneration": generation,
                 "lastTransitionTime": earlier["lastTransitionTime"]
                 if earlier.get("status") == state

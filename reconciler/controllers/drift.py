@@ -11,7 +11,7 @@ from reconciler.controllers import baseline, healing, rechecks, status
 from reconciler.controllers.fights import writers_of
 from reconciler.controllers.managed import Managed
 from reconciler.engine.context import policy_of
-from reconciler.engine.live_secrets import learn_live
+from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.runs.upkeep import unchecked
 from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
 from reconciler.errors import ClusterError, ReconcilerError, raise_any, unexpected
@@ -118,6 +118,7 @@ def _round(
     verdicts: list[Verdict] = []
     try:
         verdicts, failures = _compare(replace(comparer, on_live=saw), objects)
+        learn_referred(managed.masker, comparer.cluster, verdicts, tracker.baseline.objects.values())
     finally:
         heard_of = tracker.end_check(verdicts)
     drifted = {verdict.key: verdict for verdict in verdicts if verdict.state}

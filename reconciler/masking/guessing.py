@@ -1,12 +1,13 @@
 """Masks secrets that no Secret holds, such as a password set by hand, by their names and their shapes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, starmap
 from typing import Any
 
 from reconciler.masking.decoding import Span, merged
 from reconciler.masking.masker import MASK
-from reconciler.masking.names import is_harmless, sounds_secret
+from reconciler.masking.names import STEMS, is_harmless, sounds_secret
 
 _NAME = r"(?P<name>[A-Za-z_][\w.-]{0,100})"
 _QUOTED = r""""(?:[^"\\\n]|\\.){0,8192}+"|'[^'\n]{0,8192}+'"""
@@ -39,22 +40,25 @@ _SETTINGS = [
         (rf"""(?:-H|--header)[ =]["']{_NAME}: *+""", r"""(?P<value>[^"'\n]+)"""),
     )
 ]
-_SHAPES = re.compile(
-    "|".join(
-        [
-            r"PRIVATE KEY(?: BLOCK)?-----\s*+((?:[^-]|-(?!----))++)",
-            r"\b(?:Bearer|Basic) ((?=[A-Za-z]*+[0-9=._-]|.[a-z]*+[A-Z])[\w.~+/=-]{8,})",
-            r"\b((?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[sr]k_(?:live|test)_|hvs\.|AGE-SECRET-KEY-)[\w-]{12,})",
-            r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
-            r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks|office\.com/webhookb2)/([\w/@-]+)",
-            r"[?&](?:key|sig|[\w-]{0,20}[Ss]ignature)=([^\s&\"']{12,})",
-            r"(?<![\w.-])[\w.-]++:(\S{1,256})@tcp\(",
-            r"\b(?:mysql\w*|mariadb[\w-]*)\s[^\n|;&]{0,200}?(?<!\S)-p(\S+)",
-            r"\b(?:redis-cli\s[^\n|;&]{0,200}?-a|(?:sshpass|login|mongo\w*)\s[^\n|;&]{0,200}?-p) (\S+)",
-            r"""\b(?:curl|wget)\s[^\n|;&]{0,200}?(?:-u|--user)[ =]["']?[^\s:]{1,100}:([^\s"']+)""",
-        ]
+_ARGUMENTS = r"\s[^\n|;&]{0,200}?"
+# Each is tried only on a text that holds one of its words, which is far quicker to find out.
+_SHAPES = [
+    (words.split(), re.compile(pattern))
+    for words, pattern in (
+        ("PRIVATE", r"BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----\s*+((?:[^-]|-(?!----))++)"),
+        ("Bearer Basic", r"\b(?:Bearer|Basic) ((?=[A-Za-z.-]*+[0-9=_]|.[a-z]*+[A-Z])[\w.~+/=-]{8,})"),
+        ("ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat-", r"\b((?:gh[pousr]_|github_pat_|glpat-)[\w.-]{12,})"),
+        ("xox k_live_ k_test_ AGE-", r"\b((?:xox[abeprs]-|[sr]k_(?:live|test)_|AGE-SECRET-KEY-)[\w-]{12,})"),
+        ("eyJ", r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)"),
+        ("hooks.slack /webhook", r"\.com/(?:services|api/webhooks|webhookb2)/([\w/@-]{8,})"),
+        ("key= sig= ignature=", r"[?&](?:key|sig|[\w-]{0,20}[Ss]ignature)=([^\s&\"']{12,})"),
+        ("@tcp(", r"(?<![\w.-])[\w.-]++:(\S{1,256})@tcp\("),
+        ("mysql mariadb", rf"\b(?:mysql|mariadb)[\w-]{{0,10}}{_ARGUMENTS}(?<!\S)-p(\S+)"),
+        ("redis-cli", rf"\bredis-cli{_ARGUMENTS}(?<!\S)-a (\S+)"),
+        ("sshpass login mongo", rf"\b(?:sshpass|login|mongo(?:sh|dump|restore)?){_ARGUMENTS}(?<!\S)-p (\S+)"),
+        ("curl", rf"""\bcurl{_ARGUMENTS}(?:-u|--user)[ =]["']?[^\s:]{{1,100}}:([^\s"']+)"""),
     )
-)
+]
 _FLAG = re.compile(r"--?[\w.-]+")
 
 
@@ -77,12 +81,9 @@ class Guesser:
 
     def text(self, text: str) -> str:
         """It keeps its number of lines."""
-        parts, done = list[str](), 0
-        for start, end in merged(_spans(text)):
-            self.found.add(text[start:end])
-            parts += text[done:start], re.sub(r"\S(?:[^\n]*\S)?", MASK, text[start:end])
-            done = end
-        return "".join([*parts, text[done:]])
+        spans = _without_harmless(text, (*_shapes(text), *_named(text)))
+        self.found.update(text[start:end] for start, end in spans)
+        return _masked(text, spans)
 
     def _items(self, items: list[Any], name: str) -> list[Any]:
         """Words may be a command, where a flag names the word after it and a program gives its flags their meaning."""
@@ -105,25 +106,48 @@ def guessed_in(value: Any, name: str = "") -> set[str]:
     return guesser.found
 
 
-def _spans(text: str) -> Iterator[Span]:
-    for start, end in (*_shapes(text), *_named(text)):
+def without_tokens(text: str) -> str:
+    """For prose such as a log, where a name says too little, as in `token: expired`. It keeps its number of lines."""
+    return _masked(text, _without_harmless(text, _shapes(text)))
+
+
+def _masked(text: str, spans: list[Span]) -> str:
+    parts, done = list[str](), 0
+    for start, end in spans:
+        parts += text[done:start], re.sub(r"\S(?:[^\n]*\S)?", MASK, text[start:end])
+        done = end
+    return "".join([*parts, text[done:]])
+
+
+def _without_harmless(text: str, spans: Iterable[Span]) -> list[Span]:
+    def unquoted(start: int, end: int) -> Span:
         is_quoted = end - start > 1 and text[start] == text[end - 1] and text[start] in "\"'"
-        if not is_harmless(text[start + is_quoted : end - is_quoted]):
-            yield start + is_quoted, end - is_quoted
+        return start + is_quoted, end - is_quoted
+
+    return merged((start, end) for start, end in starmap(unquoted, spans) if not is_harmless(text[start:end]))
 
 
 def _shapes(text: str) -> Iterator[Span]:
-    return (found.span(found.lastindex or 0) for found in _SHAPES.finditer(text))
+    for words, shape in _SHAPES:
+        if any(map(text.__contains__, words)):
+            yield from (found.span(1) for found in shape.finditer(text))
 
 
 def _named(text: str) -> Iterator[Span]:
-    for start, value in _SETTINGS:
+    places = merged(_near_secret_names(text))
+    for start, value in _SETTINGS if places else ():
         done = 0
-        for setting in start.finditer(text):
-            if (
-                setting.start() >= done
-                and sounds_secret(setting["name"])
-                and (found := value.match(text, setting.end()))
-            ):
+        for setting in chain.from_iterable(start.finditer(text, *place) for place in places):
+            is_new = setting.start() >= done and sounds_secret(setting["name"])
+            if is_new and (found := value.match(text, setting.end())):
                 yield found.span("value")
                 done = found.end()
+
+
+def _near_secret_names(text: str) -> Iterator[Span]:
+    """Each line that has one, with the next. A large file has few, and the patterns are too slow for all of it."""
+    letters, end = text.encode("ascii", "replace").lower() + b"\n\n", 0
+    while stem := STEMS.search(letters, end):
+        start, end = letters.rfind(b"\n", 0, stem.start()) + 1, letters.index(b"\n", stem.end())
+        if any(map(sounds_secret, re.findall(_NAME, text[start:end]))):
+            yield start, letters.index(b"\n", end + 1)

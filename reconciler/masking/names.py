@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+STEMS = re.compile(rb"pass|pw|secret|token|cred|key|psk|auth|bearer|cookie|jwt|pat\b|pin|salt|pepper")
+"""Every name that sounds secret holds one of these, once it is in lower case."""
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET = re.compile(
     r"\w*(passwords?|passwd|passphrase|secret|token|credentials?|(api|access|private|secret|license|app|auth)key)"

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, takewhile
 
-from reconciler.masking import Masker, printable
+from reconciler.masking import Masker, printable, without_tokens
 from reconciler.runners.shell import STEP_MARK
 
 KEPT_LINES = 5000
@@ -85,7 +85,7 @@ class Transcript:
             self._last.append(self._waiting[-1])
 
     def _write(self, line: str) -> None:
-        self._waiting.append(_TERMINAL_CODES.sub("", line))
+        self._waiting.extend(_TERMINAL_CODES.sub("", line).split("\n"))
 
     def _may_go_on(self, *, was_cut_short: bool) -> int:
         """How many of the last lines may hold the start of a secret whose end is still to be read."""
@@ -99,7 +99,8 @@ class Transcript:
                 self._earlier.append(self._waiting.popleft()[-_EARLIER_LENGTH:])
 
     def _shown(self, lines: Iterable[str]) -> list[str]:
-        return list(map(printable, self._secret_lines.lines(self._masker.lines(list(lines)))))
+        masked = self._secret_lines.lines(self._masker.lines(list(lines)))
+        return list(map(printable, without_tokens("\n".join(masked)).split("\n"))) if masked else []
 
 
 def _cut(text: str, length: int) -> str:

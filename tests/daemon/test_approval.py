@@ -1,6 +1,7 @@
 import json
 
 from tests.support.manifests import config_map
+from tests.support.project import deployment
 from tests.support.waiting import eventually
 
 
@@ -105,13 +106,20 @@ def test_a_secret_shows_in_no_plan_status_event_message_or_log(start_daemon, rep
 
     with start_daemon() as daemon:
         env = daemon.deploy(repo, notify=notify)
-        env.until_applied(repo.commit({"login.json": secret("first-walnut")}))
+        web = deployment("web")
+        web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"secretRef": {"name": "theirs"}}]
+        kubectl("create", "secret", "generic", "theirs", "--from-literal=PAY=their-walnut")
+        env.until_applied(repo.commit({"login.json": secret("first-walnut"), "web.json": json.dumps(web)}))
+        kubectl("set", "env", "deployment/web", "DB_PASSWORD=own-walnut", "COPY=their-walnut", "SIDE=\u202eleft")
         env.patch(autoApprove=False)
         env.until(Synced=True)
         kubectl("patch", "secret/login", "-p", '{"stringData":{"password":"second-walnut"}}')
         env.until_pending(repo.commit({"login.json": secret("third-walnut")}))
         status = env.until(Drifted=True)
-        eventually(lambda: slack.messages and env.events("DriftDetected"))
+        eventually(lambda: "DB_PASSWORD" in str(slack.messages) and "DB_PASSWORD" in str(env.events("DriftDetected")))
         said = json.dumps([status, slack.messages, env.events("DriftDetected")]) + cli("status", "app").text
+        read = json.dumps([slack.messages, env.events("DriftDetected")], ensure_ascii=False)
     assert "data.password" in said
+    assert "left" in read
+    assert "\u202e" not in read
     assert not any(word in said + daemon.log for word in ("walnut", "Zmlyc3Qt", "c2Vjb25k", "dGhpcmQt"))

@@ -27,7 +27,7 @@ def env(name):
 
 
 def test_a_name_sounds_secret_by_its_words():
-    assert [name for name in SECRET_NAMES.split() if not sounds_secret(name)] == []
+    assert [name for name in SECRET_NAMES.split() if Guesser().text(f"{name}=x") != f"{name}=***"] == []
     assert [name for name in OTHER_NAMES.split() if sounds_secret(name)] == []
 
 
@@ -53,7 +53,7 @@ def test_a_name_sounds_secret_by_its_words():
         "mysql -u root -p*** shop",
         "curl -u ada:*** -H 'X-Api-Key: ***' https://api.example",
         "ada:***@tcp(db:3306)/shop",
-        "-----BEGIN PRIVATE KEY-----\n***\n-----END PRIVATE KEY-----",
+        "-----BEGIN PRIVATE KEY-----\n***\n-----END PRIVATE KEY-----\nnext: 1",
         "https://hooks.slack.com/services/***",
     ],
 )

@@ -49,7 +49,7 @@ class Outgoing:
                 courier.look_at(box, has_news=notice.traits.event in box.events)
 
     def stand(self, problems: list[Notice], unknown: Collection[str]) -> None:
-        problems = [one.cleared(self.masker) for one in problems]
+        """They are read off the status, which is cleared already."""
         with self._office.lock:
             for box, courier in self._current():
                 box.stand(problems, unknown)
