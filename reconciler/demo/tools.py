@@ -49,8 +49,12 @@ GROUPS = (
         packages=("openssh==10.5p1", "age==1.3.1", "go-sops==3.13.1"),
         programs=("sshd", "ssh", "ssh-keygen", "age", "age-keygen", "sops"),
     ),
-    # The provider lands in PREFIX/plugins, laid out as a filesystem mirror of registry.terraform.io.
-    Group("runs", packages=("opentofu==1.11.5", "terraform-provider-kubernetes==3.1.0"), programs=("tofu",)),
+    # The providers land in PREFIX/plugins, laid out as a filesystem mirror of registry.terraform.io.
+    Group(
+        "runs",
+        packages=("opentofu==1.11.5", "terraform-provider-kubernetes==3.1.0", "terraform-provider-archive==2.8.0"),
+        programs=("tofu",),
+    ),
 )
 
 

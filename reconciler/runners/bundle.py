@@ -16,7 +16,7 @@ from typing import IO
 
 from reconciler.errors import InvalidInputError
 from reconciler.runners.model import Run
-from reconciler.runners.shell import scripts
+from reconciler.runners.shell import REMAINS, scripts
 
 # A user's work tree has these, and a commit does not.
 LEFT_OUT = {".git", ".terraform"}
@@ -71,7 +71,7 @@ def unpack(packed: IO[bytes], folder: Path) -> None:
                 raise InvalidInputError(f"cannot be written for the run: {error.strerror}", place=name) from None
     for name in ("repo", "home"):
         _make_folder(folder / name)
-    for name in ("exports", "saved", "status"):
+    for name in (*REMAINS, "saved", "status", "delegate"):
         (folder / name).touch()
         (folder / name).chmod(_OPEN_FILE)
     make_pipe(folder / "output")

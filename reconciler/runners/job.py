@@ -1,6 +1,7 @@
 """A run as a Job. All that is known of it is in the cluster, so a restarted daemon finds it by its key."""
 
 import base64
+from dataclasses import replace
 
 import structlog
 
@@ -32,6 +33,8 @@ JOBS = Resource("batch/v1", "Job", "jobs", True)
 _GIVEN_UP_ANNOTATION = f"{GROUP}/given-up"
 # A misspelt image must not hold up its own correction for a whole timeout.
 _PATIENCE = {"InvalidImageName": 0, "ImagePullBackOff": 120, "ErrImagePull": 120, "ErrImageNeverPull": 120}
+# Nor must a Pod that no node takes, for the hours that an apply may run.
+_LONGEST_START = 1800
 
 
 class JobRunner:
@@ -153,7 +156,7 @@ class JobRunner:
         since = times.parse_stamp(pulling_since if reason in _PATIENCE else job["metadata"]["creationTimestamp"])
         timeout = float(annotations_of(job).get(TIMEOUT_ANNOTATION, "inf"))
         # A short timeout is meant for the steps, and must leave a Pod the time to start.
-        patience = _PATIENCE.get(reason, max(timeout, 60))
+        patience = _PATIENCE.get(reason, min(max(timeout, 60), _LONGEST_START))
         message = f"its Pod does not start: {cause}" if cause else "its Pod is starting"
         waited = (times.now() - since).total_seconds() if since else 0
         if waited >= patience and _GIVEN_UP_ANNOTATION not in annotations_of(job):
@@ -172,7 +175,7 @@ class JobRunner:
         result = result or Failed(pod_status.why_broken(pod))
         if isinstance(result, Failed):
             memory = "\nThe container ran out of memory." if pod_status.ran_out_of_memory(pod) else ""
-            return Failed(self._masker.text(result.message) + memory, result.step, result.timed_out)
+            return replace(result, message=self._masker.text(result.message) + memory)
         return result
 
     def _keep_log(self, key: RunKey, text: str, *, failed: bool) -> None:

@@ -12,7 +12,6 @@ from reconciler.errors import InvalidInputError, RecordError
 from reconciler.kube.kubeconfig import credentials_in
 from reconciler.runners import bundle, labels, pod, sealing
 from reconciler.runners.model import Run, RunKey
-from reconciler.runners.shell import GRACE_SECONDS
 from reconciler.runners.supervision import Orders
 
 UNPACK, STEPS, LOG, RESULT = "unpack", "steps", "log", "result"
@@ -44,7 +43,7 @@ def job_name(key: RunKey) -> str:
 
 def check_version(job: Json) -> None:
     """A later release's result would not open, and a run that succeeded would go on record as failed."""
-    if annotations_of(job).get(VERSION_ANNOTATION, "1") != str(pod.VERSION):
+    if annotations_of(job).get(VERSION_ANNOTATION, "1") not in map(str, range(1, pod.VERSION + 1)):
         raise RecordError(f"the {ObjectKey.of(job)} was started by a newer release. Upgrade this one.")
 
 
@@ -92,7 +91,7 @@ class Site:
             "backoffLimit": 0,
             "podReplacementPolicy": "Failed",
             # Only a backstop, as it would delete the Pod with its log: one timeout to start, and one to run.
-            "activeDeadlineSeconds": math.ceil(2 * (run.timeout + GRACE_SECONDS)) + 60,
+            "activeDeadlineSeconds": math.ceil(2 * (run.timeout + run.grace)) + 60,
             "template": {"metadata": template, "spec": self._pod(run, inputs, restricted)},
         }
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
@@ -105,7 +104,7 @@ class Site:
             "serviceAccountName": self.service_account or "default",
             "automountServiceAccountToken": True,
             "enableServiceLinks": False,
-            "terminationGracePeriodSeconds": GRACE_SECONDS + 10,
+            "terminationGracePeriodSeconds": run.grace + 10,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
             "initContainers": [self._helper(UNPACK, [*program, "unpack", run.target_namespace], "bundle")],
             "containers": [

@@ -1,6 +1,9 @@
 """A run as a process of the user who asked, in a copy of the checkout. The image plays no part."""
 
 import atexit
+import fcntl
+import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -18,12 +21,13 @@ from reconciler.masking import Masker
 from reconciler.runners import bundle, kubeconfigs
 from reconciler.runners.kept_logs import KeptLogs, bounded
 from reconciler.runners.model import Failed, Result, Run, RunKey, Running, State
-from reconciler.runners.supervision import Orders, Supervision
+from reconciler.runners.shell import REMAINS
+from reconciler.runners.supervision import Orders, Supervision, with_remains
 from reconciler.runners.transcript import KEPT_LINES
 
 
 class LocalRunner:
-    """Its runs end with this process, so another process finds no trace of them."""
+    """Its runs stop with this process. What says what they made stays in their folder until it is on record."""
 
     def __init__(self, cluster: Cluster, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]) -> None:
         self._cluster, self._kubeconfig, self._masker, self._on_line = cluster, kubeconfig, masker, on_line
@@ -36,11 +40,16 @@ class LocalRunner:
             raise InvalidInputError(f"a local run cannot be given a file at {absolute[0]}. That takes the daemon.")
         with self._starting:
             if key not in self._processes and key not in self._released:
-                self._processes[key] = _Process(run, self._kubeconfig, self._masker, self._on_line)
+                self._processes[key] = _Process(_folder_of(key), run, self._kubeconfig, self._masker, self._on_line)
 
     def state(self, key: RunKey) -> State | None:
         process = self._processes.get(key)
-        return process.state() if process else None
+        return process.state() if process else _left_in(_folder_of(key))
+
+    def interrupt(self, key: RunKey) -> None:
+        """Asks it to stop. From here on, waiting for that is up to the caller."""
+        if process := self._processes.get(key):
+            process.interrupt()
 
     def log(self, key: RunKey) -> str:
         process = self._processes.get(key)
@@ -54,6 +63,8 @@ class LocalRunner:
             if process.keeps_log:
                 with suppress(ApiError):  # The user has seen the log, and may have no right to store it.
                     self._logs(key.owner).keep(key, text, failed=isinstance(process.state(), Failed))
+        if isinstance(_left_in(_folder_of(key)), Failed):
+            shutil.rmtree(_folder_of(key), ignore_errors=True)
 
     def forget(self, owner: Owner, component: str) -> None:
         with suppress(ApiError):
@@ -63,13 +74,52 @@ class LocalRunner:
         return KeptLogs(self._cluster, owner.namespace)
 
 
+def _folder_of(key: RunKey) -> Path:
+    return Path(tempfile.gettempdir(), f"reconciler-run-{key.id}")
+
+
+def _left_in(folder: Path) -> State | None:
+    """Of a run whose process has ended before it put the result on record."""
+    if not folder.is_dir() or folder.lstat().st_uid != os.getuid():
+        return None
+    try:
+        with (folder / "alive").open("rb") as alive:
+            fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return Running("its command has ended, and its steps are finishing what they had begun")
+    except FileNotFoundError:
+        pass
+    return with_remains(Failed("its command ended before it did, so it may have done some or all of its work"), folder)
+
+
+def _clear(folder: Path, *, keeps_remains: bool) -> None:
+    with suppress(OSError):
+        if keeps_remains and any((folder / name).stat().st_size for name in REMAINS):
+            for path in (path for path in folder.iterdir() if path.name not in REMAINS):
+                _remove(path)
+            return
+    _remove(folder)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+            return
+        for folder, _, _ in os.walk(path):  # Go's module cache, for one, is read-only.
+            Path(folder).chmod(0o700)
+    shutil.rmtree(path, ignore_errors=True)
+
+
 class _Process:
-    def __init__(self, run: Run, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, run: Run, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]
+    ) -> None:
         self._lines: deque[str] = deque(maxlen=KEPT_LINES + 1)
         self._on_line, self.keeps_log = on_line, run.keeps_log
         self._result: Result | None = None
-        self._scratch = tempfile.TemporaryDirectory(prefix="reconciler-run-", ignore_cleanup_errors=True)
-        folder = Path(self._scratch.name)
+        self._inherited = {name: value for name, value in os.environ.items() if not name.startswith(run.not_inherited)}
+        folder.mkdir(0o700)
         try:
             with tempfile.TemporaryFile() as packed:
                 bundle.pack(run, packed, compression=0)
@@ -79,7 +129,7 @@ class _Process:
             orders = Orders.of(run, [*credentials_in(kubeconfig), *credentials_in(run.kubeconfig)])
             self._supervision = Supervision(folder, orders, masker, self._write)
         except BaseException:
-            self._scratch.cleanup()
+            _clear(folder, keeps_remains=False)
             raise
         # After Ctrl-C, the steps get their time to tidy up. The watcher starts them, since Ctrl-C cannot cut it short.
         self._ended = threading.Event()
@@ -93,6 +143,10 @@ class _Process:
 
     def log(self) -> str:
         return "".join(f"{line}\n" for line in self._lines.copy())
+
+    def interrupt(self) -> None:
+        self._supervision.stop()
+        atexit.unregister(self.stop)
 
     def stop(self) -> None:
         self._supervision.stop()
@@ -109,11 +163,16 @@ class _Process:
         command = ["/bin/sh", str(folder / "supervisor.sh"), str(folder)]
         result: Result = Failed("the run could not be watched to its end")
         try:
-            with self._scratch, subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as shell:
-                assert shell.stdin
-                result = self._supervision.watch(shell.stdin.fileno())
+            with (folder / "alive").open("wb") as alive:
+                fcntl.flock(alive, fcntl.LOCK_EX)  # The supervisor shares it, and so holds it if we are killed.
+                with subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=alive, env=self._inherited, start_new_session=True
+                ) as shell:
+                    assert shell.stdin
+                    result = self._supervision.watch(shell.stdin.fileno())
         except OSError as error:
             result = Failed(f"the run's shell could not be started or watched: {error.strerror}")
         finally:
+            _clear(folder, keeps_remains=True)
             self._result = result
             self._ended.set()

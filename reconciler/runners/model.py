@@ -7,6 +7,8 @@ from typing import Protocol
 
 from reconciler.api.objects import Json, Owner, digest
 
+GRACE_SECONDS = 30
+
 
 @dataclass(frozen=True)
 class RunKey:
@@ -58,6 +60,23 @@ class Run:
     """Raises if the checkout is no longer that of the commit."""
     keeps_log: bool = True
     """False for a local run that is to leave no trace in the cluster."""
+    grace: int = GRACE_SECONDS
+    """The seconds from SIGTERM to SIGKILL."""
+    not_inherited: tuple[str, ...] = ()
+    """How the names start that a local run does not take from the user's environment."""
+    written_since: str = ""
+    """A file that a step makes, relative to the checkout. What is written in the checkout after it is handed back."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """A file that the steps wrote."""
+
+    sha256: str
+    """Empty if only the steps' user can read it."""
+    is_program: bool
+    content: bytes | None = field(repr=False)
+    """None if there was no room for it."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,7 @@ class Running:
 class Succeeded:
     exports: Mapping[str, str] = field(default_factory=dict, repr=False)
     artifacts: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    written: Mapping[str, Written] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,6 +99,10 @@ class Failed:
     step: int = 0
     """Counted from 1. It is 0 when no step is to blame, or when that is not known."""
     timed_out: bool = False
+    exports: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those that had been set by then."""
+    salvage: bytes | None = field(default=None, repr=False)
+    """What a step put in `$RECONCILER_RUN/salvage`, as the only copy. Empty if it was too large to hand back."""
 
 
 Result = Succeeded | Failed

@@ -15,7 +15,7 @@ from reconciler.runners.supervision import Orders, Supervision
 
 FOLDER = Path("/reconciler-run")
 INPUTS = Path("/reconciler-inputs")
-VERSION = 1
+VERSION = 2
 """Of a Job as a whole: its annotations, its inputs and its result."""
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

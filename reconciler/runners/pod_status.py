@@ -7,7 +7,6 @@ from reconciler.api.objects import Json, dig
 from reconciler.kube.cluster import PODS
 from reconciler.plan.health import HARMLESS_WAITS
 from reconciler.runners.job_spec import LOG, RESULT, STEPS, UNPACK
-from reconciler.runners.shell import GRACE_SECONDS
 
 REMOVED = "the run's Pod was removed before its result was read. The steps may have run."
 
@@ -81,7 +80,7 @@ def _lacks_a_partner(pod: Json) -> bool:
     # Steps that had started are stopped within the grace period once nobody watches them.
     log = container(pod, LOG, "terminated") or {}
     died = times.parse_stamp(log.get("finishedAt")) if log.get("exitCode") else None
-    return died is not None and (times.now() - died).total_seconds() > GRACE_SECONDS + 5
+    return died is not None and (times.now() - died).total_seconds() > pod["spec"]["terminationGracePeriodSeconds"]
 
 
 def _statuses(pod: Json) -> list[Json]:

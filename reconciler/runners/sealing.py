@@ -6,13 +6,13 @@ A container's standard output is the one way out that needs neither a right nor 
 import base64
 import os
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from reconciler.runners.model import Failed, Result, Succeeded
+from reconciler.runners.model import Failed, Result, Succeeded, Written
 
 _HEADER = b"reconciler-result 1"
 _NONCE = 12
@@ -27,6 +27,8 @@ def new_key() -> bytes:
 
 def seal(result: Result, key: bytes) -> bytes:
     packed = _packed(result)
+    if len(packed) > _LARGEST and isinstance(result, Failed) and result.salvage:
+        packed = _packed(replace(result, salvage=b""))
     if len(packed) > _LARGEST:
         packed = _packed(
             Failed(f"the steps ran, but their results exceed the limit of {_LARGEST >> 20} MiB compressed")
@@ -44,8 +46,19 @@ def unseal(sealed: bytes, key: bytes) -> Result | None:
     except (InvalidTag, ValueError):
         return None
     if "message" in fields:
-        return Failed(fields["message"], fields["step"], fields["timed_out"])
-    return Succeeded(fields["exports"], {name: base64.b64decode(text) for name, text in fields["artifacts"].items()})
+        return Failed(**fields | {"salvage": _decoded(fields.get("salvage"))})
+    return Succeeded(
+        fields["exports"],
+        {name: base64.b64decode(text) for name, text in fields["artifacts"].items()},
+        {
+            name: Written(**one | {"content": _decoded(one["content"])})
+            for name, one in fields.get("written", {}).items()
+        },
+    )
+
+
+def _decoded(text: str | None) -> bytes | None:
+    return None if text is None else base64.b64decode(text)
 
 
 def _packed(result: Result) -> bytes:

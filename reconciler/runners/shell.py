@@ -6,7 +6,8 @@ from shlex import quote
 from reconciler.errors import InvalidInputError
 from reconciler.runners.model import Run
 
-GRACE_SECONDS = 30
+REMAINS = ("exports", "salvage")
+"""The files that say what a run has made. They outlive a watcher that dies."""
 STEP_MARK = "\x1ereconciler-step "
 # Linux starts no program whose environment holds a longer entry.
 _LONGEST_VARIABLE = 128 * 1024 - 1
@@ -16,43 +17,61 @@ SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # watched the run has died. The output is opened for reading too, so that this does not end a step by SIGPIPE before
 # it has tidied up. A signal would miss steps that have not started yet, so the file `stopped` goes before it.
 # `true` makes the files, since a failed redirection of `:` would end the shell before it has sent the signal.
-_SUPERVISOR = f"""\
+# While `delegate` names a process, TERM goes to it alone, and it stops its children. It is sent once: Terraform takes a
+# second as an order to drop everything. The first standard output stays open for as long as the steps may live.
+_SUPERVISOR = """\
 export RECONCILER_RUN="$1"
-exec 3<&0 </dev/null 1<>"$1/output" 2>&1
+exec 3<&0 4>&1 </dev/null 1<>"$1/output" 2>&1
 trap : HUP INT TERM
+stop() {{
+  [ ! -e "$1/stopped" ] || return 0
+  true >"$1/stopped"
+  read -r delegate <"$1/delegate"
+  kill -s TERM "${{delegate:-0}}"
+}}
+leave() {{
+  for name in {remains}; do [ -s "$1/$name" ] && kept=yes; done
+  [ -n "$kept" ] || rm -rf "$1"
+  for path in "$1"/*; do case ${{path##*/}} in {any_remains}) ;; *) rm -rf "$path" ;; esac; done
+}}
+kept= delegate=
 (
   trap '' HUP INT TERM
-  while read -r signal; do [ -z "$signal" ] || {{ true >"$1/stopped"; kill -s "$signal" 0; }}; done
-  true >"$1/orphaned" >"$1/stopped"
-  kill -s TERM 0
-  sleep {GRACE_SECONDS}
-  rm -rf "$1"
+  while read -r signal; do case $signal in TERM) stop "$1" ;; KILL) kill -s KILL 0 ;; esac; done
+  true >"$1/orphaned"
+  while read -r _; do :; done <"$1/output" &
+  stop "$1"
+  sleep {grace}
+  leave "$1"
   kill -s KILL 0
 ) <&3 >/dev/null 2>&1 &
 exec 3<&-
 shell=$(command -v bash || command -v sh || echo /bin/sh)
 [ -w "${{HOME:-/nowhere}}" ] || export HOME="$1/home"
 export KUBECONFIG="$1/kubeconfig"
-([ ! -e "$1/stopped" ] || exit 143; . "$1/variables.sh" && exec "$shell" "$RECONCILER_RUN/steps.sh")
+([ ! -e "$1/stopped" ] || exit 143; . "$1/variables.sh" && exec "$shell" "$RECONCILER_RUN/steps.sh") 4>&-
 echo $? >"$1/status"
-[ ! -e "$1/orphaned" ] || rm -rf "$1"
+[ ! -e "$1/orphaned" ] || leave "$1"
 kill -s KILL 0
 """
 
-# A trap waits for the running command, which lets Terraform save its state. Our own lines drop their standard error,
+# A trap waits for the running command, which lets that tidy up. Our own lines drop their standard error,
 # where `set -x` would spell out the exports. These are saved after every step, since a step may replace the EXIT trap.
 _STEPS = """\
-_reconciler_save() {{
+_reconciler_note() {{
 {saves}
-  echo yes >|"$RECONCILER_RUN/saved"
+  :
 }} >>"$RECONCILER_RUN/exports"
+_reconciler_save() {{ _reconciler_note; echo yes >|"$RECONCILER_RUN/saved"; }}
 _reconciler_begin() {{
   : >|"$RECONCILER_RUN/saved"
   printf '%s%s\\n' {mark} "$1" >"$RECONCILER_RUN/output"
 }}
 _reconciler_end() {{ [ "$1" = 0 ] || exit "$1"; _reconciler_save; }}
 trap '{{ _reconciler_save; }} 2>/dev/null' EXIT
-trap 'exit 143' TERM
+trap '{{ _reconciler_note; }} 2>/dev/null; exit 143' TERM
+[ -z "${{BASH_VERSION-}}" ] || trap '{{ _reconciler_note; }} 2>/dev/null' ERR
+if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi
 set -e
 cd "$RECONCILER_RUN/repo"
 cd {working_dir} 2>/dev/null || {{ printf 'There is no folder %s.\\n' {working_dir}; exit 1; }}
@@ -73,7 +92,7 @@ def scripts(run: Run) -> dict[str, str]:
     start = _STEPS.format(saves="\n".join(saves), mark=quote(STEP_MARK), working_dir=quote(run.working_dir or "."))
     steps = dict(enumerate(run.steps, 1))
     return {
-        "supervisor.sh": _SUPERVISOR,
+        "supervisor.sh": _SUPERVISOR.format(grace=run.grace, remains=" ".join(REMAINS), any_remains="|".join(REMAINS)),
         "variables.sh": "".join(_export(name, value) for name, value in run.variables.items()) + ":\n",
         "steps.sh": start + "".join(_STEP.format(number=number) for number in steps),
     } | {f"step-{number}": f"{step}\n" for number, step in steps.items()}

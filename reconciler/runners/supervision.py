@@ -9,15 +9,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from reconciler.masking import Masker
 from reconciler.runners.bundle import place_of
 from reconciler.runners.model import Failed, Result, Run, Succeeded
-from reconciler.runners.shell import GRACE_SECONDS, read_exports
+from reconciler.runners.shell import read_exports
 from reconciler.runners.transcript import Transcript
+from reconciler.runners.written import written_since
 
 _TICK = 0.05
 _PIPE_BYTES = 1 << 20
@@ -34,11 +35,14 @@ class Orders:
     exports: Sequence[str]
     secret_exports: Sequence[str]
     artifacts: Sequence[str]
+    grace: int
+    written_since: str
 
     @classmethod
     def of(cls, run: Run, more_secrets: Sequence[str]) -> Self:
         secrets = (*run.secrets, *more_secrets)
-        return cls(run.titles or run.steps, run.timeout, secrets, run.exports, run.secret_exports, run.artifacts)
+        wanted = run.exports, run.secret_exports, run.artifacts
+        return cls(run.titles or run.steps, run.timeout, secrets, *wanted, run.grace, run.written_since)
 
 
 class Supervision:
@@ -66,14 +70,14 @@ class Supervision:
         self._on_line(
             "==> " + (result.message.partition("\n")[0].rstrip(":") if isinstance(result, Failed) else "done")
         )
-        return result
+        return with_remains(result, self._folder) if isinstance(result, Failed) else result
 
     def _follow(self, control: int) -> bool:
         """Whether the run's time ran out."""
         os.set_blocking(control, False)
         deadline = time.monotonic() + self._orders.timeout
         self._read_until(control, lambda: self._stopping.is_set() or time.monotonic() >= deadline)
-        is_late, kill_at = time.monotonic() >= deadline, time.monotonic() + GRACE_SECONDS
+        is_late, kill_at = time.monotonic() >= deadline, time.monotonic() + self._orders.grace
         was_running = _tell(control, "TERM")
         self._read_until(control, lambda: time.monotonic() >= kill_at)
         _tell(control, "KILL")
@@ -118,13 +122,25 @@ class Supervision:
             if path.stat().st_size > _LARGEST_ARTIFACT:
                 return Failed(f"{name} is larger than the limit of {_LARGEST_ARTIFACT >> 20} MiB")
             artifacts[name] = path.read_bytes()
-        return Succeeded({name: exports[name] for name in self._orders.exports}, artifacts)
+        mark = self._orders.written_since
+        written = written_since(self._folder / place_of(mark), self._folder / "repo") if mark else {}
+        return Succeeded({name: exports[name] for name in self._orders.exports}, artifacts, written)
 
     def _read(self, name: str) -> bytes:
-        try:
-            return (self._folder / name).read_bytes()
-        except OSError:  # A step may have removed it.
-            return b""
+        return _content(self._folder / name)
+
+
+def with_remains(failure: Failed, folder: Path) -> Failed:
+    exports = {name: value for name, value in read_exports(_content(folder / "exports")) if value}
+    return replace(failure, exports=exports, salvage=_content(folder / "salvage") or None)
+
+
+def _content(path: Path) -> bytes:
+    """A link is not followed: in a Pod it could lead to what only the watcher may read."""
+    try:
+        return b"" if path.is_symlink() else path.read_bytes()
+    except OSError:  # A step may have removed it.
+        return b""
 
 
 def _tell(control: int, signal: str) -> bool:

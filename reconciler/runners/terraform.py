@@ -2,16 +2,28 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
 
 from reconciler.errors import InvalidInputError
+from reconciler.runners import terraform_steps
 from reconciler.runners.model import Failed, Run
 from reconciler.runners.terraform_module import OWN_FOLDER, RootModule, TerraformInputs
 from reconciler.runners.terraform_outputs import OUTPUTS_FILE, TerraformOutput, read_outputs
-from reconciler.runners.terraform_plan import LOCK_FILE, PLAN_FILE, SHOWN_FILE, TerraformPlan, open_saved, read_plan
+from reconciler.runners.terraform_plan import (
+    LOCK_FILE,
+    OWN_BACKEND_FILE,
+    PLAN_FILE,
+    PROGRAM_FILE,
+    SHOWN_FILE,
+    TerraformPlan,
+    open_saved,
+    read_plan,
+)
 from reconciler.runners.terraform_state import lacks_state, remove_state, resources_in_state, state_secret
 
 __all__ = [
@@ -20,8 +32,10 @@ __all__ = [
     "TerraformPlan",
     "apply_run",
     "explain",
+    "failed_step",
     "is_stale",
     "lacks_state",
+    "lock_in_the_way",
     "plan_run",
     "read_outputs",
     "read_plan",
@@ -29,96 +43,114 @@ __all__ = [
     "resources_in_state",
 ]
 
-_PROVIDER_LOCKS = ".terraform.lock.hcl"
+APPLY_GRACE = 3600
+"""A provider may not give up on a database that is being created, and only it knows the database's id."""
 _STALE = re.compile(
     "Saved plan is stale|Saved plan does not match the given state|plan files? cannot be transferred between"
 )
-
-# Terraform prints the values of attributes, ids and outputs, and does not know all that we hold secret. So only its
-# progress and its errors reach the log. A provisioner's lines do not, since any may hold what becomes a secret output.
-# The filter outlives a TERM, or Terraform would die before it saved its state.
-_INIT = """\
-tf=$(command -v tofu || command -v terraform) || {{ echo 'Neither tofu nor terraform is on PATH.'; exit 127; }}
-quietly() {{
-  {{ trap : TERM; "$tf" "$@" && echo 0 >{own}/code || echo $? >{own}/code; }} | {{
-    trap '' TERM
-    while IFS= read -r line; do
-      case $line in
-        *' (local-exec):'* | *' (remote-exec):'* | *' (file):'*) ;;
-        {shown}) printf '%s\\n' "$line" ;;
-        [!\\ ]*': '*'ing'*'...'* | [!\\ ]*': '*' complete after '*) printf '%s\\n' "${{line%% [[]id=*}}" ;;
-      esac
-    done
-  }}
-  read -r code <{own}/code
-  return "$code"
-}}
-export KUBE_CONFIG_PATH="${{KUBE_CONFIG_PATH-$KUBECONFIG}}"
-[ ! -f {own}/mirror.tfrc ] || export TF_CLI_CONFIG_FILE="$PWD/{own}/mirror.tfrc"
-ln -s "$RECONCILER_RUN/home-kubeconfig" {own}/home-kubeconfig
-"$tf" init {flags}"""
-_SHOWN = (
-    "'Plan: '*",
-    "'No changes.'*",
-    "'Warning: '*",
-    "'Apply complete'*",
-    "'  # '*' will be '*",
-    "'  # '*' must be '*",
-)
+# In the user's shell, these were set for other work. They would choose another state or cluster, or print secrets.
+_NOT_INHERITED = ("TF_WORKSPACE", "TF_DATA_DIR", "TF_CLI_ARGS", "TF_LOG", "KUBE_")
+_PART_OF_THE_STATE = re.compile(r"--?((target|exclude)(-file)?|refresh-only)(=.*)?", re.DOTALL)
 
 
-def plan_run(inputs: TerraformInputs, destroy: bool = False) -> Run:
-    """For `read_plan`."""
+def plan_run(inputs: TerraformInputs, destroy: bool = False, *, unsaved: bytes = b"", dead_lock: str = "") -> Run:
+    """For `read_plan`. It first frees the lock of that id, and pushes a state that an apply could not save."""
+    module, flags = RootModule(inputs), _flags(inputs) + " -destroy" * destroy
     steps = {
-        "plan": f"quietly plan {_flags(inputs)}{' -destroy' * destroy} -out={OWN_FOLDER}/{PLAN_FILE}",
-        "show": f'"$tf" show -json {OWN_FOLDER}/{PLAN_FILE} >{OWN_FOLDER}/{SHOWN_FILE}\n'
-        f"{{ [ ! -f {_PROVIDER_LOCKS} ] || cat {_PROVIDER_LOCKS}; }} >{OWN_FOLDER}/{LOCK_FILE}",
+        "unlock": dead_lock and terraform_steps.unlock(dead_lock),
+        "push": terraform_steps.push() if unsaved else "",
+        "plan": terraform_steps.plan(flags, module.outputs, declares_secrets=bool(module.secret_variables)),
+        "show": terraform_steps.show(),
     }
-    return _run(inputs, steps, {}, (PLAN_FILE, SHOWN_FILE, LOCK_FILE))
+    files = {f"{OWN_FOLDER}/{terraform_steps.UNSAVED_FILE}": unsaved} if unsaved else {}
+    files[f"{OWN_FOLDER}/{OWN_BACKEND_FILE}"] = b"yes" * module.has_backend
+    run = _run(inputs, module, steps, files, (PLAN_FILE, SHOWN_FILE, LOCK_FILE, PROGRAM_FILE, OWN_BACKEND_FILE))
+    run = replace(run, written_since=posixpath.join(module.folder, OWN_FOLDER, terraform_steps.PLANNING_MARK))
+    return _of_everything(run) if destroy else run
 
 
-def apply_run(inputs: TerraformInputs, saved: bytes) -> Run:
+def apply_run(inputs: TerraformInputs, saved: bytes, destroy: bool = False) -> Run:
     """For `read_outputs`. `saved` is a `TerraformPlan`'s, and `inputs` are those that it was planned with."""
-    plan, locks = open_saved(saved)
+    opened, flags = open_saved(saved), _flags(inputs)
     steps = {
-        "apply": f"quietly apply {_flags(inputs)} {OWN_FOLDER}/{PLAN_FILE}",
-        "output": f'"$tf" output -json >{OWN_FOLDER}/{OUTPUTS_FILE}',
+        "plan again, for its files": terraform_steps.plan_again(flags + " -destroy" * destroy) * opened.plans_again,
+        "the plan's files": terraform_steps.restore(opened.written),
+        "apply": terraform_steps.apply(flags),
+        "output": terraform_steps.output(),
     }
-    files = {f"{OWN_FOLDER}/{PLAN_FILE}": plan} | ({_PROVIDER_LOCKS: locks} if locks else {})
-    return _run(inputs, steps, files, (OUTPUTS_FILE,))
+    files = {f"{OWN_FOLDER}/{PLAN_FILE}": opened.plan} | {
+        terraform_steps.carried(number): one.content
+        for number, one in enumerate(opened.written.values())
+        if one.content is not None
+    }
+    if opened.locks:
+        files[terraform_steps.PROVIDER_LOCKS] = opened.locks
+    run = replace(_run(inputs, RootModule(inputs), steps, files, (OUTPUTS_FILE,)), grace=APPLY_GRACE)
+    return _of_everything(run) if destroy else run
+
+
+def failed_step(failure: Failed) -> str:
+    """Its title, or nothing if no step is to blame."""
+    found = re.match(r"step \d+ of \d+ \((.*?)\)", failure.message)
+    return found[1] if found else ""
 
 
 def is_stale(failure: Failed) -> bool:
     """The saved plan no longer fits the state or the program. Nothing was changed, and a new plan mends it."""
-    return failure.step == 2 and bool(_STALE.search(" ".join(failure.message.split())))
+    return failed_step(failure) == "apply" and bool(_STALE.search(" ".join(failure.message.split())))
 
 
-def explain(failure: Failed, inputs: TerraformInputs) -> str:
+def lock_in_the_way(failure: Failed) -> tuple[str, str] | None:
+    """The lock's id and its holder's host, which every backend tells in the same words."""
+    found = re.search(r"Lock Info:\s+ID: +(\S+)\n.*?Who: +[^\n]*@(\S+)", failure.message, re.DOTALL)
+    return (found[1], found[2]) if found else None
+
+
+def explain(failure: Failed, inputs: TerraformInputs, daemon_namespace: str = "") -> str:
     """The failure's message, with what to do where we know it."""
     text, namespace = " ".join(failure.message.split()), inputs.owner.namespace
     refusal = re.search(r'serviceaccount:[^:"]+:([^"]+)" cannot \w+ resource "(?:secrets|leases)"', text)
     if refusal and (failure.step == 1 or "state lock" in text):
-        return (
-            f"{failure.message}\nThe ServiceAccount {refusal[1]} needs rights to the state. Grant them with: "
-            f"kubectl create role terraform-state -n {namespace} --verb=get,list,create,update,delete "
-            f"--resource=secrets,leases && kubectl create rolebinding terraform-state-{refusal[1]} -n {namespace} "
-            f"--role=terraform-state --serviceaccount={namespace}:{refusal[1]}"
-        )
+        return f"{failure.message}\n{_about_rights(refusal[1], namespace, daemon_namespace)}"
     if "state is already locked by another" in text:
         lease = f"lock-{state_secret(inputs.owner, inputs.component.name)}"
         return f"{failure.message}\nIf its holder is gone, free the state: kubectl delete lease -n {namespace} {lease}"
     return failure.message
 
 
+def _about_rights(account: str, namespace: str, daemon_namespace: str) -> str:
+    need = f"The ServiceAccount {account} needs rights to the state, and these reach every Secret of {namespace}."
+    if namespace == daemon_namespace:
+        return (
+            f"{need} Do not grant them: the daemon's credentials are there. Give the module a backend of its own, or "
+            "put the Environment in another namespace, with a target.serviceAccountName."
+        )
+    if account == "default":
+        return (
+            f"{need} Do not grant them to default, as which any Pod there runs. Name an account in "
+            "target.serviceAccountName, or give the module a backend of its own."
+        )
+    return (
+        f"{need} If it may have those, grant them with: "
+        f"kubectl create role terraform-state -n {namespace} --verb=get,list,create,update,delete "
+        f"--resource=secrets,leases && kubectl create rolebinding terraform-state-{account} -n {namespace} "
+        f"--role=terraform-state --serviceaccount={namespace}:{account}"
+    )
+
+
 def _run(
-    inputs: TerraformInputs, steps: Mapping[str, str], files: Mapping[str, bytes], results: tuple[str, ...]
+    inputs: TerraformInputs,
+    module: RootModule,
+    steps: Mapping[str, str],
+    files: Mapping[str, bytes],
+    results: tuple[str, ...],
 ) -> Run:
-    module = RootModule(inputs)
-    steps = {"init": _INIT.format(own=OWN_FOLDER, shown=" | ".join(_SHOWN), flags=_flags(inputs)), **steps}
+    steps = {"init": terraform_steps.init(_flags(inputs))} | {title: code for title, code in steps.items() if code}
     # Files that exist keep their mode, so the helper can read them whichever user the image has.
     added = module.files() | {f"{OWN_FOLDER}/{name}": b"" for name in results} | dict(files)
     if inputs.provider_mirror:
         added[f"{OWN_FOLDER}/mirror.tfrc"] = _mirror_settings(inputs.provider_mirror)
+    defaults = {"TF_IN_AUTOMATION": "1", "CHECKPOINT_DISABLE": "1"}
     return Run(
         image=inputs.image,
         steps=tuple(steps.values()),
@@ -126,14 +158,33 @@ def _run(
         timeout=inputs.timeout,
         checkout=module.checkout,
         working_dir=module.folder,
-        variables={"TF_IN_AUTOMATION": "1", "CHECKPOINT_DISABLE": "1"} | module.environment(),
+        # A data folder that outlives the run would remember a workspace and a backend.
+        variables=defaults | module.environment() | {"TF_DATA_DIR": ".terraform"},
         secrets=inputs.secrets,
         files={posixpath.join(module.folder, _inside(name)): content for name, content in added.items()},
         artifacts=tuple(posixpath.join(module.folder, OWN_FOLDER, name) for name in results),
         kubeconfig=inputs.kubeconfig,
         target_namespace=inputs.target_namespace,
         only_local=module.why_only_local(),
+        not_inherited=_NOT_INHERITED,
     )
+
+
+def _of_everything(run: Run) -> Run:
+    """The record goes after a destroy, so `-target` and its like must not leave a part of the state out."""
+    variables = dict(run.variables)
+    for name in (name for name in variables if name.startswith("TF_CLI_ARGS")):
+        try:
+            words, kept = iter(shlex.split(variables[name])), []
+        except ValueError as error:
+            raise InvalidInputError(f"the variable {name} cannot be split into arguments: {error}") from None
+        for word in words:
+            if not (flag := _PART_OF_THE_STATE.fullmatch(word)):
+                kept.append(word)
+            elif flag[2] and not flag[4]:
+                next(words, None)
+        variables[name] = shlex.join(kept)
+    return replace(run, variables=variables)
 
 
 def _flags(inputs: TerraformInputs) -> str:

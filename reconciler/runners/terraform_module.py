@@ -13,6 +13,7 @@ from reconciler.api.component import Component
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.runs import Module
 from reconciler.errors import InvalidInputError
+from reconciler.masking import Masker
 from reconciler.runners import hcl
 from reconciler.runners.terraform_state import state_suffix
 
@@ -20,7 +21,8 @@ OWN_FOLDER = ".reconciler"
 MODULE_OUTPUTS, MODULE_SENSITIVITY = "reconciler_module", "reconciler_module_sensitive"
 _CALLER_FOLDER = "reconciler-module"
 # Terraform reads variable files and overrides in the order of their names, and the last one wins.
-_LAST = "zzz_reconciler"
+LAST = "zzz_reconciler"
+SENSITIVE_FILE = f"{LAST}_sensitive_override.tf.json"
 _CODE_FILES = (".tf", ".tofu", ".tf.json", ".tofu.json")
 _OVERRIDE = re.compile(r"(^|_)override\.")
 _ABSOLUTE_STATE = re.compile(rb'\blocal"?[\s:\[]*\{[^}]*\bpath"?\s*[=:]\s*"/')
@@ -55,6 +57,8 @@ class TerraformInputs:
     """False for a plan that is never applied."""
     lacks_state: bool = False
     """Such a plan then does without our backend, which would take the lock to store an empty state."""
+    state_of: str = ""
+    """The component whose state it is, if not this one."""
 
 
 class RootModule:
@@ -71,13 +75,36 @@ class RootModule:
 
     def files(self) -> dict[str, bytes]:
         """By their paths in the module's folder."""
-        files = self._overlays | {f"{_LAST}_2.auto.tfvars.json": canonical(self._values)}
+        files = self._overlays | {f"{LAST}_2.auto.tfvars.json": canonical(self._values)}
         if self._inputs.variables_file is not None:
             files[self._variables_file_name] = self._inputs.variables_file
         generated = self._backend() | self._aws_provider()
         if self._component.module:
-            generated[f"{_LAST}_module.tf.json"] = self._call(self._component.module)
+            generated[f"{LAST}_module.tf.json"] = self._call(self._component.module)
+        if self.secret_variables:  # The plan's step puts it in place: `init` takes no sensitive value in a backend.
+            declared = {name: {"sensitive": True} for name in self.secret_variables}
+            generated[f"{OWN_FOLDER}/{SENSITIVE_FILE}"] = {"variable": declared}
         return files | {name: canonical(content) for name, content in generated.items()}
+
+    @property
+    def has_backend(self) -> bool:
+        return self._has("terraform", "backend") or self._has("terraform", "cloud")
+
+    @property
+    def outputs(self) -> list[str]:
+        return sorted({place[1] for block in self._blocks for place in block if place[0] == "output" and place[1:]})
+
+    @cached_property
+    def secret_variables(self) -> list[str]:
+        """Those with a secret in their value. Once they are sensitive, Terraform marks all that it makes of them."""
+        masker, variables = Masker(self._inputs.secrets), self._inputs.variables
+        values = {name[7:]: value for name, value in variables.items() if name.startswith("TF_VAR_")} | self._values
+        return sorted(
+            name
+            for name, value in values.items()
+            if self._has("variable", name) or (self._component.module and name in self._values)
+            if masker.value(value) != value
+        )
 
     def environment(self) -> dict[str, str]:
         found = {
@@ -142,21 +169,21 @@ class RootModule:
     @property
     def _variables_file_name(self) -> str:
         is_json = (self._inputs.variables_file or b"").lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-        return f"{_LAST}_1.auto.tfvars{'.json' * is_json}"
+        return f"{LAST}_1.auto.tfvars{'.json' * is_json}"
 
     def _backend(self) -> dict[str, Json]:
-        if self._inputs.lacks_state or self._has("terraform", "backend") or self._has("terraform", "cloud"):
+        if self.has_backend or (self._inputs.lacks_state and not self._inputs.variables.get("TF_WORKSPACE")):
             return {}
         backend = {
             "namespace": self._inputs.owner.namespace,
-            "secret_suffix": state_suffix(self._inputs.owner, self._component.name),
+            "secret_suffix": state_suffix(self._inputs.owner, self._inputs.state_of or self._component.name),
             # A saved plan remembers this path, so it must be the same in every run.
             "config_path": f"{OWN_FOLDER}/home-kubeconfig",
             # Else the KUBE_ variables that are meant for a provider would send the state elsewhere.
             **dict.fromkeys(("host", "token", "config_context", "cluster_ca_certificate"), ""),
             **dict.fromkeys(("client_certificate", "client_key"), ""),
         }
-        return {f"{_LAST}_backend.tf.json": {"terraform": {"backend": {"kubernetes": backend}}}}
+        return {f"{LAST}_backend.tf.json": {"terraform": {"backend": {"kubernetes": backend}}}}
 
     def _aws_provider(self) -> dict[str, Json]:
         aws = self._component.aws
@@ -169,7 +196,7 @@ class RootModule:
         if role := aws.assume_role:
             fields = role.model_dump(by_alias=False, exclude_none=True)
             settings["assume_role"] = {name: _literal(value) for name, value in fields.items()}
-        return {f"{_LAST}_aws{'_override' * is_configured}.tf.json": {"provider": {"aws": settings}}}
+        return {f"{LAST}_aws{'_override' * is_configured}.tf.json": {"provider": {"aws": settings}}}
 
     def _call(self, module: Module) -> Json:
         in_file = hcl.outline(self._variables_file_name, self._inputs.variables_file or b"")

@@ -1,8 +1,13 @@
 """A saved plan, and what it would change, read from `show -json`."""
 
+import base64
+import io
+import posixpath
 import re
 import struct
-from collections.abc import Iterator, Sequence
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -13,13 +18,16 @@ from reconciler.api.objects import Json, dig, digest
 from reconciler.errors import RecordError
 from reconciler.masking import MASK, Masker, texts_in
 from reconciler.record.runs import Attribute, Change
-from reconciler.runners.model import Succeeded
+from reconciler.runners.model import Succeeded, Written
+from reconciler.runners.terraform_module import LAST
 from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in
+from reconciler.runners.terraform_state import count_resources
 
 PLAN_FILE, SHOWN_FILE, LOCK_FILE = "saved.plan", "plan.json", "providers.lock"
+PROGRAM_FILE, OWN_BACKEND_FILE = "program", "own-backend"
 UNKNOWN = "(known after apply)"
 _SAVED = struct.Struct(">16sI")
-_SAVED_VERSION = b"reconciler-plan1"
+_SAVED_VERSION, _WITHOUT_FILES = b"reconciler-plan2", b"reconciler-plan1"
 
 _Action = Literal["create", "update", "delete", "replace"]
 _Steps = tuple[str | int, ...]
@@ -32,6 +40,23 @@ class TerraformPlan:
     changes: tuple[Change, ...]
     digest: str
     """The same for two plans that would do the same. Secret values are among its inputs, so key it before it shows."""
+    resources_before: int | None = None
+    """How many the stored state lists. None for a plan that is encrypted."""
+    secret_bytes: int = 0
+    """The least that the state will take, if it has to fit in one Secret."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """All that an apply needs of its plan's run."""
+
+    plan: bytes = field(repr=False)
+    locks: bytes
+    """The lock file that pins the providers that made it."""
+    written: Mapping[str, Written]
+    """The files that the plan wrote, such as an `archive_file`. By their paths in the checkout, or absolute ones."""
+    plans_again: bool
+    """Some files could not be carried, so a second plan has to write them."""
 
 
 class _Difference(NamedTuple):
@@ -48,7 +73,9 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
     outputs = {name: one for name, one in (shown.get("output_changes") or {}).items() if one["actions"] != ["no-op"]}
     masker = Masker([*secrets, *_secrets_in(shown, declared)])
     return TerraformPlan(
-        saved=_SAVED.pack(_SAVED_VERSION, len(locks)) + locks + artifact(result, PLAN_FILE),
+        saved=_packed(_saved(result, shown, locks, is_empty=not entries)),
+        resources_before=_resources_before(artifact(result, PLAN_FILE)),
+        secret_bytes=_secret_bytes(result, shown),
         changes=tuple(_change(entry, drifted.get(entry["address"]), masker) for entry in entries),
         digest=digest(
             [[_address(one), _action(one), _note(one), [*map(list, _differences(one["change"]))]] for one in entries],
@@ -57,12 +84,62 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
     )
 
 
-def open_saved(saved: bytes) -> tuple[bytes, bytes]:
-    """The plan file, and the lock file that pins the providers that made it."""
-    if not saved.startswith(_SAVED_VERSION) or len(saved) < _SAVED.size:
+def open_saved(saved: bytes) -> Saved:
+    if not saved.startswith((_SAVED_VERSION, _WITHOUT_FILES)) or len(saved) < _SAVED.size:
         raise RecordError("the saved Terraform plan is damaged, or was written by a newer release. Upgrade this one.")
     end = _SAVED.size + _SAVED.unpack_from(saved)[1]
-    return saved[end:], saved[_SAVED.size : end]
+    head, plan = saved[_SAVED.size : end], saved[end:]
+    if saved.startswith(_WITHOUT_FILES):
+        return Saved(plan, head, {}, plans_again=True)
+    fields = orjson.loads(head)
+    written = {
+        name: Written(sha256, is_program, None if content is None else base64.b64decode(content))
+        for name, sha256, is_program, content in fields["written"]
+    }
+    return Saved(plan, fields["locks"].encode(), written, fields["plansAgain"])
+
+
+def _packed(saved: Saved) -> bytes:
+    written = [[name, one.sha256, one.is_program, one.content] for name, one in saved.written.items()]
+    fields = {"locks": saved.locks.decode(errors="replace"), "written": written, "plansAgain": saved.plans_again}
+    head = orjson.dumps(fields, default=lambda content: base64.b64encode(content).decode())
+    return _SAVED.pack(_SAVED_VERSION, len(head)) + head + saved.plan
+
+
+def _saved(result: Succeeded, shown: Json, locks: bytes, *, is_empty: bool) -> Saved:
+    read = [one for one in _resources_in(dig(shown, "prior_state", "values", "root_module")) if one["mode"] == "data"]
+    archives = (one["values"] for one in read if one["type"] == "archive_file")
+    written = {name: one for name, one in result.written.items() if not posixpath.basename(name).startswith(LAST)} | {
+        one["output_path"]: Written(one.get("output_sha256") or "", False, None)
+        for one in archives
+        if posixpath.isabs(one["output_path"])
+    }
+    # A program may have written anywhere.
+    again = any(one["type"] == "external" for one in read) or any(one.content is None for one in written.values())
+    return Saved(artifact(result, PLAN_FILE), locks, {} if is_empty else written, again and not is_empty)
+
+
+def _resources_in(module: Json | None) -> Iterator[Json]:
+    yield from dig(module, "resources") or ()
+    for child in dig(module, "child_modules") or ():
+        yield from _resources_in(child)
+
+
+def _resources_before(plan: bytes) -> int | None:
+    """From the state as it was stored. The one that `show` gives lacks what the refresh has found gone."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(plan)) as parts, parts.open("tfstate-prev") as state:
+            return count_resources(state)
+    except (zipfile.BadZipFile, KeyError):
+        return None
+
+
+def _secret_bytes(result: Succeeded, shown: Json) -> int:
+    """Terraform spreads a state over several Secrets, and OpenTofu does not."""
+    if artifact(result, OWN_BACKEND_FILE) or artifact(result, PROGRAM_FILE).strip() != b"tofu":
+        return 0
+    known = [one.get("values") for one in _resources_in(dig(shown, "planned_values", "root_module"))]
+    return len(zlib.compress(orjson.dumps(known)))
 
 
 def _action(entry: Json) -> _Action | None:
@@ -71,7 +148,14 @@ def _action(entry: Json) -> _Action | None:
         return "create" if len(actions) == 1 else "replace"
     if "delete" in actions:
         return "delete" if entry["mode"] == "managed" else None
-    return "update" if "update" in actions or _note(entry) else None
+    # Terraform also updates a resource of which only the marks of sensitivity change.
+    is_changed = "update" in actions and not _only_marks_change(entry["change"])
+    return "update" if is_changed or _note(entry) else None
+
+
+def _only_marks_change(change: Json) -> bool:
+    is_same = change.get("before") == change.get("after") and not _marks_any(change.get("after_unknown"))
+    return is_same and change.get("before_sensitive") != change.get("after_sensitive")
 
 
 def _note(entry: Json) -> str:

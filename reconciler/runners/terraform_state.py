@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import zlib
+from typing import IO
 
 import orjson
 
@@ -46,6 +47,18 @@ def resources_in_state(cluster: Cluster, owner: Owner, component: str) -> int:
     return (_count_resources(secret) if secret else 0) or 0
 
 
+def state_with_resources(cluster: Cluster, owner: Owner, component: str) -> str:
+    """The name of a Secret in which this component's state lists resources, in whichever workspace."""
+    selector = f"tfstateSecretSuffix={state_suffix(owner, component)}"
+    try:
+        found = list(cluster.objects(SECRETS, owner.namespace, selector))
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return ""
+    return next((str(one["metadata"]["name"]) for one in found if _count_resources(one)), "")
+
+
 def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
     """After a destroy. Whether it is gone: a state that still lists a resource, or cannot be read, is kept."""
     name = state_secret(owner, component)
@@ -60,7 +73,15 @@ def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
 def _count_resources(secret: Json) -> int | None:
     try:
         with gzip.open(io.BytesIO(base64.b64decode(secret["data"]["tfstate"]))) as packed:
-            state = orjson.loads(packed.read(_LARGEST_STATE))
+            return count_resources(packed)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def count_resources(file: IO[bytes] | gzip.GzipFile) -> int | None:
+    """None for what is no state."""
+    try:
+        state = orjson.loads(file.read(_LARGEST_STATE))
         return sum(len(one["instances"] or ()) for one in state["resources"] or () if one["mode"] == "managed")
     except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error):
         return None

@@ -56,7 +56,7 @@ def test_a_job_that_is_under_way(cluster, kubectl, namespace):
     result = sealing.unseal((FIXTURES / "run-job-v1/result.txt").read_bytes(), secret)
     assert result == Succeeded({"VERSION": "7"}, {"report.txt": b"done\n"})
 
-    kubectl("annotate", "jobs", "--all", "--overwrite", "reconciler.dev/run-version=2")
+    kubectl("annotate", "jobs", "--all", "--overwrite", "reconciler.dev/run-version=3")
     for call in (runner.state, runner.release):
         with pytest.raises(RecordError, match="started by a newer release"):
             call(key)
@@ -77,7 +77,7 @@ def test_a_saved_terraform_plan(tmp_path):
         assert archive.read(".terraform.lock.hcl") == files[".terraform.lock.hcl"]
 
     with pytest.raises(RecordError, match="newer release"):
-        terraform.apply_run(inputs, saved.replace(b"reconciler-plan1", b"reconciler-plan2"))
+        terraform.apply_run(inputs, saved.replace(b"reconciler-plan1", b"reconciler-plan3"))
 
 
 def test_the_hook_lease(cluster, kubectl, namespace):

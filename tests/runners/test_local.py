@@ -67,6 +67,7 @@ def test_steps_share_a_shell_in_a_copy_of_the_checkout(runner, lines, repo, tmp_
             run_of("trap : EXIT; A=ne; A=${A}ver; echo $A; false", exports=("A",), secret_exports=("A",)),
             "step 1 of 1 (trap : EXIT; A=ne; A=${A}ver; echo $A; false) failed with exit code 1:\nThe output is with",
         ),
+        (run_of("false | cat", "echo never"), "step 1 of 2 (false | cat) failed with exit code 1"),
         (run_of(":", "if then"), "step 2 of 2 (if then) failed with exit code 2:"),
         (run_of("A=1", exports=("A", "B")), "the steps never set B, which the run is to export"),
         (run_of(":", artifacts=("plan",)), "the steps left no readable file plan"),
@@ -82,6 +83,14 @@ def test_the_first_failure_ends_the_run_and_is_named(runner, lines, run, message
     assert isinstance(result, Failed)
     assert result.message.startswith(message)
     assert "never" not in lines
+
+
+@pytest.mark.parametrize("ending", ["false", "exit 3", "trap : EXIT; false", "echo begun; sleep 60"])
+def test_a_failure_keeps_what_was_exported_by_then(runner, ending):
+    run = run_of(
+        "A=1; NONE=", f"B=2; {ending}", "C=3", exports=("A", "B", "C", "NONE"), timeout=1 if "60" in ending else 30
+    )
+    assert carry_out(runner, new_key("default"), run).exports == {"A": "1", "B": "2"}
 
 
 def test_no_secret_reaches_the_log_or_the_failure(runner, lines, control_plane):
@@ -183,5 +192,7 @@ def test_a_sealed_result_opens_only_whole_and_with_its_key():
     assert sealing.unseal(sealed, key) == result
     assert [sealing.unseal(text, key) for text in (sealed[:-20], b"", b"no result")] == [None] * 3
     assert sealing.unseal(sealed, sealing.new_key()) is None
+    failure = Failed("no", 2, exports={"A": "b"}, salvage=b"state")
+    assert sealing.unseal(sealing.seal(failure, key), key) == failure
     too_large = sealing.seal(Succeeded({}, {"plan": os.urandom(7 << 20)}), key)
     assert "exceed the limit of 6 MiB" in sealing.unseal(too_large, key).message

@@ -1,6 +1,7 @@
 """Real OpenTofu with the real Kubernetes backend and provider."""
 
 import json
+import os
 import subprocess
 from dataclasses import replace
 
@@ -16,10 +17,11 @@ from reconciler.runners.local import LocalRunner
 from reconciler.runners.model import Failed, Succeeded
 from reconciler.runners.terraform import TerraformInputs, TerraformOutput
 from reconciler.runners.terraform_module import address_of
+from reconciler.runners.terraform_plan import open_saved
 from reconciler.runners.terraform_state import state_secret
 from tests.support.daemon import cluster_of
 from tests.support.runs import carry_out, new_key
-from tests.support.terraform import CONFIG_MAP_MODULE, provider_mirror
+from tests.support.terraform import CONFIG_MAP_MODULE, NEVER_READY, provider_mirror
 from tests.support.waiting import eventually
 
 
@@ -41,7 +43,8 @@ def succeed(runner, inputs, run):
 
 
 def plan(runner, inputs, destroy=False):
-    return terraform.read_plan(succeed(runner, inputs, terraform.plan_run(inputs, destroy)), inputs.component.outputs)
+    result = succeed(runner, inputs, terraform.plan_run(inputs, destroy))
+    return terraform.read_plan(result, inputs.component.outputs, inputs.secrets)
 
 
 def apply(runner, inputs, planned):
@@ -166,19 +169,96 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
     config = json.loads(kubectl("config", "view", "--flatten", "--output=json"))
     config["users"][0]["user"]["as"] = f"system:serviceaccount:{namespace}:deployer"
     runner = LocalRunner(cluster_of(control_plane.kubeconfig), json.dumps(config).encode(), Masker(), print)
-    command = f"touch {tmp_path}/begun; sleep 60"
-    slow = f'resource "terraform_data" "slow" {{\n provisioner "local-exec" {{ command = "{command}" }}\n}}'
-    inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": slow.encode()})
+    more = {"variables": {"namespace": namespace}, "provider_mirror": mirror}
+    inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": NEVER_READY.encode()}, **more)
 
     refused = carry_out(runner, new_key(namespace), terraform.plan_run(inputs))
-    subprocess.run(terraform.explain(refused, inputs).split("Grant them with: ")[1], shell=True, check=True)
-    kubectl.until_allowed(config["users"][0]["user"]["as"], "create", "leases")
+    for_default = replace(refused, message=refused.message.replace(":deployer", ":default"))
+    for advice in (terraform.explain(refused, inputs, namespace), terraform.explain(for_default, inputs)):
+        assert "Do not grant them" in advice and "kubectl create" not in advice
+    subprocess.run(terraform.explain(refused, inputs).split("grant them with: ")[1], shell=True, check=True)
+    kubectl("create", "role", "claims", "--verb=*", "--resource=persistentvolumeclaims")
+    kubectl("create", "rolebinding", "claims", "--role=claims", f"--serviceaccount={namespace}:deployer")
+    kubectl.until_allowed(config["users"][0]["user"]["as"], "create", "persistentvolumeclaims")
 
     key = new_key(namespace)
     runner.start(key, terraform.apply_run(inputs, plan(runner, inputs).saved))
-    eventually((tmp_path / "begun").exists, timeout=120)
+    eventually(lambda: kubectl("get", "persistentvolumeclaims", "-o", "name"), timeout=120)
     runner.release(key)
+    assert "Interrupt received." in runner.log(key), runner.log(key)
     assert [one.action for one in plan(runner, inputs).changes] == ["replace"]
+
+
+ARCHIVES = """
+variable "cloud" {}
+data "archive_file" "code" {
+  for_each    = toset(["old.zip", "../build/new.zip", ".terraform/hidden.zip", "${var.cloud}/outside.zip"])
+  type        = "zip"
+  source_file = "handler.py"
+  output_path = each.key
+}
+data "archive_file" "large" {
+  type        = "zip"
+  source_file = "large"
+  output_path = "large.zip"
+}
+resource "terraform_data" "upload" {
+  for_each = merge(data.archive_file.code, { large = data.archive_file.large })
+  provisioner "local-exec" { command = "echo '${each.value.output_sha256}  ${each.value.output_path}' | sha256sum -c" }
+}
+"""
+
+
+def test_the_files_that_a_plan_wrote_are_there_at_the_apply(runner, repo, namespace, mirror, tmp_path):
+    repo.commit({"infra/main.tf": ARCHIVES, "infra/handler.py": "new", "infra/old.zip": "old"})
+    (repo.path / "infra/large").write_bytes(os.urandom(3 << 20))
+    variables = {"cloud": str(tmp_path)}
+    inputs = inputs_of(repo.path, {"path": "infra"}, namespace, variables=variables, provider_mirror=mirror)
+    planned = plan(runner, inputs)
+    carried = {name for name, one in open_saved(planned.saved).written.items() if one.content}
+    assert carried == {"infra/old.zip", "build/new.zip", "infra/.terraform/hidden.zip"}
+    (tmp_path / "outside.zip").write_text("of another run")
+
+    (repo.path / "infra/large").rename(tmp_path / "large")
+    (repo.path / "infra/large").write_text("not what was approved")
+    refused = carry_out(runner, new_key(namespace), terraform.apply_run(inputs, planned.saved))
+    assert "infra/large.zip is not as the plan wrote it" in refused.message
+    (tmp_path / "large").rename(repo.path / "infra/large")
+    apply(runner, inputs, planned)
+
+
+SECRET_USES = """
+variable "token" {}
+variable "plain" {}
+resource "terraform_data" "app" { input = { token = strrev(var.token), plain = var.plain } }
+output "login" { value = "user:${var.token}" }
+output "plain" { value = var.plain }
+"""
+
+
+def test_a_variable_that_carries_a_secret_is_sensitive(runner, lines, tmp_path, namespace):
+    (tmp_path / "main.tf").write_text(SECRET_USES)
+    before = inputs_of(tmp_path, {"path": "."}, namespace, variables={"token": "Bearer hunter-2222", "plain": "a"})
+    inputs = replace(before, secrets=("hunter-2222",))
+    (change,) = plan(runner, inputs).changes
+    assert [(one.path, one.desired) for one in change.attributes] == [("input.plain", "a"), ("input.token", MASK)]
+
+    apply(runner, before, plan(runner, before))
+    marked = plan(runner, inputs)
+    assert marked.changes == ()
+    outputs = apply(runner, inputs, marked)
+    assert outputs == {"login": TerraformOutput("user:Bearer hunter-2222", True), "plain": TerraformOutput("a", False)}
+
+    (tmp_path / "more.tf").write_text('resource "terraform_data" "each" { for_each = toset([var.token]) }')
+    assert [one.address for one in plan(runner, inputs).changes] == ['terraform_data.each["Bearer ***"]']
+
+
+def test_a_destroy_is_of_the_whole_state(tmp_path):
+    (tmp_path / "main.tf").touch()
+    variables = {"TF_CLI_ARGS_plan": "-target a.b -parallelism=2 -exclude='c.d[\"e f\"]' -refresh-only -var 'a=b c'"}
+    inputs = inputs_of(tmp_path, {"path": "."}, variables=variables)
+    assert terraform.plan_run(inputs, destroy=True).variables["TF_CLI_ARGS_plan"] == "-parallelism=2 -var 'a=b c'"
+    assert terraform.plan_run(inputs).variables["TF_CLI_ARGS_plan"] == variables["TF_CLI_ARGS_plan"]
 
 
 @pytest.mark.parametrize(
