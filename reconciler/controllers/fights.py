@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.objects import ObjectKey
 from reconciler.plan.model import Verdict
+from reconciler.plan.policy import CLIENTS, matches_any
 
 # So many heals within so many seconds. People do repeat an edit a few times; a controller repeats it for ever.
 _BY_HAND = (5, 60)
@@ -37,7 +38,9 @@ class Fights:
         bout = self._bouts.get(verdict.key)
         if bout is None or bout.pause:
             return False
-        count, window = _BY_CONTROLLER if self.is_repeat(verdict) else _BY_HAND
+        # A controller may well run under the default name of its client library.
+        is_scripted = bout.writers == writers_of(verdict) and any(matches_any(one, CLIENTS) for one in bout.writers)
+        count, window = _BY_CONTROLLER if is_scripted or self.is_repeat(verdict) else _BY_HAND
         if len(bout.heals) < count or bout.heals[-count] < now - window:
             return False
         bout.pause, bout.writers = _FIRST_PAUSE, writers_of(verdict)

@@ -9,6 +9,7 @@ from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import FOUNDATION_STAGE, WORKLOAD_STAGE, stage_of
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.refusal import Refusal
+from reconciler.sync.write import send
 
 
 def refused_hooks(cluster: Cluster, hooks: Iterable[Declared]) -> list[Verdict]:
@@ -27,7 +28,7 @@ def _refusal(cluster: Cluster, hook: Declared) -> Verdict | None:
     body["metadata"]["name"] = name = f"{key.name[:40].rstrip('.-')}-dry-run"
     try:
         resource = cluster.discovery.require(hook.api_version, key.kind)
-        cluster.patch(resource, key.namespace, name, canonical(body), how="apply", dry_run=True)
+        send(cluster, resource, key._replace(name=name), canonical(body), how="apply", dry_run=True)
     except ApiError as error:
         refusal = Refusal.of(error.code, error.status)
         # Any other refusal may be for want of something that is there by the hook's turn.

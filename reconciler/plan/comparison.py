@@ -5,7 +5,10 @@ from dataclasses import replace
 
 from reconciler.api.objects import Json, canonical
 from reconciler.errors import OwnershipError
-from reconciler.plan import allocations, replacement, tracking
+from reconciler.plan import allocations, replacement, tracking, versions
+from reconciler.plan.accepted import with_accepted
+from reconciler.plan.additions import additions_to
+from reconciler.plan.admission import without_admission
 from reconciler.plan.case import Case
 from reconciler.plan.estimate import estimated, is_certain, is_default
 from reconciler.plan.exemptions import is_exempt, with_live_bookkeeping, with_live_value
@@ -26,16 +29,23 @@ _ATTEMPTS_TO_MAKE_ROOM = 4
 
 class Comparison:
     def __init__(self, case: Case, live: Json, declared: Json) -> None:
-        self.case, self.live, self.declared, self.policy = case, live, declared, case.policy.for_object(declared)
+        self.policy = case.policy.for_object(declared)
+        case = case if self.policy is case.policy else replace(case, policy=self.policy)
+        self.as_if_new = declared
+        declared, self.accepted = with_accepted(declared, live, case)
+        self.case, self.live, self.declared = case, live, declared
         self.former = declared if case.is_unchanged_in_git else case.applied.body() if case.applied else None
         self.body = with_live_bookkeeping(declared, self.former, live)
         """What to send."""
         self.rival = tracking.rival_of(live, declared, case.owner)
         self.adoptable = case.applied is None and not tracking.has_label(live, case.owner)
-        self.sweep = Sweep(declared, self._left_git(), live, self.policy)
+        self.additions = additions_to(live, declared, case, adoptable=self.adoptable)
+        self.sweep = Sweep(declared, self._left_git(), live, self.policy, unwanted=self.additions.unwanted)
 
     def run(self) -> Generator[Write, Answer, Verdict]:
         verdict = self._verdict([], ()) if self._proven_in_sync() else (yield from self._ask_the_server())
+        if verdict.writes:
+            verdict = replace(verdict, accepted=self.accepted | self.additions.inherited)
         if self.rival is None or self.rival.adopt_as in self.policy.adopt_from:
             return verdict
         problem = self.case.declared.error(OwnershipError, self.rival.refusal)
@@ -57,7 +67,7 @@ class Comparison:
             holds = fields and holds_declared(tracking.unlabelled(self.body), self.live, fields, exactly=False)
         else:
             holds = owners.our_fields and holds_declared(self.body, self.live, owners.our_fields, exactly=True)
-        if not holds or not (self.sweep.former or owners.any(self.policy.is_manual)):
+        if not holds or not (self.sweep.former or self.sweep.unwanted or owners.any(self.policy.is_manual)):
             return bool(holds)
         # A manager's fields are named in the API version that it used, so others may not be recognised.
         entries = self.live["metadata"]["managedFields"]
@@ -75,12 +85,12 @@ class Comparison:
             return (yield from self._refused(refusal))
         applied = yield from self._dry_run(apply)
         start = self._to_patch(applied)
-        patch, target = (yield from self._try_patching(start)) if start else (None, applied)
+        patch, target = (yield from self._try_patching(start, applied)) if start else (None, applied)
         if isinstance(target, Refusal):
             return (yield from self._refused(target))
         if target is None:
             return self._estimate((apply,))
-        fields = self._fields(target)
+        fields = yield from without_admission(self._fields(target), self.body, self._sides())
         if patch and not (isinstance(applied, dict) and content(applied) == content(target)):
             # The patch makes the change in one step. The apply after it changes only who owns the fields.
             return self._verdict(fields, (patch, apply) if fields or self.adoptable else ())
@@ -101,16 +111,22 @@ class Comparison:
 
     def _to_patch(self, applied: Answer) -> Json | None:
         """What the object should become, if an apply alone does not get it there."""
-        if isinstance(applied, Refusal) and applied.code == 422:
+        if isinstance(applied, Refusal) and (applied.code == 422 or self._cannot_convert(applied)):
             return merged(self.sweep.of(self.live), self.body, Ownership.of(self.live))
         if isinstance(applied, dict) and (swept := self.sweep.of(applied)) is not applied:
             return swept
         return None
 
-    def _try_patching(self, start: Json) -> Generator[Write, Answer, tuple[Write | None, Answer]]:
+    def _cannot_convert(self, applied: Answer) -> bool:
+        return isinstance(applied, Refusal) and applied.failed_to_convert and versions.names_other_versions(self.live)
+
+    def _try_patching(self, start: Json, applied: Answer) -> Generator[Write, Answer, tuple[Write | None, Answer]]:
         shape, first_refusal = Ownership.of(self.live, start), None
         for _ in range(_ATTEMPTS_TO_MAKE_ROOM):
-            patch = Write("patch", canonical(merge_patch(content(self.live), content(start))))
+            changes = merge_patch(content(self.live), content(start))
+            if self._cannot_convert(applied):
+                changes.setdefault("metadata", {})["managedFields"] = versions.managed_fields_in_one_version(self.live)
+            patch = Write("patch", canonical(changes))
             answer = yield from self._dry_run(patch)
             if not isinstance(answer, Refusal):
                 return patch, answer
@@ -130,9 +146,9 @@ class Comparison:
         )
 
     def _refused(self, refusal: Refusal) -> Generator[Write, Answer, Verdict]:
-        verdict = self._estimate(())
+        verdict, successor = self._estimate(()), self.as_if_new if self.accepted else self.body
         if replacement.is_allowed(verdict, refusal, self.live) and (
-            replaced := (yield from replacement.replaced(verdict, refusal, self.body, self.live))
+            replaced := (yield from replacement.replaced(verdict, refusal, successor, self.live))
         ):
             return replaced
         problem = refusal.error(self.case.declared, verdict.fields)

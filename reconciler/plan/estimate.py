@@ -138,6 +138,10 @@ def holds_default(path: FieldPath, parent: Any) -> bool:
     return value in _DEFAULTS.get(name, ()) or (not value and name not in _KEEPS_ZERO)
 
 
+def is_respelling(path: FieldPath, declared: Any, live: Any) -> bool:
+    return _alike(path, declared, live, any_extras=False)
+
+
 def _alike(path: FieldPath, declared: Any, live: Any, *, any_extras: bool) -> bool:
     if isinstance(declared, dict) and (isinstance(live, dict) or (live is ABSENT and path[-1] not in _KEEPS_ZERO)):
         fields = live or {}
@@ -151,6 +155,8 @@ def _alike(path: FieldPath, declared: Any, live: Any, *, any_extras: bool) -> bo
         return len(declared) == len(live) and all(
             _alike((*path, index), one, other, any_extras=any_extras) for index, (one, other) in pairs
         )
+    if declared is None and any_extras:  # Unless the schema allows the null, it is a placeholder.
+        return True
     if live is ABSENT or live is None:
         return not declared and path[-1] not in _KEEPS_ZERO and not _has_free_key(path)
     if declared == "" and live in _DEFAULTS.get(str(path[-1]), ()) and not _has_free_key(path):

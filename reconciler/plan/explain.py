@@ -115,7 +115,8 @@ def _change(path: FieldPath, wanted: Any, live: Any, owners: Ownership, sides: S
     cause = _cause(path, author, sides)
     if author is None or author.name in (FIELD_MANAGER, *UNKNOWN_MANAGERS):
         return FieldChange(path, wanted, live, cause)
-    return FieldChange(path, wanted, live, cause, author.name, author.time, sides.policy.is_manual(author))
+    by_hand = sides.policy.is_manual(author) or (sides.former is not None and sides.policy.is_client(author))
+    return FieldChange(path, wanted, live, cause, author.name, author.time, by_hand)
 
 
 def _author(place: Ownership, policy: Policy) -> Manager | None:

@@ -7,6 +7,7 @@ from reconciler.api.objects import Json
 from reconciler.plan.normalise import SERVER_METADATA
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, child, key_of
+from reconciler.plan.repeats import laid_over, repeated_keys
 
 Alike = Callable[[FieldPath, Any, Any, Ownership], bool]
 
@@ -50,6 +51,11 @@ def _merge(path: FieldPath, live: Any, declared: Any, owners: Ownership, alike: 
 
 def _merge_items(path: FieldPath, live: list[Any], declared: list[Any], owners: Ownership, alike: Alike) -> list[Any]:
     names = owners.item_key_names or ()
+    if repeated_keys(declared, names):
+        present = [item for item in live if any(key_of(item, names) == key_of(one, names) for one in declared)]
+        if alike(path, declared, present, owners):
+            return live
+        return laid_over([item for item in live if item not in present], declared, names)
     items, places = list(live), []
     for item in declared:
         present = child(live, key_of(item, names))

@@ -2,13 +2,14 @@
 
 import base64
 import binascii
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from reconciler.api.objects import Json, annotations_of, dig, group_of, maps_in
+from reconciler.api.objects import Json, annotations_of, clone, dig, group_of, maps_in
 from reconciler.errors import InvalidInputError
 from reconciler.plan.kinds import is_built_in
-from reconciler.plan.paths import ItemKey, key_of
+from reconciler.plan.paths import key_of
+from reconciler.plan.repeats import KEYS, pod_specs, repeated_keys
 
 SERVER_METADATA = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
@@ -24,17 +25,15 @@ SERVER_ANNOTATIONS = (
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/current-metrics",
 )
-# In chart values, null is an instruction: it removes a default.
-_KEEPS_NULLS = ("values", "valuesObject")
+_TEXT_MAPS = {"ConfigMap": ("data", "binaryData"), "Secret": ("data", "stringData")}
 _CA_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
-_PORT_KEY = ("containerPort", "protocol")
 _JOB_IDENTITY_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
 def normalised(manifest: Json) -> Json:
     """A copy of `manifest` that means the same to the server and owns only what its author meant."""
     group = group_of(manifest["apiVersion"])
-    body: Json = _without_nulls(manifest, () if is_built_in(group) else _KEEPS_NULLS)
+    body: Json = _without_nulls(_with_blank_keys(manifest)) if is_built_in(group) else _custom(manifest)
     body.pop("status", None)
     for name in SERVER_METADATA:
         body["metadata"].pop(name, None)
@@ -42,20 +41,32 @@ def normalised(manifest: Json) -> Json:
         annotations_of(body).pop(name, None)
     if rule := _RULES.get((group, body["kind"])):
         rule(body)
-    if is_built_in(group):
-        for pod in _pod_specs(body):
-            _pod(pod)
+    for _, pod in pod_specs(body):
+        _pod(pod)
     return body
 
 
-def _without_nulls(value: Any, exempt: tuple[str, ...]) -> Any:
+def _with_blank_keys(manifest: Json) -> Json:
+    """A Pod that refers to such a key cannot start without it."""
+    names = _TEXT_MAPS.get(manifest["kind"], ())
+    maps = {name: entries for name in names if isinstance(entries := manifest.get(name), dict)}
+    return manifest | {name: {key: "" if text is None else text for key, text in maps[name].items()} for name in maps}
+
+
+def _without_nulls(value: Any) -> Any:
     if type(value) is dict:
         return {
-            key: _without_nulls(item, exempt) if type(item) in (dict, list) and key not in exempt else item
+            key: _without_nulls(item) if type(item) in (dict, list) else item
             for key, item in value.items()
             if item is not None
         }
-    return [_without_nulls(item, exempt) if type(item) in (dict, list) else item for item in value]
+    return [_without_nulls(item) if type(item) in (dict, list) else item for item in value]
+
+
+def _custom(manifest: Json) -> Json:
+    """A null may mean something to a custom resource. Its schema decides that when it is sent."""
+    body = {name: value for name, value in clone(manifest).items() if value is not None}
+    return body | {"metadata": _without_nulls(body["metadata"])}
 
 
 def _drop_empty(fields: Any, *names: str) -> None:
@@ -64,20 +75,13 @@ def _drop_empty(fields: Any, *names: str) -> None:
             del fields[name]
 
 
-def _pod_specs(body: Json) -> Iterator[Json]:
-    for path in (("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec")):
-        spec = dig(body, *path)
-        if isinstance(spec, dict) and "containers" in spec:
-            yield spec
-
-
 def _pod(spec: Json) -> None:
     if "serviceAccount" in spec:  # The server prefers the newer spelling, which it fills in once and then keeps.
         spec.setdefault("serviceAccountName", spec["serviceAccount"])
     _keep_last(spec, "imagePullSecrets", ("name",))
     _merge_host_aliases(spec)
     for container in maps_in(spec["containers"]) + maps_in(spec.get("initContainers")):
-        _keep_last(container, "env", ("name",))
+        _merge_variables(container)
         _merge_ports(container)
 
 
@@ -86,26 +90,32 @@ def _keep_last(parent: Json, name: str, key_names: tuple[str, ...]) -> None:
     items = parent.get(name)
     if isinstance(items, list) and len(items) > 1:
         last = {key_of(item, key_names): index for index, item in enumerate(items)}
-        if len(last) < len(items):
-            places = {_place_of(items, index, key_names): index for index in last.values()}
-            parent[name] = [items[places[place]] for place in sorted(places)]
+        parent[name] = [items[index] for index in sorted(last.values())]
 
 
-def _place_of(items: list[Any], index: int, key_names: tuple[str, ...]) -> int:
-    """`$(NAME)` sees only earlier variables, so one that is referred to between its repeats takes the first place."""
-    key = key_of(items[index], key_names)
-    first = next(at for at, item in enumerate(items) if key_of(item, key_names) == key)
-    return first if any(f"$({key})" in str(item) for item in items[first + 1 : index]) else index
+def _merge_variables(container: Json) -> None:
+    """The last of a repeated name wins, but `$(NAME)` sees the value before it. Repeats that it sees all stay."""
+    items, names = maps_in(container.get("env")), KEYS["env"]
+    dropped: list[int] = []
+    for key in repeated_keys(items, names):
+        first, *between, last = (place for place, item in enumerate(items) if key_of(item, names) == key)
+        if not any(f"$({key})" in str(item) for item in items[first + 1 : last + 1]):
+            dropped += first, *between
+        elif "$(" not in str(items[first]) and all(items[place] == items[first] for place in (*between, last)):
+            dropped += *between, last
+    if dropped:
+        container["env"] = [item for place, item in enumerate(items) if place not in dropped]
 
 
 def _merge_ports(container: Json) -> None:
-    """A probe or a Service may refer to a name that only the earlier of two equal ports has."""
-    known: dict[ItemKey, Json] = {}
-    for port in maps_in(container.get("ports")):
-        key = key_of(port, _PORT_KEY)
-        port |= known.get(key, {}) | port
-        known[key] = port
-    _keep_last(container, "ports", _PORT_KEY)
+    """A probe or a Service may refer to any name of a port, so repeats stay if their names or host ports differ."""
+    items, names = maps_in(container.get("ports")), KEYS["ports"]
+    for key in repeated_keys(items, names):
+        twins = [item for item in items if key_of(item, names) == key]
+        port = {name: value for twin in twins for name, value in twin.items()}
+        if all(twin | port == port | twin for twin in twins):
+            items = [port if one is twins[-1] else one for one in items if not any(one is twin for twin in twins[:-1])]
+            container["ports"] = items
 
 
 def _merge_host_aliases(spec: Json) -> None:

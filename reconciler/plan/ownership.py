@@ -3,13 +3,13 @@
 The same record is the only schema we need: it shows which lists are keyed, and by what.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import orjson
 
-from reconciler.api.names import FIELD_MANAGER
+from reconciler.api.names import CLI_FIELD_MANAGER, FIELD_MANAGER
 from reconciler.api.objects import Json
 from reconciler.plan.paths import FieldPath, ItemKey, Step, key_of
 
@@ -21,6 +21,10 @@ class Manager(NamedTuple):
     name: str
     time: str | None
     applies: bool
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name in (FIELD_MANAGER, CLI_FIELD_MANAGER)
 
     @property
     def is_our_apply(self) -> bool:
@@ -76,9 +80,30 @@ class Ownership:
     def any(self, test: Callable[[Manager], bool]) -> bool:
         return any(test(manager) for manager, _ in self.claims)
 
-    def any_creator(self, test: Callable[[Manager], bool]) -> bool:
-        """Whether such a manager owns this list item itself, and not merely a field in it."""
-        return any(test(manager) for manager, fields in self.claims if not fields or "." in fields)
+    def any_named(self, names: Container[str]) -> bool:
+        return any(manager.name in names for manager, _ in self.claims)
+
+    @property
+    def creators(self) -> "Ownership":
+        """Those that own this list item itself, and not merely a field in it."""
+        return Ownership([(manager, fields) for manager, fields in self.claims if not fields or "." in fields])
+
+    def written(self, value: Any) -> Any:
+        """The part of the value here that these managers wrote."""
+        if self.is_leaf:
+            return value
+        if isinstance(value, dict):
+            below = {name: self.child(name) for name in value}
+            return {name: one.written(value[name]) for name, one in below.items() if one.claims}
+        names = self.item_key_names
+        if not isinstance(value, list) or names is None:
+            return value
+        items = [(item, self.child(key_of(item, names))) for item in value]
+        return [
+            {name: item[name] for name in names if name in item} | one.written(item) if names else item
+            for item, one in items
+            if one.claims
+        ]
 
     def fields_of(self, test: Callable[[Manager], bool]) -> Json | None:
         return next((fields for manager, fields in self.claims if test(manager)), None)

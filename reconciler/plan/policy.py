@@ -9,7 +9,7 @@ from typing import Self
 
 from reconciler.api.environment import Drift, IgnoreRule, Snooze
 from reconciler.api.model import seconds
-from reconciler.api.names import CLI_FIELD_MANAGER, DRIFT_ANNOTATION, FIELD_MANAGER
+from reconciler.api.names import DRIFT_ANNOTATION
 from reconciler.api.objects import Json, ObjectKey, annotations_of
 from reconciler.api.times import parse_stamp
 from reconciler.plan import marks
@@ -22,6 +22,13 @@ MANUAL_MANAGERS = (
     *("kubectl*", "oc", "k9s*", "node-fetch*", "lens", "openlens", "freelens", "aptakube", "kubenav", "kdash"),
     *("mozilla", "dashboard", "dashboard-api", "kubernetes-dashboard", "headlamp*", "octant", "skooner"),
     *("googlecloudconsole", "curl", "httpie", "postmanruntime"),
+)
+# The default names of client libraries and deploy tools. The Python client's is also Ansible's.
+CLIENTS = (
+    *("openapi-generator", "swagger-codegen", "python-requests", "python-urllib*", "python-httpx", "python", "kr8s"),
+    *("pykube*", "go-http-client", "kubernetes java client", "fabric8-kubernetes-client", "okhttp", "axios", "undici"),
+    *("node", "ruby", "rest-client", "wget", "terraform", "terraform-provider-*", "hashicorp", "opentofu", "helm"),
+    *("ansible", "ansible-httpget", "pulumi", "pulumi-kubernetes*", "pulumi-resource-kubernetes"),
 )
 # What the server calls the writers that it has no record of.
 UNKNOWN_MANAGERS = ("before-first-apply", "ancient-changes")
@@ -41,15 +48,26 @@ class Policy:
     stopped: bool = False
     completed: frozenset[ObjectKey] = frozenset()
     """The Jobs and operations that have had their run."""
+    accepted: Mapping[ObjectKey, frozenset[str]] = field(default_factory=dict)
+    """For each object, the fingerprints of what our last write left in it although Git does not say it."""
     snoozed_since: Mapping[str, datetime] = field(default_factory=dict, compare=False)
     """When each snooze annotation was set, where the daemon saw it. The object's own time moves with later edits."""
 
     def is_manual(self, manager: Manager) -> bool:
         """Whether this manager's undeclared additions are drift."""
-        name, drift = manager.name, self.drift
-        if name in (FIELD_MANAGER, CLI_FIELD_MANAGER) or matches_any(name, drift.trusted_managers):
+        if manager.is_ours or matches_any(manager.name, self.drift.trusted_managers):
             return False
-        return self.is_manual_tool(manager) or (drift.strict and not matches_any(name, KUBERNETES_MANAGERS))
+        return self.is_manual_tool(manager) or (self.drift.strict and not self.is_trusted(manager))
+
+    def is_trusted(self, manager: Manager) -> bool:
+        return matches_any(manager.name, (*KUBERNETES_MANAGERS, *self.drift.trusted_managers))
+
+    def is_client(self, manager: Manager) -> bool:
+        """Whether its additions are drift, unless it made them before we came."""
+        return matches_any(manager.name, CLIENTS) and not self.is_trusted(manager)
+
+    def is_controller(self, manager: Manager) -> bool:
+        return not (manager.is_ours or is_deployer(manager) or self.is_manual(manager) or self.is_client(manager))
 
     def is_manual_tool(self, manager: Manager) -> bool:
         return matches_any(manager.name, MANUAL_MANAGERS) or matches_any(manager.name, self.drift.manual_managers)

@@ -19,6 +19,9 @@ _DENIED = re.compile(r"admission webhook .* denied the request|ValidatingAdmissi
 _LACKS_RIGHT = re.compile(r'cannot \w+ resource "|is attempting to grant RBAC permissions')
 _MALFORMED = re.compile("typed patch object|failed to convert new object")
 _BLAMES_OBJECT = re.compile(f"{_MALFORMED.pattern}|failed calling webhook|admission webhook|request is too large")
+_NOT_CONVERTED = re.compile(
+    "field not declared in schema|invalid group/version|is registered for version|failed to (convert|prune)"
+)
 _PREAMBLE = re.compile(r"^(failed to create typed patch object \([^)]*\): (errors:\s*)?\.?)")
 _GO_VALUE = re.compile(r", got &?(value\.)?\w*\{.*", re.DOTALL)
 _QUOTED_VALUE = re.compile(r"((?:Invalid|Unsupported|Duplicate) value|Not found): (\"(?:[^\"\\]|\\.)*\"|\S+)")
@@ -40,7 +43,20 @@ class Refusal:
     @property
     def is_about_the_object(self) -> bool:
         """As opposed to a server in trouble. A schema mismatch and a webhook that is down both arrive as 500."""
-        return self.code in (400, 403, 404, 405, 413, 422) or _BLAMES_OBJECT.search(self.message) is not None
+        is_blamed = self.failed_to_convert or _BLAMES_OBJECT.search(self.message) is not None
+        return is_blamed or self.code in (400, 403, 404, 405, 413, 422)
+
+    @property
+    def failed_to_convert(self) -> bool:
+        """It is the live object that does not fit some API version, and not the manifest."""
+        return self.code == 500 and not self.is_invalid and _NOT_CONVERTED.search(self.message) is not None
+
+    @property
+    def fields_blamed(self) -> list[str]:
+        """Texts that each start with the path of a field."""
+        return [field for field, _ in self.causes] or [
+            one.strip() for one in _PREAMBLE.sub("", self.message).split("\n")
+        ]
 
     @property
     def is_invalid(self) -> bool:

@@ -9,6 +9,8 @@ from reconciler.plan.paths import ABSENT, FieldPath, value_at, with_value
 from reconciler.plan.policy import Policy
 
 REPLICAS: FieldPath = ("spec", "replicas")
+PARKED = "parked"
+"""On record for an object whose declared count of zero we have written."""
 _STOP_SWITCHES: dict[tuple[str, str], tuple[FieldPath, Any]] = {
     ("apps", "Deployment"): (REPLICAS, 0),
     ("apps", "StatefulSet"): (REPLICAS, 0),

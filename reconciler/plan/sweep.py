@@ -7,7 +7,7 @@ from reconciler.api.names import FIELD_MANAGER, SNOOZE_ANNOTATION
 from reconciler.api.objects import JOB, Json, ObjectKey, dig, labels_of
 from reconciler.plan.normalise import SERVER_ANNOTATIONS
 from reconciler.plan.ownership import Manager, Ownership
-from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, Step, child, key_of
+from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, Step, child, key_of, value_at, with_value
 from reconciler.plan.policy import Policy, is_deployer
 from reconciler.plan.replicas import count_path
 
@@ -18,6 +18,7 @@ BOOKKEEPING = frozenset(
 _SHARED_MAPS = ("metadata", "labels", "annotations")
 # A client sends these empty, and admission may fill them. They then look like atomic values that the client owns.
 _SENT_EMPTY = ("resources", "securityContext")
+FILLED_BY_ADMISSION = (*_SHARED_MAPS, *_SENT_EMPTY)
 # The server refills each of these from the other.
 _ALIASES = {"serviceAccountName": "serviceAccount", "serviceAccount": "serviceAccountName"}
 
@@ -30,6 +31,8 @@ class Sweep:
     live: Json
     policy: Policy
     keep: tuple[FieldPath, ...] = ()
+    unwanted: tuple[FieldPath, ...] = ()
+    """Additions that go although their manager is no manual tool."""
 
     def of(self, body: Json) -> Json:
         """Takes the live object or a dry run's answer, and gives that very object back if nothing is to go."""
@@ -37,7 +40,18 @@ class Sweep:
         keep = (("status",), count_path(self.live), *self._defaulted_labels(), *self.keep)
         sweeper = _Sweeper(self.policy, keep, predecessors)
         result: Json = sweeper.inside(_Place((), body, self.declared, self.former or ABSENT, Ownership.of(body)))
+        for path in self.unwanted:
+            if not _is_bookkeeping(path) and not any(one[: len(path)] == path[: len(one)] for one in keep):
+                result = self._without(result, path)
         return result
+
+    def _without(self, body: Json, path: FieldPath) -> Json:
+        """An undeclared parent that is left hollow goes too."""
+        if value_at(body, path) is ABSENT:
+            return body
+        body, parent = with_value(body, path, ABSENT), path[:-1]
+        goes = parent and value_at(self.declared, parent) is ABSENT and _is_hollow(value_at(body, parent), parent[-1])
+        return self._without(body, parent) if goes else body
 
     def _defaulted_labels(self) -> list[FieldPath]:
         """Created with no labels, these kinds get those of their Pods, in the name of whoever created them."""
@@ -73,6 +87,23 @@ class _Place:
         ]
 
 
+def _is_bookkeeping(path: FieldPath) -> bool:
+    return path[-1] in BOOKKEEPING and path[-2:-1] == ("annotations",)
+
+
+def _without_former(live: Any, former: Any) -> Any:
+    """What is left of an atomic map that a controller has added to, once it has left Git."""
+    if not (isinstance(live, dict) and isinstance(former, dict) and live.keys() & former.keys()):
+        return live
+    rest = {name: value for name, value in live.items() if name not in former}
+    for name in live.keys() & former.keys():
+        if name == "matchExpressions" and isinstance(live[name], list) and isinstance(former[name], list):
+            rest[name] = [one for one in live[name] if one not in former[name]]
+        elif isinstance(live[name], dict):
+            rest[name] = _without_former(live[name], former[name])
+    return {name: value for name, value in rest.items() if value or name not in former}
+
+
 def _is_hollow(rest: Any, step: Step) -> bool:
     """Left with only its name, a controller's variable would be set to nothing, which nobody meant."""
     return not rest or (isinstance(step, ItemKey) and isinstance(rest, dict) and rest.keys() <= set(step.names))
@@ -86,7 +117,7 @@ class _Sweeper:
 
     def inside(self, place: _Place) -> Any:
         if place.owners.is_leaf and place.path[-1:] not in [(name,) for name in _SHARED_MAPS]:
-            return place.live
+            return _without_former(place.live, place.former) if place.declared is ABSENT else place.live
         if isinstance(place.live, dict):
             return self._map(place)
         names = place.owners.item_key_names
@@ -125,7 +156,7 @@ class _Sweeper:
         path = place.path
         if path[-1] == "caBundle" and place.former is ABSENT and not place.owners.any(self.policy.is_manual_tool):
             return True  # Even `strict` does not count a filled placeholder.
-        return path in self.keep or (path[-1] in BOOKKEEPING and path[-2:-1] == ("annotations",))
+        return path in self.keep or _is_bookkeeping(path)
 
     def _goes_whole(self, place: _Place) -> bool:
         step, owners, left_git = place.path[-1], place.owners, place.former is not ABSENT
@@ -137,7 +168,7 @@ class _Sweeper:
         if any(kept[: len(place.path)] == place.path for kept in self.keep):
             return False
         if isinstance(step, ItemKey):
-            return (left_git or owners.any_creator(self._is_suspect)) and not owners.any_creator(keeps)
+            return (left_git or owners.creators.any(self._is_suspect)) and not owners.creators.any(keeps)
         if isinstance(place.live, dict) and (step in _SHARED_MAPS or (step in _SENT_EMPTY and owners.is_leaf)):
             return False
         return owners.item_key_names is None and not owners.any(keeps)

@@ -16,6 +16,7 @@ from reconciler.record.ledger import Ledger
 from reconciler.sync import live as reading
 from reconciler.sync.compare import Comparer
 from reconciler.sync.waiting import wait_until
+from reconciler.sync.write import send
 
 _CONFLICT_RETRIES = 6
 _ESTABLISHED_WITHIN = 30
@@ -64,8 +65,11 @@ class Applier:
                 uid = self._write_all(verdict)
             except ApiError as error:
                 refusal = Refusal.of(error.code, error.status)
-                if not refusal.means_stale:
-                    raise (refusal.error(declared) if refusal.is_about_the_object else error) from None
+                # A CRD in the same plan may have dropped a version since the object was judged.
+                is_outdated = refusal.means_stale or (refusal.failed_to_convert and verdict is planned)
+                if not is_outdated:
+                    named = refusal.error(declared) if refusal.is_about_the_object else reading.naming(error, declared)
+                    raise named from None
             else:
                 self.ledger.note_applied(declared, uid)
                 if uid:  # Else it is shared, and another owner was first.
@@ -88,14 +92,14 @@ class Applier:
         cluster, key = self.comparer.cluster, declared.key
         resource = cluster.discovery.require(declared.api_version, key.kind)
         if write.verb != "delete":
-            send = partial(cluster.patch, resource, key.namespace, key.name, how=write.verb)
+            request = partial(send, cluster, resource, key, how=write.verb)
             try:
-                return send(write.conditional(uid, version))
+                return request(write.conditional(uid, version))
             except ApiError as error:
                 # An aggregated API with storage of its own may take no version with a create.
                 if uid or error.code == 409 or "resourceversion" not in error.message.lower():
                     raise
-                return send(write.data)
+                return request(write.data)
         lingers = cluster.delete(resource, key.namespace, key.name, uid=uid, resource_version=version)
         if lingers and not wait_until(lambda: reading.read_one(cluster, declared) is None, _GONE_WITHIN):
             raise declared.error(RefusedError, "is still being deleted. It will be created again once it is gone.")

@@ -18,6 +18,7 @@ from reconciler.plan.refusal import Refusal
 from reconciler.plan.replicas import Autoscaler
 from reconciler.sync import live as reading
 from reconciler.sync.progress import Progress
+from reconciler.sync.write import send
 
 _CONFLICT_RETRIES = 5
 
@@ -108,7 +109,7 @@ class Comparer:
         try:
             if write.verb == "create":
                 return self.cluster.create(resource, orjson.loads(data), dry_run=True)
-            return self.cluster.patch(resource, key.namespace, key.name, data, how=write.verb, dry_run=True)
+            return send(self.cluster, resource, key, data, how=write.verb, dry_run=True)
         except ApiError as error:
             if write.verb == "create" and error.status.get("reason") == "AlreadyExists":
                 return None  # The name is checked last, so validation and admission have passed it.
@@ -116,7 +117,7 @@ class Comparer:
             if refusal.means_stale:
                 raise ApiError(409, error.status) from None
             if not refusal.is_about_the_object:
-                raise
+                raise reading.naming(error, case.declared) from None
             if refusal.lacks_right and not self.will_write:
                 self._read_only.add(key[:3])
                 return None

@@ -29,7 +29,18 @@ def resource_of(cluster: Cluster, declared: Declared) -> Resource | None:
 
 def read_one(cluster: Cluster, declared: Declared) -> Json | None:
     resource = resource_of(cluster, declared)
-    return cluster.get(resource, declared.key.namespace, declared.key.name) if resource else None
+    try:
+        return cluster.get(resource, declared.key.namespace, declared.key.name) if resource else None
+    except ApiError as error:
+        raise naming(error, declared) from None
+
+
+def naming(error: ApiError, declared: Declared) -> ApiError:
+    """The error of a request for one object, with that object's name. One about rights is the same for many."""
+    if error.code not in (401, 403) and not error.subject:
+        error.subject = str(declared.key)
+        error.args = (f"{error.subject}: {error.message}",)
+    return error
 
 
 def unreadable(cluster: Cluster, objects: Collection[Declared]) -> set[ObjectKey]:

@@ -16,7 +16,9 @@ def body(kind, fields):
 @pytest.mark.parametrize(
     ("kind", "written", "sent"),
     [
-        ("v1 ConfigMap", "metadata: {uid: u, generation: 2}, status: {}, data: {a: null, b: ''}", "data: {b: ''}"),
+        ("v1 ConfigMap", "metadata: {uid: u, generation: 2}, status: {}, data: {a: null, b: b}", "data: {a: '', b: b}"),
+        ("v1 ConfigMap", "data: null, binaryData: {a: null}", "binaryData: {a: ''}"),
+        ("v1 Secret", "data: {a: null}, stringData: {b: null}", "data: {a: '', b: ''}"),
         ("v1 Secret", "data: {a: YQ==, b: YQ==}, stringData: {b: b}", "data: {a: YQ==, b: Yg==}"),
         ("v1 Secret", r'data: {a: "YW\nJj\n"}', "data: {a: YWJj}"),
         ("v1 Service", "spec: {clusterIP: '', ports: [{port: 1, nodePort: 0}]}", "spec: {ports: [{port: 1}]}"),
@@ -46,7 +48,7 @@ def body(kind, fields):
             "spec: {selector: {matchLabels: {controller-uid: u}}, template: {metadata: {labels: {controller-uid: u}}}}",
             "spec: {template: {metadata: {labels: {}}}}",
         ),
-        ("example.com/v1 Release", "spec: {a: null, values: {b: null}}", "spec: {values: {b: null}}"),
+        ("example.com/v1 Release", "metadata: {labels: null}, data: null, spec: {a: null}", "spec: {a: null}"),
     ],
 )
 def test_only_what_the_author_meant_is_sent(kind, written, sent):
@@ -64,7 +66,12 @@ def test_a_bad_secret_value_is_refused_by_its_key_alone(fields):
 
 @pytest.mark.parametrize(
     ("declared", "sent"),
-    [("HOST=a URL=$(HOST) HOST=b", "HOST=b URL=$(HOST)"), ("URL=a HOST=b URL=$(HOST)", "HOST=b URL=$(HOST)")],
+    [
+        ("HOST=a URL=$(HOST) HOST=b", "HOST=a URL=$(HOST) HOST=b"),
+        ("OPTS=a OPTS=$(OPTS)b", "OPTS=a OPTS=$(OPTS)b"),
+        ("HOST=a URL=$(HOST) HOST=a", "HOST=a URL=$(HOST)"),
+        ("URL=a HOST=b URL=$(HOST)", "HOST=b URL=$(HOST)"),
+    ],
 )
 def test_a_repeated_variable_stays_where_references_can_see_it(declared, sent):
     env = [dict(zip(("name", "value"), pair.split("="), strict=True)) for pair in declared.split()]

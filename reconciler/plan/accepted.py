@@ -1,0 +1,150 @@
+"""Live values that differ from what Git declares, and that an apply sends as they are so as not to undo them.
+
+They are what admission made of our own write, and what a controller added to a value that the server only replaces
+whole. Once we have written such a value, `managedFields` calls it ours, so the record keeps its fingerprint.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+
+from reconciler.api.objects import Json, digest
+from reconciler.plan.case import Case
+from reconciler.plan.estimate import holds_default, is_respelling
+from reconciler.plan.model import Verdict
+from reconciler.plan.ownership import Ownership
+from reconciler.plan.paths import ABSENT, FieldPath, child, key_of, spell, value_at, with_value
+from reconciler.plan.privilege import raises_privilege
+from reconciler.plan.repeats import repeated_keys
+from reconciler.plan.replicas import PARKED, count_path
+from reconciler.plan.sweep import FILLED_BY_ADMISSION
+from reconciler.plan.usual_keys import with_usual_keys
+
+_EXPRESSIONS = "matchExpressions"
+
+
+class _Departure(NamedTuple):
+    path: FieldPath
+    declared: Any
+    live: Any
+    owners: Ownership
+    whole: FieldPath | None
+    """The atomic value that it lies in."""
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.path, self.declared, self.live)
+
+
+def fingerprint_of(path: FieldPath, *values: Any) -> str:
+    return digest(spell(path), [[] if value is ABSENT else [value] for value in values])[:12]
+
+
+def with_accepted(body: Json, live: Json, case: Case) -> tuple[Json, frozenset[str]]:
+    """The body to send, and the fingerprints of the live values in it."""
+    policy, known, owners = case.policy, case.policy.accepted.get(case.declared.key, ()), Ownership.of(live)
+    controllers = {manager.name for manager, _ in owners.claims if policy.is_controller(manager)}
+    if not (known or controllers):
+        return body, frozenset()
+    walk = _Walk(None if known else controllers)
+    found = list(walk.below((), body, live, owners if owners.claims else Ownership.of(with_usual_keys(live))))
+    kept = [one for one in found if one.fingerprint in known or _is_added_by_a_controller(one, found, case)]
+    for one in kept:
+        body = with_value(body, one.path, one.live)
+    for path in {one.path[:-1] for one in kept if one.path[-2:-1] == (_EXPRESSIONS,)}:
+        body = with_value(body, path, _in_live_order(value_at(body, path), value_at(live, path)))
+    return body, frozenset(one.fingerprint for one in kept)
+
+
+def accepted_after(verdict: Verdict, stored: Json) -> frozenset[str]:
+    """The fingerprints to record once the verdict's writes have given this answer."""
+    declared, sent = verdict.declared.body(), orjson.loads(verdict.writes[-1].data)
+    # Where we sent something else, such as an ignored value, the difference is not admission's.
+    found = {one.fingerprint for one in _rewrites(declared, stored) if value_at(sent, one.path) == one.declared}
+    is_parked = value_at(declared, count_path(stored)) == value_at(sent, count_path(stored)) == 0
+    return verdict.accepted | found | ({PARKED} if is_parked else set())
+
+
+def accepted_unseen(declared: Json, live: Json) -> frozenset[str]:
+    """For a write whose answer was lost. Any other writer would have taken the field from us."""
+    return frozenset(one.fingerprint for one in _rewrites(declared, live) if one.owners.our_fields is not None)
+
+
+def _rewrites(declared: Json, stored: Json) -> list[_Departure]:
+    """But for the server's own defaults and respellings, which a dry run shows each time."""
+    return [
+        one
+        for one in _Walk(None).below((), declared, stored, Ownership.of(stored))
+        if not (
+            holds_default(one.path, value_at(stored, one.path[:-1]))
+            if one.declared is ABSENT
+            else one.declared is not None and is_respelling(one.path, one.declared, one.live)
+        )
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class _Walk:
+    only_under: set[str] | None
+    """Look no further than the fields of these managers."""
+
+    def below(
+        self, path: FieldPath, declared: Any, live: Any, owners: Ownership, whole: FieldPath | None = None
+    ) -> Iterator[_Departure]:
+        if declared == live or (self.only_under and not owners.any_named(self.only_under)):
+            return
+        if whole is None and owners.is_leaf and (declared or path[-1] not in FILLED_BY_ADMISSION):
+            whole = path
+        names = owners.item_key_names if isinstance(live, list) and whole is None else None
+        if whole and path[-1] == _EXPRESSIONS and all(isinstance(one or [], list) for one in (declared, live)):
+            for item in _only_in(declared, live):
+                yield _Departure((*path, key_of(item, ())), item, ABSENT, owners, whole)
+            for item in _only_in(live, declared):
+                yield _Departure((*path, key_of(item, ())), ABSENT, item, owners, whole)
+        elif isinstance(declared, dict) and isinstance(live, dict):
+            for name in declared | live if whole else declared:
+                inner = owners if whole else owners.child(name)
+                yield from self.below((*path, name), child(declared, name), child(live, name), inner, whole)
+        elif isinstance(declared, list) and names is not None:
+            repeated = repeated_keys(declared, names)
+            for item in declared:
+                present = child(live, key_of(item, names))
+                if (key := key_of(present or item, names)) not in repeated:
+                    yield from self.below((*path, key), item, present, owners.child(key))
+        else:
+            # A null that the schema did not allow was left out, and the field is free for others to fill.
+            is_left_out = declared is None and whole in (None, path) and owners.our_fields is None
+            yield _Departure(path, declared, ABSENT if is_left_out else live, owners, whole)
+
+
+def _is_added_by_a_controller(one: _Departure, found: list[_Departure], case: Case) -> bool:
+    policy, owners = case.policy, one.owners
+    if one.declared is not ABSENT or not owners.any(policy.is_controller):
+        return False
+    if owners.any(policy.is_manual) or owners.any(policy.is_client):
+        return False
+    if raises_privilege(case.declared.key, one.path, one.live) and not owners.any(policy.is_trusted):
+        return False
+    former = case.applied.body() if case.applied else ABSENT
+    before = value_at(former, one.path[:-1])
+    if not _only_in([one.live], before) if isinstance(before, list) else child(before, one.path[-1]) is not ABSENT:
+        return False  # It has left Git.
+    changed = [other for other in found if other.whole == one.whole and other.declared]
+    # A controller that took a key out has replaced the value. A UID is that of the object that was named before.
+    is_replaced = any(other.live is ABSENT and value_at(former, other.path) is not ABSENT for other in changed)
+    return not is_replaced and not (changed and any(other.path == (*one.path[:-1], "uid") for other in found))
+
+
+def _only_in(expressions: Any, others: Any) -> list[Any]:
+    known = [_as_stored(one) for one in others or ()]
+    return [one for one in expressions or () if _as_stored(one) not in known]
+
+
+def _in_live_order(expressions: Any, live: Any) -> Any:
+    return expressions if _only_in(expressions, live) or _only_in(live, expressions) else live
+
+
+def _as_stored(expression: Any) -> Any:
+    return {name: value for name, value in expression.items() if value} if isinstance(expression, dict) else expression
