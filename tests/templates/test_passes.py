@@ -123,6 +123,14 @@ def test_without_sync_a_newcomer_takes_a_shared_object_as_it_stands(platform, on
     one_pass([], role)
 
 
+def test_a_deletion_waits_for_approval_where_its_object_asks_for_that(platform, one_pass):
+    home, asking = Namespace(platform.namespace("a"), "a"), config_map("asking")
+    asking["metadata"]["annotations"] = {"argocd.argoproj.io/sync-options": "Prune=confirm"}
+    one_pass([home], asking, config_map("other"))
+    assert "Prune=confirm" in one_pass([home], config_map("other"))[0].pending.approval_reason
+    assert platform.get(home.name, "asking")
+
+
 def test_a_source_is_never_overwritten(platform, one_pass):
     a, b = (Namespace(platform.namespace(name), name) for name in "ab")
     for home in (a, b):

@@ -42,6 +42,9 @@ class Deletions:
         size = sum(bool(share.objects) for share in self.recorded.values())
         if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in self.verdicts):
             yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
+        yield from (f"it deletes {one.key}, which is marked {one.confirm}" for one in self.verdicts if one.confirm)
+        if restored := sum(verdict.restored for verdict in self.verdicts):
+            yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
         if wanted := sorted(keys & self.heirs.keys()):
             yield f"it deletes {wanted[0]}, which {self.heirs[wanted[0]]} declares and has not taken over"
         if self.instance_is_deleted and len(keys) > MASS_DELETION:

@@ -111,11 +111,13 @@ class Pass:
 
     def _as_a_prune(self, proposal: Proposal) -> Proposal:
         """An instance is also deleted by a rename or a slip in Git, so it keeps what a destroy or a prune would."""
-        context, doomed = self._context, {one.key for one in proposal.removals if one.writes}
+        context, doomed = self._context, {one.key: one for one in proposal.removals if one.writes}
         orphans = {key: replace(proposal.orphans[key], removal="prune") for key in doomed}
         again = judge_orphans(context.cluster, context.owner, orphans, proposal.comparer.policy, lambda _: None)
         removals = [one for one in proposal.removals if one.key not in doomed]
-        removals += [replace(one, destroyed_by="teardown") if one.state else one for one in again]
+        for one in again:
+            confirm = one.confirm or doomed[one.key].confirm
+            removals.append(replace(one, destroyed_by="teardown", confirm=confirm) if one.state else one)
         return replace(proposal, orphans=proposal.orphans | orphans, removals=removals)
 
     def _as_found(self, proposal: Proposal) -> Proposal:
