@@ -15,7 +15,7 @@ class HealthRule(Model):
     """CEL over the live object. `progressing`, `failed` and `healthy` are tried in that order."""
 
     kind: Text
-    """The kind and its API group, such as `Store.example.com`, or `Service` for the core group. `*` is a wildcard."""
+    """The kind and its API group, such as `Store.example.com`. A kind alone is of any group. `*` is a wildcard."""
     healthy: Expression
     """True once the object is healthy. Until then it is progressing."""
     failed: Expression | None = None

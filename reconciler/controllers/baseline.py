@@ -24,6 +24,7 @@ from reconciler.plan.model import Declared
 from reconciler.plan.replicas import stop_switch
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.model import Record
+from reconciler.sync.health import rules_for
 from reconciler.sync.live import resource_of
 from reconciler.sync.settle import in_doubt
 
@@ -44,7 +45,10 @@ def refresh(managed: Managed, spec: EnvironmentSpec, *, again: bool = False) -> 
     feeds = _feeds(managed, location, objects, labelled=not observing)
     impersonates = location.cluster.transport.impersonated is not None
     policy = replace(policy_of(spec, record), snoozed_since=managed.memory.snoozed_since)
-    managed.tracker.hold_against(Baseline(objects, policy, feeds, location.owner, impersonates))
+    rules = rules_for(location.cluster, spec.health, objects.values())
+    managed.tracker.hold_against(
+        Baseline(objects, policy, feeds, location.owner, impersonates, rules, record.failed_keys)
+    )
     managed.tracked = made_from
     _follow(managed)
 

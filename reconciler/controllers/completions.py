@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterable
 
 from reconciler.api.objects import Json, ObjectKey
-from reconciler.plan.health import has_completed
-from reconciler.plan.one_offs import is_one_off
+from reconciler.plan.health import has_completed, has_ended
+from reconciler.plan.one_offs import is_held, is_one_off
 from reconciler.record.ledger import Ledger
 from reconciler.record.store import Store
 
@@ -14,6 +14,8 @@ class Completions:
     def __init__(self) -> None:
         self._last_seen: dict[ObjectKey, tuple[str, bool]] = {}
         """Each one's UID, and whether it had completed."""
+        self.held: set[ObjectKey] = set()
+        """The Jobs that have ended, and are still kept from expiring."""
         self._lock = threading.Lock()
 
     def saw(self, key: ObjectKey, live: Json | None) -> None:
@@ -22,6 +24,8 @@ class Completions:
             with self._lock:
                 # A read may be older than an event that came before its answer.
                 self._last_seen[key] = uid, has_completed(key, live) or self._last_seen.get(key) == (uid, True)
+                if is_held(key, live) and has_ended(key, live):
+                    self.held.add(key)
 
     def lost_sight_of(self, keys: Iterable[ObjectKey]) -> None:
         """They went while no watch worked, and may have completed first."""
@@ -33,6 +37,14 @@ class Completions:
     def forget(self, key: ObjectKey) -> None:
         with self._lock:
             self._last_seen.pop(key, None)
+
+    def take_held(self) -> set[ObjectKey]:
+        with self._lock:
+            taken, self.held = self.held, set()
+            return taken
+
+    def has_completed(self, key: ObjectKey) -> bool:
+        return self._last_seen.get(key, ("", False))[1]
 
     def may_have_completed(self, key: ObjectKey) -> bool:
         return is_one_off(key) and self._last_seen.get(key, ("", True))[1]

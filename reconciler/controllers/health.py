@@ -8,7 +8,8 @@ from reconciler.api import times
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import EnvironmentStatus
 from reconciler.kube.cluster import Cluster
-from reconciler.plan.health import UNSEEN, Health
+from reconciler.plan.health import SILENT, UNSEEN, Health
+from reconciler.plan.health_rules import GRACE
 from reconciler.plan.model import Declared
 from reconciler.sync.health import causes_in_pods, worst_first
 
@@ -31,6 +32,11 @@ def with_timeouts(
     """What has progressed for too long has failed. Also gives the seconds until the next one would."""
     found, waits, now = {}, [], time.monotonic()
     for key, (health, since) in unhealthy.items():
+        if health == SILENT:
+            if since + GRACE > now:
+                found[key] = health
+                waits.append(since + GRACE - now)
+            continue
         left = since + timeout_of(key) - now
         timed_out = health.state == "Progressing" and left <= 0
         found[key] = Health("Failed", f"{health.message} after {timeout_of(key):g} s") if timed_out else health
@@ -52,7 +58,7 @@ class PodCauses:
     ) -> float | None:
         """Gives the seconds until the next look. What its controller has not seen has no Pods."""
         shown, now = (
-            [key for key in worst_first(found)[:3] if key in objects and found[key] != UNSEEN],
+            [key for key in worst_first(found)[:3] if key in objects and found[key] not in (UNSEEN, SILENT)],
             time.monotonic(),
         )
         wanted = [(objects[key], found[key]) for key in shown]

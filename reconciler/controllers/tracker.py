@@ -13,16 +13,17 @@ from reconciler.controllers.completions import Completions
 from reconciler.errors import ClusterError, OwnershipError
 from reconciler.kube.cluster import AUTOSCALERS
 from reconciler.kube.watch import Feed
-from reconciler.plan.health import HEALTHY, Health, has_health, health_of
+from reconciler.plan.health import HEALTHY, SILENT, Health, has_health, health_of, health_of_missing
+from reconciler.plan.health_rules import Rules
 from reconciler.plan.judge import Case, judge_locally
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.policy import Policy
 from reconciler.plan.replicas import Autoscaler
+from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 
 # A rollout changes health many times a second, and each change would be a status write.
 _HEALTH_SETTLES_IN = 0.5
 _ABSENT = b""
-_MISSING = Health("Progressing", "it does not exist")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Baseline:
     """As these objects name it."""
     impersonates: bool = False
     """The owner has fewer rights than the watches, and may lose them at any time."""
+    rules: Rules = field(default_factory=Rules)
+    failures: Mapping[ObjectKey, str] = field(default_factory=dict)
+    """Why each Job with a TTL failed."""
 
     def applied(self, key: ObjectKey) -> Declared | None:
         return None if self.policy.drift.mode == "observe" else self.objects.get(key)
@@ -101,7 +105,12 @@ class Tracker:
             for key in changed:
                 self._unhealthy.pop(key, None)
             self._dirty.update(changed, self._drift if old.policy.snoozes != baseline.policy.snoozes else ())
-            self._dirty |= self._drift.keys() & baseline.policy.completed - old.policy.completed
+            ended = (baseline.policy.completed - old.policy.completed) | (
+                baseline.failures.keys() - old.failures.keys()
+            )
+            self._dirty |= ended & (self._drift.keys() | self._unhealthy.keys())
+            if old.rules != baseline.rules:
+                self._dirty.update(key for key in baseline.objects if baseline.rules.differs(old.rules, key.group_kind))
             self._broken = {feed: error for feed, error in self._broken.items() if feed in baseline.feeds}
 
     def doubt(self, keys: Iterable[ObjectKey]) -> None:
@@ -125,7 +134,7 @@ class Tracker:
             self._snoozes |= {key: snooze} if (snooze := _snooze_on(live)) else {}
             self.completions.saw(key, live)
             version, health = self._health_heard.get(key, (-1, HEALTHY))
-            self._note_health(key, health if live and version > _version(live) else _health(key, live))
+            self._note_health(key, health if live and version > _version(live) else self._health(key, live))
 
     def end_check(self, verdicts: Iterable[Verdict]) -> set[ObjectKey]:
         """Gives the objects that changed meanwhile. Those without a verdict stay in doubt."""
@@ -180,11 +189,11 @@ class Tracker:
         self.completions.saw(key, live)
         # An event is read with the daemon's rights, so it says nothing until the owner's own have found the object.
         may_know = self._seen.get(key, _ABSENT) != _ABSENT
-        health = health_of(key, live) if live is not None else None
+        health = self._health(key, live) if live is not None else None
         if may_know and health and not self.baseline.impersonates and self._note_health(key, health):
             self._wake(_HEALTH_SETTLES_IN)
         if key in self._checking:
-            self._health_heard |= {key: (_version(live), health_of(key, live))} if live else {}
+            self._health_heard |= {key: (_version(live), health)} if live and health else {}
             self._checking[key] = fingerprint
         elif key not in self._dirty and self._seen.get(key) != fingerprint:
             if may_know and key not in self._drift and key not in self._undecided and self._is_proven(declared, live):
@@ -207,6 +216,17 @@ class Tracker:
         verdict = judge_locally(case) if live is not None else None
         return verdict is not None and verdict.state is None
 
+    def _health(self, key: ObjectKey, live: Json | None) -> Health:
+        baseline, declared = self.baseline, self.baseline.objects.get(key)
+        if live is not None:
+            return health_of(key, live, baseline.rules)
+        if declared is None or not has_health(key, baseline.rules) or self.completions.has_completed(key):
+            return HEALTHY
+        health = health_of_missing(declared, baseline.policy.completed, baseline.failures)
+        # Whoever ran it was the one to see how it ended.
+        was_run_by_others = baseline.applied(key) is None or declared.origin == MADE_BY_A_SCRIPT
+        return HEALTHY if was_run_by_others and health.state == "Failed" else health
+
     def _note_health(self, key: ObjectKey, health: Health) -> bool:
         declared = self.baseline.objects.get(key)
         earlier = self.failed_since.get(declared.component) if declared else None
@@ -214,7 +234,7 @@ class Tracker:
         if health == HEALTHY:
             self._unhealthy.pop(key, None)
         else:
-            self._unhealthy[key] = health, since
+            self._unhealthy[key] = health, time.monotonic() if before == SILENT != health else since
         return health != before
 
     def _note_autoscaler(self, key: ObjectKey, live: Json | None) -> None:
@@ -234,12 +254,8 @@ class Tracker:
             self._drift[key] = verdict
         elif verdict.problem and not isinstance(verdict.problem, OwnershipError):
             self._undecided[key] = verdict
-        elif not verdict.uid:  # It is rightly absent, as a Job that its TTL removed.
+        elif not verdict.uid and self._health(key, None).state != "Failed":  # It is rightly absent.
             self._unhealthy.pop(key, None)
-
-
-def _health(key: ObjectKey, live: Json | None) -> Health:
-    return health_of(key, live) if live is not None else _MISSING if has_health(key) else HEALTHY
 
 
 def _snooze_on(live: Json | None) -> str | None:

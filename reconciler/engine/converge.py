@@ -20,10 +20,12 @@ from reconciler.engine.rivalry import Rivalry
 from reconciler.engine.rollout import await_health
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.runs.requests import answering
-from reconciler.errors import LockedError, UnhealthyError
+from reconciler.errors import ClusterError, LockedError, UnhealthyError
 from reconciler.plan.plan import Plan
+from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
 from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
+from reconciler.sync import results
 from reconciler.sync.settle import settled
 
 _POLL_SECONDS = 0.5
@@ -116,6 +118,18 @@ def _await_own_runs(context: Context, store: Store, operator: Operator) -> None:
 
 def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator) -> None:
     context = located(context, store.record)
+    try:
+        _await_components(context, store, goal, operator)
+    finally:
+        if jobs := results.unknown(store.record):
+            with (
+                suppress(ClusterError, LockedError),
+                Ledger(store, store.load()) as ledger,
+            ):  # Or the next apply does it.
+                results.collect(context.cluster, ledger, context.check_halt, context.masker, jobs)
+
+
+def _await_components(context: Context, store: Store, goal: Goal, operator: Operator) -> None:
     aims = [aim for aim in goal.aims.values() if aim.want == "apply" and aim.release]
     while aims:
         waits = {

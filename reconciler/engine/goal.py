@@ -31,7 +31,7 @@ from reconciler.record.model import Record, Release, Traits
 from reconciler.record.runs import Step
 from reconciler.record.store import Store
 from reconciler.render import limits
-from reconciler.sync.health import unhealthy
+from reconciler.sync.health import rules_for, unhealthy
 
 _KINDS_FOLLOW_HEALTH_WITHIN = 10
 
@@ -219,7 +219,10 @@ def _may_yet_install(context: Context, dependency: Aim, record: Record) -> bool:
         return memory.waited(("kinds, once healthy", *wait)) < _KINDS_FOLLOW_HEALTH_WITHIN
     if not dependency.release.objects or memory.waited(("kinds", *wait)) > dependency.timeout:
         return False
-    if unhealthy(context.cluster, context.owner, dependency.release.objects, record.completed_keys):
+    objects = dependency.release.objects
+    if unhealthy(
+        context.cluster, context.owner, objects, record, rules_for(context.cluster, context.spec.health, objects)
+    ):
         return True
     return memory.waited(("kinds, once healthy", *wait)) < _KINDS_FOLLOW_HEALTH_WITHIN
 

@@ -4,13 +4,16 @@ from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from reconciler.api.names import ROLLOUT_ANNOTATION
-from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical, dig
+from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim
+from reconciler.engine.late_kinds import lacking
 from reconciler.errors import HookError, OwnershipError
 from reconciler.kube.transport import ApiError
-from reconciler.plan import one_offs, tracking
-from reconciler.plan.health import HEALTHY, Health, health_of
+from reconciler.plan import tracking
+from reconciler.plan.health import HEALTHY, SILENT, UNSEEN, Health, health_of
+from reconciler.plan.health_rules import Rules
+from reconciler.plan.kinds import defined_by, is_built_in
 from reconciler.plan.model import Declared
 from reconciler.plan.prune import Removal, reason_to_keep
 from reconciler.plan.refusal import Refusal
@@ -19,9 +22,12 @@ from reconciler.record.ledger import Ledger
 from reconciler.record.model import Rollout
 from reconciler.sync import health as live_health
 from reconciler.sync import live as reading
+from reconciler.sync import results
 
 STARTED, DONE = "started", "done"
-RUNNABLE = ("Job", "Pod", "ClusterOperation")
+ON_FAILURE = "failed"
+"""The step of the SyncFail hooks."""
+RUNNABLE = ("Job", "Pod", "ClusterOperation", "Workflow", "AnalysisRun", "PipelineRun", "TaskRun")
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,10 @@ class HookRunner:
 
     def is_done(self, step: Step) -> bool:
         return all(self._rollout.hooks.get(_name(step, hook)) == DONE for hook in step.hooks)
+
+    def is_under_way(self, step: Step) -> bool:
+        states = [self._rollout.hooks.get(_name(step, hook)) for hook in step.hooks]
+        return any(states) and set(states) <= {None, STARTED, DONE} and not self.is_done(step)
 
     def advance(self, step: Step) -> str | None:
         """What is being waited for, or None once every hook has succeeded."""
@@ -79,15 +89,48 @@ class HookRunner:
             self._set(name, DONE)
             return None
         token = f"{self._rollout.token}/{name.partition(':')[0]}"
-        live = reading.read_one(self.context.cluster, declared)
+        cluster = self.context.cluster
+        if state is None and self._rollout.event != "delete" and (lack := lacking(cluster, declared)):
+            return self._waiting(name, hook, Health("Progressing", lack))
+        live = reading.read_one(cluster, declared)
         if state is None and not (live and annotations_of(live).get(ROLLOUT_ANNOTATION) == token):
             if live and self._make_way(declared, live):
                 return self._waiting(name, hook, Health("Progressing", "its last run is being deleted"))
             live = self._create(declared, token)
             self.ledger.note_gone(declared.key)  # In case it was an ordinary object until now.
-        health = _health(declared, live)
+        health = self._health(name, declared, live)
         self._set(name, DONE if health == HEALTHY else STARTED)
-        return None if health == HEALTHY else self._waiting(name, hook, health)
+        if health != HEALTHY:
+            return self._waiting(name, hook, health, live)
+        self._release(declared, live)
+        return None
+
+    def _health(self, name: str, declared: Declared, live: Json | None) -> Health:
+        key, context = declared.key, self.context
+        rules = Rules(tuple(context.spec.health))
+        if is_built_in(key.group) and key.kind not in RUNNABLE and not rules.own_for(key.group_kind):
+            return HEALTHY
+        if live is None:
+            return Health("Failed", "it is gone, and was not seen to succeed")
+        rules = live_health.rules_for(context.cluster, rules.own, [declared])
+        health = health_of(key, live, rules, as_hook=True)
+        if health == UNSEEN and name.startswith("pre:") and self._brings_the_operator(declared):
+            health = SILENT
+        # The hook's age is by the server's clock, which may be ahead of ours.
+        has_lapsed = health == SILENT and self._waited(name) > min(rules.grace, self.aim.timeout)
+        return HEALTHY if has_lapsed else health
+
+    def _brings_the_operator(self, hook: Declared) -> bool:
+        """Then nothing can report on the hook until the objects after it are applied."""
+        definitions = (one for one in self._rollout.release.objects if one.key.group_kind == CRD)
+        return any(defined_by(one.body())[0] == hook.key.group_kind for one in definitions)
+
+    def _release(self, declared: Declared, live: Json | None) -> None:
+        if live:
+            results.release(self.context.cluster, self.ledger, self.context.check_halt, declared, live)
+
+    def _waited(self, name: str) -> float:
+        return self.context.memory.waited((self._rollout.token, name))
 
     def _is_also_an_object(self, hook: Declared) -> bool:
         """Charts declare an account twice, so that it is there early on install. The applied one is left as it is."""
@@ -108,15 +151,16 @@ class HookRunner:
             raise declared.error(OwnershipError, "is a hook, and would replace an object that is none. Rename one.")
         return self._delete(declared, live)
 
-    def _waiting(self, name: str, hook: Hook, health: Health) -> str:
-        found, cluster = {hook.declared.key: health}, self.context.cluster
-        timed_out = self.context.memory.waited((self._rollout.token, name)) > self.aim.timeout
-        if health.state != "Failed" and not timed_out:
-            return f"waits for the hook {hook.declared.key}"
+    def _waiting(self, name: str, hook: Hook, health: Health, live: Json | None = None) -> str:
+        found, cluster, timeout = {hook.declared.key: health}, self.context.cluster, self.aim.timeout
+        detail = [] if live and is_built_in(hook.declared.key.group) else [health.message]
+        if health.state != "Failed" and (health == SILENT or self._waited(name) <= timeout):
+            return ": ".join([f"waits for the hook {hook.declared.key}", *detail])
         causes = live_health.causes_in_pods(cluster, found, [hook.declared]).values()
-        what = health.message if health.state == "Failed" else f"not finished within {self.aim.timeout:g} s"
-        why = self.context.masker.text("; ".join([what, *causes]))
+        what = [health.message] if health.state == "Failed" else [f"not finished within {timeout:g} s", *detail]
+        why = self.context.masker.text("; ".join([*what, *causes]))
         self._set(name, why)
+        self._release(hook.declared, live)
         if "hookfailed" in hook.delete_policies:
             self.ledger.checkpoint()
             self.remove(hook.declared)
@@ -128,7 +172,8 @@ class HookRunner:
         self.context.before_write(self.ledger)
         try:
             resource = cluster.discovery.require(declared.api_version, key.kind)
-            return cluster.patch(resource, key.namespace, key.name, canonical(body), how="apply")
+            data = canonical(results.held(cluster, declared, body))
+            return cluster.patch(resource, key.namespace, key.name, data, how="apply")
         except ApiError as error:
             raise Refusal.of(error.code, error.status).error(declared) from None
 
@@ -149,16 +194,6 @@ class HookRunner:
 
 def _name(step: Step, hook: Hook) -> str:
     return f"{step.name}:{hook.declared.key}"
-
-
-def _health(declared: Declared, live: Json | None) -> Health:
-    if declared.key.kind not in RUNNABLE:
-        return HEALTHY
-    if live is None:
-        return HEALTHY if one_offs.has_had_its_run(declared) else Health("Failed", "it was deleted before it finished")
-    health = health_of(declared.key, live)
-    still_runs = declared.key.kind == "Pod" and dig(live, "status", "phase") == "Running"
-    return Health("Progressing") if still_runs else health
 
 
 def _failure(declared: Declared, why: str) -> Exception:

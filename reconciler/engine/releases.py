@@ -13,13 +13,14 @@ from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of
 from reconciler.engine.files import Checkout, Committed, Found, path_of
+from reconciler.engine.late_kinds import declare_with_late_kinds
 from reconciler.engine.lazy import Placeholders
 from reconciler.engine.runs.recipes import Recipes
 from reconciler.engine.takeover import takeover_warning
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
-from reconciler.plan.declare import Destination, declare, scopes_defined_by
+from reconciler.plan.declare import Destination, scopes_defined_by
 from reconciler.plan.kinds import GroupKind
 from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import is_hook
@@ -142,7 +143,7 @@ class Renderer:
             at_culprits(partial(documents_of, self._context, name)),
         ):
             rendered = prepared.run()
-            declared = declare(rendered.manifests, destination)
+            declared = declare_with_late_kinds(self._context.target, rendered.manifests, destination)
         hooks = tuple(filter(is_hook, declared))
         objects = tuple(one for one in declared if not is_hook(one)) if hooks else tuple(declared)
         secrets = tuple(sorted({*rendered.secrets, *self._variables.secrets}))

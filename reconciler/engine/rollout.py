@@ -1,7 +1,9 @@
 """Takes one approved component as far through its steps as it can go without waiting."""
 
+import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from reconciler.api.objects import CRD
 from reconciler.engine import validation
@@ -9,14 +11,17 @@ from reconciler.engine.context import Context
 from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.goal import Aim
 from reconciler.engine.handover import Handover
-from reconciler.engine.hooks import HookRunner
+from reconciler.engine.hooks import ON_FAILURE, HookRunner
+from reconciler.engine.late_kinds import lacking, rescoped
+from reconciler.engine.releases import content_digest
 from reconciler.engine.validation import lacks_room
-from reconciler.errors import UnhealthyError, raise_any
+from reconciler.errors import HookError, OwnershipError, RefusedError, UnhealthyError, raise_any
+from reconciler.plan.health import SILENT
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Declared, Verdict
-from reconciler.plan.rollout_order import steps_of
+from reconciler.plan.rollout_order import Step, hooks_of, steps_of
 from reconciler.record.model import Record, Rollout
-from reconciler.sync import health
+from reconciler.sync import health, results
 from reconciler.sync.apply import Applier
 from reconciler.sync.prune import Pruner
 from reconciler.sync.waiting import wait_until
@@ -27,16 +32,23 @@ _IN_FORCE_WITHIN = 5
 
 def await_health(context: Context, aim: Aim, objects: Iterable[Declared], record: Record) -> str | None:
     """What is not healthy yet. Raises once something has failed, or the component's time is up."""
-    objects = tuple(objects)
-    found = health.unhealthy(context.cluster, context.owner, objects, record.completed_keys)
-    wait = (aim.name, aim.release and aim.release.digest)
-    if not found:
-        context.memory.waits.pop(wait, None)
+    objects, memory, wait = tuple(objects), context.memory, (aim.name, aim.release and aim.release.digest)
+    rules = health.rules_for(context.cluster, context.spec.health, objects)
+    # An operator that starts beside its resources can say nothing until it runs, so their grace starts then.
+    busy, began = (wait, "last busy"), memory.waits.get(wait, time.monotonic())
+    rules = replace(rules, grace=rules.grace + max(memory.waits.get(busy, began) - began, 0))
+    found = health.unhealthy(context.cluster, context.owner, objects, record, rules)
+    if any(one != SILENT for one in found.values()):
+        memory.waits[busy] = time.monotonic()
+        found = {key: one for key, one in found.items() if one != SILENT}
+    elif not found or memory.waited(wait) > min(rules.grace, aim.timeout):
+        memory.waits.pop(wait, None)
+        memory.waits.pop(busy, None)
         return None
     text = health.describe(found, health.causes_in_pods(context.cluster, found, objects))
     if any(one.state == "Failed" for one in found.values()):
         raise UnhealthyError(f"{aim.name} has failed: {text}")
-    if context.memory.waited(wait) > aim.timeout:
+    if memory.waited(wait) > aim.timeout and SILENT not in found.values():
         raise UnhealthyError(f"{aim.name} is not healthy after {aim.timeout:g} s: {text}")
     return text
 
@@ -50,13 +62,47 @@ class ComponentRollout:
     checked: validation.Checked
     handover: Handover
     pruner: Pruner
+    is_awaited: bool
+    """Something outside the component waits until it is healthy."""
 
     def advance(self) -> str | None:
         """What it waits for, or None once it is applied."""
-        release, hooks = self.rollout.release, HookRunner(self.context, self.applier.ledger, self.aim)
+        if self._rescope():
+            return "has found that a new kind is cluster-scoped"
+        hooks = HookRunner(self.context, self.applier.ledger, self.aim)
+        on_failure = Step(ON_FAILURE, hooks=hooks_of(self.rollout.release.hooks, f"failed-{self.rollout.event}"))
+        if hooks.is_under_way(on_failure):
+            with suppress(HookError):  # It is raised again below, beside the failure that it was run for.
+                if waiting := hooks.advance(on_failure):
+                    return f"has failed, and {waiting}"
+        try:
+            return self._advance(hooks)
+        except (HookError, OwnershipError, RefusedError, UnhealthyError) as failure:
+            try:
+                if waiting := hooks.advance(on_failure):
+                    return f"has failed, and {waiting}"
+            except (HookError, OwnershipError, RefusedError) as also:
+                raise_any([failure, also])
+            raise
+
+    def _rescope(self) -> bool:
+        """The approval and the hooks that have run still count, so it stays the same rollout."""
+        release, cluster = self.rollout.release, self.context.cluster
+        objects, hooks = rescoped(cluster, release.objects), rescoped(cluster, release.hooks)
+        if (objects, hooks) == (release.objects, release.hooks):
+            return False
+        release = replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)))
+        rollout = replace(self.rollout, release=release)
+        self.applier.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.aim.name: rollout}})
+        return True
+
+    def _advance(self, hooks: HookRunner) -> str | None:
+        release = self.rollout.release
         self._known = {key: one for key, one in self.checked.verdicts.items() if key not in self.checked.deferred}
         self._seen = set(self._known)
-        for step in steps_of(release.objects, release.hooks, self.rollout.event):
+        steps = steps_of(release.objects, release.hooks, self.rollout.event)
+        self._awaited = {one.key for step in steps for one in step.after_healthy}
+        for step in steps:
             pending = self._pending(step.objects)
             if not pending and hooks.is_done(step):
                 continue
@@ -67,10 +113,21 @@ class ComponentRollout:
             if step.name != "foundation" and (pending or not self.rollout.hooks):
                 self._validate_rest()
             for stage in in_stages(pending):
-                if waiting := self._apply(stage):
+                late = {one: lack for one in stage if (lack := lacking(self.context.cluster, one))}
+                if waiting := self._apply([one for one in stage if one not in late]) or self._await_kinds(late):
                     return waiting
             if waiting := hooks.advance(step):
                 return waiting
+        return None
+
+    def _await_kinds(self, late: dict[Declared, str]) -> str | None:
+        for declared, lack in late.items():
+            if self.context.memory.waited((self.rollout.token, lack)) > self.aim.timeout:
+                advice = "Check its apiVersion and kind, or install its CRD."
+                raise declared.error(
+                    UnhealthyError, f"{lack.removesuffix(' yet')} after {self.aim.timeout:g} s. {advice}"
+                )
+            return f"waits to apply {declared.key}: {lack}"
         return None
 
     def _apply(self, stage: list[Declared]) -> str | None:
@@ -82,10 +139,14 @@ class ComponentRollout:
                 return f"waits for approval to delete {min(unapproved)}, which is in its way"
             self.pruner.prune(in_the_way.values())
         refused = {one.key: one.declared for one in verdicts if one.problem and (in_the_way or lacks_room(one))}
-        self.applier.apply(one for one in verdicts if one.key not in refused)
-        self.applier.apply(self._once_there_is_room(list(refused.values())) if refused else ())
+        self.applier.apply(self._holding(one) for one in verdicts if one.key not in refused)
+        self.applier.apply(map(self._holding, self._once_there_is_room(list(refused.values()))) if refused else ())
         skipped = self._pending(stage)  # It was snoozed between the check and the write.
         return f"waits for the snooze of {skipped[0].key} to end" if skipped else None
+
+    def _holding(self, verdict: Verdict) -> Verdict:
+        is_awaited = self.is_awaited or verdict.key in self._awaited
+        return results.holding(self.context.cluster, verdict) if is_awaited else verdict
 
     def _once_there_is_room(self, objects: list[Declared]) -> list[Verdict]:
         verdicts: list[Verdict] = []

@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from reconciler.api.objects import CRD, NAMESPACE, ObjectKey
+from reconciler.engine.late_kinds import lacking
 from reconciler.errors import MissingReferenceError, OwnershipError
 from reconciler.plan.kinds import FOUNDATION_STAGE, defined_by, stage_of
 from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.rollout_order import is_hook
 from reconciler.sync.compare import Comparer
 
 _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
@@ -25,7 +27,7 @@ class Checked:
     """They need something from the same plan, and are checked once it exists."""
 
 
-def check(comparer: Comparer, objects: Collection[Declared], upcoming: Iterable[Declared] = ()) -> Checked:
+def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collection[Declared] = ()) -> Checked:
     """`upcoming` are applied too but not checked here. An object may be refused for want of one."""
     foundation = comparer.compare(one for one in objects if stage_of(one.key) == FOUNDATION_STAGE)
     absent = [one for one in foundation if one.state == "missing"]
@@ -45,7 +47,20 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Iterable[
     verdicts = {verdict.key: verdict for verdict in (*foundation, *compared, *unborn)}
     changing = {key for key, verdict in verdicts.items() if verdict.state} | {one.key for one in upcoming}
     names = {key.name for key in changing}
-    put_off = [one for one in compared if _may_pass_later(one, changed_kinds, names) or _may_get_room(one, changing)]
+    defined = {
+        defined_by(one.body())[0] for one in (*objects, *upcoming) if one.key.group_kind == CRD and not is_hook(one)
+    }
+
+    def awaits_its_kind(verdict: Verdict) -> bool:
+        """A render lets an unknown kind pass only if an earlier step may make it."""
+        is_new = comparer.applied(verdict.key) != verdict.declared and verdict.key.group_kind not in defined
+        return bool(verdict.problem and is_new and lacking(comparer.cluster, verdict.declared))
+
+    put_off = [
+        one
+        for one in compared
+        if _may_pass_later(one, changed_kinds, names) or _may_get_room(one, changing) or awaits_its_kind(one)
+    ]
     verdicts |= {one.key: replace(one, problem=None, unconfirmed=False) for one in put_off}
     verdicts |= {key: _with_plain_problem(one) for key, one in verdicts.items() if one.problem}
     return Checked(verdicts, frozenset(one.key for one in (*unborn, *put_off)))

@@ -1,7 +1,7 @@
 """Advances the approved components in the order of their graph, side by side where they are independent."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from reconciler.engine.context import Context
@@ -17,6 +17,7 @@ from reconciler.engine.runs.attempts import Attempts
 from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError
 from reconciler.kube.parallel import concurrently
 from reconciler.record.ledger import Ledger
+from reconciler.sync import results
 from reconciler.sync.apply import Applier
 from reconciler.sync.prune import Pruner
 
@@ -53,6 +54,13 @@ class Walk:
         return [aim for aim in self._goal.aims.values() if self._is_rolling(aim)]
 
     def advance(self) -> None:
+        self._advance_all()
+        context, jobs = self.context, results.unknown(self._ledger.record)
+        if jobs and not (context.location and context.location.error):
+            with suppress(ClusterError):  # They stay held until a later pass.
+                results.collect(context.cluster, self._ledger, context.check_halt, context.masker, jobs)
+
+    def _advance_all(self) -> None:
         """It stops short when an output has changed, since all that is left was rendered from the old value."""
         left = self.rolling
         if not left and not self.applier.written:
@@ -95,7 +103,14 @@ class Walk:
                 waiting = steps.deploy(Attempts(self.context, self._ledger), recipe)
             else:
                 waiting = ComponentRollout(
-                    self.context, aim, rollout, self.applier, self.proposal.checked, self._handover, self.pruner
+                    self.context,
+                    aim,
+                    rollout,
+                    self.applier,
+                    self.proposal.checked,
+                    self._handover,
+                    self.pruner,
+                    self._is_awaited(aim),
                 ).advance()
             if waiting == steps.AWAITS_APPROVAL:
                 return
@@ -106,6 +121,10 @@ class Walk:
             self._ledger.note_released(rollout.release)
             if any(one.waits_for and aim.name in one.traits.depends_on for one in self._goal.aims.values()):
                 self.outcome.again = True
+
+    def _is_awaited(self, aim: Aim) -> bool:
+        has_dependents = any(aim.name in other.traits.depends_on for other in self._goal.aims.values())
+        return aim.wait and has_dependents
 
     def _remove_former_hooks(self, aim: Aim) -> None:
         """Only finished runs. A chart may render a Secret on install alone, and its Pods go on reading it."""

@@ -11,6 +11,7 @@ from reconciler.kube.transport import Transport
 from reconciler.plan.kinds import is_built_in
 
 _AGGREGATED = {"Accept": "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+_TABLE = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
 # A miss asks again, but a thousand misses in a row ask once.
 _FRESH_FOR = 0.25
 
@@ -23,6 +24,8 @@ class Resource:
     namespaced: bool
     verbs: frozenset[str] = field(default=frozenset(), compare=False)
     short_names: tuple[str, ...] = field(default=(), compare=False)
+    has_status: bool = field(default=False, compare=False)
+    """As a subresource."""
 
     @property
     def group_kind(self) -> tuple[str, str]:
@@ -53,12 +56,13 @@ class Discovery:
         self._transport = transport
         self._catalogue: Catalogue | None = None
         self._lock = threading.Lock()
+        self._columns: dict[Resource, frozenset[str]] = {}
 
     def catalogue(self, max_age: float = 300) -> Catalogue:
         oldest = time.monotonic() - max_age
         with self._lock:
             if self._catalogue is None or self._catalogue.fetched_at < oldest:
-                self._catalogue = self._fetch()
+                self._catalogue, self._columns = self._fetch(), {}
             return self._catalogue
 
     def find(self, api_version: str, kind: str) -> Resource | None:
@@ -101,6 +105,15 @@ class Discovery:
                 return resource
         raise UnknownKindError(f"the cluster has no kind {name}.{did_you_mean(name, {one.kind for one in resources})}")
 
+    def columns(self, resource: Resource, namespace: str) -> frozenset[str]:
+        """The headings that `kubectl get` prints. They are open to those who may not read the CRD."""
+        if (known := self._columns.get(resource)) is None:
+            query = {"limit": "1", "includeObject": "None"}
+            table = self._transport.json("GET", resource.path(namespace), query, headers=_TABLE)
+            names = (column["name"].upper() for column in table.get("columnDefinitions") or ())
+            known = self._columns[resource] = frozenset(names)
+        return known
+
     def _fetch(self) -> Catalogue:
         resources: dict[tuple[str, str], Resource] = {}
         started, stale = time.monotonic(), set()
@@ -128,6 +141,7 @@ def _resources_of(api_version: str, version: Json) -> dict[tuple[str, str], Reso
             entry.get("scope") == "Namespaced",
             frozenset(entry.get("verbs") or ()),
             tuple(entry.get("shortNames") or ()),
+            any(one.get("subresource") == "status" for one in entry.get("subresources") or ()),
         )
         for entry in version.get("resources") or ()
         if (kind := (entry.get("responseKind") or {}).get("kind"))

@@ -1,12 +1,16 @@
 """Whether an object has become what its spec asks for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from reconciler.api.objects import Json, ObjectKey, dig
+from reconciler.api import cel, times
+from reconciler.api.objects import SECRET, Json, ObjectKey, annotations_of, dig
+from reconciler.plan.health_rules import CLAIM, Rules, shipped_for
 from reconciler.plan.kinds import is_built_in
-from reconciler.plan.one_offs import OPERATION
+from reconciler.plan.model import Declared
+from reconciler.plan.one_offs import OPERATION, stays_gone
+from reconciler.plan.shipped_health import Row
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,22 +21,54 @@ class Health:
 
 HEALTHY = Health("Healthy")
 UNSEEN = Health("Progressing", "its controller has not seen it yet")
+SILENT = Health("Progressing", "nothing has reported on it yet")
+"""Nothing may ever do so, so this lasts only for the grace period."""
 HARMLESS_WAITS = ("ContainerCreating", "PodInitializing")
 
+_OUTDATED = Health("Progressing", "its controller has not seen the latest change")
+_NO_RULES = Rules()
+_MESSAGE_LENGTH = 500
+_READY_CONDITIONS = ("Ready", "Available", "Healthy", "Succeeded", "Complete", "Completed")
+_FAILED_PHASES = ("failed", "failure", "error")
+_EARLY_PHASES = (
+    *("new", "pending", "queued", "waiting", "creating", "provisioning", "initializing", "installing", "starting"),
+    *("deploying", "progressing", "inprogress", "reconciling", "updating", "upgrading", "notready"),
+)
 
-def has_health(key: ObjectKey) -> bool:
+
+def has_health(key: ObjectKey, rules: Rules = _NO_RULES) -> bool:
     """False for kinds that are as healthy as they can be once they exist."""
-    return key.group_kind in _RULES or not is_built_in(key.group)
+    kind = key.group_kind
+    return kind in _RULES or kind == CLAIM or not is_built_in(key.group) or rules.own_for(kind) is not None
 
 
-def health_of(key: ObjectKey, live: Json) -> Health:
-    if not has_health(key):
+def health_of(key: ObjectKey, live: Json, rules: Rules = _NO_RULES, *, as_hook: bool = False) -> Health:
+    """`as_hook`: running is not enough."""
+    if not has_health(key, rules):
         return HEALTHY
-    status = _map(live.get("status"))
-    observed, generation = status.get("observedGeneration"), live["metadata"].get("generation")
-    if isinstance(observed, int) and isinstance(generation, int) and observed < generation:
-        return _progressing("its controller has not seen the latest change")
-    return _RULES.get(key.group_kind, _custom)(live, status)
+    kind, status = key.group_kind, _map(live.get("status"))
+    if _is_outdated(status, live):
+        return _OUTDATED
+    if rule := rules.own_for(kind) or _shipped(key, live):
+        return _by_rule(rule, _without_values(live) if kind == SECRET else live)
+    if kind == CLAIM:
+        return _claim(live, status, rules)
+    health = _RULES[kind](live, status) if kind in _RULES else _custom(key, live, status, rules)
+    return _progressing("it is Running") if as_hook and health == HEALTHY and _phase(status) == "running" else health
+
+
+def health_of_missing(declared: Declared, completed: Container[ObjectKey], failures: Mapping[ObjectKey, str]) -> Health:
+    if declared.key in completed:
+        return HEALTHY
+    if not stays_gone(declared, completed):
+        return _progressing("it does not exist")
+    why = failures.get(declared.key) or "it is gone, and was not seen to succeed"
+    return Health("Failed", f"{why}. Change it or rename it to run it again, or remove it from Git")
+
+
+def has_ended(key: ObjectKey, live: Json) -> bool:
+    """For a Job or a cluster operation."""
+    return has_completed(key, live) or health_of(key, live).state == "Failed"
 
 
 def has_completed(key: ObjectKey, live: Json) -> bool:
@@ -137,10 +173,19 @@ def _pod(live: Json, status: Json) -> Health:
     return _progressing(pod_trouble(live) or f"it is {status.get('phase', 'Pending')}")
 
 
-def _claim(_: Json, status: Json) -> Health:
+def _claim(live: Json, status: Json, rules: Rules) -> Health:
     if status.get("phase") == "Lost":
         return Health("Failed", "its volume is lost")
-    return HEALTHY if status.get("phase") == "Bound" else _progressing("it is not bound")
+    if status.get("phase") == "Bound":
+        return HEALTHY
+    storage_class = dig(live, "spec", "storageClassName")
+    is_under_way = any(name.endswith(("/selected-node", "/storage-provisioner")) for name in annotations_of(live))
+    if storage_class and not is_under_way and not dig(live, "spec", "volumeName"):
+        if rules.late_classes is None:  # Under any other class, its provisioner would have been named within moments.
+            return _silence(live, rules)
+        if storage_class in rules.late_classes:
+            return HEALTHY
+    return _progressing("it is not bound")
 
 
 def _service(live: Json, status: Json) -> Health:
@@ -169,16 +214,120 @@ def _operation(_: Json, status: Json) -> Health:
     return HEALTHY if status.get("phase") == "Succeeded" else _progressing(message)
 
 
-def _custom(live: Json, status: Json) -> Health:
-    """By the conventions for conditions. A kind that reports none has nothing to wait for."""
-    for name, state in (("Stalled", "Failed"), ("Failed", "Failed"), ("Degraded", "Failed"), ("Reconciling", "")):
-        if (condition := _condition(status, name)).get("status") == "True":
-            return Health("Failed", _reason(condition)) if state else _progressing(_reason(condition))
-    condition = _condition(status, "Ready") or _condition(status, "Available") or _condition(status, "Healthy")
-    observed = condition.get("observedGeneration")
-    if isinstance(observed, int) and observed < live["metadata"].get("generation", 0):
-        return _progressing("its controller has not seen the latest change")
-    return HEALTHY if condition.get("status", "True") == "True" else _progressing(_reason(condition))
+def _api_service(live: Json, status: Json) -> Health:
+    return _by_conditions(live, status) or UNSEEN
+
+
+def _custom(key: ObjectKey, live: Json, status: Json, rules: Rules) -> Health:
+    if health := _by_conditions(live, status) or _by_phase(status):
+        return health
+    reports = rules.reports.get(key.group_kind)
+    if reports == "always" and not any(status.values()):
+        return UNSEEN
+    # An operator may note what it has seen, or begun, some moments before it says how that went.
+    return _silence(live, rules) if reports else HEALTHY
+
+
+def _by_conditions(live: Json, status: Json) -> Health | None:
+    """None: they give no verdict."""
+    failures = (("Stalled", "True"), ("Failed", "True"), ("Degraded", "True"), ("Succeeded", "False"))
+    for name, value in failures:
+        if (condition := _condition(status, name)).get("status") == value:
+            return _OUTDATED if _is_outdated(condition, live) else Health("Failed", _reason(condition))
+    if (condition := _condition(status, "Reconciling")).get("status") == "True":
+        return _progressing(_reason(condition))
+    # Crossplane's composites, whose groups anyone may name, stay Ready while a change to them fails.
+    if (condition := _condition(status, "Synced")).get("reason") == "ReconcileError":
+        return _progressing(_reason(condition))
+    if condition := next(filter(None, (_condition(status, name) for name in _READY_CONDITIONS)), {}):
+        if _is_outdated(condition, live):
+            return _OUTDATED
+        return HEALTHY if condition.get("status", "True") == "True" else _progressing(_reason(condition))
+    return None
+
+
+def _by_phase(status: Json) -> Health | None:
+    if not (phase := _phase(status)):
+        return None
+    if phase in _FAILED_PHASES:
+        return Health("Failed", _account(status))
+    return _progressing(_account(status)) if phase in _EARLY_PHASES else HEALTHY
+
+
+def _phase(status: Json) -> str:
+    phase = status.get("phase") or status.get("state")
+    return "".join(filter(str.isalpha, phase.lower())) if isinstance(phase, str) else ""
+
+
+def _account(status: Json) -> str:
+    """What a status says of itself, if anything."""
+    phase = f"it is {status.get('phase') or status.get('state')}" if _phase(status) else ""
+    ready = _condition(status, "Ready")
+    return _worded(phase, status.get("message") or (_reason(ready) if ready.get("status") != "True" else ""))
+
+
+def _silence(live: Json, rules: Rules) -> Health:
+    created = times.parse_stamp(live["metadata"].get("creationTimestamp") or "")
+    return SILENT if created and (times.now() - created).total_seconds() < rules.grace else HEALTHY
+
+
+def _is_outdated(report: Json, live: Json) -> bool:
+    observed, generation = report.get("observedGeneration"), live["metadata"].get("generation")
+    return isinstance(observed, int) and isinstance(generation, int) and observed < generation
+
+
+def _shipped(key: ObjectKey, live: Json) -> Row | None:
+    rule = shipped_for(key.group_kind)
+    try:
+        return rule if rule and (rule.applies is None or _holds(rule.applies, live)) else None
+    except cel.ExpressionError:
+        return None
+
+
+def _by_rule(rule: Row, live: Json) -> Health:
+    """A field that is not there yet makes an expression false. Any other error leaves the health unknown."""
+    try:
+        if _holds(rule.progressing, live):
+            return _progressing(_message(rule, live, "a change to it is under way"))
+        if _holds(rule.failed, live):
+            return Health("Failed", _message(rule, live, "its health rule says that it has failed"))
+        if _is_true(cel.evaluate(rule.healthy, live)):
+            return HEALTHY
+        otherwise = "it does not meet its health rule yet"
+    except cel.MissingFieldError as missing:
+        otherwise = f"it does not meet its health rule yet: {missing}"
+    except cel.ExpressionError as error:
+        return _progressing(f"its health rule cannot be evaluated: {error}"[:_MESSAGE_LENGTH])
+    is_unseen = not live.get("status") and "status" in rule.healthy
+    return UNSEEN if is_unseen else _progressing(_message(rule, live, otherwise))
+
+
+def _holds(expression: str | None, live: Json) -> bool:
+    try:
+        return expression is not None and _is_true(cel.evaluate(expression, live))
+    except cel.MissingFieldError:
+        return False
+
+
+def _is_true(answer: Any) -> bool:
+    if not isinstance(answer, bool):
+        raise cel.ExpressionError("it gives neither true nor false")
+    return answer
+
+
+def _message(rule: Row, live: Json, otherwise: str) -> str:
+    try:
+        text = cel.evaluate(rule.message, live) if rule.message else ""
+    except cel.ExpressionError:
+        text = ""
+    words = str(text or _account(_map(live.get("status"))) or otherwise).split()
+    return " ".join(words).rstrip(":")[:_MESSAGE_LENGTH]
+
+
+def _without_values(secret: Json) -> Json:
+    """A rule may ask which keys a Secret has. Its values must not reach a message."""
+    metadata = secret["metadata"] | {"annotations": dict.fromkeys(annotations_of(secret), "")}
+    return secret | {"metadata": metadata, "data": dict.fromkeys(_map(secret.get("data")), "")}
 
 
 _RULES: dict[tuple[str, str], Callable[[Json, Json], Health]] = {
@@ -189,10 +338,9 @@ _RULES: dict[tuple[str, str], Callable[[Json, Json], Health]] = {
     ("batch", "Job"): _job,
     ("", "ReplicationController"): _replica_set,
     ("", "Pod"): _pod,
-    ("", "PersistentVolumeClaim"): _claim,
     ("", "Service"): _service,
     ("apiextensions.k8s.io", "CustomResourceDefinition"): _definition,
-    ("apiregistration.k8s.io", "APIService"): _custom,
+    ("apiregistration.k8s.io", "APIService"): _api_service,
     ("reconciler.dev", "Environment"): _environment,
     OPERATION: _operation,
 }

@@ -148,6 +148,8 @@ class Record:
     runs: Mapping[str, Runs] = field(default_factory=dict)
     completed: frozenset[str] = frozenset()
     """The UIDs of the Jobs and operations that were seen to complete."""
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """Why each Job with a TTL failed, by UID."""
     site: Site | None = None
     """Where the objects are, if not beside the record."""
     unsearched: frozenset[str] = frozenset()
@@ -197,6 +199,11 @@ class Record:
     @property
     def completed_keys(self) -> frozenset[ObjectKey]:
         return frozenset(key for key, uid in (self.uids.items() if self.completed else ()) if uid in self.completed)
+
+    @property
+    def failed_keys(self) -> dict[ObjectKey, str]:
+        uids = self.uids.items() if self.failures else ()
+        return {key: self.failures[uid] for key, uid in uids if uid in self.failures}
 
     @property
     def is_blank(self) -> bool:

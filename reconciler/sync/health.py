@@ -1,34 +1,70 @@
 """Reads the health of live objects, down to the Pod that explains it."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Literal
 
+from reconciler.api.health import HealthRule
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.errors import ClusterError
 from reconciler.kube.cluster import PODS, Cluster
-from reconciler.plan import one_offs
-from reconciler.plan.health import HEALTHY, Health, has_health, health_of, pod_trouble
+from reconciler.kube.discovery import Resource
+from reconciler.kube.transport import ApiError
+from reconciler.plan.health import HEALTHY, Health, has_health, health_of, health_of_missing, pod_trouble
+from reconciler.plan.health_rules import CLAIM, Rules
+from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import Declared
+from reconciler.record.model import Record
 from reconciler.sync import live as reading
 
 _EXPLAINED = 3
+_STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", False)
+_PROMISES = frozenset({"READY", "AVAILABLE", "HEALTHY"})
+
+
+def rules_for(cluster: Cluster, own: Iterable[HealthRule], objects: Collection[Declared]) -> Rules:
+    samples = {one.key.group_kind: one for one in objects}
+    custom = {kind: _reports(cluster, one) for kind, one in samples.items() if not is_built_in(kind[0])}
+    reports = {kind: how for kind, how in custom.items() if how}
+    return Rules(tuple(own), reports, _late_classes(cluster) if CLAIM in samples else frozenset())
 
 
 def unhealthy(
-    cluster: Cluster, owner: Owner, objects: Iterable[Declared], completed: Container[ObjectKey] = ()
+    cluster: Cluster, owner: Owner, objects: Iterable[Declared], record: Record, rules: Rules
 ) -> dict[ObjectKey, Health]:
-    def check(declared: Declared, live: Json | None) -> tuple[ObjectKey, Health]:
-        return declared.key, _of_missing(declared, completed) if live is None else health_of(declared.key, live)
+    completed, failures = record.completed_keys, record.failed_keys
 
-    checked = reading.scan(cluster, owner, (one for one in objects if has_health(one.key)), check)
+    def check(declared: Declared, live: Json | None) -> tuple[ObjectKey, Health]:
+        key = declared.key
+        return key, health_of_missing(declared, completed, failures) if live is None else health_of(key, live, rules)
+
+    checked = reading.scan(cluster, owner, (one for one in objects if has_health(one.key, rules)), check)
     return {key: health for key, health in checked if health != HEALTHY}
 
 
-def _of_missing(declared: Declared, completed: Container[ObjectKey]) -> Health:
-    if one_offs.has_had_its_run(declared, completed):
-        return HEALTHY
-    if one_offs.stays_gone(declared, completed):
-        return Health("Failed", "it was deleted, and is not known to have succeeded. Remove it from Git, or rename it")
-    return Health("Progressing", "it does not exist")
+def _reports(cluster: Cluster, sample: Declared) -> Literal["maybe", "always"] | None:
+    """Many a kind has a status that nothing writes. One that prints a Ready column means it."""
+    try:
+        resource = reading.resource_of(cluster, sample)
+        if resource and cluster.discovery.columns(resource, sample.key.namespace) & _PROMISES:
+            return "always"
+    except ClusterError:  # Its objects may be readable all the same.
+        return "maybe"
+    return "maybe" if resource and resource.has_status else None
+
+
+def _late_classes(cluster: Cluster) -> frozenset[str] | None:
+    """Not with the owner's account, which seldom has rights beyond its namespace."""
+    ourselves = replace(cluster, transport=replace(cluster.transport, impersonated=None))
+    try:
+        classes = list(ourselves.objects(_STORAGE_CLASSES))
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return None
+    return frozenset(
+        one["metadata"]["name"] for one in classes if one.get("volumeBindingMode") == "WaitForFirstConsumer"
+    )
 
 
 def worst_first(found: dict[ObjectKey, Health]) -> list[ObjectKey]:

@@ -1,0 +1,108 @@
+"""Objects of a kind that the cluster has yet to get from an earlier wave or hook of their own component."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from reconciler.api.objects import CRD, Manifest, annotations_of, group_of
+from reconciler.errors import UnknownKindError
+from reconciler.kube.cluster import Cluster
+from reconciler.plan.declare import Destination, declare
+from reconciler.plan.health import has_health
+from reconciler.plan.kinds import WORKLOAD_STAGE, is_built_in, stage_of
+from reconciler.plan.model import Declared
+from reconciler.plan.rollout_order import is_hook, steps_of
+
+_Type = tuple[str, str]
+"""An API version and a kind."""
+_SLIP = 0.9
+
+
+def declare_with_late_kinds(
+    cluster: Cluster | None, manifests: Sequence[Manifest], destination: Destination
+) -> list[Declared]:
+    """A late kind is taken to be namespaced, which `rescoped` can undo."""
+    if cluster is None:
+        return declare(manifests, destination)
+    unknown: set[_Type] = set()
+
+    def declared_with(may_be_late: Callable[[_Type], bool]) -> list[Declared]:
+        def is_namespaced(api_version: str, kind: str) -> bool:
+            try:
+                return destination.is_namespaced(api_version, kind)
+            except UnknownKindError:
+                if not may_be_late((api_version, kind)):
+                    raise
+            unknown.add((api_version, kind))
+            served = cluster.discovery.find_any_version(group_of(api_version), kind)
+            return served is None or served.namespaced
+
+        return declare(manifests, replace(destination, is_namespaced=is_namespaced))
+
+    declared = declared_with(lambda one: "." in group_of(one[0]) and not is_built_in(group_of(one[0])))
+    late = unknown - _out_of_reach(cluster, declared, unknown) if unknown else unknown
+    return declared if late == unknown else declared_with(late.__contains__)
+
+
+def lacking(cluster: Cluster, declared: Declared) -> str | None:
+    """Why it cannot be applied yet, if that is for want of its kind."""
+    if is_built_in(declared.key.group):
+        return None
+    resource = cluster.discovery.find(declared.api_version, declared.key.kind)
+    if resource and (resource.namespaced or not declared.key.namespace):
+        return None
+    return f"the cluster has no kind {declared.key.kind} in {declared.api_version} yet"
+
+
+def rescoped(cluster: Cluster, objects: Iterable[Declared]) -> tuple[Declared, ...]:
+    """Without the namespace where the kind has turned out to be cluster-scoped."""
+    objects = tuple(objects)
+    types = {_type_of(one) for one in objects if one.key.namespace and not is_built_in(one.key.group)}
+    wrong = {one for one in types if (resource := cluster.discovery.find(*one)) and not resource.namespaced}
+
+    def without_namespace(declared: Declared) -> Declared:
+        body = declared.body()
+        body["metadata"].pop("namespace", None)
+        return Declared.of(body, declared.component, declared.origin)
+
+    return tuple(without_namespace(one) if _type_of(one) in wrong else one for one in objects)
+
+
+def _out_of_reach(cluster: Cluster, declared: list[Declared], unknown: set[_Type]) -> set[_Type]:
+    """The kinds that look like a slip, or that are needed before anything could make them."""
+    objects, hooks = [one for one in declared if not is_hook(one)], tuple(filter(is_hook, declared))
+    too_early: set[Declared] = set()
+    for event in ("install", "upgrade"):
+        for step in steps_of(objects, hooks, event):
+            together = [*step.objects, *(hook.declared for hook in step.hooks)]
+            first = next((one for one in together if _type_of(one) not in unknown and _may_make_a_kind(one)), None)
+            # Objects go together, and hooks one after the other.
+            too_early.update(together if first is None else [*step.objects, *together[: together.index(first)]])
+            if first:
+                break
+    slips = {one for one in unknown if _is_a_slip(cluster, *one)}
+    doubtful = (one for one in declared if _type_of(one) in unknown and (one in too_early or _type_of(one) in slips))
+    return {_type_of(one) for one in doubtful if not _is_announced(one)}
+
+
+def _may_make_a_kind(declared: Declared) -> bool:
+    key = declared.key
+    return is_hook(declared) if key.group_kind == CRD else has_health(key) and stage_of(key) >= WORKLOAD_STAGE
+
+
+def _is_a_slip(cluster: Cluster, api_version: str, kind: str) -> bool:
+    kinds = [
+        other
+        for version, other in cluster.discovery.catalogue().resources
+        if group_of(version) == group_of(api_version)
+    ]
+    return bool(get_close_matches(kind, kinds, cutoff=_SLIP))
+
+
+def _is_announced(declared: Declared) -> bool:
+    options = annotations_of(declared.body()).get("argocd.argoproj.io/sync-options", "")
+    return "SkipDryRunOnMissingResource=true" in options
+
+
+def _type_of(declared: Declared) -> _Type:
+    return declared.api_version, declared.key.kind
