@@ -40,8 +40,7 @@ def learn_referred(masker: Masker, cluster: Cluster, verdicts: Iterable[Verdict]
 
     def learn(place: tuple[str, str]) -> None:
         with suppress(ClusterError):  # A verdict stands without it, and names and shapes still mask.
-            for key, stored in _data(cluster.get(SECRETS, *place) or {}).items():
-                masker.learn(*_pasted(key, stored, wanted[place]))
+            masker.learn(*_pasted(_data(cluster.get(SECRETS, *place) or {}), wanted[place]))
 
     concurrently(learn, list(wanted))
 
@@ -61,12 +60,14 @@ def _edits(verdict: Verdict) -> list[str]:
     return list(texts_in(list(values)))
 
 
-def _pasted(key: str, stored: str, edited: list[tuple[Verdict, list[str]]]) -> list[str]:
+def _pasted(data: Json, edited: list[tuple[Verdict, list[str]]]) -> Iterator[str]:
     """Only what is there, and not a database's name or port that Git has too: those would blot out other messages."""
-    values = secret_values({"data": {key: stored}})
-    probe, plain = Masker(values), values[-1].encode() if values else b""
-    unexplained = (texts for one, texts in edited if sounds_secret(key) or plain not in one.declared.data)
-    return values if any(probe.value(texts) != Masker().value(texts) for texts in unexplained) else []
+    held = {value: key for key, stored in data.items() for value in secret_values({"data": {key: stored}})}
+    probe = Masker(held)
+    for verdict, texts in edited:
+        for value in probe.found_in(texts):
+            if sounds_secret(held[value]) or value.encode() not in verdict.declared.data:
+                yield value
 
 
 def _users_of(maps: set[ObjectKey], others: Collection[Declared]) -> dict[tuple[str, ...], list[Declared]]:

@@ -28,7 +28,8 @@ _ESCAPES: dict[bytes, Callable[[bytes], bytes]] = {
     # What tofu starts each line of an error, or of a provisioner's output, with.
     rb"\xe2\x94\x82|\n\S{1,300} \((?:local|remote)-exec\):": lambda _: b" ",
 }
-_ESCAPE = re.compile(b"|".join(b"(%s)" % pattern for pattern in _ESCAPES))
+# The look ahead spares most bytes from being tried against each pattern.
+_ESCAPE = re.compile(rb"(?=[%\\'&\xe2\n])(?:" + b"|".join(b"(%s)" % pattern for pattern in _ESCAPES) + b")")
 _MAY_BE_ESCAPED = re.compile(rb"[%\\&\xe2]|'\"'|-exec\):")
 _DECODERS = list(_ESCAPES.values())
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from reconciler.masking.decoding import Span, merged
 from reconciler.masking.printable import printable_lines
-from reconciler.masking.search import Search, encoded
+from reconciler.masking.search import Hit, Search, encoded
 
 MASK = "***"
 
@@ -62,13 +62,19 @@ class Masker:
     def lines(self, lines: Sequence[str]) -> list[str]:
         """As many as were given, though a secret may run over several."""
         whole = "\n".join(lines)
-        masked = iter(self._masked(whole, lambda found: re.sub(rb"[^\n]+", MASK.encode(), found)).split("\n"))
+        if (changed := self._masked(whole, lambda found: re.sub(rb"[^\n]+", MASK.encode(), found))) == whole:
+            return list(lines)
+        masked = iter(changed.split("\n"))
         shown = ["\n".join(next(masked) for _ in line.split("\n")) for line in lines]
         return [line if isinstance(line, Cleared) else new for line, new in zip(lines, shown, strict=True)]
 
     def value(self, value: Any) -> Any:
         """A JSON value with every known secret masked. Key names show."""
-        return self._value(value, self._searcher(value))
+        return self._value(value, self.text if isinstance(value, str) else self._searcher(value))
+
+    def found_in(self, texts: Sequence[str]) -> set[str]:
+        """Those of its values that it would mask there."""
+        return {value for _, _, value in self._hits(encoded("\n".join(texts)))} | set(filter(self._knows, texts))
 
     def document(self, document: Any) -> Any:
         """A status, a notice, a plan or a log entry as it may leave: masked and printable, with names readable."""
@@ -119,13 +125,15 @@ class Masker:
 
     def _spans(self, data: bytes) -> list[Span]:
         found = [login.span(1) for login in _LOGIN_IN_A_URL.finditer(data)]
+        return merged([*found, *((start, end) for start, end, _ in self._hits(data))])
+
+    def _hits(self, data: bytes) -> list[Hit]:
         with self._lock:
             while self._unsearched:
                 self._search.add(self._unsearched.pop())
-            for start, end, value in self._search.hits(data):
-                found.append((start, end))
-                self._used_at[value] = time.monotonic()
-        return merged(found)
+            hits, now = list(self._search.hits(data)), time.monotonic()
+            self._used_at.update((value, now) for _, _, value in hits)
+        return hits
 
     def _knows(self, value: str) -> bool:
         with self._lock:
