@@ -12,8 +12,11 @@ from reconciler.demo.child import Child, free_port
 from reconciler.errors import RenderError
 from reconciler.hosts import HostRefusedError, HostRule, is_link_local, route, rule
 from reconciler.hosts.gate import HostUnreachableError, gate
+from reconciler.kube.config import connect_with
+from reconciler.kube.transport import Transport, UnreachableError
 from tests.support.chart_servers import ChartRepository
 from tests.support.git_servers import SshGitServer
+from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
 
 LINK_LOCAL = [
@@ -109,6 +112,15 @@ def test_a_tunnel_leads_through_an_http_or_a_socks_proxy(repo, tmp_path):
         )
         try:
             assert eventually(lambda: greeting(f"socks5://{socks}")) == b"SSH-"
+            with Receiver() as server:
+                parts = {"cluster": {"server": server.url, "proxy-url": f"socks5://{socks}"}, "user": {}}
+                parts["context"] = {"cluster": "a", "user": "a"}
+                config = {f"{part}s": [{"name": "a", part: fields}] for part, fields in parts.items()}
+                transport = Transport(connect_with(config | {"current-context": "a"}, "here"))
+                assert transport.open("GET", "/version").status == 200
+                ssh.kill()
+                with pytest.raises(UnreachableError):
+                    transport.open("GET", "/version")
         finally:
             ssh.kill()
 

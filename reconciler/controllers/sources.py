@@ -13,6 +13,13 @@ from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.source.repositories import identity
 
+# Under these names the hosts serve SSH on port 443, or the same site. Their events use the plain name.
+_ALIASES = {
+    **dict.fromkeys(("ssh.github.com", "www.github.com"), "github.com"),
+    "altssh.gitlab.com": "gitlab.com",
+    "altssh.bitbucket.org": "bitbucket.org",
+}
+
 
 def sources_of(owner: Owner, spec: EnvironmentSpec) -> dict[str, Source]:
     """By component."""
@@ -27,7 +34,8 @@ def is_unresolved(text: str) -> bool:
 
 def place_of(url: str) -> str:
     """Equal for all URLs of one repository on a Git host, which heeds neither the protocol nor the case."""
-    return identity(url).rpartition("://")[2].lower()
+    host, slash, path = identity(url).rpartition("://")[2].lower().partition("/")
+    return _ALIASES.get(host.removesuffix(":443"), host) + slash + path
 
 
 def no_repositories() -> NoReturn:

@@ -19,6 +19,7 @@ from reconciler.controllers.settings import Settings
 from reconciler.controllers.templates.instance import Instance
 from reconciler.controllers.templates.reconcile import reconcile_instance
 from reconciler.daemon import memory
+from reconciler.daemon.clock import follow_clock
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.hook_topics import News
 from reconciler.daemon.metrics import Metrics
@@ -57,6 +58,7 @@ class Leader:
         self._scheduler = BackgroundScheduler(
             executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}, timezone=UTC
         )
+        self._stopped = threading.Event()
         check_leading = lease.check_held if lease else lambda: None
         cluster = Cluster.over(Transport(connection, on_response=self._note_response, before_write=check_leading))
         repositories = Repositories(
@@ -90,6 +92,7 @@ class Leader:
 
     def start(self) -> None:
         self._scheduler.start()
+        threading.Thread(target=follow_clock, args=(self._scheduler, self._stopped), name="clock", daemon=True).start()
         self._scheduler.add_job(self.services.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
         self._scheduler.add_job(forget_old_secrets, "interval", [self.fleet.all], hours=1)
         self._scheduler.add_job(memory.collect_young, "interval", seconds=2)
@@ -120,6 +123,7 @@ class Leader:
     def stop(self) -> None:
         """The watches go on to the end, so that the brake still works on the work in hand."""
         self._scheduler.pause()
+        self._stopped.set()
         self._operations.stop()
         self._sync_queue.close(drain=False)
         self._syncers.join(_FINISH_WITHIN)

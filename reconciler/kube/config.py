@@ -2,15 +2,18 @@
 
 import json
 import os
+import tempfile
 import threading
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
+from reconciler.hosts import route
 from reconciler.hosts.tls import lenient
+from reconciler.kube.exec_plugin import Credential, ExecPlugin
 
 _POD_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_FIELDS = ("tokenFile", "certificate-authority", "client-certificate", "client-key")
@@ -29,20 +32,30 @@ class Connection:
     _refreshing: threading.Lock = field(default_factory=threading.Lock, repr=False)
     context: str = ""
     """Its name in the user's kubeconfig."""
+    plugin: ExecPlugin | None = field(default=None, repr=False)
 
     def credentials(self) -> dict[str, str]:
         """Asked for on every attempt, so that a token that expires is renewed."""
-        if token_file := self._user.get("tokenFile"):  # The library reads it only once.
+        if self.plugin:
+            token = (token := self.plugin.credential().token) and f"Bearer {token}"
+        elif token_file := self._user.get("tokenFile"):  # The library reads it only once.
             try:
-                token = f"Bearer {Path(token_file).read_text().strip()}"
+                token = f"Bearer {Path(token_file).read_text('utf-8-sig').strip()}"
             except OSError as error:
                 raise ClusterError(f"cannot read the token in {token_file}: {error.strerror}") from None
-        elif self._user.get("exec") or self._user.get("auth-provider"):
+        elif self._user.get("auth-provider"):
             with self._refreshing:
                 token = self._configuration.get_api_key_with_prefix("BearerToken")
         else:  # It cannot change, and the library's refresh would go through all environment variables.
             token = self._configuration.api_key.get("BearerToken")
         return {"Authorization": token} if token else {}
+
+    def renew(self, refused: Credential) -> bool:
+        """Whether a request that got a 401 is worth repeating."""
+        if refused.certificate_and_key:  # An open connection goes on with the certificate that it began with.
+            self.pool.clear()
+            vars(self).pop("_direct", None)
+        return self.plugin is not None and self.plugin.renew(refused)
 
     @cached_property
     def impersonation(self) -> list[tuple[str, str]]:
@@ -82,8 +95,10 @@ def connect_with(config: dict[str, Any], place: str) -> Connection:
 
     configuration = _new_configuration()
     try:
-        kube_config.KubeConfigLoader(config).load_and_set(configuration)
-        return _connection(configuration, "default", config["users"][0]["user"], config["clusters"][0]["cluster"])
+        user = config["users"][0]["user"]
+        users = [config["users"][0] | {"user": {name: value for name, value in user.items() if name != "exec"}}]
+        kube_config.KubeConfigLoader(config | {"users": users}).load_and_set(configuration)
+        return _connection(configuration, "default", user, config["clusters"][0]["cluster"])
     except Exception as error:  # Its words could quote a credential.
         raise InvalidInputError(f"not a usable kubeconfig ({type(error).__name__})", place=place) from None
 
@@ -126,26 +141,43 @@ def _new_configuration() -> Any:
 def _connection(configuration: Any, namespace: str, user: dict[str, Any], cluster: dict[str, Any]) -> Connection:
     from kubernetes.client import rest
 
+    is_static = user.get("token") or user.get("tokenFile")
+    plugin = ExecPlugin(user["exec"], cluster) if user.get("exec") and not is_static else None
+    # NO_PROXY exempts from the proxy of the variables, and not from one that the kubeconfig names.
+    exempt = "" if cluster.get("proxy-url") else configuration.no_proxy or ""
+    is_direct = not configuration.proxy or rest.should_bypass_proxies(configuration.host, exempt)
+    proxy = None if is_direct else urlsplit(configuration.proxy)
+    socks = proxy if proxy and route.is_socks(proxy) else None
+    configuration.proxy, configuration.no_proxy = None, ""
+    if proxy and not socks:
+        configuration.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
+        configuration.proxy_headers = dict(line.decode().split(": ") for line in route.login_headers(proxy))
     pool = rest.RESTClientObject(configuration).pool_manager
-    pool.pool_classes_by_scheme = pool.pool_classes_by_scheme | {
-        "https": _as_kubectl(pool.pool_classes_by_scheme["https"])
+    pool.pool_classes_by_scheme = {
+        scheme: _as_kubectl(usual, plugin, socks) for scheme, usual in pool.pool_classes_by_scheme.items()
     }
-    return Connection(configuration.host, namespace, pool, configuration, user, cluster)
+    return Connection(configuration.host, namespace, pool, configuration, user, cluster, plugin=plugin)
 
 
-def _as_kubectl(pool_class: Any) -> type:
-    """A TLS context for each connection: urllib3 loads the files into it each time, so threads cannot share one."""
+def _as_kubectl(pool_class: Any, plugin: ExecPlugin | None, socks: SplitResult | None) -> type:
     from urllib3.util import create_urllib3_context, resolve_cert_reqs
 
     def connect(self: Any) -> None:
+        """A TLS context for each connection: urllib3 loads the files into it each time, so threads cannot share one."""
         self.ssl_context = lenient(create_urllib3_context(cert_reqs=resolve_cert_reqs(self.cert_reqs)))
         if not (self.ca_certs or self.ca_cert_data):
             self.ssl_context.load_default_certs()
+        if plugin and (chain := plugin.credential().certificate_and_key):
+            with tempfile.NamedTemporaryFile("w") as file:
+                print(chain, file=file, flush=True)
+                self.ssl_context.load_cert_chain(file.name)
         usual.connect(self)
 
     usual = pool_class.ConnectionCls
-    connection_class = type(usual.__name__, (usual,), {"connect": connect})
-    return type(pool_class.__name__, (pool_class,), {"ConnectionCls": connection_class})
+    methods: dict[str, Any] = {"connect": connect} if pool_class.scheme == "https" else {}
+    if socks:
+        methods["_new_conn"] = lambda self: route.tunnel(socks, self.host, self.port)
+    return type(pool_class.__name__, (pool_class,), {"ConnectionCls": type(usual.__name__, (usual,), methods)})
 
 
 def _load_files(
@@ -160,12 +192,17 @@ def _load_files(
     if name not in contexts:
         cause = f"has no context {name}.{did_you_mean(name, contexts)}" if name else "sets no context. Pass --context."
         raise InvalidInputError(f"the kubeconfig {cause}")
-    kube_config.KubeConfigLoader(merger.config, name, config_base_path=None).load_and_set(configuration)
 
     def entry_of(part: str) -> dict[str, Any]:
         entry = next((one for one in merger.config.value[f"{part}s"] if one["name"] == contexts[name].get(part)), None)
         fields = dict(entry.value.get(part) or {}) if entry else {}
         folder = Path(entry.path if entry else "").absolute().parent
+        if entry and fields.get("exec"):
+            del entry.value[part]["exec"]  # Or the library would run it.
+            command = fields["exec"]["command"]
+            fields["exec"] = fields["exec"] | {"command": str(folder / command) if "/" in command else command}
         return fields | {field: folder / fields[field] for field in _FILE_FIELDS if fields.get(field)}
 
-    return str(name), contexts[name].get("namespace") or "default", entry_of("user"), entry_of("cluster")
+    user, cluster = entry_of("user"), entry_of("cluster")
+    kube_config.KubeConfigLoader(merger.config, name, config_base_path=None).load_and_set(configuration)
+    return str(name), contexts[name].get("namespace") or "default", user, cluster

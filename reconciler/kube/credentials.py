@@ -1,6 +1,7 @@
 """Reads a Secret whose values are sent to an address that an owner chose."""
 
 import base64
+import codecs
 
 from reconciler.errors import InvalidInputError, MissingReferenceError
 from reconciler.kube.cluster import SECRETS, Cluster
@@ -17,4 +18,11 @@ def read_credentials(cluster: Cluster, namespace: str, name: str) -> dict[str, b
             f"the Secret {namespace}/{name} is of the type {_ACCOUNT_TOKEN}, which is sent to no host. "
             "Name a Secret that was made for this purpose."
         )
-    return {key: base64.b64decode(value or "") for key, value in (secret.get("data") or {}).items()}
+    return {key: _as_typed(base64.b64decode(value or "")) for key, value in (secret.get("data") or {}).items()}
+
+
+def _as_typed(value: bytes) -> bytes:
+    """Notepad saves a token with a BOM, and PowerShell in UTF-16."""
+    if value.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return value.decode("utf-16", errors="replace").encode()
+    return value.removeprefix(codecs.BOM_UTF8)

@@ -104,7 +104,22 @@ class Transport:
         *,
         streamed_within: float | None = None,
     ) -> urllib3.BaseHTTPResponse:
-        """One attempt. With `streamed_within`, the body is left unread and may fall silent for that many seconds."""
+        """With `streamed_within`, the body is left unread and may fall silent for that many seconds."""
+        credential = self.connection.plugin.credential() if self.connection.plugin else None
+        response = self._attempt(method, url, body, headers, streamed_within)
+        if response.status != 401 or credential is None or not self.connection.renew(credential):
+            return response
+        response.drain_conn()
+        return self._attempt(method, url, body, headers, streamed_within)
+
+    def _attempt(
+        self,
+        method: str,
+        url: str,
+        body: bytes | None,
+        headers: Mapping[str, str] | None,
+        streamed_within: float | None,
+    ) -> urllib3.BaseHTTPResponse:
         sent = urllib3.HTTPHeaderDict({**_HEADERS, **self.connection.credentials(), **(headers or {})})
         # An owner's account gets none of the groups that the kubeconfig gives us.
         sent.extend([("Impersonate-User", self.impersonated)] if self.impersonated else self.connection.impersonation)

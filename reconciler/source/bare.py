@@ -88,13 +88,18 @@ class BareCache:
 
     def _fetch_within_limit(self, git: Git, refspecs: list[str]) -> None:
         """It is measured while it grows, since a server can send without end."""
+        size = 0
 
         def is_too_large() -> bool:
-            return folders.size(git.directory) > limits.CACHE_BYTES
+            nonlocal size
+            size = folders.size(git.directory)
+            return size > limits.CACHE_BYTES
 
+        if not any(git.directory.glob("objects/pack/*")):  # A pack grows as it arrives, and a loose object does not.
+            git = replace(git, options=[*git.options, "-c", "fetch.unpackLimit=1"])
         if time.monotonic() >= self._refused_until:
             try:
-                self._remote.fetch(replace(git, must_stop=is_too_large), refspecs)
+                self._remote.fetch(replace(git, must_stop=is_too_large, received=lambda: size), refspecs)
             except SourceError:
                 if not is_too_large():
                     raise

@@ -15,6 +15,8 @@ from typing import IO, Any
 from reconciler.errors import MissingToolError, SourceError
 
 _ASK_EVERY = 0.5
+# With ten timeouts on top, it is over before the daemon takes its worker to be stuck.
+_LONGEST_TRANSFER = 600
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _ALWAYS_INHERITED = {
     "PATH",
@@ -51,6 +53,8 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     must_stop: Callable[[], bool] | None = None
     """Asked now and then while Git runs. Stopping it raises GitFailedError."""
+    received: Callable[[], int] = lambda: 0
+    """While this grows, the timeout starts again."""
 
     def run(self, *args: str) -> bytes:
         with self.stream(*args) as output:
@@ -66,7 +70,7 @@ class Git:
         started: Any = git.Git().execute(
             command, as_process=True, istream=stdin, env=self._variables, start_new_session=True
         )
-        with _supervised(started.proc, self.timeout, self.must_stop) as output:
+        with _supervised(started.proc, self.timeout, self.must_stop, self.received) as output:
             yield output
 
     def ask(self, *args: str) -> bytes:
@@ -97,15 +101,24 @@ class Git:
 
 @contextmanager
 def _supervised(
-    process: subprocess.Popen[bytes], timeout: float, must_stop: Callable[[], bool] | None = None
+    process: subprocess.Popen[bytes],
+    timeout: float,
+    must_stop: Callable[[], bool] | None = None,
+    received: Callable[[], int] = lambda: 0,
 ) -> Iterator[IO[bytes]]:
     assert process.stdout and process.stderr
+    began = time.monotonic()
     complaints, timed_out, ended = bytearray(), threading.Event(), threading.Event()
 
     def watch() -> None:
-        deadline = time.monotonic() + timeout
+        deadline, size = began + timeout, received()
         while not ended.wait(min(deadline - time.monotonic(), _ASK_EVERY)):
-            if time.monotonic() >= deadline:
+            now = time.monotonic()
+            before, size = size, received()
+            if size > before:
+                # Indexing what has come adds nothing to it, and takes longer the more has come.
+                deadline = min(now + max(timeout, now - began), began + _LONGEST_TRANSFER + 10 * timeout)
+            if now >= deadline:
                 timed_out.set()
             if timed_out.is_set() or (must_stop and must_stop() and not ended.is_set()):
                 _kill_group(process)

@@ -14,6 +14,9 @@ _WITH_SCHEME = re.compile(
     rf"(?P<scheme>[A-Za-z]+)://((?P<login>[^/\s]+)@)?{_HOST}(:(?P<port>[0-9]{{1,5}}))?(?P<path>/[^?#]*)?"
 )
 _SCP_STYLE = re.compile(rf"((?P<user>{_SSH_USER})@)?{_HOST}:(?!//)(?P<path>[^-:@][^@]*)")
+_WITHOUT_SCHEME = re.compile(r"(\w[\w-]*\.)+[A-Za-z]{2,}/[\w.~/-]+")
+# As GitLab shows a folder, and as GitHub, Gitea and Bitbucket do.
+_PAGE = re.compile(r"(.+?)/-/(?:tree|blob|raw)/.+|(/[^/]+/[^/]+)/(?:tree|blob|src)/.+")
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,14 @@ def parse_url(text: str) -> RepoUrl:
         return _local(unquote(text.removeprefix("file://")))
     if match := _WITH_SCHEME.fullmatch(text):
         return _with_scheme(match)
+    if (match := _WITH_SCHEME.match(text)) and text[match.end()] in "?#":
+        _with_scheme(match)  # A page's address gets the better message.
     if match := _SCP_STYLE.fullmatch(text):
         return RepoUrl("ssh", text.rstrip("/"), _identity("ssh", match["host"], match["path"]), match["host"])
     if ":" in text.partition("/")[0]:
         raise _invalid()
+    if _WITHOUT_SCHEME.fullmatch(text) and not Path(text).exists():
+        raise InvalidInputError(f"The repo lacks a scheme. Write it as https://{text}.")
     return _local(text)
 
 
@@ -71,6 +78,11 @@ def _with_scheme(match: re.Match[str]) -> RepoUrl:
         return RepoUrl(scheme, f"ssh://{login}@{host}{path}", same_for_all, match["host"])
     username, _, password = login.partition(":")
     address = f"{scheme}://{host}{path.replace(' ', '%20')}"
+    if scheme.startswith("http") and not path.endswith(".git") and (page := _PAGE.fullmatch(path)):
+        raise InvalidInputError(
+            f"The repo is the address of a web page. Write {scheme}://{host}{page[1] or page[2]} as the repo, "
+            "and give the branch as ref and the folder as path."
+        )
     return RepoUrl(scheme, address, same_for_all, match["host"], unquote(username), unquote(password))
 
 

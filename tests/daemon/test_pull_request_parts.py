@@ -11,9 +11,11 @@ from reconciler.api.pull_requests import PullRequests
 from reconciler.controllers.pulls import client as client_module
 from reconciler.controllers.pulls.client import Client, GitHostError, RateLimitedError, pause_asked
 from reconciler.controllers.pulls.comment import report
+from reconciler.controllers.pulls.host import Status
 from reconciler.controllers.pulls.providers import PROVIDERS, address_of
 from reconciler.controllers.pulls.review import Change, review
 from reconciler.controllers.settings import Settings
+from reconciler.controllers.sources import place_of
 from reconciler.engine.files import Checkout
 from reconciler.errors import HaltedError, InvalidInputError
 from reconciler.hosts import HostRule
@@ -80,6 +82,40 @@ def test_lists_are_paged_shared_and_conditional(provider, stand_in, tmp_path):
         assert [code for _, _, code in host.log] == [200, 200, 304, 304]
         with pytest.raises(GitHostError, match="certificate is not trusted"):
             client_of(host).get("/user", dict, 0)
+
+
+def test_on_gitlab_a_green_status_never_takes_the_place_of_the_pipeline():
+    def set_status(failed=False):
+        host = PROVIDERS["gitlab"](client_of(gitlab), "team/shop", time.monotonic())
+        return host.set_status(host.open_pull_requests()[0], Status("reconciler", failed, "fine"))
+
+    with GitLabStandIn() as gitlab:
+        gitlab.open(1, SHA)
+        gitlab.run_pipeline(1, "0" * 40, "refs/merge-requests/1/head")
+        assert not set_status()
+        gitlab.run_pipeline(1, SHA, "refs/merge-requests/1/head")
+        assert set_status()
+        gitlab.run_pipeline(1, "1" * 40, "refs/merge-requests/1/merge")
+        assert set_status()
+        assert [one[0] for one in gitlab.statuses] == [SHA, "1" * 40]
+        assert len(gitlab.pipelines) == 3
+
+
+def test_writes_to_github_stop_short_of_its_hourly_limit(monkeypatch):
+    monkeypatch.setattr("reconciler.controllers.pulls.github._WRITES_AN_HOUR", 2)
+    with GitHubStandIn() as github:
+        github.open(1, SHA)
+        host = PROVIDERS["github"](client_of(github), "team/shop", 0)
+        with pytest.raises(RateLimitedError) as raised:
+            for _ in range(3):
+                host.write_comment(host.open_pull_requests()[0], "text", None)
+        assert len(github.comments) == 2
+        assert raised.value.until > time.monotonic() + 3000
+
+
+def test_ssh_over_port_443_names_the_same_repository():
+    assert place_of("ssh://git@ssh.github.com:443/Team/shop.git") == place_of("https://github.com/team/shop")
+    assert place_of("ssh://git@altssh.gitlab.com:443/team/shop.git") == place_of("git@gitlab.com:team/shop.git")
 
 
 def test_the_client_is_careful_with_its_token_and_its_turn():

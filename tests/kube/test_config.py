@@ -1,13 +1,18 @@
 import base64
 import os
+from pathlib import Path
 
 import pytest
 import urllib3
 import yaml
 
 from reconciler.errors import InvalidInputError
+from reconciler.kube.cluster import SECRETS
 from reconciler.kube.config import connect, connect_with
+from reconciler.kube.credentials import read_credentials
+from reconciler.kube.transport import Transport, UnreachableError
 from tests.support.certificates import loopback_tls
+from tests.support.daemon import cluster_of
 from tests.support.receiver import Receiver
 
 
@@ -34,8 +39,26 @@ def test_several_files_are_merged_and_the_first_picks_the_context(tmp_path, monk
 def test_a_token_file_is_read_again_for_each_request(tmp_path):
     (tmp_path / "token").write_text("first\n")
     connection = connect(kubeconfig(tmp_path / "config", "one", {"tokenFile": "token"}))
-    (tmp_path / "token").write_text("second\n")
+    (tmp_path / "token").write_text("second\r\n", encoding="utf-8-sig")
     assert connection.credentials() == {"Authorization": "Bearer second"}
+
+
+def test_a_proxy_gets_the_login_in_its_url(tmp_path):
+    file = tmp_path / "config"
+    with Receiver() as proxy:
+        proxy.status, config = 407, yaml.safe_load(Path(kubeconfig(file, "one")).read_text())
+        cluster = {"server": "https://127.0.0.1:1", "proxy-url": f"http://me:p%40ss@{proxy.address}"}
+        file.write_text(yaml.safe_dump(config | {"clusters": [{"name": "one", "cluster": cluster}]}))
+        with pytest.raises(UnreachableError, match="407"):
+            Transport(connect(str(file))).open("GET", "/version")
+    assert proxy.requests[0].headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
+def test_a_token_that_windows_saved_is_sent_as_it_was_typed(control_plane, namespace):
+    data = {name: base64.b64encode("walnut".encode(name)).decode() for name in ("utf-8", "utf-8-sig", "utf-16")}
+    cluster = cluster_of(control_plane.kubeconfig)
+    cluster.create(SECRETS, {"metadata": {"name": "git", "namespace": namespace}, "data": data})
+    assert read_credentials(cluster, namespace, "git") == dict.fromkeys(data, b"walnut")
 
 
 @pytest.mark.parametrize("text", ["", 'users:\n- user: {token: "walnut\n', "just words", "contexts: []"])

@@ -163,6 +163,16 @@ def test_a_timeout_ends_every_process_of_the_fetch(cache, scheme, monkeypatch):
             assert connection.makefile("rb").read()
 
 
+def test_a_fetch_may_take_longer_than_the_timeout_while_data_arrives(repo, cache):
+    sha = repo.commit({"large": os.urandom(700_000).hex()})
+    with HttpGitServer(repo) as server:
+        server.pause_per_chunk = 0.1
+        commit = Repositories(cache, allow_local=False, timeout=3).resolve(
+            server.url, "main", server.secret, fetched_since=0
+        )
+    assert commit.sha == sha
+
+
 def test_a_missing_git_is_named(https, resolve, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
     with pytest.raises(MissingToolError, match="git is not on PATH"):

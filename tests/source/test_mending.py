@@ -81,7 +81,7 @@ def test_a_failing_server_does_not_cost_the_cache(https, repositories, resolve, 
 
 def test_damage_during_an_outage_is_an_error_until_the_server_is_back(https, repositories, resolve, cache):
     commit = resolve(https.url, "main", https.secret)
-    DAMAGE["empty objects"](bare_in(cache))
+    DAMAGE["a cut pack"](bare_in(cache))
     https.stop()
     with pytest.raises(SourceError, match="cannot be reached"), repositories.checkout(commit):
         pass

@@ -58,6 +58,20 @@ def test_a_url_cannot_become_an_option_or_a_helper(url):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("url", "advice"),
+    [
+        ("https://git.example/team/shop/tree/main/deploy", "Write https://git.example/team/shop as"),
+        ("https://me:hunter2@git.example/a/b/shop/-/tree/main?ref_type=heads", "Write https://git.example/a/b/shop as"),
+        ("https://git.example/team/shop/src/branch/main/deploy", "Write https://git.example/team/shop as"),
+        ("git.example/team/shop.git", "Write it as https://git.example/team/shop.git"),
+    ],
+)
+def test_an_address_from_a_browser_gets_advice(url, advice):
+    with pytest.raises(InvalidInputError, match=advice):
+        parse_url(url)
+
+
 def test_a_login_is_taken_out_of_the_address():
     url = parse_url("https://me:p%40ss@git.example/shop.git")
     assert (url.address, url.username, url.password) == ("https://git.example/shop.git", "me", "p@ss")

@@ -169,6 +169,29 @@ class GitLabStandIn(_StandIn):
     ROOT, AUTHOR, STATUS_NAME = "/api/v4", "author", "name"
     STATES, LONGEST_COMMENT, LONGEST_DESCRIPTION = ("pending", "running", "success", "failed", "canceled"), 10**6, 255
 
+    def __init__(self, tls=None):
+        super().__init__(tls)
+        self.pipelines = []
+        """Oldest first. The newest that names a merge request is its head pipeline."""
+
+    def run_pipeline(self, number, sha, ref, source="merge_request_event"):
+        self.pipelines.append(
+            {"id": next(self._ids), "project_id": 1, "on": number, "sha": sha, "ref": ref, "source": source}
+        )
+
+    def _show(self, _, number):
+        head = next((one for one in reversed(self.pipelines) if one["on"] == int(number)), None)
+        return 200, self.pulls[int(number)] | {"head_pipeline": head}
+
+    def _set_status(self, given, sha):
+        wanted = {"sha": sha, "ref": given["ref"]} | ({"id": given["pipeline_id"]} if "pipeline_id" in given else {})
+        if not any(wanted.items() <= one.items() for one in self.pipelines):
+            if "pipeline_id" in given:
+                return 404, {"message": "404 Pipeline for pipeline_id, sha and ref Not Found"}
+            number = next((number for number, pull in self.pulls.items() if pull["sha"] == sha), None)
+            self.run_pipeline(number, sha, given["ref"], "external")
+        return super()._set_status(given, sha)
+
     def _pull(self, number, sha, branch, target, origin):
         branches = {"source_branch": branch, "target_branch": target}
         return {"iid": number, "sha": sha, "source_project_id": origin, "target_project_id": 1} | branches
@@ -179,6 +202,8 @@ class GitLabStandIn(_StandIn):
             "GET /user": lambda _: (200, {"id": OUR_ACCOUNT}),
             f"GET {project}": lambda _: (200, {"default_branch": "main"}),
             f"GET {project}/merge_requests": lambda given: self._page(given, self.pulls.values()),
+            rf"GET {project}/merge_requests/(\d+)": self._show,
+            f"GET {project}/pipelines": lambda given: self._page(given, reversed(self.pipelines)),
             rf"GET {project}/merge_requests/(\d+)/notes": self._list_comments,
             rf"POST {project}/merge_requests/(\d+)/notes": self._add,
             rf"PUT {project}/merge_requests/\d+/notes/(\d+)": self._edit,

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,6 +18,8 @@ from reconciler.demo.child import Child, free_port
 from tests.support.certificates import loopback_tls
 from tests.support.git_repo import git_environment
 from tests.support.waiting import eventually
+
+_CHUNK = 16384
 
 
 class HttpGitServer:
@@ -36,6 +39,7 @@ class HttpGitServer:
         self.fetches = 0
         self.logins = []
         self.answer_with = None
+        self.pause_per_chunk = 0
         self.answering = threading.Event()
         self.answering.set()
         self._server = None
@@ -120,7 +124,9 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        for start in range(0, len(body), _CHUNK):
+            self.wfile.write(body[start : start + _CHUNK])
+            time.sleep(self.server.git.pause_per_chunk)
 
     def do_POST(self):
         self.do_GET()

@@ -74,7 +74,7 @@ class Client:
                 "the Secret's ca.crt is not a PEM certificate", place="pullRequests.secretRef"
             ) from None
         self._answers: dict[str, _Remembered] = {}
-        self._writes = deque[float](maxlen=_WRITES_A_MINUTE)
+        self._writes = deque[float]()
         self._paused_until = 0.0
         self._lock = threading.RLock()
 
@@ -107,10 +107,14 @@ class Client:
         with self._lock:
             return self._read(self._send("POST", url, body).body, pick)
 
-    def write(self, method: str, path: str, body: Json) -> None:
+    def write(self, method: str, path: str, body: Json, *, an_hour: int | None = None) -> None:
         with self._lock:
-            if len(self._writes) == _WRITES_A_MINUTE:
-                time.sleep(max(self._writes[0] + 60 - time.monotonic(), 0))
+            while self._writes and self._writes[0] + 3600 <= time.monotonic():
+                self._writes.popleft()
+            if an_hour and len(self._writes) >= an_hour:
+                raise RateLimitedError(self._writes[-an_hour] + 3600)
+            if len(self._writes) >= _WRITES_A_MINUTE:
+                time.sleep(max(self._writes[-_WRITES_A_MINUTE] + 60 - time.monotonic(), 0))
             self._send(method, self.url + path, body)
             self._writes.append(time.monotonic())
 

@@ -4,6 +4,9 @@ from reconciler.api.objects import Json, dig
 from reconciler.controllers.pulls.client import GitHostError
 from reconciler.controllers.pulls.host import Comment, GitHost, PullRequest, Status
 
+# GitHub allows 500, and counts what the token's user does in a browser too.
+_WRITES_AN_HOUR = 450
+
 
 class GitHub(GitHost):
     @staticmethod
@@ -34,14 +37,18 @@ class GitHub(GitHost):
 
     def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None:
         if replacing:
-            self.client.write("PATCH", f"{self._path}/issues/comments/{replacing.id}", {"body": body})
+            self._write("PATCH", f"{self._path}/issues/comments/{replacing.id}", {"body": body})
         else:
-            self.client.write("POST", f"{self._path}/issues/{pull.number}/comments", {"body": body})
+            self._write("POST", f"{self._path}/issues/{pull.number}/comments", {"body": body})
 
-    def set_status(self, pull: PullRequest, status: Status) -> None:
+    def set_status(self, pull: PullRequest, status: Status) -> bool:
         state = "failure" if status.failed else "success"
         body = {"state": state, "context": status.name, "description": status.description}
-        self.client.write("POST", f"{self._path}/statuses/{pull.head}", body)
+        self._write("POST", f"{self._path}/statuses/{pull.head}", body)
+        return True
+
+    def _write(self, method: str, path: str, body: Json) -> None:
+        self.client.write(method, path, body, an_hour=_WRITES_AN_HOUR)
 
     @property
     def _path(self) -> str:

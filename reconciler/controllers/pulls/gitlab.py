@@ -2,6 +2,7 @@
 
 from reconciler.api.objects import Json, dig
 from reconciler.controllers.pulls.host import Comment, GitHost, PullRequest, Status
+from reconciler.source.refs import is_full_sha
 
 
 class GitLab(GitHost):
@@ -29,12 +30,28 @@ class GitLab(GitHost):
         else:
             self.client.write("POST", self._notes(pull), {"body": body})
 
-    def set_status(self, pull: PullRequest, status: Status) -> None:
-        # A fork's branch may be called main, and its status must not show on ours.
-        ref = f"refs/merge-requests/{pull.number}/head" if pull.from_fork else pull.branch
-        state = "failed" if status.failed else "success"
-        body = {"state": state, "name": status.name, "description": status.description, "ref": ref}
-        self.client.write("POST", f"{self._path}/statuses/{pull.head}", body)
+    def set_status(self, pull: PullRequest, status: Status) -> bool:
+        """In no pipeline, a status makes one of its own. If that is green, it lets a merge pass whose CI has failed."""
+        body: Json = {"state": "failed" if status.failed else "success", "name": status.name}
+        body["description"] = status.description
+        pipeline = self.client.get(f"{self._path}/merge_requests/{pull.number}", _head_pipeline, self.since)
+        # A merged results pipeline runs on a commit of its own.
+        if pipeline and (pipeline["sha"] == pull.head or pipeline["ref"].endswith(("/merge", "/train"))):
+            sha, place = pipeline["sha"], {"ref": pipeline["ref"], "pipeline_id": pipeline["id"]}
+        elif status.failed or not self._runs_ci():
+            # A fork's branch may be called main, and its status must not show on ours.
+            sha, place = (
+                pull.head,
+                {"ref": f"refs/merge-requests/{pull.number}/head" if pull.from_fork else pull.branch},
+            )
+        else:
+            return False
+        self.client.write("POST", f"{self._path}/statuses/{sha}", body | place)
+        return True
+
+    def _runs_ci(self) -> bool:
+        sources = self.client.get(f"{self._path}/pipelines?per_page=100", _sources, self.since)
+        return bool(sources - {"external"})
 
     @property
     def _path(self) -> str:
@@ -49,3 +66,15 @@ def _pull_request(item: Json) -> PullRequest | None:
         return None
     from_fork = item["source_project_id"] != item["target_project_id"]
     return PullRequest(int(item["iid"]), item["sha"], str(item["source_branch"]), str(item["target_branch"]), from_fork)
+
+
+def _head_pipeline(item: Json) -> Json | None:
+    """None also for one that runs in a fork, to which this project's token cannot add."""
+    pipeline = item.get("head_pipeline")
+    if not pipeline or pipeline["project_id"] != item["target_project_id"] or not is_full_sha(pipeline["sha"]):
+        return None
+    return {"id": int(pipeline["id"]), "sha": pipeline["sha"], "ref": str(pipeline["ref"])}
+
+
+def _sources(pipelines: list[Json]) -> set[str]:
+    return {str(one["source"]) for one in pipelines}

@@ -85,4 +85,5 @@ class GitHost(ABC):
     def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None: ...
 
     @abstractmethod
-    def set_status(self, pull: PullRequest, status: Status) -> None: ...
+    def set_status(self, pull: PullRequest, status: Status) -> bool:
+        """False if there is nowhere to put it yet."""

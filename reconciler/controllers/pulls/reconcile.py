@@ -63,8 +63,7 @@ class Turn:
         if progress.looked_at != (looked_at := (pull, self.subscription.inputs, tuple(sources))):
             self._look_at(pull, sources, progress)
             progress.looked_at = looked_at
-        if progress.report and progress.report != progress.published:
-            self._publish(pull, progress.report)
+        if progress.report and progress.report != progress.published and self._publish(pull, progress.report):
             progress.published = progress.report
 
     @cached_property
@@ -110,13 +109,14 @@ class Turn:
         root = held.enter_context(self.round.repositories.checkout(commit))
         return Checkout(root, root, commit.sha)
 
-    def _publish(self, pull: PullRequest, report: Report) -> None:
+    def _publish(self, pull: PullRequest, report: Report) -> bool:
+        """Whether all of it is published."""
         start = marker(self.subscription.name)
         marked = [one for one in self.host.comments(pull, self.round.started) if one.opens_with(start)]
         # Anyone can write the marker.
         ours = next((one for one in marked if one.author == self.host.account()), None)
         if ours is None and not report.worth_a_comment:
-            return
+            return True
         if ours is None or not ours.says(report.body):
             self.host.write_comment(pull, report.body, ours)
-        self.host.set_status(pull, report.status)
+        return self.host.set_status(pull, report.status)
