@@ -27,7 +27,14 @@ def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
         labels=labels_of(managed.body),
         can_run=_runners(managed, spec),
         atlas=services.atlas,
+        seen=_seen(managed),
     )
+
+
+def _seen(managed: Managed) -> frozenset[str]:
+    status = managed.status
+    commits = {"", status.applied_revision or "", (status.pending_plan and status.pending_plan.revision) or ""}
+    return frozenset(commits if status.observed_generation == managed.generation else ())
 
 
 def _runners(managed: Managed, spec: EnvironmentSpec) -> Runners:

@@ -59,8 +59,10 @@ def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
         return False
     if last.error and last.error.retryable:
         return time.monotonic() < managed.retry_at
-    waits_for_a_snooze = outcome.pending and outcome.pending.approval_reason and not outcome.pending.doubtful_deletion
-    return not waits_for_a_snooze
+    plan = outcome.pending
+    return not (
+        plan and plan.approval_reason and not plan.doubtful_deletion and plan.approval_reason not in _doubts(last)
+    )
 
 
 def has_news(managed: Managed, previous: SyncResult | None) -> bool:
@@ -119,6 +121,11 @@ def is_backing_off_git(managed: Managed) -> bool:
         bool(managed.sync and managed.sync.goal and managed.sync.goal.is_out_of_reach)
         and time.monotonic() < managed.retry_at
     )
+
+
+def _doubts(result: SyncResult) -> set[str]:
+    """Unlike a snooze, these do not end by themselves."""
+    return {release.doubt for release in (result.goal.releases if result.goal else ())}
 
 
 def _is_under_way(outcome: Outcome) -> bool:

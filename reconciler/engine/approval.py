@@ -1,7 +1,7 @@
 """Which part of a plan has to wait for a person, and the id by which they approve exactly that."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
 from reconciler.api.objects import canonical
@@ -42,11 +42,14 @@ def held(
         if verdict.state != "orphaned" and (verdict.state or verdict.adoptable)
         if record.objects.get(verdict.key) != verdict.declared and not is_about_a_run(verdict.key)
     ]
-    doubt = doubt_about(deletions, context, goal, record)
+    doubted = _doubted(goal, record, starts, asks)
+    losing = sorted({verdict.declared.component for verdict in deletions} & doubted.keys())
+    doubt = doubt_about(deletions, context, goal, record) or next((doubted[name] for name in losing), "")
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
     reason = context.move or doubt or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
     busy = {verdict.declared.component for verdict in from_git}
     asked = {name for name, ask in asks.items() if ask.is_manual or ask.doubt or (reason and not ask.plan)}
+    asked |= doubted.keys() & asks.keys()
     components = {name for name in asked if not asks[name].is_heal}
     for name, event in starts.items():
         aim = goal.aims[name]
@@ -54,7 +57,9 @@ def held(
         # A delete hook runs much later, and perhaps with no plan, so it is approved when it changes.
         new_hooks = bool(event and hooks) and set(hooks) != set(done.hooks if done else ())
         has_effect = name in busy or new_hooks or bool(hooks_run_by(event, hooks))
-        if components.intersection(aim.traits.depends_on) or (has_effect and (reason or not aim.auto_approve)):
+        is_manual = reason or name in doubted or not aim.auto_approve
+        has_effect = has_effect or (name in doubted and bool(event))
+        if components.intersection(aim.traits.depends_on) or (has_effect and is_manual):
             components.add(name)
     holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context, goal, deletions))
     components |= asked
@@ -64,6 +69,7 @@ def held(
         components |= {verdict.declared.component for verdict in deletions} & starts.keys()
     shown = [one for one in from_git if one.declared.component in (*components, "")] + deletions * holds_deletions
     shown += [one for name in sorted(components & asks.keys()) for one in asks[name].verdicts]
+    reason = reason or next((doubted[name] for name in sorted(components & doubted.keys())), "")
     reason = reason or next((asks[name].doubt for name in sorted(asked) if asks[name].doubt), "")
     unchanged = (one for one in plan.verdicts if record.objects.get(one.key) == one.declared)
     shown += [one for one in unchanged if one.state == "modified" and holds_deletions]
@@ -75,6 +81,16 @@ def held(
         holds_deletions,
         replace(plan, verdicts=tuple(shown), id=identity, approval_reason=reason, doubtful_deletion=bool(doubt)),
     )
+
+
+def _doubted(goal: Goal, record: Record, starts: Container[str], asks: Mapping[str, Ask]) -> dict[str, str]:
+    """For each release that nobody is known to have asked for, why. A module's plan comes only after its start."""
+    return {
+        one.component: one.doubt
+        for one in (() if goal.rollback_to else goal.releases)
+        if one.doubt and ((ask := asks.get(one.component)) and ask.verdicts if one.recipe else one.component in starts)
+        if (done := record.releases.get(one.component)) is None or done.digest != one.digest
+    }
 
 
 def _any_manual(context: Context, goal: Goal, deletions: list[Verdict]) -> bool:

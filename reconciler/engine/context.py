@@ -46,8 +46,10 @@ class Memory:
 
     releases: dict[str, Release] = field(default_factory=dict)
     """Each component's latest render, so that a plan with random values stays the same while it waits."""
+    confirmed: dict[str, Release] = field(default_factory=dict)
+    """Releases that another renderer put on record, as this one gave them again."""
     requests: dict[str, object] = field(default_factory=dict)
-    """What each of those was rendered from, where that alone decides it. A poll then reads no file."""
+    """What each latest one was rendered from, where that alone decides it. A poll then reads no file."""
     waits: dict[Hashable, float] = field(default_factory=dict)
     file_digests: dict[str, tuple[object, str]] = field(default_factory=dict)
     """For each run: a place in a checkout, and the digest of its files."""
@@ -65,7 +67,7 @@ class Memory:
         return time.monotonic() - since
 
     def keep_only(self, components: Collection[str]) -> None:
-        for known in (self.releases, self.requests, self.file_digests, self.run_progress):
+        for known in (self.releases, self.confirmed, self.requests, self.file_digests, self.run_progress):
             for name in known.keys() - components:
                 del known[name]
 
@@ -114,6 +116,8 @@ class Context:
     """Both are set once `target` is the cluster that the spec names. This is what it was before."""
     move: str = ""
     """Why deploying would strand the objects on record."""
+    seen: frozenset[str] | None = None
+    """The commits that this very spec was reconciled with before, where "" stands for none. Only the daemon knows."""
 
     @property
     def runners(self) -> Runners:

@@ -8,7 +8,7 @@ from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.mangled import suspect_files
 from reconciler.engine.runs.consent import doubts_about_removal
 from reconciler.plan.model import Verdict
-from reconciler.plan.prune import MASS_DELETION, is_mass_deletion
+from reconciler.plan.prune import LEFT_BY_HELM, MASS_DELETION, is_mass_deletion
 from reconciler.record.model import Record
 from reconciler.sync.search import FOUND_BY_LABEL
 
@@ -26,6 +26,8 @@ def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Reco
         yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
     if restored := sum(verdict.restored for verdict in deletions):
         yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
+    if inherited := sum(verdict.declared.origin == LEFT_BY_HELM for verdict in deletions):
+        yield f"it deletes {inherited} object{'s' * (inherited > 1)} of a Helm release that the chart no longer renders"
     yield from doubts_about_removal(deletions, goal, record)
     if destroyed > MASS_DELETION:
         yield f"it destroys {destroyed} objects"

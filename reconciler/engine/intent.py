@@ -4,13 +4,13 @@ import secrets
 from dataclasses import replace
 
 from reconciler.engine.approval import Held
-from reconciler.engine.goal import Aim
+from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.hooks import DONE, STARTED
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
 from reconciler.engine.runs.consent import approved_deletions, with_successors
 from reconciler.engine.runs.verdicts import keys_of
-from reconciler.record.model import Record, Rollout
+from reconciler.record.model import Record, Release, Rollout
 
 
 def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) -> dict[str, object]:
@@ -38,7 +38,14 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
         if ask.plan and name not in held.components:
             runs[name] = runs[name].but(approved=ask.plan.digest)
     changes = {"rollouts": rollouts, "traits": traits, "deletions": deletions | approved}
-    return changes | {"former_hooks": former_hooks, "runs": runs}
+    return changes | {"former_hooks": former_hooks, "runs": runs, "waiting": _waiting(goal, held, record)}
+
+
+def _waiting(goal: Goal, held: Held, record: Record) -> dict[str, Release]:
+    """So that a plan with generated values keeps its id over a restart, and over an outage of Git."""
+    staying = held.components | {name for name, aim in goal.aims.items() if aim.is_unknown}
+    fleeting = {one.component: one for one in goal.releases if one.is_fleeting and one.component in held.components}
+    return {name: one for name, one in record.waiting.items() if name in staying} | fleeting
 
 
 def _retried(rollout: Rollout, aim: Aim | None) -> Rollout:

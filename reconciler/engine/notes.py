@@ -45,6 +45,7 @@ def waiting_notes(goal: Goal) -> list[str]:
 def _about_start(release: Release, event: Event | None) -> Iterator[str]:
     if release.takeover:
         yield release.takeover
+    yield from release.remarks
     later = [hook.declared for phase in ("pre-delete", "post-delete") for hook in hooks_of(release.hooks, phase)]
     if event and later:
         names = ", ".join(dict.fromkeys(str(hook.key) for hook in later))

@@ -10,13 +10,13 @@ from typing import Any
 from reconciler.api.component import Component, Source
 from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
+from reconciler.engine import causes
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of
 from reconciler.engine.files import Checkout, Committed, Found, path_of
 from reconciler.engine.late_kinds import declare_with_late_kinds
 from reconciler.engine.lazy import Placeholders
 from reconciler.engine.runs.recipes import Recipes
-from reconciler.engine.takeover import takeover_warning
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
@@ -30,7 +30,7 @@ from reconciler.render.culprits import at_culprits
 from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import Prepared, Request
 
-# Raise it when the same files give different objects, so that recorded renders are not reused.
+# Part of the digests on record, so it stays as it is.
 _DECLARATION_RULES = 1
 
 
@@ -62,7 +62,7 @@ class Renderer:
             release = Recipes(self._context, self._variables, self._open).release(listed)
             for checkout in self._checkouts.values():  # Its variables and overlays may come from other repositories.
                 checkout.confirm()
-            return release
+            return self._checked_run(replace(release, renderer=causes.renderer_with(())))
         component = self._variables.resolved(listed)
         if component.type == "image":
             return Release(component.name, "", "")
@@ -79,6 +79,17 @@ class Renderer:
         teach(self._context.masker, release)
         return release
 
+    def _checked_run(self, release: Release) -> Release:
+        recipe = release.recipe
+        assert recipe is not None
+        if known := self._known(release):
+            release = replace(release, doubt=known.doubt, is_fleeting=known.is_fleeting)
+        else:
+            commit = recipe.commit if recipe.source or recipe.files else ""
+            release = self._doubted(release, is_uncaused=self._is_uncaused(release, commit))
+        self._context.memory.releases[release.component] = release
+        return release
+
     def _release_for(self, component: Component, listed: Component, destination: Destination) -> Release:
         name, memory = destination.component, self._context.memory
         source = component.source or self._context.spec.source
@@ -86,20 +97,20 @@ class Renderer:
         keys = self._age_keys(component)
         place = destination.namespace, destination.force_namespace, destination.owner
         asked = found and found.revision, source, component, keys, place
-        if memory.requests.get(name) == asked and (release := self._known(name, memory.releases[name].inputs)):
+        last = memory.releases.get(name)
+        if last and memory.requests.get(name) == asked and (release := self._known(last)):
             return release
         request = self._with_keys(self._request(component, destination.namespace), listed, keys)
         prepared = prepare(request)
-        inputs = digest(_DECLARATION_RULES, prepared.digest, destination.namespace, destination.force_namespace)
-        if isinstance(destination.owner, Visitor):
-            inputs = digest(inputs, destination.owner.home)
-        known = self._known(name, inputs)
-        release = known or self._render(request, prepared, destination, inputs)
+        wanted = _heading(prepared, destination)
+        known = self._known(wanted)
+        release = known or self._render(request, prepared, destination, found.revision if found else "")
         # What each poll reads anew mends itself.
         if found and (prepared.self_contained or not known):
             self._open(source).confirm(whole=self._may_drop_objects(release))
         memory.releases[name] = release
-        memory.requests[name] = asked if prepared.self_contained and isinstance(found, Committed) else None
+        is_settled = prepared.self_contained and isinstance(found, Committed) and release.renderer == wanted.renderer
+        memory.requests[name] = asked if is_settled else None
         return release
 
     def _may_drop_objects(self, release: Release) -> bool:
@@ -108,34 +119,73 @@ class Renderer:
         held = {key for key, one in self._record.objects.items() if one.component and one.component not in others}
         return not held <= {one.key for one in release.objects}
 
-    def _known(self, name: str, inputs: str) -> Release | None:
-        rollout = self._record.rollouts.get(name)
-        earlier = (
-            rollout and rollout.release,
-            self._record.releases.get(name),
-            self._context.memory.releases.get(name),
-        )
-        return next((release for release in earlier if release and release.inputs == inputs), None)
+    def _earlier(self, name: str) -> list[Release]:
+        rollout, record = self._record.rollouts.get(name), self._record
+        found = rollout.release if rollout else None, self._applied(name), record.waiting.get(name)
+        return list(filter(None, (*found, self._context.memory.releases.get(name))))
 
-    def _render(self, request: Request, prepared: Prepared, destination: Destination, inputs: str) -> Release:
-        if not prepared.release:
-            return self._run(prepared, destination, inputs)
-        takeover = ""
-        if destination.component not in self._record.releases:
-            fresh = self._run(prepared, destination, inputs)
-            takeover = takeover_warning(self._context, prepared.release, request.namespace, fresh.objects)
-            if not takeover and not self._is_upgrade(destination.component, fresh):
-                return fresh
-        return replace(self._run(prepare(replace(request, upgrade=True)), destination, inputs), takeover=takeover)
+    def _applied(self, name: str) -> Release | None:
+        """A new renderer that gave the same result is noted only in memory, so that an upgrade writes nothing."""
+        done, last = self._record.releases.get(name), self._context.memory.confirmed.get(name)
+        return last if done and last and (last.inputs, last.digest) == (done.inputs, done.digest) else done
 
-    def _is_upgrade(self, name: str, release: Release) -> bool:
-        """Though the record has no release of it: a takeover is under way, or the component was renamed."""
-        rollout = self._record.rollouts.get(name)
-        return (
-            rollout.event == "upgrade" if rollout else any(one.key in self._record.objects for one in release.objects)
-        )
+    def _known(self, wanted: Release) -> Release | None:
+        """What has been approved is rolled out as it was rendered, by whichever renderer."""
+        rollout = self._record.rollouts.get(wanted.component)
+        if rollout and rollout.release.inputs == wanted.inputs:
+            return rollout.release
+        alike = (one for one in self._earlier(wanted.component) if one.inputs == wanted.inputs)
+        return next((one for one in alike if one.renderer == wanted.renderer), None)
 
-    def _run(self, prepared: Prepared, destination: Destination, inputs: str) -> Release:
+    def _render(self, request: Request, prepared: Prepared, destination: Destination, commit: str | None) -> Release:
+        wanted = _heading(prepared, destination)
+        applied, earlier = self._applied(wanted.component), self._earlier(wanted.component)
+        is_uncaused = self._is_uncaused(wanted, commit)
+        if prepared.release:
+            # Most components are no charts, and need not pay for this import.
+            from reconciler.engine.charts import ChartRenderer
+
+            def render(other: Request) -> Release:
+                release = self._run(prepared if other == request else prepare(other), destination)
+                return replace(release, revision=other.revision, upgrade=other.upgrade)
+
+            chart = ChartRenderer(self._context, self._record, request, prepared, render)
+            same = next(
+                (one for one in earlier if causes.has_same_cause(one, wanted)), applied if is_uncaused else None
+            )
+            release = chart.like(same) if same else chart.next_release(applied)
+        else:
+            release = self._run(prepared, destination)
+        if applied and (applied.inputs, applied.digest) == (release.inputs, release.digest):
+            release = replace(release, notes=applied.notes, takeover=applied.takeover)
+        if applied and applied.renderer != release.renderer:
+            is_uncaused = is_uncaused or causes.passes_over_files(request, applied, release)
+        return self._doubted(release, is_uncaused=is_uncaused)
+
+    def _is_uncaused(self, wanted: Release, commit: str | None) -> bool:
+        """Whether only the renderer is known to differ from that of the applied release."""
+        applied = self._applied(wanted.component)
+        if applied is None or applied.renderer == wanted.renderer:
+            return False
+        return causes.has_same_cause(applied, wanted) or causes.was_seen(self._context, self._record, applied, commit)
+
+    def _doubted(self, release: Release, *, is_uncaused: bool) -> Release:
+        name = release.component
+        applied, rollout = self._applied(name), self._record.rollouts.get(name)
+        if applied and applied.digest == release.digest:
+            self._context.memory.confirmed[name] = release = replace(release, doubt="")
+            return release
+        if doubt := causes.republished(release, applied, rollout.release if rollout else None):
+            return replace(release, doubt=doubt)
+        if is_uncaused:
+            return replace(release, doubt=causes.RENDERED_DIFFERENTLY)
+        # A later commit does not approve what still waits.
+        unapproved = (one for one in self._earlier(name) if one.doubt == causes.RENDERED_DIFFERENTLY)
+        if applied and applied.renderer != release.renderer and not rollout and any(unapproved):
+            return replace(release, doubt=causes.RENDERED_DIFFERENTLY, is_fleeting=True)
+        return release
+
+    def _run(self, prepared: Prepared, destination: Destination) -> Release:
         name = destination.component
         self._context.memory.counts["renders"] += 1
         with (
@@ -145,9 +195,14 @@ class Renderer:
             rendered = prepared.run()
             declared = declare_with_late_kinds(self._context.target, rendered.manifests, destination)
         hooks = tuple(filter(is_hook, declared))
-        objects = tuple(one for one in declared if not is_hook(one)) if hooks else tuple(declared)
-        secrets = tuple(sorted({*rendered.secrets, *self._variables.secrets}))
-        return Release(name, inputs, content_digest(declared), objects, hooks, secrets, rendered.notes)
+        return replace(
+            _heading(prepared, destination),
+            digest=content_digest(declared),
+            objects=tuple(one for one in declared if not is_hook(one)) if hooks else tuple(declared),
+            hooks=hooks,
+            secrets=tuple(sorted({*rendered.secrets, *self._variables.secrets})),
+            notes=rendered.notes,
+        )
 
     def _request(self, component: Component, namespace: str) -> Request:
         context = self._context
@@ -199,6 +254,16 @@ class Renderer:
     def _is_namespaced(self, api_version: str, kind: str) -> bool:
         known = self._scopes.get((group_of(api_version), kind))
         return self._context.is_namespaced(api_version, kind) if known is None else known
+
+
+def _heading(prepared: Prepared, destination: Destination) -> Release:
+    """What is known of a release before it is rendered."""
+    place = destination.namespace, destination.force_namespace
+    inputs, cause = digest(_DECLARATION_RULES, prepared.digest, *place), digest(prepared.cause, *place)
+    if isinstance(destination.owner, Visitor):
+        inputs, cause = (digest(one, destination.owner.home) for one in (inputs, cause))
+    renderer = causes.renderer_with(prepared.tools)
+    return Release(destination.component, inputs, "", cause=cause, renderer=renderer, pins=prepared.pins)
 
 
 def _name_of(source: Source | None) -> str:

@@ -1,38 +1,97 @@
-"""Whether a chart that is new to the record takes over from a real `helm install`."""
+"""Whether a chart that is new to the record takes over from a real `helm install`, and what that leaves over."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
+from reconciler.api.objects import Json, ObjectKey, annotations_of, labels_of
 from reconciler.engine.context import Context
 from reconciler.errors import ClusterError
-from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Declared
+from reconciler.plan.prune import LEFT_BY_HELM, is_still_helms, may_outlive_its_component, reason_to_keep
 from reconciler.plan.tracking import was_applied_by
+from reconciler.render.helm.releases import StoredRelease, stored_release
 from reconciler.sync import live as reading
 
+_FLUX_NAMESPACE = "helm.toolkit.fluxcd.io/namespace"
 
-def takeover_warning(context: Context, release: str, namespace: str, objects: Iterable[Declared]) -> str:
-    """Empty if there is nothing to take over.
 
-    Helm's Secrets are read only when an object exists that we did not make. So an owner that may not list them can
-    still install, and a release that Helm merely remembers does not pass for an installed one.
+@dataclass(frozen=True)
+class Takeover:
+    warning: str
+    revision: int = 1
+    """Helm's last."""
+    objects: list[Json] = field(default_factory=list, repr=False)
+
+
+def takeover_of(context: Context, release: str, namespace: str, live: Mapping[Declared, Json]) -> Takeover | None:
+    """`live` holds those of the chart's objects that exist.
+
+    Helm's Secrets are read only when one of them is not ours. So an owner that may not list them can still install,
+    and a release that Helm merely remembers does not pass for an installed one.
     """
-    # Most components are no charts, and need not pay for this import.
-    from reconciler.render.helm.releases import installed
+    foreign = {one: body for one, body in live.items() if not was_applied_by(body, context.owner)}
+    marks = _marks(release, namespace).items()
+    helms = [one for one, body in foreign.items() if marks <= annotations_of(body).items()]
+    # Flux stores a release beside its HelmRelease, or wherever storageNamespace says.
+    beside = sorted({labels_of(body).get(_FLUX_NAMESPACE, "") for body in foreign.values()} - {"", namespace})
+    places = [namespace, *beside, *([""] if helms else [])] if foreign else []
+    found, failure = _search(context, release, namespace, places)
+    warning = (
+        f"The Helm release {release} is taken over as an upgrade. "
+        "Never run helm uninstall on it, which would delete its objects"
+    )
+    if found:
+        forget = f"kubectl delete secret -n {found.storage_namespace} -l owner=helm,name={release}"
+        takeover = Takeover(f"{warning}; to make Helm forget it: {forget}", found.revision, found.objects)
+        return takeover if found.is_installed else None
+    if not all(map(may_outlive_its_component, helms)):
+        unread = "cannot be read" if failure else "is gone"
+        return Takeover(f"{warning}. Helm's own record {unread}, so its objects that are no longer rendered stay.")
+    if failure and not context.read_only:
+        raise failure
+    compared = f"Helm's own record cannot be read, so the chart is compared as an upgrade of the release {release}."
+    return Takeover(compared) if failure else None
 
-    if context.target is None:
-        return ""
-    own = (one for one in objects if stage_of(one.key) != FOUNDATION_STAGE)
-    foreign = reading.scan(
-        context.target, context.owner, own, lambda _, live: live is not None and not was_applied_by(live, context.owner)
-    )
-    try:
-        if not any(foreign) or not installed(context.target, namespace, release):
-            return ""
-    except ClusterError:
-        if not context.read_only:
-            raise
-        return f"Helm's own record cannot be read, so the chart is compared as an upgrade of the release {release}."
-    return (
-        f"The Helm release {release} is taken over as an upgrade. Never run helm uninstall on it, which would delete "
-        f"its objects; to make Helm forget it: kubectl delete secret -n {namespace} -l owner=helm,name={release}"
-    )
+
+def leftovers_of(
+    context: Context, takeover: Takeover, release: str, namespace: str, component: str, declared: Collection[ObjectKey]
+) -> tuple[list[Declared], list[str]]:
+    """The old release's objects that the chart no longer renders: those to delete, and a note on each that stays."""
+    old = {one.key: one for one in _stubs(context, takeover, namespace, component) if one.key not in declared}
+    doomed, notes = [], []
+    for stub, live in reading.scan(context.cluster, context.owner, old.values(), lambda *both: both):
+        body = stub.body()
+        body["metadata"] |= {"annotations": _marks(release, namespace), "uid": live and live["metadata"]["uid"]}
+        if live is None or not is_still_helms(live, body):
+            continue
+        if reason := reason_to_keep("prune" if context.spec.prune else "keep", stub, live):
+            notes.append(f"{stub.key} is left over from the Helm release {release}, and stays: {reason}.")
+        else:
+            doomed.append(Declared.of(body, component, LEFT_BY_HELM))
+    return doomed, sorted(notes)
+
+
+def _search(
+    context: Context, release: str, namespace: str, places: list[str]
+) -> tuple[StoredRelease | None, ClusterError | None]:
+    failures = []
+    for place in places:
+        try:
+            if found := stored_release(context.cluster, release, namespace, place):
+                return found, None
+        except ClusterError as error:
+            failures += [error] if place else []  # Few owners may list all Secrets.
+    return None, next(iter(failures), None)
+
+
+def _marks(release: str, namespace: str) -> dict[str, str]:
+    return {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
+
+
+def _stubs(context: Context, takeover: Takeover, namespace: str, component: str) -> Iterator[Declared]:
+    for body in takeover.objects:
+        key = ObjectKey.of(body)
+        if resource := context.cluster.discovery.find_any_version(key.group, key.kind):
+            metadata = {"name": key.name} | ({"namespace": key.namespace or namespace} if resource.namespaced else {})
+            stub = {"apiVersion": resource.api_version, "kind": key.kind, "metadata": metadata}
+            yield Declared.of(stub, component, LEFT_BY_HELM)

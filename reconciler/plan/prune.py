@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reconciler.api.objects import Json, ObjectKey, Owner
+from reconciler.api.names import ENVIRONMENT_LABEL
+from reconciler.api.objects import Json, ObjectKey, Origin, Owner, annotations_of, labels_of
 from reconciler.plan import marks, tracking
 from reconciler.plan.data import holds_data
 from reconciler.plan.kinds import is_built_in
@@ -14,6 +15,7 @@ from reconciler.plan.policy import Policy
 Removal = Literal["prune", "destroy", "keep"]
 
 MASS_DELETION = 10
+LEFT_BY_HELM = Origin("the Helm release that was taken over")
 _KUBERNETES_FINALIZERS = ("foregroundDeletion", "orphan", "service.kubernetes.io/load-balancer-cleanup")
 
 
@@ -40,7 +42,10 @@ def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims
     uid = live["metadata"]["uid"]
     if uid != orphan.uid and not _may_be_restored(live, owner):
         return Verdict(applied, note="is left alone: someone else has re-created it")
-    if not tracking.has_label(live, owner) or tracking.rival_of(live, applied.body(), owner):
+    if applied.origin == LEFT_BY_HELM:
+        if not is_still_helms(live, applied.body()):
+            return Verdict(applied, note="is left alone: it no longer belongs to the Helm release")
+    elif not tracking.has_label(live, owner) or tracking.rival_of(live, applied.body(), owner):
         return Verdict(applied, note="is left alone: it no longer carries this environment's label alone")
     if orphan.is_in_use:
         return Verdict(applied, uid=orphan.uid)
@@ -63,6 +68,11 @@ def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims
 def _may_be_restored(live: Json, owner: Owner) -> bool:
     """A backup tool brings an object back with our marks. So does a person's `kubectl replace --force`."""
     return tracking.has_marks(live, owner) and not Ownership.of(live).any(Policy().is_manual_tool)
+
+
+def is_still_helms(live: Json, marked: Json) -> bool:
+    """Whether it has the release's marks, which `marked` shows, and no environment has adopted it."""
+    return annotations_of(marked).items() <= annotations_of(live).items() and ENVIRONMENT_LABEL not in labels_of(live)
 
 
 def is_mass_deletion(deletions: int, recorded: int) -> bool:

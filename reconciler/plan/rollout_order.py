@@ -1,5 +1,6 @@
 """Waves and hooks: the order within a component, in our annotations, Helm's and Argo CD's."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,7 +16,7 @@ Event = Literal["install", "upgrade", "rollback", "delete"]
 
 _HELM_HOOK, _ARGO_HOOK = "helm.sh/hook", "argocd.argoproj.io/hook"
 WAVES = (WAVE_ANNOTATION, "argocd.argoproj.io/sync-wave")
-_WEIGHTS = ("helm.sh/hook-weight", *WAVES)
+_HELM_WEIGHT = "helm.sh/hook-weight"
 _DELETE_POLICIES = ("helm.sh/hook-delete-policy", "argocd.argoproj.io/hook-delete-policy")
 _ARGO_PHASES = {
     "PreSync": ("pre-install", "pre-upgrade"),
@@ -39,8 +40,8 @@ class Hook:
         annotations = annotations_of(declared.body())
         argo = [phase for name in _words(annotations, _ARGO_HOOK) for phase in _ARGO_PHASES.get(name, ())]
         policies = {word.replace("-", "").lower() for name in _DELETE_POLICIES for word in _words(annotations, name)}
-        phases = argo if _ARGO_HOOK in annotations else _words(annotations, _HELM_HOOK)
-        return cls(declared, frozenset(phases), _number(annotations, _WEIGHTS), frozenset(policies))
+        phases = argo if _ARGO_HOOK in annotations else [word.lower() for word in _words(annotations, _HELM_HOOK)]
+        return cls(declared, frozenset(phases), _weight(annotations), frozenset(policies))
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,11 @@ def is_hook(declared: Declared) -> bool:
 
 def is_marked_as_hook(body: Json) -> bool:
     annotations = annotations_of(body)
-    return _ARGO_HOOK in annotations or annotations.get(_HELM_HOOK, "crd-install") != "crd-install"
+    return _ARGO_HOOK in annotations or str(annotations.get(_HELM_HOOK, "crd-install")).lower() != "crd-install"
 
 
 def check_order_annotations(annotations: Json) -> None:
     _number(annotations, WAVES)
-    _number(annotations, _WEIGHTS)
 
 
 def hooks_of(hooks: Iterable[Declared], phase: str) -> tuple[Hook, ...]:
@@ -104,6 +104,12 @@ def wave_of(declared: Declared) -> int:
 
 def _words(annotations: Json, name: str) -> list[str]:
     return [word.strip() for word in annotations.get(name, "").split(",") if word.strip()]
+
+
+def _weight(annotations: Json) -> int:
+    """To Helm, a weight that is no number is 0."""
+    weight = str(annotations.get(_HELM_WEIGHT))
+    return int(weight) if re.fullmatch(r"[-+]?[0-9]{1,18}", weight) else _number(annotations, WAVES)
 
 
 def _number(annotations: Json, names: tuple[str, ...]) -> int:

@@ -17,6 +17,7 @@ from reconciler.record.runs import Recipe, Runs
 
 VERSION = 3
 _TABLE = "$table"
+_PLAIN_FIELDS = ("cause", "renderer", "doubt", "revision", "upgrade")
 M = TypeVar("M", bound=Model)
 
 
@@ -45,6 +46,7 @@ class Encoder:
             "formerHooks": self._objects(record.former_hooks.values()),
             "uids": self._keyed(record.uids),
             "releases": {name: self.release(release) for name, release in record.releases.items()},
+            "waiting": {name: self.release(release) for name, release in record.waiting.items()},
             "traits": _traits(record.traits),
             "rollouts": {name: self._rollout(rollout) for name, rollout in record.rollouts.items()},
             "deletions": self._keyed(dict.fromkeys(record.deletions, True)),
@@ -79,6 +81,10 @@ class Encoder:
             "takeover": release.takeover,
             **({"members": self._table(list(map(_member_line, release.members)))} if release.members else {}),
             **({"recipe": self._model(release.recipe)} if release.recipe else {}),
+            **({"leftovers": self._objects(release.leftovers)} if release.leftovers else {}),
+            **({"pins": sorted(release.pins.items())} if release.pins else {}),
+            **({"remarks": release.remarks} if release.remarks else {}),
+            **{name: value for name in _PLAIN_FIELDS if (value := getattr(release, name))},
         }
 
     def _model(self, model: Model) -> Json:
@@ -117,6 +123,7 @@ class Decoder:
             former_hooks={one.key: one for one in self._objects(stored.get("formerHooks", {_TABLE: []}))},
             uids=self._keyed(stored["uids"]),
             releases=self.releases(stored["releases"]),
+            waiting=self.releases(stored.get("waiting", {})),
             traits=_read_traits(stored["traits"]),
             rollouts={name: self._rollout(name, rollout) for name, rollout in stored["rollouts"].items()},
             deletions=frozenset(self._keyed(stored["deletions"])),
@@ -148,6 +155,10 @@ class Decoder:
                 release["takeover"],
                 members=tuple(map(_member, self._rows(release.get("members", {_TABLE: []})[_TABLE]))),
                 recipe=self._model(Recipe, release["recipe"]) if "recipe" in release else None,
+                leftovers=self._objects(release.get("leftovers", {_TABLE: []})),
+                pins=dict(release.get("pins", ())),
+                remarks=tuple(release.get("remarks", ())),
+                **{field: release[field] for field in _PLAIN_FIELDS if field in release},
             )
             for name, release in stored.items()
         }
@@ -185,12 +196,12 @@ def _declared(line: bytes) -> Declared:
 
 
 def _member_line(one: Member) -> tuple[str, bytes]:
-    return one.name, orjson.dumps([one.name, one.uid, one.inputs, list(map(list, one.elsewhere))])
+    return one.name, orjson.dumps([one.name, one.uid, one.inputs, list(map(list, one.elsewhere)), one.cause])
 
 
 def _member(line: bytes) -> Member:
-    name, uid, inputs, elsewhere = orjson.loads(line)
-    return Member(name, uid, inputs, tuple(ObjectKey(*key) for key in elsewhere))
+    name, uid, inputs, elsewhere, *cause = orjson.loads(line)
+    return Member(name, uid, inputs, tuple(ObjectKey(*key) for key in elsewhere), *cause)
 
 
 def _traits(traits: Mapping[str, Traits]) -> Json:

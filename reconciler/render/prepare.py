@@ -19,6 +19,7 @@ from reconciler.render.kustomize.patches import Patches
 from reconciler.render.markers import CHART_FILE, KUSTOMIZATION_FILES, is_chart, kustomization_files
 from reconciler.render.overrides import is_among, set_hosts, set_images
 from reconciler.render.placeholders import fill_manifest
+from reconciler.render.process import tool_version
 from reconciler.render.request import Prepared, Rendered, Request
 from reconciler.render.substitution import Substitution
 from reconciler.render.unrendered import refuse_unrendered
@@ -59,7 +60,8 @@ def prepare(request: Request) -> Prepared:
     _, read = _detect(request)
     patches = Patches(inputs, _folder(request))
     if reader := read(inputs, _path(request)) if read else None:
-        plain = Prepared(reader.fingerprint(), partial(_interpolated, request, reader))
+        fingerprint = reader.fingerprint()
+        plain = Prepared(fingerprint, partial(_interpolated, request, reader), cause=fingerprint * reader.can_move)
     else:
         # Most components are no charts, and need not pay for this import.
         from reconciler.render.helm import prepare_chart
@@ -70,10 +72,19 @@ def prepare(request: Request) -> Prepared:
     edits |= {"notes": notes} if notes else {}
     # A chart's digest has its values. Which variables a build uses is known only once it has run.
     edits |= {"variables": dict(substitution.variables)} if substitution and reader else {}
-    whole = digest(plain.digest, inputs.digest(), patches.fingerprint(), edits)
+    files = inputs.digest()
+    names = {Path(file.name).name for file in inputs.files}
+    builds = request.component.patches or request.component.kustomize is not None or names & {*KUSTOMIZATION_FILES}
     self_contained = reader is not None and not reader.can_move and request.scope is None and not substitution
     plain = replace(plain, run=partial(_selected, request, plain, substitution, notes))
-    return Prepared(whole, partial(_run, inputs, plain, patches), plain.release, self_contained)
+    return replace(
+        plain,
+        digest=digest(plain.digest, files, patches.fingerprint(), edits),
+        run=partial(_run, inputs, plain, patches),
+        self_contained=self_contained,
+        cause=digest(plain.cause, files, edits),
+        tools=(*plain.tools, *([tool_version("kustomize")] if builds else [])),
+    )
 
 
 def input_type(request: Request) -> InputType:

@@ -50,6 +50,10 @@ class Request:
     """Encrypted values are given as stand-ins, and no key is needed."""
     upgrade: bool = False
     """What a chart sees as `.Release.IsUpgrade`. No part of the digest."""
+    revision: int = field(default=1, kw_only=True)
+    """Likewise for `.Release.Revision`."""
+    is_probe: bool = field(default=False, kw_only=True)
+    """The render only serves to show which of a chart's values are generated."""
     hosts: Hosts = field(default_factory=Hosts)
     """For chart repositories and remote bases."""
     reached: set[str] = field(default_factory=set, compare=False, repr=False)
@@ -74,3 +78,11 @@ class Prepared:
     """The Helm release's name, when the input is a chart."""
     self_contained: bool = False
     """The digest follows from the request and the files alone: from no variable, remote base, registry or cluster."""
+    cause: str = ""
+    """The digest without what nobody chose for this render: the tools, the cluster's APIs, a chart's README."""
+    tools: tuple[str, ...] = ()
+    """The versions of those that it runs."""
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """The digest of each chart version that was downloaded."""
+    mentions: Callable[[str], bool] = lambda _: False
+    """Whether a chart's template code has that word."""

@@ -146,13 +146,13 @@ def test_only_the_dependency_that_the_secret_names_is_sent_the_password(tmp_path
     for meant_for in (b"", b"https://127.0.0.1:1", private.url.replace("https", "http").encode()):
         with pytest.raises(RenderError, match="add its URL to the key url"):
             objects(chart_request(tmp_path, chart_credentials=private.credentials | {"url": meant_for}))
+    with pytest.raises(RenderError, match="add its URL to the key url"):
+        objects(chart_request(tmp_path, chart_credentials=private.credentials))
     assert set(private.logins) == {None}
 
     named = {"url": f"https://127.0.0.1:1\n{private.url}/\n".encode()}
     rendered = objects(chart_request(tmp_path, chart_credentials=private.credentials | named))
     assert set(rendered) == {"ConfigMap/app", "ConfigMap/db", "ConfigMap/vault"}
-    # A Secret that names no repository serves whichever asks for a login.
-    assert objects(chart_request(tmp_path, chart_credentials=private.credentials)).keys() == rendered.keys()
     assert set(public.logins) == {None}
     assert sorted(path.name for path in chart.iterdir()) == ["Chart.yaml", "templates"]
 

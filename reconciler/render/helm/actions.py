@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from reconciler.render.helm.chart import Chart
 
-_ACTION = re.compile(r"""\{\{-?\s*/\*.*?\*/|\{\{((?:"(?:[^"\\\n]|\\.)*+"|`[^`]*+`|(?!\}\}).)*+)""", re.DOTALL)
+ACTION = re.compile(r"""\{\{-?\s*/\*.*?\*/|\{\{((?:"(?:[^"\\\n]|\\.)*+"|`[^`]*+`|(?!\}\}).)*+)""", re.DOTALL)
 
 
 def mentioning(word: str, chart: Chart, values: list[str]) -> Iterator[str]:
@@ -13,4 +13,4 @@ def mentioning(word: str, chart: Chart, values: list[str]) -> Iterator[str]:
     files = ((name, data) for part in chart.walk() for name, data in part.files.items())
     texts = [data.decode(errors="replace") for name, data in files if word.encode() in data and name != "README.md"]
     for text in (*texts, *(value for value in values if word in value)):
-        yield from (action for action in _ACTION.findall(text) if word in action)
+        yield from (action for action in ACTION.findall(text) if word in action)

@@ -25,6 +25,8 @@ class Chart:
     files: Files
     """Its own files, without those under `charts/`."""
     subcharts: tuple["Chart", ...]
+    pin: tuple[str, str] | None = None
+    """If it was downloaded: which version from where, and the digest of its files as they came."""
 
     @classmethod
     def from_archive(cls, data: bytes, place: str, allowance: Allowance) -> Self:
@@ -57,8 +59,7 @@ class Chart:
 
     @property
     def digest(self) -> str:
-        hashes = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
-        return digest(hashes, [subchart.digest for subchart in self.subcharts])
+        return digest(hashes_of(self.files), [subchart.digest for subchart in self.subcharts])
 
     def walk(self) -> Iterator["Chart"]:
         yield self
@@ -89,6 +90,10 @@ class Chart:
             folder = f"charts/{subchart.name}-{index}"
             files.update({f"{folder}/{name}": data for name, data in subchart.all_files().items()})
         return files
+
+
+def hashes_of(files: Files) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
 
 
 def read_map(data: bytes, file: str) -> Json:

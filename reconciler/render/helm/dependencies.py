@@ -57,8 +57,6 @@ def _download(request: Request, chart: Chart, entry: Json, repository: str) -> C
     try:
         return fetch(request, remote, access.anonymous())
     except CredentialsRefusedError:
-        if "url" not in request.chart_credentials:
-            return fetch(request, remote, access)
         message = "the repository wants credentials. If those in helm.secretRef are for it, add its URL to the key url"
         raise CredentialsRefusedError(message, subject=str(remote)) from None
 

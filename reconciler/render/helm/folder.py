@@ -1,5 +1,6 @@
 """Read a chart from the checkout as helm would, but never through a link that leads out of it."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -20,10 +21,15 @@ def load(request: Request, path: Path, allowance: Allowance) -> Chart:
     if not path.is_dir():
         return Chart.from_archive(_read(request, path, allowance), place, allowance)
     ignore_file = path / ".helmignore"
-    lines = read_file(request, ignore_file).decode("utf-8-sig", "replace") if ignore_file.exists() else ""
+    lines = _text(read_file(request, ignore_file)) if ignore_file.exists() else ""
     rules = [rule for line in lines.splitlines() if (rule := line.strip()) and not rule.startswith("#")]
     folder = _Folder(request, path, (*rules, *_ALWAYS_IGNORED), allowance)
     return Chart.from_files(dict(folder.files(path, ())), place, allowance)
+
+
+def _text(data: bytes) -> str:
+    """Windows PowerShell saves UTF-16. A comment may be in any encoding."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def _read(request: Request, path: Path, allowance: Allowance) -> bytes:

@@ -7,7 +7,7 @@ from reconciler.api.component import Helm
 from reconciler.api.objects import digest
 from reconciler.errors import InvalidInputError
 from reconciler.render.confine import existing
-from reconciler.render.helm import capabilities, values
+from reconciler.render.helm import actions, capabilities, cause, values
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.dependencies import load_with_dependencies
 from reconciler.render.helm.repositories import Access, RemoteChart, fetch
@@ -29,7 +29,15 @@ def prepare_chart(request: Request) -> Prepared:
     )
     if settings.crds != "own":
         inputs = digest(inputs, settings.crds)
-    return Prepared(inputs, partial(render, request, Release(name, chart, layers, target, settings.crds)), release=name)
+    return Prepared(
+        inputs,
+        partial(render, request, Release(name, chart, layers, target, settings.crds)),
+        release=name,
+        cause=digest(name, cause.digest_of(chart, layers.searchable), layers.digest),
+        tools=(tool_version("helm"),),
+        pins=dict(part.pin for part in chart.walk() if part.pin),
+        mentions=lambda word: any(actions.mentioning(word, chart, layers.searchable)),
+    )
 
 
 def _release_name(request: Request, settings: Helm) -> str:

@@ -17,11 +17,11 @@ import orjson
 from reconciler.api.objects import digest
 from reconciler.errors import InvalidInputError, ReconcilerError, RenderError
 from reconciler.hosts.rule import HostRefusedError, host_of
-from reconciler.render.download import DownloadError, Downloads
+from reconciler.render.download import DownloadError, Downloads, origin
 from reconciler.render.helm import index
-from reconciler.render.helm.archive import Allowance
+from reconciler.render.helm.archive import Allowance, unpack
 from reconciler.render.helm.cache import ChartCache
-from reconciler.render.helm.chart import Chart
+from reconciler.render.helm.chart import Chart, hashes_of
 from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.process import ToolFailedError
 from reconciler.render.request import Request
@@ -114,8 +114,11 @@ def _cached(cache: ChartCache, remote: RemoteChart, version: str) -> Chart | Non
 
 
 def _opened(remote: RemoteChart, archive: bytes) -> Chart:
-    chart = Chart.from_archive(archive, remote.name, Allowance())
-    return replace(chart, place=f"{chart.name}-{chart.version}")
+    allowance = Allowance()
+    files = unpack(archive, remote.name, allowance)
+    chart = Chart.from_files(files, remote.name, allowance)
+    exact = RemoteChart(remote.repository.partition("?")[0].rstrip("/"), remote.name, chart.version)
+    return replace(chart, place=f"{chart.name}-{chart.version}", pin=(str(exact), digest(hashes_of(files))))
 
 
 def _refresh(repository: "_Repository", cache: ChartCache, exact: str | None) -> Chart:
@@ -171,7 +174,8 @@ class _Repository:
         if "://" in name:
             return name
         folder, mark, query = self.remote.repository.partition("?")
-        return urljoin(f"{folder.rstrip('/')}/", name) + mark + query
+        url = urljoin(f"{folder.rstrip('/')}/", name)
+        return url + mark + query if origin(url) == origin(folder) else url  # The query may hold a token.
 
     def read_index(self) -> None:
         entry = {"name": "source", "url": self.remote.repository}

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reconciler.api.component import CrdPolicy
-from reconciler.api.objects import Manifest, ObjectKey, Origin
+from reconciler.api.objects import Manifest, ObjectKey, Origin, dig
 from reconciler.errors import InvalidInputError
 from reconciler.hosts.rule import NO_HOST
 from reconciler.masking import secret_values
 from reconciler.render.download import Downloads
-from reconciler.render.helm import actions, encrypted, failures, proxy
+from reconciler.render.helm import actions, encrypted, failures, proxy, staging
 from reconciler.render.helm.archive import pack
 from reconciler.render.helm.capabilities import Target
 from reconciler.render.helm.chart import Chart
@@ -26,9 +26,10 @@ from reconciler.render.helm.schemas import Schemas
 from reconciler.render.helm.values import Values, strings_in
 from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.leftovers import refuse_leftovers
-from reconciler.render.manifests import manifests_in
+from reconciler.render.manifests import manifests_of
 from reconciler.render.process import ToolFailedError, check_output
 from reconciler.render.request import Rendered, Request
+from reconciler.render.yaml_reader import read_documents
 from reconciler.render.yaml_writer import dump
 
 _OUTPUT = "rendered"
@@ -49,7 +50,8 @@ def render(request: Request, release: Release) -> Rendered:
     lookups = Lookups(release.target, chart, request.masker) if release.target else None
     with workspace(NO_HOST) as space:
         schemas = Schemas(space, Downloads(request.hosts.chart))
-        space.write("chart.tgz", pack(schemas.confined(chart).all_files()))
+        files = staging.with_revision(schemas.confined(chart).all_files(), request.revision)
+        space.write("chart.tgz", pack(staging.at_another_time(files) if request.is_probe else files))
         try:
             _run_helm(request, release, space, dump([values]).encode(), lookups)
         except InvalidInputError as error:
@@ -64,7 +66,7 @@ def render(request: Request, release: Release) -> Rendered:
 
 def _run_helm(request: Request, release: Release, space: Workspace, values: bytes, lookups: Lookups | None) -> None:
     flags = [f"--namespace={request.namespace}", f"--output-dir={_OUTPUT}", "--values=-", "--include-crds"]
-    flags += ["--skip-tests", f"--is-upgrade={request.upgrade}"]
+    flags += [f"--is-upgrade={request.upgrade}"]
     if lookups:
         flags += ["--dry-run=server", "--disable-openapi-validation"]
     try:
@@ -83,10 +85,17 @@ def _written(request: Request, chart: Chart, output: Path) -> Iterator[tuple[str
         # A line of the output is not a line of the template, so the origin names none.
         origin = Origin(chart.locate(name))
         try:
-            found = manifests_in(path.read_bytes(), origin.file)
+            documents = read_documents(path.read_bytes(), origin.file)
+            found = manifests_of((one for one in documents if not _is_only_a_test(one.value)), origin.file)
         except InvalidInputError as error:
             raise failures.in_template(chart, origin.file, request.masker.text(error.message)) from None
         yield from ((name, Manifest(manifest.body, origin)) for manifest in found)
+
+
+def _is_only_a_test(body: object) -> bool:
+    """`--skip-tests` would also drop a hook that names `test` among other events."""
+    events = str(dig(body, "metadata", "annotations", "helm.sh/hook")).lower().split(",")
+    return {event.strip() for event in events} <= {"test", "test-success"}
 
 
 def _with_crds(written: Iterable[tuple[str, Manifest]], policy: CrdPolicy) -> Iterator[Manifest]:

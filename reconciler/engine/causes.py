@@ -1,0 +1,79 @@
+"""No cause, no change: tells a render that differs because its input did from one that differs because we did.
+
+A release on record names the renderer that made it. Under another renderer it is rendered again, and if the result
+differs though nobody is known to have changed the input, that result waits for approval.
+"""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+
+from reconciler.api.objects import digest
+from reconciler.engine.context import Context
+from reconciler.record.model import Record, Release
+from reconciler.record.runs import Recipe
+from reconciler.render.request import Request
+
+RENDERED_DIFFERENTLY = "this release of reconciler, or of a tool that it runs, renders the same input differently"
+
+_RENDERING_PACKAGES = ("api", "engine", "plan", "render")
+_DECIDES_A_RUN = {"component", "variables", "namespace", "variables_file", "overlays"}
+
+
+def renderer_with(tools: tuple[str, ...]) -> str:
+    return digest(_own_code(), tools)[:16]
+
+
+def has_same_cause(one: Release, other: Release) -> bool:
+    if one.recipe and other.recipe:
+        return _has_same_ingredients(one.recipe, other.recipe)
+    return one.inputs == other.inputs or bool(one.cause and one.cause == other.cause)
+
+
+def was_seen(context: Context, record: Record, applied: Release, commit: str | None) -> bool:
+    """Whether this spec has met this commit before. A new renderer may read other files, so digests cannot tell.
+
+    `commit` is empty for a component that reads no repository, and None for files that are in no commit.
+    """
+    if context.seen is not None:
+        return commit in context.seen
+    # The CLI cannot know whether the spec is the same, and assumes so only where the record offers nothing better.
+    last = applied.recipe.commit if applied.recipe else record.history[-1].summary.revision if record.history else None
+    return not applied.renderer and _is_clean(commit) and commit == last
+
+
+def passes_over_files(request: Request, applied: Release, release: Release) -> bool:
+    """Whether it drops the objects of a file that is still there, as a new rule for ignoring files would."""
+    keys, files = {one.key for one in release.objects}, {one.origin.file for one in release.objects}
+    silent = {one.origin.file for one in applied.objects if one.key not in keys} - files
+    paths = {os.path.realpath(request.base / file) for file in silent}
+    # A chart's template may be read and give nothing, since a value has switched it off.
+    return any(map(os.path.isfile, paths - request.reached if release.revision else paths))
+
+
+def republished(release: Release, *approved: Release | None) -> str:
+    """Why it needs approval, if a chart is not the one that its version stood for."""
+    known = [one.pins for one in approved if one]
+    for chart, content in release.pins.items():
+        if (pinned := {pins[chart] for pins in known if chart in pins}) and content not in pinned:
+            return f"the {chart} was published again with other content"
+    return ""
+
+
+def _has_same_ingredients(one: Recipe, other: Recipe) -> bool:
+    same_files = one.files == other.files or (_is_clean(one.commit) and one.commit == other.commit)
+    return same_files and one.model_dump(include=_DECIDES_A_RUN) == other.model_dump(include=_DECIDES_A_RUN)
+
+
+def _is_clean(commit: str | None) -> bool:
+    return bool(commit and not commit.endswith("-dirty"))
+
+
+@cache
+def _own_code() -> str:
+    """A version number, or a constant to raise by hand, would miss the change that nobody knew to matter."""
+    top, code = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(path for name in _RENDERING_PACKAGES for path in (top / name).rglob("*.py")):
+        code.update(path.read_bytes())
+    return code.hexdigest()

@@ -1,0 +1,253 @@
+"""A chart's next release: which revision it is, and which of its generated values stay."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import orjson
+
+from reconciler.api.names import ENVIRONMENT_LABEL
+from reconciler.api.objects import SECRET, Json, ObjectKey, dig
+from reconciler.engine import generated
+from reconciler.engine.context import Context
+from reconciler.engine.releases import content_digest
+from reconciler.engine.takeover import leftovers_of, takeover_of
+from reconciler.errors import InvalidInputError, RenderError
+from reconciler.kube.transport import ApiError
+from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
+from reconciler.plan.model import Declared
+from reconciler.plan.paths import ABSENT, child
+from reconciler.plan.rollout_order import hooks_run_by
+from reconciler.plan.tracking import was_applied_by
+from reconciler.record.model import Record, Release
+from reconciler.render.request import Prepared, Request, TargetCluster
+from reconciler.sync import live as reading
+
+_TRACER = 918273645
+"""A revision that can be found again wherever a chart prints it."""
+
+
+@dataclass(frozen=True)
+class ChartRenderer:
+    context: Context
+    record: Record
+    request: Request
+    prepared: Prepared
+    render: Callable[[Request], Release]
+
+    def next_release(self, done: Release | None) -> Release:
+        """For an input that has changed. Helm makes generated values anew then, and so do we."""
+        name = self.request.component.name
+        rollout = self.record.rollouts.get(name)
+        if done is None:
+            return replace(self._first(), is_fleeting=True)
+        past = (one.releases[name].get("revision", 1) for one in self.record.history if name in one.releases)
+        last = max(1, done.revision, rollout.release.revision if rollout else 0, *past)
+        request = replace(self.request, upgrade=True, revision=last + 1)
+        release = self.render(request)
+        if not done.cause and (same := self._same_but_for_generated(done)):
+            return same
+        return self._naming_new_values(request, release, [*self.record.objects.values(), *done.hooks])
+
+    def like(self, earlier: Release) -> Release:
+        """For the input that `earlier` was rendered from."""
+        tried: list[Release] = []
+        for request in self._ways_to_repeat(earlier):
+            try:
+                tried.append(self._keeping(request, self.render(request), _all_of(earlier), earlier.digest))
+            except (InvalidInputError, RenderError):
+                if not tried:
+                    raise
+            if tried[-1].digest == earlier.digest:
+                break
+        release = tried[-1] if tried[-1].digest == earlier.digest else tried[0]
+        if earlier.digest != getattr(self.record.releases.get(earlier.component), "digest", ""):  # It is yet to start.
+            doubt, remarks = release.doubt or earlier.doubt, earlier.remarks
+            release = replace(release, takeover=earlier.takeover, remarks=remarks, doubt=doubt, is_fleeting=True)
+        return replace(
+            release, leftovers=earlier.leftovers, secrets=tuple(sorted({*release.secrets, *earlier.secrets}))
+        )
+
+    def _ways_to_repeat(self, earlier: Release) -> Iterator[Request]:
+        """The first is right for a render that does differ."""
+        is_known, mentions = bool(earlier.revision), self.prepared.mentions
+        was_upgrade = earlier.upgrade if is_known else bool(earlier.takeover) or self._has_changed(earlier.component)
+        request = replace(self.request, upgrade=was_upgrade, revision=earlier.revision or 1)
+        yield request
+        if not is_known and self._tells_upgrades:
+            yield replace(request, upgrade=not was_upgrade)
+        if mentions("lookup") and request.cluster and not was_upgrade:
+            yield replace(request, cluster=_BeforeInstall(request.cluster, {one.key for one in _all_of(earlier)}))
+
+    def _has_changed(self, name: str) -> bool:
+        return len({past.releases[name]["digest"] for past in self.record.history if name in past.releases}) > 1
+
+    def _same_but_for_generated(self, done: Release) -> Release | None:
+        """A record before version 3 cannot tell an edit of the values from one of the README, or from a newer helm."""
+        try:
+            release = self.like(done)
+        except (InvalidInputError, RenderError):
+            return None
+        if release.digest != done.digest:
+            return None
+        note = (
+            f"The chart of {done.component} renders what it did before, so any values that it generated are kept. "
+            "They are made anew with the next change to its values or templates."
+        )
+        return replace(release, notes=(*release.notes, note))
+
+    def _first(self) -> Release:
+        """Its objects may exist all the same: from Helm or another tool, under another name, or on a lost record."""
+        context, name, namespace = self.context, self.request.component.name, self.request.namespace
+        rollout = self.record.rollouts.get(name)
+        request = replace(self.request, revision=rollout.release.revision + 1 if rollout else 1)
+        release = self.render(request)
+        if context.target is None:
+            return release
+        live = self._live([one for one in release.objects if stage_of(one.key) != FOUNDATION_STAGE])
+        helm_name = self.prepared.release or ""
+        takeover, first = takeover_of(context, helm_name, namespace, live), request
+        if takeover:
+            request = replace(request, upgrade=True, revision=max(request.revision, takeover.revision + 1))
+        elif rollout:
+            request = replace(request, upgrade=rollout.event == "upgrade")
+        else:
+            request = self._as_last_applied(release, live)
+        release = release if request == first else self.render(request)
+        if rollout and not (takeover or request.upgrade):
+            return self._naming_new_values(request, release, list(self.record.objects.values()))
+        if (live or request != first) and not context.placeholders:
+            release = self._keeping_live(request, release)
+        if takeover is None:
+            return replace(release, leftovers=rollout.release.leftovers if rollout else ())
+        keys = {one.key for one in _all_of(release)}
+        leftovers, notes = leftovers_of(context, takeover, helm_name, namespace, name, keys)
+        remarks = (*release.remarks, *notes)
+        return replace(release, takeover=takeover.warning, leftovers=tuple(leftovers), remarks=remarks)
+
+    def _as_last_applied(self, install: Release, live: dict[Declared, Json]) -> Request:
+        """A component that was renamed, or whose record is lost, goes on where it stood."""
+        revision = self._revision_in_cluster(install) if self.prepared.mentions(".Revision") else 1
+        request = replace(self.request, upgrade=True, revision=revision)
+        if revision > 1 or any(one.key in self.record.objects for one in install.objects):
+            return request
+        if self._tells_upgrades and any(was_applied_by(body, self.context.owner) for body in live.values()):
+            with suppress(InvalidInputError, RenderError):
+                if self._misfits(self.render(request)) < self._misfits(install):
+                    return request
+        return self.request
+
+    def _revision_in_cluster(self, install: Release) -> int:
+        cluster, found = self.context.cluster, [1]
+        selector = f"{ENVIRONMENT_LABEL}={self.context.owner.id}"
+        for one in _all_of(self.render(replace(self.request, revision=_TRACER))):
+            if str(_TRACER).encode() in one.data and (resource := reading.resource_of(cluster, one)):
+                with suppress(ApiError):
+                    for live in cluster.objects(resource, one.key.namespace, selector):
+                        if _traced(one.key.name).fullmatch(live["metadata"]["name"]):
+                            found += _revisions(one.body(), live)
+        return max(found)
+
+    def _misfits(self, release: Release) -> int:
+        live = self._live(release.objects)
+        return sum(_unmet(one.body(), live.get(one)) for one in release.objects)
+
+    def _keeping_live(self, request: Request, release: Release) -> Release:
+        again = _all_of(self.render(replace(request, is_probe=True)))
+        varying = {one.declared for one in generated.fields_of(_all_of(release), again, ())}
+        before = [Declared.of(body, one.component, one.origin) for one, body in self._live(list(varying)).items()]
+        fields = generated.fields_of(_all_of(release), again, before)
+        values = generated.old_values(fields)
+        kept = generated.secret_keys(fields[at] for at in values)
+        remarks = [f"These generated values stay as the cluster has them: {kept}."] if kept else []
+        return replace(_with_old_values(release, fields, values), remarks=tuple(remarks))
+
+    def _keeping(self, request: Request, release: Release, before: Sequence[Declared], digest: str) -> Release:
+        if release.digest == digest:
+            return release
+        fields = self._generated(request, release, before)
+        values = generated.old_values(fields)
+        return replace(_with_old_values(release, fields, values), is_fleeting=len(values) < len(fields))
+
+    def _naming_new_values(self, request: Request, release: Release, before: list[Declared]) -> Release:
+        olds = {one.key: one for one in before}
+        written = [*release.objects, *hooks_run_by("upgrade", release.hooks)]
+        secrets = {one for one in written if one.key.group_kind == SECRET and olds.get(one.key, one) != one}
+        fields = self._generated(request, release, before) if secrets else []
+        keys = generated.secret_keys(one for one in fields if one.declared in secrets)
+        note = f"The chart of {release.component} has changed, and makes these values anew: {keys}."
+        return replace(release, remarks=(note,) if keys else (), is_fleeting=True)
+
+    def _generated(self, request: Request, release: Release, before: Sequence[Declared]) -> list[generated.Field]:
+        return generated.fields_of(_all_of(release), _all_of(self.render(replace(request, is_probe=True))), before)
+
+    def _live(self, objects: Sequence[Declared]) -> dict[Declared, Json]:
+        """What may not be read is an error later, or a note in a mere report."""
+        cluster, owner = self.context.cluster, self.context.owner
+        hidden = reading.unreadable(cluster, objects) if self.context.read_only else set()
+        found = reading.scan(cluster, owner, (one for one in objects if one.key not in hidden), lambda *both: both)
+        return {one: body for one, body in found if body}
+
+    @property
+    def _tells_upgrades(self) -> bool:
+        return self.prepared.mentions(".IsUpgrade") or self.prepared.mentions(".IsInstall")
+
+
+@dataclass(frozen=True)
+class _BeforeInstall:
+    """The target as an install saw it. A chart may render a Secret only while its `lookup` finds none."""
+
+    cluster: TargetCluster
+    own: set[ObjectKey]
+
+    def version(self) -> str:
+        return self.cluster.version()
+
+    def api_versions(self) -> list[str]:
+        return self.cluster.api_versions()
+
+    def read(self, path_and_query: str) -> tuple[int, bytes]:
+        status, data = self.cluster.read(path_and_query)
+        body = orjson.loads(data) if status == 200 else {}
+        is_own = dig(body, "metadata", "name") and ObjectKey.of(body) in self.own
+        return (
+            (404, b'{"kind": "Status", "apiVersion": "v1", "reason": "NotFound", "code": 404}')
+            if is_own
+            else (status, data)
+        )
+
+
+def _with_old_values(release: Release, fields: list[generated.Field], values: dict[int, Any]) -> Release:
+    objects, hooks = (tuple(generated.with_values(part, fields, values)) for part in (release.objects, release.hooks))
+    lost = generated.secret_keys(one for at, one in enumerate(fields) if values.get(at, ABSENT) != one.old)
+    doubt = f"the chart makes these values anew, though its input is not known to have changed: {lost}" if lost else ""
+    return replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)), doubt=doubt)
+
+
+def _all_of(release: Release) -> list[Declared]:
+    return [*release.objects, *release.hooks]
+
+
+def _traced(text: str) -> re.Pattern[str]:
+    return re.compile(re.escape(text).replace(str(_TRACER), r"([0-9]{1,6})"))
+
+
+def _revisions(traced: Any, live: Any) -> list[int]:
+    if isinstance(traced, dict | list):
+        return [number for pair in _pairs(traced, live) for number in _revisions(*pair)]
+    found = _traced(str(traced)).fullmatch(str(live))
+    return list(map(int, found.groups())) if found else []
+
+
+def _unmet(declared: Any, live: Any) -> int:
+    """How many declared values are not live."""
+    if isinstance(declared, dict | list):
+        return sum(_unmet(*pair) for pair in _pairs(declared, live))
+    return int(declared != live)
+
+
+def _pairs(declared: Json | list[Any], live: Any) -> Iterator[tuple[Any, Any]]:
+    steps = declared.keys() if isinstance(declared, dict) else range(len(declared))
+    return ((child(declared, step), child(live, step)) for step in steps)

@@ -1,0 +1,138 @@
+"""What a chart generates, such as passwords and certificates: found by rendering twice, and kept as it was."""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reconciler.api.objects import SECRET, ObjectKey
+from reconciler.plan.model import Declared
+from reconciler.plan.paths import ABSENT, FieldPath, child, with_value
+from reconciler.plan.rollout_order import is_hook
+
+_PEM = "-----BEGIN "
+# A shorter value could stand inside another by chance.
+_TRACEABLE_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Field:
+    """One that differs between two renders of the same input."""
+
+    declared: Declared
+    path: FieldPath
+    new: Any
+    again: Any
+    old: Any
+
+
+def fields_of(objects: Sequence[Declared], again: Iterable[Declared], before: Iterable[Declared]) -> list[Field]:
+    twins = _counterparts(objects, again, objects)
+    renamed = [one for one, twin in twins.items() if twin.key != one.key]
+    olds = _counterparts(objects, before, renamed)
+    return [
+        Field(one, *found)
+        for one, twin in twins.items()
+        if twin != one
+        for found in _differences((), one.body(), twin.body(), olds[one].body() if one in olds else ABSENT)
+    ]
+
+
+def old_values(fields: Sequence[Field]) -> dict[int, Any]:
+    """By position, what each field is to hold so that nothing changes. One that is left out stays as it was made."""
+    values = {at: one.old for at, one in enumerate(fields) if _can_be_kept(one)}
+    swaps = [
+        pair
+        for at in values
+        for pair in zip(_spellings(fields[at].new), _spellings(fields[at].old), strict=False)
+        if len(pair[0]) >= _TRACEABLE_LENGTH
+    ]
+    # A field that is new may repeat an old one, as a URL repeats a password or a webhook its authority.
+    for at, one in enumerate(fields):
+        if at not in values and (value := _swapped(one.new, swaps)) != one.new:
+            values[at] = value
+    certified = {at for at, one in enumerate(fields) if _PEM in _plain(one.new)}
+    # A new certificate would not fit the old authority, so these go together.
+    return values if certified <= values.keys() else {at: one for at, one in values.items() if at not in certified}
+
+
+def with_values(objects: Iterable[Declared], fields: Sequence[Field], values: dict[int, Any]) -> list[Declared]:
+    bodies = {fields[at].declared: fields[at].declared.body() for at in values}
+    for at, value in values.items():
+        one = fields[at]
+        bodies[one.declared] = with_value(bodies[one.declared], one.path, value)
+    return [Declared.of(bodies[one], one.component, one.origin) if one in bodies else one for one in objects]
+
+
+def secret_keys(fields: Iterable[Field]) -> str:
+    """Such as `Secret shop/db (password, token)`. Empty if none is a Secret's key that had a value."""
+    keys: dict[ObjectKey, list[str]] = {}
+    for one in fields:
+        if one.declared.key.group_kind == SECRET and one.path[:1] == ("data",) and one.old is not ABSENT:
+            keys.setdefault(one.declared.key, []).append(str(one.path[-1]))
+    return ", ".join(f"{key} ({', '.join(sorted(names))})" for key, names in sorted(keys.items()))
+
+
+def _counterparts(
+    objects: Iterable[Declared], others: Iterable[Declared], renamed: Iterable[Declared]
+) -> dict[Declared, Declared]:
+    """By key. Those that may have been `renamed` go by their order among their template's objects of that kind."""
+    left = {(one.key, is_hook(one)): one for one in others}
+    pairs = {one: other for one in objects if (other := left.pop((one.key, is_hook(one)), None))}
+    spare: dict[tuple[str, str], list[Declared]] = {}
+    for other in sorted(left.values(), key=lambda one: one.key):
+        spare.setdefault((other.key.kind, other.origin.file), []).append(other)
+    for one in sorted(renamed, key=lambda one: one.key):
+        if one not in pairs and (alike := spare.get((one.key.kind, one.origin.file))):
+            pairs[one] = alike.pop(0)
+    return pairs
+
+
+def _differences(path: FieldPath, new: Any, again: Any, old: Any) -> Iterator[tuple[FieldPath, Any, Any, Any]]:
+    if new == again:
+        return
+    if isinstance(new, dict) and isinstance(again, dict) and new.keys() == again.keys():
+        for name in new:
+            yield from _differences((*path, name), new[name], again[name], child(old, name))
+    elif isinstance(new, list) and isinstance(again, list) and len(new) == len(again):
+        for at, (item, twin) in enumerate(zip(new, again, strict=True)):
+            name, olds = child(item, "name"), old if isinstance(old, list) else []
+            if name is not ABSENT and name == child(twin, "name"):
+                earlier = next((one for one in olds if child(one, "name") == name), ABSENT)
+            else:
+                earlier = olds[at] if len(olds) == len(new) else ABSENT
+            yield from _differences((*path, at), item, twin, earlier)
+    else:
+        yield path, new, again, old
+
+
+def _can_be_kept(one: Field) -> bool:
+    """Not a file with a password in it, if its other lines have changed."""
+    new, again, old = (set(_plain(value).splitlines()) for value in (one.new, one.again, one.old))
+    if type(one.old) is not type(one.new) or one.old == "":
+        return False
+    fixed = new & again
+    return _PEM in _plain(one.new) or (fixed <= old and len(old - fixed) <= len(new - fixed))
+
+
+def _swapped(value: Any, swaps: list[tuple[str, str]]) -> Any:
+    for is_encoded, text in enumerate(spellings := _spellings(value)):
+        for new, old in sorted(swaps, key=lambda pair: -len(pair[0])):
+            text = text.replace(new, old)
+        if text != spellings[is_encoded]:
+            return base64.b64encode(text.encode()).decode() if is_encoded else text
+    return value
+
+
+def _spellings(value: Any) -> list[str]:
+    """As it stands, and decoded if it is text in base64."""
+    if not isinstance(value, str):
+        return []
+    try:
+        return [value, base64.b64decode(value, validate=True).decode()]
+    except ValueError:
+        return [value]
+
+
+def _plain(value: Any) -> str:
+    return (_spellings(value) or [""])[-1]
