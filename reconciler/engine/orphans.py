@@ -35,12 +35,11 @@ def with_strays(context: Context, goal: Goal, record: Record) -> Record:
     namespaces = {key.namespace for key in declared_keys(goal)}
     namespaces |= {context.spec.target.namespace or "", context.owner.namespace}
     hooks = {hook.key for aim in goal.aims.values() if aim.release for hook in aim.release.hooks}
-    found = find_applied(
-        context.cluster, context.owner, namespaces - {""}, None if record.is_blank else record.unsearched
-    )
+    groups = None if record.is_blank else record.unsearched
+    found = find_applied(context.cluster, context.owner, namespaces - {""}, declared_keys(goal), groups)
     if found.hides_objects and context.spec.teardown:  # No record would be left to search again.
-        groups = ", ".join(sorted(found.unsearched))
-        raise ClusterError(f"the record was lost and the API {groups} does not answer, so its objects are unknown")
+        silent = ", ".join(sorted(found.unsearched))
+        raise ClusterError(f"the record was lost and the API {silent} does not answer, so its objects are unknown")
     known = {*hooks, *record.objects, *record.kept, *record.former_hooks}
     strays = {applied: uid for applied, uid in found.uids.items() if applied.key not in known}
     return replace(

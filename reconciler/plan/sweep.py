@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reconciler.api.names import FIELD_MANAGER, SNOOZE_ANNOTATION
+from reconciler.api.names import ENVIRONMENT_LABEL, FIELD_MANAGER, SNOOZE_ANNOTATION
 from reconciler.api.objects import JOB, Json, ObjectKey, dig, labels_of
 from reconciler.plan.normalise import SERVER_ANNOTATIONS
 from reconciler.plan.ownership import Manager, Ownership
@@ -36,7 +36,7 @@ class Sweep:
 
     def of(self, body: Json) -> Json:
         """Takes the live object or a dry run's answer, and gives that very object back if nothing is to go."""
-        predecessors = Ownership.of(self.live).predecessors() if self.former else set()
+        predecessors = self._predecessors() if self.former else set()
         keep = (("status",), count_path(self.live), *self._defaulted_labels(), *self.keep)
         sweeper = _Sweeper(self.policy, keep, predecessors)
         result: Json = sweeper.inside(_Place((), body, self.declared, self.former or ABSENT, Ownership.of(body)))
@@ -44,6 +44,12 @@ class Sweep:
             if not _is_bookkeeping(path) and not any(one[: len(path)] == path[: len(one)] for one in keep):
                 result = self._without(result, path)
         return result
+
+    def _predecessors(self) -> set[str]:
+        """Whoever wrote our label has copied the whole object, as a backup tool does."""
+        owners = Ownership.of(self.live)
+        label = owners.at(("metadata", "labels", ENVIRONMENT_LABEL))
+        return owners.predecessors() | {manager.name for manager, _ in label.claims}
 
     def _without(self, body: Json, path: FieldPath) -> Json:
         """An undeclared parent that is left hollow goes too."""

@@ -87,6 +87,14 @@ def was_applied_by(live: Json, owner: Owner) -> bool:
     return has_marks(live, owner) and Ownership.of(live).at(_label(names.ENVIRONMENT_LABEL)).our_fields is not None
 
 
+def restorers_of(live: Json, owner: Owner) -> set[str]:
+    """The managers that wrote our marks in our place, as a backup tool does. The name is empty if none is known."""
+    holders = Ownership.of(live).at(_label(names.ENVIRONMENT_LABEL))
+    if not has_marks(live, owner) or holders.our_fields is not None:
+        return set()
+    return {manager.name for manager, _ in holders.claims} or {""}
+
+
 def rival_of(live: Json, declared: Json, owner: Owner) -> Rival | None:
     return _other_environment(live, owner) or _flux(live, declared) or _argo(live, declared)
 

@@ -12,7 +12,7 @@ from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import defined_by
 from reconciler.plan.model import Declared
-from reconciler.plan.tracking import was_applied_by
+from reconciler.plan.tracking import restorers_of, was_applied_by
 
 FOUND_BY_LABEL = Origin("found by its label")
 """The record stores it, so such an object stays suspect for longer than the pass that found it."""
@@ -30,13 +30,24 @@ class Findings:
 
 
 def find_applied(
-    cluster: Cluster, owner: Owner, namespaces: Iterable[str], groups: Container[str] | None = None
+    cluster: Cluster,
+    owner: Owner,
+    namespaces: Iterable[str],
+    declared: Container[ObjectKey],
+    groups: Container[str] | None = None,
 ) -> Findings:
     """What this owner applied, in those API groups or in all."""
     catalogue = cluster.discovery.catalogue(max_age=1)
     kinds = [one for one in _deletable_kinds(catalogue) if groups is None or one.group_kind[0] in groups]
     found = find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces, kinds)
-    ours = (live for live in found if was_applied_by(live, owner) and "deletionTimestamp" not in live["metadata"])
+    # What restored the declared objects from a backup has restored the others too. Any other writer made a copy.
+    restorers = {name for live in found if ObjectKey.of(live) in declared for name in restorers_of(live, owner)}
+
+    def is_ours(live: Json) -> bool:
+        is_restored = "ownerReferences" not in live["metadata"] and bool(restorers & restorers_of(live, owner))
+        return "deletionTimestamp" not in live["metadata"] and (is_restored or was_applied_by(live, owner))
+
+    ours = filter(is_ours, found)
     silent = {version for version in _unsearchable(catalogue) if groups is None or group_of(version) in groups}
     uids = {_from_live(live): live["metadata"]["uid"] for live in ours}
     return Findings(uids, frozenset(map(group_of, silent)), bool(silent & _known_to_hold_objects(catalogue)))
