@@ -9,7 +9,7 @@ SYSTEM_PACKAGES := docker-registry apache2-utils \
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-system system-packages lint generate bench soak
+.PHONY: help install demo test test-system system-packages lint generate bench soak conformance
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -44,6 +44,9 @@ bench: $(INSTALLED) ## Measure speed and memory against kubectl, in about an hou
 
 soak: $(INSTALLED) ## Inject faults into a running daemon, as root, for about ten minutes a seed
 	$(AS_ROOT) $(BIN)/python -m tests.soak $(ARGS)
+
+conformance: $(INSTALLED) ## Deploy each chart or manifest folder in DIR with helm or kubectl and with us, and compare
+	$(BIN)/python -m tests.conformance $(DIR) $(ARGS)
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2> /dev/null || { \
