@@ -18,7 +18,7 @@ from reconciler.errors import ClusterError, ReconcilerError, raise_any, unexpect
 from reconciler.kube.transport import UnreachableError
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.paths import spell
-from reconciler.plan.tracking import was_applied_by
+from reconciler.plan.tracking import has_marks
 from reconciler.sync.compare import Comparer
 
 log = structlog.get_logger()
@@ -70,6 +70,7 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
         if tracker.has_doubts or everything:
             healed, failures = _round(managed, spec, asked=asked, everything=everything)
             everything = False
+            baseline.refresh(managed, spec)  # The server's answers to the heals are part of it.
             if healed:
                 tracker.doubt(key for key, verdict in tracker.findings().drift.items() if verdict.problem)
             elif failures:
@@ -109,8 +110,8 @@ def _round(
         tracker.saw(key, live)
         managed.announcer.pauses.saw(key, live, spec.drift.max_snooze)
         learn_live(managed.masker, live)
-        # A heal re-created it, and the daemon stopped before it could note that.
-        if live and uids.get(key) not in (None, live["metadata"]["uid"]) and was_applied_by(live, owner):
+        # It was restored from a backup, or a heal re-created it and the daemon stopped before it could note that.
+        if live and uids.get(key) not in (None, live["metadata"]["uid"]) and has_marks(live, owner):
             new_uids[key] = live["metadata"]["uid"]
 
     comparer = Comparer(managed.target(spec), owner, tracker.baseline.policy, tracker.baseline.applied)

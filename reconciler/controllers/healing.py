@@ -29,7 +29,7 @@ def wants_heal(managed: Managed, verdict: Verdict, *, asked: bool = False) -> bo
 def heal(
     managed: Managed, comparer: Comparer, verdicts: list[Verdict], new_uids: dict[ObjectKey, str], *, asked: bool
 ) -> bool:
-    """Whether anything was restored. A heal takes no lock: it changes nothing on record but a UID."""
+    """Whether anything was restored. A heal takes no lock: on record, it changes only the server's answer."""
     due = [one for one in verdicts if one.writes and not one.problem and wants_heal(managed, one, asked=asked)]
     due = [one for one in due if _fight_allows(managed, one) or asked]
     if not (due or new_uids) or managed.store.locked_by:

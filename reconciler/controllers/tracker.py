@@ -93,10 +93,10 @@ class Tracker:
     def hold_against(self, baseline: Baseline) -> None:
         with self._lock:
             old, self.baseline = self.baseline, baseline
-            same_rules = old.policy == replace(
-                baseline.policy, snoozes=old.policy.snoozes, completed=old.policy.completed
-            )
+            was, now = old.policy, baseline.policy
+            same_rules = was == replace(now, snoozes=was.snoozes, completed=was.completed, accepted=was.accepted)
             changed = [key for key, one in baseline.objects.items() if not same_rules or old.objects.get(key) != one]
+            self._dirty |= {key for key, _ in was.accepted.items() ^ now.accepted.items() if key in baseline.objects}
             for key in old.objects.keys() - baseline.objects.keys():
                 self._dirty.discard(key)
                 self.completions.forget(key)

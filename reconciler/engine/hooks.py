@@ -23,6 +23,7 @@ from reconciler.record.model import Rollout
 from reconciler.sync import health as live_health
 from reconciler.sync import live as reading
 from reconciler.sync import results
+from reconciler.sync.write import send
 
 STARTED, DONE = "started", "done"
 ON_FAILURE = "failed"
@@ -173,7 +174,7 @@ class HookRunner:
         try:
             resource = cluster.discovery.require(declared.api_version, key.kind)
             data = canonical(results.held(cluster, declared, body))
-            return cluster.patch(resource, key.namespace, key.name, data, how="apply")
+            return send(cluster, resource, key, data, how="apply")
         except ApiError as error:
             raise Refusal.of(error.code, error.status).error(declared) from None
 

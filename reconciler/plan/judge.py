@@ -46,7 +46,7 @@ def judge(case: Case) -> Judging:
     if not switch:
         wanted = replicas.depends_on_autoscaler(body, case.live)
         autoscaler = (yield FindAutoscaler(case.declared.key)) if wanted else None
-        body = replicas.with_replicas(body, case.live, autoscaler, case.policy)
+        body = replicas.with_replicas(body, case.live, autoscaler, case)
     if case.applied and not case.is_unchanged_in_git:
         body = with_grown_size(body, case.applied, case.live)
     return (yield from Comparison(case, case.live, body).run())

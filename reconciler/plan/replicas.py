@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from reconciler.api.objects import Json, ObjectKey, dig, group_of
+from reconciler.plan.case import Case
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, value_at, with_value
-from reconciler.plan.policy import Policy
 
 REPLICAS: FieldPath = ("spec", "replicas")
 PARKED = "parked"
@@ -58,15 +58,15 @@ def depends_on_autoscaler(body: Json, live: Json) -> bool:
     return isinstance(count, int) and declared != count and (declared is not ABSENT or count == 0)
 
 
-def with_replicas(body: Json, live: Json, autoscaler: Autoscaler | None, policy: Policy) -> Json:
+def with_replicas(body: Json, live: Json, autoscaler: Autoscaler | None, case: Case) -> Json:
     """`body` with the count to send."""
     path = count_path(live)
     declared, count = value_at(body, path), value_at(live, path)
     if count is ABSENT or (declared is not ABSENT and (autoscaler is None or declared == count)):
         return body
     owners = Ownership.of(live).at(path)
-    if count == 0 and autoscaler and not autoscaler.scales_to_zero and _may_be_by_hand(owners, policy):
-        count = declared or autoscaler.min_replicas
+    if autoscaler and 0 in (declared, count) and _is_gits_to_say(declared, path, autoscaler, owners, case):
+        count = 0 if declared == 0 else declared or autoscaler.min_replicas
     elif owners.our_fields is None:
         count = ABSENT
     # A count that we own and stop sending would fall back to one.
@@ -79,6 +79,13 @@ def _only_path(fields: Json) -> FieldPath:
     return (name[2:], *_only_path(fields[name])) if name else ()
 
 
-def _may_be_by_hand(owners: Ownership, policy: Policy) -> bool:
-    """The scale subresource leaves no manager behind when it writes zero."""
-    return not owners.claims or owners.any(policy.is_manual)
+def _is_gits_to_say(declared: Any, path: FieldPath, autoscaler: Autoscaler, owners: Ownership, case: Case) -> bool:
+    """An HPA neither chooses zero nor leaves it."""
+    if case.applied and (value_at(case.applied.body(), path) == 0) != (declared == 0):
+        return declared is not ABSENT or not autoscaler.scales_to_zero
+    if autoscaler.scales_to_zero:
+        return False
+    if declared == 0:
+        return case.applied is None or PARKED in case.policy.accepted.get(case.declared.key, ())
+    # The scale subresource leaves no manager behind when it writes zero.
+    return not owners.claims or owners.any(case.policy.is_manual)

@@ -58,6 +58,7 @@ class Encoder:
                 if record.completed
                 else {}
             ),
+            **({"accepted": self._keyed(_sorted(record.accepted))} if record.accepted else {}),
             **({"unsearched": sorted(record.unsearched)} if record.unsearched else {}),
             "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
             "site": record.site and asdict(record.site),
@@ -139,6 +140,7 @@ class Decoder:
             ),
             runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
             site=Site(**stored["site"]) if stored.get("site") else None,
+            accepted={key: frozenset(one) for key, one in self._keyed(stored.get("accepted", {_TABLE: []})).items()},
             unsearched=frozenset(stored.get("unsearched", ())),
         )
 
@@ -182,6 +184,10 @@ class Decoder:
 
     def _rows(self, pointer: Pointer) -> Iterator[bytes]:
         return (line for bucket in pointer for line in self._lines[bucket])
+
+
+def _sorted(sets: Mapping[ObjectKey, frozenset[str]]) -> dict[ObjectKey, list[str]]:
+    return {key: sorted(members) for key, members in sets.items()}
 
 
 def _header(one: Declared) -> bytes:

@@ -28,6 +28,7 @@ class Ledger:
         self._store, self._record = store, record
         self._objects, self._kept, self._uids = dict(record.objects), dict(record.kept), dict(record.uids)
         self._changes, self._change_count = list(record.changes), record.change_count
+        self._accepted = dict(record.accepted)
         self._held_until = 0.0
         self._outcomes_known = True
         self._guard = threading.RLock()
@@ -59,6 +60,7 @@ class Ledger:
                 objects=dict(self._objects),
                 kept=dict(self._kept),
                 uids=dict(self._uids),
+                accepted=dict(self._accepted),
                 changes=tuple(self._changes),
                 change_count=self._change_count,
             )
@@ -80,7 +82,8 @@ class Ledger:
         with self._guard:
             self._record = replace(self._record, **change(self._record))
 
-    def note_applied(self, declared: Declared, uid: str) -> None:
+    def note_applied(self, declared: Declared, uid: str, accepted: frozenset[str] | None = None) -> None:
+        """`accepted` comes with a write."""
         with self._guard:
             before = self._objects.get(declared.key)
             if before is None or before.data != declared.data:
@@ -89,6 +92,10 @@ class Ledger:
             self._kept.pop(declared.key, None)
             if uid:
                 self._uids[declared.key] = uid
+            if accepted:
+                self._accepted[declared.key] = accepted
+            elif accepted is not None:
+                self._accepted.pop(declared.key, None)
 
     def note_kept(self, declared: Declared, uid: str) -> None:
         with self._guard:
@@ -101,6 +108,7 @@ class Ledger:
                 self.note_change("removed", key)
             self._kept.pop(key, None)
             self._uids.pop(key, None)
+            self._accepted.pop(key, None)
 
     def note_released(self, release: Release) -> None:
         """The rollout has ended. Its objects take their places in the files as they are now."""

@@ -127,6 +127,8 @@ class Record:
     former_hooks: Mapping[ObjectKey, Declared] = field(default_factory=dict)
     """Hook objects that may exist, though no release on record has them. They go with their component."""
     uids: Mapping[ObjectKey, str] = field(default_factory=dict)
+    accepted: Mapping[ObjectKey, frozenset[str]] = field(default_factory=dict)
+    """The fingerprints of what each object's last write left in it although Git does not say it."""
     releases: Mapping[str, Release] = field(default_factory=dict)
     """Each component's last completed rollout."""
     waiting: Mapping[str, Release] = field(default_factory=dict)

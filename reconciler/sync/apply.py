@@ -8,6 +8,7 @@ from reconciler.api.objects import CRD, Json
 from reconciler.errors import ClusterError, ReconcilerError, RefusedError, raise_any
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
+from reconciler.plan.accepted import accepted_after
 from reconciler.plan.health import HEALTHY, health_of
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Declared, Verdict, Write
@@ -62,7 +63,7 @@ class Applier:
             if verdict.problem:
                 raise verdict.problem
             try:
-                uid = self._write_all(verdict)
+                uid, accepted = self._write_all(verdict)
             except ApiError as error:
                 refusal = Refusal.of(error.code, error.status)
                 # A CRD in the same plan may have dropped a version since the object was judged.
@@ -71,7 +72,7 @@ class Applier:
                     named = refusal.error(declared) if refusal.is_about_the_object else reading.naming(error, declared)
                     raise named from None
             else:
-                self.ledger.note_applied(declared, uid)
+                self.ledger.note_applied(declared, uid, accepted)
                 if uid:  # Else it is shared, and another owner was first.
                     self.written.append(planned)
                 return
@@ -80,13 +81,14 @@ class Applier:
                 return
         raise declared.error(RefusedError, "another writer changes it faster than it can be applied")
 
-    def _write_all(self, verdict: Verdict) -> str:
-        uid, version = verdict.uid, verdict.resource_version
+    def _write_all(self, verdict: Verdict) -> tuple[str, frozenset[str] | None]:
+        """The object's UID, and what is accepted in the server's answer."""
+        uid, version, stored = verdict.uid, verdict.resource_version, None
         for write in verdict.writes:
             self.before_write()
             stored = self._write(verdict.declared, write, uid, version)
             uid, version = (stored["metadata"]["uid"], stored["metadata"]["resourceVersion"]) if stored else ("", "")
-        return uid
+        return uid, accepted_after(verdict, stored) if stored else None
 
     def _write(self, declared: Declared, write: Write, uid: str, version: str) -> Json | None:
         cluster, key = self.comparer.cluster, declared.key

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from reconciler.api.objects import Json, ObjectKey, Owner
 from reconciler.kube.cluster import Cluster
+from reconciler.plan.accepted import accepted_unseen
 from reconciler.plan.model import Declared
 from reconciler.plan.policy import Policy
 from reconciler.plan.tracking import was_applied_by
@@ -23,20 +24,27 @@ def in_doubt(record: Record) -> list[Declared]:
 def settled(record: Record, cluster: Cluster, owner: Owner, policy: Policy) -> Record:
     if not record.unsettled:
         return record
+    doubtful = {declared.key: declared for declared in in_doubt(record)}
     ours: dict[ObjectKey, str] = {}
+    rewrites: dict[ObjectKey, frozenset[str]] = {}
 
     def note(key: ObjectKey, live: Json | None) -> None:
         if live is not None and was_applied_by(live, owner):
-            ours[key] = live["metadata"]["uid"]
+            ours[key], rewrites[key] = live["metadata"]["uid"], accepted_unseen(doubtful[key].body(), live)
 
-    doubtful = in_doubt(record)
-    verdicts = Comparer(cluster, owner, policy, record.objects.get, on_live=note).compare(doubtful)
+    verdicts = Comparer(cluster, owner, policy, record.objects.get, on_live=note).compare(doubtful.values())
     written = {
         verdict.key: verdict.declared
         for verdict in verdicts
         if verdict.key in ours and ("git" not in verdict.causes or verdict.key not in record.objects)
     }
     kept = {key: declared for key, declared in record.kept.items() if key not in written}
+    accepted = {key: rewrites[key] | record.accepted.get(key, set()) for key in written if rewrites[key]}
     return replace(
-        record, objects={**record.objects, **written}, kept=kept, uids={**record.uids, **ours}, unsettled=False
+        record,
+        objects={**record.objects, **written},
+        kept=kept,
+        uids={**record.uids, **ours},
+        accepted={**record.accepted, **accepted},
+        unsettled=False,
     )
