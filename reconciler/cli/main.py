@@ -13,7 +13,7 @@ import click
 from reconciler.errors import ReconcilerError
 
 # Each is imported only when it is called, which keeps the others' libraries out of its start-up time.
-_COMMANDS = {
+_COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Without a daemon": {"inspect": ("render", "diff"), "deploy": ("apply", "destroy"), "capture": ("capture",)},
     "Through the daemon": {
         "status": ("status", "history"),
@@ -21,6 +21,7 @@ _COMMANDS = {
         "requests": ("approve", "sync", "suspend", "resume", "stop", "start", "rollback"),
         "snooze": ("snooze",),
     },
+    "Terraform": {"state": ("state",)},
     "Setting up": {"serve": ("run", "demo"), "inspect": ("crds",), "importing": ("import",)},
 }
 _MODULES = {name: module for group in _COMMANDS.values() for module, names in group.items() for name in names}

@@ -41,4 +41,5 @@ def _runners(managed: Managed, spec: EnvironmentSpec) -> Runners:
     settings, account = managed.services.settings, spec.target.service_account_name
     image, policy = settings.helper_image or "", settings.helper_pull_policy or "IfNotPresent"
     jobs = JobRunner(managed.services.cluster, managed.owner.namespace, account, image, policy, managed.masker)
-    return Runners(jobs, None, image, settings.terraform_image or image, settings.provider_mirror or "")
+    mirror = settings.provider_mirror or ""
+    return Runners(jobs, None, image, settings.terraform_image or image, mirror, settings.namespace)

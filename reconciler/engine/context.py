@@ -24,6 +24,7 @@ from reconciler.plan.policy import Policy
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release
 from reconciler.record.runs import Attempt
+from reconciler.runners.local import LocalRunner
 from reconciler.runners.model import Runner
 from reconciler.sync.progress import Progress
 
@@ -51,8 +52,8 @@ class Memory:
     requests: dict[str, object] = field(default_factory=dict)
     """What each latest one was rendered from, where that alone decides it. A poll then reads no file."""
     waits: dict[Hashable, float] = field(default_factory=dict)
-    file_digests: dict[str, tuple[object, str]] = field(default_factory=dict)
-    """For each run: a place in a checkout, and the digest of its files."""
+    file_digests: dict[str, dict[bool, tuple[object, tuple[str, str]]]] = field(default_factory=dict)
+    """For each run: a place in a checkout and the digests of its files, for its commit and for the one on record."""
     run_progress: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     """For the metrics."""
@@ -75,11 +76,12 @@ class Memory:
 @dataclass(frozen=True)
 class Runners:
     jobs: Runner
-    local: Runner | None = None
+    local: LocalRunner | None = None
     """Set in the CLI, whose own runs are local. It may still meet a Job that the daemon started."""
     helper_image: str = ""
     terraform_image: str = ""
     provider_mirror: str = ""
+    daemon_namespace: str = ""
 
     def of(self, attempt: Attempt) -> Runner:
         return self.local if attempt.process and self.local else self.jobs

@@ -18,6 +18,7 @@ from reconciler.engine.preparation import Prepared, located, prepare
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.rivalry import Rivalry
 from reconciler.engine.rollout import await_health
+from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.runs.requests import answering
 from reconciler.errors import ClusterError, LockedError, UnhealthyError
@@ -46,6 +47,18 @@ def converge(
     context: Context, store: Store, operator: Operator, *, forget: bool = False, force: bool = False
 ) -> tuple[Goal, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
+    try:
+        return _passes(context, store, operator, forget=forget, force=force)
+    except KeyboardInterrupt:
+        if context.can_run and (local := context.can_run.local) and local.interrupt():
+            operator.note(
+                ["Stopping. The runs under way finish and record what they have begun, which can take minutes."]
+            )
+            _await_own_runs(context, store, operator, "This command stops once its runs have ended.")
+        raise
+
+
+def _passes(context: Context, store: Store, operator: Operator, *, forget: bool, force: bool) -> tuple[Goal, Outcome]:
     request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6))
     left: Record | None = None
     while True:
@@ -56,7 +69,8 @@ def converge(
             operator.report(Outcome(written=prepared.finished))
             goal = goal_of(prepared.context, prepared.record, store)
             if rivalry and (superseded := rivalry.error(prepared.context, goal)):
-                _await_own_runs(context, store, operator)
+                why = "Another command has taken over. This one stops once its runs have ended."
+                _await_own_runs(context, store, operator, why)
                 return goal, Outcome(errors={WHOLE_PLAN: superseded})
             try:
                 outcome = _one_pass(prepared, goal, store, operator, is_first=request is not None, forget=forget)
@@ -102,14 +116,14 @@ def _one_pass(
     return outcome
 
 
-def _await_own_runs(context: Context, store: Store, operator: Operator) -> None:
+def _await_own_runs(context: Context, store: Store, operator: Operator, why: str) -> None:
     """They would end with this process, half done and with no result on record."""
     context = replace(context, components=[], spec=context.spec.model_copy(update={"suspend": True}))
     while any(
-        one and one.started and one.process == THIS_PROCESS
+        one and one.process == THIS_PROCESS and (one.started or context.runners.of(one).state(key_of(context, one)))
         for one in (runs.attempt for runs in store.record.runs.values())
     ):
-        operator.waiting("Another command has taken over. This one stops once its runs have ended.")
+        operator.waiting(why)
         time.sleep(_POLL_SECONDS)
         _await_lock(store, operator)
         with suppress(LockedError):

@@ -117,7 +117,10 @@ def _tidy_up(context: Context, ledger: Ledger, name: str) -> None:
 def _state_of(context: Context, attempt: Attempt) -> State | None:
     if attempt.process in (None, THIS_PROCESS):
         return context.runners.of(attempt).state(key_of(context, attempt))
-    return Running(f"running in {attempt.process}") if age(attempt.alive_until) < 0 else Failed(_LOST)
+    if age(attempt.alive_until) < 0:
+        return Running(f"running in {attempt.process}")
+    local = context.runners.local  # A command that was killed on this machine has left what its run exported.
+    return (local and local.state(key_of(context, attempt))) or Failed(_LOST)
 
 
 def _done_by(attempt: Attempt, runs: Runs, record: Record) -> list[Verdict]:

@@ -59,7 +59,7 @@ class Renderer:
                 "Destroy it first, or give the new one another name."
             )
         if listed.is_run:
-            release = Recipes(self._context, self._variables, self._open).release(listed)
+            release = Recipes(self._context, self._variables, self._open, self._record).release(listed)
             for checkout in self._checkouts.values():  # Its variables and overlays may come from other repositories.
                 checkout.confirm()
             return self._checked_run(replace(release, renderer=causes.renderer_with(())))

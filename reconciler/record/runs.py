@@ -42,6 +42,8 @@ class Recipe(Model):
     path: str = "."
     files: str = ""
     """The digest of the files under `path`."""
+    outside_files: str | None = None
+    """The digest of those that a module names outside its folder."""
     namespace: str
     uses_target: bool = True
     """False for what has to run before the target's credentials exist."""
@@ -131,6 +133,8 @@ class SavedPlan(Model):
     changes: list[Change]
     data: str = Field(repr=False)
     """In base64."""
+    leaves_resources: bool | None = None
+    """The state will list some once it is applied."""
 
     @property
     def destroys(self) -> list[str]:
@@ -171,6 +175,16 @@ class Runs(Model):
     """Oldest first."""
     may_have_run: bool | None = None
     """Of a script that is not `touched`: a record that is lost may have held a deploy of it."""
+    unfinished: dict[str, str] | None = Field(default=None, repr=False)
+    """What deploys that failed had exported. The script's `destroy` sees it, and no other component does."""
+    unsaved: str | None = Field(default=None, repr=False)
+    """In base64, the state that an apply could not store. Empty if it was too large to leave its Pod."""
+    has_resources: bool | None = None
+    """Its state listed some when it was last seen, so an empty state is the wrong one."""
+    failed_jobs: list[str] | None = None
+    """The latest, whose Pods are known to have ended."""
+    dead_lock: str | None = None
+    """The id of a lock on the state that one of those Pods has left behind."""
 
     @property
     def is_watch_paused(self) -> bool:
@@ -179,7 +193,8 @@ class Runs(Model):
 
     @property
     def secrets(self) -> list[str]:
-        return [text for name in self.sensitive for text in texts_in(self.outputs.get(name))]
+        held = (self.outputs, self.unfinished or {})
+        return [text for name in self.sensitive for values in held for text in texts_in(values.get(name))]
 
     def names_of(self, component: Component) -> list[str]:
         """All that it has had, oldest first. The spec's word serves when the record was lost."""

@@ -46,10 +46,11 @@ class LocalRunner:
         process = self._processes.get(key)
         return process.state() if process else _left_in(_folder_of(key))
 
-    def interrupt(self, key: RunKey) -> None:
-        """Asks it to stop. From here on, waiting for that is up to the caller."""
-        if process := self._processes.get(key):
+    def interrupt(self) -> bool:
+        """Asks every run to stop, and says whether there is any. Waiting for them is then up to the caller."""
+        for process in self._processes.values():
             process.interrupt()
+        return bool(self._processes)
 
     def log(self, key: RunKey) -> str:
         process = self._processes.get(key)

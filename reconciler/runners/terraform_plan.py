@@ -42,6 +42,7 @@ class TerraformPlan:
     """The same for two plans that would do the same. Secret values are among its inputs, so key it before it shows."""
     resources_before: int | None = None
     """How many the stored state lists. None for a plan that is encrypted."""
+    resources_after: int = 0
     secret_bytes: int = 0
     """The least that the state will take, if it has to fit in one Secret."""
 
@@ -75,6 +76,7 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
     return TerraformPlan(
         saved=_packed(_saved(result, shown, locks, is_empty=not entries)),
         resources_before=_resources_before(artifact(result, PLAN_FILE)),
+        resources_after=sum(one["mode"] == "managed" for one in _planned(shown)),
         secret_bytes=_secret_bytes(result, shown),
         changes=tuple(_change(entry, drifted.get(entry["address"]), masker) for entry in entries),
         digest=digest(
@@ -138,8 +140,11 @@ def _secret_bytes(result: Succeeded, shown: Json) -> int:
     """Terraform spreads a state over several Secrets, and OpenTofu does not."""
     if artifact(result, OWN_BACKEND_FILE) or artifact(result, PROGRAM_FILE).strip() != b"tofu":
         return 0
-    known = [one.get("values") for one in _resources_in(dig(shown, "planned_values", "root_module"))]
-    return len(zlib.compress(orjson.dumps(known)))
+    return len(zlib.compress(orjson.dumps([one.get("values") for one in _planned(shown)])))
+
+
+def _planned(shown: Json) -> Iterator[Json]:
+    return _resources_in(dig(shown, "planned_values", "root_module"))
 
 
 def _action(entry: Json) -> _Action | None:

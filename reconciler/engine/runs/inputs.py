@@ -3,41 +3,86 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from reconciler.api.objects import digest
 from reconciler.engine.files import Checkout
+from reconciler.engine.runs.outside_files import patterns_in
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
 from reconciler.render.confine import existing
 from reconciler.runners.bundle import LEFT_OUT
 
 _LOCAL_MODULE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\n]*)"')
+_READ_FOR_PATHS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tfvars", ".tfvars.json")
 
 
-def digest_of(checkout: Checkout, path: str, *, with_modules: bool) -> str:
-    """Of the files under `path`, and with `with_modules` of those of the local modules that they call."""
-    pending, seen, hashes = [existing(checkout, Path(path))], set[Path](), {}
+def digests_of(checkout: Checkout, path: str, *, is_module: bool, named: Iterable[str] = ()) -> tuple[str, str]:
+    """Of the files under `path` with the local modules that they call, and of what else a module names, if anything.
+
+    `named` are more patterns, from the root module's variables and overlays.
+    """
+    root, base = existing(checkout, Path(path)), checkout.base.resolve()
+    hashes, folders, code = _hashed(checkout, [root], with_modules=is_module)
+    patterns = {root / pattern for pattern in named} | {
+        start / pattern
+        for file, text in code.items()
+        for pattern in patterns_in(text.decode(errors="replace"))
+        for start in (file.parent, root)  # From `path.module`, or from where Terraform runs.
+    }
+    places = {Path(os.path.normpath(one)) for one in patterns}
+    outside = {one for one in places if one.is_relative_to(base) and not any(map(one.is_relative_to, folders))}
+    if not outside:
+        return digest(hashes), ""
+    others, _, _ = _hashed(checkout, [file for one in outside for file in _matching(checkout, one)], with_modules=False)
+    return digest(hashes), digest({name: one for name, one in others.items() if name not in hashes})
+
+
+def _hashed(
+    checkout: Checkout, pending: list[Path], *, with_modules: bool
+) -> tuple[dict[str, str], set[Path], dict[Path, bytes]]:
+    """Each file's hash, the places that were read, and the Terraform files among them."""
+    seen, hashes, code = set[Path](), {}, {}
+    root, base = checkout.root.resolve(), checkout.base.resolve()
     while pending:
-        if (start := pending.pop()) in seen or not start.is_relative_to(checkout.root.resolve()):
+        if (start := pending.pop()) in seen or not start.is_relative_to(root):
             continue
         seen.add(start)
         checkout.reached.add(str(start))
         for file in _files_under(start):
-            name = os.fsencode(os.path.relpath(file, checkout.base.resolve())).decode(errors="replace")
+            name = os.fsencode(os.path.relpath(file, base)).decode(errors="replace")
             if file.is_symlink():
                 hashes[name] = os.fsencode(file.readlink()).hex()
                 pending.append(Path(os.path.realpath(file)))
                 continue
             with file.open("rb") as stream:
                 hashes[name] = hashlib.file_digest(stream, "sha256").hexdigest() + "x" * os.access(file, os.X_OK)
+            if with_modules and file.name.endswith(_READ_FOR_PATHS):
+                code[file] = file.read_bytes()
             if with_modules and file.name.endswith((".tf", ".tofu", ".tf.json")):
-                called = _LOCAL_MODULE.findall(file.read_bytes())
+                called = _LOCAL_MODULE.findall(code[file])
                 pending += [
                     Path(os.path.realpath(file.parent / os.fsdecode(one))) for one in called if b"\0" not in one
                 ]
-    return digest(hashes)
+    return hashes, seen, code
+
+
+def _matching(checkout: Checkout, pattern: Path) -> list[Path]:
+    base = checkout.base.resolve()
+    fixed = next(one for one in (pattern, *pattern.parents) if one == base or "*" not in str(one.relative_to(base)))
+    if not (start := Path(os.path.realpath(fixed))).is_relative_to(base):
+        return []
+    if fixed == pattern:
+        return [start]
+    checkout.reached.add(str(start))
+    wanted = str(pattern.relative_to(fixed)).replace("[", "[[]")
+    return [
+        file
+        for file in _files_under(start)
+        if any(fnmatchcase(str(file.relative_to(start)), one) for one in (wanted, f"{wanted}/*"))
+    ]
 
 
 def contents(checkout: Checkout, path: str) -> dict[str, bytes]:

@@ -2,22 +2,29 @@
 
 import base64
 import json
+import re
+from collections.abc import Container
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.model import seconds
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
+from reconciler.engine.runs import state_checks
 from reconciler.engine.runs.step_values import with_own_outputs
-from reconciler.errors import InvalidInputError
+from reconciler.errors import InvalidInputError, RunError
 from reconciler.record.runs import Action, Recipe, Runs
 from reconciler.runners import terraform
 from reconciler.runners.model import Run
 from reconciler.runners.shell import SHELL_NAME
 from reconciler.runners.terraform_rename import moved_blocks
+
+# A cloud database can take over an hour to create or change.
+_APPLY_TIMEOUT = 3 * 3600
 
 
 def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
@@ -35,9 +42,13 @@ def _run_in(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
         return _script(context, recipe, action, runs, checkout)
     inputs = _with_access(context, recipe, runs, checkout)
     if action in ("plan", "drift", "destroy-plan"):
-        return terraform.plan_run(inputs, destroy=action == "destroy-plan")
+        if not (unsaved := base64.b64decode(runs.unsaved or "")):
+            state_checks.refuse_if_unsaved(context.owner, recipe.component.name, runs)
+        return terraform.plan_run(inputs, action == "destroy-plan", unsaved=unsaved, dead_lock=runs.dead_lock or "")
     assert runs.plan is not None
-    return terraform.apply_run(inputs, base64.b64decode(runs.plan.data))
+    if not recipe.component.timeout and context.spec.timeout == EnvironmentSpec.model_fields["timeout"].default:
+        inputs = replace(inputs, timeout=_APPLY_TIMEOUT)
+    return terraform.apply_run(inputs, base64.b64decode(runs.plan.data), action == "destroy")
 
 
 def rehearsal_of(context: Context, recipe: Recipe, runs: Runs, held: ExitStack) -> Run:
@@ -90,14 +101,17 @@ def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | 
 def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:
     component, deploys = recipe.component, action == "deploy"
     # A deploy starts afresh, or an export that it no longer sets would pass with its old value.
-    earlier = {} if deploys else runs.outputs
+    earlier = {} if deploys else runs.outputs | (runs.unfinished or {})
     ours = {"RECONCILER_ENVIRONMENT_ID": context.owner.id, "RECONCILER_COMPONENT": component.name}
     values = {name: _text(value) for name, value in (recipe.variables | earlier | ours).items()}
     steps = recipe.steps_of(action)
     values |= {name: value for step in steps for name, value in step.values.items()}
+    code = tuple(with_own_outputs(step.code, runs.names_of(component)) for step in steps)
+    if action == "destroy":
+        _refuse_without_exports(recipe, "\n".join(code), values)
     return Run(
         image=component.runner_image or context.runners.helper_image,
-        steps=tuple(with_own_outputs(step.code, runs.names_of(component)) for step in steps),
+        steps=code,
         titles=tuple(step.title for step in steps),
         timeout=_timeout(context, recipe),
         checkout=checkout,
@@ -109,6 +123,17 @@ def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
         kubeconfig=_kubeconfig(context, recipe),
         target_namespace=recipe.namespace,
     )
+
+
+def _refuse_without_exports(recipe: Recipe, code: str, known: Container[str]) -> None:
+    """With an empty id, a destroy would delete nothing and succeed, or delete too much."""
+    for name in (name for name in recipe.component.exports if name not in known):
+        is_provided_for = re.search(rf"\b{name}=|\$\{{{name}:?[-=+?]|-[nz] +\"\$\{{?{name}\b", code)
+        if re.search(rf"\$\{{?{name}\b", code) and not is_provided_for:
+            raise RunError(
+                f"the destroy steps of {recipe.component.name} read ${name}, which no deploy got as far as exporting. "
+                f"Deploy it again, or let them set {name}, or write ${{{name}:-}} if they can do without it."
+            )
 
 
 def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Checkout | None:

@@ -2,7 +2,7 @@
 
 import base64
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from reconciler.api.component import Component, Source
@@ -11,10 +11,12 @@ from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout, path_of
 from reconciler.engine.runs import inputs, step_values
+from reconciler.engine.runs.outside_files import patterns_in
 from reconciler.engine.runs.secrecy import secret_outputs
 from reconciler.engine.variables import Variables
-from reconciler.errors import InvalidInputError
-from reconciler.record.model import Release
+from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.masking import texts_in
+from reconciler.record.model import Record, Release
 from reconciler.record.runs import Recipe
 from reconciler.source.urls import identity, parse_url
 
@@ -28,6 +30,7 @@ class Recipes:
     context: Context
     variables: Variables
     open: Callable[[Source | None], Checkout]
+    record: Record
 
     def release(self, listed: Component) -> Release:
         context, component = self.context, self.variables.resolved(listed)
@@ -48,7 +51,6 @@ class Recipes:
             source=source,
             commit=checkout.revision if checkout and checkout is not context.files.stand_in else None,
             path=path,
-            files=self._files_digest(component, checkout, path) if checkout else "",
             namespace=self.variables.placement(listed).namespace or "",
             uses_target=self.variables.dependencies.uses_target(listed),
             sensitive=sorted(self._sensitive(component)),
@@ -60,11 +62,15 @@ class Recipes:
                 for name, data in inputs.contents(self._checkout_of(overlay, source), one).items()
             },
         )
+        files, outside = self._digests(recipe, checkout) if checkout else ("", "")
+        recipe = recipe.model_copy(update={"files": files})
         purpose = digest(
             component.model_dump(mode="json", include=_DECIDES_A_DEPLOY),
             recipe.model_dump(include={"variables", "files", "namespace", "variables_file", "overlays"}),
             context.spec.target.cluster,
         )
+        if outside and not self._is_as_applied(recipe, purpose, outside):
+            recipe, purpose = recipe.model_copy(update={"outside_files": outside}), digest(purpose, outside)
         later = component.model_dump(mode="json", include=_DECIDES_LATER_RUNS)
         whole = digest(purpose, later, source and [identity(source.repo), source.ref])
         noted = recipe.model_dump(mode="json", include={"source", "sensitive", "secret_keys", "uses_target"})
@@ -72,20 +78,43 @@ class Recipes:
         recipe = recipe.model_copy(update={"purpose": purpose})
         return Release(component.name, origin, whole, secrets=tuple(recipe.secrets), recipe=recipe)
 
-    def _files_digest(self, component: Component, checkout: Checkout, path: str) -> str:
+    def _digests(self, recipe: Recipe, checkout: Checkout, *, is_earlier: bool = False) -> tuple[str, str]:
+        component, path = recipe.component, recipe.path
         if component.module:
             if not component.module.source.startswith(("./", "../")):
-                return ""
+                return "", ""
             path = posixpath.normpath(posixpath.join(path, component.module.source))
         elif component.type == "script" and component.path is None:
-            return ""
-        known, asked = self.context.memory.file_digests, (checkout.base, path, component.type)
-        if known.get(component.name, (None, ""))[0] != asked:
+            return "", ""
+        named = frozenset() if recipe.is_script else frozenset(_paths_named_by(recipe))
+        known, asked = (
+            self.context.memory.file_digests.setdefault(component.name, {}),
+            (checkout.base, path, component.type, named),
+        )
+        if is_earlier not in known or known[is_earlier][0] != asked:
             try:
-                known[component.name] = asked, inputs.digest_of(checkout, path, with_modules=component.type != "script")
+                known[is_earlier] = (
+                    asked,
+                    inputs.digests_of(checkout, path, is_module=not recipe.is_script, named=named),
+                )
             except OSError as error:
                 raise InvalidInputError(f"cannot be read: {error.strerror}", place=path) from None
-        return known[component.name][1]
+        return known[is_earlier][1]
+
+    def _is_as_applied(self, recipe: Recipe, purpose: str, outside: str) -> bool:
+        """An older record has no digest of the outside files, so those of its commit are read, if it has one."""
+        name = recipe.component.name
+        rollout = self.record.rollouts.get(name)
+        release = rollout.release if rollout else self.record.releases.get(name)
+        if not (release and (applied := release.recipe) and applied.purpose == purpose):
+            return False
+        if applied.source is None or applied.commit in (None, recipe.commit):
+            return True
+        try:
+            earlier = self.open(applied.source.model_copy(update={"ref": applied.commit}))
+            return self._digests(recipe, earlier, is_earlier=True)[1] == outside
+        except ReconcilerError:  # A plan will tell.
+            return False
 
     def _sensitive(self, component: Component) -> set[str]:
         provider, output = self.context.spec.target.login
@@ -107,6 +136,15 @@ class Recipes:
             return self.open(own and own.model_copy(update={"ref": file.ref or own.ref}))
         secret = own.secret_ref if own and _server_of(file.source) == _server_of(own.repo) else None
         return self.open(Source(repo=file.source, ref=file.ref or "HEAD", secret_ref=secret))
+
+
+def _paths_named_by(recipe: Recipe) -> Iterator[str]:
+    files = (
+        base64.b64decode(one).decode(errors="replace")
+        for one in (recipe.variables_file or "", *recipe.overlays.values())
+    )
+    for text in (*texts_in(recipe.variables), *(one.data for one in recipe.component.overlay_data), *files):
+        yield from patterns_in(text)
 
 
 def _server_of(repo: str) -> tuple[str, str]:

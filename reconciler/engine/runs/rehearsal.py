@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Goal
-from reconciler.engine.runs import results, verdicts
+from reconciler.engine.runs import results, state_checks, verdicts
 from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.launch import rehearsal_of
 from reconciler.errors import ReconcilerError, RunError
@@ -35,6 +35,7 @@ def with_terraform(context: Context, goal: Goal, record: Record, plan: Plan) -> 
 def _planned(context: Context, recipe: Recipe, record: Record) -> list[Verdict]:
     name = recipe.component.name
     runs = record.runs.get(name) or Runs()
+    state_checks.refuse_if_unsaved(context.owner, name, runs)
     is_deployed = runs.deployed == recipe.purpose
     attempt = Attempt(
         action="drift" if is_deployed else "plan",
@@ -51,5 +52,8 @@ def _planned(context: Context, recipe: Recipe, record: Record) -> list[Verdict]:
             time.sleep(_POLL_SECONDS)
     if state is None or isinstance(state, Failed):
         raise RunError(f"the plan of {name} failed: {state.message if state else 'it left no result'}")
-    saved = results.saved_plan(attempt, state)
+    try:
+        saved, _ = results.saved_plan(context, runs, attempt, state)
+    except RunError as error:
+        raise RunError(f"the plan of {name} failed: {error}") from None
     return verdicts.drift_of(name, saved, context.policy(record)) if is_deployed else verdicts.of_plan(name, saved)

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from reconciler.api.objects import digest
+from reconciler.engine.runs import state_checks
 from reconciler.engine.runs.attempts import Attempts
 from reconciler.engine.runs.secrecy import with_fresh_secrets
 from reconciler.kube.transport import ApiError
@@ -40,6 +41,7 @@ def destroy(attempts: Attempts, name: str, recipe: Recipe | None) -> str | None:
     if recipe:
         is_planned = runs.plan is not None and runs.plan.made_by == "destroy-plan"
         return attempts.begin(recipe, "destroy" if is_planned else "destroy-plan", recipe.purpose)
+    state_checks.refuse_if_unsaved(context.owner, name, runs)  # Its only copy would go with the record.
     context.check_halt()
     with suppress(ApiError):  # Without the right to tidy up, an empty state and some logs stay.
         if context.home and not runs.touched:

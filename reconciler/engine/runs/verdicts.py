@@ -106,6 +106,6 @@ def _described(recipe: Recipe) -> Mapping[paths.FieldPath, Any]:
     if recipe.source:
         described["source",] = f"{recipe.source.repo} at {recipe.source.ref}"
     described |= {("variables", name): value for name, value in recipe.variables.items()}
-    files = digest(recipe.files, recipe.variables_file, recipe.overlays)[:12]
+    files = digest(recipe.files, recipe.variables_file, recipe.overlays, *filter(None, [recipe.outside_files]))[:12]
     has_files = recipe.files or recipe.variables_file or recipe.overlays
     return described | ({("files",): f"{recipe.path} (digest {files})"} if has_files else {})
