@@ -26,9 +26,13 @@ def random_fields(first, second):
     return {
         (one["kind"], one["metadata"]["name"], path.replace(".stringData.", ".data."))
         for one, other in zip(first, second, strict=True)
-        for path, value in leaves(one).items()
-        if leaves(other).get(path) != value
+        if one != other
+        for path, _ in _texts(one) - _texts(other)
     }
+
+
+def _texts(body):
+    return {(path, str(value)) for path, value in leaves(body).items()}
 
 
 def differences(theirs, ours, random, source):
