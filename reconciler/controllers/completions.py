@@ -1,7 +1,8 @@
 """Which of an owner's Jobs and operations were seen to complete, so that a heal never runs one again."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.plan.health import has_completed, has_ended
@@ -38,10 +39,14 @@ class Completions:
         with self._lock:
             self._last_seen.pop(key, None)
 
-    def take_held(self) -> set[ObjectKey]:
+    @contextmanager
+    def releasing(self) -> Iterator[set[ObjectKey]]:
+        """Gives what is held. It stays so if the block fails."""
         with self._lock:
-            taken, self.held = self.held, set()
-            return taken
+            keys = set(self.held)
+        yield keys
+        with self._lock:
+            self.held -= keys
 
     def has_completed(self, key: ObjectKey) -> bool:
         return self._last_seen.get(key, ("", False))[1]

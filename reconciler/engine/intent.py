@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reconciler.engine.approval import Held
 from reconciler.engine.goal import Aim, Goal
-from reconciler.engine.hooks import DONE, STARTED
+from reconciler.engine.hooks import DONE, ON_FAILURE, STARTED
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
 from reconciler.engine.runs.consent import approved_deletions, with_successors
@@ -53,4 +53,6 @@ def _retried(rollout: Rollout, aim: Aim | None) -> Rollout:
     if release and release.recipe and release.recipe.is_script and release.digest == rollout.release.digest:
         return replace(rollout, release=release)  # The newest commit may have mended a file outside its path.
     sound = {name: state for name, state in rollout.hooks.items() if state in (DONE, STARTED)}
+    # SyncFail hooks run again if the retry fails too.
+    sound = {name: state for name, state in sound.items() if state == STARTED or not name.startswith(f"{ON_FAILURE}:")}
     return rollout if sound == rollout.hooks else replace(rollout, hooks=sound, token=secrets.token_hex(6))

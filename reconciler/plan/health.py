@@ -47,9 +47,11 @@ def health_of(key: ObjectKey, live: Json, rules: Rules = _NO_RULES, *, as_hook: 
     if not has_health(key, rules):
         return HEALTHY
     kind, status = key.group_kind, _map(live.get("status"))
-    if _is_outdated(status, live):
+    rule = rules.own_for(kind) or _shipped(key, live)
+    # A CRD may give a default of -1, which stays where no controller ever comes.
+    if _is_outdated(status, live) and not (rule and rule.healthy == "true"):
         return _OUTDATED
-    if rule := rules.own_for(kind) or _shipped(key, live):
+    if rule:
         return _by_rule(rule, _without_values(live) if kind == SECRET else live)
     if kind == CLAIM:
         return _claim(live, status, rules)

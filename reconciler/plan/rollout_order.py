@@ -22,6 +22,7 @@ _ARGO_PHASES = {
     "PreSync": ("pre-install", "pre-upgrade"),
     "Sync": ("during-install", "during-upgrade"),
     "PostSync": ("healthy-install", "healthy-upgrade"),
+    "SyncFail": ("failed-install", "failed-upgrade"),
     "PreDelete": ("pre-delete",),
     "PostDelete": ("post-delete",),
 }

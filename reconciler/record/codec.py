@@ -1,7 +1,7 @@
 """The stored form of a record. docs/record.md describes it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import orjson
@@ -11,6 +11,7 @@ from reconciler.api.objects import Json, ObjectKey, Origin
 from reconciler.api.status import RevisionStatus
 from reconciler.kube.parallel import concurrently
 from reconciler.plan.model import Declared
+from reconciler.plan.one_offs import expires
 from reconciler.record.chunks import Chunks, Pointer
 from reconciler.record.model import Member, Record, Release, Revision, Rollout, Site, Traits
 from reconciler.record.runs import Recipe, Runs
@@ -59,6 +60,7 @@ class Encoder:
                 else {}
             ),
             **({"accepted": self._keyed(_sorted(record.accepted))} if record.accepted else {}),
+            **({"failures": sorted(record.failures.items())} if record.failures else {}),
             **({"unsearched": sorted(record.unsearched)} if record.unsearched else {}),
             "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
             "site": record.site and asdict(record.site),
@@ -117,6 +119,15 @@ class Decoder:
         self._decoded: dict[str, list[Declared]] = {}
 
     def record(self, stored: Json) -> Record:
+        record = self._record(stored)
+        if stored["version"] >= 3:
+            return record
+        # Until then, a Job with a TTL needed no result on record, and what waited for it has gone ahead.
+        released = (one for release in record.releases.values() for one in release.objects)
+        jobs = (one.key for one in released if expires(one) and record.objects.get(one.key) == one)
+        return replace(record, completed=record.completed | {record.uids[key] for key in jobs if key in record.uids})
+
+    def _record(self, stored: Json) -> Record:
         return Record(
             key=stored["key"],
             objects={one.key: one for table in stored["objects"] for one in self._objects(table)},
@@ -141,6 +152,7 @@ class Decoder:
             runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
             site=Site(**stored["site"]) if stored.get("site") else None,
             accepted={key: frozenset(one) for key, one in self._keyed(stored.get("accepted", {_TABLE: []})).items()},
+            failures=dict(stored.get("failures", ())),
             unsearched=frozenset(stored.get("unsearched", ())),
         )
 
