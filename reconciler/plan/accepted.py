@@ -23,6 +23,8 @@ from reconciler.plan.sweep import FILLED_BY_ADMISSION
 from reconciler.plan.usual_keys import with_usual_keys
 
 _EXPRESSIONS = "matchExpressions"
+# Sets these fingerprints apart from the others on record.
+_PREFIX = "="
 
 
 class _Departure(NamedTuple):
@@ -35,7 +37,7 @@ class _Departure(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint_of(self.path, self.declared, self.live)
+        return _PREFIX + fingerprint_of(self.path, self.declared, self.live)
 
 
 def fingerprint_of(path: FieldPath, *values: Any) -> str:
@@ -44,7 +46,8 @@ def fingerprint_of(path: FieldPath, *values: Any) -> str:
 
 def with_accepted(body: Json, live: Json, case: Case) -> tuple[Json, frozenset[str]]:
     """The body to send, and the fingerprints of the live values in it."""
-    policy, known, owners = case.policy, case.policy.accepted.get(case.declared.key, ()), Ownership.of(live)
+    policy, owners = case.policy, Ownership.of(live)
+    known = {one for one in policy.accepted.get(case.declared.key, ()) if one.startswith(_PREFIX)}
     controllers = {manager.name for manager, _ in owners.claims if policy.is_controller(manager)}
     if not (known or controllers):
         return body, frozenset()
@@ -74,15 +77,16 @@ def accepted_unseen(declared: Json, live: Json) -> frozenset[str]:
 
 def _rewrites(declared: Json, stored: Json) -> list[_Departure]:
     """But for the server's own defaults and respellings, which a dry run shows each time."""
-    return [
-        one
-        for one in _Walk(None).below((), declared, stored, Ownership.of(stored))
-        if not (
-            holds_default(one.path, value_at(stored, one.path[:-1]))
-            if one.declared is ABSENT
-            else one.declared is not None and is_respelling(one.path, one.declared, one.live)
-        )
-    ]
+
+    def is_usual(one: _Departure) -> bool:
+        if one.declared is not ABSENT:
+            return one.declared is not None and is_respelling(one.path, one.declared, one.live)
+        # Any map that was written empty is owned as a whole, and only a selector is sure to be atomic.
+        whole = one.whole or ()
+        is_filled = value_at(declared, whole) == {} and not str(whole[-1]).lower().endswith("selector")
+        return is_filled or holds_default(one.path, value_at(stored, one.path[:-1]))
+
+    return [one for one in _Walk(None).below((), declared, stored, Ownership.of(stored)) if not is_usual(one)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,17 +15,11 @@ from reconciler.plan.estimate import holds_default
 from reconciler.plan.ownership import Manager, Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, child, key_of, value_at
 from reconciler.plan.policy import is_deployer, matches_any
-from reconciler.plan.privilege import raises_privilege
+from reconciler.plan.privilege import may_hold_privilege, raises_privilege
 
 _DEPLOYERS_MARKS = ("meta.helm.sh/*", "helm.sh/chart", "app.kubernetes.io/managed-by", "pulumi.com/*")
 # Controllers that are built on a client library write these, and removing them would skip or start a clean-up.
 _LIFECYCLE = (("metadata", "finalizers"), ("metadata", "ownerReferences"))
-
-
-class Additions(NamedTuple):
-    unwanted: tuple[FieldPath, ...] = ()
-    inherited: frozenset[str] = frozenset()
-    """The fingerprints of each client, and of what it wrote before we came."""
 
 
 class _Addition(NamedTuple):
@@ -38,34 +32,67 @@ class _Addition(NamedTuple):
         return fingerprint_of(self.path, None if isinstance(self.path[-1], ItemKey) else self.value)
 
 
-def additions_to(live: Json, declared: Json, case: Case, *, adoptable: bool) -> Additions:
-    policy, owners = case.policy, Ownership.of(live)
-    others = (one for one, _ in owners.claims if not one.is_ours)
-    suspects = [one for one in others if not (policy.is_trusted(one) or policy.is_manual(one))]
-    if not suspects:
-        return Additions()
-    walk = _Walk({one.name for one in suspects})
-    found = [one for one in walk.below((), live, declared, owners) if not _is_filled_in(one.path, declared)]
-    known, clients = policy.accepted.get(case.declared.key, ()), list(filter(policy.is_client, suspects))
-    inherited = {fingerprint_of((one.name,)) for one in clients}
-    met = {one.name for one in clients if fingerprint_of((one.name,)) in known}
-    if policy.drift.mode == "observe":
-        first = {one for one in clients if one.name in walk.deployers or is_deployer(one)}
-    else:
-        first = {one for one in clients if adoptable or (one.name not in met and _wrote_before_us(one, owners))}
-    unwanted = []
-    for one in found:
-        if raises_privilege(case.declared.key, one.path, one.value) and not one.owners.any(policy.is_trusted):
-            unwanted.append(one.path)
-        elif clients and _is_a_clients(one, case):
-            came_first = one.owners.any(first.__contains__)
-            if (came_first or one.owners.any_named(met)) and holds_default(one.path, value_at(live, one.path[:-1])):
+class Additions:
+    def __init__(self, live: Json, declared: Json, case: Case, *, adoptable: bool) -> None:
+        self._live, self._declared, self._case, self._adoptable = live, declared, case, adoptable
+        self._owners, self._known = Ownership.of(live), case.policy.accepted.get(case.declared.key, frozenset())
+        others = (one for one, _ in self._owners.claims if not one.is_ours)
+        self._suspects = [one for one in others if not (case.policy.is_trusted(one) or case.policy.is_manual(one))]
+        self._clients = list(filter(case.policy.is_client, self._suspects))
+
+    def unwanted(self) -> tuple[FieldPath, ...]:
+        has_privilege = self._suspects and may_hold_privilege(self._case.declared.key, self._live)
+        if not has_privilege and all(self._came_first(one) or self._is_at_rest(one) for one in self._clients):
+            return ()
+        return tuple(self._judged()[0])
+
+    def inherited(self) -> frozenset[str]:
+        """To record with a write: each client, what it wrote before we came, and that it has added nothing since."""
+        if not self._clients:
+            return frozenset()
+        unwanted, inherited = self._judged()
+        at_rest = () if unwanted else map(_last_write_of, self._clients)
+        return frozenset((*map(_name_of, self._clients), *inherited, *at_rest))
+
+    def _judged(self) -> tuple[list[FieldPath], list[str]]:
+        case, walk = self._case, _Walk({one.name for one in self._suspects})
+        found = list(walk.below((), self._live, self._declared, self._owners))
+        deployers = walk.deployers if case.policy.drift.mode == "observe" else ()
+        first = {one for one in self._clients if self._came_first(one) or one.name in deployers}
+        met = {one.name for one in self._clients if one in first or _name_of(one) in self._known}
+        unwanted, inherited = [], []
+        for one in found:
+            if _is_filled_in(one.path, self._declared):
                 continue
-            if came_first or one.fingerprint in known:
-                inherited.add(one.fingerprint)
-            else:
+            if raises_privilege(case.declared.key, one.path, one.value) and not one.owners.any(case.policy.is_trusted):
                 unwanted.append(one.path)
-    return Additions(tuple(unwanted), frozenset(inherited))
+            elif one.owners.any_named(met) and holds_default(one.path, value_at(self._live, one.path[:-1])):
+                continue
+            elif self._clients and _is_a_clients(one, case):
+                if one.owners.any(first.__contains__) or one.fingerprint in self._known:
+                    inherited.append(one.fingerprint)
+                else:
+                    unwanted.append(one.path)
+        return unwanted, inherited
+
+    def _came_first(self, client: Manager) -> bool:
+        """Whether all that it holds is older than our part. Times are in whole seconds, so a tie takes other proof."""
+        if self._case.policy.drift.mode == "observe":
+            return is_deployer(client)
+        if self._adoptable or _name_of(client) in self._known:
+            return self._adoptable
+        is_tie = client.time is not None and client.time == self._our_time
+        return self._is_older(client) or (is_tie and client.name in self._owners.predecessors())
+
+    def _is_at_rest(self, client: Manager) -> bool:
+        return self._is_older(client) and _last_write_of(client) in self._known
+
+    def _is_older(self, client: Manager) -> bool:
+        return client.time is not None and client.time < self._our_time
+
+    @property
+    def _our_time(self) -> str:
+        return next((one.time or "" for one, _ in self._owners.claims if one.is_our_apply), "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,9 +134,9 @@ def _is_filled_in(path: FieldPath, declared: Json) -> bool:
     return path[0] == "status" or (path[0] == "rules" and "aggregationRule" in declared)
 
 
-def _wrote_before_us(client: Manager, owners: Ownership) -> bool:
-    """For a client that the record does not know. Times are in whole seconds, so a tie takes other proof."""
-    ours = next((manager.time for manager, _ in owners.claims if manager.is_our_apply), None)
-    if not (ours and client.time):
-        return False
-    return client.time < ours or (client.time == ours and client.name in owners.predecessors())
+def _name_of(client: Manager) -> str:
+    return fingerprint_of((client.name,))
+
+
+def _last_write_of(client: Manager) -> str:
+    return fingerprint_of((client.name,), client.time)

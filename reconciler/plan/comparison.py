@@ -7,7 +7,7 @@ from reconciler.api.objects import Json, canonical
 from reconciler.errors import OwnershipError
 from reconciler.plan import allocations, replacement, tracking, versions
 from reconciler.plan.accepted import with_accepted
-from reconciler.plan.additions import additions_to
+from reconciler.plan.additions import Additions
 from reconciler.plan.admission import without_admission
 from reconciler.plan.case import Case
 from reconciler.plan.estimate import estimated, is_certain, is_default
@@ -39,13 +39,13 @@ class Comparison:
         """What to send."""
         self.rival = tracking.rival_of(live, declared, case.owner)
         self.adoptable = case.applied is None and not tracking.has_label(live, case.owner)
-        self.additions = additions_to(live, declared, case, adoptable=self.adoptable)
-        self.sweep = Sweep(declared, self._left_git(), live, self.policy, unwanted=self.additions.unwanted)
+        self.additions = Additions(live, declared, case, adoptable=self.adoptable)
+        self.sweep = Sweep(declared, self._left_git(), live, self.policy, unwanted=self.additions.unwanted())
 
     def run(self) -> Generator[Write, Answer, Verdict]:
         verdict = self._verdict([], ()) if self._proven_in_sync() else (yield from self._ask_the_server())
         if verdict.writes:
-            verdict = replace(verdict, accepted=self.accepted | self.additions.inherited)
+            verdict = replace(verdict, accepted=self.accepted | self.additions.inherited())
         if self.rival is None or self.rival.adopt_as in self.policy.adopt_from:
             return verdict
         problem = self.case.declared.error(OwnershipError, self.rival.refusal)

@@ -1,9 +1,12 @@
 """Which values give a workload or an account more power than saying nothing would."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
-from reconciler.api.objects import ObjectKey
+import orjson
+
+from reconciler.api.objects import Json, ObjectKey
 from reconciler.plan.paths import FieldPath
 
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -20,6 +23,15 @@ _RULES: tuple[Callable[[FieldPath, Any], bool], ...] = (
     lambda path, value: path[-2:] == ("capabilities", "add") and bool(value),
     lambda path, _: path[-2:] == ("hostPath", "path"),
 )
+_TRACES = re.compile(
+    rf'"(?:(?:{"|".join(_SWITCHES)})":true|runAsUser":0|Unmasked"|Unconfined"|add":\[|hostPath":)'.encode()
+)
+
+
+def may_hold_privilege(key: ObjectKey, body: Json) -> bool:
+    """A search of its text, which rules out most objects far sooner than the rules could."""
+    text = orjson.dumps(body | {"metadata": None})
+    return key.group == _RBAC_GROUP or _TRACES.search(text) is not None
 
 
 def raises_privilege(key: ObjectKey, path: FieldPath, value: Any) -> bool:

@@ -2,7 +2,8 @@ import pytest
 import yaml
 
 from reconciler.api.objects import ObjectKey
-from reconciler.plan.privilege import raises_privilege
+from reconciler.plan.paths import with_value
+from reconciler.plan.privilege import may_hold_privilege, raises_privilege
 
 RBAC = "rbac.authorization.k8s.io"
 
@@ -25,4 +26,6 @@ RBAC = "rbac.authorization.k8s.io"
     ],
 )
 def test_what_raises_privilege(group, path, value, raises):
-    assert raises_privilege(ObjectKey(group, "Any", "", "a"), tuple(path.split()), yaml.safe_load(value)) == raises
+    key, path, value = ObjectKey(group, "Any", "", "a"), tuple(path.split()), yaml.safe_load(value)
+    assert may_hold_privilege(key, with_value({}, path, value)) or not raises
+    assert raises_privilege(key, path, value) == raises
