@@ -23,8 +23,17 @@ _SETTINGS = [
         (rf""""name": ?"{_NAME}",\s*"value": ?""", rf"(?P<value>{_QUOTED})"),
         # A line of YAML, INI, TOML, properties or a shell, also one that is commented out.
         (rf"^[ \t#;-]*+(?:export +)?{_NAME}[ \t]*+(?:=>|[:=])[ \t]*+(?![|>][-+]?\r?$|[{{\[]\r?$)", _TO_THE_END),
-        # A line as Redis and nginx have it.
-        (rf"^[ \t]*+{_NAME}[ \t]++(?=(?:{_QUOTED}|[^\s{{=:]\S*+);?\r?$)", _IN_A_COMMAND),
+        # A list in YAML or JSON.
+        (rf"^ *+{_NAME}:\r?\n(?= *- )", r"(?P<value>(?: *- [^\s:]+\r?$\n?)+)"),
+        (rf""""{_NAME}": ?\[""", rf"(?P<value>(?:\s*(?:{_QUOTED}),?)+)"),
+        # A file that stands in a JSON string.
+        (rf"""(?:\\n|") *+{_NAME}: """, r"""(?P<value>(?:[^"\\\n]|\\[^n\n])+)"""),
+        (rf"""\\"{_NAME}\\": ?\\["]""", r"""(?P<value>[^"\\\n]+)"""),
+        # A line as Redis, nginx and Apache have it.
+        (
+            rf"^[ \t]*+(?:(?:\w+_header|\w+_param|SetEnv|ENV) +)?{_NAME}[ \t]++(?=(?:{_QUOTED}|[^\s{{=:]\S*+);?\r?$)",
+            _IN_A_COMMAND,
+        ),
         # Within a line: JSON and code, XML, a flag, a query, a connection string, and a variable before a command.
         (rf"""["']{_NAME}["']\]?[ \t]*+(?:=>|[:=])[ \t]*+""", rf"(?P<value>{_QUOTED}|[^\s,{{}}\[\]]+)"),
         (rf"""\(["']{_NAME}["'], *+""", rf"(?P<value>{_QUOTED})"),
@@ -56,6 +65,8 @@ _SHAPES = [
         ("mysql mariadb", rf"\b(?:mysql|mariadb)[\w-]{{0,10}}{_ARGUMENTS}(?<!\S)-p(\S+)"),
         ("redis-cli", rf"\bredis-cli{_ARGUMENTS}(?<!\S)-a (\S+)"),
         ("sshpass login mongo", rf"\b(?:sshpass|login|mongo(?:sh|dump|restore)?){_ARGUMENTS}(?<!\S)-p (\S+)"),
+        ("IDENTIFIED identified PASSWORD", r"(?i:IDENTIFIED BY|\bPASSWORD) ('[^'\n]+')"),
+        ("machine", r"\bmachine\s+\S+\s+login\s+\S+\s+password (\S+)"),
         ("curl", rf"""\bcurl{_ARGUMENTS}(?:-u|--user)[ =]["']?[^\s:]{{1,100}}:([^\s"']+)"""),
     )
 ]

@@ -43,6 +43,10 @@ def test_a_name_sounds_secret_by_its_words():
         '{"user": "ada", "password": "***", "port": 1}',
         "db: {user: ada, password: ***, port: 1}",
         "port 6379\nrequirepass ***\n",
+        "proxy_set_header X-Api-Key ***",
+        r'{"a.yaml": "user: ada\npassword: ***\nport: 1", "b.json": "{\"token\": \"***\"}"}',
+        "CREATE USER ada WITH PASSWORD '***';",
+        "machine git.example login ada password ***",
         "<user>ada</user><password>***</password>",
         "define('DB_PASSWORD', '***');",
         "Server=db;Password=***;Pooling=true",
@@ -59,6 +63,11 @@ def test_a_name_sounds_secret_by_its_words():
 )
 def test_only_the_secret_in_a_text_is_masked(shown):
     assert Guesser().text(shown.replace("***", "dummy2Hunter")) == shown
+
+
+@pytest.mark.parametrize("text", ["api_keys:\n  - one\n  - two\nport: 80", '{"api_keys": ["one", "two"], "port": 80}'])
+def test_a_list_under_a_secret_name_is_masked(text):
+    assert [word in Guesser().text(text) for word in ("one", "two", "80")] == [False, False, True]
 
 
 @pytest.mark.parametrize(
