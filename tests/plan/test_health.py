@@ -101,6 +101,12 @@ def test_a_rule_of_ones_own_decides(rule, status, state, message):
     assert message in health.message
 
 
+def test_a_rule_that_would_take_all_memory_harms_no_other():
+    greedy = "['abcd']" + ".map(x, x + x + x + x + x + x + x + x)" * 12 + "[0].contains('e')"
+    assert "too much time or memory" in judged(STORE, {}, LEVELS | {"healthy": greedy}).message
+    assert judged(STORE, {"status": {"level": "OK"}}, LEVELS) == HEALTHY
+
+
 def test_a_rule_of_ones_own_beats_a_shipped_or_built_in_one():
     for kind in ("argoproj.io/v1alpha1 Workflow", "apps/v1 Deployment", CLAIM):
         assert judged(kind, {}, {"kind": "*", "healthy": "true"}) == HEALTHY
@@ -130,7 +136,8 @@ def test_a_bad_rule_is_refused_when_it_is_read(field, value, complaint):
 
 def test_cel_is_not_loaded_for_those_who_need_no_rule():
     script = f"""
-import sys
+import subprocess, sys
+subprocess.Popen = None
 from reconciler.api.environment import SpecHolder
 from reconciler.api.objects import ObjectKey
 from reconciler.plan.health import health_of
