@@ -186,8 +186,8 @@ class Component(RunSettings):
     """Wins over the environment's `timeout`."""
     variables: list[Variable] = Field(default_factory=list)
     """Variables that win over the environment's."""
-    interpolate: bool = False
-    """Also replace `{{ env.name }}` and the like in the manifest files."""
+    interpolate: bool | None = None
+    """`true` also replaces `{{ env.name }}` and the like in the files, and `false` keeps it. Unset, it is refused."""
     outputs: list[Output] = Field(default_factory=list)
     """Values for other components."""
     images: list[ImageOverride] = Field(default_factory=list)

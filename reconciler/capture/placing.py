@@ -44,7 +44,9 @@ class Placer:
         request = self._request(declared)
         folder = self._kustomization_of(declared, request)
         if folder is None:
-            manifest_file.place(change, base / declared.origin.file, draft, interpolated=request.component.interpolate)
+            manifest_file.place(
+                change, base / declared.origin.file, draft, interpolated=bool(request.component.interpolate)
+            )
             return
         if change.path and not change.is_reordering:
             draft.original(base / declared.origin.file)  # Refuses an encrypted one.
@@ -78,7 +80,10 @@ class Placer:
             return start
         found = Listing(request, start).kustomizations if start.is_dir() else []
         builders = [
-            (Kustomization(inputs := Inputs(request, interpolating=request.component.interpolate), folder), inputs)
+            (
+                Kustomization(inputs := Inputs(request, interpolating=bool(request.component.interpolate)), folder),
+                inputs,
+            )
             for folder in found
         ]
         using = [one for one, inputs in builders if any(file.name == declared.origin.file for file in inputs.files)]

@@ -12,6 +12,7 @@ from reconciler.controllers.tracker import Baseline
 from reconciler.engine.context import policy_of
 from reconciler.engine.goal import Goal
 from reconciler.engine.releases import teach_record
+from reconciler.engine.runs.script_drift import made_by_scripts
 from reconciler.engine.targets import Location, TargetChangedError, TargetPendingError
 from reconciler.errors import ClusterError, InvalidInputError
 from reconciler.kube.cluster import AUTOSCALERS, Cluster
@@ -21,8 +22,6 @@ from reconciler.kube.transport import UnreachableError
 from reconciler.kube.watch import Feed
 from reconciler.plan.health import has_health
 from reconciler.plan.model import Declared
-from reconciler.plan.replicas import stop_switch
-from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.model import Record
 from reconciler.sync.health import rules_for
 from reconciler.sync.live import resource_of
@@ -101,18 +100,7 @@ def _observed(before: Baseline, goal: Goal | None) -> dict[ObjectKey, Declared]:
 def _applied(record: Record) -> dict[ObjectKey, Declared]:
     """After a crash, some objects may hold the old manifest or the new one. The sync finds out which."""
     doubtful = {declared.key for declared in in_doubt(record)} | record.deletions
-    return _found(record) | {key: declared for key, declared in record.objects.items() if key not in doubtful}
-
-
-def _found(record: Record) -> dict[ObjectKey, Declared]:
-    """What a script does to its own objects is no drift, nor is it for a stopped environment's workloads to run."""
-    found = (
-        Declared.of(body, name, MADE_BY_A_SCRIPT)
-        for name, runs in record.runs.items()
-        if not runs.is_watch_paused
-        for body in runs.found
-    )
-    return {one.key: one for one in found if record.stopped is None or not stop_switch(one.key)}
+    return made_by_scripts(record) | {key: declared for key, declared in record.objects.items() if key not in doubtful}
 
 
 def _follow(managed: Managed) -> None:

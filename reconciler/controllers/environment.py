@@ -10,6 +10,7 @@ from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.contexts import context_of
 from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.engine.context import Context
+from reconciler.engine.credit import credited
 from reconciler.engine.execution import Consent, execute, preview
 from reconciler.engine.goal import Goal, goal_of
 from reconciler.engine.outcome import Outcome
@@ -83,7 +84,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         ran = _note_heals(managed, prepared.finished)
     # Fetching and rendering are slow, and heals must not wait for them.
     goal = goal_of(context, prepared.record, store)
-    _announce(managed, ran, goal)
+    _announce(managed, ran, context, goal, prepared.record)
     with managed.writing:
         if managed.generation != generation:
             return  # A snooze or a protection may have come meanwhile. The new spec has queued a pass of its own.
@@ -102,7 +103,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         error = combine(one for one in [outcome.error] if one and one.reason != HaltedError.reason)
         lean = replace(outcome, written=[], removed=[])
         managed.sync = SyncResult(generation, spec, goal, lean, error, inputs, request)
-    _announce(managed, [*outcome.written, *outcome.removed], goal)
+    _announce(managed, [*outcome.written, *outcome.removed], context, goal, prepared.record)
     for key, plan_id in given.items():
         if _is_spent(plan_id, held_id, outcome, goal):
             approvals.discard(key)
@@ -159,7 +160,7 @@ def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
     return [verdict for verdict in finished if verdict not in healed]
 
 
-def _announce(managed: Managed, changes: list[Verdict], goal: Goal) -> None:
+def _announce(managed: Managed, changes: list[Verdict], context: Context, goal: Goal, before: Record) -> None:
     if done := summary(changes, done=True):
         log.info("applied", revision=goal.revision, changes=done)
-        managed.announcer.applied(done, goal.revision, goal.subject)
+        managed.announcer.applied(done, *credited(context, goal, before, {one.declared.component for one in changes}))

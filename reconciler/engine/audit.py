@@ -11,6 +11,7 @@ from reconciler.engine.preparation import located
 from reconciler.engine.proposal import Scope, propose
 from reconciler.engine.runs import renames
 from reconciler.engine.runs.rehearsal import with_terraform
+from reconciler.engine.runs.script_drift import with_script_drift
 from reconciler.engine.runs.verdicts import of_release, of_removal
 from reconciler.engine.targets import left_behind
 from reconciler.kube.transport import ApiError
@@ -49,7 +50,8 @@ def against_cluster(context: Context) -> Plan:
         if error.code != 403:
             raise
         plan = _readable_part(context, goal, record, scope)
-    return with_terraform(context, goal, record, replace(plan, notes=(*plan.notes, *notes)))
+    plan = with_script_drift(context, goal, record, plan)
+    return with_terraform(context, goal, record, replace(plan, notes=(*plan.notes, *notes)), renamed)
 
 
 def against_base(base: Context | None, head: Context) -> Plan:

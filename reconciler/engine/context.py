@@ -11,7 +11,7 @@ from pathlib import Path
 from reconciler.api.component import Component
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, Owner, group_of
-from reconciler.engine.files import Files
+from reconciler.engine.files import Files, Reading
 from reconciler.engine.targets import Atlas, Location
 from reconciler.errors import InvalidInputError, MissingReferenceError
 from reconciler.hosts import Hosts
@@ -54,6 +54,8 @@ class Memory:
     waits: dict[Hashable, float] = field(default_factory=dict)
     file_digests: dict[str, dict[bool, tuple[object, tuple[str, str]]]] = field(default_factory=dict)
     """For each run: a place in a checkout and the digests of its files, for its commit and for the one on record."""
+    reads: dict[str, list[Reading]] = field(default_factory=dict)
+    """What each component was last made from, which shows the commit that changed it."""
     run_progress: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     """For the metrics."""
@@ -68,7 +70,7 @@ class Memory:
         return time.monotonic() - since
 
     def keep_only(self, components: Collection[str]) -> None:
-        for known in (self.releases, self.confirmed, self.requests, self.file_digests, self.run_progress):
+        for known in (self.releases, self.confirmed, self.requests, self.file_digests, self.reads, self.run_progress):
             for name in known.keys() - components:
                 del known[name]
 

@@ -136,8 +136,7 @@ class _Execution:
         if applied and not self.held.deletions and not any(aim.is_unknown for aim in aims):
             self._remove()
         if applied:  # Half of a commit is nothing to roll back to.
-            subject = self.goal.subject and self.context.masker.text(self.goal.subject)
-            history.note_revision(self.ledger, self.store, self.goal, subject)
+            history.note_revision(self.context, self.ledger, self.store, self.goal)
 
     def _remove(self) -> None:
         with failing(WHOLE_PLAN, self.outcome, self.ledger):

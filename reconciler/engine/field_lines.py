@@ -9,20 +9,24 @@ from pathlib import Path
 
 from reconciler.api.objects import dig
 from reconciler.engine.context import Context
+from reconciler.engine.culprit_patches import patch_that_set
+from reconciler.engine.files import path_of
 from reconciler.engine.variables import Variables
 from reconciler.errors import ManyErrors, ReconcilerError, RefusedError
-from reconciler.plan.blame import field_named
+from reconciler.plan.blame import Steps, field_named
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.paths import value_at
 from reconciler.render import placeholders
 from reconciler.render.confine import read_file
 from reconciler.render.culprits import gives, object_at
+from reconciler.render.prepare import inputs_of
+from reconciler.render.request import Request
 from reconciler.render.yaml_reader import Document, read_documents
 
 
 def with_field_lines(context: Context, verdicts: list[Verdict]) -> list[Verdict]:
     """For as many as a message shows, since one slip can be in thousands of objects."""
-    refused = [one for one in verdicts if type(one.problem) is RefusedError and one.declared.origin.line]
+    refused = [one for one in verdicts if type(one.problem) is RefusedError]
     if not refused:
         return verdicts
     refused.sort(key=lambda one: (one.key.namespace, one.key.kind, one.key.name))
@@ -34,15 +38,36 @@ def _moved(context: Context, verdict: Verdict) -> Verdict:
     assert verdict.problem
     declared, message = verdict.declared, verdict.problem.message
     with suppress(ReconcilerError):  # The refusal matters more than its line.
-        if field_named(message, declared.body()) and (line := _line(context, declared, message)):
+        field = field_named(message, declared.body())
+        if field and (line := _line(context, declared, message)):
             at_field = replace(declared, origin=replace(declared.origin, line=line))
             return replace(verdict, problem=at_field.error(RefusedError, message))
+        if field and (place := _patch_of(context, declared, field)):
+            return replace(verdict, problem=RefusedError(message, place=place, subject=verdict.problem.subject))
     return verdict
+
+
+def _patch_of(context: Context, declared: Declared, field: Steps) -> str | None:
+    listed = next((one for one in context.components if one.name == declared.component), None)
+    if listed is None:
+        return None
+    component, own, files = Variables(context).located(listed), context.spec.source, []
+    with ExitStack() as held, suppress(ReconcilerError):  # A chart from a registry may have no files.
+        source = component.source or own
+        checkout = context.files.open(source, own, context.credentials, held)
+        path = path_of(component, source, checkout)
+        request = Request(checkout.root, checkout.base, path, component, "", context.masker, context.cache_dir)
+        inputs = inputs_of(request)
+        for file in (file for file in inputs.files if file.parsed and file.name != declared.origin.file):
+            with suppress(ReconcilerError):  # It is encrypted.
+                files.append((file.name, inputs.documents(file)))
+    return patch_that_set(declared.body(), field, component.patches, files)
 
 
 def _line(context: Context, declared: Declared, message: str) -> int | None:
     """None unless the file says what was sent: a patch may have set the field, or a rollback be of another commit."""
-    found = object_at(documents_of(context, declared.component, declared.origin.file), declared.origin.line)
+    file, start = declared.origin.file, declared.origin.line
+    found = object_at(documents_of(context, declared.component, file), start) if start else None
     if found is None:
         return None
     (document, item), sent = found, declared.body()

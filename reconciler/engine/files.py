@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 
 from reconciler.api.component import Component, Source
 from reconciler.errors import InvalidInputError
+from reconciler.source import worktree
 
 if TYPE_CHECKING:
+    from reconciler.source.changes import Change
     from reconciler.source.repositories import Commit, Repositories
 
 
@@ -28,9 +30,8 @@ class Checkout:
     reached: set[str] = field(default_factory=set, compare=False, repr=False)
 
     def confirm(self, *, whole: bool = False) -> None:
-        """For what was read since the last time. A file that has gone from the cache reads like one that left Git."""
+        """For what has been read. A file that has gone from the cache reads like one that left Git."""
         paths = {str(self.root)} if whole else self.reached.copy()
-        self.reached.clear()
         if paths:
             self.check(paths)
 
@@ -54,6 +55,22 @@ class Committed:
 
 
 Found = Checkout | Committed
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The files and folders that one component has read in one repository."""
+
+    files: Found
+    root: Path
+    paths: frozenset[str]
+
+    def last_change(self, since: str | None) -> "Change | None":
+        if isinstance(self.files, Checkout):
+            return worktree.last_change(Path(min(self.paths)), self.files.revision or "HEAD", since, self.paths)
+        roots = (self.root, self.root.resolve())
+        inside = {os.path.relpath(one, root) for one in self.paths for root in roots if Path(one).is_relative_to(root)}
+        return self.files.repositories.last_change(self.files.commit, since, inside)
 
 
 def path_of(component: Component, source: Source | None, checkout: Checkout | None = None) -> str:

@@ -2,6 +2,8 @@
 
 from reconciler.api import times
 from reconciler.api.status import RevisionStatus
+from reconciler.engine.context import Context
+from reconciler.engine.credit import credited
 from reconciler.engine.goal import Goal
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import HISTORY_LENGTH, Revision
@@ -10,7 +12,7 @@ from reconciler.record.store import Store
 _SUBJECT_LENGTH = 100
 
 
-def note_revision(ledger: Ledger, store: Store, goal: Goal, subject: str | None) -> None:
+def note_revision(context: Context, ledger: Ledger, store: Store, goal: Goal) -> None:
     record = ledger.record
     last = record.history[-1] if record.history else None
     before = {name: release["digest"] for name, release in last.releases.items()} if last else {}
@@ -20,10 +22,12 @@ def note_revision(ledger: Ledger, store: Store, goal: Goal, subject: str | None)
     changes, count = ledger.take_changes()
     if before == {name: one.digest for name, one in record.releases.items()}:
         return  # Nothing has changed, or a rollout that failed has been taken back.
+    changed = (name for name, one in record.releases.items() if before.get(name) != one.digest)
+    commit, subject = credited(context, goal, record, changed)
     summary = RevisionStatus(
         number=last.summary.number + 1 if last else 1,
-        revision=goal.revision,
-        subject=subject and subject[:_SUBJECT_LENGTH],
+        revision=commit,
+        subject=subject and context.masker.text(subject)[:_SUBJECT_LENGTH],
         time=times.stamp(),
         changes=sorted(changes),
         more_changes=count - len(changes) or None,

@@ -13,10 +13,11 @@ from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine import causes
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of
-from reconciler.engine.files import Checkout, Committed, Found, path_of
+from reconciler.engine.files import Checkout, Committed, Found, Reading, path_of
 from reconciler.engine.late_kinds import declare_with_late_kinds
 from reconciler.engine.lazy import Placeholders
 from reconciler.engine.runs.recipes import Recipes
+from reconciler.engine.stray_references import refuse_stray_references
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
@@ -52,6 +53,15 @@ class Renderer:
         return file_references(self._request(self._variables.located(component), ""))
 
     def release(self, listed: Component) -> Release:
+        for checkout in self._checkouts.values():
+            checkout.reached.clear()
+        release = self._release(listed)
+        read = ((self._found[name], one) for name, one in self._checkouts.items() if one.reached)
+        if readings := [Reading(found, one.root, frozenset(one.reached)) for found, one in read]:
+            self._context.memory.reads[listed.name] = readings
+        return release
+
+    def _release(self, listed: Component) -> Release:
         before, runs = self._record.recipe_of(listed.name), self._record.runs.get(listed.name)
         if before and runs and runs.touched and before.component.type != listed.type:
             raise InvalidInputError(
@@ -194,6 +204,9 @@ class Renderer:
         ):
             rendered = prepared.run()
             declared = declare_with_late_kinds(self._context.target, rendered.manifests, destination)
+            is_unsaid = any(one.name == name and one.interpolate is None for one in self._context.components)
+            if is_unsaid and self._context.spec.drift.mode != "observe":
+                refuse_stray_references(declared, self._record)
         hooks = tuple(filter(is_hook, declared))
         return replace(
             _heading(prepared, destination),

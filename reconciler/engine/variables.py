@@ -17,7 +17,7 @@ from reconciler.errors import InvalidInputError, MissingReferenceError, Reconcil
 from reconciler.masking import MASK
 from reconciler.plan import paths
 from reconciler.record.runs import Runs
-from reconciler.render.interpolate import Scope, interpolate, references
+from reconciler.render.interpolate import Scope, as_text, interpolate, references
 from reconciler.render.placeholders import fill_yaml
 
 # Read before anything is rendered, or by other components.
@@ -38,7 +38,9 @@ class Variables:
         """An environment's variable that needs an output is left out, unless the run comes after that component."""
         later = self.dependencies.variables_unknown_to(component)
         values, own = self._components[component.name]["vars"], {one.name for one in component.variables}
-        return {name: values[name] for name in values if name in own or name not in later}
+        typed = own if component.type == "terraform" else ()
+        wanted = (name for name in values if name in own or name not in later)
+        return {name: values[name] if name in typed else as_text(values[name]) for name in wanted}
 
     def as_secret(self, value: bytes) -> str:
         text = value.decode(errors="replace")
@@ -116,7 +118,11 @@ class Variables:
             own = Placeholders(f"{{{{{{{{ components.{component.name}.exported.{{}} }}}}}}}}")
             facts = Lazy({"exported": lambda: own}, self._components[component.name])
             scope = Scope({**scope.values, "components": Lazy({component.name: lambda: facts}, self._components)})
-        return Component.parse(fields | interpolate(texts, scope, place=place), place=place)
+        values = texts["helm"].pop("values") if "helm" in texts else None
+        fields |= interpolate(texts, scope, place=place)
+        if values is not None:
+            fields["helm"]["values"] = interpolate(values, scope, place=place, typed=True)
+        return Component.parse(fields, place=place)
 
     def _patch(self, component: Component, number: int) -> Patch:
         place, scope = f"component {component.name}: patches[{number}]", self.scope(component)
@@ -163,14 +169,14 @@ class Variables:
         return values
 
     def _variables(
-        self, inherited: Mapping[str, Any], own: list[Variable], scope: Scope, *, typed: bool = False
+        self, inherited: Mapping[str, Any], own: list[Variable], scope: Scope, *, takes_null: bool = False
     ) -> Mapping[str, Any]:
         def value_of(variable: Variable) -> Any:
-            if typed and variable.value_from:
+            if takes_null and variable.value_from:
                 return scope.lookup(output_reference(variable.value_from))
             given = "" if variable.value is None else variable.value
             text = f"{{{{ {output_reference(variable.value_from)} }}}}" if variable.value_from else given
-            return interpolate(text, scope, place=f"variable {variable.name}")
+            return interpolate(text, scope, place=f"variable {variable.name}", typed=bool(variable.value_from))
 
         return Lazy({variable.name: partial(value_of, variable) for variable in own}, inherited)
 
@@ -178,7 +184,7 @@ class Variables:
         scope = self.scope(component)
         recipes: dict[str, Callable[[], Any]] = {
             "vars": lambda: self._variables(
-                self._env["vars"], component.variables, scope, typed=component.type == "terraform"
+                self._env["vars"], component.variables, scope, takes_null=component.type == "terraform"
             ),
             "exported": lambda: Lazy({one.name: partial(self._read, component, one) for one in component.outputs}),
         }

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import partial
 from typing import Any
 
 from reconciler.errors import InvalidInputError, did_you_mean
@@ -43,17 +42,34 @@ class Scope:
         value = self.lookup(reference)
         if value is None:
             raise InvalidInputError(f"{reference} has no value")
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=dict)
+        text = as_text(value)
         # Variables that each use the one before twice would double without end.
         self._inserted += len(text)
         if self._inserted > limits.INSERTED_BYTES:
             raise InvalidInputError(f"references expand to more than the limit of {limits.INSERTED_BYTES >> 20} MiB")
         return text
 
+    def data(self, reference: str) -> Any:
+        """A copy of the value, with its type."""
+        text = self.text(reference)
+        return text if isinstance(self.lookup(reference), str) else json.loads(text)
 
-def interpolate(value: Any, scope: Scope, *, place: str) -> Any:
-    """A copy with the references in its strings and keys replaced. What was inserted is not looked at again."""
-    return replace_text(value, partial(REFERENCE.sub, lambda match: scope.text(match[1])), place=place)
+
+def interpolate(value: Any, scope: Scope, *, place: str, typed: bool = False) -> Any:
+    """A copy with the references in its strings and keys replaced. What was inserted is not looked at again.
+
+    With `typed`, a reference that is a whole value keeps its type.
+    """
+
+    def replaced(text: str) -> Any:
+        whole = REFERENCE.fullmatch(text) if typed else None
+        return scope.data(whole[1]) if whole else REFERENCE.sub(lambda match: scope.text(match[1]), text)
+
+    return replace_text(value, replaced, place=place)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=dict)
 
 
 def references(value: Any) -> set[str]:
@@ -76,7 +92,7 @@ def _replaced(value: Any, replace: Callable[[str], Any]) -> Any:
         return [_replaced(item, replace) for item in value]
     if not isinstance(value, dict):
         return value
-    result = {str(replace(key)): _replaced(item, replace) for key, item in value.items()}
+    result = {as_text(replace(key)): _replaced(item, replace) for key, item in value.items()}
     if len(result) < len(value):
         raise InvalidInputError("two keys of one map are the same once their references are replaced")
     return result

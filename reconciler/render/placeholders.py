@@ -42,8 +42,14 @@ def unmark(text: str) -> str:
     return text.translate(_UNMARK).replace(_TAG_STAND_IN, _TAG)
 
 
-def fill(value: Any, scope: Scope, place: str) -> Any:
-    return replace_text(value, partial(_filled_value, scope), place=place)
+def fill(value: Any, scope: Scope, place: str, *, typed: bool = False) -> Any:
+    """With `typed`, a reference that is a whole value keeps its type."""
+
+    def filled(text: str) -> Any:
+        whole = _MARKED.fullmatch(text) if typed else None
+        return scope.data(unmark(whole[1]).strip()) if whole else _filled_value(scope, text)
+
+    return replace_text(value, filled, place=place)
 
 
 def fill_yaml(text: str, scope: Scope, place: str) -> str:

@@ -92,7 +92,12 @@ def input_type(request: Request) -> InputType:
 
 
 def file_references(request: Request) -> set[str]:
-    """The references in the files that `interpolate: true` covers. It needs no scope and runs no tool."""
+    """The references in the files that `interpolate: true` covers."""
+    return inputs_of(request).references()
+
+
+def inputs_of(request: Request) -> Inputs:
+    """The files of a render, less those of a chart itself. It needs no scope and runs no tool."""
     request = _at_folder(request)
     inputs = Inputs(request, interpolating=True)
     _, read = _detect(request)
@@ -102,7 +107,7 @@ def file_references(request: Request) -> set[str]:
     elif request.component.helm:
         for name in request.component.helm.values_files:
             inputs.read(_folder(request) / name)
-    return inputs.references()
+    return inputs
 
 
 def _detect(request: Request) -> tuple[InputType, Callable[[Inputs, Path], _Reader] | None]:

@@ -13,6 +13,7 @@ from reconciler.hosts import HostRule
 from reconciler.source import folders
 from reconciler.source.bare import BareCache
 from reconciler.source.branching import branching
+from reconciler.source.changes import Change, last_change
 from reconciler.source.command import GitFailedError
 from reconciler.source.credentials import read_credentials
 from reconciler.source.extract import extract
@@ -88,6 +89,9 @@ class Repositories:
         """The commit at which `head` left the history of `target`, and the paths that it has changed since."""
         found = branching(self._mirror(head.remote).cache.git, target.sha, head.sha)
         return Commit(found.base, "", head.remote), found.paths
+
+    def last_change(self, commit: Commit, since: str | None, read: Collection[str]) -> Change | None:
+        return last_change(self._mirror(commit.remote).cache.git, commit.sha, since, read)
 
     def evict_unused(self, older_than_seconds: float) -> None:
         """Remove the trees and caches that nobody has used for that long, those of earlier processes too."""

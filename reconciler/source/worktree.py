@@ -3,12 +3,12 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError, MissingToolError, RefNotFoundError, SourceError, did_you_mean
-from reconciler.source import folders
+from reconciler.source import changes, folders
 from reconciler.source.command import Git, GitFailedError
 from reconciler.source.extract import extract
 from reconciler.source.failures import gist
@@ -38,6 +38,13 @@ def revision(path: Path) -> str | None:
     if head is None:
         return None
     return head[1].decode() + ("-dirty" if re.search(rb"^[^#]", status, re.MULTILINE) else "")
+
+
+def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> changes.Change | None:
+    """In the repository that holds `path`. `read` has whole paths."""
+    top = toplevel(path)
+    inside = {os.path.relpath(one, top) for one in read if top and Path(one).is_relative_to(top)}
+    return changes.last_change(_git(top), head, since, inside) if top else None
 
 
 @contextmanager

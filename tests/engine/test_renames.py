@@ -26,6 +26,8 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
     assert "give it renamedFrom: old" in project.apply("--yes", code=2).err
 
     describe("new", renamedFrom="old")
+    foreseen = project.diff("-o", "json", code=1).json["resources"]
+    assert [one["state"] for one in foreseen] == ["modified"]  # Its address moves.
     project.apply()
     assert project.live()["app"]["data"] == made
     assert states() == [state_secret(project.owner, "new")]

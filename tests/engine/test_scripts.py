@@ -277,6 +277,7 @@ def test_secrets_come_from_their_scopes_and_a_destroy_reads_them_afresh(project,
         store(name, f"old-{name}")
     scopes = [{"name": scope.upper(), "key": "TOKEN", "scope": scope} for scope in ("org", "team", "environment")]
     steps = [trail.step("$ORG $TEAM $ENVIRONMENT $TOKEN $(basename $PWD)"), 'echo "with $ORG $TOKEN"']
+    steps.append('test "$TOKEN" = {{ env.vars.TOKEN }}')
     project.write(to="sub")
     job = script("job", *steps, destroy=steps, secrets=scopes, workingDir="sub")
     project.describe(job, variablesFrom=[{"secretRef": {"name": "imported"}}])
@@ -352,8 +353,15 @@ def test_a_stop_puts_its_own_changes_on_record_and_no_edit_by_hand(project, kube
     job = script("job", labelled("made", "state=up", "size=1"), labelled("lost", "a=1"), labelled("brief", "a=1"))
     project.describe(job | {"stop": stop})
     project.apply()
+    project.diff()
     kubectl(*patching("made", size="9", added="by hand"))
     kubectl("delete", "configmap", "lost")
+    found = {one["name"]: one for one in project.diff("-o", "json", code=1).json["resources"]}
+    assert {name: (one["state"], one["cause"]) for name, one in found.items()} == {
+        "made": ("modified", "cluster"),
+        "lost": ("missing", "cluster"),
+    }
+    assert {one["path"] for one in found["made"]["fields"]} == {"data.size", "data.added"}
     project.describe(job | {"stop": stop}, stopped=True)
     project.apply()
     assert found_by(project, "job") == {"made": {"state": "down", "size": "1"}, "lost": {"a": "1"}}

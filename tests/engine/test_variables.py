@@ -1,8 +1,10 @@
 import base64
+import json
 
 import pytest
 
 from tests.support.age_keys import AgeKey
+from tests.support.charts import write_chart
 from tests.support.project import component, config_map, deployment, manifest
 
 HIDDEN = "hunter2-do-not-print"
@@ -131,3 +133,43 @@ def test_a_sops_file_is_applied_decrypted_or_not_at_all(project, kubectl):
     assert HIDDEN not in project.apply().text
     assert base64.b64decode(project.live("secrets")["db"]["data"]["password"]).decode() == HIDDEN
     project.diff()
+
+
+def test_a_reference_that_nothing_would_replace_is_refused(project):
+    reference = "{{ env.vars.HOST }}"
+    project.deploy(config_map("other", text="{{ env.HOME }} {{ .Values.a }}"))
+    for body in (config_map("a", host=reference), manifest("v1", "Secret", "a", stringData={"host": reference})):
+        assert "would be deployed as it stands. Set interpolate: true" in project.deploy(body, code=2).err
+    assert project.names() == {"other"}
+
+    project.describe(component("app", interpolate=False))
+    project.deploy(config_map("other"), config_map("a", host=reference))
+    assert project.live()["a"]["data"] == {"host": reference}
+    project.describe(component("app"))  # As an earlier release left it.
+    project.deploy(config_map("other", key="changed"), config_map("a", host=reference))
+
+
+def test_an_output_reaches_a_chart_with_its_type(project):
+    names = {"ports": "spec.ports", "port": "spec.ports[0].port", "early": "spec.publishNotReadyAddresses"}
+    outputs = [
+        {"name": name, "fromObject": {"kind": "Service", "name": "db", "path": path}} for name, path in names.items()
+    ]
+    spec = {"ports": [{"port": 80}], "publishNotReadyAddresses": True}
+    project.write(manifest("v1", "Service", "db", spec=spec), to="db")
+    template = json.dumps(config_map("app", values="@")).replace('"@"', "{{ toJson .Values | toJson }}")
+    write_chart(project.root / "app", {"templates/main.yaml": template})
+    (project.root / "app/more.yaml").write_text(
+        "early: {{ components.db.exported.early }}\nurl: 'db:{{ env.vars.PORT }}'"
+    )
+    values = {
+        "ports": "{{ components.db.exported.ports }}",
+        "port": "{{ env.vars.PORT }}",
+        "text": "{{ env.vars.TEXT }}",
+    }
+    app = component("app", interpolate=True, helm={"values": values, "valuesFiles": ["more.yaml"]})
+    given = [{"name": "PORT", "valueFrom": "db.port"}, {"name": "TEXT", "value": "{{ env.vars.PORT }}"}]
+    project.describe(component("db", outputs=outputs), app, variables=given)
+    project.apply()
+    ports = [{"port": 80, "protocol": "TCP", "targetPort": 80}]
+    expected = {"ports": ports, "port": 80, "text": "80", "early": True, "url": "db:80"}
+    assert json.loads(project.live()["app"]["data"]["values"]) == expected

@@ -119,3 +119,20 @@ def test_the_references_of_a_component_cover_bases_and_patches_but_not_comments(
 def test_the_references_of_a_chart_are_those_in_its_values_files(tree):
     tree.write({"app/Chart.yaml": "name: app", "app/prod.yaml": "image: '{{ components.api.image }}'"})
     assert file_references(tree.request(helm={"valuesFiles": ["prod.yaml"]})) == {"components.api.image"}
+
+
+def test_a_generator_is_named_after_its_values_as_kustomize_would_name_it(tree):
+    def files(value):
+        pod = deployment() + "          envFrom: [{configMapRef: {name: conf}}, {secretRef: {name: login}}]\n"
+        generators = (
+            "configMapGenerator: [{name: conf, envs: [a.env]}]\nsecretGenerator: [{name: login, files: [a.env]}]"
+        )
+        return {
+            "app/web.yaml": pod,
+            "app/a.env": f"URL={value}\n",
+            "app/kustomization.yaml": f"resources: [web.yaml]\n{generators}",
+        }
+
+    for value in ("one", "<é>?a=1&b"):
+        written_out = tree.write(files(value)).objects()
+        assert tree.write(files("{{ env.vars.URL }}")).objects(scope=variables(URL=value)) == written_out

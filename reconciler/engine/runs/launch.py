@@ -51,12 +51,12 @@ def _run_in(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
     return terraform.apply_run(inputs, base64.b64decode(runs.plan.data), action == "destroy")
 
 
-def rehearsal_of(context: Context, recipe: Recipe, runs: Runs, held: ExitStack) -> Run:
+def rehearsal_of(context: Context, recipe: Recipe, runs: Runs, held: ExitStack, state_of: str) -> Run:
     """A plan that writes nothing, and so cannot get in the way of an apply or replace its log."""
     checkout = _checkout(context, recipe, held)
     inputs = _with_access(context, recipe, runs, checkout.base if checkout else None)
-    is_new = context.home is not None and terraform.lacks_state(context.home, context.owner, recipe.component.name)
-    run = terraform.plan_run(replace(inputs, locks_state=False, lacks_state=is_new))
+    is_new = context.home is not None and terraform.lacks_state(context.home, context.owner, state_of)
+    run = terraform.plan_run(replace(inputs, locks_state=False, lacks_state=is_new, state_of=state_of))
     return _confirming(replace(run, keeps_log=False), checkout)
 
 

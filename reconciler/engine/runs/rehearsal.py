@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -21,18 +22,19 @@ from reconciler.runners.model import Failed, Running
 _POLL_SECONDS = 0.1
 
 
-def with_terraform(context: Context, goal: Goal, record: Record, plan: Plan) -> Plan:
+def with_terraform(context: Context, goal: Goal, record: Record, plan: Plan, renamed: Mapping[str, str]) -> Plan:
+    """A module that has yet to be renamed has its state under the former name."""
     for recipe in (one.recipe for one in goal.releases if one.recipe and not one.recipe.is_script):
         name = recipe.component.name
         others = [one for one in plan.verdicts if one.declared.component != name]
         try:
-            plan = replace(plan, verdicts=(*others, *_planned(context, recipe, record)))
+            plan = replace(plan, verdicts=(*others, *_planned(context, recipe, record, renamed.get(name, name))))
         except ReconcilerError as error:
             plan = replace(plan, errors=(*plan.errors, error))
     return plan
 
 
-def _planned(context: Context, recipe: Recipe, record: Record) -> list[Verdict]:
+def _planned(context: Context, recipe: Recipe, record: Record, state_of: str) -> list[Verdict]:
     name = recipe.component.name
     runs = record.runs.get(name) or Runs()
     state_checks.refuse_if_unsaved(context.owner, name, runs)
@@ -46,7 +48,7 @@ def _planned(context: Context, recipe: Recipe, record: Record) -> list[Verdict]:
     )
     runner, key = context.runners.of(attempt), key_of(context, attempt)
     with ExitStack() as held:
-        runner.start(key, rehearsal_of(context, recipe, runs, held))
+        runner.start(key, rehearsal_of(context, recipe, runs, held, state_of))
         held.callback(runner.release, key)
         while isinstance(state := runner.state(key), Running):
             time.sleep(_POLL_SECONDS)

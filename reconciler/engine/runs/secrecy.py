@@ -10,6 +10,7 @@ from reconciler.engine.variables import Variables
 from reconciler.errors import ClusterError, MissingReferenceError
 from reconciler.record.model import Record
 from reconciler.record.runs import Recipe
+from reconciler.render.shell_text import variable_for
 
 
 def secret_outputs(context: Context, component: Component) -> set[str]:
@@ -41,4 +42,15 @@ def with_fresh_secrets(context: Context, recipe: Recipe) -> Recipe:
             if (value := read(name).get(key)) is not None:
                 fresh[variable] = variables.as_secret(value)
     secrets = sorted({*recipe.secrets, *fresh.values()})
-    return recipe.model_copy(update={"variables": recipe.variables | fresh, "secrets": secrets})
+    scoped = {one.name for one in recipe.component.secrets}  # No reference reads these.
+    imported = {name: value for name, value in fresh.items() if name not in scoped}
+    values = {
+        variable_for(f"{root}.vars.{name}"): one for name, one in imported.items() for root in ("env", "component")
+    }
+    steps = {
+        action: [
+            one.model_copy(update={"values": {n: values.get(n, v) for n, v in one.values.items()}}) for one in some
+        ]
+        for action, some in (recipe.steps or {}).items()
+    }
+    return recipe.model_copy(update={"variables": recipe.variables | fresh, "secrets": secrets, "steps": steps or None})

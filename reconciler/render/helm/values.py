@@ -9,7 +9,7 @@ from reconciler.api.objects import Json, digest
 from reconciler.errors import InvalidInputError
 from reconciler.render import sops
 from reconciler.render.confine import inside, read_file, shown
-from reconciler.render.interpolate import interpolate
+from reconciler.render.placeholders import fill, mark
 from reconciler.render.request import Request
 from reconciler.render.yaml_reader import read_documents
 
@@ -69,11 +69,11 @@ def _open(request: Request, layer: _Encrypted) -> tuple[Json, tuple[str, ...]]:
 
 def _parse(request: Request, data: bytes, file: str) -> Json:
     values: Json = {}
-    for document in read_documents(data, file):
+    for document in read_documents(data if request.scope is None else mark(data), file):
         place, layer = f"{file}:{document.line}", document.value
         if not isinstance(layer, dict):
             raise InvalidInputError("a values file should hold a map", place=place)
-        values = _merge(values, layer if request.scope is None else interpolate(layer, request.scope, place=place))
+        values = _merge(values, layer if request.scope is None else fill(layer, request.scope, place, typed=True))
     return values
 
 

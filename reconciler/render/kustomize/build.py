@@ -13,6 +13,7 @@ from reconciler.render.document import for_tools
 from reconciler.render.inputs import Inputs
 from reconciler.render.kustomize import remotes
 from reconciler.render.kustomize.failures import explain, is_duplicate
+from reconciler.render.kustomize.generated import rehashed
 from reconciler.render.kustomize.keys import refused_key
 from reconciler.render.kustomize.layout import Copy, Layout
 from reconciler.render.kustomize.origins import Origins, asking_for_origins
@@ -63,7 +64,8 @@ class Kustomization:
                 manifests += [Manifest(found.body, origin) for found in manifests_of([Document(document.value, 0)], "")]
             except InvalidInputError as error:
                 raise self._flaws.get(origin.file) or InvalidInputError(error.message, place=str(origin)) from None
-        return Rendered(tuple(manifests))
+        scope = self._inputs.request.scope
+        return Rendered(tuple(rehashed(manifests, scope) if scope else manifests))
 
     def _build(self) -> bytes:
         if self._output is None:

@@ -1,0 +1,26 @@
+"""The commit that a change is put down to, in the history and in messages."""
+
+from collections.abc import Iterable
+
+from reconciler.engine.context import Context
+from reconciler.engine.goal import Goal
+from reconciler.errors import ReconcilerError
+from reconciler.record.model import Record
+
+NO_COMMIT = "(no commit: the spec, a variable or a remote source has changed)"
+
+
+def credited(context: Context, goal: Goal, record: Record, components: Iterable[str]) -> tuple[str | None, str | None]:
+    """Its id and its subject: the newest that has changed their files since the last revision on record."""
+    if goal.rollback_to or not goal.revision or goal.revision.endswith("-dirty"):
+        return goal.revision, goal.subject
+    since = record.history[-1].summary.revision if record.history else None
+    reads = [one for name in components for one in context.memory.reads.get(name, ())]
+    try:
+        changes = [change for one in reads if (change := one.last_change(since))]
+    except ReconcilerError:  # The apply matters more than its caption.
+        return goal.revision, goal.subject
+    if not changes:
+        return goal.revision, NO_COMMIT if record.history else goal.subject
+    newest = max(changes, key=lambda change: (change.time, change.sha == goal.revision))
+    return newest.sha, newest.subject
