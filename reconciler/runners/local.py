@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from reconciler.api.objects import Owner
+from reconciler.api.objects import Owner, digest
 from reconciler.errors import InvalidInputError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.kubeconfig import credentials_in
@@ -40,7 +40,7 @@ class LocalRunner:
             raise InvalidInputError(f"a local run cannot be given a file at {absolute[0]}. That takes the daemon.")
         with self._starting:
             if key not in self._processes and key not in self._released:
-                self._processes[key] = _Process(_folder_of(key), run, self._kubeconfig, self._masker, self._on_line)
+                self._processes[key] = _Process(key, run, self._kubeconfig, self._masker, self._on_line)
 
     def state(self, key: RunKey) -> State | None:
         process = self._processes.get(key)
@@ -79,6 +79,21 @@ def _folder_of(key: RunKey) -> Path:
     return Path(tempfile.gettempdir(), f"reconciler-run-{key.id}")
 
 
+def _link_of(key: RunKey) -> Path:
+    return Path(tempfile.gettempdir(), f"reconciler-checkout-{digest(key.owner.spelled_out, key.component)[:16]}")
+
+
+def _claim(link: Path, target: Path) -> bool:
+    """Not while another run has it. That of a killed command leads nowhere."""
+    try:
+        if link.is_symlink() and not link.exists():
+            link.unlink()
+        link.symlink_to(target)
+    except OSError:
+        return False
+    return True
+
+
 def _left_in(folder: Path) -> State | None:
     """Of a run whose process has ended before it put the result on record."""
     if not folder.is_dir() or folder.lstat().st_uid != os.getuid():
@@ -114,13 +129,14 @@ def _remove(path: Path) -> None:
 
 class _Process:
     def __init__(
-        self, folder: Path, run: Run, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]
+        self, key: RunKey, run: Run, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]
     ) -> None:
         self._lines: deque[str] = deque(maxlen=KEPT_LINES + 1)
         self._on_line, self.keeps_log = on_line, run.keeps_log
         self._result: Result | None = None
         self._inherited = {name: value for name, value in os.environ.items() if not name.startswith(run.not_inherited)}
-        folder.mkdir(0o700)
+        self._link = _link_of(key) if run.same_path else None
+        (folder := _folder_of(key)).mkdir(0o700)
         try:
             with tempfile.TemporaryFile() as packed:
                 bundle.pack(run, packed, compression=0)
@@ -162,6 +178,8 @@ class _Process:
 
     def _watch(self, folder: Path) -> None:
         command = ["/bin/sh", str(folder / "supervisor.sh"), str(folder)]
+        link = self._link if self._link and _claim(self._link, folder / "repo") else None
+        command += [str(link)] if link else []
         result: Result = Failed("the run could not be watched to its end")
         try:
             with (folder / "alive").open("wb") as alive:
@@ -174,6 +192,8 @@ class _Process:
         except OSError as error:
             result = Failed(f"the run's shell could not be started or watched: {error.strerror}")
         finally:
+            if link:
+                _remove(link)
             _clear(folder, keeps_remains=True)
             self._result = result
             self._ended.set()

@@ -64,6 +64,8 @@ class Run:
     """The seconds from SIGTERM to SIGKILL."""
     not_inherited: tuple[str, ...] = ()
     """How the names start that a local run does not take from the user's environment."""
+    same_path: bool = False
+    """Its component's local runs see the checkout at one path, as Jobs do: plans and states hold `path.cwd`."""
     written_since: str = ""
     """A file that a step makes, relative to the checkout. What is written in the checkout after it is handed back."""
 

@@ -20,7 +20,7 @@ SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # While `delegate` names a process, TERM goes to it alone, and it stops its children. It is sent once: Terraform takes a
 # second as an order to drop everything. The first standard output stays open for as long as the steps may live.
 _SUPERVISOR = """\
-export RECONCILER_RUN="$1"
+export RECONCILER_RUN="$1" RECONCILER_CHECKOUT="${{2:-$1/repo}}"
 exec 3<&0 4>&1 </dev/null 1<>"$1/output" 2>&1
 trap : HUP INT TERM
 stop() {{
@@ -73,7 +73,7 @@ trap '{{ _reconciler_note; }} 2>/dev/null; exit 143' TERM
 [ -z "${{BASH_VERSION-}}" ] || trap '{{ _reconciler_note; }} 2>/dev/null' ERR
 if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi
 set -e
-cd "$RECONCILER_RUN/repo"
+cd "$RECONCILER_CHECKOUT"
 cd {working_dir} 2>/dev/null || {{ printf 'There is no folder %s.\\n' {working_dir}; exit 1; }}
 """
 _STEP = """\

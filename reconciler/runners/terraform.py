@@ -166,6 +166,7 @@ def _run(
         kubeconfig=inputs.kubeconfig,
         target_namespace=inputs.target_namespace,
         only_local=module.why_only_local(),
+        same_path=True,
         not_inherited=_NOT_INHERITED,
     )
 

@@ -1,9 +1,14 @@
 """Which files decide that a module is due."""
 
+import json
+
 import pytest
 
+from reconciler.demo import tools
 from reconciler.engine.files import Checkout
+from reconciler.engine.runs import inputs
 from reconciler.engine.runs.inputs import digests_of
+from tests.support.project import component, manifest
 
 
 @pytest.mark.parametrize(
@@ -32,3 +37,19 @@ def test_a_file_that_a_module_names_outside_its_folder_is_an_input(tmp_path, cod
     first, second = digests_after(read, "1"), digests_after(read, "2")
     assert len({absent, first, second}) == 3
     assert digests_after(unread, "1") == second
+
+
+def test_a_record_without_outside_files_is_due_only_once_one_has_changed(cli, repo, tmp_path, monkeypatch):
+    tools.put_on_path("runs")
+    code = 'resource "terraform_data" "policy" { input = file(var.file) }\nvariable "file" {}'
+    repo.commit({"m/main.tf": code, "policy.json": "1"})
+    module = component("m", type="terraform", variables=[{"name": "file", "value": "../policy.json"}])
+    spec, file = {"source": {"repo": repo.url}, "components": [module]}, tmp_path / "app.json"
+    file.write_text(json.dumps(manifest("reconciler.dev/v1alpha1", "Environment", "app", spec=spec)))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(inputs, "digests_of", lambda *given, **more: (digests_of(*given, **more)[0], ""))
+        cli("apply", "-f", file)
+    repo.commit({"README.md": "unrelated"})
+    assert "(apply)" not in cli("apply", "-f", file).text
+    repo.commit({"policy.json": "2"})
+    assert {one["cause"] for one in cli("diff", "-f", file, "-o", "json", code=1).json["resources"]} == {"git"}

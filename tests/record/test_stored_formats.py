@@ -20,7 +20,8 @@ from reconciler.runners import sealing, terraform
 from reconciler.runners.job import JobRunner
 from reconciler.runners.job_spec import orders_secret
 from reconciler.runners.kept_logs import KeptLogs
-from reconciler.runners.model import RunKey, Running, Succeeded
+from reconciler.runners.model import Failed, RunKey, Running, Succeeded
+from reconciler.runners.terraform_plan import open_saved
 from reconciler.runners.terraform_state import state_secret
 from tests.support.daemon import cluster_of
 from tests.support.waiting import eventually
@@ -47,14 +48,21 @@ def test_a_kept_log(cluster, kubectl, namespace):
         logs.of_owner(OWNER)
 
 
-def test_a_job_that_is_under_way(cluster, kubectl, namespace):
-    kubectl("create", "-f", FIXTURES / "run-job-v1/objects.json")
-    runner, key = JobRunner(cluster, namespace, None, "", "", Masker()), RunKey(OWNER, "migrate", "deploy", "t2")
+@pytest.mark.parametrize(
+    ("sample", "token", "expected"),
+    [
+        ("run-job-v1", "t2", Succeeded({"VERSION": "7"}, {"report.txt": b"done\n"})),
+        ("run-job-v2", "t3", Failed("step 2 of 2 (false) failed with exit code 1", 2, False, {"ID": "db-7"}, b"{}")),
+    ],
+)
+def test_a_job_that_is_under_way(cluster, kubectl, namespace, sample, token, expected):
+    kubectl("create", "-f", FIXTURES / sample / "objects.json")
+    runner, key = JobRunner(cluster, namespace, None, "", "", Masker()), RunKey(OWNER, "migrate", "deploy", token)
     assert isinstance(runner.state(key), Running)
     (job,) = kubectl.json("jobs")["items"]
     secret = base64.b64decode(kubectl.json("secret", orders_secret(job))["data"]["key"])
-    result = sealing.unseal((FIXTURES / "run-job-v1/result.txt").read_bytes(), secret)
-    assert result == Succeeded({"VERSION": "7"}, {"report.txt": b"done\n"})
+    result = sealing.unseal((FIXTURES / sample / "result.txt").read_bytes(), secret)
+    assert result == expected
 
     kubectl("annotate", "jobs", "--all", "--overwrite", "reconciler.dev/run-version=3")
     for call in (runner.state, runner.release):
@@ -75,6 +83,10 @@ def test_a_saved_terraform_plan(tmp_path):
     with zipfile.ZipFile(io.BytesIO(files["saved.plan"])) as archive:
         assert b"kubernetes_config_map_v1.settings" in archive.read("tfplan")
         assert archive.read(".terraform.lock.hcl") == files[".terraform.lock.hcl"]
+
+    later = SavedPlan.model_validate_json((FIXTURES / "terraform-plan-v2/plan.json").read_text())
+    with zipfile.ZipFile(io.BytesIO(open_saved(base64.b64decode(later.data)).written["code.zip"].content)) as archive:
+        assert archive.namelist() == ["main.tf"]
 
     with pytest.raises(RecordError, match="newer release"):
         terraform.apply_run(inputs, saved.replace(b"reconciler-plan1", b"reconciler-plan3"))

@@ -192,7 +192,9 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
 ARCHIVES = """
 variable "cloud" {}
 data "archive_file" "code" {
-  for_each    = toset(["old.zip", "../build/new.zip", ".terraform/hidden.zip", "${var.cloud}/outside.zip"])
+  for_each = toset([
+    "old.zip", "../build/new.zip", ".terraform/hidden.zip", "${var.cloud}/outside.zip", "${path.cwd}/here.zip"
+  ])
   type        = "zip"
   source_file = "handler.py"
   output_path = each.key
@@ -216,7 +218,7 @@ def test_the_files_that_a_plan_wrote_are_there_at_the_apply(runner, repo, namesp
     inputs = inputs_of(repo.path, {"path": "infra"}, namespace, variables=variables, provider_mirror=mirror)
     planned = plan(runner, inputs)
     carried = {name for name, one in open_saved(planned.saved).written.items() if one.content}
-    assert carried == {"infra/old.zip", "build/new.zip", "infra/.terraform/hidden.zip"}
+    assert carried == {"infra/old.zip", "build/new.zip", "infra/.terraform/hidden.zip", "infra/here.zip"}
     (tmp_path / "outside.zip").write_text("of another run")
 
     (repo.path / "infra/large").rename(tmp_path / "large")

@@ -2,18 +2,22 @@
 
 import base64
 import json
+import os
 import shutil
 
 import pytest
 
 from reconciler.api.names import API_VERSION
+from reconciler.api.objects import Owner
 from reconciler.demo.child import Child
+from reconciler.record.store import Store
+from reconciler.runners.terraform import resources_in_state
 from tests.support.cli import Cli
 from tests.support.daemon import Daemon, install_crds
 from tests.support.kubectl import Kubectl
 from tests.support.manifests import config_map
 from tests.support.node_release import CHART, Release
-from tests.support.terraform import CONFIG_MAP_MODULE, provider_mirror
+from tests.support.terraform import CONFIG_MAP_MODULE, NEVER_READY, provider_mirror
 from tests.support.waiting import eventually
 
 NAMESPACE = "shop"
@@ -218,6 +222,72 @@ def test_outputs_pass_along_once_drift_is_healed_and_teardown_runs_in_reverse(
     shown += [live_log, kept_logs, daemon.log + daemon.child.output(), json.dumps(slack.messages)]
     assert all(shown)
     assert not any("HELLO-" in text or base64.b64encode(b"HELLO-").decode() in text for text in shown)
+
+
+# The first apply is killed, and so keeps its lock.
+KILLED_ONCE = """
+variable "token" {}
+data "archive_file" "code" {
+  type        = "zip"
+  source_file = "main.tf"
+  output_path = "code.zip"
+}
+resource "terraform_data" "upload" {
+  provisioner "local-exec" {
+    command = <<-END
+      echo '${data.archive_file.code.output_sha256}  code.zip' | sha256sum -c || exit 1
+      ! kubectl create configmap killed || kill -s KILL $PPID
+    END
+  }
+}
+output "login" { value = "user:${var.token}" }
+"""
+TOO_LARGE = 'resource "terraform_data" "db" { triggers_replace = timestamp() == "" ? "" : file("blob") }'
+
+
+def test_jobs_that_are_killed_stopped_or_fail_lose_track_of_nothing(daemon, kubectl, cli, repo, tools):
+    files = {
+        "killed/main.tf": KILLED_ONCE,
+        "killed/code.zip": "old",
+        "evicted/main.tf": NEVER_READY.replace("5s", "30s"),
+    }
+    repo.commit(files | {"large/main.tf": TOO_LARGE, "large/blob": base64.b64encode(os.urandom(1_200_000)).decode()})
+    kubectl("create", "secret", "generic", "env-rough", "--from-literal=token=hunter-2222")
+    steps = {"deploy": ["ID=db-7; false | cat"], "destroy": ['kubectl create configmap "deleted-$ID"']}
+    parts = [
+        {"name": "killed", "type": "terraform", "path": "killed", "secrets": [{"name": "token", "key": "token"}]},
+        {
+            "name": "evicted",
+            "type": "terraform",
+            "path": "evicted",
+            "variables": [{"name": "namespace", "value": NAMESPACE}],
+        },
+        {"name": "large", "type": "terraform", "path": "large"},
+        {"name": "half", "type": "script", "runnerImage": tools, "exportVariables": ["ID"], **steps},
+    ]
+    spec = {"source": {"repo": repo.url}, "target": {"serviceAccountName": "deployer"}, "autoApprove": True}
+    env = daemon.create("rough", spec | {"components": parts}, namespace=NAMESPACE)
+    owner = Owner("Environment", NAMESPACE, "rough")
+
+    def runs():
+        return Store(daemon.cluster, owner).load().runs
+
+    eventually(lambda: kubectl("get", "persistentvolumeclaims", "--output=name"), PATIENCE)
+    kubectl("delete", "pods", "--selector=reconciler.dev/component=evicted", "--wait=false")
+    eventually(lambda: all(one.failure for one in runs().values()), PATIENCE)
+    assert resources_in_state(daemon.cluster, owner, "evicted") == 1
+    assert "exit code 137" in runs()["killed"].failure.message
+    assert len(json.loads(cli("state", "pull", "rough", "large").out)["resources"]) == 1
+
+    env.patch(components=[parts[0], parts[2], parts[3]], prune=False)
+    cli("sync", "rough")
+    eventually(lambda: runs()["killed"].deployed, PATIENCE)
+    assert runs()["killed"].sensitive == ["login"]
+    eventually(lambda: (failure := runs()["large"].failure) and "(push) failed" in failure.message, PATIENCE)
+    cli("state", "discard", "rough", "large", "--yes")
+    env.patch(components=[parts[3] | {"teardown": True}])
+    eventually(lambda: "deleted-db-7" in names_in(kubectl), PATIENCE)
+    kubectl("delete", "environment/rough")
 
 
 def test_the_same_environment_works_without_the_daemon(node, cli, repo, mirror, tools, tmp_path):
