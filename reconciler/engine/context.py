@@ -38,6 +38,7 @@ def policy_of(spec: EnvironmentSpec, record: Record) -> Policy:
         frozenset(spec.adopt_from),
         record.stopped is not None,
         record.completed_keys,
+        accepted=record.accepted,
     )
 
 
