@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from reconciler.api.component import Component, Decryption, LocalRef, Placement, Source, Variable, refuse_typed
 from reconciler.api.health import HealthRule
-from reconciler.api.model import Duration, Model, Text, seconds
+from reconciler.api.model import Duration, Model, Name, Text, seconds
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.pull_requests import PullRequests
@@ -159,6 +159,8 @@ class EnvironmentSpec(Model):
     """How often Git is polled. Drift is watched, not polled."""
     target: Target = Field(default_factory=Target)
     """Where objects go."""
+    depends_on: list[Name] = Field(default_factory=list)
+    """Environments of this namespace that must be applied and healthy before this one applies anything new."""
     auto_approve: bool = False
     """Apply changes from Git without waiting for `reconciler approve`."""
     prune: bool = True

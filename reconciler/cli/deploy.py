@@ -10,6 +10,7 @@ from reconciler.cli.dialogue import Dialogue
 from reconciler.cli.managed import refuse_to_cross_the_daemon
 from reconciler.cli.options import Access, examples, with_access, with_output, with_yes
 from reconciler.cli.selection import Selection, with_selection
+from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.converge import await_healthy, converge
 from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError, combine
@@ -38,8 +39,13 @@ def apply(
     Validates everything first, applies in a safe order, undoes drift, prunes what has left the files and records
     what it did. It asks only on a terminal.
     """
-    for context, store in _opened(selection, selection.contexts(access, access.cluster()), applies=True):
-        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=wait, force=force)
+    contexts = _in_order(selection.contexts(access, access.cluster()))
+    needed = {(one.owner.namespace, name) for one in contexts for name in one.spec.depends_on}
+    for context, store in _opened(selection, contexts, applies=True):
+        is_awaited = (context.owner.namespace, context.owner.name) in needed and any(
+            one.wait for one in context.components
+        )
+        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=wait or is_awaited, force=force)
 
 
 @click.command(
@@ -57,7 +63,7 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool, allow_
     """
     if not yes and not terminal.is_interactive():
         raise InvalidInputError("destroy needs a terminal to ask on, or --yes")
-    contexts = selection.contexts(access, access.cluster(), needs_files=False)
+    contexts = _in_order(selection.contexts(access, access.cluster(), needs_files=False), dependents_first=True)
     for context, store in _opened(selection, contexts, applies=False):
         spec = context.spec.model_copy(update={"teardown": True})
         # A bare PATH says nothing of protection, so what is on record stands.
@@ -70,6 +76,18 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool, allow_
         if not store.exists:
             dialogue.note([f"There is no record of {context.owner}, so objects were looked for by their labels."])
         _run(dialogue, store, forget=True)
+
+
+def _in_order(contexts: list[Context], *, dependents_first: bool = False) -> list[Context]:
+    """By `dependsOn`, as far as it names Environments of this command."""
+    named = {f"{one.owner.namespace}/{one.owner.name}": one for one in contexts}
+    edges = {
+        key: {f"{one.owner.namespace}/{name}" for name in one.spec.depends_on} & named.keys()
+        for key, one in named.items()
+    }
+    if dependents_first:
+        edges = {key: {other for other in edges if key in edges[other]} for key in edges}
+    return [named[key] for key in graph.in_order(edges, "Environments")]
 
 
 def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> list[tuple[Context, Store]]:

@@ -1,13 +1,16 @@
 """`reconciler import`."""
 
+import re
 from pathlib import Path
 
 import click
 
+from reconciler.api.objects import Json
 from reconciler.cli import terminal
 from reconciler.errors import InvalidInputError
-from reconciler.importers.conversion import Options
+from reconciler.importers.conversion import SUBDOMAIN, Options
 from reconciler.importers.naming import dns_label
+from reconciler.importers.notes import Urgency, report
 from reconciler.importers.repositories import without_login
 from reconciler.importers.table import imported
 from reconciler.render.yaml_writer import dump
@@ -15,7 +18,7 @@ from reconciler.render.yaml_writer import dump
 _EXAMPLES = """\b
 Examples:
   reconciler import bunnyshell.yaml --manifests deploy > environment.yaml
-  reconciler import clusters/production -n reconciler-system
+  reconciler import clusters/production -n reconciler-system --git-secret git-login --out environments
   kubectl get applications -A -o yaml | reconciler import -
 """
 
@@ -32,7 +35,31 @@ Examples:
     type=click.Path(path_type=Path, file_okay=False),
     help="Write the manifests for Bunnyshell's Compose components here.",
 )
-def import_(path: Path, namespace: str | None, repo: str | None, manifests: Path | None) -> None:
+@click.option(
+    "--git-secret",
+    "git_secrets",
+    metavar="[URL=]NAME",
+    multiple=True,
+    help="The Secret with the login for the repositories, or for those under URL. Repeatable.",
+)
+@click.option(
+    "--out",
+    metavar="FOLDER",
+    type=click.Path(path_type=Path, file_okay=False),
+    help="Write one file for each resource here, and print none.",
+)
+@click.option("--take-over", is_flag=True, help="Adopt Argo CD's or Flux's objects and apply, rather than observe.")
+@click.option("--all-notes", is_flag=True, help="Print each note with its place, rather than one for each kind.")
+def import_(
+    path: Path,
+    namespace: str | None,
+    repo: str | None,
+    manifests: Path | None,
+    git_secrets: tuple[str, ...],
+    out: Path | None,
+    take_over: bool,
+    all_notes: bool,
+) -> None:
     """Convert another tool's files to our resources.
 
     PATH is a file, a folder or -, from Argo CD, Flux, Bunnyshell, CloudKnit, env0, Kubean or Stakater's Template
@@ -40,11 +67,36 @@ def import_(path: Path, namespace: str | None, repo: str | None, manifests: Path
     """
     if namespace and dns_label(namespace) != namespace:
         raise click.BadParameter("use up to 63 lower-case letters, digits and dashes.", param_hint="-n")
-    conversion = imported(path, Options(namespace, repo and without_login(repo), manifests))
-    _write(conversion.files)
-    terminal.hand_over(dump(conversion.resources))
-    for note in conversion.notes:
-        terminal.note(str(note))
+    secrets = {start: name for start, _, name in (one.rpartition("=") for one in git_secrets)}
+    if not all(map(SUBDOMAIN.fullmatch, secrets.values())):
+        raise click.BadParameter(
+            "give a Secret's name, as in git-login or github.com/team=git-login.", param_hint="--git-secret"
+        )
+    conversion = imported(path, Options(namespace, repo and without_login(repo), manifests, secrets, take_over))
+    _write(conversion.files | (_files(conversion.resources, out) if out else {}))
+    if out:
+        terminal.say(f"Resources written to {out}: {len(conversion.resources)}", err=True)
+    else:
+        terminal.hand_over(dump(conversion.resources))
+    entries = report(conversion.notes, each=all_notes)
+    for urgency, text in entries:
+        if urgency is Urgency.WARNING:
+            terminal.say("warning: " + text.replace("\n", "\n         "), "yellow", err=True)
+        else:
+            terminal.note(text)
+    if len(entries) < len(conversion.notes):
+        terminal.say(f"--all-notes prints all {len(conversion.notes)} notes, each with its place.", err=True)
+
+
+def _files(resources: list[Json], folder: Path) -> dict[Path, str]:
+    """In a folder for each namespace, if there are several."""
+    namespaces = [one["metadata"].get("namespace", "") for one in resources]
+    files = {}
+    for resource, namespace in zip(resources, namespaces, strict=True):
+        kind = "" if resource["kind"] == "Environment" else f".{resource['kind'].lower()}"
+        name = re.sub(r"[^\w.-]", "_", f"{resource['metadata']['name']}{kind}.yaml")
+        files[folder / (dns_label(namespace, "") if len(set(namespaces)) > 1 else "") / name] = dump([resource])
+    return files
 
 
 def _write(files: dict[Path, str]) -> None:

@@ -9,7 +9,7 @@ Edges = Mapping[str, Collection[str]]
 """What each component depends on."""
 
 
-def in_order(edges: Edges) -> list[str]:
+def in_order(edges: Edges, what: str = "components") -> list[str]:
     """Dependencies first, and otherwise as listed. Refuses a cycle or an unknown name."""
     raise_any(
         InvalidInputError(f"component {name} refers to {other}, which is no component.{did_you_mean(other, edges)}")
@@ -21,7 +21,7 @@ def in_order(edges: Edges) -> list[str]:
     try:
         sorter.prepare()
     except CycleError as error:
-        raise InvalidInputError(f"components depend on each other: {' -> '.join(reversed(error.args[1]))}") from None
+        raise InvalidInputError(f"{what} depend on each other: {' -> '.join(reversed(error.args[1]))}") from None
     listed, ordered = list(edges), []
     while sorter.is_active():
         ready = sorted(sorter.get_ready(), key=listed.index)

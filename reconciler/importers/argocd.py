@@ -1,87 +1,241 @@
 """Argo CD's Application."""
 
+import os
 import re
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
 
-from reconciler.api.objects import Json
+from reconciler.api.objects import Json, dig, maps_in
+from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import charts, overrides
+from reconciler.importers.apps import App
+from reconciler.importers.checkout import Checkout
 from reconciler.importers.conversion import Conversion, Importer, is_kind
 from reconciler.importers.fields import Field
 from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.repositories import address, git_address, inner_path
-from reconciler.importers.shaping import present
-from reconciler.render.yaml_writer import dump
+from reconciler.importers.shaping import carried, present
+from reconciler.render.argocd_source import DirectorySettings, KustomizeSettings
+from reconciler.render.markers import is_chart, kustomization_files
 
 _HERE = ("https://kubernetes.default.svc", "in-cluster")
-_ALWAYS_SO = {"ServerSideApply=true", "PruneLast=true", "ApplyOutOfSyncOnly=true", "RespectIgnoreDifferences=true"}
-_ALWAYS_SO |= {"Validate=true", "SkipDryRunOnMissingResource=true", "CreateNamespace=false"}
-_IMAGE = re.compile(r"(?:(?P<old>[^=]+)=)?(?P<new>[^=@]+?)(?P<version>(:[^:/@]+)?(@.+)?)")
+_NEEDS_NOTHING = re.compile(
+    r"(ServerSideApply|PruneLast|ApplyOutOfSyncOnly|RespectIgnoreDifferences|SkipDryRunOnMissingResource|Delete"
+    r"|CreateNamespace|FailOnSharedResource|ClientSideApplyMigration|PrunePropagationPolicy)=\w+"
+    r"|Validate=true|Prune=(true|false)|(Replace|Force)=false"
+)
+_OWN_KINDS = ("Application", "ApplicationSet", "AppProject")
+_DECLARES_ONE = re.compile(rb"^kind: *[\"']?Application(Set)?\b", re.MULTILINE)
+_NOT_RUN = "is not run. Commit what it renders, or run it in a script component."
+_WAVE, _TRACKING = "argocd.argoproj.io/sync-wave", "argocd.argoproj.io/tracking-id"
 _JQ_STEP = re.compile(r'\.([A-Za-z_]\w*)|\.?\["([^"\\]+)"\]|\."([^"\\]+)"|\[[0-9]*\]\??')
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
-    if document.value["kind"] == "ApplicationSet":
-        return document.leave(
-            "an ApplicationSet is not imported. Use: kubectl get applications -A -o yaml | reconciler import -"
-        )
-    given = conversion.metadata(document)
-    metadata = conversion.environment_metadata(given, document["metadata"]["name"])
-    spec, policy = document["spec"], document["spec"]["syncPolicy"]
-    sources = spec["sources"].items() or [spec["source"]]
-    refs = {one["ref"].text(): one for one in sources if one["ref"].text()}
-    deployed = [one for one in sources if one["path"] or one["chart"] or not one["ref"]]
-    components: list[Json] = []
-    for source in deployed:
-        wanted = source["name"].text() or source["chart"].text() or source["path"].text().rpartition("/")[2]
-        # A chart's release is named after its component, as Argo CD names it after the Application.
-        name = unused(dns_label(wanted if len(deployed) > 1 else given["name"]), [one["name"] for one in components])
-        components.append({"name": name} | _component(source, refs, given["name"]))
-        if name != given["name"] and not any(source[key] for key in ("helm", "chart", "kustomize", "directory")):
-            source["path"].note(f"if this is a chart, set helm.releaseName: {given['name']} and helm.crds: apply.")
-    if not components:
-        raise spec["sources"].error("none has a path or a chart")
-    automated = policy["automated"]
-    is_automatic = bool(automated) and automated["enabled"].flag() is not False
-    mode = "heal" if automated["selfHeal"].flag() and is_automatic else "alert"
-    document.note(
-        "imported in observe mode, which applies nothing. To take over, delete the Application without cascading, "
-        f"then set adoptFrom: [argocd] and drift.mode: {mode}."
-    )
-    fields = present(
-        source=components[0].pop("source", None) if len(components) == 1 else None,
-        target=_target(spec["destination"], policy["syncOptions"]),
-        autoApprove=is_automatic,
-        prune=bool(automated["prune"].flag()) or not is_automatic,
-        drift=present(mode="observe", ignore=[r for one in spec["ignoreDifferences"].items() for r in _ignored(one)]),
-        components=components,
-    )
-    return conversion.add_environment(metadata, fields, document)
+def _recognises(document: Field) -> bool:
+    return is_kind(document, r"argoproj\.io", "Application", "ApplicationSet")
 
 
-def _component(source: Field, refs: dict[str, Field], application: str) -> Json:
-    helm = source["helm"]
-    if source["chart"].text():
-        repo = address(source["repoURL"])
-        chart = present(
-            repo=repo if "://" in repo else f"oci://{repo}",
-            chart=source["chart"].text(),
-            version=source["targetRevision"].text(),
+def _convert_all(conversion: Conversion) -> None:
+    documents = list(filter(_recognises, conversion.documents))
+    written = [one for document in documents for one in _written_sources(document)]
+    checkout = None
+    if documents and conversion.path:
+        urls, paths = ([str(one.get(key, "")) for one in written] for key in ("repoURL", "path"))
+        checkout = Checkout(conversion.path, conversion.options, urls, list(map(inner_path, paths)))
+    apps, errors = [], list[ReconcilerError]()
+    for document in documents:
+        try:
+            apps += _Application(document, conversion, checkout).apps()
+        except ReconcilerError as error:
+            errors.append(error)
+    raise_any(errors)
+    _order(apps, {folder: one for one in documents for folder in _folders(one, checkout)})
+    conversion.apps += apps
+
+
+def _written_sources(document: Field) -> list[Json]:
+    return maps_in(dig(document.value, "spec", "sources")) or maps_in([dig(document.value, "spec", "source")])
+
+
+def _folder(source: object, checkout: Checkout | None) -> Path | None:
+    url, path = dig(source, "repoURL"), dig(source, "path")
+    return checkout.folder(str(url), inner_path(str(path))) if checkout and path else None
+
+
+def _folders(document: Field, checkout: Checkout | None) -> list[Path]:
+    return [folder for one in _written_sources(document) if (folder := _folder(one, checkout))]
+
+
+def _order(apps: list[App], owners: dict[Path, Field]) -> None:
+    """Waves order the Applications that one parent applies."""
+    families = defaultdict[str, dict[int, list[App]]](lambda: defaultdict(list))
+    for app in apps:
+        document = app.documents[0]
+        wave = document["metadata"]["annotations"][_WAVE]
+        if not re.fullmatch(r"[-+]?[0-9]{1,9}", wave.text("0").strip()):
+            raise wave.error("should be a whole number")
+        families[_parent(document, owners)][int(wave.text("0"))].append(app)
+    for waves in families.values():
+        for earlier, later in pairwise(sorted(waves)):
+            for app in waves[later]:
+                app.come_after(waves[earlier], app.documents[0])
+
+
+def _parent(document: Field, owners: dict[Path, Field]) -> str:
+    metadata = document.value["metadata"]
+    labels = (dig(metadata, "labels", f"{prefix}/instance") for prefix in ("argocd.argoproj.io", "app.kubernetes.io"))
+    if mark := dig(metadata, "annotations", _TRACKING) or next(filter(None, labels), None):
+        return str(mark).partition(":")[0]
+    # One from a cluster would bear its parent's mark. One that is a parent does not wait for its own children.
+    if "uid" in metadata:
+        return f"/{metadata['uid']}"
+    owner = next((owners[one] for one in document.reading.file.resolve().parents if one in owners), None)
+    return str(dig(owner.value, "metadata", "name")) if owner and owner is not document else ""
+
+
+class _Application:
+    def __init__(self, document: Field, conversion: Conversion, checkout: Checkout | None) -> None:
+        self._document, self._conversion, self._checkout = document, conversion, checkout
+
+    def apps(self) -> list[App]:
+        document, conversion = self._document, self._conversion
+        if document.value["kind"] == "ApplicationSet":
+            document.take()
+            document.warn(
+                "an ApplicationSet is not imported. Use: kubectl get applications -A -o yaml | reconciler import -"
+            )
+            return []
+        given = conversion.metadata(document)
+        if self._only_holds_applications():
+            document.take()
+            document.remark("not imported, since it only applies other Applications: {}.", given["name"])
+            return []
+        metadata = conversion.environment_metadata(given, document["metadata"]["name"])
+        spec, policy = document["spec"], document["spec"]["syncPolicy"]
+        components = self._components(given["name"])
+        automated, options = policy["automated"], _options(policy["syncOptions"])
+        is_automatic = bool(automated) and automated["enabled"].flag() is not False
+        prunes = bool(automated["prune"].flag()) or not is_automatic
+        if spec["project"].value == "default":
+            spec["project"].take()
+        fields = present(
+            source=components[0].pop("source", None) if len(components) == 1 else None,
+            target=_target(spec["destination"], options),
+            autoApprove=is_automatic,
+            prune=prunes and "Prune=false" not in options and not (is_automatic and "Prune=confirm" in options),
+            drift=present(
+                mode="observe", ignore=[r for one in spec["ignoreDifferences"].items() for r in _ignored(one)]
+            ),
+            components=components,
         )
-        home, files = _files_from_ref(helm["valueFiles"], refs)
-        return home | {"helm": chart | _helm(helm, application) | present(valuesFiles=files)}
-    fields: Json = {"source": _git(source), "path": inner_path(source["path"].text())}
-    if helm:
-        own = [one for one in helm["valueFiles"].items() if not re.match(r"\$|\w+://", str(one.value))]
-        up = "../" * len([part for part in fields["path"].split("/") if part != "."])
-        files = [f"{up}{one.text()[1:]}" if one.text().startswith("/") else one.text() for one in own]
-        return fields | {"helm": _helm(helm, application) | present(valuesFiles=files)}
-    if source["kustomize"]:
-        return fields | _kustomize(source["kustomize"])
-    if not (source["plugin"] or source["directory"]["jsonnet"]):
-        # Argo CD runs them unasked, so the Application does not tell.
-        source["path"].note("if it holds .jsonnet files, they are not run. Commit what they render.")
-    if not source["directory"]["recurse"].flag():
-        source["path"].note("if this is a plain folder, its subfolders now count too. List them in .reconcilerignore.")
-    return fields
+        heals = bool(automated["selfHeal"].flag()) and is_automatic
+        return [App(conversion.add_environment(metadata, fields, document), "argocd", heals, [document])]
+
+    def _components(self, application: str) -> list[Json]:
+        spec = self._document["spec"]
+        sources = spec["sources"].items() or [spec["source"]]
+        refs = {one["ref"].text(): one for one in sources if one["ref"].text()}
+        deployed = [one for one in sources if one["path"] or one["chart"] or not one["ref"]]
+        types = dig(self._document.value, "status", "sourceTypes") or [
+            dig(self._document.value, "status", "sourceType")
+        ]
+        reported = dict(zip(sources, types, strict=False)) if isinstance(types, list) else {}
+        components: list[Json] = []
+        for source in deployed:
+            wanted = source["name"].text() or source["chart"].text() or source["path"].text().rpartition("/")[2]
+            # A chart's release is named after its component, as Argo CD names it after the Application.
+            name = unused(dns_label(wanted if len(deployed) > 1 else application), [one["name"] for one in components])
+            kind = self._type_of(source) or reported.get(source)
+            components.append({"name": name} | self._component(source, kind, refs, application))
+            if name != application and not kind:
+                source["path"].note("if this is a chart, set helm.releaseName: {}.", application)
+            if self._holds_applications(source):
+                components[-1]["excludeKinds"] = [f"{one}.argoproj.io" for one in _OWN_KINDS]
+                source["path"].note("the Applications that it applies are left out. Check that they are imported.")
+        if not components:
+            raise spec["sources"].error("none has a path or a chart")
+        return components
+
+    def _type_of(self, source: Field) -> str | None:
+        """In Argo CD's words, and None if neither the Application nor the checkout tells."""
+        for key, name in (("chart", "Helm"), ("helm", "Helm"), ("kustomize", "Kustomize"), ("directory", "Directory")):
+            if source[key]:
+                return name
+        if not (folder := _folder(source.value, self._checkout)):
+            return None
+        return "Helm" if is_chart(folder) else "Kustomize" if kustomization_files(folder) else "Directory"
+
+    def _component(self, source: Field, kind: object, refs: dict[str, Field], application: str) -> Json:
+        helm = source["helm"]
+        if source["chart"].text():
+            repo = address(source["repoURL"])
+            chart = present(
+                repo=repo if "://" in repo else f"oci://{repo}",
+                chart=source["chart"].text(),
+                version=source["targetRevision"].text(),
+            )
+            home, files = _files_from_ref(helm["valueFiles"], refs)
+            return home | {"helm": chart | _helm(helm, application) | present(valuesFiles=files)}
+        fields: Json = {"source": _git(source), "path": inner_path(source["path"].text())}
+        folder = _folder(source.value, self._checkout)
+        if kind == "Helm":
+            files = _files_in_repository(helm, refs, fields, folder)
+            return fields | {"helm": _helm(helm, application) | present(valuesFiles=files)}
+        if kind == "Kustomize":
+            return fields | present(kustomize=_kustomize(source["kustomize"]))
+        if kind == "Plugin" and not source["plugin"]:
+            source["path"].warn(_NOT_RUN)
+        directory = DirectorySettings.parse(carried(DirectorySettings, source["directory"])).as_directory()
+        if folder and any(folder.glob("**/*.jsonnet" if directory.recurse else "*.jsonnet")):
+            source["path"].warn("holds .jsonnet files, which are not run. Commit what they render.")
+        elif not (folder or source["plugin"] or source["directory"]["jsonnet"]):
+            # Argo CD runs them unasked, so the Application does not tell.
+            source["path"].remark("if it holds .jsonnet files, they are not run. Commit what they render.")
+        return fields | present(directory=directory.model_dump(exclude_defaults=True))
+
+    def _holds_applications(self, source: Field) -> bool:
+        if kinds := self._reported_kinds():
+            return any(kind in _OWN_KINDS[:2] for kind in kinds)
+        return any(_DECLARES_ONE.search(text) and b"argoproj.io/" in text for text in self._texts(source.value))
+
+    def _only_holds_applications(self) -> bool:
+        """Without a status, only a plain folder tells."""
+        folders, sources = _folders(self._document, self._checkout), _written_sources(self._document)
+        kinds = self._reported_kinds()
+        if (
+            not kinds
+            and len(folders) == len(sources)
+            and not any(is_chart(one) or kustomization_files(one) for one in folders)
+        ):
+            texts = (text for source in sources for text in self._texts(source))
+            kinds = {kind.decode() for text in texts for kind in re.findall(rb"(?m)^kind: *[\"']?(\w+)", text)}
+        return bool(kinds) and kinds <= set(_OWN_KINDS)
+
+    def _reported_kinds(self) -> set[str]:
+        resources = maps_in(dig(self._document.value, "status", "resources"))
+        return {str(one.get("kind")) if one.get("group") == "argoproj.io" else "other" for one in resources}
+
+    def _texts(self, source: object) -> list[bytes]:
+        if not (folder := _folder(source, self._checkout)):
+            return []
+        is_deep = dig(source, "directory", "recurse") or is_chart(folder) or kustomization_files(folder)
+        files = folder.glob("**/*.y*ml" if is_deep else "*.y*ml")
+        return [file.read_bytes() for file in files if os.access(file, os.R_OK) and file.is_file()]
+
+
+def _files_in_repository(helm: Field, refs: dict[str, Field], fields: Json, folder: Path | None) -> list[str]:
+    """A `$ref/` counts only if it names the chart's own repository and revision."""
+    up, files = "../" * len([part for part in fields["path"].split("/") if part != "."]), []
+    for one in helm["valueFiles"].items():
+        ref, _, name = str(one.value)[1:].partition("/")
+        if str(one.value).startswith("$") and ref in refs and _git(refs[ref]) == fields["source"] and one.text():
+            files.append(f"{up}{name}")
+        elif not re.match(r"\$|\w+://", str(one.value)):
+            files.append(f"{up}{one.text()[1:]}" if one.text().startswith("/") else one.text())
+    if folder and helm["ignoreMissingValueFiles"].flag():
+        return [name for name in files if os.path.lexists(folder / name)]
+    return files
 
 
 def _git(source: Field) -> Json:
@@ -90,10 +244,10 @@ def _git(source: Field) -> Json:
 
 def _helm(helm: Field, application: str) -> Json:
     if helm["valuesObject"]:
-        helm["values"].leave("left out, as Argo CD leaves it out beside valuesObject. Nothing is needed.")
+        helm["values"].take()  # Argo CD passes over it too.
     for one in (one for name in ("parameters", "valueFiles") for one in helm[name].below()):
         if isinstance(one.value, str) and "ARGOCD_" in one.value:
-            one.note("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
+            one.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
     values = charts.values_in(helm["valuesObject"] or helm["values"])
     return present(
         releaseName=helm["releaseName"].text(application),
@@ -111,32 +265,31 @@ def _files_from_ref(files: Field, refs: dict[str, Field]) -> tuple[Json, list[st
 
 
 def _kustomize(settings: Field) -> Json:
-    images = []
-    for one in settings["images"].items():
-        if not (image := _IMAGE.fullmatch(one.text())):
-            raise one.error("should be an image, as in name=registry/name:tag")
-        images += overrides.image(one, image["old"] or image["new"], image["new"], image["version"])
-    patches = overrides.patches(settings["patches"])
-    for one in settings["replicas"].items():
-        patch = [{"op": "add", "path": "/spec/replicas", "value": one["count"].number()}]
-        target = {"kind": "Deployment|StatefulSet|ReplicaSet", "name": re.escape(one["name"].required())}
-        patches.append({"target": target, "patch": dump([patch])})
-    namespace = settings["namespace"].text()
-    return present(
-        target=namespace and {"namespace": namespace, "forceNamespace": True}, images=images, patches=patches
-    )
+    for one in settings.below():
+        if isinstance(one.value, str) and "ARGOCD_" in one.value:
+            one.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
+    given = carried(KustomizeSettings, settings)
+    try:
+        return KustomizeSettings.parse(given).as_kustomization()
+    except InvalidInputError as error:
+        raise settings.error(str(error)) from None
 
 
-def _target(destination: Field, options: Field) -> Json:
-    chosen = {one.text(): one for one in options.items()}
-    for option, one in chosen.items():
-        if option not in (*_ALWAYS_SO, "CreateNamespace=true"):
-            one.note("left out. The annotations reconciler.dev/prune and reconciler.dev/replace set this by object.")
+def _options(options: Field) -> set[str]:
+    for one in options.items():
+        if one.text() == "Prune=confirm":
+            one.note("with automatic sync, this becomes prune: false. To approve each plan, switch autoApprove off.")
+        elif not _NEEDS_NOTHING.fullmatch(one.text()):
+            one.note("{} is left out. To re-create an object, annotate it reconciler.dev/replace=true.", one.text())
+    return set(options.texts())
+
+
+def _target(destination: Field, options: set[str]) -> Json:
     where, cluster = destination["name"] if destination["name"].text() else destination["server"], ""
     if where.text() and where.text().rstrip("/") not in _HERE:
         cluster = dns_label(re.sub(r"^\w+://([^/]*@)?", "", where.text()))
-        where.note(f"create the Cluster {cluster}, with a kubeconfig for it.")
-    creates = "CreateNamespace=true" in chosen or None
+        where.note("create the Cluster {}, with a kubeconfig for it.", cluster)
+    creates = "CreateNamespace=true" in options or None
     return present(namespace=destination["namespace"].text(), createNamespace=creates, cluster=cluster)
 
 
@@ -158,20 +311,18 @@ def _ignored(rule: Field) -> list[Json]:
 ARGO_CD = Importer(
     "Argo CD",
     r"argoproj\.io/v[\s\S]*\bApplication\b",
-    lambda document: is_kind(document, r"argoproj\.io", "Application", "ApplicationSet"),
-    _convert,
-    {
+    _recognises,
+    convert_all=_convert_all,
+    advice={
+        "retry|allowEmpty|revisionHistoryLimit|info|operation|ownerReferences|skipTests|helm.version": "",
         "finalizers": "left out. After the takeover, deletionPolicy: destroy deletes the objects with the Environment.",
-        "project": "left out. Rights come from target.serviceAccountName, and logins from source.secretRef.",
-        "retry": "left out. What fails is retried by itself.",
-        "allowEmpty": "left out. An empty render always waits for approval.",
-        "revisionHistoryLimit": "left out. The last ten revisions are kept.",
+        "project": "left out. Rights come from target.serviceAccountName, and logins from --git-secret.",
         "managedNamespaceMetadata": "left out. Declare the Namespace among the manifests.",
-        "plugin|jsonnet": "is not run. Commit what it renders, or run it in a script component.",
-        "directory.(include|exclude)": "left out. Write it in a .reconcilerignore in that folder.",
+        "jqPathExpressions": "left out. Add it to drift.ignore, spelled as the diff prints it.",
+    },
+    warnings={
+        "plugin|jsonnet": _NOT_RUN,
         "valueFiles": "left out: values files come from the component's one repository. Copy it there.",
         "fileParameters": "left out. Put the file's text in helm.values or a values file.",
-        "jqPathExpressions": "left out. Add it to drift.ignore, spelled as the diff prints it.",
-        r"kustomize\.(name\w+|common\w+|components|label\w+)": overrides.IN_KUSTOMIZATION,
     },
 )

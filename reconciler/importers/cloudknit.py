@@ -160,6 +160,6 @@ CLOUDKNIT = Importer(
         "cronSchedule": "left out. Set driftInterval for a plan at regular times.",
         "workspace": "left out. Each Environment has a state of its own.",
         "description": "left out. Put it in an annotation.",
-        "zlocals.type": "left out: locals are filled in as text. Nothing is needed.",
+        "zlocals.type": "",
     },
 )

@@ -8,14 +8,23 @@ from pathlib import Path
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import API_VERSION, MAIN_COMPONENT
 from reconciler.api.objects import Json, dig
-from reconciler.importers.fields import Field, Note
+from reconciler.importers.apps import App
+from reconciler.importers.fields import Field
 from reconciler.importers.naming import dns_label, unused
+from reconciler.importers.notes import Note
+from reconciler.importers.repositories import host_and_path
 from reconciler.importers.shaping import checked, present
 
 _SERVERS_OWN = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
 # With one of these, another tool would take the new resource for its own. The last-applied one may hold secrets.
 _TRACKING = re.compile(r"([\w.-]*\.)?(argoproj\.io|fluxcd\.io|helm\.sh|kubectl\.kubernetes\.io)/.*")
-_SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+# These ask for nothing that is still to be done.
+_BOOKKEEPING = re.compile(
+    r"app\.kubernetes\.io/instance|(kubectl\.kubernetes\.io|reconcile\.fluxcd\.io|(meta\.)?helm\.sh)/.*"
+    r"|\w+\.toolkit\.fluxcd\.io/(name|namespace|substitute|prune)|argocd\.argoproj\.io/"
+    r"(instance|tracking-id|installation-id|refresh|hydrate|sync-wave|manifest-generate-paths|compare-options)"
+)
+SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _LABEL_VALUE = re.compile(r"(?=.{0,63}$)([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?", re.ASCII)
 
 
@@ -24,12 +33,24 @@ class Options:
     namespace: str | None = None
     repo: str | None = None
     manifests: Path | None = None
+    git_secrets: Mapping[str, str] = field(default_factory=dict)
+    """A Secret's name, by how the URLs of its repositories start."""
+    take_over: bool = False
+
+    def git_secret_starts(self, url: str) -> list[str]:
+        """The keys of `git_secrets` that cover this repository, the narrowest last."""
+        where = f"{host_and_path(url)}/"
+        starts = [one for one in self.git_secrets if not one or where.startswith(f"{host_and_path(one)}/")]
+        return sorted(starts, key=lambda one: len(host_and_path(one)))
 
 
 @dataclass
 class Conversion:
     options: Options
     documents: list[Field]
+    path: Path | None = None
+    """What they were read from."""
+    apps: list[App] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     resources: list[Json] = field(default_factory=list)
     files: dict[Path, str] = field(default_factory=dict)
@@ -53,12 +74,19 @@ class Conversion:
 
         return sorted(filter(fits, self.documents), key=nearness, reverse=True)
 
-    def metadata(self, document: Field, *, namespaced: bool = True) -> Json:
-        """Of a Kubernetes resource."""
-        document["apiVersion"].take(), document["kind"].take()
+    def metadata(self, document: Field, *, namespaced: bool = True, whole: bool = True) -> Json:
+        """Of a Kubernetes resource. One that becomes no resource of ours is not read `whole`."""
         metadata = document["metadata"]
-        if any([one.take() is not None for one in (document["status"], *(metadata[key] for key in _SERVERS_OWN))]):  # noqa: C419
-            document.note("its status and what the server wrote in its metadata are left out. Nothing is needed.")
+        for one in (
+            document["apiVersion"],
+            document["kind"],
+            document["status"],
+            *(metadata[key] for key in _SERVERS_OWN),
+        ):
+            one.take()
+        if not whole:
+            metadata["labels"].take(), metadata["annotations"].take()
+            return {key: metadata[key].text() for key in ("name", "namespace")}
         namespace = metadata["namespace"].text() if namespaced else ""
         if not namespaced:
             metadata["namespace"].leave("left out: this kind belongs to no namespace.")
@@ -79,18 +107,19 @@ class Conversion:
         valid = dns_label(metadata["name"], "imported")
         taken.add(name := unused(valid, taken))
         if name != metadata["name"]:
-            origin.note(f"the Environment is named {name}{'' if name == valid else f', since {valid} is taken'}.")
+            origin.note(f"is {'not valid' if name == valid else 'taken'}, so the Environment is named {{}}.", name)
         rest = {key: value for key, value in metadata.items() if key not in ("name", "namespace")}
         return present(name=name, namespace=namespace) | rest
 
-    def add_environment(self, metadata: Json, spec: Json, origin: Field) -> None:
+    def add_environment(self, metadata: Json, spec: Json, origin: Field) -> Json:
         if metadata.get("namespace") != self.options.namespace and not dig(spec, "target", "serviceAccountName"):
             advice = "Unless that is the daemon's, set target.serviceAccountName, or choose another with -n."
-            origin.note(f"the Environment goes in the namespace {metadata['namespace']}. {advice}")
+            origin.note(f"the Environment goes in the namespace {{}}. {advice}", metadata["namespace"])
         self.add("Environment", metadata, {"spec": checked(EnvironmentSpec, _simplified(spec), origin)}, origin)
+        return self.resources[-1]
 
     def add(self, kind: str, metadata: Json, body: Json, origin: Field) -> None:
-        if not _SUBDOMAIN.fullmatch(metadata["name"]):
+        if not SUBDOMAIN.fullmatch(metadata["name"]):
             raise origin["metadata"]["name"].error("is not a valid name. Use lower-case letters, digits and dashes")
         self.keep({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata} | body, origin)
 
@@ -110,9 +139,14 @@ class Importer:
     marks: str
     """A regular expression that finds this tool in a file's name or text, even if the file does not parse."""
     recognises: Callable[[Field], bool]
-    convert: Callable[[Field, Conversion], None]
+    convert: Callable[[Field, Conversion], None] | None = None
     advice: Mapping[str, str] = field(default_factory=dict)
-    """What to do about an unread field, by a regular expression for the end of its path, which has no indexes."""
+    """What to do about an unread field, by a regular expression for the end of its path, which has no indexes.
+    A field whose advice is empty needs nothing, and is not named."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """The same, for the fields without which something else is deployed."""
+    convert_all: Callable[[Conversion], None] | None = None
+    """In place of `convert`, for a tool whose documents bear on each other."""
 
 
 def is_kind(document: Field, group: str, *kinds: str) -> bool:
@@ -126,7 +160,9 @@ def is_kind(document: Field, group: str, *kinds: str) -> bool:
 def _untracked(given: Field, valid: re.Pattern[str] | None) -> dict[str, str]:
     kept = {}
     for key, entry in given.entries().items():
-        if _TRACKING.fullmatch(key):
+        if _BOOKKEEPING.fullmatch(key):
+            entry.take()
+        elif _TRACKING.fullmatch(key):
             entry.leave("left out: it is another tool's mark. Check whether it asked for something.")
         elif valid and not valid.fullmatch(entry.text()):
             entry.note("left out: it is no valid label. Add it once it is.")

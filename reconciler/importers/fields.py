@@ -5,23 +5,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from reconciler.errors import InvalidInputError, did_you_mean
+from reconciler.importers.notes import Note, Urgency
 from reconciler.plan.paths import spell
 
 Steps = tuple[str | int, ...]
-
-
-class Note(NamedTuple):
-    file: str
-    line: int
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.text}" if self.line else f"{self.file}: {self.text}"
 
 
 @dataclass
@@ -120,13 +112,19 @@ class Field:
     def error(self, cause: str) -> InvalidInputError:
         return InvalidInputError(cause, place=self.place)
 
-    def note(self, advice: str) -> None:
-        text = ": ".join(filter(None, (spell(self.path), advice)))
-        self.reading.notes.append(Note(str(self.reading.file), self.line, text))
+    def note(self, advice: str, about: str = "", urgency: Urgency = Urgency.TO_DO) -> None:
+        """Notes with the same `advice` are shown as one, so what differs goes in `about`, for its `{}`."""
+        self.reading.notes.append(Note(str(self.reading.file), self.line, advice, spell(self.path), about, urgency))
+
+    def warn(self, advice: str, about: str = "") -> None:
+        self.note(advice, about, Urgency.WARNING)
+
+    def remark(self, advice: str, about: str = "") -> None:
+        self.note(advice, about, Urgency.LEFT_OUT)
 
     def leave(self, advice: str) -> None:
         if self.take() is not None:
-            self.note(advice)
+            self.remark(advice)
 
     def unread(self) -> Iterator[tuple["Field", str]]:
         """The outermost fields that nothing accounted for, each with a guess at the key that was meant."""

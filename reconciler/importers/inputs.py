@@ -9,7 +9,8 @@ from pathlib import Path
 import yaml
 
 from reconciler.errors import InvalidInputError, raise_any
-from reconciler.importers.fields import Field, Note, Reading
+from reconciler.importers.fields import Field, Reading
+from reconciler.importers.notes import Note
 from reconciler.render import limits
 from reconciler.render.listing import EXTENSIONS
 from reconciler.render.yaml_reader import read_documents

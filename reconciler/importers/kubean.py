@@ -25,7 +25,6 @@ _PATCHES_KUBEAN = (
     "this playbook writes to Kubean's own Cluster resource, and fails without it. Remove it, "
     "and set kubeconfRef yourself."
 )
-_SNAPSHOT = "left out: an operation takes its own snapshot of the Cluster's inputs. Nothing is needed."
 
 
 def _convert(document: Field, conversion: Conversion) -> None:
@@ -82,7 +81,7 @@ KUBEAN = Importer(
     lambda document: is_kind(document, _GROUP, *_SPECS),
     _convert,
     {
-        "hostsConfRef|varsConfRef|sshAuthRef|entrypointSHRef": _SNAPSHOT,
+        "hostsConfRef|varsConfRef|sshAuthRef|entrypointSHRef": "",
         "preCheckRef": "left out. The result of precheck.yml is in the operation's log.",
         "backoffLimit": "left out: an operation runs once. To retry, create another.",
         "localService": "left out. Set the addresses of your mirrors in the Cluster's group_vars.yml.",

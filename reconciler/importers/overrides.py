@@ -9,8 +9,6 @@ from reconciler.importers.shaping import carried, checked, present
 from reconciler.plan.paths import spell
 from reconciler.render.yaml_writer import dump
 
-IN_KUSTOMIZATION = "left out. Set it in a kustomization.yaml at the component's path."
-
 
 def patches(field: Field) -> list[Json]:
     return [checked(Patch, carried(Patch, one), one) for one in field.items()]
@@ -26,7 +24,7 @@ def patch_for_all(labels: Field, annotations: Field) -> list[Json]:
 def image(field: Field, name: str, new_name: str, version: str) -> list[Json]:
     """`version` starts with its `:` or `@`."""
     if not version or version == ":*":
-        field.note(f"{IN_KUSTOMIZATION} A component's images cannot keep the tag while they change the name.")
+        field.warn("left out: images cannot keep the tag while they change the name. Set it in the chart's values.")
         return []
     return [{"name": name, "newImage": f"{new_name or name}{version}"}]
 

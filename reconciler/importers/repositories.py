@@ -3,14 +3,17 @@
 import posixpath
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
-from reconciler.importers.conversion import Options
 from reconciler.importers.fields import Field
 from reconciler.source import worktree
 from reconciler.source.command import Git, GitFailedError
 from reconciler.source.urls import parse_url
+
+if TYPE_CHECKING:
+    from reconciler.importers.conversion import Options
 
 _GIT_SECONDS = 10
 _LOGIN = re.compile(r"((?:https?|oci)://)[^/\s]+@|(ssh://[^/\s:@]+):[^/\s]+(?=@)", re.I)
@@ -18,6 +21,12 @@ _LOGIN = re.compile(r"((?:https?|oci)://)[^/\s]+@|(ssh://[^/\s:@]+):[^/\s]+(?=@)
 
 def without_login(url: str) -> str:
     return _LOGIN.sub(lambda found: found[1] or found[2], url)
+
+
+def host_and_path(url: str) -> str:
+    """The same for a repository's HTTPS and SSH addresses."""
+    bare = re.sub(r"^(\w+://)?([^/]*@)?", "", url.strip().lower())
+    return re.sub(r":([0-9]+/|/)?", "/", bare, count=1).rstrip("/").removesuffix(".git")
 
 
 def address(field: Field, url: str | None = None) -> str:
@@ -43,10 +52,10 @@ def inner_path(text: str) -> str:
     return posixpath.normpath(text.lstrip("/") or ".")
 
 
-def home_of(folder: Path, options: Options, origin: Field) -> tuple[Json, str]:
+def home_of(folder: Path, options: "Options", origin: Field) -> tuple[Json, str]:
     """The `source` that holds this folder, if it is known, and the folder's path there."""
     root = worktree.toplevel(folder)
-    repo = options.repo or (_origin(root) if root else None)
+    repo = options.repo or (origin_of(root) if root else None)
     root = root or next(one for one in (Path.cwd(), folder.resolve()) if folder.resolve().is_relative_to(one))
     path = folder.resolve().relative_to(root.resolve()).as_posix()
     if not repo:
@@ -54,7 +63,7 @@ def home_of(folder: Path, options: Options, origin: Field) -> tuple[Json, str]:
     return {"repo": without_login(repo)} if repo else {}, path
 
 
-def _origin(root: Path) -> str | None:
+def origin_of(root: Path) -> str | None:
     try:
         return Git(root, _GIT_SECONDS, ambient=True).ask("config", "remote.origin.url").decode(errors="replace").strip()
     except GitFailedError:

@@ -15,6 +15,6 @@ def sounds_secret(name: str) -> bool:
 
 def warn_if_in_clear(name: str, value: Field, remedy: str) -> None:
     """Only a name says so, and the input did not hide it either, so it is carried over."""
-    is_literal = isinstance(value.value, str) and value.value and "{{" not in value.value
+    is_literal = isinstance(value.value, str) and value.value and not re.search(r"\{\{|\$\{", value.value)
     if is_literal and sounds_secret(name):
         value.note(f"sounds secret, and is carried over in clear, as it stood. {remedy}")

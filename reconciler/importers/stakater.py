@@ -155,6 +155,6 @@ STAKATER = Importer(
     {
         "gotemplate": "Go templates are not run, so its objects are left out. Write them as manifests with ${NAME} "
         "parameters, or as a chart.",
-        "finalizers": "left out. Deleting an instance prunes its objects. Nothing is needed.",
+        "finalizers": "",
     },
 )

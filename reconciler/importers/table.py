@@ -2,8 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers.argocd import ARGO_CD
 from reconciler.importers.bunnyshell.environment import BUNNYSHELL
@@ -11,22 +14,24 @@ from reconciler.importers.cloudknit import CLOUDKNIT
 from reconciler.importers.conversion import Conversion, Importer, Options
 from reconciler.importers.env0.environment import ENV0
 from reconciler.importers.env0.workflow import ENV0_WORKFLOW
-from reconciler.importers.fields import Field, Note
-from reconciler.importers.flux import FLUX
+from reconciler.importers.fields import Field
+from reconciler.importers.flux.environments import FLUX
 from reconciler.importers.inputs import documents_at
 from reconciler.importers.kubean import KUBEAN
+from reconciler.importers.notes import Note, Urgency
+from reconciler.importers.repositories import host_and_path
 from reconciler.importers.stakater import STAKATER
 
 IMPORTERS = (ARGO_CD, FLUX, CLOUDKNIT, KUBEAN, STAKATER, ENV0_WORKFLOW, ENV0, BUNNYSHELL)
 _MARKS = re.compile("|".join(importer.marks for importer in IMPORTERS))
 _NO_COUNTERPART = "has no counterpart, and is left out. Check whether you need it."
-_FILES_NAMED = 5
+_FILES_NAMED = 3
 
 
 def imported(path: Path, options: Options) -> Conversion:
     documents, notes = documents_at(path, _MARKS)
-    conversion = converted(documents, options)
-    conversion.notes = list(dict.fromkeys([*sorted(notes + conversion.notes), *_others(documents, path)]))
+    conversion = converted(documents, options, path)
+    conversion.notes = list(dict.fromkeys([*sorted(notes + conversion.notes), *_others(conversion.documents, path)]))
     if not conversion.resources:
         known = ", ".join(dict.fromkeys(importer.name for importer in IMPORTERS))
         reasons = [InvalidInputError(str(note)) for note in conversion.notes if note.line]
@@ -34,22 +39,55 @@ def imported(path: Path, options: Options) -> Conversion:
     return conversion
 
 
-def converted(documents: list[Field], options: Options) -> Conversion:
-    conversion = Conversion(options, documents)
+def converted(documents: list[Field], options: Options, path: Path | None = None) -> Conversion:
+    conversion = Conversion(options, documents, path)
     readers: dict[Field, Importer] = {}
     errors: list[ReconcilerError] = []
-    for document in documents:
-        if importer := next((one for one in IMPORTERS if one.recognises(document)), None):
-            try:
-                importer.convert(document, conversion)
-            except ReconcilerError as error:
-                errors.append(error)
-            readers |= {one: importer for one in documents if one not in readers and _was_read(one)}
+    for importer, work in _work(conversion):
+        try:
+            work()
+        except ReconcilerError as error:
+            errors.append(error)
+        readers |= {one: importer for one in conversion.documents if one not in readers and _was_read(one)}
     raise_any(errors)
     for document, importer in readers.items():
         _name_the_unread(document, importer)
-        conversion.notes += document.reading.notes
+    for app in conversion.apps:
+        app.conclude(take_over=options.take_over)
+    conversion.notes += [note for document in readers for note in document.reading.notes]
+    _name_git_secrets(conversion)
     return conversion
+
+
+def _work(conversion: Conversion) -> Iterator[tuple[Importer, Callable[[], None]]]:
+    yield from ((one, partial(one.convert_all, conversion)) for one in IMPORTERS if one.convert_all)
+    for document in conversion.documents:
+        importer = next((one for one in IMPORTERS if one.recognises(document)), None)
+        if importer and importer.convert:
+            yield importer, partial(importer.convert, document, conversion)
+
+
+def _name_git_secrets(conversion: Conversion) -> None:
+    """A login goes only to the host that it was named for."""
+    specs = [one["spec"] for one in conversion.resources if one["kind"] == "Environment"]
+    holders = [holder for spec in specs for holder in (spec, *spec.get("components", ()))]
+    sources: list[Json] = [holder["source"] for holder in holders if "source" in holder]
+    secrets = conversion.options.git_secrets
+    hosts = sorted({host_and_path(one["repo"]).partition("/")[0] for one in sources})
+    if "" in secrets and len(hosts) > 1:
+        raise InvalidInputError(
+            f"the repositories are on several hosts: {', '.join(hosts)}. "
+            f"Say which gets the login, as in --git-secret {hosts[0]}={secrets['']}"
+        )
+    unused = set(secrets)
+    for source in sources:
+        if starts := conversion.options.git_secret_starts(source["repo"]):
+            source["secretRef"] = {"name": secrets[starts[-1]]}
+            unused -= set(starts)
+    for start in sorted(unused):
+        raise InvalidInputError(
+            f"--git-secret: no repository of this import is at {host_and_path(start) or 'any host'}"
+        )
 
 
 def _was_read(document: Field) -> bool:
@@ -59,10 +97,17 @@ def _was_read(document: Field) -> bool:
 def _name_the_unread(document: Field, importer: Importer) -> None:
     for field, guess in document.unread():
         path = ".".join(step for step in field.path if isinstance(step, str))
-        fitting = (text for end, text in importer.advice.items() if re.search(rf"(^|\.)({end})$", path))
-        field.note(next(fitting, _NO_COUNTERPART + guess))
+        tables = ((importer.warnings, field.warn), (importer.advice, field.remark))
+        fitting = ((tell, text) for table, tell in tables for end, text in table.items() if _ends_with(path, end))
+        tell, advice = next(fitting, (field.note, _NO_COUNTERPART + guess))
+        if advice:
+            tell(advice)
     for field in (repeated for one in document.below() for repeated in one.repeated()):
         field.note("is given more than once, and only this last one counts. Remove the others.")
+
+
+def _ends_with(path: str, pattern: str) -> bool:
+    return re.search(rf"(^|\.)({pattern})$", path) is not None
 
 
 def _others(documents: list[Field], path: Path) -> list[Note]:
@@ -78,8 +123,10 @@ def _others(documents: list[Field], path: Path) -> list[Note]:
         for document in (one for one in found if not _was_read(one)):
             kind = document.value.get("kind") if isinstance(document.value, dict) else None
             what = kind if isinstance(kind, str) and kind.isalnum() else "document"
-            notes.append(Note(str(file), document.line, f"this {what} is not imported. If it is needed, keep it."))
+            advice = "this {} is not imported. If it is needed, keep it."
+            notes.append(Note(str(file), document.line, advice, "", what, Urgency.LEFT_OUT))
     if files:
         more = f" and {len(files) - _FILES_NAMED} more" if len(files) > _FILES_NAMED else ""
-        notes.append(Note(str(path), 0, f"nothing to import in {', '.join(files[:_FILES_NAMED])}{more}."))
+        advice = f"nothing to import in {', '.join(files[:_FILES_NAMED])}{more}."
+        notes.append(Note(str(path), 0, advice, urgency=Urgency.LEFT_OUT))
     return notes

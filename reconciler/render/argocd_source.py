@@ -5,7 +5,7 @@ import posixpath
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import Field
 from pydantic.alias_generators import to_camel
@@ -18,7 +18,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.render.confine import inside, read_file, shown
 from reconciler.render.markers import is_chart, kustomization_files
 from reconciler.render.request import Request
-from reconciler.render.set_values import with_parameter
+from reconciler.render.set_values import patched, with_parameter
 from reconciler.render.yaml_reader import read_documents
 
 _IMAGE = re.compile(r"(?:(?P<old>[^=]+)=)?(?P<new>[^=@]+?)(?::(?P<tag>[^:/@]+))?(?:@(?P<digest>.+))?")
@@ -99,7 +99,7 @@ def with_overrides(request: Request, folder: Path) -> tuple[Request, tuple[str, 
         for document in read_documents(read_file(request, file), place):
             if not isinstance(document.value, dict):
                 raise InvalidInputError("should be a map, with helm, kustomize or directory", place=place)
-            settings = _patched(settings, document.value)
+            settings = patched(settings, document.value)
     place = ", ".join(shown(request, file) for file in files)
 
     def read(model: type[_M], key: str) -> _M:
@@ -126,7 +126,7 @@ def with_overrides(request: Request, folder: Path) -> tuple[Request, tuple[str, 
 
 
 def _kustomize(component: Component, given: KustomizeSettings) -> Json:
-    merged: Json = _patched(component.kustomize or {}, given.as_kustomization())
+    merged: Json = patched(component.kustomize or {}, given.as_kustomization())
     return merged
 
 
@@ -136,7 +136,7 @@ def _helm(own: Helm, given: _HelmSettings, request: Request, folder: Path) -> He
         raise InvalidInputError("helm.values should hold a YAML map")
     values = own.values
     for layer in [given.values_object] if given.values_object else written:
-        values = _patched(values, layer, keep_nulls=True)
+        values = patched(values, layer, keep_nulls=True)
     for one in given.parameters:
         values = with_parameter(values, one.name, one.value, as_text=one.force_string)
     changes: Json = {"values": values, "release_name": given.release_name or own.release_name}
@@ -148,19 +148,6 @@ def _helm(own: Helm, given: _HelmSettings, request: Request, folder: Path) -> He
     if given.skip_crds or (given.skip_crds is False and own.crds == "skip"):
         changes["crds"] = "skip" if given.skip_crds else "apply"
     return own.model_copy(update=changes)
-
-
-def _patched(value: Any, patch: Any, *, keep_nulls: bool = False) -> Any:
-    """A JSON merge patch, so a list is replaced whole. To a chart, a null says to drop its default."""
-    if not isinstance(patch, dict):
-        return patch
-    result = dict(value) if isinstance(value, dict) else {}
-    for key, item in patch.items():
-        if item is None and not keep_nulls:
-            result.pop(key, None)
-        else:
-            result[key] = _patched(result.get(key), item, keep_nulls=keep_nulls or key == "valuesObject")
-    return result
 
 
 def _image(text: str) -> Json:

@@ -1,10 +1,11 @@
-"""What helm's `--set` does with a value."""
+"""What helm's `--set` does with a value, and how layers of values are merged."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from reconciler.errors import InvalidInputError
+from reconciler.render.interpolate import REFERENCE
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _KEY_STEP = re.compile(r"\.?((?:\\.|[^.\[\\])+)|\[([0-9]{1,3})\]")
@@ -35,7 +36,7 @@ def with_set(parent: Any, steps: list[str | int], value: Any) -> Any:
 
 def with_parameter(values: Any, name: str, text: str, *, as_text: bool) -> Any:
     """After `--set NAME=TEXT`, or `--set-string`."""
-    if text.startswith("{") and text.endswith("}"):
+    if text.startswith("{") and text.endswith("}") and not REFERENCE.fullmatch(text):
         value: Any = [_scalar(item, as_text) for item in re.split(r"(?<!\\),", text[1:-1]) if item]
     else:
         value = _scalar(text, as_text)
@@ -55,3 +56,16 @@ def _steps(name: str) -> Iterator[str | int]:
             raise InvalidInputError("a parameter's name is not a path of values. Write it like image.tag or hosts[0]")
         yield int(step[2]) if step[2] else unescaped(step[1])
         position = step.end()
+
+
+def patched(value: Any, patch: Any, *, keep_nulls: bool = False) -> Any:
+    """A JSON merge patch, so a list is replaced whole. To a chart, a null says to drop its default."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(value) if isinstance(value, dict) else {}
+    for key, item in patch.items():
+        if item is None and not keep_nulls:
+            result.pop(key, None)
+        else:
+            result[key] = patched(result.get(key), item, keep_nulls=keep_nulls or key == "valuesObject")
+    return result

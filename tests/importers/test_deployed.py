@@ -11,7 +11,7 @@ from reconciler.render.yaml_reader import read_documents
 from reconciler.render.yaml_writer import dump
 from tests.importers.conftest import FIXTURES
 from tests.support.daemon import install_crds
-from tests.support.project import deployment
+from tests.support.project import config_map, deployment
 
 
 @pytest.fixture
@@ -86,3 +86,28 @@ def test_env0_hooks_hand_variables_to_terraform_and_hear_of_a_failure(imported, 
     file.write_text(f"{environment}  variables: [{{name: REPORT, value: '{report}'}}, {{name: BREAK, value: x}}]\n")
     cli("apply", "-f", file, code=2)
     assert report.read_text() == "failed\n"
+
+
+def test_an_env0_flow_that_logs_in_gets_prune_and_drift_checks(cli, kubectl, repo, control_plane, tmp_path):
+    (login := tmp_path / "edge.kubeconfig").write_text(control_plane.kubeconfig.read_text())
+    flow = dump([{"deploy": {"steps": {"k8sDiff": {"before": [f'cat {login} > "$KUBECONFIG"']}}}}])
+    repo.commit({"shop/env0.yml": flow} | {f"shop/{name}.yaml": dump([config_map(name, a="1")]) for name in "abc"})
+    (file := tmp_path / "imported.yaml").write_text(cli("import", repo.path / "shop", "--repo", repo.url).out)
+    cli("apply", "-f", file)
+    kubectl("patch", "configmap", "a", "-p", '{"data": {"a": "2"}}')
+    assert "ConfigMap" in cli("diff", "-f", file, code=1).out
+    repo.commit({"shop/c.yaml": None})
+    cli("apply", "-f", file)
+    assert not kubectl("get", "configmap", "c", "--ignore-not-found")
+
+
+def test_environments_are_applied_in_their_order_and_destroyed_in_reverse(cli, repo, tmp_path):
+    repo.commit({f"{name}/a.yaml": dump([config_map(f"of-{name}")]) for name in ("app", "base")})
+    header = "{apiVersion: reconciler.dev/v1alpha1, kind: Environment, metadata: {name: %s}, spec: {%s}}\n---\n"
+    source = f"source: {{repo: '{repo.url}', path: %s}}"
+    (file := tmp_path / "all.yaml").write_text(
+        header % ("app", f"{source % 'app'}, dependsOn: [base]") + header % ("base", source % "base")
+    )
+    applied, destroyed = cli("apply", "-f", file).out, cli("destroy", "-f", file, "--yes").out
+    assert applied.index("of-base") < applied.index("of-app")
+    assert destroyed.index("of-app") < destroyed.index("of-base")

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 
@@ -31,3 +33,29 @@ def test_a_workflow_becomes_one_graph(run_import):
     components = run_import("env0/workflow").components
     assert (components["catalogue"]["source"]["ref"], components["catalogue"]["path"]) == ("main", "catalogue")
     assert (components["desk"]["dependsOn"], components["desk"]["autoApprove"]) == (["catalogue"], True)
+
+
+@pytest.mark.parametrize(
+    ("hooks", "types"),
+    [
+        (["aws eks update-kubeconfig --name edge"], ["script", "manifests"]),
+        (
+            ["curl -o doctl x", "doctl kubernetes cluster kubeconfig save edge", "date"],
+            ["script", "script", "manifests"],
+        ),
+        (["echo $CONFIG > ~/.kube/config"], ["script", "manifests"]),
+        (["sed -i s/a/b/ room.yaml", "kubectl config use-context edge"], ["script", "script"]),
+        (["echo ENV0_K8S_NAMESPACE=a >> $ENV0_ENV", "oc login edge"], ["script", "script"]),
+    ],
+)
+def test_a_login_gives_the_target(run_import, tmp_path, hooks, types):
+    (tmp_path / "room.yaml").write_text("apiVersion: v1")
+    flow = {"steps": {"setupVariables": {"after": hooks}}}
+    result = run_import("env0.yml", json.dumps({"deploy": flow, "destroy": {"steps": {}}}))
+    assert result.spec["target"] == {"kubeconfigFrom": "login.CLUSTER_KUBECONFIG"}
+    assert [one.get("type", "manifests") for one in result.spec["components"]] == types
+
+
+def test_without_a_login_the_cluster_is_not_known(run_import, tmp_path):
+    (tmp_path / "room.yaml").write_text("apiVersion: v1")
+    assert run_import("env0.yml", "version: 2").err.startswith("warning: env0.yml:1: the flow logs in to no cluster")

@@ -3,6 +3,9 @@ import pytest
 from reconciler.api.environment import Drift
 from reconciler.api.objects import ObjectKey
 from reconciler.plan.policy import Policy
+from reconciler.render.yaml_writer import dump
+from tests.importers.conftest import REPO
+from tests.support.rendering import Tree
 
 APPLICATION = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}, spec: %s}"
 RELEASE = """
@@ -57,7 +60,7 @@ def test_an_application_is_observed_with_its_values_and_ignore_rules(run_import)
         "values": {"index": {"shards": 4, "language": "en"}, "labels": {"library.example/floor": "2"}},
         "valuesFiles": ["search/values.yaml"],
     }
-    assert "applications.yaml:14: spec.source.kustomize.namePrefix: left out. Set it in a kustom" in result.err
+    assert desk["components"][0]["kustomize"]["namePrefix"] == "test-"
 
 
 @pytest.mark.parametrize(
@@ -83,11 +86,12 @@ def test_flux_resources_find_their_sources_in_other_files(run_import):
         "ref": "main",
         "secretRef": {"name": "deploy-key"},
     }
-    assert desk["target"] == {"namespace": "library", "forceNamespace": True, "serviceAccountName": "deployer"}
+    assert desk["target"] == {"namespace": "library", "serviceAccountName": "deployer"}
+    assert desk["components"][0]["kustomize"]["namespace"] == "library"
     assert (desk["interval"], desk["drift"], search["drift"]) == ("5m", {"mode": "observe"}, {"mode": "observe"})
     assert search["components"][0]["helm"]["releaseName"] == "library-search"
     assert search["components"][0]["helm"]["repo"] == "https://charts.example"
-    assert "releases.yaml:27: spec.valuesFrom: left out, so the chart renders without" in result.err
+    assert "releases.yaml:27: spec.valuesFrom[0]: left out, so the chart renders without" in result.err
     assert "the GitRepository library is not among the files" in run_import("flux/releases.yaml").err
 
 
@@ -161,3 +165,32 @@ def test_a_release_keeps_its_way_with_crds(run_import, settings, crds):
 def test_an_application_that_skips_crds_still_does(run_import):
     source = "{repoURL: 'https://c.example', chart: c, helm: {skipCrds: true}}"
     assert run_import("app.yaml", APPLICATION % f"{{source: {source}}}").components["a"]["helm"]["crds"] == "skip"
+
+
+def application(name, path, wave=None, **policy):
+    metadata = {"name": name, "annotations": {"argocd.argoproj.io/sync-wave": wave}}
+    spec = {"source": {"repoURL": REPO, "path": path}, "syncPolicy": policy}
+    return dump([{"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": metadata, "spec": spec}])
+
+
+def test_an_app_of_apps_gives_its_children_in_the_order_of_their_waves(run_import, tmp_path):
+    files = {
+        "root.yaml": application("root", "apps"),
+        "apps/operator.yaml": application("operator", "chart", "-1"),
+        "apps/desk.yaml": application("desk", "plain", automated={"prune": True}, syncOptions=["Prune=false"]),
+        "apps/search.yaml": application("search", "plain", "0"),
+        "apps/report.yaml": application("report", "plain", "10"),
+        "chart/Chart.yaml": "name: a",
+        "plain/a.yaml": "",
+    }
+    result = run_import(Tree(tmp_path).write(files).root)
+    specs = {one["metadata"]["name"]: one["spec"] for one in result.resources}
+    assert {name: spec.get("dependsOn") for name, spec in specs.items()} == {
+        "operator": None,
+        "desk": ["operator"],
+        "search": ["operator"],
+        "report": ["desk", "search"],
+    }
+    assert (specs["desk"]["prune"], specs["desk"]["components"][0]["directory"]) == (False, {"recurse": False})
+    assert specs["operator"]["components"][0]["helm"] == {"releaseName": "operator", "crds": "apply"}
+    assert "jsonnet" not in result.err

@@ -134,7 +134,7 @@ class _Environment:
         used = {str(use.value) for one in components.values() for use in one["pod"].below() if use.path[-1] == "from"}
         for name, one in components.items():
             if one["kind"].text() in workloads.CONTAINER_KINDS and name not in used:
-                one.leave("left out: no component's pod uses it. Nothing is needed.")
+                one.take()
 
     def _dependencies(self, component: Field) -> list[str]:
         """A container is deployed with the Pod that uses it, and is no component."""
@@ -193,13 +193,13 @@ BUNNYSHELL = Importer(
         "dependsOn": "left out: only components that deploy, in one Environment, wait for each other.",
         "cronJobs": "left out. Add a CronJob to the component's manifests.",
         "hpa": "left out. Add a HorizontalPodAutoscaler to the component's manifests.",
-        "dockerCompose.restart": "left out: Kubernetes restarts containers. Nothing is needed.",
+        "dockerCompose.restart": "",
         "dockerCompose.user": "left out: Kubernetes needs a number. Set securityContext.runAsUser in the manifests.",
         r"dockerCompose\..+|pod\..+": "left out. Set its counterpart in the component's manifests.",
         "hosts": "left out: only a Compose component's hosts become an Ingress. Deploy one in the steps.",
         r"hosts\.\w+": "left out. Set up the DNS record and the Ingress yourself.",
         "runnerImageAuth": "left out. Add an imagePullSecret to the environment's ServiceAccount.",
-        "git(Repo|Branch|ApplicationPath)": "left out, since nothing is built or read from it. Nothing is needed.",
+        "git(Repo|Branch|ApplicationPath)": "",
         "security": "left out, so nothing limits who reaches the hosts. Limit that in your Ingresses.",
     },
 )

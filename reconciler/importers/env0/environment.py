@@ -9,7 +9,7 @@ from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import Json
 from reconciler.importers import state
 from reconciler.importers.conversion import Conversion, Importer
-from reconciler.importers.env0 import tools
+from reconciler.importers.env0 import login, tools
 from reconciler.importers.env0.flow import Flow
 from reconciler.importers.fields import Field
 from reconciler.importers.repositories import home_of
@@ -51,7 +51,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
     source, path = home_of(folder, conversion.options, document)
     template = _Template(document, tool or tools.TERRAFORM, folder, path)
     document.note("env0 keeps variables and credentials on its servers. Add them under variables and variablesFrom.")
-    conversion.add_environment(metadata, present(source=source, components=template.components()), document)
+    conversion.add_environment(metadata, present(source=source) | template.spec(), document)
 
 
 class _Template:
@@ -59,19 +59,45 @@ class _Template:
         self._document, self._tool, self._folder, self._path = document, tool, folder, path
         self._deploy = Flow.read(document["deploy"], dict(tool.deploy), tool)
         self._destroy = Flow.read(document["destroy"], dict(tool.destroy), tool)
-        hooks = "\n".join(self._deploy.hooks + self._destroy.hooks)
-        called = [
-            tools.text_of(folder / name) for name in set(re.findall(r"[\w][\w.-]*\.\w+", hooks)) if name.endswith(".sh")
-        ]
-        self._called = "\n".join(called)
-        self._text = f"{hooks}\n{self._called}"
+        self._text = self._with_called(*self._deploy.hooks, *self._destroy.hooks)
 
-    def components(self) -> list[Json]:
+    def spec(self) -> Json:
+        self._note_what_is_lacking()
+        if self._tool.component != "manifests":
+            return {"components": self._components()}
+        logs_in, rest = login.split(self._deploy, self._with_called)
+        if logs_in is None:
+            self._document.warn(
+                "the flow logs in to no cluster, so env0's own credentials chose it. "
+                "Unless that is the cluster that reconciler runs in, set target.cluster."
+            )
+            return {"components": self._components()}
+        text = self._with_called(*logs_in.hooks)
+        script = self._script(login.COMPONENT, login.steps(logs_in, text), []) | {"exportVariables": [login.OUTPUT]}
+        self._document.note(
+            "the login is a script of its own. Set a runnerImage that has its tools. If its kubeconfig runs a "
+            "program, as those of EKS and GKE do, allow that with --allow-exec-plugin."
+        )
+        destroy = login.split(self._destroy, self._with_called)[1]
+        others = self._with_called(*rest.hooks, *destroy.hooks)
+        if stands_alone := login.stands_alone(text, others):
+            self._deploy, self._destroy, self._text = rest, destroy, others
+        components = self._components() if stands_alone else self._as_one_script()
+        return {"target": {"kubeconfigFrom": f"{login.COMPONENT}.{login.OUTPUT}"}, "components": [script, *components]}
+
+    def _with_called(self, *hooks: str) -> str:
+        """Their text, with that of the `.sh` files that they call."""
+        names = dict.fromkeys(re.findall(r"\w[\w./-]*\.sh\b", "\n".join(hooks)))
+        return "\n".join([*hooks, *(tools.text_of(self._folder / name) for name in names)])
+
+    def _note_what_is_lacking(self) -> None:
         lacking = set(re.findall(r"\bENV0_\w+", self._text)) - {*_PROVIDED, *_EXPORTED}
         if lacking := lacking - {"ENV0_ENV", "ENV0_TERRAFORM_CONFIG_FILE_PATH"}:
             self._document.note(f"only env0 sets {', '.join(sorted(lacking))}. Set what you need under variables.")
         if re.search(r"\bgit (?!clone)", self._text):
             self._document.note("a hook calls git, but a script's files come without .git. Check that hook.")
+
+    def _components(self) -> list[Json]:
         is_entangled = _ENTANGLED.search(self._text) or self._deploy.on_failure or self._destroy.on_failure
         return self._as_one_script() if is_entangled or not self._tool.component else self._around_the_tool()
 
@@ -122,7 +148,7 @@ class _Template:
     def _script(self, name: str, deploy: list[str], destroy: list[str]) -> Json:
         if not deploy and not destroy:
             return {}
-        text = "\n".join([self._called, *deploy, *destroy])
+        text = self._with_called(*deploy, *destroy)
         up = "/.." * len([part for part in self._path.split("/") if part != "."])
 
         def prepared(steps: list[str], action: str) -> list[str]:

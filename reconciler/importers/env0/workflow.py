@@ -50,8 +50,8 @@ ENV0_WORKFLOW = Importer(
     lambda document: bool(re.fullmatch(_FILE, document.reading.file.name)),
     _convert,
     {
-        "name": "left out: the component is named after its key. Nothing is needed.",
-        "workspace": "left out: each component has a state of its own. Nothing is needed.",
+        "name": "",
+        "workspace": "",
         "(terraform|opentofu)Version": "left out. Set a runnerImage that has this version.",
         "disabled": "left out, so the component is deployed. Remove it, or skip it with selectiveReconcile.",
         "settings": "left out. A component that leaves the list is destroyed, unless it has destroyProtection.",

@@ -15,7 +15,15 @@ _FROM = re.compile(r"@([^/]+)/((?:[^/*?{\[]+/)*)\*\*")
 _TO = re.compile(r"@artifact/((?:[^/]+/)*)")
 
 
-def traced(reference: Field, namespace: str, path: str, conversion: Conversion) -> tuple[Field, str] | None:
+def source_of(kustomization: Field, conversion: Conversion) -> tuple[Field, str]:
+    """The reference to the source that has its files, and their path there."""
+    reference, path = kustomization["spec"]["sourceRef"], inner_path(kustomization["spec"]["path"].text())
+    namespace = reference["namespace"].text(kustomization["metadata"]["namespace"].text())
+    is_generated = reference["kind"].text() == "ExternalArtifact"
+    return (is_generated and _traced(reference, namespace, path, conversion)) or (reference, path)
+
+
+def _traced(reference: Field, namespace: str, path: str, conversion: Conversion) -> tuple[Field, str] | None:
     """The generator's reference to the source, and the folder's path there."""
     name = reference["name"].text()
     generators = conversion.all_of(_GROUP, "ArtifactGenerator", namespace, near=reference)
@@ -27,7 +35,7 @@ def traced(reference: Field, namespace: str, path: str, conversion: Conversion) 
     source = next((one for one in generator["spec"]["sources"].items() if one["alias"].text() == alias), None)
     if source is None:
         return None
-    generator.leave("left out: what is deployed from its artifacts is read from their source. Nothing is needed.")
+    generator.take()
     return source, inner_path(posixpath.join(root, path))
 
 

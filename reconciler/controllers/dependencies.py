@@ -1,0 +1,81 @@
+"""`dependsOn` between Environments. It holds back what is new, and never a heal or a rollout that has begun."""
+
+from dataclasses import replace
+
+from reconciler.api.objects import Json, dig, maps_in
+from reconciler.controllers.managed import Managed
+from reconciler.engine.context import Context
+from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.proposal import is_applied
+from reconciler.errors import InvalidInputError, MissingReferenceError, UnknownKindError
+from reconciler.kube.cluster import ENVIRONMENTS
+from reconciler.record.model import Record
+from reconciler.source.urls import identity
+
+# What a dependency may be about to mend.
+_LACKS = (UnknownKindError.reason, MissingReferenceError.reason)
+
+
+def after_dependencies(managed: Managed, context: Context, goal: Goal, record: Record) -> Goal:
+    """They are read only while there is something to apply, so a poll that finds nothing new costs nothing more."""
+    new = [aim for aim in goal.aims.values() if _is_new(aim, record)]
+    if not (context.spec.depends_on and new) or goal.rollback_to:
+        return goal
+    for name in context.spec.depends_on:
+        if obstacle := _obstacle(_read(managed, name), context, goal):
+            _refuse_a_cycle(managed, [managed.owner.name, name], set())
+            waits_for = f"waits for the Environment {name}, which {obstacle}"
+            held = {aim.name: replace(aim, release=None, error=None, waits_for=waits_for) for aim in new}
+            return replace(goal, aims=goal.aims | held)
+    return goal
+
+
+def _is_new(aim: Aim, record: Record) -> bool:
+    if aim.want != "apply" or aim.waits_for:
+        return False
+    if aim.error or aim.release is None:
+        return aim.error is not None and aim.error.reason in _LACKS
+    rollout = record.rollouts.get(aim.name)
+    return not is_applied(aim, record) and not (rollout and rollout.release.digest == aim.release.digest)
+
+
+def _obstacle(other: Json | None, context: Context, goal: Goal) -> str | None:
+    if other is None:
+        return "does not exist"
+    conditions = {one["type"]: one for one in maps_in(dig(other, "status", "conditions"))}
+    synced, healthy = (conditions.get(name, {}) for name in ("Synced", "Healthy"))
+    if dig(other, "status", "observedGeneration") != other["metadata"]["generation"]:
+        return "is not reconciled yet"
+    # In a migration, the old tool may still deploy what is only observed here.
+    is_observed = synced.get("reason") == "Observing"
+    if not is_observed and (synced.get("status") != "True" or synced.get("reason") in ("TornDown", "Stopped")):
+        return f"is not applied ({synced.get('reason', 'Unknown')})"
+    if not is_observed and _lags(other, context, goal):
+        return "is at another commit"
+    components = maps_in(dig(other, "spec", "components"))
+    is_awaited = not components or any(one.get("wait", True) for one in components)
+    if is_awaited and healthy.get("status") != "True" and healthy.get("reason") != "NothingApplied":
+        return "is not healthy"
+    return None
+
+
+def _lags(other: Json, context: Context, goal: Goal) -> bool:
+    """One commit may change both, and the other may not have seen it yet."""
+    own, theirs = context.spec.source, dig(other, "spec", "source") or {}
+    if own is None or (identity(own.repo), own.ref) != (identity(theirs.get("repo", "")), theirs.get("ref", "HEAD")):
+        return False
+    revision = dig(other, "status", "appliedRevision")
+    return bool(revision and goal.revision) and revision != goal.revision
+
+
+def _refuse_a_cycle(managed: Managed, chain: list[str], seen: set[str]) -> None:
+    if chain[-1] == chain[0]:
+        raise InvalidInputError(f"Environments depend on each other: {' -> '.join(chain)}", place="dependsOn")
+    if chain[-1] not in seen:
+        seen.add(chain[-1])
+        for name in dig(_read(managed, chain[-1]), "spec", "dependsOn") or ():
+            _refuse_a_cycle(managed, [*chain, name], seen)
+
+
+def _read(managed: Managed, name: str) -> Json | None:
+    return managed.services.cluster.get(ENVIRONMENTS, managed.owner.namespace, name)

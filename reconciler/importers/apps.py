@@ -1,0 +1,67 @@
+"""What the imports from Argo CD and Flux share: the order between Environments, and their takeover."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from reconciler.api.objects import Json
+from reconciler.importers.fields import Field
+from reconciler.importers.notes import Urgency
+from reconciler.importers.shaping import present
+
+_OBSERVING = "imported in observe mode, which applies nothing. Once reconciler diff is clean, {}."
+_TAKING_OVER = "these apply and prune as soon as you create them. Before that, {}."
+_LETTING_GO = {
+    "argocd": "delete the Applications without cascading",
+    "flux": "suspend Flux's Kustomizations and HelmReleases",
+}
+
+
+@dataclass(eq=False)
+class App:
+    resource: Json
+    tool: str
+    heals: bool
+    documents: list[Field]
+    """All that it was made of, its own first."""
+    after: list["App"] = field(default_factory=list)
+
+    def come_after(self, others: Iterable["App"], origin: Field) -> None:
+        for other in others:
+            if other is self or other in self.after:
+                continue
+            name, namespace = (other.resource["metadata"].get(key) for key in ("name", "namespace"))
+            if namespace != self.resource["metadata"].get("namespace"):
+                origin.note("does not wait for {}, in another namespace. Import all into one with -n.", name)
+            elif other.follows(self):
+                origin.note("does not wait for {}, which waits for it in turn.", name)
+            else:
+                self.after.append(other)
+                self._set(dependsOn=[one.resource["metadata"]["name"] for one in self.after])
+
+    def follows(self, other: "App") -> bool:
+        seen, pending = set[App](), [self]
+        while pending:
+            seen.update(new := set(pending.pop().after) - seen)
+            pending += new
+        return other in seen
+
+    def conclude(self, *, take_over: bool) -> None:
+        """One that would deploy something else than the old tool did takes nothing over."""
+        origin, letting_go = self.documents[0], _LETTING_GO[self.tool]
+        if not take_over:
+            origin.remark(_OBSERVING, f"{letting_go} and import again with --take-over")
+        elif any(note.urgency is Urgency.WARNING for one in self.documents for note in one.reading.notes):
+            advice = f"Mend that, then set adoptFrom: [{self.tool}] and drift.mode."
+            origin.note(f"left in observe mode because of a warning: {{}}. {advice}", self.resource["metadata"]["name"])
+        else:
+            origin.note(_TAKING_OVER, letting_go)
+            self._set(
+                adoptFrom=[self.tool],
+                drift=self.resource["spec"]["drift"] | {"mode": "heal" if self.heals else "alert"},
+            )
+
+    def _set(self, **fields: object) -> None:
+        """The components stay last, since they are long."""
+        spec = self.resource["spec"]
+        components = present(components=spec.pop("components", None))
+        spec |= fields | components

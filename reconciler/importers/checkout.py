@@ -1,0 +1,39 @@
+"""The checkout that an input lies in, where the folders that it names can be looked at."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from reconciler.importers.conversion import Options
+from reconciler.importers.inputs import STANDARD_INPUT
+from reconciler.importers.repositories import host_and_path, origin_of, without_login
+from reconciler.source import worktree
+
+
+class Checkout:
+    def __init__(self, given: Path, options: Options, urls: Collection[str], paths: Collection[str]) -> None:
+        """`urls` and `paths` are those that the input names. They tell where a copy without `.git` has its root."""
+        self._given, is_piped = given, given == STANDARD_INPUT
+        start = Path.cwd() if is_piped else (given if given.is_dir() else given.parent).resolve()
+        top = worktree.toplevel(start)
+        known = [without_login(url) for url in (options.repo, top and origin_of(top)) if url]
+        self.repo = next(iter(known), None)
+        self._names = set(map(host_and_path, known))
+        self._is_certain = is_piped or any(host_and_path(url) in self._names for url in urls)
+        above = [one for one in (start, *start.parents) if one != one.parent and (not top or one.is_relative_to(top))]
+        likeliest = top or (Path.cwd() if Path.cwd() in above else start)
+        self.root = max([likeliest, *above], key=lambda root: sum(os.path.isdir(root / path) for path in paths))  # noqa: PTH112
+
+    def folder(self, url: str | None, path: str) -> Path | None:
+        """A fork or a mirror has another URL, so a folder that exists counts unless the URLs tell otherwise."""
+        is_named = url is not None and host_and_path(url) in self._names
+        if not is_named and (path == "." or (url and self._is_certain)):
+            return None
+        if re.search(r"\0|^\.\.(/|$)", path) or not os.path.isdir(self.root / path):  # noqa: PTH112
+            return None
+        return self.root / path
+
+    def shown(self, path: Path) -> Path:
+        """As the input's own files are named."""
+        return path if self._given.is_absolute() else Path(os.path.relpath(path))

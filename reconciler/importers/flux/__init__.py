@@ -1,0 +1,1 @@
+"""Flux: its tree of Kustomizations and HelmReleases, followed from the entry point."""

@@ -1,0 +1,78 @@
+"""A Kustomization's settings as a component's, and the objects that our own renderer makes with them."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from reconciler.api.component import Component
+from reconciler.api.objects import Json, Manifest
+from reconciler.errors import ReconcilerError
+from reconciler.importers import overrides
+from reconciler.importers.checkout import Checkout
+from reconciler.importers.fields import Field
+from reconciler.importers.shaping import present
+from reconciler.masking import Masker
+from reconciler.render.markers import kustomization_files
+from reconciler.render.prepare import file_references, prepare
+from reconciler.render.request import Request
+
+
+def settings(spec: Field, source: Field | None, folder: Path | None, checkout: Checkout | None) -> Json:
+    components = spec["components"].texts()
+    if spec["ignoreMissingComponents"].flag():
+        components = [one for one in components if folder is None or os.path.lexists(folder / one)]
+    added = present(
+        namespace=spec["targetNamespace"].text(),
+        namePrefix=spec["namePrefix"].text(),
+        nameSuffix=spec["nameSuffix"].text(),
+        components=components,
+        images=[
+            present(name=one["name"].required(), **{key: one[key].text() for key in ("newName", "newTag", "digest")})
+            for one in spec["images"].items()
+        ],
+        patches=overrides.patches(spec["patches"]),
+        buildMetadata=spec["buildMetadata"].texts(),
+    )
+    if folder is None or checkout is None:
+        return present(kustomize=added)
+    ignored = _ignored(source["spec"]["ignore"], checkout.root, folder) if source else []
+    if kustomization_files(folder):
+        return present(kustomize=added)
+    return {"kustomize": added} | present(directory=present(exclude=ignored))
+
+
+def objects(root: Path, folder: Path, fields: Json, reached: set[str]) -> list[Manifest]:
+    """Encrypted values come as stand-ins."""
+    return list(prepare(replace(_request(root, folder, fields), reached=reached)).run().manifests)
+
+
+def may_hold_flux(root: Path, folder: Path) -> bool:
+    """It runs no tool and fetches nothing, since the folder may be another tool's."""
+    request = _request(root, folder, {})
+    with suppress(ReconcilerError):
+        file_references(request)
+    with suppress(OSError):
+        return any(
+            b".toolkit.fluxcd.io/v" in file.read_bytes() for file in map(Path, request.reached) if file.is_file()
+        )
+    return False
+
+
+def _request(root: Path, folder: Path, fields: Json) -> Request:
+    path = os.path.relpath(folder, root)
+    component = Component.parse({"name": "main", "path": path} | fields)
+    return Request(root, root, path, component, "default", Masker(), root, sealed=True)
+
+
+def _ignored(rules: Field, root: Path, folder: Path) -> list[str]:
+    """A GitRepository's rules start at its root and ours at the folder, so the files that they match are listed."""
+    try:
+        spec = GitIgnoreSpec.from_lines(rules.text().splitlines())
+    except (ValueError, re.error):
+        raise rules.error("holds a line that is no valid gitignore pattern") from None
+    files = sorted(folder.rglob("*.y*ml")) if rules else []
+    return [file.relative_to(folder).as_posix() for file in files if spec.match_file(file.relative_to(root))]

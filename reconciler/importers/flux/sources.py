@@ -1,0 +1,97 @@
+"""Flux's sources, and the Secrets and ConfigMaps that an Environment comes to need."""
+
+from dataclasses import dataclass, field
+
+from reconciler.api.objects import Json, dig
+from reconciler.importers.fields import Field
+from reconciler.importers.flux import artifacts
+from reconciler.importers.flux.tree import Tree, key_of
+from reconciler.importers.repositories import address, git_address
+from reconciler.importers.shaping import present
+
+
+@dataclass
+class Sources:
+    """For one Environment."""
+
+    tree: Tree
+    namespace: str
+    """The Environment's own."""
+    read: list[Field] = field(default_factory=list)
+
+    def folder(self, document: Field) -> tuple[Json, str]:
+        """A Kustomization's `source` and `interval`, and its path there."""
+        reference, path = artifacts.source_of(document, self.tree.conversion)
+        document["spec"]["sourceRef"]["apiVersion"].take()
+        return self.git(reference, document["spec"]["sourceRef"]["namespace"].text(key_of(document.value)[1])), path
+
+    def git(self, reference: Field, home: str) -> Json:
+        """`home` is the namespace of what holds the reference."""
+        if not (found := self._find(reference, home, "GitRepository")):
+            kind, checkout = reference["kind"].text(), self.tree.checkout
+            repo = self.tree.conversion.options.repo or (checkout and checkout.repo)
+            cause = "is not among the files" if kind == "GitRepository" else "cannot be a source, only Git can"
+            advice = f"{repo} stands in for it: check source.ref and the path" if repo else "Give --repo"
+            tell = reference.note if repo and kind == "GitRepository" else reference.warn
+            tell(f"the {kind} {{}} {cause}. {advice}.", reference["name"].text())
+            return present(source=present(repo=repo))
+        spec, refs = found["spec"], found["spec"]["ref"]
+        # In Flux's order of precedence.
+        ref = next(filter(None, [refs[key].text() for key in ("commit", "name", "tag", "branch")]), "master")
+        repo = git_address(spec["url"])
+        is_named = self.tree.conversion.options.git_secret_starts(repo)
+        login = self.local(spec["secretRef"], "" if is_named else key_of(found.value)[1])
+        source = present(repo=repo, ref=ref.removeprefix("refs/heads/"), secretRef=login)
+        return present(source=source, interval=spec["interval"].text())
+
+    def repository_chart(self, chart: Field, home: str) -> Json:
+        version = chart["version"].text()
+        named = present(chart=chart["chart"].required(), version=version if version != "*" else "")
+        if not (found := self._find(chart["sourceRef"], home, "HelmRepository")):
+            return _unknown_repository(chart["sourceRef"]) | named
+        found["spec"]["type"].take()
+        return {"repo": address(found["spec"]["url"])} | named | self._access(found)
+
+    def registry_chart(self, reference: Field, home: str) -> Json:
+        if not (found := self._find(reference, home, "OCIRepository", "HelmChart")):
+            return _unknown_repository(reference) | {"chart": reference["name"].text()}
+        spec = found["spec"]
+        if found.value["kind"] == "HelmChart":
+            return self.repository_chart(spec, key_of(found.value)[1] or home)
+        repo, _, chart = address(spec["url"]).rstrip("/").rpartition("/")
+        spec["layerSelector"].take()  # helm picks the chart's layer by itself.
+        version = next(filter(None, [spec["ref"][key].text() for key in ("semver", "tag")]), "")
+        if spec["ref"]["digest"].text():
+            tell = spec["ref"]["digest"].remark if version else spec["ref"]["digest"].warn
+            tell("left out: a chart is chosen by its version. Check helm.version.")
+        return present(repo=repo, chart=chart, version=version) | self._access(found)
+
+    def local(self, reference: Field, home: str, kind: str = "Secret") -> Json:
+        name = reference["name"].text()
+        if name and home not in ("", self.namespace):
+            reference.note("copy to the Environment's namespace: {}.", f"{kind} {home}/{name}")
+        return present(name=name)
+
+    def _find(self, reference: Field, home: str, *kinds: str) -> Field | None:
+        kind, name = reference["kind"].required(), reference["name"].required()
+        reference["apiVersion"].take()
+        namespace = reference["namespace"].text(home)
+        if found := self.tree.find(reference, kind, namespace, name) if kind in kinds else None:
+            self.tree.conversion.metadata(found, whole=False)
+            if dig(found.value, "spec", "provider") == "generic":
+                found["spec"]["provider"].take()
+            self.read.append(found)
+        return found
+
+    def _access(self, source: Field) -> Json:
+        spec = source["spec"]
+        if spec["secretRef"] and spec["url"].text().startswith("oci://"):
+            spec["secretRef"].note("this Secret needs the keys username and password, and not a Docker config.")
+        login = self.local(spec["secretRef"], key_of(source.value)[1])
+        return present(secretRef=login, plainHttp=spec["insecure"].flag())
+
+
+def _unknown_repository(reference: Field) -> Json:
+    name = f"{reference['kind'].text()} {reference['name'].text()}"
+    reference.warn("the {} is not among the files. Import a folder that holds both, or set helm.repo.", name)
+    return {"repo": "https://charts.invalid"}
