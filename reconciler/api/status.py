@@ -135,6 +135,10 @@ class RevisionStatus(Model):
     """How many are left out."""
     rollback_to: int | None = None
     """The revision that it brought back, if it was a rollback."""
+    health: str | None = None
+    """`Healthy`, `Progressing` or `Failed`: how it fared for as long as it was deployed."""
+    trouble: str | None = None
+    """Why it last failed, also if it has recovered."""
 
 
 class SnoozeStatus(Model):

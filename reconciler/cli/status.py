@@ -51,12 +51,15 @@ def status(name: str | None, everywhere: bool, selector: str, access: Access, ou
 @with_access
 @with_output
 def history(name: str, access: Access, output: str) -> None:
-    """List the last ten applied revisions, and what each changed."""
+    """List the last ten applied revisions, what each changed, and how it fared."""
     revisions = environments.named(access, name).status.history
     if output == "json":
         terminal.show_json([revision.to_json() for revision in revisions])
     elif revisions:
-        _show_table(["Number", "Applied", "Revision", "Subject", "Changes"], views.history_rows(revisions), output)
+        header = ["Number", "Applied", "Revision", "Health", "Subject", "Changes"]
+        _show_table(header, views.history_rows(revisions), output)
+        for failed in (one for one in revisions if one.trouble and output == "text"):
+            terminal.say(f"Revision {failed.number} failed: {failed.trouble}")
     else:
         terminal.say("Nothing has been applied yet.", err=True)
 

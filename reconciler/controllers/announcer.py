@@ -6,10 +6,12 @@ from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.delivery import Delivery
+from reconciler.controllers.health_news import HealthNews
 from reconciler.controllers.notify import news
 from reconciler.controllers.pauses import Pauses
 from reconciler.masking import Masker
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Declared, Verdict
+from reconciler.report.environment import short
 from reconciler.report.notice import LISTED, Notice, Topic
 from reconciler.report.resources import bounded, describe
 
@@ -29,7 +31,7 @@ class Announcer:
         masker: Masker,
         pauses: Pauses,
     ) -> None:
-        self.pauses = pauses
+        self.pauses, self.health = pauses, HealthNews(owner, status)
         self._owner, self._uid, self._delivery, self._masker = owner, uid, delivery, masker
         self._outgoing = delivery.open(owner, uid, status.outbox, targets, republish, masker)
         remembered = status.announced
@@ -47,17 +49,21 @@ class Announcer:
         told = sorted(self._told.items())[:_REMEMBERED_OBJECTS]
         return [*sorted(self._snoozes), *(f"{'/'.join(key)}#{','.join(sorted(marks))}" for key, marks in told)]
 
-    def before_publishing(self, before: EnvironmentStatus, after: EnvironmentStatus) -> EnvironmentStatus:
+    def before_publishing(
+        self, before: EnvironmentStatus, after: EnvironmentStatus, failed: Iterable[Declared]
+    ) -> EnvironmentStatus:
         """One write holds both the news and the messages that tell it."""
         paused, pauses = self.pauses.take()
-        for notice in (*paused, *news.changes(self._owner, before, after)):
+        for notice in (*paused, *news.changes(self._owner, before, after), *self.health.changes(after, failed)):
             self._outgoing.put(notice)
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)
-        self._outgoing.stand(list(news.problems(self._owner, after)), news.unknown(after))
+        lasting = [*news.unknown(after), *["Unhealthy"] * self.health.is_told]
+        self._outgoing.stand([*news.problems(self._owner, after), *self.health.problems(after)], lasting)
         if not self._told:
             self._outgoing.forget_drift_threads()
-        return after.model_copy(update={"announced": [*pauses, *self.remembered], "outbox": self._outgoing.stored()})
+        announced = [*pauses, *self.health.remembered, *self.remembered]
+        return after.model_copy(update={"announced": announced, "outbox": self._outgoing.stored()})
 
     def published(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
         self._outgoing.note_saved(after.outbox)
@@ -93,6 +99,13 @@ class Announcer:
             self._told |= {verdict.key: _marks(verdict) for verdict in verdicts}
             resources = tuple(bounded(describe(verdict, self._masker), fields=5) for verdict in verdicts[:LISTED])
             self._send(Notice(topic, self._owner, text, resources, len(verdicts[LISTED:])))
+
+    def overwritten(self, verdicts: list[Verdict], revision: str | None) -> None:
+        """It names the values that are lost, so that whoever made the edit can commit it."""
+        by = f"Revision {short(revision)}" if revision else "A new revision"
+        self.about("Overwritten", verdicts, f"{by} has overwritten this hand edit. To have it back, commit it.")
+        for verdict in verdicts:  # Its drift has ended, and this was the message that says so.
+            del self._told[verdict.key]
 
     def note_heal(self, key: ObjectKey) -> None:
         if key in self._told:

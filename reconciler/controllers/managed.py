@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +15,7 @@ from reconciler.controllers.announcer import Announcer
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
 from reconciler.controllers.health import PodCauses, failed_since
+from reconciler.controllers.health_news import CrashLoops
 from reconciler.controllers.pauses import Pauses
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.tracker import Findings, Tracker
@@ -26,6 +27,7 @@ from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, d
 from reconciler.kube.cluster import ENVIRONMENTS, Cluster
 from reconciler.kube.feeds import Feeds
 from reconciler.masking import Masker
+from reconciler.plan import hand_edits
 from reconciler.plan.model import Declared
 from reconciler.record.store import Store
 from reconciler.source.repositories import Repositories
@@ -111,7 +113,8 @@ class Managed:
         self.loaded_at = 0.0
         self.drift_failures, self.recheck_at = 0, 0.0
         self.was_unhealthy: set[ObjectKey] = set()
-        self.pod_causes = PodCauses()
+        self.was_drifted: Hashable = frozenset()
+        self.pod_causes, self.crash_loops = PodCauses(), CrashLoops()
         self.tracked: object = None
         """What the tracker's baseline was made from."""
         self.unlabelled: set[ObjectKey] = set()
@@ -193,6 +196,16 @@ class Managed:
         except Exception as bug:
             self.sync = SyncResult(generation, error=unexpected(bug), request=self.acknowledged)
             raise
+
+    def announce_overwritten(
+        self, outcome: Outcome, applied: Mapping[ObjectKey, Declared], revision: str | None
+    ) -> None:
+        """Call it while `writing` is held. `applied` is what was on record before the pass."""
+        drift = self.tracker.findings().drift
+        # Only the tracker knows that a missing object is no Job that has had its run, and what a pruned one held.
+        edited = [one for one in hand_edits.overwritten(outcome.written, applied) if one.fields or one.key in drift]
+        pruned = (drift[one.key] for one in outcome.removed if one.writes and one.key in drift)
+        self.announcer.overwritten([*edited, *(one for one in pruned if one.fields)], revision)
 
     def check_halt(self) -> None:
         if self.is_suspended or self.is_observing or self.forgotten or self.services.halted.is_set():

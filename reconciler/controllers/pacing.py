@@ -43,7 +43,8 @@ def inputs_of(managed: Managed, generation: int, goal: Goal, approvals: dict[Obj
         )
         for aim in goal.aims.values()
     )
-    return generation, managed.store.version, aims, managed.located and managed.located[1].site, frozenset(approvals)
+    site = managed.located and managed.located[1].site
+    return generation, managed.store.version, aims, site, frozenset(approvals), managed.was_drifted
 
 
 def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:

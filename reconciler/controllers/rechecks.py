@@ -46,6 +46,12 @@ def plan_next(managed: Managed, *, failed: bool) -> None:
     if outcome and (outcome.waits or outcome.unhealthy) and findings.unhealthy.keys() != managed.was_unhealthy:
         managed.services.wake_sync(managed.owner, 0)
     managed.was_unhealthy = set(findings.unhealthy)
+    if outcome and outcome.pending:  # The plan has to name an edit that is made while it waits.
+        planned = (findings.drift.get(one.key) for one in outcome.pending.verdicts)
+        edits = frozenset((one.key, *(change.path for change in one.fields)) for one in planned if one)
+        if edits != managed.was_drifted:
+            managed.was_drifted = edits
+            managed.services.wake_sync(managed.owner, 0)
 
 
 def _snooze_delays(managed: Managed, findings: Findings, *, announce: bool) -> list[float]:

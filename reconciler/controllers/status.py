@@ -19,6 +19,7 @@ from reconciler.api.status import (
 from reconciler.controllers import conditions
 from reconciler.controllers.fights import writers_of
 from reconciler.controllers.health import with_timeouts
+from reconciler.controllers.health_news import history_with_health
 from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.controllers.pauses import subject_of
 from reconciler.controllers.tracker import Findings
@@ -62,7 +63,12 @@ def publish(managed: Managed, result: SyncResult | None, drift_error: Reconciler
         }
     )
     status = _cleared(managed.completed(status, findings), managed.masker)
-    managed.status = status = managed.announcer.before_publishing(before, status)
+    status = status.model_copy(update={"history": history_with_health(before, status, is_current=_is_current(managed))})
+    objects = managed.tracker.baseline.objects
+    failed = [objects[key] for key, health in unhealthy.items() if health.state == "Failed"]
+    managed.status = status = managed.announcer.before_publishing(before, status, failed)
+    if delay := managed.announcer.health.due_in:
+        managed.services.wake_drift(managed.owner, delay)
     if status != managed.published and _write(managed, status):
         managed.announcer.published(managed.published, status)
         managed.published = status
@@ -87,16 +93,28 @@ def snoozes_in_force(managed: Managed, findings: Findings) -> list[SnoozeStatus]
     return snoozes[:_NOTES_LISTED]
 
 
+def _is_current(managed: Managed) -> bool:
+    """Whether what was checked is the last revision. A sync may have come since the check, or be half done."""
+    record = managed.store.record
+    is_checked = isinstance(managed.tracked, tuple) and managed.store.version in managed.tracked
+    return is_checked and not (record.change_count or record.rollouts or managed.is_observing)
+
+
 def _unhealthy(managed: Managed, findings: Findings) -> dict[ObjectKey, Health]:
     spec, objects = managed.spec, managed.tracker.baseline.objects
     if spec is None:
         return {}
     timeouts, usual = {one.name: seconds(one.timeout) for one in spec.components if one.timeout}, seconds(spec.timeout)
-    found, next_timeout = with_timeouts(findings.unhealthy, lambda key: timeouts.get(objects[key].component, usual))
+
+    def timeout_of(key: ObjectKey) -> float:
+        return timeouts.get(objects[key].component, usual)
+
+    found, next_timeout = with_timeouts(findings.unhealthy, timeout_of)
     next_look = managed.pod_causes.update(managed.target(spec), found, objects)
     for delay in filter(None, (next_timeout, next_look)):
         managed.services.wake_drift(managed.owner, delay)
-    return found
+    overdue = managed.crash_loops.overdue(managed.pod_causes.causes, objects, timeout_of)
+    return {key: health if health.state == "Failed" else overdue.get(key, health) for key, health in found.items()}
 
 
 def _drift_fields(managed: Managed, findings: Findings) -> dict[str, object]:
@@ -151,9 +169,9 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
 
 
 def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
-    before = managed.status.pending_plan
+    before, notes = managed.status.pending_plan, resources.notes_of(plan)[:_NOTES_LISTED]
     if before and before.id == plan.id:
-        return before.model_copy(update={"revision": revision})
+        return before.model_copy(update={"revision": revision, "notes": notes})
     differences = sorted(plan.differences, key=lambda verdict: verdict.state != "orphaned")
     return PendingPlan(
         id=plan.id,
@@ -163,7 +181,7 @@ def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
         since=times.stamp(),
         resources=[_described(managed, verdict) for verdict in differences[:_PLAN_LISTED]],
         more_resources=len(differences[_PLAN_LISTED:]) or None,
-        notes=resources.notes_of(plan)[:_NOTES_LISTED],
+        notes=notes,
     )
 
 

@@ -19,6 +19,7 @@ from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.errors import OwnershipError
 from reconciler.kube.cluster import NAMESPACES
+from reconciler.plan import hand_edits
 from reconciler.plan.declare import declare_namespace
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.plan import Plan
@@ -196,7 +197,11 @@ def _plan(
         context.owner,
         goal.revision,
         tuple(sorted(verdicts, key=lambda verdict: (verdict.key.namespace, verdict.key.kind, verdict.key.name))),
-        (*lasting_notes(goal, record, starts), *waiting_notes(goal)),
+        (
+            *hand_edits.notes_on(hand_edits.overwritten(verdicts, record.objects)),
+            *lasting_notes(goal, record, starts),
+            *waiting_notes(goal),
+        ),
         (*goal.errors, *errors),
         incomplete=any(aim.is_unknown and aim.want == "apply" for aim in goal.aims.values()),
     )

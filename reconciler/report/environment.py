@@ -97,7 +97,10 @@ def history_rows(history: Sequence[RevisionStatus]) -> list[list[str]]:
     def subject(past: RevisionStatus) -> str:
         return f"rollback to {past.rollback_to}" if past.rollback_to else past.subject or ""
 
-    return [[str(past.number), past.time, short(past.revision), subject(past), changes(past)] for past in history]
+    def fared(past: RevisionStatus) -> str:
+        return "Recovered" if past.trouble and past.health == "Healthy" else past.health or "-"
+
+    return [[str(one.number), one.time, short(one.revision), fared(one), subject(one), changes(one)] for one in history]
 
 
 def text_table(header: list[str], rows: list[list[str]]) -> str:

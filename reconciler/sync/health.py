@@ -10,10 +10,11 @@ from reconciler.errors import ClusterError
 from reconciler.kube.cluster import PODS, Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
-from reconciler.plan.health import HEALTHY, Health, has_health, health_of, health_of_missing, pod_trouble
+from reconciler.plan.health import HEALTHY, Health, has_health, health_of, health_of_missing
 from reconciler.plan.health_rules import CLAIM, Rules
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import Declared
+from reconciler.plan.pods import cause_among
 from reconciler.record.model import Record
 from reconciler.sync import live as reading
 
@@ -93,6 +94,7 @@ def _cause(cluster: Cluster, declared: Declared) -> str | None:
         return None
     selector = ",".join(f"{name}={value}" for name, value in labels.items())
     try:
-        return next(filter(None, map(pod_trouble, cluster.objects(PODS, key.namespace, selector))), None)
-    except ClusterError:  # The cause is a courtesy; the owner may not even list Pods.
-        return None
+        return cause_among(cluster.objects(PODS, key.namespace, selector))
+    except ClusterError as error:  # The cause is a courtesy.
+        is_refused = isinstance(error, ApiError) and error.code == 403
+        return f"to see the cause here, let this account list Pods in {key.namespace}" if is_refused else None

@@ -76,7 +76,7 @@ def test_a_deleted_object_is_healed_and_can_then_still_be_pruned(daemon, repo, k
     assert kubectl("get", "configmap/settings", "--ignore-not-found") == ""
 
 
-def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, control_plane, namespace):
+def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, cli, control_plane, namespace):
     with Kubelet(control_plane.kubeconfig, namespace) as kubelet:
         kubelet.hold("registry.example/app:typo")
         env = daemon.deploy(repo)
@@ -88,6 +88,10 @@ def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, co
         env.until_applied(revision, Healthy="Failed", Ready=True)
         assert "container app: ImagePullBackOff" in env.message("Healthy")
         assert env.status["components"][0]["health"] == "Failed"
+        (told,) = eventually(lambda: env.events("Unhealthy"))
+        assert all(part in told for part in ("Revision 2 ", "Pod web-", "ImagePullBackOff", "reconciler rollback app"))
+        assert [one["health"] for one in env.status["history"]] == ["Healthy", "Failed"]
+        assert "Revision 2 failed: Deployment" in cli("history", "app").out
 
         # A new daemon does not begin the wait anew.
         daemon.stop()

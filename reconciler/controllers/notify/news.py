@@ -7,6 +7,7 @@ from datetime import timedelta
 from reconciler.api import times
 from reconciler.api.objects import Owner
 from reconciler.api.status import Condition, EnvironmentStatus, PendingPlan, RevisionStatus
+from reconciler.plan import hand_edits
 from reconciler.report.environment import approve_command, short
 from reconciler.report.notice import LISTED, Notice, Topic, cut, sentence
 
@@ -74,10 +75,11 @@ def _applied(owner: Owner, applied: RevisionStatus) -> Notice:
 
 
 def _approval(owner: Owner, plan: PendingPlan, listed: int) -> Notice:
+    overwrites = (note for note in plan.notes if note.startswith(hand_edits.NOTE))
     return Notice(
         "ApprovalNeeded",
         owner,
-        f"A plan waits, {plan.summary}, because {plan.reason}.",
+        " ".join([f"A plan waits, {plan.summary}, because {plan.reason}.", *overwrites]),
         tuple(plan.resources[:listed]),
         len(plan.resources[listed:]) + (plan.more_resources or 0),
         revision=plan.revision,

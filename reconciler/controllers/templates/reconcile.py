@@ -35,7 +35,7 @@ from reconciler.report.wording import titled
 
 log = structlog.get_logger()
 
-_WAIT_FOR_HEIRS = 0.3
+_WAIT_FOR_HEIRS, _WAIT_FOR_DELETIONS = 0.3, 5
 
 
 def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
@@ -86,7 +86,9 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
         heirs = {key: titled(heir.owner) for heir in instance.heirs for key in heir.lacks} if deleting else {}
         this_pass = Pass(context, draft, instance.store.record, namespaces, selector_digest(own), heirs)
         scope = Scope(record_may_be_lost=bool(instance.status.history))
+        applied = instance.store.record.objects
         result = this_pass.run(instance.store, scope, set(given.values()), writes=not instance.is_suspended)
+        instance.announce_overwritten(result.outcome, applied, draft.revision)
         instance.lacks = (
             (instance.lacks | new) - instance.store.record.objects.keys() if draft.failures else frozenset()
         )
@@ -228,3 +230,5 @@ def _plan_next(instance: Instance, result: SyncResult, previous: SyncResult | No
         instance.sync_failures, instance.retry_at = 0, 0.0
     if result.outcome and result.outcome.again:
         instance.services.wake_sync(instance.owner, 0)
+    elif result.outcome and result.outcome.waits:  # For a finalizer, which no watch of ours need cover.
+        instance.services.wake_sync(instance.owner, _WAIT_FOR_DELETIONS)

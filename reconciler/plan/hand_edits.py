@@ -1,0 +1,46 @@
+"""The hand edits that are lost when a new declaration is applied."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from reconciler.api.objects import Json, ObjectKey
+from reconciler.plan.model import Declared, FieldChange, Verdict
+from reconciler.plan.one_offs import is_one_off
+from reconciler.plan.paths import ABSENT, spell, value_at
+
+NOTE = "It overwrites a hand edit"
+_OBJECTS_NAMED, _FIELDS_NAMED = 5, 3
+
+
+def overwritten(verdicts: Iterable[Verdict], applied: Mapping[ObjectKey, Declared]) -> list[Verdict]:
+    """Each with only the fields that were edited. Undoing drift in an unchanged object is a heal, and is left out."""
+    found = []
+    for verdict in verdicts:
+        before = applied.get(verdict.key)
+        if before is None or before.data == verdict.declared.data or verdict.problem:
+            continue
+        former = before.body() if verdict.fields else {}
+        edits = tuple(replace(one, cause="cluster") for one in verdict.fields if _was_edited(one, former))
+        if edits or (verdict.state == "missing" and not is_one_off(verdict.key)):
+            found.append(replace(verdict, cause="cluster", fields=edits, snoozed_until=None))
+    return found
+
+
+def notes_on(edited: list[Verdict]) -> list[str]:
+    def described(verdict: Verdict) -> str:
+        fields = [spell(one.path) + (f" (by {one.manager})" if one.manager else "") for one in verdict.fields]
+        more = f" and {len(fields) - _FIELDS_NAMED} more" if fields[_FIELDS_NAMED:] else ""
+        return ", ".join(fields[:_FIELDS_NAMED]) + more or "its deletion"
+
+    notes = [f"{NOTE} of {one.key}: {described(one)}." for one in edited[:_OBJECTS_NAMED]]
+    return notes + ([f"{NOTE} of {len(edited) - _OBJECTS_NAMED} more objects."] if edited[_OBJECTS_NAMED:] else [])
+
+
+def _was_edited(change: FieldChange, former: Json) -> bool:
+    """A field that the commit changes too is put down to Git, whoever wrote its live value."""
+    if change.cause == "cluster":
+        return change.manager is not None or change.live is ABSENT
+    was = value_at(former, change.path)
+    if change.live is ABSENT:
+        return was is not ABSENT and bool(was)  # The server omits a zero.
+    return change.live != was and (change.by_hand or (change.manager is not None and was is not ABSENT))
