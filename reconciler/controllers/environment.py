@@ -8,6 +8,7 @@ import structlog
 from reconciler.controllers import finalizer, pacing
 from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.contexts import context_of
+from reconciler.controllers.dependencies import after_dependencies
 from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.engine.context import Context
 from reconciler.engine.credit import credited
@@ -83,7 +84,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         context = _noted(managed, prepared.context)
         ran = _note_heals(managed, prepared.finished)
     # Fetching and rendering are slow, and heals must not wait for them.
-    goal = goal_of(context, prepared.record, store)
+    goal = after_dependencies(managed, context, goal_of(context, prepared.record, store), prepared.record)
     _announce(managed, ran, context, goal, prepared.record)
     with managed.writing:
         if managed.generation != generation:
