@@ -44,7 +44,7 @@ def _parsed(text: Any) -> list[Any]:
 
 def _path_in(patch: Any, sent: Json, field: Steps) -> Steps | None:
     if not isinstance(patch, list):
-        return _within(patch, sent, field) if dig(patch, "kind") == sent["kind"] else None
+        return _within(patch, sent, field) if sent.get("kind") in (None, dig(patch, "kind")) else None
     for index, operation in enumerate(patch):
         start = [step.replace("~1", "/").replace("~0", "~") for step in str(dig(operation, "path")).split("/")[1:]]
         depth = len(start)

@@ -28,7 +28,7 @@ def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Reco
         yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
     if inherited := sum(verdict.declared.origin == LEFT_BY_HELM for verdict in deletions):
         yield f"it deletes {inherited} object{'s' * (inherited > 1)} of a Helm release that the chart no longer renders"
-    yield from doubts_about_removal(deletions, goal, record)
+    yield from doubts_about_removal(deletions, context, goal, record)
     if destroyed > MASS_DELETION:
         yield f"it destroys {destroyed} objects"
     if is_mass_deletion(len(deletions), size := _size_before(record)):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from reconciler.api.objects import dig
+from reconciler.api.objects import Json, dig
 from reconciler.engine.context import Context
 from reconciler.engine.culprit_patches import patch_that_set
 from reconciler.engine.files import path_of
@@ -42,13 +42,13 @@ def _moved(context: Context, verdict: Verdict) -> Verdict:
         if field and (line := _line(context, declared, message)):
             at_field = replace(declared, origin=replace(declared.origin, line=line))
             return replace(verdict, problem=at_field.error(RefusedError, message))
-        if field and (place := _patch_of(context, declared, field)):
+        if field and (place := patch_of(context, declared.component, declared.origin.file, declared.body(), field)):
             return replace(verdict, problem=RefusedError(message, place=place, subject=verdict.problem.subject))
     return verdict
 
 
-def _patch_of(context: Context, declared: Declared, field: Steps) -> str | None:
-    listed = next((one for one in context.components if one.name == declared.component), None)
+def patch_of(context: Context, component_name: str, origin: str, sent: Json, field: Steps) -> str | None:
+    listed = next((one for one in context.components if one.name == component_name), None)
     if listed is None:
         return None
     component, own, files = Variables(context).located(listed), context.spec.source, []
@@ -58,10 +58,10 @@ def _patch_of(context: Context, declared: Declared, field: Steps) -> str | None:
         path = path_of(component, source, checkout)
         request = Request(checkout.root, checkout.base, path, component, "", context.masker, context.cache_dir)
         inputs = inputs_of(request)
-        for file in (file for file in inputs.files if file.parsed and file.name != declared.origin.file):
+        for file in (file for file in inputs.files if file.parsed and file.name != origin):
             with suppress(ReconcilerError):  # It is encrypted.
                 files.append((file.name, inputs.documents(file)))
-    return patch_that_set(declared.body(), field, component.patches, files)
+    return patch_that_set(sent, field, component.patches, files)
 
 
 def _line(context: Context, declared: Declared, message: str) -> int | None:

@@ -12,7 +12,7 @@ from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine import causes
 from reconciler.engine.context import Context
-from reconciler.engine.field_lines import documents_of
+from reconciler.engine.field_lines import documents_of, patch_of
 from reconciler.engine.files import Checkout, Committed, Found, Reading, path_of
 from reconciler.engine.late_kinds import declare_with_late_kinds
 from reconciler.engine.lazy import Placeholders
@@ -200,7 +200,7 @@ class Renderer:
         self._context.memory.counts["renders"] += 1
         with (
             self._context.progress.task(f"Rendering {name}", None),
-            at_culprits(partial(documents_of, self._context, name)),
+            at_culprits(partial(documents_of, self._context, name), partial(patch_of, self._context, name)),
         ):
             rendered = prepared.run()
             declared = declare_with_late_kinds(self._context.target, rendered.manifests, destination)

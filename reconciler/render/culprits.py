@@ -13,16 +13,18 @@ from reconciler.render import placeholders
 from reconciler.render.document import Document
 
 Reader = Callable[[str], list[Document]]
+PatchFinder = Callable[[str, Any, Steps], str | None]
+"""From an object's file, the object and a field to the place of the patch that set the field."""
 
 
 @contextmanager
-def at_culprits(read: Reader) -> Iterator[None]:
+def at_culprits(read: Reader, patch_of: PatchFinder = lambda *_: None) -> Iterator[None]:
     """For as many errors as a message shows, since one slip can be in thousands of objects."""
     try:
         yield
     except ReconcilerError as raised:
         errors, read = raised.errors if isinstance(raised, ManyErrors) else [raised], cache(read)
-        moved = [_moved(one, read) for one in errors[: ManyErrors.SHOWN]] + errors[ManyErrors.SHOWN :]
+        moved = [_moved(one, read, patch_of) for one in errors[: ManyErrors.SHOWN]] + errors[ManyErrors.SHOWN :]
         if moved == errors:
             raise
         raise combine(moved) or raised from None
@@ -43,7 +45,7 @@ def gives(written: Any, sent: Any) -> bool:
     return bool(written == sent or (isinstance(written, str) and placeholders.unmark(written) != written))
 
 
-def _moved(error: ReconcilerError, read: Reader) -> ReconcilerError:
+def _moved(error: ReconcilerError, read: Reader, patch_of: PatchFinder) -> ReconcilerError:
     file, _, start = error.place.rpartition(":")
     with suppress(ReconcilerError):  # The error matters more than its line.
         if error.culprit and start.isdecimal() and (found := object_at(read(file), int(start))):
@@ -51,4 +53,13 @@ def _moved(error: ReconcilerError, read: Reader) -> ReconcilerError:
             path, text = (*item, *error.culprit.path), error.culprit.text
             if text is None or gives(value_at(document.value, path), text):
                 return type(error)(error.message, place=f"{file}:{document.line_of(*path)}", subject=error.subject)
+            if place := patch_of(file, _holding(text, error.culprit.path), error.culprit.path):
+                return type(error)(error.message, place=place, subject=error.subject)
     return error
+
+
+def _holding(value: Any, path: Steps) -> Any:
+    """As much of the object as an error knows."""
+    for step in reversed(path):
+        value = [value] * (step + 1) if isinstance(step, int) else {step: value}
+    return value

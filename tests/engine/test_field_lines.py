@@ -54,7 +54,7 @@ spec:
   containers: [{name: app, image: app:1}]
   restartPolicy: {{ env.vars.POLICY }}  # interpolated
 ---
-apiVersion: v1  # patched
+apiVersion: v1
 kind: Pod
 metadata: {name: patched}
 spec:
@@ -78,8 +78,36 @@ def test_each_refusal_gives_its_fields_line_unless_a_patch_set_the_field(project
     (project.root / "app/all.yaml").write_text(PLAIN)
     refused = project.apply(code=2)
     assert places(refused) == marked
+    assert re.search(r"patches\[0\]: Pod \S+/patched: ", refused.text)
     assert "spec.containers[0].resources.limits.memory is no quantity" in refused.text
     assert places(project.diff(code=2)) == marked
+
+
+def test_a_field_that_an_overlay_has_set_is_blamed_on_its_patch(project):
+    def pod(name, spec="containers: [{name: app, image: app:1}]"):
+        return f"---\napiVersion: v1\nkind: Pod\nmetadata: {{name: {name}}}\nspec:\n  {spec}\n"
+
+    files = {
+        "base/kustomization.yaml": "resources: [pods.yaml]",
+        "base/pods.yaml": "".join(map(pod, ("merged", "added", "listed", "inline"))),
+        "app/merge.yaml": pod("merged", "containers:\n  - name: app\n    imagePullPolicy: Seldom")
+        + pod("added", "containers:\n  - name: ap"),
+        "app/list.yaml": "- {op: add, path: /spec/hostname, value: a}\n- {op: add, path: /spec/dnsPolicy, value: Any}",
+        "app/kustomization.yaml": "resources: [../base]\nnamePrefix: x\npatches:\n- path: merge.yaml\n"
+        "- {path: list.yaml, target: {name: listed}}\n"
+        "- {target: {name: inline}, patch: '- {op: add, path: /spec/restartPolicy, value: Often}'}",
+    }
+    for name, text in files.items():
+        (project.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.root / name).write_text(text)
+    assert {name: place for place, name in re.findall(r"(\S+): Pod \S+/x(\w+): ", project.apply(code=2).err)} == {
+        "merged": "app/merge.yaml:8",
+        "added": "app/merge.yaml:15",
+        "listed": "app/list.yaml:2",
+        "inline": "app/kustomization.yaml:6",
+    }
+    (project.root / "app/merge.yaml").write_text(pod("merged", "containers:\n  - name: app\n    image: '{{ .image }}'"))
+    assert "app/merge.yaml:8: the image of the container app" in project.apply(code=2).err
 
 
 def test_a_number_in_a_secret_gives_its_line_and_not_its_value(project):

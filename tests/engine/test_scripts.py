@@ -292,6 +292,8 @@ def test_secrets_come_from_their_scopes_and_a_destroy_reads_them_afresh(project,
     for name in ("org", "team-pay", "imported"):
         store(name, f"new-{name}")
     kubectl("delete", "secret", "env-shop")
+    project.file.write_text(json.dumps(body | {"spec": body["spec"] | {"teardown": True}}))
+    assert "has changed since job was deployed" in project.apply(code=2).err
     assert "with *** ***" in project.destroy().text
     assert trail.taken() == ["new-org new-team-pay old-env-shop new-imported sub"]
 

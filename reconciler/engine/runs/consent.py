@@ -7,6 +7,7 @@ from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.runs import verdicts
+from reconciler.engine.runs.secrecy import with_fresh_secrets
 from reconciler.plan.model import Verdict
 from reconciler.plan.prune import is_mass_deletion
 from reconciler.record.model import Record
@@ -88,7 +89,7 @@ def recipe_to_destroy(context: Context, aim: Aim, record: Record) -> Recipe | No
     return recipe if recipe.component.destroy or not recipe.is_script else None
 
 
-def doubts_about_removal(deletions: list[Verdict], goal: Goal, record: Record) -> Iterator[str]:
+def doubts_about_removal(deletions: list[Verdict], context: Context, goal: Goal, record: Record) -> Iterator[str]:
     for verdict in deletions:
         aim, recipe = goal.aims.get(verdict.declared.component), record.recipe_of(verdict.declared.component)
         if not (verdicts.is_about_a_run(verdict.key) and aim and recipe):
@@ -105,6 +106,11 @@ def doubts_about_removal(deletions: list[Verdict], goal: Goal, record: Record) -
             yield f"it destroys {aim.name}, which is still needed by {', '.join(dependents)}"
         if aim.want == "prune" and not recipe.is_script:
             yield f"the component {aim.name} has left the list, and all in its Terraform state would be destroyed"
+        fresh = with_fresh_secrets(context, recipe).variables
+        for place in (
+            place for name, place in recipe.secret_keys.items() if fresh.get(name) != recipe.variables.get(name)
+        ):
+            yield f"the Secret {place} has changed since {aim.name} was deployed, so its destroy may reach something else"
 
 
 def _live_dependents(name: str, goal: Goal, record: Record) -> list[str]:

@@ -63,7 +63,8 @@ class Kustomization:
             try:
                 manifests += [Manifest(found.body, origin) for found in manifests_of([Document(document.value, 0)], "")]
             except InvalidInputError as error:
-                raise self._flaws.get(origin.file) or InvalidInputError(error.message, place=str(origin)) from None
+                patched = InvalidInputError(f"once the object from {origin} is built, {error.message}", place=self.name)
+                raise self._flaws.get(origin.file) or patched from None
         scope = self._inputs.request.scope
         return Rendered(tuple(rehashed(manifests, scope) if scope else manifests))
 
