@@ -103,7 +103,8 @@ class ComponentStatus(Model):
     name: str
     """Its name."""
     state: str
-    """`Applied`, `Progressing`, `Waiting`, `Pending`, `Blocked`, `Failed`, `Skipped`, `Protected` or `Destroyed`."""
+    """`Applied`, `Progressing`, `Waiting`, `Pending`, `Blocked`, `Failed`, `Skipped`, `Protected` or `Destroyed`.
+    `Unknown` while the Environment fails as a whole."""
     message: str | None = None
     """What it waits for, or why it failed."""
     health: str | None = None

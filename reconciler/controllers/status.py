@@ -151,7 +151,7 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
         ]
         return fields | {"components": counted, "pending_plan": None}
     if goal is None or outcome is None:
-        return fields
+        return fields | {"components": list(map(_without_old_news, managed.status.components))}
     notes = list(lasting_notes(goal, record, {}))
     notes += [f"{key} is kept, though no longer declared." for key in sorted(record.kept)[:_NOTES_LISTED]]
     fields |= {
@@ -187,6 +187,16 @@ def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
 
 def _described(managed: Managed, verdict: Verdict) -> ResourceStatus:
     return resources.bounded(resources.describe(verdict, managed.masker))
+
+
+def _without_old_news(component: ComponentStatus) -> ComponentStatus:
+    """A pass that failed as a whole has looked at no component, so why one had failed or waited may no longer hold."""
+    is_settled = component.state in ("Applied", "Observed", "Skipped", "Protected", "Destroyed")
+    return (
+        component
+        if is_settled
+        else component.model_copy(update={"state": "Unknown", "message": "see the Ready condition"})
+    )
 
 
 def _with_short_outputs(component: ComponentStatus) -> ComponentStatus:

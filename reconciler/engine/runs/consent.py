@@ -107,10 +107,9 @@ def doubts_about_removal(deletions: list[Verdict], context: Context, goal: Goal,
         if aim.want == "prune" and not recipe.is_script:
             yield f"the component {aim.name} has left the list, and all in its Terraform state would be destroyed"
         fresh = with_fresh_secrets(context, recipe).variables
-        for place in (
-            place for name, place in recipe.secret_keys.items() if fresh.get(name) != recipe.variables.get(name)
-        ):
-            yield f"the Secret {place} has changed since {aim.name} was deployed, so its destroy may reach something else"
+        for name, place in recipe.secret_keys.items():
+            if fresh.get(name) != recipe.variables.get(name):
+                yield f"the Secret {place} has changed since {aim.name} was deployed, and may misdirect its destroy"
 
 
 def _live_dependents(name: str, goal: Goal, record: Record) -> list[str]:
