@@ -45,7 +45,8 @@ def apply(
         is_awaited = (context.owner.namespace, context.owner.name) in needed and any(
             one.wait for one in context.components
         )
-        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=wait or is_awaited, force=force)
+        context = replace(context, follows_health=wait or is_awaited)
+        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=context.follows_health, force=force)
 
 
 @click.command(

@@ -22,6 +22,7 @@ def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
         masker=managed.masker,
         memory=managed.memory,
         read_only=spec.drift.mode == "observe",
+        follows_health=True,
         check_halt=managed.check_halt,
         hosts=services.settings.hosts,
         labels=labels_of(managed.body),

@@ -106,6 +106,8 @@ class Context:
     progress: Progress = field(default_factory=Progress)
     read_only: bool = False
     """Nothing will be applied, so a doubt that would stop an apply is only noted."""
+    follows_health: bool = False
+    """The daemon, or `apply --wait`, stays to see how every Job ends."""
     placeholders: bool = False
     """What only a cluster knows, an output or an imported variable, is given as its name in angle brackets."""
     only: frozenset[str] = frozenset()

@@ -1,6 +1,6 @@
 """Objects of a kind that the cluster has yet to get from an earlier wave or hook of their own component."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -54,9 +54,8 @@ def lacking(cluster: Cluster, declared: Declared) -> str | None:
     return f"the cluster has no kind {declared.key.kind} in {declared.api_version} yet"
 
 
-def rescoped(cluster: Cluster, objects: Iterable[Declared]) -> tuple[Declared, ...]:
-    """Without the namespace where the kind has turned out to be cluster-scoped."""
-    objects = tuple(objects)
+def rescoped(cluster: Cluster, objects: list[Declared]) -> dict[Declared, Declared]:
+    """Those whose kind has turned out to be cluster-scoped, each without its namespace."""
     types = {_type_of(one) for one in objects if one.key.namespace and not is_built_in(one.key.group)}
     wrong = {one for one in types if (resource := cluster.discovery.find(*one)) and not resource.namespaced}
 
@@ -65,7 +64,7 @@ def rescoped(cluster: Cluster, objects: Iterable[Declared]) -> tuple[Declared, .
         body["metadata"].pop("namespace", None)
         return Declared.of(body, declared.component, declared.origin)
 
-    return tuple(without_namespace(one) if _type_of(one) in wrong else one for one in objects)
+    return {one: without_namespace(one) for one in objects if one.key.namespace and _type_of(one) in wrong}
 
 
 def _out_of_reach(cluster: Cluster, declared: list[Declared], unknown: set[_Type]) -> set[_Type]:

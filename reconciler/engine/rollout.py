@@ -88,9 +88,10 @@ class ComponentRollout:
     def _rescope(self) -> bool:
         """The approval and the hooks that have run still count, so it stays the same rollout."""
         release, cluster = self.rollout.release, self.context.cluster
-        objects, hooks = rescoped(cluster, release.objects), rescoped(cluster, release.hooks)
-        if (objects, hooks) == (release.objects, release.hooks):
+        moved = rescoped(cluster, [*self._pending(release.objects), *release.hooks])
+        if not moved:
             return False
+        objects, hooks = (tuple(moved.get(one, one) for one in part) for part in (release.objects, release.hooks))
         release = replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)))
         rollout = replace(self.rollout, release=release)
         self.applier.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.aim.name: rollout}})

@@ -124,7 +124,7 @@ class Walk:
 
     def _is_awaited(self, aim: Aim) -> bool:
         has_dependents = any(aim.name in other.traits.depends_on for other in self._goal.aims.values())
-        return aim.wait and has_dependents
+        return self.context.follows_health or (aim.wait and has_dependents)
 
     def _remove_former_hooks(self, aim: Aim) -> None:
         """Only finished runs. A chart may render a Secret on install alone, and its Pods go on reading it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reconciler.api import cel, times
-from reconciler.api.objects import SECRET, Json, ObjectKey, annotations_of, dig
+from reconciler.api.objects import JOB, SECRET, Json, ObjectKey, annotations_of, dig, labels_of
 from reconciler.plan.health_rules import CLAIM, Rules, shipped_for
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import Declared
@@ -26,6 +26,7 @@ SILENT = Health("Progressing", "nothing has reported on it yet")
 HARMLESS_WAITS = ("ContainerCreating", "PodInitializing")
 
 _OUTDATED = Health("Progressing", "its controller has not seen the latest change")
+_UNFINISHED = Health("Progressing", "it has not finished")
 _NO_RULES = Rules()
 _MESSAGE_LENGTH = 500
 _READY_CONDITIONS = ("Ready", "Available", "Healthy", "Succeeded", "Complete", "Completed")
@@ -43,7 +44,7 @@ def has_health(key: ObjectKey, rules: Rules = _NO_RULES) -> bool:
 
 
 def health_of(key: ObjectKey, live: Json, rules: Rules = _NO_RULES, *, as_hook: bool = False) -> Health:
-    """`as_hook`: running is not enough."""
+    """`as_hook`: running, or being suspended, is not enough."""
     if not has_health(key, rules):
         return HEALTHY
     kind, status = key.group_kind, _map(live.get("status"))
@@ -56,7 +57,8 @@ def health_of(key: ObjectKey, live: Json, rules: Rules = _NO_RULES, *, as_hook: 
     if kind == CLAIM:
         return _claim(live, status, rules)
     health = _RULES[kind](live, status) if kind in _RULES else _custom(key, live, status, rules)
-    return _progressing("it is Running") if as_hook and health == HEALTHY and _phase(status) == "running" else health
+    is_unfinished = not has_completed(key, live) if kind == JOB else _phase(status) == "running"
+    return _UNFINISHED if as_hook and health == HEALTHY and is_unfinished else health
 
 
 def health_of_missing(declared: Declared, completed: Container[ObjectKey], failures: Mapping[ObjectKey, str]) -> Health:
@@ -163,7 +165,9 @@ def _job(live: Json, status: Json) -> Health:
     if (failed := _condition(status, "Failed")).get("status") == "True":
         return Health("Failed", _reason(failed))
     done = _condition(status, "Complete").get("status") == "True"
-    return HEALTHY if done or dig(live, "spec", "suspend") else _progressing("it has not finished")
+    # A queue suspends a Job until its turn. Any other suspension is meant to last.
+    is_parked = dig(live, "spec", "suspend") and "kueue.x-k8s.io/queue-name" not in labels_of(live)
+    return HEALTHY if done or is_parked else _UNFINISHED
 
 
 def _pod(live: Json, status: Json) -> Health:

@@ -13,6 +13,7 @@
 - [v1 ReplicationController, {status: {availableReplicas: 1}}, Healthy, ""]
 - [batch/v1 Job, {}, Progressing, not finished]
 - [batch/v1 Job, {spec: {suspend: true}}, Healthy, ""]
+- [batch/v1 Job, {metadata: {labels: {kueue.x-k8s.io/queue-name: q}}, spec: {suspend: true}}, Progressing, not finished]
 - [batch/v1 Job, {status: {conditions: [{type: Complete, status: "True"}]}}, Healthy, ""]
 - [batch/v1 Job, {status: {conditions: [{type: Failed, status: "True", reason: BackoffLimitExceeded}]}}, Failed, Backoff]
 - [v1 Pod, {status: {phase: Succeeded}}, Healthy, ""]

@@ -217,6 +217,7 @@ def _context(instance: Instance, spec: EnvironmentSpec) -> Context:
         masker=instance.masker,
         memory=instance.memory,
         read_only=instance.is_observing,
+        follows_health=True,
         check_halt=instance.check_halt,
         hosts=services.settings.hosts,
     )
