@@ -96,7 +96,9 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         if at_rest and _reload(managed):
             managed.services.wake_sync(managed.owner, 0)
             return
+        applied = store.record.objects
         outcome, held_id = _one_pass(managed, context, goal, set(given.values()), retry=asked)
+        managed.announce_overwritten(outcome, applied, goal.revision)
         managed.requests.heal |= asked
         for verdict in outcome.written:  # It may be the fix for what had failed before this process began.
             managed.tracker.failed_since.pop(verdict.declared.component, None)

@@ -142,6 +142,27 @@ def test_the_annotation_overrides_the_mode_and_sync_undoes_drift(daemon, repo, c
     eventually(lambda: headlines()[-1] == "Drift resolved")
 
 
+def test_a_plan_names_the_hand_edit_that_it_overwrites_and_so_does_the_message(
+    daemon, repo, cli, colour, notify, slack, headlines
+):
+    env = daemon.deploy(repo, notify=notify)
+    env.until_applied(repo.commit({"settings.json": config_map(), "other.json": config_map("other")}))
+    env.patch(autoApprove=False)
+    env.until()
+    revision = repo.commit({f"{name}.json": config_map(name, colour="blue") for name in ("settings", "other")})
+    env.until_pending(revision)
+    colour("red")
+    colour("blue", "other")
+    note = f"It overwrites a hand edit of ConfigMap {env.namespace}/settings: data.colour (by kubectl-patch)."
+    env.until(lambda status: status["pendingPlan"]["notes"] == [note] and status["driftedResources"] == 2)
+
+    cli("approve", "app")
+    eventually(lambda: headlines()[-2:] == ["A hand edit was overwritten", "Drift resolved"])
+    overwritten, resolved = (message["text"] for message in slack.messages[-2:])
+    assert ("data.colour is red" in overwritten, "/other" in overwritten) == (True, False)
+    assert ("/settings" in resolved, "/other" in resolved) == (False, True)
+
+
 def test_suspend_stops_applies_heals_and_prunes_but_not_detection(daemon, repo, cli, kubectl, colour):
     spec = {"source": {"repo": repo.url}, "interval": "1s", "autoApprove": True, "drift": HEAL}
     env = daemon.create("app", spec, labels={"tier": "prod"})
