@@ -17,7 +17,7 @@ from reconciler.plan.local_check import holds_declared
 from reconciler.plan.merge import content, merge_patch, merged
 from reconciler.plan.model import Cause, FieldChange, Verdict, Write
 from reconciler.plan.ownership import Ownership
-from reconciler.plan.paths import ABSENT, value_at, with_value
+from reconciler.plan.paths import ABSENT, nulls_in, value_at, with_value
 from reconciler.plan.policy import is_deployer
 from reconciler.plan.refusal import Refusal, make_room
 from reconciler.plan.replacement import Answer
@@ -129,6 +129,8 @@ class Comparison:
             patch = Write("patch", canonical(changes))
             answer = yield from self._dry_run(patch)
             if not isinstance(answer, Refusal):
+                for path in nulls_in(content(start)) if isinstance(applied, dict) and answer else ():
+                    answer = with_value(answer, path, None)  # The apply after the patch sets these.
                 return patch, answer
             first_refusal = first_refusal or answer
             roomier = make_room(start, self.body, answer, shape)

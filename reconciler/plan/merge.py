@@ -25,14 +25,14 @@ def merged(live: Json, declared: Json, owners: Ownership, alike: Alike = lambda 
 
 
 def merge_patch(before: Json, after: Json) -> Json:
-    """The JSON merge patch that leads from one to the other."""
+    """The JSON merge patch that leads from one to the other. It cannot set a null, and leaves such a field alone."""
     patch: Json = {name: None for name in before if name not in after}
     for name, value in after.items():
         old = before.get(name, ABSENT)
         if isinstance(value, dict) and isinstance(old, dict):
             if inner := merge_patch(old, value):
                 patch[name] = inner
-        elif value != old or type(value) is not type(old):
+        elif value is not None and (value != old or type(value) is not type(old)):
             patch[name] = value
     return patch
 

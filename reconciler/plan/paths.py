@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Final, NamedTuple
 
 from reconciler.errors import InvalidInputError
@@ -79,6 +79,15 @@ def with_value(value: Any, path: FieldPath, new: Any) -> Any:
     else:
         items.append(changed)
     return items
+
+
+def nulls_in(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
+    """The fields whose value is null. Items go by position."""
+    if value is None and isinstance(path[-1], str):
+        yield path
+    elif isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from nulls_in(inner, (*path, step))
 
 
 def spell(path: FieldPath, *, quoted: bool = True) -> str:

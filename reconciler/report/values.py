@@ -40,6 +40,8 @@ class Values:
         if self._verdict.key.group_kind == SECRET and not is_open_in_a_secret(change.path):
             return blot(raw[0]), blot(raw[1]), None
         desired, live = (self._value(value, self._name(change)) for value in raw)
+        if change.desired is None and value_at(self._verdict.declared.body(), change.path) is None:
+            desired = "(null)"  # None stands for absent.
         return desired, live, None if MASK in (desired, live) else self._line_diff(raw[1], raw[0])
 
     def path(self, path: FieldPath) -> FieldPath:

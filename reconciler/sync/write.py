@@ -1,6 +1,5 @@
 """Sends a manifest by server-side apply, with what that refuses and kubectl accepts: repeats, and idle nulls."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from reconciler.kube.transport import ApiError
 from reconciler.plan.blame import field_named
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.merge import content, merge_patch
-from reconciler.plan.paths import ABSENT, FieldPath, key_of, value_at, with_value
+from reconciler.plan.paths import ABSENT, FieldPath, key_of, nulls_in, value_at, with_value
 from reconciler.plan.refusal import Refusal
 from reconciler.plan.repeats import lists_with_repeats, with_repeats, without_repeats
 
@@ -36,7 +35,7 @@ class _Target:
 
     def without_idle_nulls(self, body: Json) -> Json:
         """Only the schema knows where a null means something. Elsewhere the server refuses it, or puts a default."""
-        while nulls := list(_nulls(body)):
+        while nulls := list(nulls_in(body)):
             try:
                 answer = self._patch(body, "apply", dry_run=True)
             except ApiError as error:
@@ -73,14 +72,6 @@ class _Target:
     def _patch(self, body: Json, how: str, *, dry_run: bool) -> Json:
         key = self.key
         return self.cluster.patch(self.resource, key.namespace, key.name, canonical(body), how=how, dry_run=dry_run)
-
-
-def _nulls(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
-    if value is None and isinstance(path[-1], str):
-        yield path
-    elif isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _nulls(inner, (*path, step))
 
 
 def _like(path: FieldPath, body: Any, answer: Any) -> Any:

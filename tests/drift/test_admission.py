@@ -36,6 +36,9 @@ def test_what_admission_stamps_or_rewrites_once_is_no_drift_and_hides_none(app, 
         app.apply(web("app:2"))
         assert image() == "app:2"
 
+        app.declare(web("app:2", unpatchable="yes"))
+        assert f"error: Deployment {namespace}/web: Internal error" in app.run("apply", code=2).text
+
 
 def test_a_value_written_under_our_managers_name_does_not_pass_for_admissions(app, kubectl):
     app.apply(web("app:1"))

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 
 def stamp_and_mirror(request):
-    """Stamps each write with the time, and points a new Deployment at a mirror."""
+    """Stamps each write, and points a new Deployment at a mirror. The label `unpatchable` makes it fail."""
     body, now = request["object"], str(time.time())
     annotations = body["metadata"].get("annotations", {})
     stamps = {"admitted": now} | ({"checked": now} if "checked" in annotations else {})
@@ -21,7 +21,7 @@ def stamp_and_mirror(request):
     if request["operation"] == "CREATE":
         image = body["spec"]["template"]["spec"]["containers"][0]["image"]
         patch.append({"op": "add", "path": "/spec/template/spec/containers/0/image", "value": f"mirror/{image}"})
-    return patch
+    return [{"op": "remove", "path": "/nothing"}] if "unpatchable" in body["metadata"].get("labels", {}) else patch
 
 
 class _Handler(BaseHTTPRequestHandler):
