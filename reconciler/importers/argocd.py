@@ -10,6 +10,7 @@ from reconciler.api.objects import Json, dig, maps_in
 from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import charts, overrides
 from reconciler.importers.apps import App
+from reconciler.importers.argocd_overlays import without_patches
 from reconciler.importers.checkout import Checkout
 from reconciler.importers.conversion import Conversion, Importer, is_kind
 from reconciler.importers.fields import Field
@@ -37,7 +38,7 @@ def _recognises(document: Field) -> bool:
 
 
 def _convert_all(conversion: Conversion) -> None:
-    documents = list(filter(_recognises, conversion.documents))
+    documents = without_patches(list(filter(_recognises, conversion.documents)), conversion.documents)
     written = [one for document in documents for one in _written_sources(document)]
     checkout = None
     if documents and conversion.path:
@@ -280,7 +281,7 @@ def _options(options: Field) -> set[str]:
         if one.text() == "Prune=confirm":
             one.note("with automatic sync, this becomes prune: false. To approve each plan, switch autoApprove off.")
         elif not _NEEDS_NOTHING.fullmatch(one.text()):
-            one.note("{} is left out. To re-create an object, annotate it reconciler.dev/replace=true.", one.text())
+            one.note("left out: {}. To re-create an object, annotate it reconciler.dev/replace=true.", one.text())
     return set(options.texts())
 
 

@@ -21,9 +21,12 @@ _TRACKING = re.compile(r"([\w.-]*\.)?(argoproj\.io|fluxcd\.io|helm\.sh|kubectl\.
 # These ask for nothing that is still to be done.
 _BOOKKEEPING = re.compile(
     r"app\.kubernetes\.io/instance|(kubectl\.kubernetes\.io|reconcile\.fluxcd\.io|(meta\.)?helm\.sh)/.*"
-    r"|\w+\.toolkit\.fluxcd\.io/(name|namespace|substitute|prune)|argocd\.argoproj\.io/"
+    r"|pref\.argocd\.argoproj\.io/.*"
+    r"|\w+\.toolkit\.fluxcd\.io/(name|namespace|substitute)|argocd\.argoproj\.io/"
     r"(instance|tracking-id|installation-id|refresh|hydrate|sync-wave|manifest-generate-paths|compare-options)"
 )
+# What kept the old resource from being pruned by its parent keeps the Environment.
+_KEEP_MARKS = ("argocd.argoproj.io/sync-options", "kustomize.toolkit.fluxcd.io/prune")
 SUBDOMAIN = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _LABEL_VALUE = re.compile(r"(?=.{0,63}$)([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?", re.ASCII)
 
@@ -162,7 +165,7 @@ def _untracked(given: Field, valid: re.Pattern[str] | None) -> dict[str, str]:
     for key, entry in given.entries().items():
         if _BOOKKEEPING.fullmatch(key):
             entry.take()
-        elif _TRACKING.fullmatch(key):
+        elif _TRACKING.fullmatch(key) and key not in _KEEP_MARKS:
             entry.leave("left out: it is another tool's mark. Check whether it asked for something.")
         elif valid and not valid.fullmatch(entry.text()):
             entry.note("left out: it is no valid label. Add it once it is.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-_NAMED = 3
+_NAMED, _SHORT = 3, 60
 
 
 class Urgency(IntEnum):
@@ -54,7 +54,8 @@ def _summary(group: Sequence[Note]) -> str:
     if len(group) == 1:
         return str(first)
     fields = list(dict.fromkeys(note.field for note in group))
-    together = first._replace(field=_some(fields, 2), about=_some([note.about for note in group], _NAMED))
+    abouts = _some([note.about for note in group], _NAMED if len(first.about) < _SHORT else 1)
+    together = first._replace(field=_some(fields, 2 if len(fields) == 2 else 1), about=abouts)
     places = list(dict.fromkeys(note.place for note in group))
     return f"{together.text}\nin {_some(places, 1 if len(places) > 2 else 2)}"
 

@@ -16,5 +16,6 @@ def sounds_secret(name: str) -> bool:
 def warn_if_in_clear(name: str, value: Field, remedy: str) -> None:
     """Only a name says so, and the input did not hide it either, so it is carried over."""
     is_literal = isinstance(value.value, str) and value.value and not re.search(r"\{\{|\$\{", value.value)
-    if is_literal and sounds_secret(name):
+    names_one = name.endswith("Secret") and re.fullmatch(r"[a-z0-9.-]+-secrets?", str(value.value))
+    if is_literal and sounds_secret(name) and not names_one:
         value.note(f"sounds secret, and is carried over in clear, as it stood. {remedy}")

@@ -18,7 +18,7 @@ from reconciler.importers.fields import Field
 from reconciler.importers.flux.environments import FLUX
 from reconciler.importers.inputs import documents_at
 from reconciler.importers.kubean import KUBEAN
-from reconciler.importers.notes import Note, Urgency
+from reconciler.importers.notes import Note, Urgency, report
 from reconciler.importers.repositories import host_and_path
 from reconciler.importers.stakater import STAKATER
 
@@ -34,7 +34,9 @@ def imported(path: Path, options: Options) -> Conversion:
     conversion.notes = list(dict.fromkeys([*sorted(notes + conversion.notes), *_others(conversion.documents, path)]))
     if not conversion.resources:
         known = ", ".join(dict.fromkeys(importer.name for importer in IMPORTERS))
-        reasons = [InvalidInputError(str(note)) for note in conversion.notes if note.line]
+        reasons = [
+            InvalidInputError(text) for _, text in report((one for one in conversion.notes if one.line), each=False)
+        ]
         raise_any([InvalidInputError(f"holds nothing to import. These can be: {known}.", place=str(path)), *reasons])
     return conversion
 

@@ -165,3 +165,11 @@ def test_several_clusters_are_not_mixed_and_an_unknown_namespace_is_not_guessed(
     Tree(tmp_path).write(files | {"apps/a.yaml": release("desk")})
     assert "holds the entry points of several clusters" in run(tmp_path, code=2).err
     assert "a.yaml:1: names no namespace" in run(tmp_path / "apps").err
+
+
+def test_secrets_of_one_name_from_two_namespaces_stay_apart(tmp_path):
+    login = {"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "db"}]}}
+    (file := tmp_path / "a.yaml").write_text(together(*(kustomization(one, "./none", one, **login) for one in "ab")))
+    result = run(file, "--repo", REPO)
+    assert [one["spec"]["variablesFrom"][0]["secretRef"]["name"] for one in result.resources] == ["db", "b-db"]
+    assert "Secret a/db, Secret b/db as b-db" in result.err

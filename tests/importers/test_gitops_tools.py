@@ -194,3 +194,16 @@ def test_an_app_of_apps_gives_its_children_in_the_order_of_their_waves(run_impor
     assert (specs["desk"]["prune"], specs["desk"]["components"][0]["directory"]) == (False, {"recurse": False})
     assert specs["operator"]["components"][0]["helm"] == {"releaseName": "operator", "crds": "apply"}
     assert "jsonnet" not in result.err
+
+
+def test_an_application_that_a_kustomization_changes_or_omits_takes_nothing_over(run_import, tmp_path):
+    files = {
+        f"{name}.yaml": application(name.partition("/")[2], "a") for name in ("one/kept", "one/old", "two/changed")
+    }
+    files["one/kustomization.yaml"] = "resources: [kept.yaml]"
+    files["two/kustomization.yaml"] = "resources: [changed.yaml]"
+    files["north/kustomization.yaml"] = "{resources: [../two], patches: [{path: patch.yaml}]}"
+    files["north/patch.yaml"] = APPLICATION % "{project: north}"
+    result = run_import(Tree(tmp_path).write(files).root, None, "--take-over")
+    modes = {one["metadata"]["name"]: one["spec"].get("drift", {}).get("mode") for one in result.resources}
+    assert modes == {"kept": "alert", "old": "observe", "changed": "observe"}

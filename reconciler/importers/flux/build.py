@@ -16,6 +16,7 @@ from reconciler.importers.checkout import Checkout
 from reconciler.importers.fields import Field
 from reconciler.importers.shaping import present
 from reconciler.masking import Masker
+from reconciler.render import sops
 from reconciler.render.markers import kustomization_files
 from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import Request
@@ -60,6 +61,12 @@ def may_hold_flux(root: Path, folder: Path) -> bool:
             b".toolkit.fluxcd.io/v" in file.read_bytes() for file in map(Path, request.reached) if file.is_file()
         )
     return False
+
+
+def without_age_key(reached: set[str]) -> list[Path]:
+    """The files that SOPS has encrypted only for PGP or a KMS."""
+    texts = {file: file.read_bytes() for file in map(Path, sorted(reached)) if file.is_file()}
+    return [file for file, text in texts.items() if sops.is_encrypted(text) and b"AGE ENCRYPTED FILE" not in text]
 
 
 def _request(root: Path, folder: Path, fields: Json) -> Request:

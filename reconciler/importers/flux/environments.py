@@ -78,12 +78,13 @@ class _Environment:
 
     def _manifests(self, node: Node) -> tuple[Json, Json]:
         spec, common = node.document["spec"], node.document["spec"]["commonMetadata"]
-        fields, path = self._sources.folder(node.document)
+        fields, path = self._sources.folder(node.document, is_here=node.folder is not None)
         fields["prune"], decryption = bool(spec["prune"].flag()), spec["decryption"]
         decryption["provider"].take()
         if decryption["secretRef"]:
             fields["decryption"] = {"secretRef": self._sources.local(decryption["secretRef"], node.key[1])}
-            decryption.note("only age keys decrypt. Encrypt files for PGP or a KMS again.")
+            if node.objects is None:
+                decryption.remark("only age keys decrypt. Encrypt files for PGP or a KMS again.")
         elif ENCRYPTED.search(str(node.objects)):
             node.document.warn("has files that SOPS encrypts, and names no key. Set decryption.secretRef.")
         if node.folder is None:

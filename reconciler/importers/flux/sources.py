@@ -19,17 +19,18 @@ class Sources:
     """The Environment's own."""
     read: list[Field] = field(default_factory=list)
 
-    def folder(self, document: Field) -> tuple[Json, str]:
+    def folder(self, document: Field, *, is_here: bool) -> tuple[Json, str]:
         """A Kustomization's `source` and `interval`, and its path there."""
         reference, path = artifacts.source_of(document, self.tree.conversion)
         document["spec"]["sourceRef"]["apiVersion"].take()
-        return self.git(reference, document["spec"]["sourceRef"]["namespace"].text(key_of(document.value)[1])), path
+        home = document["spec"]["sourceRef"]["namespace"].text(key_of(document.value)[1])
+        return self.git(reference, home, is_here=is_here), path
 
-    def git(self, reference: Field, home: str) -> Json:
-        """`home` is the namespace of what holds the reference."""
+    def git(self, reference: Field, home: str, *, is_here: bool = False) -> Json:
+        """`home` is the referrer's namespace. The checkout stands in only for files that are in it."""
         if not (found := self._find(reference, home, "GitRepository")):
             kind, checkout = reference["kind"].text(), self.tree.checkout
-            repo = self.tree.conversion.options.repo or (checkout and checkout.repo)
+            repo = self.tree.conversion.options.repo or (checkout.repo if checkout and is_here else None)
             cause = "is not among the files" if kind == "GitRepository" else "cannot be a source, only Git can"
             advice = f"{repo} stands in for it: check source.ref and the path" if repo else "Give --repo"
             tell = reference.note if repo and kind == "GitRepository" else reference.warn
@@ -68,9 +69,21 @@ class Sources:
 
     def local(self, reference: Field, home: str, kind: str = "Secret") -> Json:
         name = reference["name"].text()
-        if name and home not in ("", self.namespace):
-            reference.note("copy to the Environment's namespace: {}.", f"{kind} {home}/{name}")
-        return present(name=name)
+        if not name or home in ("", self.namespace):
+            return present(name=name)
+        # Two namespaces may each have one of this name. They share a copy only if Git shows that they are alike.
+        first, own = self.tree.copied.setdefault((kind, self.namespace, name), home), name
+        if first != home and (data := self._data(kind, home, name)) and data == self._data(kind, first, name):
+            home = first
+        elif first != home:
+            own = f"{home}-{name}"
+        about = f"{kind} {home}/{name}" + (f" as {own}" if own != name else "")
+        reference.note("copy to the Environment's namespace: {}.", about)
+        return {"name": own}
+
+    def _data(self, kind: str, namespace: str, name: str) -> Json:
+        body = self.tree.data(kind, namespace, name) or {}
+        return present(data=body.get("data"), stringData=body.get("stringData"))
 
     def _find(self, reference: Field, home: str, *kinds: str) -> Field | None:
         kind, name = reference["kind"].required(), reference["name"].required()

@@ -84,6 +84,8 @@ class Tree:
         self.conversion, self._given = conversion, list(conversion.documents)
         self.nodes: list[Node] = []
         self.errors: list[ReconcilerError] = []
+        self.copied: dict[Key, str] = {}
+        """For each Secret or ConfigMap that has to be copied to a namespace, the namespace that it comes from."""
         self._resources: dict[Key, Field] = {}
         self._data: dict[Key, Json] = {}
         self._reached: dict[Path, set[Node]] = {}
@@ -148,6 +150,8 @@ class Tree:
             node.objects, node.children = None, []
             spec["path"].warn("cannot be built, so what is below it is not imported: {}", str(error).partition("\n")[0])
             return
+        for locked in build.without_age_key(reached):
+            spec["decryption"].warn("only age keys decrypt. Encrypt {} again.", str(self.checkout.shown(locked)))
         for file in reached:
             self._reached.setdefault(Path(file), set()).add(node)
         # `flux bootstrap` makes one that applies itself, and people patch it.
