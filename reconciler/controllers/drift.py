@@ -1,6 +1,7 @@
 """Reconciles an Environment's live objects with what was applied: detects, announces, heals, and publishes."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import structlog
@@ -14,18 +15,20 @@ from reconciler.engine.context import policy_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.runs.upkeep import unchecked
 from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
-from reconciler.errors import ClusterError, ReconcilerError, raise_any, unexpected
+from reconciler.errors import ClusterError, HaltedError, ReconcilerError, raise_any, unexpected
 from reconciler.kube.transport import UnreachableError
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.paths import spell
 from reconciler.plan.tracking import has_marks
+from reconciler.record.ledger import Ledger
+from reconciler.sync import results
 from reconciler.sync.compare import Comparer
 
 log = structlog.get_logger()
 
 # A heal is checked at once, and a healed Namespace or CRD lets more be healed.
 _ROUNDS = 4
-_WAIT_FOR_SYNC = 0.05
+_WAIT_FOR_SYNC, _WAIT_FOR_LOCK = 0.05, 5
 _LOGGED = 10
 # By kind, then by namespace, then by name.
 _KEY_LENGTHS = (2, 3, 4)
@@ -75,6 +78,7 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
                 tracker.doubt(key for key, verdict in tracker.findings().drift.items() if verdict.problem)
             elif failures:
                 break
+    _release_jobs(managed, spec)
     _note_completions(managed)
     _announce_endings(managed)
     baseline.follow_unlabelled(managed)
@@ -83,6 +87,21 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     raise_any(failures)
     if not tracker.has_doubts:
         managed.announcer.pauses.saw_all(tracker.baseline.objects)
+
+
+def _release_jobs(managed: Managed, spec: EnvironmentSpec) -> None:
+    """Those that were kept from expiring, and have ended."""
+    store, completions = managed.store, managed.tracker.completions
+    if not (managed.may_heal and completions.held):
+        return
+    store.load()
+    if store.locked_by:
+        managed.services.wake_drift(managed.owner, _WAIT_FOR_LOCK)
+        return
+    with completions.releasing() as keys, suppress(HaltedError), Ledger(store, store.record) as ledger:
+        jobs = [store.record.objects[key] for key in keys & store.record.objects.keys()]
+        results.collect(managed.target(spec), ledger, managed.check_halt, managed.masker, jobs)
+    managed.services.wake_drift(managed.owner, 0)
 
 
 def _note_completions(managed: Managed) -> None:
