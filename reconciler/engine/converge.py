@@ -51,10 +51,8 @@ def converge(
         return _passes(context, store, operator, forget=forget, force=force)
     except KeyboardInterrupt:
         if context.can_run and (local := context.can_run.local) and local.interrupt():
-            operator.note(
-                ["Stopping. The runs under way finish and record what they have begun, which can take minutes."]
-            )
-            _await_own_runs(context, store, operator, "This command stops once its runs have ended.")
+            why = "Stopping. The runs under way finish and record what they have begun, which can take minutes."
+            _await_own_runs(context, store, operator, why)
         raise
 
 

@@ -147,4 +147,6 @@ def _uses_target(record: Record, name: str) -> bool:
 def _let_go(runs: Runs) -> Runs:
     """Nothing of it is in the new cluster, so nothing is destroyed there. A run under way counts for the old one."""
     attempt = runs.attempt and runs.attempt.model_copy(update={"purpose": ""})
-    return runs.unsearched().but(attempt=attempt, touched=False, deployed="", plan=None, approved="")
+    return runs.unsearched().but(
+        attempt=attempt, touched=False, deployed="", plan=None, approved="", has_resources=None
+    )
