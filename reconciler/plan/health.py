@@ -53,6 +53,7 @@ def health_of(key: ObjectKey, live: Json, rules: Rules = _NO_RULES, *, as_hook: 
     if _is_outdated(status, live) and not (rule and rule.healthy == "true"):
         return _OUTDATED
     if rule:
+        rule = rule._replace(healthy=rule.done) if as_hook and rule.done else rule
         return _by_rule(rule, _without_values(live) if kind == SECRET else live)
     if kind == CLAIM:
         return _claim(live, status, rules)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _CONDITIONS = "status.conditions"
 _CURRENT = "(!has(c.observedGeneration) || c.observedGeneration >= metadata.?generation.orValue(0))"
+_REFUSED = f"c.type in ['Accepted', 'ResolvedRefs', 'Programmed'] && c.status != 'True' && {_CURRENT}"
 
 
 class Row(NamedTuple):
@@ -18,6 +19,8 @@ class Row(NamedTuple):
     message: str | None = None
     applies: str | None = None
     """Where this is false, the conventions decide."""
+    done: str | None = None
+    """For a hook, in place of `healthy`."""
 
 
 def _is(name: str, value: str = "True", *reasons: str, among: str = _CONDITIONS) -> str:
@@ -34,6 +37,10 @@ def _why_any(*names: str) -> str:
     return _why(f"c.type in {list(names)} && c.status == 'True'")
 
 
+def _why_among(field: str) -> str:
+    return f"{field}.filter(p, p.conditions.exists(c, {_REFUSED})).map(p, {_why(_REFUSED, 'p.conditions')})[0]"
+
+
 def _all_true(*names: str, failed: str | None = None) -> Row:
     return Row(" && ".join(map(_is, names)), failed, message=_why(f"c.type in {list(names)} && c.status != 'True'"))
 
@@ -45,11 +52,10 @@ def _phase(healthy: list[str], failed: list[str], field: str = "status.phase", d
 
 def _attached(field: str) -> Row:
     """A route or policy has conditions for each Gateway. Its backend may yet come, so nothing here is a failure."""
-    refused = f"c.type in ['Accepted', 'ResolvedRefs', 'Programmed'] && c.status != 'True' && {_CURRENT}"
     return Row(
         f"{field}.exists(p, {_is('Accepted', among='p.conditions')})",
-        progressing=f"{field}.exists(p, p.conditions.exists(c, {refused}))",
-        message=f"{field}.filter(p, p.conditions.exists(c, {refused})).map(p, {_why(refused, 'p.conditions')})[0]",
+        progressing=f"{field}.exists(p, p.conditions.exists(c, {_REFUSED}))",
+        message=_why_among(field),
         # A mesh may say nothing of a route that is attached to a Service.
         applies=f"{field}.size() > 0 || spec.parentRefs.exists(p, p.?kind.orValue('Gateway') == 'Gateway')",
     )
@@ -121,7 +127,10 @@ SHIPPED: dict[str, Row] = {
         applies="status.conditions.exists(c, c.type in ['ACK.ResourceSynced', 'ACK.Terminal', 'ACK.Recoverable'])",
     ),
     f"GatewayClass.{_GATEWAY}": _all_true("Accepted", failed=_NOT_ACCEPTED),
-    f"Gateway|ListenerSet.{_GATEWAY}": _all_true("Accepted", "Programmed", failed=_NOT_ACCEPTED),
+    f"Gateway|ListenerSet.{_GATEWAY}": _all_true("Accepted", "Programmed", failed=_NOT_ACCEPTED)._replace(
+        progressing=f"{_is('Accepted')} && status.listeners.exists(p, p.conditions.exists(c, {_REFUSED}))",
+        message=f"(status.conditions.exists(c, {_REFUSED}) ? {_why(_REFUSED)} : {_why_among('status.listeners')})",
+    ),
     f"HTTPRoute|GRPCRoute|TLSRoute|TCPRoute|UDPRoute.{_GATEWAY}": _attached("status.parents"),
     f"BackendTLSPolicy.{_GATEWAY}": _attached("status.ancestors"),
     # An orphan is a part that no root includes yet.
@@ -160,6 +169,13 @@ SHIPPED: dict[str, Row] = {
         "status.stage == 'complete' && status.stageStatus == 'success'",
         message="status.stage + ' is ' + status.stageStatus + ': ' + status.?lastMessage.orValue('')",
     ),
+    "GrafanaDashboard|GrafanaDatasource|GrafanaFolder.grafana.integreatly.org": Row(
+        "status.conditions.exists(c, c.status == 'True' && (c.type.endsWith('Synchronized') || c.type == 'Suspended'))",
+        _is("InvalidSpec"),
+        _is("NoMatchingInstance"),
+        _why("(c.status == 'True') != c.type.endsWith('Synchronized')"),
+        applies="has(status.conditions)",
+    ),
     "*.operator.victoriametrics.com": _phase(
         ["operational", "paused", "ignored"], ["failed"], "status.updateStatus", "status.?reason"
     )._replace(applies="has(status.updateStatus)"),
@@ -171,12 +187,27 @@ SHIPPED: dict[str, Row] = {
         f"status.state == 'UpgradeFailed' || {_is('InstallPlanFailed')} || {_is('BundleUnpackFailed')}",
         message=_why("c.status == 'True'"),
     ),
-    # One that is always restarted is a stream, and never completes.
+    # A stream never completes, and nothing tells it from a batch.
     "SparkApplication.sparkoperator.k8s.io": _phase(
-        [], ["FAILED"], "status.applicationState.state", "status.applicationState.?errorMessage"
-    )._replace(
-        healthy="status.applicationState.state in ['COMPLETED', 'SUSPENDED']"
-        " || (status.applicationState.state == 'RUNNING' && spec.restartPolicy.type == 'Always')"
+        ["RUNNING", "COMPLETED", "SUSPENDED"],
+        ["FAILED"],
+        "status.applicationState.state",
+        "status.applicationState.?errorMessage",
+    )._replace(done="status.applicationState.state == 'COMPLETED'"),
+    "FlinkDeployment|FlinkSessionJob.flink.apache.org": _phase(
+        ["STABLE", "SUSPENDED"], ["FAILED", "ROLLED_BACK"], "status.lifecycleState", "status.?error"
+    ),
+    "ClickHouseInstallation.clickhouse.altinity.com": _phase(
+        ["Completed"], ["Aborted"], "status.status", "status.?error"
+    ),
+    "Tenant.minio.min.io": Row(
+        "status.currentState == 'Initialized'",
+        progressing="status.healthStatus == 'red'",
+        message="status.currentState + ', health ' + status.?healthStatus.orValue('unknown')",
+    ),
+    "Route.route.openshift.io": Row(
+        f"status.ingress.exists(p, {_is('Admitted', among='p.conditions')})",
+        message=_why(among="status.ingress[0].conditions"),
     ),
     "VirtualMachine.kubevirt.io": _phase(
         ["Running", "Migrating", "Paused", "Stopped"], ["DataVolumeError"], "status.printableStatus"

@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 from contextlib import contextmanager
@@ -67,6 +68,14 @@ def test_a_job_that_went_unseen_releases_nothing_and_is_no_drift(project, kubele
     project.diff("--only=app")
     assert "was not seen to succeed" in project.apply(code=2).err
     assert not project.names("configmaps,jobs")
+
+    # A record of version 2 holds no results, and what it has released stays so.
+    ((name, head),) = ((name, one) for name, one in project.record_secrets().items() if not one.get("immutable"))
+    ((key, stored),) = head["data"].items()
+    earlier = json.loads(base64.b64decode(stored)) | {"version": 2}
+    kubectl("patch", "secret", name, "-p", json.dumps({"stringData": {key: json.dumps(earlier)}}))
+    project.apply()
+    assert project.names("configmaps,jobs") == {"app"}
 
 
 def test_a_hook_and_a_wave_wait_for_an_operator_that_has_not_spoken(project, kubectl, group, tmp_path):

@@ -86,6 +86,8 @@ Gateway.gateway.networking.k8s.io:
   - [{conditions: [Accepted True, Programmed True]}, Healthy, ""]
   - [{conditions: [Accepted True, Programmed False AddressNotAssigned]}, Progressing, AddressNotAssigned]
   - [{conditions: [Accepted True, {type: Programmed, status: "True", observedGeneration: 1}]}, Progressing, ""]
+  - [{conditions: [Accepted True, Programmed True], listeners: [{conditions: [Conflicted False, Programmed True]}]}, Healthy, ""]
+  - [{conditions: [Accepted True, Programmed True], listeners: [{conditions: [ResolvedRefs False InvalidCertificateRef]}]}, Progressing, InvalidCert]
 HTTPRoute.gateway.networking.k8s.io:
   - [{}, Progressing, not seen, {parentRefs: [{name: edge}]}]
   - [{}, Healthy, "", {parentRefs: [{name: web, kind: Service}]}]
@@ -157,8 +159,8 @@ Subscription.operators.coreos.com:
   - [{conditions: [InstallPlanFailed True]}, Failed, InstallPlanFailed]
 SparkApplication.sparkoperator.k8s.io:
   - [{applicationState: {state: COMPLETED}}, Healthy, ""]
-  - [{applicationState: {state: RUNNING}}, Healthy, "", {restartPolicy: {type: Always}}]
-  - [{applicationState: {state: RUNNING}}, Progressing, RUNNING]
+  - [{applicationState: {state: RUNNING}}, Healthy, ""]
+  - [{applicationState: {state: SUBMITTED}}, Progressing, SUBMITTED]
   - [{applicationState: {state: FAILED, errorMessage: driver died}}, Failed, driver died]
 VirtualMachine.kubevirt.io:
   - [{printableStatus: Stopped, conditions: [Ready False]}, Healthy, "", {runStrategy: Halted}]
@@ -167,3 +169,22 @@ VirtualMachine.kubevirt.io:
 DataVolume.cdi.kubevirt.io:
   - [{phase: WaitForFirstConsumer, conditions: [Ready False]}, Healthy, ""]
   - [{phase: ImportInProgress}, Progressing, ImportInProgress]
+FlinkDeployment.flink.apache.org:
+  - [{lifecycleState: STABLE}, Healthy, ""]
+  - [{lifecycleState: DEPLOYED}, Progressing, DEPLOYED]
+  - [{lifecycleState: ROLLED_BACK, error: no jar}, Failed, no jar]
+ClickHouseInstallation.clickhouse.altinity.com:
+  - [{status: Completed}, Healthy, ""]
+  - [{status: InProgress}, Progressing, InProgress]
+  - [{status: Aborted}, Failed, Aborted]
+Tenant.minio.min.io:
+  - [{currentState: Initialized, healthStatus: green}, Healthy, ""]
+  - [{currentState: Initialized, healthStatus: red}, Progressing, red]
+  - [{currentState: Restarting MinIO}, Progressing, Restarting]
+Route.route.openshift.io:
+  - [{ingress: [{conditions: [Admitted True]}]}, Healthy, ""]
+  - [{ingress: [{conditions: [Admitted False HostAlreadyClaimed]}]}, Progressing, HostAlreadyClaimed]
+GrafanaDashboard.grafana.integreatly.org:
+  - [{conditions: [DashboardSynchronized True]}, Healthy, ""]
+  - [{conditions: [DashboardSynchronized False ApplyFailed]}, Progressing, ApplyFailed]
+  - [{conditions: [DashboardSynchronized True, InvalidSpec True BadModel]}, Failed, BadModel]

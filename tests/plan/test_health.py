@@ -74,6 +74,8 @@ def test_an_unbound_claim_is_healthy_only_while_it_waits_for_a_pod(spec, annotat
 def test_a_hook_that_still_runs_is_not_done():
     assert judged(STORE, {"status": {"phase": "Running"}}) == HEALTHY
     assert judged(STORE, {"status": {"phase": "Running"}}, as_hook=True).state == "Progressing"
+    spark = "sparkoperator.k8s.io/v1beta2 SparkApplication", {"status": {"applicationState": {"state": "RUNNING"}}}
+    assert judged(*spark, as_hook=True).state == "Progressing"
     assert judged("batch/v1 Job", {"spec": {"suspend": True}}, as_hook=True).state == "Progressing"
 
 
