@@ -31,9 +31,11 @@ class StateMove:
         return self._state(self.old) is not None
 
     @property
-    def is_locked(self) -> bool:
-        leases = (self.cluster.get(LEASES, self.owner.namespace, self._lock(name)) for name in (self.old, self.new))
-        return any(dig(lease, "spec", "holderIdentity") for lease in leases)
+    def held_lock(self) -> str | None:
+        leases = {
+            name: self.cluster.get(LEASES, self.owner.namespace, name) for name in map(self._lock, (self.old, self.new))
+        }
+        return next((name for name, lease in leases.items() if dig(lease, "spec", "holderIdentity")), None)
 
     @property
     def would_overwrite(self) -> bool:

@@ -240,6 +240,10 @@ def test_after_a_lost_record_a_script_runs_again_only_with_approval(project, kub
     job = script("job", trail.step("deploy"), destroy=[trail.step("destroy")])
     project.describe(job)
     project.apply()
+    project.describe(job | {"name": "task", "renamedFrom": "job"})
+    project.apply()
+    project.describe(job)
+    project.apply()
     project.lose_record()
     assert "the record was lost, and job may have run before" in project.apply(code=2).err
     assert trail.taken() == ["deploy"]

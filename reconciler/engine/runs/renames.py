@@ -9,11 +9,13 @@ from reconciler.api.component import Component
 from reconciler.engine.context import Context
 from reconciler.engine.runs import verdicts
 from reconciler.engine.runs.attempts import Attempts
-from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError
+from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError, RecordError
 from reconciler.plan.model import Verdict
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release, Traits
 from reconciler.record.runs import Recipe, Runs
+from reconciler.runners.kept_logs import KeptLogs
+from reconciler.runners.model import RunKey
 from reconciler.runners.terraform_rename import StateMove
 
 T = TypeVar("T")
@@ -45,8 +47,13 @@ def former_name(context: Context, record: Record, component: Component) -> str |
             place=place,
         )
     under_way = (record.runs[one] for one in (old, name) if one in record.runs)
-    if any(runs.leftover or runs.attempt for runs in under_way) or (move and move.is_locked):
-        raise RenamePendingError(f"takes over from {old} once no run is under way and no state is locked")
+    if any(runs.leftover or runs.attempt for runs in under_way):
+        raise RenamePendingError(f"takes over from {old} once no run is under way")
+    if move and (lock := move.held_lock) and not record.runs.get(old, Runs()).dead_lock:
+        raise RenamePendingError(
+            f"takes over from {old} once its state is unlocked. If the holder is gone, free it: "
+            f"kubectl delete lease -n {context.owner.namespace} {lock}"
+        )
     return old
 
 
@@ -68,8 +75,8 @@ def carry_out(context: Context, ledger: Ledger) -> list[Verdict]:
             move.carry_out()
         ledger.update(lambda record: _changes(record, old, component.name))  # noqa: B023
         ledger.checkpoint()
-        with suppress(ClusterError):
-            context.runners.jobs.forget(context.owner, old)
+        with suppress(ClusterError, RecordError):
+            _move_logs(context, old, component.name)
         if recipe := ledger.record.recipe_of(component.name):
             done.append(replace(verdicts.of_run(recipe, is_first=False), note=f"was renamed from {old}"))
     return done
@@ -103,6 +110,15 @@ def _due(context: Context, record: Record) -> list[tuple[Component, str]]:
         with suppress(InvalidInputError, RenamePendingError):
             found += [(component, old)] if (old := former_name(context, record, component)) else []
     return found
+
+
+def _move_logs(context: Context, old: str, new: str) -> None:
+    """Should the record be lost, a log is what shows that a script has run."""
+    if context.home:
+        logs = KeptLogs(context.home, context.owner.namespace)
+        for log in (log for log in logs.of_owner(context.owner) if log.component == old):
+            logs.keep(RunKey(context.owner, new, log.action, log.run_id), log.text, failed=log.failed)
+        logs.forget(context.owner, old)
 
 
 def _has_run(record: Record, name: str) -> bool:
