@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from reconciler.api.component import Component
@@ -21,9 +22,10 @@ from reconciler.plan.paths import value_at
 from reconciler.render.inputs import Inputs
 from reconciler.render.kustomize.build import Kustomization
 from reconciler.render.listing import Listing
-from reconciler.render.markers import KUSTOMIZATION_FILES
-from reconciler.render.prepare import input_type
+from reconciler.render.markers import KUSTOMIZATION_FILES, kustomization_files
+from reconciler.render.prepare import input_type, prepare
 from reconciler.render.request import Request
+from reconciler.render.substitution import takes_part
 
 
 class Placer:
@@ -32,6 +34,7 @@ class Placer:
         variables, rendered = Variables(context), {one.component for one in self._objects}
         self._components = {one.name: variables.located(one) for one in context.components if one.name in rendered}
         self._builds: dict[Path, tuple[Manifest, ...]] = {}
+        self._unsubstituted: dict[str, tuple[Manifest, ...]] = {}
 
     @property
     def starts(self) -> list[Path]:
@@ -42,6 +45,8 @@ class Placer:
         declared, base = change.declared, self._checkout.base
         refuse_secrets(change, change.value, self._context.masker)
         request = self._request(declared)
+        if request.component.substitute and change.path:
+            self._refuse_substituted(change, request)
         folder = self._kustomization_of(declared, request)
         if folder is None:
             manifest_file.place(
@@ -76,7 +81,7 @@ class Placer:
 
     def _kustomization_of(self, declared: Declared, request: Request) -> Path | None:
         start = Path(request.path)
-        if input_type(request) == "kustomization":
+        if kustomization_files(start):
             return start
         found = Listing(request, start).kustomizations if start.is_dir() else []
         builders = [
@@ -88,6 +93,25 @@ class Placer:
         ]
         using = [one for one, inputs in builders if any(file.name == declared.origin.file for file in inputs.files)]
         return next((one.folder for one in using if not any(one.folder in other.bases for other in using)), None)
+
+    def _refuse_substituted(self, change: Change, request: Request) -> None:
+        name, key = request.component.name, change.declared.key
+        if name not in self._unsubstituted:
+            try:
+                self._unsubstituted[name] = prepare(replace(request, sealed=True)).run().manifests
+            except ReconcilerError:
+                raise NotPlaceableError("it is unknown whether its value comes from a variable") from None
+        for one in self._unsubstituted[name]:
+            written = one.body["metadata"]["name"]
+            is_it = (one.origin.file, one.body["kind"]) == (change.declared.origin.file, key.kind) and takes_part(
+                one.body
+            )
+            if (
+                is_it
+                and (written == key.name or "${" in written)
+                and "${" in str(value_at(one.body, patched_path(change)))
+            ):
+                raise NotPlaceableError("its value has a ${…}. Change the variable")
 
     def _refuse_references(self, change: Change, folder: Path, request: Request) -> None:
         """A patch would land, and cut the field off from its variable."""

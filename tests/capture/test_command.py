@@ -219,3 +219,14 @@ def test_a_list_and_json_are_edited_and_an_encrypted_file_is_not(repo, run, edit
     repo.git("apply", stdin=done.out)
     assert [item["data"]["a"] for item in json.loads((repo.path / "app/list.json").read_text())["items"]] == ["1", "2"]
     assert "data.a: its file is encrypted with SOPS" in done.err
+
+
+def test_a_folder_with_kustomize_settings_is_edited_but_not_where_a_flux_variable_stands(repo, run, edit):
+    component = {"name": "app", "path": "app", "kustomize": {}, "substitute": True}
+    spec = {"variables": [{"name": "A", "value": "one"}], "components": [component]}
+    environment = {"apiVersion": "reconciler.dev/v1alpha1", "kind": "Environment", "metadata": {"name": "prod"}}
+    repo.commit({"env.json": json.dumps(environment | {"spec": spec}), "app/a.yaml": CONFIG.replace("one", "${A}")})
+    run("apply", "-f", "env.json", path=".")
+    edit("configmap/config", ("replace", "/data/a", "x"), ("replace", "/data/b", "y2"))
+    assert "data.a: its value has a ${…}" in run("capture", "-f", "env.json", "--write", path=".", code=1).err
+    assert changed_lines(repo) == ["-  b: two", "+  b: y2"]
