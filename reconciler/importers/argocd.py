@@ -115,6 +115,10 @@ class _Application:
         metadata = conversion.environment_metadata(given, document["metadata"]["name"])
         spec, policy = document["spec"], document["spec"]["syncPolicy"]
         components = self._components(given["name"])
+        own_file = f".argocd-source-{given['name']}.yaml"
+        is_steered = any(os.path.lexists(one / own_file) for one in _folders(document, self._checkout))
+        if is_steered and metadata["name"] != given["name"]:
+            document.warn("{} is read by the Environment's name. Copy it to that name.", own_file)
         automated, options = policy["automated"], _options(policy["syncOptions"])
         is_automatic = bool(automated) and automated["enabled"].flag() is not False
         prunes = bool(automated["prune"].flag()) or not is_automatic
@@ -150,7 +154,7 @@ class _Application:
             kind = self._type_of(source) or reported.get(source)
             components.append({"name": name} | self._component(source, kind, refs, application))
             if name != application and not kind:
-                source["path"].note("if this is a chart, set helm.releaseName: {}.", application)
+                source["path"].warn("if this is a chart, set helm.releaseName to {}.", application)
             if self._holds_applications(source):
                 components[-1]["excludeKinds"] = [f"{one}.argoproj.io" for one in _OWN_KINDS]
                 source["path"].note("the Applications that it applies are left out. Check that they are imported.")

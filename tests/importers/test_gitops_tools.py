@@ -207,3 +207,8 @@ def test_an_application_that_a_kustomization_changes_or_omits_takes_nothing_over
     result = run_import(Tree(tmp_path).write(files).root, None, "--take-over")
     modes = {one["metadata"]["name"]: one["spec"].get("drift", {}).get("mode") for one in result.resources}
     assert modes == {"kept": "alert", "old": "observe", "changed": "observe"}
+
+
+def test_a_renamed_application_is_warned_of_its_own_source_file(run_import, tmp_path):
+    Tree(tmp_path).write({"a.yaml": application("a.b", "app"), "app/.argocd-source-a.b.yaml": "kustomize: {}"})
+    assert ".argocd-source-a.b.yaml is read by the Environment's name" in run_import(tmp_path).err

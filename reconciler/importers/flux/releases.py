@@ -85,6 +85,9 @@ class Release:
                 is_quoted = not is_literal and len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
                 text, as_text = text[1:-1] if is_quoted else text, is_quoted or is_literal or text.startswith("{{")
                 values = charts.with_pair(values, one["targetPath"].text(), text, one["targetPath"], as_text=as_text)
+        if len(names := sorted({one["name"].text() for one in self.secrets.values()})) > 1:
+            advice = "the keys of {} become variables, where the last of a name wins. Check that they share no key."
+            self._spec["valuesFrom"].warn(advice, " and ".join(names))
         if ENCRYPTED.search(str(values)):
             self._spec["values"].warn("has values that SOPS encrypts. Move them to a file under helm.valuesFiles.")
         return values

@@ -32,7 +32,7 @@ class Sources:
             kind, checkout = reference["kind"].text(), self.tree.checkout
             repo = self.tree.conversion.options.repo or (checkout.repo if checkout and is_here else None)
             cause = "is not among the files" if kind == "GitRepository" else "cannot be a source, only Git can"
-            advice = f"{repo} stands in for it: check source.ref and the path" if repo else "Give --repo"
+            advice = f"{repo} stands in for it: check source.ref and the path" if repo else "Set spec.source"
             tell = reference.note if repo and kind == "GitRepository" else reference.warn
             tell(f"the {kind} {{}} {cause}. {advice}.", reference["name"].text())
             return present(source=present(repo=repo))
