@@ -32,8 +32,10 @@ def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
     )
 
 
-def _seen(managed: Managed) -> frozenset[str]:
+def _seen(managed: Managed) -> frozenset[str] | None:
     status = managed.status
+    if not status.observed_generation:
+        return None
     commits = {"", status.applied_revision or "", (status.pending_plan and status.pending_plan.revision) or ""}
     return frozenset(commits if status.observed_generation == managed.generation else ())
 

@@ -6,8 +6,10 @@ differs though nobody is known to have changed the input, that result waits for 
 
 import hashlib
 import os
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from reconciler.api.objects import digest
 from reconciler.engine.context import Context
@@ -52,12 +54,17 @@ def passes_over_files(request: Request, applied: Release, release: Release) -> b
     return any(map(os.path.isfile, paths - request.reached if release.revision else paths))
 
 
-def republished(release: Release, *approved: Release | None) -> str:
+def reads_more_than_before(request: Request, applied: Release, referenced: Iterable[Any]) -> bool:
+    """Whether it has inputs that a record before version 3 left out, or knew only as text."""
+    overrides = (path for path in request.reached if Path(path).name.startswith(".argocd-source"))
+    return not applied.renderer and (any(overrides) or not all(isinstance(value, str) for value in referenced))
+
+
+def republished(pins: Mapping[str, str], *approved: Release | None) -> str:
     """Why it needs approval, if a chart is not the one that its version stood for."""
-    known = [one.pins for one in approved if one]
-    for chart, content in release.pins.items():
-        if (pinned := {pins[chart] for pins in known if chart in pins}) and content not in pinned:
-            return f"the {chart} was published again with other content"
+    for chart, content in pins.items():
+        if (pinned := {one.pins[chart] for one in approved if one and chart in one.pins}) and content not in pinned:
+            return "the " + chart.partition("\t")[0] + " was published again with other content"
     return ""
 
 

@@ -73,7 +73,9 @@ class ChartRenderer:
     def _ways_to_repeat(self, earlier: Release) -> Iterator[Request]:
         """The first is right for a render that does differ."""
         is_known, mentions = bool(earlier.revision), self.prepared.mentions
-        was_upgrade = earlier.upgrade if is_known else bool(earlier.takeover) or self._has_changed(earlier.component)
+        was_upgrade = earlier.upgrade or (
+            not is_known and bool(earlier.takeover or self._has_changed(earlier.component))
+        )
         request = replace(self.request, upgrade=was_upgrade, revision=earlier.revision or 1)
         yield request
         if not is_known and self._tells_upgrades:
@@ -108,7 +110,7 @@ class ChartRenderer:
             return release
         live = self._live([one for one in release.objects if stage_of(one.key) != FOUNDATION_STAGE])
         helm_name = self.prepared.release or ""
-        takeover, first = takeover_of(context, helm_name, namespace, live), request
+        takeover, first = takeover_of(context, helm_name, namespace, live) if helm_name else None, request
         if takeover:
             request = replace(request, upgrade=True, revision=max(request.revision, takeover.revision + 1))
         elif rollout:

@@ -19,7 +19,13 @@ def orphans_of(context: Context, goal: Goal, record: Record) -> dict[ObjectKey, 
         return {}
     declared = declared_keys(goal)
     in_use = {ObjectKey(*NAMESPACE, "", name) for name in {key.namespace for key in declared}}
-    return {
+    inherited = {
+        one.key: Orphan(one, one.body()["metadata"]["uid"], "prune")
+        for release in (() if goal.rollback_to else goal.releases)
+        for one in release.leftovers
+        if one.key not in declared and context.spec.prune
+    }
+    return inherited | {
         key: Orphan(applied, record.uids.get(key, ""), removal, not applied.component and key in in_use)
         for key, applied in (*record.objects.items(), *record.kept.items())
         if key not in declared and (removal := _removal_of(context, goal, applied))

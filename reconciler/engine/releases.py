@@ -1,7 +1,7 @@
 """Renders a component into a release, once for each digest of its inputs."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ from reconciler.plan.rollout_order import is_hook
 from reconciler.plan.tracking import Visitor
 from reconciler.record.model import Record, Release
 from reconciler.render.culprits import at_culprits
+from reconciler.render.interpolate import references
 from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import Prepared, Request
 
@@ -114,7 +115,7 @@ class Renderer:
         prepared = prepare(request)
         wanted = _heading(prepared, destination)
         known = self._known(wanted)
-        release = known or self._render(request, prepared, destination, found.revision if found else "")
+        release = known or self._render(listed, request, prepared, destination, found.revision if found else "")
         # What each poll reads anew mends itself.
         if found and (prepared.self_contained or not known):
             self._open(source).confirm(whole=self._may_drop_objects(release))
@@ -147,30 +148,45 @@ class Renderer:
         alike = (one for one in self._earlier(wanted.component) if one.inputs == wanted.inputs)
         return next((one for one in alike if one.renderer == wanted.renderer), None)
 
-    def _render(self, request: Request, prepared: Prepared, destination: Destination, commit: str | None) -> Release:
+    def _render(
+        self, listed: Component, request: Request, prepared: Prepared, destination: Destination, commit: str | None
+    ) -> Release:
         wanted = _heading(prepared, destination)
-        applied, earlier = self._applied(wanted.component), self._earlier(wanted.component)
+        applied = self._applied(wanted.component)
         is_uncaused = self._is_uncaused(wanted, commit)
-        if prepared.release:
-            # Most components are no charts, and need not pay for this import.
-            from reconciler.engine.charts import ChartRenderer
-
-            def render(other: Request) -> Release:
-                release = self._run(prepared if other == request else prepare(other), destination)
-                return replace(release, revision=other.revision, upgrade=other.upgrade)
-
-            chart = ChartRenderer(self._context, self._record, request, prepared, render)
-            same = next(
-                (one for one in earlier if causes.has_same_cause(one, wanted)), applied if is_uncaused else None
-            )
-            release = chart.like(same) if same else chart.next_release(applied)
-        else:
-            release = self._run(prepared, destination)
+        alike = (one for one in self._earlier(wanted.component) if causes.has_same_cause(one, wanted))
+        same = next(alike, applied if is_uncaused else None)
+        release = self._release_like(same, request, prepared, destination)
         if applied and (applied.inputs, applied.digest) == (release.inputs, release.digest):
             release = replace(release, notes=applied.notes, takeover=applied.takeover)
-        if applied and applied.renderer != release.renderer:
+        if applied and applied.renderer != release.renderer and not is_uncaused:
+            values = self._referenced(listed, request) if prepared.release else ()
+            is_uncaused = causes.reads_more_than_before(request, applied, values)
             is_uncaused = is_uncaused or causes.passes_over_files(request, applied, release)
+            if is_uncaused and prepared.release and not same:
+                release = self._release_like(applied, request, prepared, destination)
         return self._doubted(release, is_uncaused=is_uncaused)
+
+    def _release_like(
+        self, earlier: Release | None, request: Request, prepared: Prepared, destination: Destination
+    ) -> Release:
+        """A chart keeps the revision and the generated values of `earlier`, or else goes on to its next revision."""
+        if not prepared.release:
+            return self._run(prepared, destination)
+        # Most components are no charts, and need not pay for this import.
+        from reconciler.engine.charts import ChartRenderer
+
+        def render(other: Request) -> Release:
+            release = self._run(prepared if other == request else prepare(other), destination)
+            return replace(release, revision=other.revision, upgrade=other.upgrade)
+
+        chart = ChartRenderer(self._context, self._record, request, prepared, render)
+        return chart.like(earlier) if earlier else chart.next_release(self._applied(destination.component))
+
+    def _referenced(self, listed: Component, request: Request) -> Iterator[Any]:
+        in_files = file_references(request) if listed.interpolate else set()
+        for reference in references(listed.helm.values if listed.helm else {}) | in_files:
+            yield self._variables.scope(listed).lookup(reference)
 
     def _is_uncaused(self, wanted: Release, commit: str | None) -> bool:
         """Whether only the renderer is known to differ from that of the applied release."""
@@ -185,7 +201,7 @@ class Renderer:
         if applied and applied.digest == release.digest:
             self._context.memory.confirmed[name] = release = replace(release, doubt="")
             return release
-        if doubt := causes.republished(release, applied, rollout.release if rollout else None):
+        if doubt := causes.republished(release.pins, applied, rollout.release if rollout else None):
             return replace(release, doubt=doubt)
         if is_uncaused:
             return replace(release, doubt=causes.RENDERED_DIFFERENTLY)

@@ -214,12 +214,14 @@ def _declared(line: bytes) -> Declared:
 
 
 def _member_line(one: Member) -> tuple[str, bytes]:
-    return one.name, orjson.dumps([one.name, one.uid, one.inputs, list(map(list, one.elsewhere)), one.cause])
+    return one.name, orjson.dumps(
+        [one.name, one.uid, one.inputs, list(map(list, one.elsewhere)), one.cause, one.revision]
+    )
 
 
 def _member(line: bytes) -> Member:
-    name, uid, inputs, elsewhere, *cause = orjson.loads(line)
-    return Member(name, uid, inputs, tuple(ObjectKey(*key) for key in elsewhere), *cause)
+    name, uid, inputs, elsewhere, *of_chart = orjson.loads(line)
+    return Member(name, uid, inputs, tuple(ObjectKey(*key) for key in elsewhere), *of_chart)
 
 
 def _traits(traits: Mapping[str, Traits]) -> Json:

@@ -25,7 +25,8 @@ class Member:
     elsewhere: tuple[ObjectKey, ...] = ()
     """Its objects that lie outside it."""
     cause: str = field(default="", compare=False)
-    """As for a release, where the Template has a chart."""
+    revision: int = field(default=0, compare=False)
+    """Both as for a release, where the Template has a chart."""
 
 
 @dataclass(frozen=True)

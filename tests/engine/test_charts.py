@@ -1,11 +1,15 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.charts import helm
-from tests.support.project import component
+from reconciler.engine import causes
+from reconciler.render.helm import prepare
+from tests.support.chart_servers import ChartRepository
+from tests.support.charts import PASSWORD, config_map, helm, package, write_chart
+from tests.support.project import component, definition
 
 WEB = Path(__file__).parents[2] / "fixtures/charts/web"
 
@@ -76,3 +80,122 @@ def test_renaming_a_chart_deletes_nothing_unasked(project, chart):
     after = project.live("secrets")["web"]
     assert (after["metadata"]["uid"], after["data"]) == (before["metadata"]["uid"], before["data"])
     assert project.names() == {"web-pre-install"}
+
+
+def test_generated_values_change_only_with_what_the_chart_renders_from(project, kubectl, group, monkeypatch):
+    served = config_map("served", widgets=f'.Capabilities.APIVersions.Has (print "{group}" "/v1")')
+    stamped = config_map("stamped", day='now | date "2006-01-02"', upgrade=".Release.IsUpgrade")
+    files = {"templates/password.yaml": PASSWORD, "templates/served.yaml": served, "templates/main.yaml": stamped}
+    chart = write_chart(project.root / "app", files)
+    project.apply()
+    first = project.live("secrets")["db"]["data"]
+
+    write_chart(chart, files | {"README.md": "Words.", "values.yaml": "# A comment.\n"}, description="Other words.")
+    monkeypatch.setattr(prepare, "tool_version", lambda _: "v9")
+    assert "no object had to change" in project.apply().out
+    kubectl("create", "-f-", stdin=json.dumps(definition(group)))
+    kubectl.until_served(f"widgets.{group}")
+    project.apply()
+    assert project.live()["served"]["data"] == {"widgets": "true"}
+    assert project.live("secrets")["db"]["data"] == first
+
+    project.describe(component("app", helm={"values": {"size": 2}}))
+    assert f"makes these values anew: Secret {kubectl.namespace}/db (password)." in project.diff(code=1).out
+    project.apply()
+    assert project.live("secrets")["db"]["data"] != first
+
+    project.lose_record()
+    assert "no object had to change" in project.apply().out
+
+
+def test_another_renderer_needs_approval_only_where_it_renders_the_same_input_differently(project, monkeypatch):
+    write_chart(project.root / "app", {"templates/password.yaml": PASSWORD})
+    project.apply()
+    versions, first = project.versions(), project.live("secrets")["db"]["data"]
+    monkeypatch.setattr(causes, "_own_code", lambda: "a later release")
+    project.apply()
+    assert project.versions() == versions
+
+    monkeypatch.setattr("reconciler.render.prepare.set_hosts", relabel)
+    assert "renders the same input differently" in project.apply(code=2).err
+    assert project.versions() == versions
+    project.apply("--yes")
+    assert project.live()["app"]["metadata"]["labels"]["later"] == "yes"
+    assert project.live("secrets")["db"]["data"] == first
+
+
+def relabel(manifests, _hosts):
+    for manifest in manifests:
+        manifest.body["metadata"]["labels"] = {"later": "yes"}
+    return ()
+
+
+def test_the_revision_counts_up_also_in_subcharts_and_outlasts_the_record(project):
+    chart = write_chart(project.root / "app", {"templates/main.yaml": config_map("run-{{ .Release.Revision }}", a="1")})
+    write_chart(chart / "charts/sub", {"templates/a/b.yaml": config_map("deep", at='tpl "{{ .Release.Revision }}" .')})
+    for size in (1, 2):
+        project.describe(component("app", helm={"values": {"size": size}}))
+        project.apply()
+    project.lose_record()
+    assert "no object had to change" in project.apply().out
+    project.describe(component("app"))
+    project.apply()
+    assert project.names() == {"run-3", "deep", "sub"}
+    assert project.live()["deep"]["data"] == {"at": "3"}
+
+
+@pytest.mark.parametrize("storage", ["beside the HelmRelease", "elsewhere"])
+def test_a_takeover_from_flux_keeps_passwords_and_asks_before_it_deletes_leftovers(
+    project, kubectl, namespace, other_namespace, tmp_path, storage
+):
+    hook = PASSWORD.replace("{name: db}", "{name: made-once, annotations: {helm.sh/hook: pre-install}}")
+    keep = "kept\n  annotations: {helm.sh/resource-policy: keep}"
+    debug = f"{{{{ if .Values.debug }}}}\n{config_map('debug', a='1')}---\n{config_map(keep, a='1')}{{{{ end }}}}"
+    files = {"templates/password.yaml": PASSWORD, "templates/hook.yaml": hook, "templates/debug.yaml": debug}
+    chart = write_chart(project.root / "app", files | {"templates/main.yaml": config_map(at=".Release.Revision")})
+    helm("install", "app", chart, "--namespace", namespace, "--set=debug=true", home=tmp_path)
+    kubectl("create", "namespace", other_namespace)
+    home = other_namespace if storage == "beside the HelmRelease" else "default"
+    labels = ("helm.toolkit.fluxcd.io/name=app", f"helm.toolkit.fluxcd.io/namespace={home}")
+    kubectl("label", "configmap/app", "configmap/debug", "--field-manager=helm-controller", *labels)
+    stored = kubectl.json("secret/sh.helm.release.v1.app.v1")
+    stored["metadata"] = {"name": stored["metadata"]["name"], "labels": stored["metadata"]["labels"]}
+    kubectl("create", "-n", other_namespace, "-f-", stdin=json.dumps(stored))
+    kubectl("delete", "secret/sh.helm.release.v1.app.v1")
+    before = [one["data"] for one in kubectl.json("secret/db", "secret/made-once")["items"]]
+
+    project.describe(component("app"), adoptFrom=["flux"])
+    refused = project.apply(code=2)
+    assert "deletes 1 object of a Helm release" in refused.err and f"ConfigMap {namespace}/debug" in refused.out
+    said = project.apply("--allow-mass-prune").out
+    assert f"kubectl delete secret -n {other_namespace}" in said and f"{namespace}/kept is left over" in said
+    assert [one["data"] for one in kubectl.json("secret/db", "secret/made-once")["items"]] == before
+    assert project.live()["app"]["data"] == {"at": "2"}
+    assert kubectl("get", "configmap/debug", "configmap/kept", "--ignore-not-found", "-oname") == "configmap/kept\n"
+
+
+def test_a_version_that_is_published_again_needs_approval(project, tmp_path, monkeypatch):
+    with ChartRepository(tmp_path / "repository") as charts:
+        charts.publish("app", "1.0.0")
+        project.write()
+        project.describe({"name": "app", "helm": {"repo": charts.url, "chart": "app", "version": "1.0.0"}})
+        project.apply()
+        package(write_chart(tmp_path / "app", {"templates/main.yaml": config_map(version='"other"')}), charts.served)
+        monkeypatch.setenv("RECONCILER_CACHE_DIR", str(tmp_path / "another-cache"))
+        assert f"chart app 1.0.0 in {charts.url} was published again" in project.apply(code=2).err
+        assert project.live()["app"]["data"] == {"version": "1.0.0"}
+        project.apply("--yes")
+        assert project.live()["app"]["data"] == {"version": "other"}
+
+
+def test_hooks_run_as_helm_reads_them(project):
+    marks = {
+        "with-test": 'helm.sh/hook: "post-install, test"',
+        "capitals": "helm.sh/hook: Pre-Install",
+        "weightless": 'helm.sh/hook: pre-install, helm.sh/hook-weight: ""',
+        "only-a-test": "helm.sh/hook: Test",
+    }
+    files = {f"templates/{name}.yaml": config_map(f"{name}\n  annotations: {{{marks[name]}}}", a="1") for name in marks}
+    write_chart(project.root / "app", files)
+    project.apply()
+    assert project.names() == {"app", "with-test", "capitals", "weightless"}

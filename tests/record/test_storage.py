@@ -60,6 +60,20 @@ def stored(sample, project, kubectl):
     return project.store()
 
 
+def test_a_stored_record_of_version_3_opens(project, kubectl):
+    record = stored("record-v3", project, kubectl).load()
+    done, waiting = record.releases["db"], record.waiting["db"]
+    assert (done.cause, done.renderer, done.revision, done.upgrade) == ("cause-1", "renderer-1", 4, True)
+    assert (list(done.pins.values()), [one.key.name for one in done.leftovers]) == (["content-1"], ["debug"])
+    assert [(one.cause, one.revision) for one in done.members] == [("cause-3", 2)]
+    assert "published again" in waiting.doubt and waiting.remarks == ("A made-up remark.",)
+    assert {one.key.kind: one.is_shared for one in waiting.objects} == {
+        "Secret": False,
+        "CustomResourceDefinition": True,
+    }
+    assert (list(record.accepted.values()), record.failures) == ([{"fingerprint-1"}], {"uid-3": "BackoffLimitExceeded"})
+
+
 def test_a_stored_record_of_version_2_opens(project, kubectl):
     record = stored("record-v2", project, kubectl).load()
     login, db = record.runs["login"], record.runs["db"]

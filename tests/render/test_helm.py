@@ -157,6 +157,11 @@ def test_helmignore_hides_the_files_that_helm_hides(root):
     files = dict.fromkeys(names, "x") | {".helmignore": "# why\n*.bak\n/top\nsub/*.md\ntmp/\n"}
     chart = write_chart(root / "app", files | {MAIN: config_map(files='.Files.Glob "**" | toJson')})
     assert data_of(chart_request(root)) == yaml.safe_load(helm("template", chart, home=root))["data"]
+    seen = data_of(chart_request(root))
+    (chart / ".helmignore").write_text(files[".helmignore"] + ".helmignore\n", "utf-16", newline="\r\n")
+    assert yaml.safe_load(data_of(chart_request(root))["files"]).keys() == yaml.safe_load(seen["files"]).keys() - {
+        ".helmignore"
+    }
 
 
 def test_an_offline_render_says_that_lookups_find_nothing():

@@ -97,3 +97,24 @@ def test_the_clusters_version_counts_only_for_a_chart_that_can_notice_it(root):
 def test_installing_its_own_crds_does_not_change_a_charts_digest():
     before, after = serving(), serving("charts.example/v1", "charts.example/v1/Widget")
     assert digest(FIXTURES, {}, path="widgets", cluster=before) == digest(FIXTURES, {}, path="widgets", cluster=after)
+
+
+@pytest.mark.parametrize(
+    ("template", "causes"),
+    [
+        ("", set()),
+        ('{{ .Files.Get "conf/a.ini" }}', {"conf/a.ini"}),
+        ('{{ (.Files.Glob "conf/**").AsConfig }}', {"conf/a.ini", "conf/b.ini"}),
+        ('{{ .Files.Get "README.md" }}', {"README.md"}),
+        ("{{ .Files.Get .Values.file }}", {"conf/a.ini", "conf/b.ini", "run.sh"}),
+    ],
+)
+def test_only_files_that_the_chart_renders_from_are_a_cause(tmp_path, template, causes):
+    chart, found = write_chart(tmp_path / "app", {"templates/_files.tpl": template}), set()
+    others = ("README.md", "values-dev.yaml", "templates/NOTES.txt", "conf/a.ini", "conf/b.ini", "run.sh")
+    for name in (*others, "values.yaml", "templates/_more.tpl"):
+        before = prepare_chart(chart_request(tmp_path)).cause
+        (chart / name).parent.mkdir(exist_ok=True)
+        (chart / name).write_text("changed: true")
+        found |= {name} if prepare_chart(chart_request(tmp_path)).cause != before else set()
+    assert found == causes | {"values.yaml", "templates/_more.tpl"}

@@ -14,6 +14,7 @@ from reconciler.render.helm import prepare_chart
 from reconciler.render.request import Request
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "charts"
+PASSWORD = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData: {password: {{ randAlphaNum 20 | quote }}}\n"
 
 
 def config_map(name="{{ .Chart.Name }}", **expressions):

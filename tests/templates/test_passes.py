@@ -1,6 +1,7 @@
 """What cannot be timed from outside the daemon: a pass that is cut short, and namespaces that are unknown or remade."""
 
 import itertools
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -17,9 +18,12 @@ from reconciler.engine.templates.draft import draft_of
 from reconciler.engine.templates.passes import Pass
 from reconciler.engine.templates.settings import engine_spec, no_files
 from reconciler.errors import ClusterError, HaltedError, InvalidInputError
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
 from reconciler.record.store import Store
+from reconciler.render.helm import prepare
 from reconciler.render.templates.parameters import Namespace
+from tests.support.chart_servers import ChartRepository
+from tests.support.charts import PASSWORD, helm, package, write_chart
 from tests.support.daemon import cluster_of
 from tests.support.templates import Platform, config_map
 
@@ -34,7 +38,7 @@ def platform(control_plane):
 def one_pass(platform, namespace, tmp_path):
     """Each is as the first after a restart."""
 
-    def run(namespaces, *manifests, sync=True, writes=None, lost=False, mapped=()):
+    def run(namespaces, *manifests, sync=True, writes=None, lost=False, mapped=(), chart=None):
         spec, owner = InstanceSpec(template="base"), Owner(CLUSTER_INSTANCE, "", platform.id)
         context = Context(owner, engine_spec(spec), [], no_files(), tmp_path, target=platform.cluster)
         count = itertools.count()
@@ -48,7 +52,9 @@ def one_pass(platform, namespace, tmp_path):
             store.load()
             store.remove()
         mappings = {"configMaps": [{"name": name, "namespace": home.name} for home, name in mapped]}
-        template = Template.parse({"resources": {"manifests": list(manifests), "resourceMappings": mappings}})
+        template = Template.parse(
+            {"resources": {"manifests": list(manifests), "resourceMappings": mappings, "helm": chart}}
+        )
         blueprint = Blueprint(context, spec, template, "1", Surroundings(namespace, None))
         draft = draft_of(context, lambda: blueprint, known, store.load(), {}, follows=sync)
         this_pass = Pass(replace(context, check_halt=check_halt), draft, store.record, known, "")
@@ -167,3 +173,28 @@ def test_namespaces_that_cannot_be_listed_are_unknown_and_not_absent(platform, n
     with pytest.raises(ClusterError, match=r"which namespaces match is unknown: .*forbidden"):
         namespaces.current()
     namespaces.stop()
+
+
+def test_a_charts_password_and_content_change_only_with_the_template(platform, one_pass, tmp_path, monkeypatch):
+    home = Namespace(platform.namespace("a"), "first")
+
+    def publish(files):
+        package(write_chart(tmp_path / "db", {"templates/password.yaml": PASSWORD} | files), charts.served)
+        helm("repo", "index", charts.served, home=tmp_path)
+
+    def password_after(*manifests, values="", lost=False):
+        chart = {"repository": {"name": "db", "version": "1.0.0", "repoUrl": charts.url}}
+        assert one_pass([home], *manifests, chart={"chart": chart, "values": values}, lost=lost)[0].is_complete
+        return platform.cluster.get(SECRETS, home.name, "db")["data"]
+
+    with ChartRepository(tmp_path / "repository") as charts:
+        publish({})
+        first = password_after()
+        monkeypatch.setattr(prepare, "tool_version", lambda _: "v9")
+        assert password_after() == password_after(lost=True) == password_after(config_map("more", v="1")) == first
+        assert password_after(values="size: 2") != first
+
+        publish({"templates/main.yaml": ""})
+        shutil.rmtree(tmp_path / "charts")
+        with pytest.raises(InvalidInputError, match="published again"):
+            password_after(values="size: 2")

@@ -3,7 +3,8 @@
 import base64
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from reconciler.api.instance import InstanceSpec
@@ -11,14 +12,15 @@ from reconciler.api.names import MAIN_COMPONENT, REPLACE_ANNOTATION
 from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, clone, dig, digest
 from reconciler.api.template import SecretKey, Template
 from reconciler.engine.context import Context
+from reconciler.engine.releases import content_digest
 from reconciler.engine.templates.ordering import without_waits
 from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, raise_any
 from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
 from reconciler.kube.discovery import Resource
 from reconciler.plan.declare import Destination, declare, refuse_duplicates
-from reconciler.plan.model import Declared
 from reconciler.plan.tracking import has_label
-from reconciler.render.request import Rendered
+from reconciler.record.model import Record, Release
+from reconciler.render.request import Rendered, Request
 from reconciler.render.templates.field_types import Answers, FieldTypes
 from reconciler.render.templates.parameters import METADATA, Namespace, Values, resolved
 from reconciler.render.templates.substitution import filled_manifest, names_in
@@ -26,7 +28,7 @@ from reconciler.render.templates.substitution import filled_manifest, names_in
 if TYPE_CHECKING:
     from reconciler.render.templates.chart import Chart
 
-# Raise it when the same Template gives different objects, so that recorded renders are not reused.
+# Part of the digests on record. It stays, so that a new release changes no namespace by itself.
 _RULES = 1
 # Stands for a parameter with no default. It is a valid name, number and truth alike.
 _ANY_VALUE = "1"
@@ -85,7 +87,8 @@ class Blueprint:
         self._copies = [self._copy(resource, key) for resource, key in _mapped(template)]
         self._chart = self._chart_of(spec.template)
         made_from = resources.model_dump(include={"manifests", "helm"}), [one.body for one in self._copies]
-        self._digest = digest(_RULES, spec.template, made_from, self._chart and self._chart.fingerprint())
+        self._bare = self._chart.without_values() if self._chart else None
+        self._digest = digest(_RULES, spec.template, made_from, self._bare and self._bare.digest)
 
     @property
     def runs_helm(self) -> bool:
@@ -96,9 +99,42 @@ class Blueprint:
         values = Values(self._parameters, namespace, self._around.tenant_label)
         return digest(self._digest, namespace.name, namespace.uid, list(map(values.get, self._names)))
 
-    def render(self, namespace: Namespace, *, upgrade: bool) -> tuple[list[Declared], Rendered]:
+    @property
+    def pins(self) -> dict[str, str]:
+        """They hold until the Template's resources are edited, since an instance has no approval for a change."""
+        if self._bare is None:
+            return {}
+        edition = digest(self._template.resources.model_dump(include={"manifests", "helm"}, exclude_defaults=True))
+        return {f"{chart}\t{edition[:12]}": content for chart, content in self._bare.pins.items()}
+
+    def cause(self, namespace: Namespace) -> str:
+        """The digest of what the chart renders from, if there is one."""
+        if not (self._chart and self._bare):
+            return ""
+        values = Values(self._parameters, namespace, self._around.tenant_label)
+        used = [values.get(name) for name in sorted(self._chart.names)]
+        return digest(self._bare.cause, self._chart.helm.model_dump(exclude={"chart"}, exclude_defaults=True), used)[
+            :24
+        ]
+
+    def release(self, namespace: Namespace, before: Release | None) -> Release:
+        """A chart's generated values and its revision go on from what the namespace had `before`."""
+        if not (self._chart and self._bare):
+            return self.render(namespace)
+        # Most Templates have no chart, and need not pay for this import.
+        from reconciler.engine.charts import ChartRenderer
+
+        record = Record(releases={MAIN_COMPONENT: before} if before else {})
+        request, bare = self._chart.request_for(namespace.name), replace(self._bare, release=None)
+        chart = ChartRenderer(self._context, record, request, bare, partial(self.render, namespace))
+        return chart.like(before) if before and before.cause == self.cause(namespace) else chart.next_release(before)
+
+    def render(self, namespace: Namespace, request: Request | None = None) -> Release:
         context, values = self._context, Values(self._parameters, namespace, self._around.tenant_label)
-        chart = self._rendered_chart(self._chart, values, upgrade) if self._chart else Rendered(())
+        chart = Rendered(())
+        if self._chart:
+            request = request or self._chart.request_for(namespace.name)
+            chart = self._rendered_chart(self._chart, request, values)
         own = [filled_manifest(body, origin, values, self._types) for body, origin in self._manifests()]
         for manifest in own:
             context.masker.learn_secret(manifest.body if manifest.body["kind"] == SECRETS.kind else {})
@@ -117,7 +153,9 @@ class Blueprint:
             for one in objects
             if context.owner.namespace not in ("", one.key.namespace)
         )
-        return objects, Rendered((), (*chart.notes, *notes), chart.secrets)
+        release = Release(MAIN_COMPONENT, "", content_digest(objects), tuple(objects), secrets=chart.secrets)
+        revision = request.revision if request else 0
+        return replace(release, notes=(*chart.notes, *notes), cause=self.cause(namespace), revision=revision)
 
     def _manifests(self) -> Iterator[tuple[Json, Origin]]:
         for index, body in enumerate(self._template.resources.manifests):
@@ -141,14 +179,14 @@ class Blueprint:
                 why = "a namespace's own labels and annotations cannot choose where an object goes"
                 yield NotAllowedError(why, place=str(origin))
 
-    def _rendered_chart(self, chart: "Chart", values: Values, upgrade: bool) -> Rendered:
+    def _rendered_chart(self, chart: "Chart", request: Request, values: Values) -> Rendered:
         untrusted = self._from_tenant | {name for name in self._names if name.startswith(METADATA)}
-        rendered = chart.render(values, untrusted, upgrade=upgrade)
+        rendered = chart.render(request, values, untrusted)
         own = {name: _ANY_VALUE for name in untrusted if name.startswith(METADATA) and values.get(name)}
         declared = (one for one in self._template.parameters if one.name in self._from_tenant)
         own |= {one.name: one.value or _ANY_VALUE * one.required for one in declared}
         if passed := {name for name in own.keys() & chart.names if values.get(name) != own[name]}:
-            chart.refuse_additions(rendered, values.but(own), passed, upgrade=upgrade)
+            chart.refuse_additions(request, rendered, values.but(own), passed)
         return rendered
 
     def _chart_of(self, name: str) -> "Chart | None":

@@ -7,6 +7,7 @@ from functools import cache
 from reconciler.api.model import seconds
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import ObjectKey, digest
+from reconciler.engine.causes import republished
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim, Goal
 from reconciler.engine.releases import content_digest
@@ -43,6 +44,7 @@ class Draft:
     """The inputs with the Template's revision, any edit of which may mend a failure."""
     notes: set[str] = field(default_factory=set)
     secrets: set[str] = field(default_factory=set)
+    pins: Mapping[str, str] = field(default_factory=dict)
     revision: str | None = None
     follows: bool = True
 
@@ -66,6 +68,7 @@ class Draft:
         inputs = f"{selector}:{digest([(one.name, one.uid, one.inputs) for one in members])}"
         notes, secrets = tuple(sorted(self.notes)), tuple(sorted(self.secrets))
         release = Release(MAIN_COMPONENT, inputs, content_digest(objects), objects, (), secrets, notes, members=members)
+        release = replace(release, pins=self.pins)
         aim = Aim(MAIN_COMPONENT, "apply", Traits(), True, seconds(context.spec.timeout), release=release)
         return Goal({MAIN_COMPONENT: aim}, self.revision)
 
@@ -95,11 +98,17 @@ def draft_of(
     recorded, releases = recorded_shares(record), [*releases_on(record), *context.memory.releases.values()]
     filled = {name for name, share in recorded.items() if name in namespaces and _was_filled(share, namespaces[name])}
     draft = Draft(namespaces, follows=follows, notes={note for release in releases[:1] for note in release.notes})
+    draft.pins = releases[0].pins if releases else {}
     draft.secrets = {secret for release in releases for secret in release.secrets}
     if not follows and namespaces and filled == namespaces.keys():
         draft.failures = {name: one for name, one in failed.items() if name not in namespaces and not one.attempt}
         return draft  # Whatever has become of the Template since.
     blueprint = make_blueprint()
+    draft.pins = blueprint.pins
+    if changed := republished(draft.pins, *releases):
+        raise InvalidInputError(
+            f"{changed}. Nothing is changed. To deploy it all the same, edit the Template's resources."
+        )
     draft.revision = blueprint.revision if follows else None
     draft.inputs = {name: blueprint.inputs(one) for name, one in namespaces.items()}
     draft.attempts = {name: f"{blueprint.revision} {inputs}" for name, inputs in draft.inputs.items()}
@@ -111,12 +120,19 @@ def draft_of(
         if share := next(
             (one for one in known if one == Share.of(namespaces[name], draft.inputs[name], one.objects)), None
         ):
-            draft.wanted[name] = share
+            draft.wanted[name] = share.of_chart(blueprint.cause(namespaces[name]), share.member.revision)
         else:
             unknown.append(name)
     if len(unknown) == len(namespaces):
         draft.notes, draft.secrets = set(), set()
-    _render(context, blueprint, draft, unknown, filled)
+    # A record before version 3 names no cause, but an earlier pass of this process may have.
+    before = {
+        name: next(
+            (one[name] for one in earlier if one.get(name) == recorded[name] and one[name].member.cause), recorded[name]
+        )
+        for name in filled.intersection(unknown)
+    }
+    _render(context, blueprint, draft, unknown, before)
     if not follows:
         _leave_shared_alone(blueprint, draft, {name: recorded[name] for name in filled})
     _refuse_rivals(draft, recorded, record)
@@ -127,19 +143,24 @@ def _was_filled(share: Share, namespace: Namespace) -> bool:
     return bool(share.member.inputs) and share.member.uid == namespace.uid
 
 
-def _render(context: Context, blueprint: Blueprint, draft: Draft, names: list[str], filled: set[str]) -> None:
+def _render(
+    context: Context, blueprint: Blueprint, draft: Draft, names: list[str], before: Mapping[str, Share]
+) -> None:
     def render(name: str) -> None:
         namespace = draft.namespaces[name]
         try:
-            objects, extras = blueprint.render(namespace, upgrade=name in filled)
+            release = blueprint.release(namespace, before[name].release if name in before else None)
         except UnreachableError:
             raise
         except ReconcilerError as error:
             draft.fail(name, error)
         else:
-            draft.wanted[name] = Share.of(namespace, draft.inputs[name], objects)
-            draft.notes.update(extras.notes)
-            draft.secrets.update(extras.secrets)
+            share = Share.of(namespace, draft.inputs[name], release.objects)
+            # A record before version 3 does not say whether revision 1 was an install.
+            revision = before[name].member.revision if name in before and release.revision == 1 else release.revision
+            draft.wanted[name] = share.of_chart(release.cause, revision)
+            draft.notes.update(release.notes)
+            draft.secrets.update(release.secrets)
         advance()
 
     with context.progress.task("Rendering", len(names)) as advance:
@@ -156,11 +177,11 @@ def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str,
     standing = {one.key: one for name in set(holders.values()) for one in filled[name].objects}
 
     @cache
-    def as_of_now(holder: str) -> list[Declared]:
+    def as_of_now(holder: str) -> tuple[Declared, ...]:
         try:
-            return blueprint.render(draft.namespaces[holder], upgrade=False)[0]
+            return blueprint.render(draft.namespaces[holder]).objects
         except (InvalidInputError, RenderError):
-            return []
+            return ()
 
     def is_outdated(one: Declared) -> bool:
         return one.key in holders and standing.get(one.key, one) != one and one in as_of_now(holders[one.key])
@@ -169,7 +190,8 @@ def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str,
         if any(map(is_outdated, share.objects)):
             objects = (standing[one.key] if is_outdated(one) else one for one in share.objects)
             # These inputs do not give these objects, so the share must not pass for their render once sync is on.
-            draft.wanted[name] = Share.of(draft.namespaces[name], digest(draft.inputs[name], "as it stood"), objects)
+            stood = Share.of(draft.namespaces[name], digest(draft.inputs[name], "as it stood"), objects)
+            draft.wanted[name] = stood.of_chart(share.member.cause, share.member.revision)
 
 
 def _refuse_rivals(draft: Draft, recorded: Mapping[str, Share], record: Record) -> None:

@@ -25,6 +25,15 @@ class Share:
         sealed = digest(inputs, content_digest(objects))[:24]
         return cls(Member(namespace.name, namespace.uid, sealed, elsewhere), objects)
 
+    def of_chart(self, cause: str, revision: int) -> Self:
+        return replace(self, member=replace(self.member, cause=cause, revision=revision))
+
+    @property
+    def release(self) -> Release:
+        cause, revision = self.member.cause, self.member.revision
+        whole = content_digest(self.objects)
+        return Release(MAIN_COMPONENT, "", whole, self.objects, cause=cause, revision=revision, upgrade=revision != 1)
+
 
 def shares_of(members: Iterable[Member], objects: Iterable[Declared]) -> dict[str, Share]:
     """An object that no member claims goes by its own namespace. A cluster-scoped one may be in many shares."""
@@ -48,7 +57,7 @@ def recorded_shares(record: Record) -> dict[str, Share]:
         before = members.get(begun.name)
         inputs = before.inputs if before and before.uid == begun.uid else ""
         elsewhere = tuple(sorted({*begun.elsewhere, *(before.elsewhere if before else ())}))
-        members[begun.name] = replace(begun, inputs=inputs, elsewhere=elsewhere)
+        members[begun.name] = replace(before if before and inputs else begun, inputs=inputs, elsewhere=elsewhere)
     return shares_of(members.values(), record.objects.values())
 
 

@@ -44,22 +44,28 @@ class Chart:
     def names(self) -> set[str]:
         return names_in(self.helm.model_dump(include={"values", "set_values", "release_name"}))
 
-    def fingerprint(self) -> str:
-        """All that a render depends on but for its values: the chart that a range means today, helm, the API list."""
-        return self._prepared("default", MAIN_COMPONENT, {}, upgrade=False).digest
+    def without_values(self) -> Prepared:
+        """Its digests cover all else: the chart that a range means today, helm, the API list."""
+        return self._prepared(self.request_for("default"), MAIN_COMPONENT, {})
 
-    def render(self, values: Values, untrusted: set[str], *, upgrade: bool) -> Rendered:
+    def request_for(self, namespace: str) -> Request:
+        """For an install. It lacks the chart and its values until it is rendered."""
+        folder, cluster = self.cache_dir, _Confined(self.cluster, namespace) if self.cluster else None
+        request = Request(folder, folder, ".", Component(name=MAIN_COMPONENT, path="."), namespace, self.masker, folder)
+        return replace(request, cluster=cluster, chart_credentials=self.credentials, hosts=self.hosts)
+
+    def render(self, request: Request, values: Values, untrusted: set[str]) -> Rendered:
         release = filled_text(self.helm.release_name or self.template, values)
         merged = chart_values(self.helm, values, f"Template {self.template}: resources.helm")
         if names := self.names & untrusted:
             self._refuse_code(merged, values, names)
-        return self._prepared(values.namespace.name, release, merged, upgrade=upgrade).run()
+        return self._prepared(request, release, merged).run()
 
-    def refuse_additions(self, rendered: Rendered, own: Values, passed: set[str], *, upgrade: bool) -> None:
+    def refuse_additions(self, request: Request, rendered: Rendered, own: Values, passed: set[str]) -> None:
         """Any value can switch on a chart's objects, so a tenant's render is held against that of the `own` values."""
         names, home = ", ".join(sorted(passed)), own.namespace.name
         try:
-            allowed = self.render(own, set(), upgrade=upgrade)
+            allowed = self.render(request, own, set())
         except ReconcilerError as error:
             why = f"to see what {names} add, the chart has to render with the Template's own values, but: {error}"
             raise (RenderError if error.retryable else ParameterError)(why) from None
@@ -83,8 +89,8 @@ class Chart:
         if "\n".join(strings_in(merged)).count("{{") > "\n".join(strings_in(plain)).count("{{"):
             raise ParameterError(f"the values of {', '.join(sorted(names))} together make {{{{, {_RISK}")
 
-    def _prepared(self, namespace: str, release: str, values: Json, *, upgrade: bool) -> Prepared:
-        source, folder = self.helm.chart.repository, self.cache_dir
+    def _prepared(self, request: Request, release: str, values: Json) -> Prepared:
+        source = self.helm.chart.repository
         url = source.repo_url.rstrip("/")
         helm = Helm(
             repo=url.removesuffix(f"/{source.name}") if url.startswith("oci://") else url,
@@ -94,14 +100,8 @@ class Chart:
             values=values,
             plain_http=source.plain_http,
         )
-        request = Request(
-            folder, folder, ".", Component(name=MAIN_COMPONENT, helm=helm), namespace, self.masker, self.cache_dir
-        )
-        cluster = _Confined(self.cluster, namespace) if self.cluster else None
         try:
-            return prepare(
-                replace(request, cluster=cluster, chart_credentials=self.credentials, upgrade=upgrade, hosts=self.hosts)
-            )
+            return prepare(replace(request, component=Component(name=MAIN_COMPONENT, helm=helm)))
         except ReconcilerError as error:
             error.args = (re.sub("|".join(map(re.escape, _OUR_FIELDS)), lambda old: _OUR_FIELDS[old[0]], str(error)),)
             raise
