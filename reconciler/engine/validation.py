@@ -17,6 +17,7 @@ _AWAITED = re.compile(
     r'"([^"]+)" not found|no PriorityClass with name (\S+)|failed calling webhook .*?https://([^.]+)\.'
 )
 _LIMITED = re.compile(r"(exceeded|failed) quota|(imum|ratio) .*per (Pod|Container|Persistent)|violates PodSecurity")
+_LATE = "the cluster has no such kind yet, so it is validated once the kind is there"
 LIMITS = ("ResourceQuota", "LimitRange")
 
 
@@ -62,6 +63,7 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collectio
         if _may_pass_later(one, changed_kinds, names) or _may_get_room(one, changing) or awaits_its_kind(one)
     ]
     verdicts |= {one.key: replace(one, problem=None, unconfirmed=False) for one in put_off}
+    verdicts |= {one.key: replace(verdicts[one.key], note=_LATE) for one in put_off if awaits_its_kind(one)}
     verdicts |= {key: _with_plain_problem(one) for key, one in verdicts.items() if one.problem}
     return Checked(verdicts, frozenset(one.key for one in (*unborn, *put_off)))
 

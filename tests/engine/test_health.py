@@ -118,6 +118,7 @@ def test_a_kind_that_an_earlier_hook_makes_is_waited_for_whatever_its_scope(proj
     assert "has no kind Widget" in project.deploy(config_map("first"), widget, code=2).err
     assert not project.names()
     project.write(job("install", argo("PreSync")), widget)
+    assert "no such kind yet" in project.diff(code=1).out
     with applying(project, tmp_path) as apply:
         eventually(lambda: "has no kind Widget" in apply.output())
         define(kubectl, group, "Cluster")
