@@ -173,3 +173,20 @@ def test_secrets_of_one_name_from_two_namespaces_stay_apart(tmp_path):
     result = run(file, "--repo", REPO)
     assert [one["spec"]["variablesFrom"][0]["secretRef"]["name"] for one in result.resources] == ["db", "b-db"]
     assert "Secret a/db, Secret b/db as b-db" in result.err
+
+
+def test_what_only_the_cluster_or_another_key_could_tell_is_a_warning(tmp_path):
+    keys = [{"kind": "Secret", "name": name, "valuesKey": name, "targetPath": name} for name in ("db", "mail")]
+    cipher = "ENC[AES256_GCM,data:YQ==,iv:YQ==,tag:YQ==,type:str]"
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"a": cipher}}
+    variables = {"substituteFrom": [{"kind": "Secret", "name": "all"}]}
+    Tree(tmp_path).write(
+        {
+            "entry/a.yaml": kustomization("a", "./app", "ops", postBuild=variables),
+            "app/release.yaml": release("desk", "ops", releaseName="${DOMAIN/./-}", valuesFrom=keys),
+            "app/secret.yaml": dump([secret | {"sops": {"pgp": [{"fp": "AB"}], "mac": cipher, "version": "3.9.0"}}]),
+        }
+    )
+    warnings = [line for line in run(tmp_path / "entry").err.splitlines() if line.startswith("warning: ")]
+    for cause in ("an operator on DOMAIN", "the keys of db and mail", "only age keys decrypt", "names no key"):
+        assert cause in str(warnings)
