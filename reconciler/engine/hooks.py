@@ -2,9 +2,10 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from reconciler.api.names import ROLLOUT_ANNOTATION
-from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical
+from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical, dig
 from reconciler.engine.context import Context
 from reconciler.engine.goal import Aim
 from reconciler.engine.late_kinds import lacking
@@ -17,7 +18,7 @@ from reconciler.plan.kinds import defined_by, is_built_in
 from reconciler.plan.model import Declared
 from reconciler.plan.prune import Removal, reason_to_keep
 from reconciler.plan.refusal import Refusal
-from reconciler.plan.rollout_order import Hook, Step, is_marked_as_hook
+from reconciler.plan.rollout_order import Hook, Step, is_awaited_workload, is_marked_as_hook
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Rollout
 from reconciler.sync import health as live_health
@@ -48,9 +49,15 @@ class HookRunner:
         """What is being waited for, or None once every hook has succeeded."""
         if self.is_done(step):
             return None
-        for hook in step.hooks:
-            if waiting := self._advance(_name(step, hook), hook):
-                return waiting
+        for _, wave in groupby(step.hooks, key=lambda hook: hook.weight):
+            starting = None
+            for hook in wave:
+                waiting = self._advance(_name(step, hook), hook)
+                if waiting and not is_awaited_workload(hook.declared):  # A workload may need the rest of its wave.
+                    return waiting
+                starting = starting or waiting
+            if starting:
+                return starting
         # A success has to be on record before the only other proof of it is deleted.
         self.ledger.checkpoint()
         for hook in reversed(step.hooks):
@@ -109,7 +116,8 @@ class HookRunner:
     def _health(self, name: str, declared: Declared, live: Json | None) -> Health:
         key, context = declared.key, self.context
         rules = Rules(tuple(context.spec.health))
-        if is_built_in(key.group) and key.kind not in RUNNABLE and not rules.own_for(key.group_kind):
+        is_awaited = key.kind in RUNNABLE or is_awaited_workload(declared) or rules.own_for(key.group_kind)
+        if is_built_in(key.group) and not is_awaited:
             return HEALTHY
         if live is None:
             return Health("Failed", "it is gone, and was not seen to succeed")
@@ -155,6 +163,7 @@ class HookRunner:
     def _waiting(self, name: str, hook: Hook, health: Health, live: Json | None = None) -> str:
         found, cluster, timeout = {hook.declared.key: health}, self.context.cluster, self.aim.timeout
         detail = [] if live and is_built_in(hook.declared.key.group) else [health.message]
+        detail += ["it is suspended"] if dig(live, "spec", "suspend") else []
         if health.state != "Failed" and (health == SILENT or self._waited(name) <= timeout):
             return ": ".join([f"waits for the hook {hook.declared.key}", *detail])
         causes = live_health.causes_in_pods(cluster, found, [hook.declared]).values()
@@ -194,7 +203,10 @@ class HookRunner:
 
 
 def _name(step: Step, hook: Hook) -> str:
-    return f"{step.name}:{hook.declared.key}"
+    """Hooks may share a name or a `generateName`. Each then has its turn, in place of the one before."""
+    namesakes = sorted({one.declared.data for one in step.hooks if one.declared.key == hook.declared.key})
+    turn = namesakes.index(hook.declared.data)
+    return f"{step.name}{f' #{turn + 1}' if turn else ''}:{hook.declared.key}"
 
 
 def _failure(declared: Declared, why: str) -> Exception:

@@ -96,7 +96,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     if (is_lost or record.unsearched) and scope.record_is_known and has_target:
         record = with_strays(context, goal, record)
     record = replace(record, runs={**record.runs, **earlier}) if earlier else record
-    orphans = orphans_of(context, goal, record)
+    orphans = _without_aliases(orphans_of(context, goal, record), wanted, record, checked)
     removals = judge_orphans(
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
@@ -115,6 +115,16 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         held = replace(held, plan=replace(held.plan, doubtful_deletion=True))
     plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
     return Proposal(goal, record, comparer, checked, starts, orphans, removals, plan, held, asks)
+
+
+def _without_aliases(
+    orphans: dict[ObjectKey, Orphan], wanted: list[Declared], record: Record, checked: validation.Checked
+) -> dict[ObjectKey, Orphan]:
+    """Two API groups may serve one object. With no UID, its old name leaves the record and nothing is deleted."""
+    if not orphans:
+        return orphans
+    alive = {one.uid for one in checked.verdicts.values()} | {record.uids.get(one.key) for one in wanted}
+    return {key: replace(one, uid="") if one.uid in alive else one for key, one in orphans.items()}
 
 
 def _scripts_that_may_have_run(

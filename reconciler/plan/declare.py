@@ -10,7 +10,7 @@ from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, Unkno
 from reconciler.plan.kinds import GroupKind, defined_by
 from reconciler.plan.model import CREATE_NAMESPACE, Declared
 from reconciler.plan.normalise import normalised
-from reconciler.plan.rollout_order import check_order_annotations
+from reconciler.plan.rollout_order import check_order_annotations, is_hook
 from reconciler.plan.tracking import labelled
 
 _CHOICES = {
@@ -43,6 +43,7 @@ def declare(manifests: Sequence[Manifest], destination: Destination) -> list[Dec
                 type(error)(error.message, place=str(manifest.origin), subject=subject, culprit=error.culprit)
             )
     raise_any(errors)
+    declared = _without_exact_copies(declared)
     return _one_namespace(declared, destination.namespace) if vacated else declared
 
 
@@ -77,6 +78,14 @@ def refuse_duplicates(objects: Iterable[Declared]) -> None:
             where = f" (component {earlier.component})" if earlier.component != declared.component else ""
             errors.append(declared.error(InvalidInputError, f"also declared in {earlier.origin}{where}. Remove one."))
     raise_any(errors)
+
+
+def _without_exact_copies(objects: list[Declared]) -> list[Declared]:
+    """Helm and kubectl accept an object twice. Copies that differ stay, to be refused."""
+    kept: dict[Declared, Declared] = {}
+    for one in sorted(objects, key=lambda one: one.is_shared):
+        kept.setdefault(one, one)
+    return objects if len(kept) == len(objects) else [one for one in objects if kept[one] is one or is_hook(one)]
 
 
 def _declare(manifest: Manifest, to: Destination, scopes: dict[GroupKind, bool], vacated: set[str]) -> Declared:

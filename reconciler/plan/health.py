@@ -9,7 +9,7 @@ from reconciler.api.objects import JOB, SECRET, Json, ObjectKey, annotations_of,
 from reconciler.plan.health_rules import CLAIM, Rules, shipped_for
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import Declared
-from reconciler.plan.one_offs import OPERATION, stays_gone
+from reconciler.plan.one_offs import OPERATION, is_one_off, stays_gone
 from reconciler.plan.shipped_health import Row
 
 
@@ -47,6 +47,8 @@ def health_of(key: ObjectKey, live: Json, rules: Rules = _NO_RULES, *, as_hook: 
     """`as_hook`: running, or being suspended, is not enough."""
     if not has_health(key, rules):
         return HEALTHY
+    if "deletionTimestamp" in live["metadata"] and not (as_hook or is_one_off(key)):  # A run's result still counts.
+        return _progressing("it is being deleted")
     kind, status = key.group_kind, _map(live.get("status"))
     rule = rules.own_for(kind) or _shipped(key, live)
     # A CRD may give a default of -1, which stays where no controller ever comes.
@@ -196,7 +198,8 @@ def _claim(live: Json, status: Json, rules: Rules) -> Health:
 
 
 def _service(live: Json, status: Json) -> Health:
-    waits = dig(live, "spec", "type") == "LoadBalancer" and not dig(status, "loadBalancer", "ingress")
+    has_address = dig(status, "loadBalancer", "ingress") or dig(live, "spec", "externalIPs")
+    waits = dig(live, "spec", "type") == "LoadBalancer" and not has_address
     return _progressing("its load balancer has no address") if waits else HEALTHY
 
 

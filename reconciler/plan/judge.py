@@ -47,7 +47,7 @@ def judge(case: Case) -> Judging:
         wanted = replicas.depends_on_autoscaler(body, case.live)
         autoscaler = (yield FindAutoscaler(case.declared.key)) if wanted else None
         body = replicas.with_replicas(body, case.live, autoscaler, case)
-    if case.applied and not case.is_unchanged_in_git:
+    if not (case.is_unchanged_in_git if case.applied else _counts_as_deployed(case)):
         body = with_grown_size(body, case.applied, case.live)
     return (yield from Comparison(case, case.live, body).run())
 

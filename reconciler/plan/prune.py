@@ -91,9 +91,19 @@ def reason_to_keep(removal: Removal, applied: Declared, live: Json, *, owns_clai
         return f"it is marked {mark}"
     if removal == "keep":
         return "pruning is off"
-    if removal == "prune" and (owns_claims or holds_data(live)) and not marks.first_on([marks.PRUNABLE], *both):
-        return f"it may hold data. Annotate it {marks.PRUNABLE} to have it deleted"
+    if removal == "destroy" or marks.first_on([marks.PRUNABLE], *both):
+        return None
+    advice = f"Annotate it {marks.PRUNABLE} to have it deleted"
+    if owns_claims or holds_data(live):
+        return f"it may hold data. {advice}"
+    if (controller := _controller_of(live)) and controller != _controller_of(applied.body()):
+        return f"{controller} has taken it over. {advice}"
     return None
+
+
+def _controller_of(body: Json) -> str | None:
+    owners = body["metadata"].get("ownerReferences") or ()
+    return next((f"{one.get('kind')} {one.get('name')}" for one in owners if one.get("controller")), None)
 
 
 def operator_finalizers(live: Json) -> tuple[str, ...]:

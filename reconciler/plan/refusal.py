@@ -16,6 +16,7 @@ _IMMUTABLE = re.compile(
     r"immutable|(may not|cannot) (change|be (changed|modified|updated))|updates to .* are forbidden"
 )
 _DENIED = re.compile(r"admission webhook .* denied the request|ValidatingAdmissionPolicy .* denied request")
+_NO_DRY_RUN = re.compile(r"admission webhook .* (in|on|supports?) dry[- ]?runs?\b", re.IGNORECASE)
 _LACKS_RIGHT = re.compile(r'cannot \w+ resource "|is attempting to grant RBAC permissions')
 _MALFORMED = re.compile("typed patch object|failed to convert new object")
 _BLAMES_OBJECT = re.compile(f"{_MALFORMED.pattern}|failed calling webhook|admission webhook|request is too large")
@@ -77,6 +78,11 @@ class Refusal:
         return _DENIED.search(self.message) is not None
 
     @property
+    def is_about_the_dry_run(self) -> bool:
+        """Some webhooks refuse every dry run, and admit the same write when it is real."""
+        return _NO_DRY_RUN.search(self.message) is not None
+
+    @property
     def is_immutable(self) -> bool:
         return bool(self.causes) and any(_IMMUTABLE.search(message) for _, message in self.causes)
 
@@ -98,7 +104,8 @@ class Refusal:
             return "has grown, and a claim cannot shrink. Set spec.resources.requests.storage to its present size."
         if self.is_only_immutable:
             fields = ", ".join(self._immutable_fields(changes))
-            return f'{fields} cannot change. Annotate it {REPLACE_ANNOTATION}: "true" to delete and re-create it.'
+            loss = " Its data would be lost." if key.group_kind == CLAIM else ""
+            return f'{fields} cannot change. Annotate it {REPLACE_ANNOTATION}: "true" to delete and re-create it.{loss}'
         # The refusal of an immutable field quotes its whole value, which would bury the other causes.
         causes = (
             f"{field} cannot change" if _IMMUTABLE.search(why) else f"{field}: {why}" for field, why in self.causes

@@ -11,6 +11,7 @@ from reconciler.api.objects import Json, annotations_of
 from reconciler.errors import InvalidInputError
 from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Declared
+from reconciler.plan.usage import WORKLOADS
 
 Event = Literal["install", "upgrade", "rollback", "delete"]
 
@@ -58,6 +59,11 @@ class Step:
 
 def is_hook(declared: Declared) -> bool:
     return b'/hook"' in declared.data and is_marked_as_hook(declared.body())
+
+
+def is_awaited_workload(hook: Declared) -> bool:
+    """Argo CD waits until such a hook is healthy, and Helm does not."""
+    return hook.key.group_kind in WORKLOADS and _ARGO_HOOK in annotations_of(hook.body())
 
 
 def is_marked_as_hook(body: Json) -> bool:

@@ -121,7 +121,8 @@ class Comparer:
             if refusal.lacks_right and not self.will_write:
                 self._read_only.add(key[:3])
                 return None
-            return refusal
+            # A create is tried before a delete, which must not rest on an estimate.
+            return None if refusal.is_about_the_dry_run and write.verb != "create" else refusal
 
     def autoscaler_of(self, target: ObjectKey) -> Autoscaler | None:
         with self._lock:

@@ -169,3 +169,21 @@ def test_the_failed_hook_of_a_superseded_rollout_is_not_forgotten(project, kubel
     project.deploy(config_map("app", key="3"), job("migrate-3", {"helm.sh/hook": "pre-upgrade"}, "job:bad"), code=2)
     project.destroy()
     assert project.names("jobs") == set()
+
+
+def test_each_of_two_hooks_with_one_name_runs(project, kubelet):
+    project.write(config_map("a"), job("migrate", argo("PreSync"), "schema:1"))
+    (project.root / "app" / "more.json").write_text(json.dumps(job("migrate", argo("PreSync"), "rows:1")))
+    project.apply()
+    assert kubelet.runs == {"migrate": 2}
+
+
+def test_an_argo_hook_that_is_a_workload_holds_up_later_waves_but_not_its_own(project, kubelet):
+    kubelet.hold("db:1")
+    first = argo("PreSync") | {"argocd.argoproj.io/sync-wave": "-1"}
+    project.write(deployment("db", "db:1", first), deployment("proxy", "proxy:1", first), config_map("a"))
+    assert "the hook failed" in project.apply("--timeout=1s", code=2).err
+    assert project.names("deployments,configmaps") == {"db", "proxy"}
+    kubelet.release("db:1")
+    project.apply()
+    assert project.names() == {"a"}

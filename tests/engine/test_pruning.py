@@ -205,3 +205,32 @@ def test_a_mangled_file_needs_approval_also_under_a_new_name_or_from_another_dir
     (app / "configmap-c.json").rename(app / "renamed.json")
     assert "app/renamed.json, which is still there" in cli("apply", "app", "--env=shop", code=2).text
     assert project.names() == {"a", "b", "c"}
+
+
+def test_an_object_that_moves_to_another_api_group_is_not_pruned_under_its_old_name(project, namespace):
+    about = {"kind": "Pod", "name": "web", "namespace": namespace}
+    facts = {"eventTime": "2026-01-05T09:30:00.000000Z", "action": "Start", "reason": "Test", "type": "Normal"}
+    facts["reportingInstance"] = "one"
+    project.deploy(manifest("v1", "Event", "e", involvedObject=about, reportingComponent="a.example/b", **facts))
+    project.deploy(
+        manifest("events.k8s.io/v1", "Event", "e", regarding=about, reportingController="a.example/b", **facts)
+    )
+    project.apply()
+    assert project.names("events") == {"e"}
+    project.destroy()
+    assert not project.names("events")
+
+
+def test_an_object_that_a_controller_has_taken_over_is_kept(project, kubectl):
+    project.deploy(config_map("parent"), config_map("linked"), config_map("taken"))
+    parent = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "name": "parent",
+        "uid": project.live()["parent"]["metadata"]["uid"],
+    }
+    for name in ("linked", "taken"):
+        patch = {"metadata": {"ownerReferences": [parent | {"controller": name == "taken"}]}}
+        kubectl("patch", "configmap", name, "--field-manager=operator", "-p", json.dumps(patch))
+    assert "ConfigMap parent has taken it over" in project.deploy(config_map("parent")).text
+    assert project.names() == {"parent", "taken"}

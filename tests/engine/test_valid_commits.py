@@ -2,7 +2,8 @@
 
 import json
 
-from tests.support.project import claim, config_map, manifest, service
+from tests.support.mutating_webhook import mutating_webhook
+from tests.support.project import claim, config_map, deployment, manifest, service
 from tests.support.waiting import eventually
 
 
@@ -51,3 +52,29 @@ def test_a_claim_that_has_grown_blocks_no_commit(project, kubectl, namespace):
     project.deploy(data, config_map("a", key="2"))
     assert project.live("pvc")["data"]["metadata"]["labels"]["version"] == "2"
     kubectl("delete", "storageclass", namespace)
+
+
+def test_a_claim_that_is_larger_than_git_says_is_adopted(project, kubectl):
+    restored = claim("data")
+    restored["spec"]["resources"]["requests"]["storage"] = "2Gi"
+    kubectl("create", "-f-", stdin=json.dumps(restored))
+    project.deploy(claim("data"), config_map("a"))
+    assert project.live("pvc")["data"]["spec"]["resources"]["requests"]["storage"] == "2Gi"
+    assert project.names() == {"a"}
+
+
+def test_an_object_may_be_declared_twice_if_the_copies_agree(project):
+    project.write(config_map("a"))
+    (project.root / "app" / "copy.json").write_text(json.dumps(config_map("a")))
+    project.apply()
+    assert project.names() == {"a"}
+    (project.root / "app" / "copy.json").write_text(json.dumps(config_map("a", key="other")))
+    assert "also declared in" in project.apply(code=2).err
+
+
+def test_a_webhook_that_refuses_dry_runs_blocks_no_commit(project, kubectl, namespace, tmp_path):
+    with mutating_webhook(kubectl, namespace, tmp_path):
+        project.deploy(deployment("no-dry-runs", replicas=0))
+        project.deploy(deployment("no-dry-runs", "app:2", replicas=0))
+        project.diff()
+    assert project.live("deployments")["no-dry-runs"]["spec"]["template"]["spec"]["containers"][0]["image"] == "app:2"

@@ -30,6 +30,8 @@ class _Handler(BaseHTTPRequestHandler):
         request = review.pop("request")
         patch = base64.b64encode(json.dumps(stamp_and_mirror(request)).encode()).decode()
         review["response"] = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch", "patch": patch}
+        if request["dryRun"] and request["name"] == "no-dry-runs":
+            review["response"] = {"uid": request["uid"], "allowed": False, "status": {"message": "denied in dry-run"}}
         body = json.dumps(review).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")

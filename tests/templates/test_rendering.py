@@ -104,7 +104,7 @@ def test_the_clusters_schema_says_which_fields_are_text(render, control_plane, k
     moved = WIDGET | {"metadata": {"name": "a", "namespace": "${namespace.metadata.annotations.to}"}}
     assert "cannot choose where an object goes" in render(moved, code=2)
     shared = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "a"}}
-    assert "also declared in" in render(shared, shared, code=2)
+    assert "also declared in" in render(shared, shared | {"rules": []}, code=2)
 
 
 def test_hooks_and_waves_make_nothing_wait(render):
