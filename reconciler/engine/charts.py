@@ -13,7 +13,7 @@ from reconciler.api.objects import SECRET, Json, ObjectKey, dig
 from reconciler.engine import generated
 from reconciler.engine.context import Context
 from reconciler.engine.releases import content_digest
-from reconciler.engine.takeover import leftovers_of, takeover_of
+from reconciler.engine.takeover import leftovers_of, predecessors_of, takeover_of
 from reconciler.errors import InvalidInputError, RenderError
 from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
@@ -126,6 +126,7 @@ class ChartRenderer:
             return replace(release, leftovers=rollout.release.leftovers if rollout else ())
         keys = {one.key for one in _all_of(release)}
         leftovers, notes = leftovers_of(context, takeover, helm_name, namespace, name, keys)
+        leftovers += predecessors_of(takeover, namespace, release.objects)
         remarks = (*release.remarks, *notes)
         return replace(release, takeover=takeover.warning, leftovers=tuple(leftovers), remarks=remarks)
 

@@ -23,7 +23,7 @@ def orphans_of(context: Context, goal: Goal, record: Record) -> dict[ObjectKey, 
         one.key: Orphan(one, one.body()["metadata"]["uid"], "prune")
         for release in (() if goal.rollback_to else goal.releases)
         for one in release.leftovers
-        if one.key not in declared and context.spec.prune
+        if one.key not in declared and context.spec.prune and "uid" in one.body()["metadata"]
     }
     return inherited | {
         key: Orphan(applied, record.uids.get(key, ""), removal, not applied.component and key in in_use)

@@ -79,6 +79,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         on_live=lambda _, live: learn_live(context.masker, live),
         progress=context.progress,
         vouched=scope.vouched,
+        predecessors={one.key: one for release in goal.releases for one in release.leftovers},
     )
     changed = [declared for release in fresh for declared in changed_in(release, record)]
     # A workload whose autoscaler leaves goes back to Git's count in the same plan.

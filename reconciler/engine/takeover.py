@@ -1,14 +1,16 @@
 """Whether a chart that is new to the record takes over from a real `helm install`, and what that leaves over."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json, ObjectKey, annotations_of, labels_of
 from reconciler.engine.context import Context
-from reconciler.errors import ClusterError
+from reconciler.errors import ClusterError, InvalidInputError
 from reconciler.plan.model import Declared
+from reconciler.plan.normalise import normalised
 from reconciler.plan.prune import LEFT_BY_HELM, is_still_helms, may_outlive_its_component, reason_to_keep
-from reconciler.plan.tracking import was_applied_by
+from reconciler.plan.tracking import unlabelled, was_applied_by
 from reconciler.render.helm.releases import StoredRelease, stored_release
 from reconciler.sync import live as reading
 
@@ -69,6 +71,19 @@ def leftovers_of(
         else:
             doomed.append(Declared.of(body, component, LEFT_BY_HELM))
     return doomed, sorted(notes)
+
+
+def predecessors_of(takeover: Takeover, namespace: str, objects: Collection[Declared]) -> Iterator[Declared]:
+    """What Helm last wrote for these objects, where that differs. It shows which fields the chart has dropped."""
+    old = {ObjectKey.of(body): body for body in takeover.objects}
+    for one in objects:
+        bare = one.key._replace(namespace="") if one.key.namespace == namespace else one.key
+        if found := old.get(one.key) or old.get(bare):
+            with suppress(InvalidInputError):
+                body = normalised(found)
+                body["metadata"] |= {"namespace": one.key.namespace} if one.key.namespace else {}
+                if body != unlabelled(one.body()):
+                    yield Declared.of(body, one.component, LEFT_BY_HELM)
 
 
 def _search(

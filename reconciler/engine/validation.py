@@ -9,7 +9,7 @@ from reconciler.engine.late_kinds import lacking
 from reconciler.errors import MissingReferenceError, OwnershipError
 from reconciler.plan.kinds import FOUNDATION_STAGE, defined_by, stage_of
 from reconciler.plan.model import Declared, Verdict
-from reconciler.plan.rollout_order import is_hook
+from reconciler.plan.rollout_order import is_hook, wave_of
 from reconciler.sync.compare import Comparer
 
 _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
@@ -18,6 +18,7 @@ _AWAITED = re.compile(
 )
 _LIMITED = re.compile(r"(exceeded|failed) quota|(imum|ratio) .*per (Pod|Container|Persistent)|violates PodSecurity")
 _LATE = "the cluster has no such kind yet, so it is validated once the kind is there"
+_MISSES = re.compile(r"denied (the )?request.*(not (be )?found|not exist|n.t exist|must exist|no such|(not|to) find)")
 LIMITS = ("ResourceQuota", "LimitRange")
 
 
@@ -57,10 +58,21 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collectio
         is_new = comparer.applied(verdict.key) != verdict.declared and verdict.key.group_kind not in defined
         return bool(verdict.problem and is_new and lacking(comparer.cluster, verdict.declared))
 
+    def awaits_an_earlier_wave(verdict: Verdict) -> bool:
+        """Admission misses something, in words of its own."""
+        if not (verdict.problem and _MISSES.search(verdict.problem.message)):
+            return False
+        component, wave = verdict.declared.component, wave_of(verdict.declared)
+        others = (one for one in (*objects, *upcoming) if one.key in changing and one.component == component)
+        return any(wave_of(one) < wave for one in others)
+
     put_off = [
         one
         for one in compared
-        if _may_pass_later(one, changed_kinds, names) or _may_get_room(one, changing) or awaits_its_kind(one)
+        if _may_pass_later(one, changed_kinds, names)
+        or _may_get_room(one, changing)
+        or awaits_its_kind(one)
+        or awaits_an_earlier_wave(one)
     ]
     verdicts |= {one.key: replace(one, problem=None, unconfirmed=False) for one in put_off}
     verdicts |= {one.key: replace(verdicts[one.key], note=_LATE) for one in put_off if awaits_its_kind(one)}

@@ -19,6 +19,8 @@ class Case:
     now: datetime
     will_write: bool = False
     """Also validate writes that a mere report would not need."""
+    predecessor: Declared | None = None
+    """What the tool before us last wrote, if that is known."""
 
     @property
     def is_unchanged_in_git(self) -> bool:

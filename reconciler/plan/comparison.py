@@ -34,7 +34,8 @@ class Comparison:
         self.as_if_new = declared
         declared, self.accepted = with_accepted(declared, live, case)
         self.case, self.live, self.declared = case, live, declared
-        self.former = declared if case.is_unchanged_in_git else case.applied.body() if case.applied else None
+        last = case.applied or case.predecessor
+        self.former = declared if case.is_unchanged_in_git else last.body() if last else None
         self.body = with_live_bookkeeping(declared, self.former, live)
         """What to send."""
         self.rival = tracking.rival_of(live, declared, case.owner)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 import orjson
 
@@ -38,6 +39,8 @@ class Comparer:
     progress: Progress = field(default_factory=Progress)
     vouched: Container[ObjectKey] = ()
     """Where these are missing, they are created with no dry run."""
+    predecessors: Mapping[ObjectKey, Declared] = field(default_factory=dict)
+    """What a Helm release that is taken over last wrote."""
     _autoscalers: dict[str, dict[ObjectKey, Autoscaler]] = field(default_factory=dict, init=False)
     _read_only: set[tuple[str, str, str]] = field(default_factory=set, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
@@ -48,7 +51,7 @@ class Comparer:
         def locally(declared: Declared, live: Json | None) -> Verdict | Case:
             if self.on_live:
                 self.on_live(declared.key, live)
-            case = Case(self.owner, declared, self.applied(declared.key), live, self.policy, now, self.will_write)
+            case = self._case(declared, live, now)
             verdict = judge_locally(case) if live is not None else None
             if verdict:
                 advance()
@@ -66,8 +69,11 @@ class Comparer:
 
     def compare_one(self, declared: Declared) -> Verdict:
         live = reading.read_one(self.cluster, declared)
-        case = Case(self.owner, declared, self.applied(declared.key), live, self.policy, times.now(), self.will_write)
-        return self._judge(case)
+        return self._judge(self._case(declared, live, times.now()))
+
+    def _case(self, declared: Declared, live: Json | None, now: datetime) -> Case:
+        applied, predecessor = self.applied(declared.key), self.predecessors.get(declared.key)
+        return Case(self.owner, declared, applied, live, self.policy, now, self.will_write, predecessor)
 
     def _judge(self, case: Case) -> Verdict:
         for _ in range(_CONFLICT_RETRIES):

@@ -199,3 +199,14 @@ def test_hooks_run_as_helm_reads_them(project):
     write_chart(project.root / "app", files)
     project.apply()
     assert project.names() == {"app", "with-test", "capitals", "weightless"}
+
+
+def test_a_takeover_removes_the_fields_that_the_chart_no_longer_renders(project, kubectl, namespace, tmp_path):
+    chart = write_chart(project.root / "app", {"templates/main.yaml": config_map(a="1", dropped="2")})
+    helm("install", "app", chart, "--namespace", namespace, home=tmp_path)
+    kubectl("patch", "configmap/app", "--field-manager=operator", "-p", '{"data": {"added": "3"}}')
+    (chart / "templates/main.yaml").write_text(config_map(a="1"))
+    assert "dropped" in project.diff(code=1).out
+    project.apply()
+    assert project.live()["app"]["data"] == {"a": "1", "added": "3"}
+    project.diff()

@@ -73,8 +73,22 @@ def test_an_object_may_be_declared_twice_if_the_copies_agree(project):
 
 
 def test_a_webhook_that_refuses_dry_runs_blocks_no_commit(project, kubectl, namespace, tmp_path):
-    with mutating_webhook(kubectl, namespace, tmp_path):
+    def deny(request):
+        return request["dryRun"] and request["name"] == "no-dry-runs" and "denied in dry-run"
+
+    with mutating_webhook(kubectl, namespace, tmp_path, deny):
         project.deploy(deployment("no-dry-runs", replicas=0))
         project.deploy(deployment("no-dry-runs", "app:2", replicas=0))
         project.diff()
     assert project.live("deployments")["no-dry-runs"]["spec"]["template"]["spec"]["containers"][0]["image"] == "app:2"
+
+
+def test_what_a_webhook_misses_may_come_in_an_earlier_wave(project, kubectl, namespace, tmp_path):
+    def deny(request):
+        return request["name"] == "child" and "parent" not in project.names() and "its parent does not exist"
+
+    child = deployment("child", annotations={"reconciler.dev/wave": "1"}, replicas=0)
+    with mutating_webhook(kubectl, namespace, tmp_path, deny):
+        assert "its parent does not exist" in project.deploy(child, code=2).err
+        project.deploy(config_map("parent"), child)
+    assert project.names("deployments") == {"child"}

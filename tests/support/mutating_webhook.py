@@ -30,8 +30,8 @@ class _Handler(BaseHTTPRequestHandler):
         request = review.pop("request")
         patch = base64.b64encode(json.dumps(stamp_and_mirror(request)).encode()).decode()
         review["response"] = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch", "patch": patch}
-        if request["dryRun"] and request["name"] == "no-dry-runs":
-            review["response"] = {"uid": request["uid"], "allowed": False, "status": {"message": "denied in dry-run"}}
+        if why := self.server.deny(request):
+            review["response"] = {"uid": request["uid"], "allowed": False, "status": {"message": why}}
         body = json.dumps(review).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
@@ -44,9 +44,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def mutating_webhook(kubectl, namespace, folder):
+def mutating_webhook(kubectl, namespace, folder, deny=lambda request: None):
+    """`deny` gives the reason to refuse a request, if any."""
     ca, tls = loopback_tls(folder)
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+    server.deny = deny
     server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     rule = {
