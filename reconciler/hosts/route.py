@@ -12,7 +12,7 @@ from reconciler.hosts.tls import trusting
 
 _CONNECT_SECONDS = 10
 _LONGEST_HEAD = 65536
-_PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
+PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
 def proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
@@ -21,6 +21,10 @@ def proxy_for(scheme: str, host: str, port: int) -> SplitResult | None:
     exempt = proxies.get("no", "").lower().replace(",", " ").split()
     if not url or any(_exempts(entry, normalise(host), port) for entry in exempt):
         return None
+    return parse_proxy(url)
+
+
+def parse_proxy(url: str) -> SplitResult:
     return urlsplit(url if "://" in url else f"http://{url}")
 
 
@@ -35,9 +39,9 @@ def direct(addresses: list[str], port: int) -> socket.socket:
 
 
 def to_proxy(proxy: SplitResult) -> socket.socket:
-    if proxy.scheme not in _PROXY_PORTS:
+    if proxy.scheme not in PROXY_PORTS:
         raise OSError(f"a proxy of the type {proxy.scheme} is not supported")
-    server = socket.create_connection((proxy.hostname, proxy.port or _PROXY_PORTS[proxy.scheme]), _CONNECT_SECONDS)
+    server = socket.create_connection((proxy.hostname, proxy.port or PROXY_PORTS[proxy.scheme]), _CONNECT_SECONDS)
     if proxy.scheme == "https":
         return trusting().wrap_socket(server, server_hostname=proxy.hostname)
     return server

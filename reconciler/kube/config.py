@@ -48,6 +48,9 @@ class Connection:
                 token = self._configuration.get_api_key_with_prefix("BearerToken")
         else:  # It cannot change, and the library's refresh would go through all environment variables.
             token = self._configuration.api_key.get("BearerToken")
+        token = (token or "").replace("\ufeff", "").strip()
+        if not (token.isascii() and token.isprintable()):  # The HTTP library's error would quote it.
+            raise InvalidInputError("the kubeconfig's token holds a line break or a character that no token has")
         return {"Authorization": token} if token else {}
 
     def renew(self, refused: Credential) -> bool:
@@ -141,12 +144,14 @@ def _new_configuration() -> Any:
 def _connection(configuration: Any, namespace: str, user: dict[str, Any], cluster: dict[str, Any]) -> Connection:
     from kubernetes.client import rest
 
-    is_static = user.get("token") or user.get("tokenFile")
+    is_static = any(user.get(name) for name in ("token", "tokenFile", "client-key", "client-key-data"))
     plugin = ExecPlugin(user["exec"], cluster) if user.get("exec") and not is_static else None
     # NO_PROXY exempts from the proxy of the variables, and not from one that the kubeconfig names.
     exempt = "" if cluster.get("proxy-url") else configuration.no_proxy or ""
     is_direct = not configuration.proxy or rest.should_bypass_proxies(configuration.host, exempt)
-    proxy = None if is_direct else urlsplit(configuration.proxy)
+    proxy = None if is_direct else route.parse_proxy(configuration.proxy)
+    if proxy and proxy.scheme not in route.PROXY_PORTS:
+        raise InvalidInputError(f"a proxy of the type {proxy.scheme} is not supported. Use http, https or socks5.")
     socks = proxy if proxy and route.is_socks(proxy) else None
     configuration.proxy, configuration.no_proxy = None, ""
     if proxy and not socks:

@@ -47,10 +47,12 @@ def parse_url(text: str) -> RepoUrl:
     if match := _WITH_SCHEME.fullmatch(text):
         return _with_scheme(match)
     if (match := _WITH_SCHEME.match(text)) and text[match.end()] in "?#":
-        _with_scheme(match)  # A page's address gets the better message.
+        page = _with_scheme(match)
+        if page.is_http and "@" not in text[match.end() :]:  # Or its start may be part of a password.
+            raise _web_page(page.address)
     if match := _SCP_STYLE.fullmatch(text):
         return RepoUrl("ssh", text.rstrip("/"), _identity("ssh", match["host"], match["path"]), match["host"])
-    if ":" in text.partition("/")[0]:
+    if ":" in text.partition("/")[0] or (text.startswith("git@") and not Path(text).exists()):
         raise _invalid()
     if _WITHOUT_SCHEME.fullmatch(text) and not Path(text).exists():
         raise InvalidInputError(f"The repo lacks a scheme. Write it as https://{text}.")
@@ -79,10 +81,7 @@ def _with_scheme(match: re.Match[str]) -> RepoUrl:
     username, _, password = login.partition(":")
     address = f"{scheme}://{host}{path.replace(' ', '%20')}"
     if scheme.startswith("http") and not path.endswith(".git") and (page := _PAGE.fullmatch(path)):
-        raise InvalidInputError(
-            f"The repo is the address of a web page. Write {scheme}://{host}{page[1] or page[2]} as the repo, "
-            "and give the branch as ref and the folder as path."
-        )
+        raise _web_page(f"{scheme}://{host}{page[1] or page[2]}", " If it does name a repository, end it with .git.")
     return RepoUrl(scheme, address, same_for_all, match["host"], unquote(username), unquote(password))
 
 
@@ -95,6 +94,11 @@ def _local(path: str) -> RepoUrl:
 
 def _identity(scheme: str, host: str, path: str) -> str:
     return f"{scheme}://{host.lower()}/{path.strip('/').removesuffix('.git').rstrip('/')}"
+
+
+def _web_page(repo: str, otherwise: str = "") -> InvalidInputError:
+    advice = f"Write {repo} as the repo, and give the branch as ref and the folder as path.{otherwise}"
+    return InvalidInputError(f"The repo is not a Git URL but the address of a web page. {advice}")
 
 
 def _invalid() -> InvalidInputError:

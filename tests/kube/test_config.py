@@ -54,6 +54,32 @@ def test_a_proxy_gets_the_login_in_its_url(tmp_path):
     assert proxy.requests[0].headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
 
 
+def test_a_proxy_variable_needs_no_scheme_and_an_unknown_one_is_named(tmp_path, monkeypatch):
+    file = kubeconfig(tmp_path / "config", "one")
+    monkeypatch.setenv("no_proxy", "other.invalid")
+    with Receiver() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.address)
+        Transport(connect(file)).open("GET", "/version")
+    assert [request.path for request in proxy.requests] == ["http://one.invalid/version"]
+    monkeypatch.setenv("http_proxy", f"ftp://{proxy.address}")
+    with pytest.raises(InvalidInputError, match="proxy of the type ftp"):
+        connect(file)
+
+
+def test_a_pasted_token_is_trimmed_and_one_that_was_wrapped_is_not_quoted(tmp_path):
+    def credentials(token):
+        return connect(kubeconfig(tmp_path / "config", "one", {"token": token})).credentials()
+
+    assert credentials("\ufeffwalnut\n") == {"Authorization": "Bearer walnut"}
+    with pytest.raises(InvalidInputError, match=r"^the kubeconfig's token holds a line break"):
+        credentials("wal\nnut")
+
+
+def test_a_certificate_in_the_kubeconfig_wins_over_a_plugin_as_a_token_does(tmp_path):
+    for login in ({"token": "walnut"}, {"client-certificate-data": "eA==", "client-key-data": "eA=="}):
+        assert connect(kubeconfig(tmp_path / "config", "one", login | {"exec": {"command": "gone"}})).plugin is None
+
+
 def test_a_token_that_windows_saved_is_sent_as_it_was_typed(control_plane, namespace):
     data = {name: base64.b64encode("walnut".encode(name)).decode() for name in ("utf-8", "utf-8-sig", "utf-16")}
     cluster = cluster_of(control_plane.kubeconfig)

@@ -64,6 +64,9 @@ def test_a_url_cannot_become_an_option_or_a_helper(url):
         ("https://git.example/team/shop/tree/main/deploy", "Write https://git.example/team/shop as"),
         ("https://me:hunter2@git.example/a/b/shop/-/tree/main?ref_type=heads", "Write https://git.example/a/b/shop as"),
         ("https://git.example/team/shop/src/branch/main/deploy", "Write https://git.example/team/shop as"),
+        ("https://git.example/team/shop?tab=readme#usage", "Write https://git.example/team/shop as"),
+        ("https://git.example/team/shop/src/api", "If it does name a repository, end it with .git"),
+        ("git@git.example/team/shop.git", "or git@host:team/repo.git"),
         ("git.example/team/shop.git", "Write it as https://git.example/team/shop.git"),
     ],
 )
