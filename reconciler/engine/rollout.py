@@ -117,7 +117,7 @@ class ComponentRollout:
                 late = {one: lack for one in stage if (lack := lacking(self.context.cluster, one))}
                 if waiting := self._apply([one for one in stage if one not in late]) or self._await_kinds(late):
                     return waiting
-            if waiting := hooks.advance(step):
+            if waiting := self._await_replaced(pending) or hooks.advance(step):
                 return waiting
         return None
 
@@ -131,6 +131,15 @@ class ComponentRollout:
             return f"waits to apply {declared.key}: {lack}"
         return None
 
+    def _await_replaced(self, objects: list[Declared]) -> str | None:
+        """After the step's other objects, since a claim goes only once its Pods have."""
+        for declared in (one for one in objects if one.key in self.applier.lingering):
+            if self.context.memory.waited((self.rollout.token, declared.key)) > self.aim.timeout:
+                advice = "See what holds its finalizers. A later apply creates it again."
+                raise declared.error(UnhealthyError, f"is still being deleted after {self.aim.timeout:g} s. {advice}")
+            return f"waits for the old {declared.key} to go"
+        return None
+
     def _apply(self, stage: list[Declared]) -> str | None:
         verdicts = self._verdicts(stage)
         if snoozed := next(filter(self._is_newly_snoozed, verdicts), None):
@@ -142,7 +151,8 @@ class ComponentRollout:
         refused = {one.key: one.declared for one in verdicts if one.problem and (in_the_way or lacks_room(one))}
         self.applier.apply(self._holding(one) for one in verdicts if one.key not in refused)
         self.applier.apply(map(self._holding, self._once_there_is_room(list(refused.values()))) if refused else ())
-        skipped = self._pending(stage)  # It was snoozed between the check and the write.
+        # It was snoozed between the check and the write.
+        skipped = [one for one in self._pending(stage) if one.key not in self.applier.lingering]
         return f"waits for the snooze of {skipped[0].key} to end" if skipped else None
 
     def _holding(self, verdict: Verdict) -> Verdict:

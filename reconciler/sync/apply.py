@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from reconciler.api.objects import CRD, Json
+from reconciler.api.objects import CRD, Json, ObjectKey
 from reconciler.errors import ClusterError, ReconcilerError, RefusedError, raise_any
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
+from reconciler.plan import marks
 from reconciler.plan.accepted import accepted_after
 from reconciler.plan.health import HEALTHY, health_of
 from reconciler.plan.kinds import in_stages
@@ -24,6 +25,10 @@ _ESTABLISHED_WITHIN = 30
 _GONE_WITHIN = 10
 
 
+class _LingeringError(RefusedError):
+    """What was deleted for a replacement is still there."""
+
+
 @dataclass
 class Applier:
     comparer: Comparer
@@ -31,6 +36,8 @@ class Applier:
     before_write: Callable[[], None]
     """Raises if writing has to stop."""
     written: list[Verdict] = field(default_factory=list)
+    lingering: set[ObjectKey] = field(default_factory=set)
+    """What a commit replaces and has not gone yet. It is not on record as applied, so the rollout returns to it."""
 
     def apply(self, verdicts: Iterable[Verdict]) -> None:
         """A failure lets its own stage finish, and stops the later ones."""
@@ -40,14 +47,16 @@ class Applier:
     def apply_together(self, verdicts: list[Verdict]) -> list[ReconcilerError]:
         to_write = [verdict for verdict in verdicts if verdict.writes or verdict.problem]
         for verdict in verdicts:
-            if not (verdict.writes or verdict.problem):
+            if not (
+                verdict.writes or verdict.problem or (_awaits_successor(verdict) and self._leaves_for_later(verdict))
+            ):
                 self.ledger.note_applied(verdict.declared, verdict.uid)
 
         def attempt(verdict: Verdict) -> ReconcilerError | None:
             try:
                 self._apply(verdict)
             except RefusedError as error:
-                return error
+                return None if isinstance(error, _LingeringError) and self._leaves_for_later(verdict) else error
             advance()
             return None
 
@@ -56,6 +65,11 @@ class Applier:
         if not errors:
             concurrently(self._await_definition, [one.declared for one in to_write if one.key.group_kind == CRD])
         return errors
+
+    def _leaves_for_later(self, verdict: Verdict) -> bool:
+        if self.ledger.applied(verdict.key) != verdict.declared:
+            self.lingering.add(verdict.key)
+        return verdict.key in self.lingering
 
     def _apply(self, planned: Verdict) -> None:
         verdict, declared = planned, planned.declared
@@ -84,8 +98,9 @@ class Applier:
     def _write_all(self, verdict: Verdict) -> tuple[str, frozenset[str] | None]:
         """The object's UID, and what is accepted in the server's answer."""
         uid, version, stored = verdict.uid, verdict.resource_version, None
-        for write in verdict.writes:
-            self.before_write()
+        for before, write in zip((None, *verdict.writes), verdict.writes, strict=False):
+            if not (before and before.verb == "delete"):  # A suspension must not leave it without its successor.
+                self.before_write()
             stored = self._write(verdict.declared, write, uid, version)
             uid, version = (stored["metadata"]["uid"], stored["metadata"]["resourceVersion"]) if stored else ("", "")
         return uid, accepted_after(verdict, stored) if stored else None
@@ -104,7 +119,7 @@ class Applier:
                 return request(write.data)
         lingers = cluster.delete(resource, key.namespace, key.name, uid=uid, resource_version=version)
         if lingers and not wait_until(lambda: reading.read_one(cluster, declared) is None, _GONE_WITHIN):
-            raise declared.error(RefusedError, "is still being deleted. It will be created again once it is gone.")
+            raise declared.error(_LingeringError, "is still being deleted. It will be created again once it is gone.")
         return None
 
     def _await_definition(self, declared: Declared) -> None:
@@ -120,3 +135,8 @@ class Applier:
 
         if not wait_until(is_served, _ESTABLISHED_WITHIN):
             raise declared.error(ClusterError, f"was not established within {_ESTABLISHED_WITHIN} s")
+
+
+def _awaits_successor(verdict: Verdict) -> bool:
+    is_terminating = verdict.state == "missing" and bool(verdict.uid)
+    return is_terminating and marks.first_on(marks.REPLACEABLE, verdict.declared.body()) is not None

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from tests.support.project import claim, config_map, definition, deployment, manifest, service
+from reconciler.engine.context import Context
+from reconciler.errors import HaltedError
+from reconciler.sync import apply
+from tests.support.project import claim, component, config_map, definition, deployment, manifest, service
 from tests.support.waiting import eventually
 
 REPLACE = {"reconciler.dev/replace": "true"}
@@ -40,6 +43,31 @@ def test_a_claim_is_replaced_only_if_the_quota_has_room_once_it_is_gone(project,
     assert uid(kubectl, "pvc/data") == before
     project.deploy(sized("3Gi"))
     assert uid(kubectl, "pvc/data") != before
+
+
+def test_an_object_that_is_slow_to_go_gets_its_successor_and_holds_up_no_other(project, kubectl, monkeypatch):
+    def fixed(value):
+        return config_map("fixed", REPLACE, key=value) | {"immutable": True}
+
+    monkeypatch.setattr(apply, "_GONE_WITHIN", 0)
+    project.describe(component("app"), timeout="1s")
+    project.deploy(fixed("1"))
+    kubectl("patch", "configmap/fixed", "-p", '{"metadata": {"finalizers": ["example.com/slow"]}}')
+    waited = project.deploy(fixed("2"), deployment("web", replicas=0), code=2).err
+    assert "waits for the old ConfigMap" in waited and "is still being deleted after 1 s" in waited
+    assert project.names("deployments") == {"web"}
+    project.apply(code=2)
+    kubectl("patch", "configmap/fixed", "-p", '{"metadata": {"finalizers": null}}')
+    project.apply()
+    assert project.live()["fixed"]["data"] == {"key": "2"}
+
+    def suspended_once_it_is_gone(context, ledger):
+        if not project.names():
+            raise HaltedError("suspended")
+
+    monkeypatch.setattr(Context, "before_write", suspended_once_it_is_gone)
+    project.deploy(fixed("3"), deployment("web", replicas=0))
+    assert project.live()["fixed"]["data"] == {"key": "3"}
 
 
 def test_a_heal_never_replaces_a_claim(project, kubectl):
