@@ -42,7 +42,7 @@ class Dialogue:
 
     @property
     def operator(self) -> Operator:
-        return Operator(self._confirm, self.note, self._report, self._waiting)
+        return Operator(self._confirm, self._confirm_rename, self.note, self._report, self._waiting)
 
     @property
     def _wording(self) -> Wording:
@@ -81,6 +81,10 @@ class Dialogue:
         if not changes <= self._agreed or (runs_hooks and not self._asked):
             self._seek_approval(replace(plan, errors=()))
             self._agreed |= changes
+
+    def _confirm_rename(self, old: str, new: str) -> None:
+        if terminal.is_interactive() and not self.yes:
+            terminal.confirm(f"This is {self.context.owner} in {self._cluster()}. First rename {old} to {new}?")
 
     def _seek_approval(self, plan: Plan) -> None:
         may_delete = self.allow_mass_prune or (self.destroys and not plan.asks_for_confirmation)

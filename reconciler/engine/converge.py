@@ -38,6 +38,8 @@ class Operator:
 
     confirm: Callable[[Plan, bool], None]
     """Raises unless the plan may be applied. It is also told whether hooks would run."""
+    confirm_rename: Callable[[str, str], None]
+    """A rename is recorded before there can be a plan."""
     note: Callable[[Iterable[str]], None]
     report: Callable[[Outcome], None]
     waiting: Callable[[str], None]
@@ -63,7 +65,7 @@ def _passes(context: Context, store: Store, operator: Operator, *, forget: bool,
         _await_lock(store, operator)
         rivalry = Rivalry(left, store.record) if left else None
         try:
-            prepared = _prepared(context, store, request, force=force)
+            prepared = _prepared(context, store, operator, request, force=force)
             operator.report(Outcome(written=prepared.finished))
             goal = goal_of(prepared.context, prepared.record, store)
             if rivalry and (superseded := rivalry.error(prepared.context, goal)):
@@ -91,8 +93,10 @@ def _passes(context: Context, store: Store, operator: Operator, *, forget: bool,
             return goal, outcome
 
 
-def _prepared(context: Context, store: Store, request: SyncRequest | None, *, force: bool) -> Prepared:
-    prepared = prepare(context, store, request)
+def _prepared(
+    context: Context, store: Store, operator: Operator, request: SyncRequest | None, *, force: bool
+) -> Prepared:
+    prepared = prepare(context, store, request, operator.confirm_rename)
     context, record = prepared.context, prepared.record
     if request and force:  # Not stored before the pass, which the operator may yet refuse.
         record = answering(context, record, SyncRequest(id=f"{request.id}-force", force=True))

@@ -1,5 +1,6 @@
 """What comes before a pass: the results of runs go on record, and the target is found, which may follow from them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -31,7 +32,12 @@ class Prepared:
     """What the runs that have just ended did."""
 
 
-def prepare(context: Context, store: Store, request: SyncRequest | None) -> Prepared:
+def prepare(
+    context: Context,
+    store: Store,
+    request: SyncRequest | None,
+    confirm_rename: Callable[[str, str], None] = lambda old, new: None,
+) -> Prepared:
     """A `request` retries the runs that have failed, and looks for Terraform's drift."""
     finished: list[Verdict] = []
     if store.record.runs or any(one.renamed_from for one in context.components):
@@ -40,7 +46,7 @@ def prepare(context: Context, store: Store, request: SyncRequest | None) -> Prep
             for name in store.record.runs:
                 _tidy_up(context, ledger, name)
                 finished += _collect(context, ledger, name)
-            renamed = [] if context.spec.suspend else renames.carry_out(context, ledger)
+            renamed = [] if context.spec.suspend else renames.carry_out(context, ledger, confirm_rename)
             finished += renamed
             ledger.update(lambda record: {"runs": with_secret_outputs(context, record).runs})
             if request:

@@ -1,5 +1,6 @@
 """Script components through the CLI, whose runs are local processes. tests/system has the same as Jobs."""
 
+import io
 import json
 import shlex
 import subprocess
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from reconciler.cli import terminal
 from reconciler.engine.runs.findings import carried_over
 from reconciler.record.store import LOCK_SECONDS
 from tests.support.project import component, config_map, manifest
@@ -208,7 +210,7 @@ def test_no_script_is_destroyed_unasked_while_another_arrives(project, trail):
     assert trail.taken() == ["deploy database", "destroy"]
 
 
-def test_a_renamed_script_keeps_its_outputs_and_objects_and_does_not_run(project, kubectl, trail):
+def test_a_renamed_script_keeps_its_outputs_and_objects_and_does_not_run(project, kubectl, trail, monkeypatch):
     def describe(name, **fields):
         destroy = [
             trail.step("destroy $ID"),
@@ -225,6 +227,11 @@ def test_a_renamed_script_keeps_its_outputs_and_objects_and_does_not_run(project
     describe("store", renamedFrom="app")
     assert "app is the name, or the former name, of a component in the list" in project.apply(code=2).err
     describe("store", renamedFrom="db")
+    with monkeypatch.context() as asked:
+        asked.setattr(terminal, "is_interactive", lambda: True)
+        asked.setattr("sys.stdin", io.StringIO("n\n"))
+        assert "First rename db to store?" in project.apply(code=2).err
+    assert list(project.store().load().runs) == ["db"]
     assert "was renamed from db" in project.apply().out
     assert found_by(project, "store") == {"made": {"size": "1"}}
     describe("db")  # The commit is taken back.

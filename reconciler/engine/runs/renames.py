@@ -1,6 +1,6 @@
 """`renamedFrom`: a script or a module takes over what is on record under its former name, and its state."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -62,14 +62,17 @@ def refuse_if_due(context: Context, record: Record, component: Component) -> Non
         raise RenamePendingError(f"has yet to take over from {old}")
 
 
-def carry_out(context: Context, ledger: Ledger) -> list[Verdict]:
+def carry_out(context: Context, ledger: Ledger, confirm: Callable[[str, str], None]) -> list[Verdict]:
     """It changes nothing that the runs made, and so needs no approval. The goal reports what stands in its way."""
     done, record = [], ledger.record
     for component in context.components:
         if (old := _claimed_by(component, context, record)) and old in record.runs:
             for name in (old, component.name):  # A run that could not start would hold it up for good.
                 Attempts(context, ledger).withdraw(name)
-    for component, old in _due(context, ledger.record):
+    due = _due(context, ledger.record)
+    for component, old in due:
+        confirm(old, component.name)
+    for component, old in due:
         context.before_write(ledger)
         if move := _state_move(context, component, old):
             move.carry_out()
