@@ -101,6 +101,8 @@ def _complete(managed: Managed, result: SyncResult) -> State:
     if goal and goal.rollback_to:
         message = f"held at revision {goal.rollback_to} ({short(goal.revision)}) by a rollback, until reconciler resume"
         return State("False", "RolledBack", message)
+    if spec and spec.teardown and result.outcome and (put_off := result.outcome.put_off):
+        return State("False", "Progressing", "; ".join(f"{one.key} {one.note}" for one in put_off[:3]))
     if spec and spec.teardown:
         aims = goal.aims.values() if goal else ()
         states = (f"the Terraform state of {aim.name}" for aim in aims if aim.resources_left)

@@ -30,6 +30,7 @@ from reconciler.masking import Masker
 from reconciler.plan import hand_edits
 from reconciler.plan.model import Declared
 from reconciler.record.store import Store
+from reconciler.report.resources import Descriptions
 from reconciler.source.repositories import Repositories
 
 
@@ -92,6 +93,7 @@ class Managed:
         self.store = Store(services.cluster, self.owner, deposed=services.deposed)
         self.tracker = Tracker(self.owner, partial(services.wake_drift, self.owner), failed_since(self.status))
         self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), Requests()
+        self.described_drift = Descriptions(self.masker)
         self.announcer = Announcer(
             self.owner,
             self.uid,

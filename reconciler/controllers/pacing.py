@@ -93,11 +93,16 @@ def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None)
         # Health wakes it sooner. This is for hooks and outputs, which no watch of ours need cover.
         waited = managed.memory.waited(("pass", tuple(outcome.waits), result.goal and result.goal.revision))
         wake(managed.owner, min(0.5 + waited / 10, _LONGEST_WAIT))
-    elif outcome and outcome.put_off:  # Pods are not watched, and one may use an orphan for good.
-        waited = managed.memory.waited(("put off", frozenset(one.key for one in outcome.put_off)))
-        wake(managed.owner, min(1 + waited / 5, _BACK_OFF_BOUNDS[1]))
+    elif outcome and outcome.put_off:
+        return_to_deletions(managed, outcome)
     elif outcome and not error:
         managed.memory.waits.clear()
+
+
+def return_to_deletions(managed: Managed, outcome: Outcome) -> None:
+    """Pods are not watched, and one may use an orphan for good."""
+    waited = managed.memory.waited(("put off", frozenset(one.key for one in outcome.put_off)))
+    managed.services.wake_sync(managed.owner, min(1 + waited / 5, _BACK_OFF_BOUNDS[1]))
 
 
 def note_result(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:

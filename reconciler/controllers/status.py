@@ -13,7 +13,6 @@ from reconciler.api.status import (
     Condition,
     EnvironmentStatus,
     PendingPlan,
-    ResourceStatus,
     SnoozeStatus,
 )
 from reconciler.controllers import conditions
@@ -127,7 +126,7 @@ def _drift_fields(managed: Managed, findings: Findings) -> dict[str, object]:
 
     listed = sorted(findings.drift.values(), key=lambda verdict: (bool(verdict.snoozed_until), verdict.key))
     return {
-        "drift": [_described(managed, noted(verdict)) for verdict in listed[:_DRIFT_LISTED]],
+        "drift": managed.described_drift.of(map(noted, listed[:_DRIFT_LISTED])),
         "drifted_resources": len(listed),
         "snoozes": snoozes_in_force(managed, findings),
     }
@@ -153,6 +152,7 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
     if goal is None or outcome is None:
         return fields | {"components": list(map(_without_old_news, managed.status.components))}
     notes = list(lasting_notes(goal, record, {}))
+    notes += [f"{one.key} {one.note}." for one in outcome.put_off[:_NOTES_LISTED]]
     notes += [f"{key} is kept, though no longer declared." for key in sorted(record.kept)[:_NOTES_LISTED]]
     fields |= {
         "components": list(map(_with_short_outputs, outcome.components)),
@@ -179,14 +179,10 @@ def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
         reason=plan.approval_reason or "autoApprove is off",
         summary=resources.summary(plan.verdicts) or "hooks to run",
         since=times.stamp(),
-        resources=[_described(managed, verdict) for verdict in differences[:_PLAN_LISTED]],
+        resources=[resources.bounded(resources.describe(one, managed.masker)) for one in differences[:_PLAN_LISTED]],
         more_resources=len(differences[_PLAN_LISTED:]) or None,
         notes=notes,
     )
-
-
-def _described(managed: Managed, verdict: Verdict) -> ResourceStatus:
-    return resources.bounded(resources.describe(verdict, managed.masker))
 
 
 def _without_old_news(component: ComponentStatus) -> ComponentStatus:

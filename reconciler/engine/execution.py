@@ -136,7 +136,7 @@ class _Execution:
         if applied and not self.held.deletions and not any(aim.is_unknown for aim in aims):
             self._remove()
         if applied:  # Half of a commit is nothing to roll back to.
-            history.note_revision(self.context, self.ledger, self.store, self.goal)
+            history.note_revision(self.context, self.ledger, self.store, self.goal, self.pruner.put_off)
 
     def _remove(self) -> None:
         with failing(WHOLE_PLAN, self.outcome, self.ledger):

@@ -1,10 +1,13 @@
 """Adds a revision to the history when a rollout has ended."""
 
+from collections.abc import Iterable
+
 from reconciler.api import times
 from reconciler.api.status import RevisionStatus
 from reconciler.engine.context import Context
 from reconciler.engine.credit import credited
 from reconciler.engine.goal import Goal
+from reconciler.plan.model import Verdict
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import HISTORY_LENGTH, Revision
 from reconciler.record.store import Store
@@ -12,12 +15,13 @@ from reconciler.record.store import Store
 _SUBJECT_LENGTH = 100
 
 
-def note_revision(context: Context, ledger: Ledger, store: Store, goal: Goal) -> None:
+def note_revision(context: Context, ledger: Ledger, store: Store, goal: Goal, put_off: Iterable[Verdict]) -> None:
+    """Deletions are `put_off` for good if the new Pods never start, which is just when a rollback is needed."""
     record = ledger.record
     last = record.history[-1] if record.history else None
     before = {name: release["digest"] for name, release in last.releases.items()} if last else {}
     left_alone = {name for name, aim in goal.aims.items() if aim.want in ("skip", "protect")}
-    if record.rollouts.keys() - left_alone or record.deletions:
+    if record.rollouts.keys() - left_alone or record.deletions - {one.key for one in put_off}:
         return
     changes, count = ledger.take_changes()
     if before == {name: one.digest for name, one in record.releases.items()}:

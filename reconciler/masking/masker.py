@@ -40,6 +40,8 @@ class Masker:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._used_at: dict[str, float] = {}
         """When each value was last learnt or masked."""
+        self.learnt = 0
+        """Grows with each new value, which may be in what was masked before."""
         self._search = Search()
         self._unsearched: list[str] = []
         self._lock = threading.RLock()
@@ -51,6 +53,7 @@ class Masker:
             for value in filter(None, values):
                 if value not in self._used_at:
                     self._unsearched.append(value)
+                    self.learnt += 1
                 self._used_at[value] = now
 
     def learn_secret(self, secret: Mapping[str, Any]) -> None:

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import orjson
 
 from reconciler.api import times
-from reconciler.api.objects import Json
+from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import FieldStatus, ResourceStatus
 from reconciler.masking import Masker, printable_json
 from reconciler.plan.model import FieldChange, Verdict
@@ -51,6 +52,24 @@ def bounded(resource: ResourceStatus, *, fields: int = 10, characters: int = 300
     left_out = len(resource.fields) - len(shown) + (resource.more_fields or 0)
     note = _shortened(resource.note, characters * 2)
     return resource.model_copy(update={"fields": shown, "more_fields": left_out or None, "note": note})
+
+
+class Descriptions:
+    """Keeps the last bounded descriptions, since masking a large value takes long and a status is built often."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker, self._learnt = masker, 0
+        self._last: dict[ObjectKey, tuple[Verdict, ResourceStatus]] = {}
+
+    def of(self, verdicts: Iterable[Verdict]) -> list[ResourceStatus]:
+        learnt = self._masker.learnt
+        last, self._last, self._learnt = self._last if learnt == self._learnt else {}, {}, learnt
+        for verdict in verdicts:
+            known, same = last.get(verdict.key), replace(verdict, resource_version="")
+            if known is None or known[0] != same:
+                known = same, bounded(describe(verdict, self._masker))
+            self._last[verdict.key] = known
+        return [description for _, description in self._last.values()]
 
 
 def notes_of(plan: Plan) -> list[str]:

@@ -18,9 +18,11 @@ def test_old_configuration_stays_until_the_rollout_is_over(project, kubelet):
     kubelet.hold("app:2")
     assert "conf-1 is not deleted yet: Pod web-" in project.deploy(*reading("conf-2", image="app:2")).out
     assert project.names() == {"conf-1", "conf-2"}
+    assert len(project.store().load().history) == 2  # Or a rollback would skip the last revision that worked.
     kubelet.release("app:2")
     assert "not deleted yet" not in project.apply("--wait").out
     assert project.names() == {"conf-2"}
+    assert len(project.store().load().history) == 2
     project.deploy(config_map("other"))
     assert project.names() == {"other"}
 

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -6,7 +7,7 @@ from reconciler.api.objects import Origin
 from reconciler.masking import Guesser, Masker, sounds_secret
 from reconciler.plan.model import Declared, FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, ItemKey
-from reconciler.report.resources import describe
+from reconciler.report.resources import Descriptions, describe
 
 SECRET_NAMES = """DB_PASSWORD PGPASSWORD MYSQL_PWD db.pass adminPassword2 GITHUB_TOKEN TOKEN_GITHUB apiKey APIKEY
     AWS_SECRET_ACCESS_KEY SECRET_KEY_BASE client-secret tls.key REDIS_AUTH Authorization PROXY_PASSWORD VAULT_SECRET_ID
@@ -24,6 +25,17 @@ def described(*changes, note="", **body):
 
 def env(name):
     return "env", ItemKey(("name",), (name,))
+
+
+def test_drift_is_described_anew_only_if_it_or_the_known_secrets_have_changed():
+    declared = Declared.of({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}, "main", Origin("a.yaml"))
+    drift, masker = Verdict(declared, "modified", fields=(FieldChange(("note",), "a", "walnut"),)), Masker()
+    descriptions = Descriptions(masker)
+    (first,) = descriptions.of([drift])
+    assert descriptions.of([replace(drift, resource_version="2")])[0] is first
+    masker.learn("walnut")
+    assert descriptions.of([drift])[0].fields[0].live == "***"
+    assert descriptions.of([replace(drift, note="the heal failed")])[0].note == "the heal failed"
 
 
 def test_a_name_sounds_secret_by_its_words():

@@ -14,6 +14,7 @@ from tests.support.chart_servers import PASSWORD, ChartRepository
 from tests.support.charts import config_map as chart_config_map
 from tests.support.charts import helm, package, write_chart
 from tests.support.cli import Cli
+from tests.support.project import manifest, pod_spec
 from tests.support.templates import TENANT_LABEL, config_map, pairs, resource
 from tests.support.waiting import eventually
 
@@ -254,6 +255,22 @@ def test_a_renamed_instance_hands_its_objects_over_and_a_deleted_one_keeps_data_
         in third.until(Synced="ApprovalNeeded")["pendingPlan"]["reason"]
     )
     assert (uids()[0], platform.data(a, "c0")) == (before[0], {"a": "the tenant's"})
+
+
+def test_a_deleted_instance_says_which_pod_it_waits_for_and_goes_on_once_that_is_gone(platform):
+    a = platform.namespace("a")
+    instance = platform.instance(platform.template(config_map("used"), config_map("unused")))
+    instance.until_counts(deployed=1)
+    spec = pod_spec("app:1", nodeName="node", volumes=[{"name": "v", "configMap": {"name": "used"}}])
+    eventually(lambda: platform.get(a, "default", "ServiceAccount"))
+    platform.apply(manifest("v1", "Pod", "tenant", spec=spec), a)
+    instance.delete()
+    status = instance.until(lambda status: status.get("notes"), Synced="Progressing")
+    assert status["notes"] == [f"ConfigMap {a}/used is not deleted yet: Pod tenant still uses it."]
+    assert platform.get(a, "used") and not platform.get(a, "unused")
+    platform.delete(a, "tenant", "Pod")
+    eventually(lambda: instance.body is None)
+    assert not platform.get(a, "used")
 
 
 def test_without_sync_each_namespace_is_filled_once(platform):
