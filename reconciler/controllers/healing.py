@@ -10,6 +10,8 @@ from reconciler.controllers.managed import Managed
 from reconciler.errors import HaltedError
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Verdict
+from reconciler.plan.ownership import Manager
+from reconciler.plan.paths import ABSENT
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.ledger import Ledger
 from reconciler.sync.apply import Applier
@@ -23,7 +25,20 @@ def wants_heal(managed: Managed, verdict: Verdict, *, asked: bool = False) -> bo
     allowed = managed.may_heal and verdict.declared.origin != MADE_BY_A_SCRIPT
     if verdict.state == "missing" and not asked and managed.tracker.completions.may_have_completed(verdict.key):
         return False
+    if mode == "heal" and _was_no_drift_before_the_upgrade(managed, verdict):
+        mode = "alert"
     return allowed and not verdict.snoozed_until and (mode == "heal" or (asked and mode == "alert"))
+
+
+def _was_no_drift_before_the_upgrade(managed: Managed, verdict: Verdict) -> bool:
+    """An upgrade is no cause for a write, so an addition that the release before left alone is only reported."""
+    since, policy = managed.store.record.upgraded_at, managed.tracker.baseline.policy
+    return bool(since and verdict.fields) and all(
+        one.desired is ABSENT
+        and (one.manager and one.time and one.time <= since)
+        and not policy.is_manual(Manager(one.manager, one.time, applies=False))
+        for one in verdict.fields
+    )
 
 
 def heal(

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import orjson
 
+from reconciler.api import times
 from reconciler.api.model import Model
 from reconciler.api.objects import Json, ObjectKey, Origin
 from reconciler.api.status import RevisionStatus
@@ -17,6 +18,7 @@ from reconciler.record.model import Member, Record, Release, Revision, Rollout, 
 from reconciler.record.runs import Recipe, Runs
 
 VERSION = 3
+_STARTED_AT = times.stamp()
 _TABLE = "$table"
 _PLAIN_FIELDS = ("cause", "renderer", "doubt", "revision", "upgrade")
 M = TypeVar("M", bound=Model)
@@ -62,6 +64,7 @@ class Encoder:
             **({"accepted": self._keyed(_sorted(record.accepted))} if record.accepted else {}),
             **({"failures": sorted(record.failures.items())} if record.failures else {}),
             **({"unsearched": sorted(record.unsearched)} if record.unsearched else {}),
+            **({"upgradedAt": record.upgraded_at} if record.upgraded_at else {}),
             "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
             "site": record.site and asdict(record.site),
             "changes": record.changes,
@@ -125,7 +128,8 @@ class Decoder:
         # Until then, a Job with a TTL needed no result on record, and what waited for it has gone ahead.
         released = (one for release in record.releases.values() for one in release.objects)
         jobs = (one.key for one in released if expires(one) and record.objects.get(one.key) == one)
-        return replace(record, completed=record.completed | {record.uids[key] for key in jobs if key in record.uids})
+        completed = record.completed | {record.uids[key] for key in jobs if key in record.uids}
+        return replace(record, completed=completed, upgraded_at=_STARTED_AT)
 
     def _record(self, stored: Json) -> Record:
         return Record(
@@ -152,6 +156,7 @@ class Decoder:
             runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
             site=Site(**stored["site"]) if stored.get("site") else None,
             accepted={key: frozenset(one) for key, one in self._keyed(stored.get("accepted", {_TABLE: []})).items()},
+            upgraded_at=stored.get("upgradedAt", ""),
             failures=dict(stored.get("failures", ())),
             unsearched=frozenset(stored.get("unsearched", ())),
         )

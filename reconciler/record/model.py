@@ -147,6 +147,8 @@ class Record:
     changes: tuple[str, ...] = ()
     change_count: int = 0
     """What has been written since the last entry in the history."""
+    upgraded_at: str = ""
+    """When it was first read by a release to which more additions are drift. Empty if such a release began it."""
     history: tuple[Revision, ...] = ()
     runs: Mapping[str, Runs] = field(default_factory=dict)
     completed: frozenset[str] = frozenset()

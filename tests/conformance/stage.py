@@ -47,7 +47,6 @@ class Stage:
 
     def clear(self):
         """Webhooks first, since they may refuse the rest."""
-        self.jobs.clear()
         for resource, body in sorted(self._added(), key=lambda found: "Webhook" not in found[0].kind):
             key = ObjectKey.of(body)
             with suppress(ClusterError):
@@ -56,6 +55,7 @@ class Stage:
                 if resource.kind == NAMESPACES.kind:
                     emptied = orjson.dumps({"metadata": {"name": key.name}, "spec": {"finalizers": []}})
                     self.cluster.transport.json("PUT", f"{NAMESPACES.path('', key.name)}/finalize", body=emptied)
+        self.jobs.clear()
 
     def _added(self):
         return [found for found in self._everything() if ObjectKey.of(found[1]) not in self._before]

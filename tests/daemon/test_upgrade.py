@@ -95,6 +95,8 @@ def passwords(cluster):
 def test_the_daemon_and_the_cli_change_nothing_without_a_cause(
     cluster, git, repo, control_plane, cli, slack, colour, tmp_path
 ):
+    script = cluster_of(control_plane.kubeconfig, "OpenAPI-Generator")
+    script.patch(CONFIG_MAPS, NAMESPACE, "blank", canonical({"data": {"added": "before that was drift"}}))
     before, secrets, head = versions(cluster), passwords(cluster), repo.git("rev-parse", "HEAD")
     flags = ("--watch-namespace", NAMESPACE, "--allow-git-host", "127.0.0.1", "--helper-image=helper:1")
     with Daemon(control_plane.kubeconfig, NAMESPACE, tmp_path, *flags) as daemon:
@@ -105,6 +107,7 @@ def test_the_daemon_and_the_cli_change_nothing_without_a_cause(
         eventually(lambda: same.metric("reconciler_renders_total"))
         daemon.after_reconciles("sync", 4)
         same.until_applied(head, Ready=True, Drifted=False)
+        eventually(lambda: [one["name"] for one in differs.status["drift"]] == ["blank"])
         assert versions(cluster) == before
         assert [one["text"] for one in slack.messages if "/same" in one["text"]] == []
 
