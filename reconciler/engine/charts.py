@@ -47,8 +47,15 @@ class ChartRenderer:
         last = max(1, done.revision, rollout.release.revision if rollout else 0, *past)
         request = replace(self.request, upgrade=True, revision=last + 1)
         release = self.render(request)
+        if release.digest == done.digest:
+            return release
         if not done.cause and (same := self._same_but_for_generated(done)):
             return same
+        if done.cause.partition(":")[0] == release.cause.partition(":")[0]:
+            # Only patches, images or hosts have changed. An object with a generated name is meant to be made anew.
+            fields = self._generated(request, release, _all_of(done))
+            if not any(one.path == ("metadata", "name") and one.declared in release.objects for one in fields):
+                return replace(_with_old_values(release, fields, generated.old_values(fields)), is_fleeting=True)
         return self._naming_new_values(request, release, [*self.record.objects.values(), *done.hooks])
 
     def like(self, earlier: Release) -> Release:

@@ -25,7 +25,7 @@ from reconciler.plan.declare import Destination, scopes_defined_by
 from reconciler.plan.kinds import GroupKind
 from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import is_hook
-from reconciler.plan.tracking import Visitor
+from reconciler.plan.tracking import Visitor, mark_of
 from reconciler.record.model import Record, Release
 from reconciler.render.culprits import at_culprits
 from reconciler.render.interpolate import references
@@ -151,12 +151,13 @@ class Renderer:
     def _render(
         self, listed: Component, request: Request, prepared: Prepared, destination: Destination, commit: str | None
     ) -> Release:
-        wanted = _heading(prepared, destination)
+        place = destination.namespace, destination.force_namespace, mark_of(destination.owner)
+        wanted = replace(_heading(prepared, destination), cause=f"{prepared.cause()}:{digest(place)[:8]}")
         applied = self._applied(wanted.component)
         is_uncaused = self._is_uncaused(wanted, commit)
         alike = (one for one in self._earlier(wanted.component) if causes.has_same_cause(one, wanted))
         same = next(alike, applied if is_uncaused else None)
-        release = self._release_like(same, request, prepared, destination)
+        release = self._release_like(wanted, same, request, prepared, destination)
         if applied and (applied.inputs, applied.digest) == (release.inputs, release.digest):
             release = replace(release, notes=applied.notes, takeover=applied.takeover)
         if applied and applied.renderer != release.renderer and not is_uncaused:
@@ -164,20 +165,20 @@ class Renderer:
             is_uncaused = causes.reads_more_than_before(request, applied, values)
             is_uncaused = is_uncaused or causes.passes_over_files(request, applied, release)
             if is_uncaused and prepared.release and not same:
-                release = self._release_like(applied, request, prepared, destination)
+                release = self._release_like(wanted, applied, request, prepared, destination)
         return self._doubted(release, is_uncaused=is_uncaused)
 
     def _release_like(
-        self, earlier: Release | None, request: Request, prepared: Prepared, destination: Destination
+        self, wanted: Release, earlier: Release | None, request: Request, prepared: Prepared, destination: Destination
     ) -> Release:
         """A chart keeps the revision and the generated values of `earlier`, or else goes on to its next revision."""
         if not prepared.release:
-            return self._run(prepared, destination)
+            return self._run(wanted, prepared, destination)
         # Most components are no charts, and need not pay for this import.
         from reconciler.engine.charts import ChartRenderer
 
         def render(other: Request) -> Release:
-            release = self._run(prepared if other == request else prepare(other), destination)
+            release = self._run(wanted, prepared if other == request else prepare(other), destination)
             return replace(release, revision=other.revision, upgrade=other.upgrade)
 
         chart = ChartRenderer(self._context, self._record, request, prepared, render)
@@ -211,7 +212,7 @@ class Renderer:
             return replace(release, doubt=causes.RENDERED_DIFFERENTLY, is_fleeting=True)
         return release
 
-    def _run(self, prepared: Prepared, destination: Destination) -> Release:
+    def _run(self, wanted: Release, prepared: Prepared, destination: Destination) -> Release:
         name = destination.component
         self._context.memory.counts["renders"] += 1
         with (
@@ -225,7 +226,7 @@ class Renderer:
                 refuse_stray_references(declared, self._record)
         hooks = tuple(filter(is_hook, declared))
         return replace(
-            _heading(prepared, destination),
+            wanted,
             digest=content_digest(declared),
             objects=tuple(one for one in declared if not is_hook(one)) if hooks else tuple(declared),
             hooks=hooks,
@@ -288,11 +289,11 @@ class Renderer:
 def _heading(prepared: Prepared, destination: Destination) -> Release:
     """What is known of a release before it is rendered."""
     place = destination.namespace, destination.force_namespace
-    inputs, cause = digest(_DECLARATION_RULES, prepared.digest, *place), digest(prepared.cause, *place)
+    inputs = digest(_DECLARATION_RULES, prepared.digest, *place)
     if isinstance(destination.owner, Visitor):
-        inputs, cause = (digest(one, destination.owner.home) for one in (inputs, cause))
+        inputs = digest(inputs, destination.owner.home)
     renderer = causes.renderer_with(prepared.tools)
-    return Release(destination.component, inputs, "", cause=cause, renderer=renderer, pins=prepared.pins)
+    return Release(destination.component, inputs, "", renderer=renderer, pins=prepared.pins)
 
 
 def _name_of(source: Source | None) -> str:

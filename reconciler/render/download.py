@@ -1,5 +1,6 @@
 """Files over HTTP. Unlike helm's own client, it asks the gate at every step, also for a loopback address."""
 
+import re
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from reconciler.hosts import HostRule
 from reconciler.hosts.gate import HostUnreachableError, TooSlowError, gate
 from reconciler.hosts.tls import trusting
 from reconciler.render import limits
+
+NO_TLS = "the server does not speak TLS"
 
 _MOST_REDIRECTS = 10
 _PORTS = {"http": 80, "https": 443, "oci": 443}
@@ -35,6 +38,9 @@ class Downloads:
     home: str = ""
     authorization: str = field(default="", repr=False)
     """Sent only to the scheme, host and port of `home`."""
+    accept: str = ""
+    heard: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """Filled with the headers that `home` answers with, by their names in lower case."""
 
     def get(self, url: str, *, is_archive: bool = False) -> bytes:
         return b"".join(self.stream(url, is_archive=is_archive))
@@ -55,6 +61,8 @@ class Downloads:
         try:
             for _ in range(_MOST_REDIRECTS):
                 with self._request(http, url, is_archive) as response:
+                    if origin(url) == origin(self.home):
+                        self.heard.update({name.lower(): value for name, value in response.headers.items()})
                     if not (location := response.get_redirect_location()):
                         yield from _body(response, is_archive)
                         return
@@ -65,6 +73,7 @@ class Downloads:
 
     def _request(self, http: urllib3.ProxyManager, url: str, is_archive: bool) -> urllib3.BaseHTTPResponse:
         headers = {"User-Agent": "reconciler"} | (_FOR_ARCHIVE if is_archive else {"Accept-Encoding": "gzip"})
+        headers |= {"Accept": self.accept} if self.accept else {}
         if self.authorization and origin(url) == origin(self.home):
             headers["Authorization"] = self.authorization
         return http.request(
@@ -100,6 +109,8 @@ def _body(response: urllib3.BaseHTTPResponse, is_archive: bool) -> Iterator[byte
 
 def _cause(error: Exception) -> str:
     if isinstance(error, urllib3.exceptions.SSLError):
+        if re.search("WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE|record layer failure", str(error)):
+            return NO_TLS
         return "certificate signed by unknown authority" if "CERTIFICATE_VERIFY" in str(error) else "TLS failed"
     if isinstance(error, urllib3.exceptions.TimeoutError):
         return "the server did not answer in time"

@@ -64,10 +64,10 @@ class Inputs:
             raise _too_much(f"{limits.TOO_MUCH_ALIAS_MEMORY} for what aliases expand to", file)
         return documents
 
-    def digest(self) -> str:
+    def digest(self, *, with_keys: bool = True) -> str:
         contents = [(file.name, hashlib.sha256(file.data).hexdigest()) for file in self.files]
-        scope = self.request.scope
-        return digest(contents, sorted(self.request.age_keys), self._used_values(scope) if scope else None)
+        scope, keys = self.request.scope, sorted(self.request.age_keys) if with_keys else []
+        return digest(contents, keys, self._used_values(scope) if scope else None)
 
     def references(self) -> set[str]:
         """Those that can reach an object: none in a comment. Encrypted values stay closed."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -61,7 +61,9 @@ def prepare(request: Request) -> Prepared:
     patches = Patches(inputs, _folder(request))
     if reader := read(inputs, _path(request)) if read else None:
         fingerprint = reader.fingerprint()
-        plain = Prepared(fingerprint, partial(_interpolated, request, reader), cause=fingerprint * reader.can_move)
+        plain = Prepared(
+            fingerprint, partial(_interpolated, request, reader), cause=lambda: fingerprint * reader.can_move
+        )
     else:
         # Most components are no charts, and need not pay for this import.
         from reconciler.render.helm import prepare_chart
@@ -72,17 +74,16 @@ def prepare(request: Request) -> Prepared:
     edits |= {"notes": notes} if notes else {}
     # A chart's digest has its values. Which variables a build uses is known only once it has run.
     edits |= {"variables": dict(substitution.variables)} if substitution and reader else {}
-    files = inputs.digest()
     names = {Path(file.name).name for file in inputs.files}
     builds = request.component.patches or request.component.kustomize is not None or names & {*KUSTOMIZATION_FILES}
     self_contained = reader is not None and not reader.can_move and request.scope is None and not substitution
     plain = replace(plain, run=partial(_selected, request, plain, substitution, notes))
     return replace(
         plain,
-        digest=digest(plain.digest, files, patches.fingerprint(), edits),
+        digest=digest(plain.digest, inputs.digest(), patches.fingerprint(), edits),
         run=partial(_run, inputs, plain, patches),
         self_contained=self_contained,
-        cause=digest(plain.cause, files, edits),
+        cause=cache(lambda: f"{plain.cause()[:24]}:{digest(inputs.digest(with_keys=False), edits)[:24]}"),
         tools=(*plain.tools, *([tool_version("kustomize")] if builds else [])),
     )
 

@@ -78,8 +78,11 @@ class Prepared:
     """The Helm release's name, when the input is a chart."""
     self_contained: bool = False
     """The digest follows from the request and the files alone: from no variable, remote base, registry or cluster."""
-    cause: str = ""
-    """The digest without what nobody chose for this render: the tools, the cluster's APIs, a chart's README."""
+    cause: Callable[[], str] = str
+    """The digest without what nobody chose for this render: the tools, the cluster's APIs, a chart's README.
+
+    It is `OWN:EDITS`, where the second part covers what is done to a chart's objects. It may have to decrypt files.
+    """
     tools: tuple[str, ...] = ()
     """The versions of those that it runs."""
     pins: Mapping[str, str] = field(default_factory=dict)

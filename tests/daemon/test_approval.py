@@ -1,5 +1,6 @@
 import json
 
+from tests.support.charts import PASSWORD
 from tests.support.manifests import config_map
 from tests.support.project import deployment
 from tests.support.waiting import eventually
@@ -13,6 +14,10 @@ def test_a_change_waits_for_exactly_its_approval_while_heals_go_on(daemon, repo,
     assert "+ ConfigMap" in cli("approve", "app").out
     env.until_applied(first)
 
+    chart = {"Chart.yaml": "{apiVersion: v2, name: db, version: 1.0.0}", "templates/password.yaml": PASSWORD}
+    repo.commit({f"chart/{name}": text for name, text in chart.items()} | {".reconcilerignore": "chart/"})
+    generating = daemon.deploy(repo, "db", source={"repo": repo.url, "path": "chart"}, autoApprove=False)
+    with_password = generating.until_pending()
     plan = env.until_pending(repo.commit({"settings.json": config_map(colour="blue")}))
     assert f"--plan {plan['id']}" in cli("status", "app").out
     colour("red")
@@ -21,6 +26,8 @@ def test_a_change_waits_for_exactly_its_approval_while_heals_go_on(daemon, repo,
     daemon.restart()
     eventually(lambda: daemon.reconciles("sync") > 1 and daemon.reconciles("drift") > 1)
     assert env.until_pending(unrelated)["id"] == plan["id"]
+    eventually(lambda: daemon.reconciles("sync") > 4)
+    assert generating.until_pending(unrelated)["id"] == with_password["id"]
 
     daemon.stop()
     cli("approve", "app", "--plan", plan["id"])

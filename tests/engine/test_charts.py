@@ -97,6 +97,8 @@ def test_generated_values_change_only_with_what_the_chart_renders_from(project, 
     kubectl.until_served(f"widgets.{group}")
     project.apply()
     assert project.live()["served"]["data"] == {"widgets": "true"}
+    project.describe(component("app", images=[{"name": "web", "newImage": "web:2"}]))
+    project.apply()
     assert project.live("secrets")["db"]["data"] == first
 
     project.describe(component("app", helm={"values": {"size": 2}}))

@@ -113,8 +113,8 @@ def test_only_files_that_the_chart_renders_from_are_a_cause(tmp_path, template, 
     chart, found = write_chart(tmp_path / "app", {"templates/_files.tpl": template}), set()
     others = ("README.md", "values-dev.yaml", "templates/NOTES.txt", "conf/a.ini", "conf/b.ini", "run.sh")
     for name in (*others, "values.yaml", "templates/_more.tpl"):
-        before = prepare_chart(chart_request(tmp_path)).cause
+        before = prepare_chart(chart_request(tmp_path)).cause()
         (chart / name).parent.mkdir(exist_ok=True)
         (chart / name).write_text("changed: true")
-        found |= {name} if prepare_chart(chart_request(tmp_path)).cause != before else set()
+        found |= {name} if prepare_chart(chart_request(tmp_path)).cause() != before else set()
     assert found == causes | {"values.yaml", "templates/_more.tpl"}

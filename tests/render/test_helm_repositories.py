@@ -5,7 +5,7 @@ import pytest
 
 from reconciler.errors import InvalidInputError, RenderError
 from reconciler.render.helm import prepare_chart, workspace
-from tests.support.chart_servers import PASSWORD, ChartRepository
+from tests.support.chart_servers import PASSWORD, ChartRepository, HostedRegistry
 from tests.support.charts import chart_request, data_of, helm, objects, write_chart
 
 
@@ -181,6 +181,21 @@ def test_the_password_follows_neither_a_redirect_nor_the_index_to_another_server
         helm("repo", "index", private.served, "--url", public.url, home=tmp_path)
         assert data_of(pulling(tmp_path / "two/a", private), "db") == {"version": "15.1.0"}
     assert public.logins == [None, None]
+
+
+@pytest.mark.parametrize("tokens", [True, False])
+def test_a_registrys_login_does_not_follow_its_redirect(tmp_path, public, tokens):
+    with HostedRegistry(tmp_path / "registry", public, tokens=tokens) as registry:
+        registry.publish("db", "15.2.0", "15.10.0+build.1", "16.0.0")
+        assert data_of(pulling(tmp_path, registry, version="15.x"), "db") == {"version": "15.10.0+build.1"}
+        assert set(public.logins) == {None}
+
+        with pytest.raises(RenderError, match="refused the credentials"):
+            prepare_chart(pulling(tmp_path, registry, credentials=registry.credentials | {"password": b"wrong"}))
+        for blob in public.served.glob("sha256:*"):
+            blob.write_bytes(b"other")
+        with pytest.raises(RenderError, match="does not match its digest"):
+            prepare_chart(pulling(tmp_path, registry, version="16.0.0"))
 
 
 def test_a_version_is_found_with_or_without_its_v(tmp_path, public):

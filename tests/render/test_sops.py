@@ -6,9 +6,10 @@ import yaml
 
 from reconciler.errors import InvalidInputError
 from reconciler.render import sops
+from reconciler.render.prepare import prepare
 from tests.support.age_keys import AgeKey
 from tests.support.chart_servers import ChartRepository
-from tests.support.charts import chart_request
+from tests.support.charts import chart_request, write_chart
 
 PLAIN = {
     "yaml": "# why\ntoken: open-sesame\nhost_unencrypted: db\n",
@@ -149,3 +150,11 @@ def test_a_key_service_that_a_file_names_is_not_called(decrypt, encrypted, stran
         with pytest.raises(InvalidInputError, match="no age key"):
             decrypt(text, (stranger.text,))
     assert listener.requests == []
+
+
+def test_a_new_key_is_no_cause_for_a_chart_to_generate_values(tmp_path, key, stranger):
+    def cause(one, password):
+        write_chart(tmp_path / "app", {"secrets.yaml": one.encrypt(f"password: {password}")})
+        return prepare(chart_request(tmp_path, helm={"valuesFiles": ["secrets.yaml"]}, age_keys=(one.text,))).cause()
+
+    assert cause(key, "first") == cause(stranger, "first") != cause(stranger, "second")

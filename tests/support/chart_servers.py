@@ -1,12 +1,14 @@
 """A chart repository and an OCI registry on loopback."""
 
 import base64
+import hashlib
+import json
 import re
 import subprocess
 import threading
 from contextlib import contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import yaml
 
@@ -16,6 +18,7 @@ from tests.support.waiting import eventually
 
 USERNAME, PASSWORD = "reader", "correct-horse-battery"
 LOGIN = {"username": USERNAME.encode(), "password": PASSWORD.encode()}
+_BASIC = f"Basic {base64.b64encode(f'{USERNAME}:{PASSWORD}'.encode()).decode()}"
 
 
 class ChartRepository(ThreadingHTTPServer):
@@ -56,7 +59,7 @@ class _Files(SimpleHTTPRequestHandler):
         login = self.headers.get("Authorization")
         self.server.requests.append(self.path)
         self.server.logins.append(login)
-        if self.server.private and login != f"Basic {base64.b64encode(f'{USERNAME}:{PASSWORD}'.encode()).decode()}":
+        if self.server.private and login != _BASIC:
             self.send_error(401)
         elif self.path in self.server.redirects:
             self.send_response(302)
@@ -66,6 +69,60 @@ class _Files(SimpleHTTPRequestHandler):
             super().do_GET()
 
     do_PUT = do_GET  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+class HostedRegistry(ChartRepository):
+    """As the hosted ones work: a login buys a token, tags come in pages, and `storage` serves the blobs."""
+
+    def __init__(self, folder, storage, *, tokens):
+        super().__init__(folder, private=True)
+        self.RequestHandlerClass = _Distribution
+        self.storage, self.tokens, self.manifests = storage, tokens, {}
+        self.https_url, self.url = self.url, self.url.replace("https", "oci") + "/charts"
+
+    def publish(self, name, *versions):
+        def stored(kind, data):
+            digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
+            (self.storage.served / digest).write_bytes(data)
+            return {"mediaType": f"application/vnd.cncf.helm.{kind}", "digest": digest, "size": len(data)}
+
+        for version in versions:
+            archive = package(write_chart(self.folder / name, version=version), self.folder).read_bytes()
+            config = stored("config.v1+json", json.dumps({"name": name, "version": version}).encode())
+            layers = [stored("chart.content.v1.tar+gzip", archive)]
+            self.manifests[version.replace("+", "_")] = {"schemaVersion": 2, "config": config, "layers": layers}
+
+
+class _Distribution(BaseHTTPRequestHandler):
+    def do_GET(self):
+        registry, (path, _, query) = self.server, self.path.partition("?")
+        kind, name = path.split("/")[-2:]
+        by_token = registry.tokens and name != "token"
+        if self.headers.get("Authorization") != ("Bearer short-lived" if by_token else _BASIC):
+            bearer = f'Bearer realm="{registry.https_url}/token",service="charts"'
+            self._send(401, {}, {"WWW-Authenticate": bearer if by_token else 'Basic realm="charts"'})
+        elif name == "token":
+            self._send(200, {"token": "short-lived"})
+        elif kind == "tags":
+            at = int(query.removeprefix("page=") or 0)
+            more = {"Link": f'<{path}?page={at + 1}>; rel="next"'} if at + 1 < len(registry.manifests) else {}
+            self._send(200, {"tags": [list(registry.manifests)[at]]}, more)
+        elif kind == "blobs":
+            self._send(307, {}, {"Location": f"{registry.storage.url}/{name}"})
+        else:
+            self._send(200 if name in registry.manifests else 404, registry.manifests.get(name, {}))
+
+    def _send(self, status, body, headers=()):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        usual = {"Content-Type": "application/vnd.oci.image.manifest.v1+json", "Content-Length": len(data)}
+        for header in (usual | dict(headers)).items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(data)
 
     def log_message(self, *_):
         pass

@@ -113,7 +113,7 @@ class Blueprint:
             return ""
         values = Values(self._parameters, namespace, self._around.tenant_label)
         used = [values.get(name) for name in sorted(self._chart.names)]
-        return digest(self._bare.cause, self._chart.helm.model_dump(exclude={"chart"}, exclude_defaults=True), used)[
+        return digest(self._bare.cause(), self._chart.helm.model_dump(exclude={"chart"}, exclude_defaults=True), used)[
             :24
         ]
 

@@ -7,7 +7,7 @@ from reconciler.api.component import Helm
 from reconciler.api.objects import digest
 from reconciler.errors import InvalidInputError
 from reconciler.render.confine import existing
-from reconciler.render.helm import actions, capabilities, cause, values
+from reconciler.render.helm import actions, capabilities, cause, encrypted, values
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.dependencies import load_with_dependencies
 from reconciler.render.helm.repositories import Access, RemoteChart, fetch
@@ -33,11 +33,17 @@ def prepare_chart(request: Request) -> Prepared:
         inputs,
         partial(render, request, Release(name, chart, layers, target, settings.crds)),
         release=name,
-        cause=digest(name, cause.digest_of(chart, layers.searchable), layers.digest),
+        cause=partial(_cause, request, name, chart, layers),
         tools=(tool_version("helm"),),
         pins=dict(part.pin for part in chart.walk() if part.pin),
         mentions=lambda word: any(actions.mentioning(word, chart, layers.searchable)),
     )
+
+
+def _cause(request: Request, name: str, chart: Chart, layers: values.Values) -> str:
+    """Of the plain text, which stays the same when a file is encrypted for another key."""
+    opened = cause.digest_of(encrypted.opened(request, chart)[0], layers.searchable)
+    return digest(name, request.namespace, opened, layers.merged(request)[0])
 
 
 def _release_name(request: Request, settings: Helm) -> str:

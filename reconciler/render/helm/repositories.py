@@ -2,13 +2,11 @@
 
 import base64
 import re
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
-from pathlib import Path
 from typing import Self
 from urllib.parse import urljoin, urlsplit
 
@@ -17,11 +15,12 @@ import orjson
 from reconciler.api.objects import digest
 from reconciler.errors import InvalidInputError, ReconcilerError, RenderError
 from reconciler.hosts.rule import HostRefusedError, host_of
-from reconciler.render.download import DownloadError, Downloads, origin
+from reconciler.render.download import NO_TLS, DownloadError, Downloads, origin
 from reconciler.render.helm import index
 from reconciler.render.helm.archive import Allowance, unpack
 from reconciler.render.helm.cache import ChartCache
 from reconciler.render.helm.chart import Chart, hashes_of
+from reconciler.render.helm.registry import Registry
 from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.process import ToolFailedError
 from reconciler.render.request import Request
@@ -30,9 +29,9 @@ _INDEX = "repository/source-index.yaml"
 _URL = re.compile(r"(https?|oci)://[^/\s]+\S*")
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 _EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?")
-_REFUSED = re.compile(
-    r"(: |status code |answered )40[13]\b|unauthorized|credential not found|credentials required", re.IGNORECASE
-)
+_STRICT_VERSION = re.compile(_EXACT_VERSION.pattern.removeprefix("v?"))
+_SHORT_VERSION = re.compile(r"v?\d+(\.\d+)?")
+_REFUSED = re.compile(r"answered 40[13]\b")
 
 
 class CredentialsRefusedError(RenderError):
@@ -123,28 +122,32 @@ def _opened(remote: RemoteChart, archive: bytes) -> Chart:
 
 def _refresh(repository: "_Repository", cache: ChartCache, exact: str | None) -> Chart:
     remote = repository.remote
-    # helm can list a registry's tags only as part of a download.
-    version = exact or (None if remote.is_oci else repository.newest_match())
-    chart = _cached(cache, remote, version) if version else None
+    version = exact or repository.newest_match()
+    chart = _cached(cache, remote, version)
     if chart is None:
-        archive = repository.download(version or remote.version)
+        archive = repository.download(version)
         chart = _opened(remote, archive)
-        version = version or chart.version
         cache.store(version, archive)
-    if version and not exact:
+    if not exact:
         cache.remember(remote.version, version)
     return chart
 
 
 @dataclass(frozen=True)
 class _Repository:
-    """Credentials reach helm through files in its workspace, since any user can read a process's arguments."""
+    """helm only matches versions. It is given no login, and downloads nothing."""
 
     remote: RemoteChart
     access: Access
     space: Workspace
 
     def newest_match(self) -> str:
+        if self.remote.is_oci:
+            if _SHORT_VERSION.fullmatch(self.remote.version):  # To helm that is a tag, and no range.
+                return self.remote.version
+            self._read_tags()
+        entry = {"name": "source", "url": self.remote.repository}
+        self.space.write("repositories.yaml", orjson.dumps({"repositories": [entry]}))
         found = self.space.helm("search", "repo", self.remote.name, f"--version={self.remote.version}", "--output=json")
         for entry in orjson.loads(found):
             if entry["name"] == f"source/{self.remote.name}":
@@ -155,13 +158,13 @@ class _Repository:
 
     def download(self, version: str) -> bytes:
         if self.remote.is_oci:
-            return self._pull(f"{self.remote.repository.rstrip('/')}/{self.remote.name}", version)
+            return self._own_registry.archive(version)
         listed = partial(index.url_of, self.space.folder / _INDEX, self.remote.name)
         # helm takes 1.2.3 for v1.2.3 too.
         if not (url := listed(version) or listed(self.newest_match())):
             raise RenderError("the repository's index gives no URL for it", subject=str(self.remote))
         if url.startswith("oci://"):
-            return self._pull(url, version)
+            return self._registry(url).archive(version)
         return self._downloads.get(self._url(url), is_archive=True)
 
     @property
@@ -178,8 +181,6 @@ class _Repository:
         return url + mark + query if origin(url) == origin(folder) else url  # The query may hold a token.
 
     def read_index(self) -> None:
-        entry = {"name": "source", "url": self.remote.repository}
-        self.space.write("repositories.yaml", orjson.dumps({"repositories": [entry]}))
         try:
             with self.space.write(_INDEX, b"").open("wb") as file:
                 file.writelines(self._downloads.stream(self._url("index.yaml")))
@@ -189,27 +190,23 @@ class _Repository:
             message = "there is no chart repository at that URL: it has no index.yaml"
             raise RenderError(message, subject=str(self.remote)) from None
 
-    def _pull(self, reference: str, version: str) -> bytes:
-        self.space.hosts.check_name(host_of(reference))
-        host = urlsplit(reference).netloc
-        is_home = host == urlsplit(self.remote.repository).netloc
-        login = {"auth": self.access.basic_token} if self.access.password and is_home else {}
-        # Even an empty entry keeps helm from asking the machine's credential helpers.
-        hosts = ["https://index.docker.io/v1/", host] if host.removeprefix("registry-1.") == "docker.io" else [host]
-        self.space.write("config.json", orjson.dumps({"auths": dict.fromkeys(hosts, login)}))
-        flags = [f"--version={version}", f"--ca-file={self._authorities()}", f"--plain-http={self.access.plain_http}"]
-        self.space.helm("pull", reference, *flags)
-        for archive in self.space.folder.glob("*.tgz"):
-            return archive.read_bytes()
-        raise RenderError("the repository did not give a .tgz archive", subject=str(self.remote))
+    def _read_tags(self) -> None:
+        """As an index, in which helm can match a range. It disregards a tag such as `v1.2.3` in a registry."""
+        versions = filter(_STRICT_VERSION.fullmatch, self._own_registry.versions())
+        entries = [
+            {"name": self.remote.name.rpartition("/")[2], "version": version, "urls": ["-"]} for version in versions
+        ]
+        self.space.write(_INDEX, orjson.dumps({"apiVersion": "v1", "entries": {self.remote.name: entries}}))
 
-    def _authorities(self) -> str:
-        """helm trusts only the file that it is given, and a download may be redirected to a public host."""
-        if not self.access.authority:
-            return ""
-        public = ssl.get_default_verify_paths().cafile
-        bundle = f"{self.access.authority}\n".encode() + (Path(public).read_bytes() if public else b"")
-        return str(self.space.write("authorities.pem", bundle))
+    @cached_property
+    def _own_registry(self) -> Registry:
+        return self._registry(f"{self.remote.repository.rstrip('/')}/{self.remote.name}")
+
+    def _registry(self, reference: str) -> Registry:
+        self.space.hosts.check_name(host_of(reference))
+        is_home = urlsplit(reference).netloc == urlsplit(self.remote.repository).netloc
+        downloads = self._downloads if is_home else replace(self._downloads, authorization="")
+        return Registry(reference, downloads, plain_http=self.access.plain_http)
 
 
 @contextmanager
@@ -223,6 +220,8 @@ def _connected(request: Request, remote: RemoteChart, access: Access) -> Iterato
         except ToolFailedError as failure:
             raise _explain(remote, access, request.masker.text(" ".join(space.complaint(failure).split()))) from None
         except DownloadError as error:
+            if remote.is_oci and error.status == HTTPStatus.NOT_FOUND:
+                raise RenderError("the repository has no such chart or version", subject=str(remote)) from None
             raise _explain(remote, access, error.message) from None
         except HostRefusedError as refusal:
             raise HostRefusedError(refusal.message, subject=str(remote)) from None
@@ -235,10 +234,8 @@ def _explain(remote: RemoteChart, access: Access, complaint: str) -> ReconcilerE
         return CredentialsRefusedError(f"the repository {cause} helm.secretRef", subject=subject)
     if "constraint" in complaint and re.search("improper|invalid", complaint):
         return InvalidInputError("the version is neither a version nor a range such as 15.x", subject=subject)
-    if re.search(r"no chart (name|version) found|not found$|could not locate a version|name unknown", complaint):
-        return RenderError("the repository has no such chart or version", subject=subject)
     if "unknown authority" in complaint:
         return RenderError("its certificate is not trusted. Put ca.crt in helm.secretRef", subject=subject)
-    if "HTTP response to HTTPS client" in complaint and remote.is_oci:
+    if complaint == NO_TLS and remote.is_oci:
         return InvalidInputError("the registry does not speak TLS. Set helm.plainHttp to allow that", subject=subject)
     return RenderError(f"cannot be downloaded: {complaint}", subject=subject)
