@@ -43,6 +43,7 @@ class TerraformPlan:
     resources_before: int | None = None
     """How many the stored state lists. None for a plan that is encrypted."""
     resources_after: int = 0
+    declares_resources: bool = False
     secret_bytes: int = 0
     """The least that the state will take, if it has to fit in one Secret."""
 
@@ -77,6 +78,7 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
         saved=_packed(_saved(result, shown, locks, is_empty=not entries)),
         resources_before=_resources_before(artifact(result, PLAN_FILE)),
         resources_after=sum(one["mode"] == "managed" for one in _planned(shown)),
+        declares_resources=_declares_resources(dig(shown, "configuration", "root_module") or {}),
         secret_bytes=_secret_bytes(result, shown),
         changes=tuple(_change(entry, drifted.get(entry["address"]), masker) for entry in entries),
         digest=digest(
@@ -125,6 +127,13 @@ def _resources_in(module: Json | None) -> Iterator[Json]:
     yield from dig(module, "resources") or ()
     for child in dig(module, "child_modules") or ():
         yield from _resources_in(child)
+
+
+def _declares_resources(module: Json) -> bool:
+    called = (one.get("module") or {} for one in (module.get("module_calls") or {}).values())
+    return any(one["mode"] == "managed" for one in module.get("resources") or ()) or any(
+        map(_declares_resources, called)
+    )
 
 
 def _resources_before(plan: bytes) -> int | None:

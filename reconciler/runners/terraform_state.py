@@ -14,6 +14,7 @@ from reconciler.kube.lease import LEASES
 from reconciler.kube.transport import ApiError
 from reconciler.runners.labels import readable_name
 
+SUFFIX_LABEL = "tfstateSecretSuffix"
 # A Secret can unpack to a gigabyte. What is cut off here counts as unreadable.
 _LARGEST_STATE = 32 * 2**20
 
@@ -27,47 +28,48 @@ def state_secret(owner: Owner, component: str) -> str:
     return f"tfstate-default-{state_suffix(owner, component)}"
 
 
+def states_of(cluster: Cluster, owner: Owner, component: str) -> list[Json]:
+    """Its Secrets, in whichever workspace."""
+    try:
+        return list(cluster.objects(SECRETS, owner.namespace, f"{SUFFIX_LABEL}={state_suffix(owner, component)}"))
+    except ApiError as error:
+        if error.code != 403:  # A module with a backend of its own needs no such right.
+            raise
+        return []
+
+
 def lacks_state(cluster: Cluster, owner: Owner, component: str) -> bool:
     try:
         return cluster.get(SECRETS, owner.namespace, state_secret(owner, component)) is None
     except ApiError as error:
-        if error.code != 403:  # A module with a backend of its own needs no such right.
+        if error.code != 403:
             raise
         return False
 
 
 def resources_in_state(cluster: Cluster, owner: Owner, component: str) -> int:
     """As far as can be told: a state in another backend, or one that cannot be read, gives none."""
-    try:
-        secret = cluster.get(SECRETS, owner.namespace, state_secret(owner, component))
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return 0
-    return (_count_resources(secret) if secret else 0) or 0
+    return sum(_count_resources(one) or 0 for one in states_of(cluster, owner, component))
 
 
 def state_with_resources(cluster: Cluster, owner: Owner, component: str) -> str:
-    """The name of a Secret in which this component's state lists resources, in whichever workspace."""
-    selector = f"tfstateSecretSuffix={state_suffix(owner, component)}"
-    try:
-        found = list(cluster.objects(SECRETS, owner.namespace, selector))
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return ""
-    return next((str(one["metadata"]["name"]) for one in found if _count_resources(one)), "")
+    """The name of a Secret in which this component's state lists resources."""
+    return next((one["metadata"]["name"] for one in states_of(cluster, owner, component) if _count_resources(one)), "")
 
 
 def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
     """After a destroy. Whether it is gone: a state that still lists a resource, or cannot be read, is kept."""
-    name = state_secret(owner, component)
-    if secret := cluster.get(SECRETS, owner.namespace, name):
-        if _count_resources(secret) != 0:
-            return False
-        cluster.delete(SECRETS, owner.namespace, name, resource_version=secret["metadata"]["resourceVersion"])
-        cluster.delete(LEASES, owner.namespace, f"lock-{name}")
+    states = states_of(cluster, owner, component)
+    if any(_count_resources(one) != 0 for one in states):
+        return False
+    delete_states(cluster, states)
     return True
+
+
+def delete_states(cluster: Cluster, states: list[Json]) -> None:
+    for metadata in (one["metadata"] for one in states):
+        cluster.delete(SECRETS, metadata["namespace"], metadata["name"], resource_version=metadata["resourceVersion"])
+        cluster.delete(LEASES, metadata["namespace"], f"lock-{metadata['name']}")
 
 
 def _count_resources(secret: Json) -> int | None:

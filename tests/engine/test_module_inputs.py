@@ -8,6 +8,7 @@ from reconciler.demo import tools
 from reconciler.engine.files import Checkout
 from reconciler.engine.runs import inputs
 from reconciler.engine.runs.inputs import digests_of
+from reconciler.engine.runs.outside_files import patterns_in
 from tests.support.project import component, manifest
 
 
@@ -22,6 +23,8 @@ from tests.support.project import component, manifest
         ('file("../policies/${lookup(var.names, "a")}.json")', "policies/a.json", "other.json"),
         ('fileset("${path.module}/../src", "**")', "src/deep/new.py", "other.json"),
         ('file("${dirname(abspath(path.module))}/policy.json")', "policy.json", ".git/index"),
+        ('yamldecode(file("settings.yaml"))', "listed.json", "other.json"),
+        ('file("${trimsuffix(abspath(path.module), "/m")}/policy.json")', "policy.json", ".git/index"),
         ('1 }\nmodule "a" { source = "../modules/a"', "modules/shared.txt", "modules/b/main.tf"),
         ('1 # to be continued...\n# see ../other.json\n b = file("../policy.json")', "policy.json", "other.json"),
     ],
@@ -30,13 +33,18 @@ def test_a_file_that_a_module_names_outside_its_folder_is_an_input(tmp_path, cod
     def digests_after(name, text):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-        return digests_of(Checkout(tmp_path, tmp_path), "m", is_module=True) if name != "modules/a/main.tf" else None
+        return digests_of(Checkout(tmp_path, tmp_path), "m", is_module=True) if (tmp_path / "m").exists() else None
 
     digests_after("modules/a/main.tf", 'locals { a = file("${path.module}/../shared.txt") }')
+    digests_after("m/settings.yaml", "policies: [../listed.json]")
     absent = digests_after("m/main.tf", f"locals {{ a = {code} }}")
     first, second = digests_after(read, "1"), digests_after(read, "2")
     assert len({absent, first, second}) == 3
     assert digests_after(unread, "1") == second
+
+
+def test_a_local_that_a_path_starts_from_may_have_climbed_already():
+    assert {"../policy.json", "../../policy.json"} <= set(patterns_in('file("${local.up}/../policy.json")'))
 
 
 def test_a_record_without_outside_files_is_due_only_once_one_has_changed(cli, repo, tmp_path, monkeypatch):

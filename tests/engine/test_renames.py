@@ -9,10 +9,11 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
     def describe(name, spec=None, **fields):
         project.write(config_map("app", id=f"{{{{ components.{name}.exported.id }}}}"))
         module = {"name": name, "type": "terraform", "module": {"source": "./module"}, **fields}
+        module["variables"] = [{"name": "TF_WORKSPACE", "value": "prod"}]
         project.describe(module, {"name": "app", "path": "app", "interpolate": True}, **spec or {})
 
     def states():
-        return [one["metadata"]["name"] for one in kubectl.json("secrets", "-l", "tfstate=true")["items"]]
+        return [one["metadata"]["name"] for one in kubectl.json("secrets", "-l", "tfstateWorkspace=prod")["items"]]
 
     tools.put_on_path("runs")
     project.write(to="module")
@@ -30,7 +31,7 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
     assert [one["state"] for one in foreseen] == ["modified"]  # Its address moves.
     project.apply()
     assert project.live()["app"]["data"] == made
-    assert states() == [state_secret(project.owner, "new")]
+    assert states() == [state_secret(project.owner, "new").replace("default", "prod", 1)]
 
     describe("new", {"requests": {"rollback": {"to": 1}}})
     project.apply()
@@ -40,4 +41,4 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
     describe("newer", renamedFrom="new")
     project.apply()
     assert project.live()["app"]["data"] == made
-    assert states() == [state_secret(project.owner, "newer")]
+    assert states() == [state_secret(project.owner, "newer").replace("default", "prod", 1)]

@@ -8,8 +8,11 @@ import subprocess
 
 import pytest
 
+from reconciler.api.environment import EnvironmentSpec
 from reconciler.demo import tools
 from reconciler.engine import preparation
+from reconciler.record.ledger import Ledger
+from reconciler.runners.local import LocalRunner
 from tests.support.project import component
 from tests.support.waiting import eventually
 
@@ -54,15 +57,26 @@ def test_a_state_that_cannot_be_saved_is_kept_and_pushed_before_anything_runs(pr
 
     (tmp_path / "own.tfstate").unlink()
     assert "its state is empty, though it has been applied" in project.destroy(code=2).err
+    with Ledger(store := project.store(), store.load()) as ledger:  # As a record before version 3 has it.
+        ledger.note_runs("db", ledger.runs("db").but(has_resources=None))
+    assert "its state is empty, though it has been applied" in project.destroy(code=2).err
     cli("state", "discard", "shop", "db", "--yes")
     project.destroy()
 
 
 def test_another_workspace_or_backend_is_not_taken_for_an_empty_state(project, cloud, kubectl, tmp_path, monkeypatch):
     project.write()
-    project.describe(component("db", type="terraform"))
+    project.describe(component("db", type="terraform"), timeout=EnvironmentSpec.model_fields["timeout"].default)
     write_module(project, cloud)
+    start, limits = LocalRunner.start, {}
+
+    def noting(runner, key, run):
+        limits[key.action] = run.timeout, run.grace
+        start(runner, key, run)
+
+    monkeypatch.setattr(LocalRunner, "start", noting)
     project.apply()
+    assert limits["apply"] == (3 * 3600, 3600) and max(limits["plan"]) < 3600
     write_module(project, cloud, more=f'terraform {{\n backend "local" {{ path = "{tmp_path}/own.tfstate" }}\n}}')
     assert "lists its resources" in project.apply(code=2).err
     assert len(list(cloud.iterdir())) == 1

@@ -16,7 +16,9 @@ from reconciler.render.confine import existing
 from reconciler.runners.bundle import LEFT_OUT
 
 _LOCAL_MODULE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\n]*)"')
-_READ_FOR_PATHS = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tfvars", ".tfvars.json")
+_CODE = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tfvars", ".tfvars.json")
+# Settings and templates may hold the path that the code reads.
+_DATA, _LARGEST_DATA = (".yaml", ".yml", ".json", ".tftpl", ".tpl", ".tmpl"), 256 << 10
 
 
 def digests_of(checkout: Checkout, path: str, *, is_module: bool, named: Iterable[str] = ()) -> tuple[str, str]:
@@ -43,7 +45,7 @@ def digests_of(checkout: Checkout, path: str, *, is_module: bool, named: Iterabl
 def _hashed(
     checkout: Checkout, pending: list[Path], *, with_modules: bool
 ) -> tuple[dict[str, str], set[Path], dict[Path, bytes]]:
-    """Each file's hash, the places that were read, and the Terraform files among them."""
+    """Each file's hash, the places that were read, and the files that may name paths."""
     seen, hashes, code = set[Path](), {}, {}
     root, base = checkout.root.resolve(), checkout.base.resolve()
     while pending:
@@ -59,7 +61,8 @@ def _hashed(
                 continue
             with file.open("rb") as stream:
                 hashes[name] = hashlib.file_digest(stream, "sha256").hexdigest() + "x" * os.access(file, os.X_OK)
-            if with_modules and file.name.endswith(_READ_FOR_PATHS):
+            is_data = file.name.endswith(_DATA) and file.stat().st_size <= _LARGEST_DATA
+            if with_modules and (is_data or file.name.endswith(_CODE)):
                 code[file] = file.read_bytes()
             if with_modules and file.name.endswith((".tf", ".tofu", ".tf.json")):
                 called = _LOCAL_MODULE.findall(code[file])

@@ -37,8 +37,9 @@ def check(context: Context, runs: Runs, attempt: Attempt, plan: TerraformPlan) -
                 f"-n {owner.namespace} -o jsonpath='{{.data.tfstate}}' | base64 -d | gunzip | tofu state push -\n"
                 "If those resources are gone, delete that Secret."
             )
-        was_applied = runs.has_resources is None and attempt.action == "drift" and plan.changes
-        if runs.has_resources or was_applied:
+        # A record before version 3 does not say whether it listed any. A destroy's plan is empty either way.
+        is_suspect = plan.declares_resources if attempt.action == "destroy-plan" else plan.changes
+        if runs.has_resources or (runs.has_resources is None and runs.deployed and is_suspect):
             raise RunError(
                 "its state is empty, though it has been applied. Has its backend, the backend's key or TF_WORKSPACE "
                 "changed, or was the state deleted? Put that back, or move the state. If its resources are gone: "
