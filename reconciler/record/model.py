@@ -62,7 +62,7 @@ class Release:
     pins: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The digest of each chart version that was downloaded for it."""
     leftovers: tuple[Declared, ...] = field(default=(), compare=False, repr=False)
-    """To be deleted: the objects of the Helm release that it took over, which the chart no longer renders."""
+    """Of the Helm release that it took over: objects to delete, with a UID, and the last copy of those that change."""
     is_fleeting: bool = field(default=False, compare=False)
     """Another render may not give it again, so it is stored while it waits for approval."""
 

@@ -212,3 +212,14 @@ def test_a_takeover_removes_the_fields_that_the_chart_no_longer_renders(project,
     project.apply()
     assert project.live()["app"]["data"] == {"a": "1", "added": "3"}
     project.diff()
+
+
+def test_a_selectors_key_with_no_value_is_stored_as_helm_stores_it(project, kubectl, namespace, tmp_path):
+    spec = "spec: {ports: [{port: 80}], selector: {app: web, canary: }}"
+    service = "apiVersion: v1\nkind: Service\nmetadata:\n  name: {{ .Release.Name }}\n" + spec
+    chart = write_chart(project.root / "app", {"templates/service.yaml": service})
+    helm("install", "real", chart, "--namespace", namespace, home=tmp_path)
+    project.apply()
+    project.diff()
+    ours, helms = (kubectl.json(f"service/{name}")["spec"]["selector"] for name in ("app", "real"))
+    assert ours == helms == {"app": "web", "canary": ""}

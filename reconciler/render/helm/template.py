@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reconciler.api.component import CrdPolicy
-from reconciler.api.objects import Manifest, ObjectKey, Origin, dig
+from reconciler.api.objects import Manifest, ObjectKey, Origin, dig, group_of
 from reconciler.errors import InvalidInputError
 from reconciler.hosts.rule import NO_HOST
 from reconciler.masking import secret_values
+from reconciler.plan.kinds import is_built_in
 from reconciler.render.download import Downloads
 from reconciler.render.helm import actions, encrypted, failures, proxy, staging
 from reconciler.render.helm.archive import pack
@@ -33,6 +34,7 @@ from reconciler.render.yaml_reader import read_documents
 from reconciler.render.yaml_writer import dump
 
 _OUTPUT = "rendered"
+_TEXT_MAPS = ("labels", "annotations", "matchLabels", "nodeSelector")
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,23 @@ def _written(request: Request, chart: Chart, output: Path) -> Iterator[tuple[str
             found = manifests_of((one for one in documents if not _is_only_a_test(one.value)), origin.file)
         except InvalidInputError as error:
             raise failures.in_template(chart, origin.file, request.masker.text(error.message)) from None
-        yield from ((name, Manifest(manifest.body, origin)) for manifest in found)
+        for manifest in found:
+            if is_built_in(group_of(manifest.body["apiVersion"])):
+                _fill_blanks(
+                    manifest.body, (*_TEXT_MAPS, "selector") if manifest.body["kind"] == "Service" else _TEXT_MAPS
+                )
+            yield name, Manifest(manifest.body, origin)
+
+
+def _fill_blanks(value: object, text_maps: tuple[str, ...]) -> None:
+    """With helm, a label with no value is stored as empty text. kubectl drops it, which would widen a selector."""
+    for name, inner in (
+        value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ())
+    ):
+        if name in text_maps and isinstance(inner, dict):
+            inner.update({key: "" for key, text in inner.items() if text is None})
+        else:
+            _fill_blanks(inner, text_maps)
 
 
 def _is_only_a_test(body: object) -> bool:
