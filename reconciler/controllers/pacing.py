@@ -24,7 +24,7 @@ def is_at_rest(managed: Managed, generation: int) -> bool:
     """Nobody else has a reason to write its record, so a poll that finds nothing new need not read it."""
     last = managed.sync
     outcome = last.outcome if last and last.generation == generation and not last.error else None
-    is_done = outcome and outcome.is_complete and not outcome.put_off
+    is_done = outcome and outcome.is_complete and not outcome.yet_to_go
     is_fresh = time.monotonic() < managed.loaded_at + _REREAD_RECORD_EVERY
     return bool(is_done and is_fresh) and not (managed.is_suspended or managed.store.record.runs)
 
@@ -53,7 +53,7 @@ def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
     if outcome is None or inputs != last.inputs or _is_under_way(outcome) or managed.store.record.unsearched:
         return False
     if (
-        outcome.put_off
+        outcome.yet_to_go
         or managed.tracker.outside
         or ((due := next_due_in(managed.store.record)) is not None and due <= 0)
     ):
@@ -93,15 +93,15 @@ def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None)
         # Health wakes it sooner. This is for hooks and outputs, which no watch of ours need cover.
         waited = managed.memory.waited(("pass", tuple(outcome.waits), result.goal and result.goal.revision))
         wake(managed.owner, min(0.5 + waited / 10, _LONGEST_WAIT))
-    elif outcome and outcome.put_off:
+    elif outcome and outcome.yet_to_go:
         return_to_deletions(managed, outcome)
     elif outcome and not error:
         managed.memory.waits.clear()
 
 
 def return_to_deletions(managed: Managed, outcome: Outcome) -> None:
-    """Pods are not watched, and one may use an orphan for good."""
-    waited = managed.memory.waited(("put off", frozenset(one.key for one in outcome.put_off)))
+    """Neither Pods nor what is being deleted are watched, and either may stay for good."""
+    waited = managed.memory.waited(("put off", outcome.yet_to_go))
     managed.services.wake_sync(managed.owner, min(1 + waited / 5, _BACK_OFF_BOUNDS[1]))
 
 

@@ -153,7 +153,9 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
         return fields | {"components": list(map(_without_old_news, managed.status.components))}
     notes = list(lasting_notes(goal, record, {}))
     notes += [f"{one.key} {one.note}." for one in outcome.put_off[:_NOTES_LISTED]]
-    notes += [f"{key} is kept, though no longer declared." for key in sorted(record.kept)[:_NOTES_LISTED]]
+    notes += [f"{one.key} is being deleted, held by {', '.join(one.finalizers)}." for one in outcome.finalizing]
+    kept = sorted(record.kept.keys() - outcome.yet_to_go)
+    notes += [f"{key} is kept, though no longer declared." for key in kept[:_NOTES_LISTED]]
     fields |= {
         "components": list(map(_with_short_outputs, outcome.components)),
         "notes": notes[:_NOTES_LISTED],

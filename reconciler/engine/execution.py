@@ -88,6 +88,7 @@ class _Execution:
             may_lose_record=self.consent.forget,
         )
         self.outcome.removed, self.outcome.put_off = self.pruner.results, self.pruner.put_off
+        self.outcome.finalizing = self.pruner.finalizing
         self.groundwork = Groundwork(self.context, self.proposal, self.applier)
         self.held = self.proposal.held if not self.consent.approved else Held()
         self.outcome.written, self.outcome.pending = self.applier.written, self.held.plan

@@ -27,6 +27,8 @@ class Outcome:
     """Deleted, or kept with a note."""
     put_off: list[Verdict] = field(default_factory=list)
     """Deletions that wait for Pods. The environment is applied all the same, and a later pass makes them."""
+    finalizing: list[Verdict] = field(default_factory=list)
+    """Deleted, and still held by an operator."""
     errors: dict[str, ReconcilerError] = field(default_factory=dict)
     """By component."""
     unhealed: list[ReconcilerError] = field(default_factory=list)
@@ -49,6 +51,10 @@ class Outcome:
         """A refusal of the whole plan already holds those of its components."""
         whole = self.errors.get(WHOLE_PLAN)
         return combine(one for one in self.errors.values() if one is whole or not whole or str(one) not in str(whole))
+
+    @property
+    def yet_to_go(self) -> frozenset[ObjectKey]:
+        return frozenset(one.key for one in (*self.put_off, *self.finalizing))
 
     @property
     def is_complete(self) -> bool:

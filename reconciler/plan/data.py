@@ -27,10 +27,27 @@ _KINDS_BY_GROUP = {
     "postgres-operator.crunchydata.com": ("PostgresCluster",),
     "k8s.mariadb.com": ("MariaDB", "Database"),
     "pxc.percona.com": ("PerconaXtraDBCluster",),
+    "pgv2.percona.com": ("PerconaPGCluster",),
     "psmdb.percona.com": ("PerconaServerMongoDB",),
     "elasticsearch.k8s.elastic.co": ("Elasticsearch",),
     "clickhouse.altinity.com": ("ClickHouseInstallation",),
+    "minio.min.io": ("Tenant",),
     "cluster.x-k8s.io": ("Cluster",),
+    # A cloud's databases and buckets, through ACK, Config Connector, Azure's operator and Crossplane.
+    "rds.services.k8s.aws": ("DBInstance", "DBCluster"),
+    "s3.services.k8s.aws": ("Bucket",),
+    "dynamodb.services.k8s.aws": ("Table",),
+    "sql.cnrm.cloud.google.com": ("SQLInstance", "SQLDatabase"),
+    "storage.cnrm.cloud.google.com": ("StorageBucket",),
+    "dbforpostgresql.azure.com": ("FlexibleServer", "FlexibleServersDatabase"),
+    "dbformysql.azure.com": ("FlexibleServer", "FlexibleServersDatabase"),
+    "storage.azure.com": ("StorageAccount", "StorageAccountsBlobServicesContainer"),
+    "resources.azure.com": ("ResourceGroup",),
+    "rds.aws.upbound.io": ("Instance", "Cluster"),
+    "s3.aws.upbound.io": ("Bucket",),
+    "dynamodb.aws.upbound.io": ("Table",),
+    "sql.gcp.upbound.io": ("DatabaseInstance", "Database"),
+    "storage.gcp.upbound.io": ("Bucket",),
 }
 _KINDS = {NAMESPACE, CRD, CLAIM, VOLUME} | {(group, kind) for group, kinds in _KINDS_BY_GROUP.items() for kind in kinds}
 

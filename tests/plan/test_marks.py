@@ -51,6 +51,7 @@ def test_a_keep_mark_counts_in_git_and_live_and_as_a_label(name, value, expected
         ("v1", "PersistentVolume", {}, "stays goes"),
         ("snapshot.storage.k8s.io/v1", "VolumeSnapshot", {}, "stays goes"),
         ("postgresql.cnpg.io/v1", "Cluster", {}, "stays goes"),
+        ("rds.services.k8s.aws/v1alpha1", "DBInstance", {}, "stays goes"),
         ("example.com/v1", "Cluster", {}, "goes goes"),
         ("apps/v1", "StatefulSet", {}, "goes goes"),
         ("apps/v1", "StatefulSet", {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}, "stays goes"),

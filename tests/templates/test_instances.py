@@ -14,7 +14,7 @@ from tests.support.chart_servers import PASSWORD, ChartRepository
 from tests.support.charts import config_map as chart_config_map
 from tests.support.charts import helm, package, write_chart
 from tests.support.cli import Cli
-from tests.support.project import manifest, pod_spec
+from tests.support.project import manifest, pod_spec, service
 from tests.support.templates import TENANT_LABEL, config_map, pairs, resource
 from tests.support.waiting import eventually
 
@@ -257,10 +257,18 @@ def test_a_renamed_instance_hands_its_objects_over_and_a_deleted_one_keeps_data_
     assert (uids()[0], platform.data(a, "c0")) == (before[0], {"a": "the tenant's"})
 
 
-def test_a_deleted_instance_says_which_pod_it_waits_for_and_goes_on_once_that_is_gone(platform):
+def test_an_instance_says_which_finalizer_or_pod_it_waits_for_and_goes_on_once_that_is_gone(platform):
     a = platform.namespace("a")
-    instance = platform.instance(platform.template(config_map("used"), config_map("unused")))
+    maps = config_map("used"), config_map("unused")
+    instance = platform.instance(platform.template(*maps, service("door")))
     instance.until_counts(deployed=1)
+    platform.edit(a, "door", "Service", metadata={"finalizers": ["example.com/clean"]})
+    platform.template(*maps)
+    held = [f"Service {a}/door is being deleted, held by example.com/clean."]
+    instance.until(lambda status: status.get("notes") == held)
+    platform.edit(a, "door", "Service", metadata={"finalizers": None})
+    instance.until(lambda status: not status.get("notes"))
+
     spec = pod_spec("app:1", nodeName="node", volumes=[{"name": "v", "configMap": {"name": "used"}}])
     eventually(lambda: platform.get(a, "default", "ServiceAccount"))
     platform.apply(manifest("v1", "Pod", "tenant", spec=spec), a)

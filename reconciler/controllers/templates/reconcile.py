@@ -233,5 +233,5 @@ def _plan_next(instance: Instance, result: SyncResult, previous: SyncResult | No
         instance.services.wake_sync(instance.owner, 0)
     elif result.outcome and result.outcome.waits:  # For a finalizer, which no watch of ours need cover.
         instance.services.wake_sync(instance.owner, _WAIT_FOR_DELETIONS)
-    elif result.outcome and result.outcome.put_off:
+    elif result.outcome and result.outcome.yet_to_go:
         pacing.return_to_deletions(instance, result.outcome)
