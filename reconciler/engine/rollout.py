@@ -190,10 +190,9 @@ class ComponentRollout:
             return not found
 
         has_definitions = any(declared.key.group_kind == CRD for declared in release.objects)
-        was_put_off = any(one.key in self.checked.deferred for one in unchecked)
 
         def is_decided() -> bool:
-            return passes() or not (has_definitions or (was_put_off and any(map(lacks_room, found))))
+            return passes() or not (has_definitions or any(map(lacks_room, found)))
 
         if unchecked:
             wait_until(is_decided, _IN_FORCE_WITHIN)

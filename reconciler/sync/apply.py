@@ -1,5 +1,7 @@
 """Carries out verdicts: in a safe order, in parallel within a stage, and only against the version that was judged."""
 
+import re
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +25,8 @@ from reconciler.sync.write import send
 _CONFLICT_RETRIES = 6
 _ESTABLISHED_WITHIN = 30
 _GONE_WITHIN = 10
+_FREED_WITHIN, _RETRY_AFTER = 30, 0.2
+_NOT_FREED_YET = re.compile("exceeded quota|is already allocated")
 
 
 class _LingeringError(RefusedError):
@@ -99,11 +103,24 @@ class Applier:
         """The object's UID, and what is accepted in the server's answer."""
         uid, version, stored = verdict.uid, verdict.resource_version, None
         for before, write in zip((None, *verdict.writes), verdict.writes, strict=False):
-            if not (before and before.verb == "delete"):  # A suspension must not leave it without its successor.
+            if before and before.verb == "delete":
+                stored = self._create_successor(verdict.declared, write)
+            else:
                 self.before_write()
-            stored = self._write(verdict.declared, write, uid, version)
+                stored = self._write(verdict.declared, write, uid, version)
             uid, version = (stored["metadata"]["uid"], stored["metadata"]["resourceVersion"]) if stored else ("", "")
         return uid, accepted_after(verdict, stored) if stored else None
+
+    def _create_successor(self, declared: Declared, write: Write) -> Json | None:
+        """No suspension stops it, since its predecessor is gone. A quota counts that one for a while yet."""
+        deadline = time.monotonic() + _FREED_WITHIN
+        while True:
+            try:
+                return self._write(declared, write, "", "")
+            except ApiError as error:
+                if not _NOT_FREED_YET.search(error.message) or time.monotonic() > deadline:
+                    raise
+            time.sleep(_RETRY_AFTER)
 
     def _write(self, declared: Declared, write: Write, uid: str, version: str) -> Json | None:
         cluster, key = self.comparer.cluster, declared.key

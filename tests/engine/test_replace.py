@@ -6,6 +6,7 @@ import pytest
 
 from reconciler.engine.context import Context
 from reconciler.errors import HaltedError
+from reconciler.kube.transport import ApiError
 from reconciler.sync import apply
 from tests.support.project import claim, component, config_map, definition, deployment, manifest, service
 from tests.support.waiting import eventually
@@ -29,7 +30,7 @@ def test_nothing_is_deleted_for_a_successor_that_is_invalid(project, kubectl):
     assert uid(kubectl, "deployment/web") != before
 
 
-def test_a_claim_is_replaced_only_if_the_quota_has_room_once_it_is_gone(project, kubectl):
+def test_a_claim_is_replaced_only_if_the_quota_has_room_once_it_is_gone(project, kubectl, monkeypatch):
     def sized(size):
         data = claim("data", REPLACE)
         data["spec"] |= {"storageClassName": f"class-{size.lower()}", "resources": {"requests": {"storage": size}}}
@@ -41,6 +42,15 @@ def test_a_claim_is_replaced_only_if_the_quota_has_room_once_it_is_gone(project,
     before = uid(kubectl, "pvc/data")
     assert "exceeded quota" in project.deploy(sized("4Gi"), code=2).err
     assert uid(kubectl, "pvc/data") == before
+
+    send, refusals = apply.send, [ApiError(403, {"message": "exceeded quota: disk"})]
+
+    def before_the_quota_has_followed(*arguments, **options):
+        if refusals:
+            raise refusals.pop()
+        return send(*arguments, **options)
+
+    monkeypatch.setattr(apply, "send", before_the_quota_has_followed)
     project.deploy(sized("3Gi"))
     assert uid(kubectl, "pvc/data") != before
 

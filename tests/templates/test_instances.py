@@ -260,9 +260,9 @@ def test_a_renamed_instance_hands_its_objects_over_and_a_deleted_one_keeps_data_
 def test_an_instance_says_which_finalizer_or_pod_it_waits_for_and_goes_on_once_that_is_gone(platform):
     a = platform.namespace("a")
     maps = config_map("used"), config_map("unused")
-    instance = platform.instance(platform.template(*maps, service("door")))
+    door = service("door") | {"metadata": {"name": "door", "finalizers": ["example.com/clean"]}}
+    instance = platform.instance(platform.template(*maps, door))
     instance.until_counts(deployed=1)
-    platform.edit(a, "door", "Service", metadata={"finalizers": ["example.com/clean"]})
     platform.template(*maps)
     held = [f"Service {a}/door is being deleted, held by example.com/clean."]
     instance.until(lambda status: status.get("notes") == held)
