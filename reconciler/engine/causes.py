@@ -69,7 +69,8 @@ def republished(pins: Mapping[str, str], *approved: Release | None) -> str:
 
 
 def _has_same_ingredients(one: Recipe, other: Recipe) -> bool:
-    same_files = one.files == other.files or (_is_clean(one.commit) and one.commit == other.commit)
+    same_files = (one.files, one.outside_files) == (other.files, other.outside_files)
+    same_files = same_files or (_is_clean(one.commit) and one.commit == other.commit)
     return same_files and one.model_dump(include=_DECIDES_A_RUN) == other.model_dump(include=_DECIDES_A_RUN)
 
 

@@ -210,7 +210,9 @@ class Renderer:
         unapproved = (one for one in self._earlier(name) if one.doubt == causes.RENDERED_DIFFERENTLY)
         if applied and applied.renderer != release.renderer and not rollout and any(unapproved):
             return replace(release, doubt=causes.RENDERED_DIFFERENTLY, is_fleeting=True)
-        return release
+        # After a restart, nothing else would show that a commit which still waits was its cause.
+        is_first = (done := self._record.releases.get(name)) and done.renderer != release.renderer
+        return replace(release, is_fleeting=True) if is_first and self._context.seen is not None else release
 
     def _run(self, wanted: Release, prepared: Prepared, destination: Destination) -> Release:
         name = destination.component

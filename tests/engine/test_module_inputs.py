@@ -5,6 +5,7 @@ import json
 import pytest
 
 from reconciler.demo import tools
+from reconciler.engine import causes
 from reconciler.engine.files import Checkout
 from reconciler.engine.runs import inputs
 from reconciler.engine.runs.inputs import digests_of
@@ -56,8 +57,10 @@ def test_a_record_without_outside_files_is_due_only_once_one_has_changed(cli, re
     file.write_text(json.dumps(manifest("reconciler.dev/v1alpha1", "Environment", "app", spec=spec)))
     with monkeypatch.context() as earlier:
         earlier.setattr(inputs, "digests_of", lambda *given, **more: (digests_of(*given, **more)[0], ""))
+        earlier.setattr(causes, "_own_code", lambda: "an earlier release")
         cli("apply", "-f", file)
     repo.commit({"README.md": "unrelated"})
     assert "(apply)" not in cli("apply", "-f", file).text
     repo.commit({"policy.json": "2"})
     assert {one["cause"] for one in cli("diff", "-f", file, "-o", "json", code=1).json["resources"]} == {"git"}
+    assert "(apply)" in cli("apply", "-f", file).text
