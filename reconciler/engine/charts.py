@@ -18,7 +18,7 @@ from reconciler.errors import InvalidInputError, RenderError
 from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Declared
-from reconciler.plan.paths import ABSENT, child
+from reconciler.plan.paths import child
 from reconciler.plan.rollout_order import hooks_run_by
 from reconciler.plan.tracking import was_applied_by
 from reconciler.record.model import Record, Release
@@ -165,12 +165,12 @@ class ChartRenderer:
         return sum(_unmet(one.body(), live.get(one)) for one in release.objects)
 
     def _keeping_live(self, request: Request, release: Release) -> Release:
-        again = _all_of(self.render(replace(request, is_probe=True)))
+        again = self._probe(request, release)
         varying = {one.declared for one in generated.fields_of(_all_of(release), again, ())}
         before = [Declared.of(body, one.component, one.origin) for one, body in self._live(list(varying)).items()]
         fields = generated.fields_of(_all_of(release), again, before)
         values = generated.old_values(fields)
-        kept = generated.secret_keys(fields[at] for at in values)
+        kept = generated.secret_keys(fields[at] for at in values if values[at] != fields[at].new)
         remarks = [f"These generated values stay as the cluster has them: {kept}."] if kept else []
         return replace(_with_old_values(release, fields, values), remarks=tuple(remarks))
 
@@ -186,12 +186,21 @@ class ChartRenderer:
         written = [*release.objects, *hooks_run_by("upgrade", release.hooks)]
         secrets = {one for one in written if one.key.group_kind == SECRET and olds.get(one.key, one) != one}
         fields = self._generated(request, release, before) if secrets else []
-        keys = generated.secret_keys(one for one in fields if one.declared in secrets)
+        keys = generated.secret_keys(one for one in fields if one.declared in secrets and one.new != one.old)
         note = f"The chart of {release.component} has changed, and makes these values anew: {keys}."
         return replace(release, remarks=(note,) if keys else (), is_fleeting=True)
 
     def _generated(self, request: Request, release: Release, before: Sequence[Declared]) -> list[generated.Field]:
-        return generated.fields_of(_all_of(release), _all_of(self.render(replace(request, is_probe=True))), before)
+        return generated.fields_of(_all_of(release), self._probe(request, release), before)
+
+    def _probe(self, request: Request, release: Release) -> list[Declared]:
+        """Blind to the chart's own objects if it can be, or a checksum over a looked-up password would seem fixed."""
+        request = replace(request, is_probe=True)
+        if request.cluster and self.prepared.mentions("lookup"):
+            with suppress(InvalidInputError, RenderError):
+                blind = _BeforeInstall(request.cluster, {one.key for one in _all_of(release)})
+                return _all_of(self.render(replace(request, cluster=blind)))
+        return _all_of(self.render(request))
 
     def _live(self, objects: Sequence[Declared]) -> dict[Declared, Json]:
         """What may not be read is an error later, or a note in a mere report."""
@@ -231,7 +240,7 @@ class _BeforeInstall:
 
 def _with_old_values(release: Release, fields: list[generated.Field], values: dict[int, Any]) -> Release:
     objects, hooks = (tuple(generated.with_values(part, fields, values)) for part in (release.objects, release.hooks))
-    lost = generated.secret_keys(one for at, one in enumerate(fields) if values.get(at, ABSENT) != one.old)
+    lost = generated.secret_keys(one for at, one in enumerate(fields) if values.get(at, one.new) != one.old)
     doubt = f"the chart makes these values anew, though its input is not known to have changed: {lost}" if lost else ""
     return replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)), doubt=doubt)
 

@@ -91,8 +91,8 @@ def _counterparts(
 def _differences(path: FieldPath, new: Any, again: Any, old: Any) -> Iterator[tuple[FieldPath, Any, Any, Any]]:
     if new == again:
         return
-    if isinstance(new, dict) and isinstance(again, dict) and new.keys() == again.keys():
-        for name in new:
+    if isinstance(new, dict) and isinstance(again, dict) and (new.keys() == again.keys() or len(new) != len(again)):
+        for name in filter(again.__contains__, new):
             yield from _differences((*path, name), new[name], again[name], child(old, name))
     elif isinstance(new, list) and isinstance(again, list) and len(new) == len(again):
         for at, (item, twin) in enumerate(zip(new, again, strict=True)):
@@ -102,7 +102,7 @@ def _differences(path: FieldPath, new: Any, again: Any, old: Any) -> Iterator[tu
             else:
                 earlier = olds[at] if len(olds) == len(new) else ABSENT
             yield from _differences((*path, at), item, twin, earlier)
-    else:
+    elif type(new) is type(again) and not isinstance(new, list):  # Else a condition has chosen, and no generator.
         yield path, new, again, old
 
 

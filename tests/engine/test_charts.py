@@ -44,7 +44,11 @@ def test_random_values_do_not_churn_and_a_looked_up_password_survives_an_upgrade
     (chart / "templates/random.yaml").write_text(
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: random}\ndata: {key: {{ randAlpha 20 | quote }}}"
     )
+    checksum = 'include (print $.Template.BasePath "/secret.yaml") . | sha256sum'
+    (chart / "templates/checksum.yaml").write_text(config_map("checksum", of=checksum))
     project.apply()
+    project.lose_record()
+    assert "no object had to change" in project.apply().out
     password, versions = project.live("secrets")["web"]["data"], project.versions()
     project.diff()
     project.apply()

@@ -54,6 +54,12 @@ def declared(bodies):
             id="an item that has moved",
         ),
         pytest.param(
+            lambda seed: [config_map("map", a="new", **({"b": "1"} if seed == "first-value" else {}))],
+            [config_map("map", a="old")],
+            None,
+            id="not the neighbours of a field that comes and goes",
+        ),
+        pytest.param(
             lambda seed: [secret("file", text=f"password={seed}\nport=2")],
             [secret("file", text="password=old\nport=1")],
             None,
