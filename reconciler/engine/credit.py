@@ -12,7 +12,8 @@ NO_COMMIT = "(no commit: the spec, a variable or a remote source has changed)"
 
 def credited(context: Context, goal: Goal, record: Record, components: Iterable[str]) -> tuple[str | None, str | None]:
     """Its id and its subject: the newest that has changed their files since the last revision on record."""
-    if goal.rollback_to or not goal.revision or goal.revision.endswith("-dirty"):
+    follows_git = context.owner.kind == "Environment" and not goal.rollback_to
+    if not follows_git or not goal.revision or goal.revision.endswith("-dirty"):
         return goal.revision, goal.subject
     since = record.history[-1].summary.revision if record.history else None
     reads = [one for name in components for one in context.memory.reads.get(name, ())]

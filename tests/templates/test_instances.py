@@ -267,7 +267,7 @@ def test_an_instance_says_which_finalizer_or_pod_it_waits_for_and_goes_on_once_t
     held = [f"Service {a}/door is being deleted, held by example.com/clean."]
     instance.until(lambda status: status.get("notes") == held)
     platform.edit(a, "door", "Service", metadata={"finalizers": None})
-    instance.until(lambda status: not status.get("notes"))
+    assert "subject" not in instance.until(lambda status: not status.get("notes"))["history"][-1]
 
     spec = pod_spec("app:1", nodeName="node", volumes=[{"name": "v", "configMap": {"name": "used"}}])
     eventually(lambda: platform.get(a, "default", "ServiceAccount"))
