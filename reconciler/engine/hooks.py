@@ -18,7 +18,7 @@ from reconciler.plan.kinds import defined_by, is_built_in
 from reconciler.plan.model import Declared
 from reconciler.plan.prune import Removal, reason_to_keep
 from reconciler.plan.refusal import Refusal
-from reconciler.plan.rollout_order import Hook, Step, is_awaited_workload, is_marked_as_hook
+from reconciler.plan.rollout_order import Hook, Step, is_awaited_workload, is_marked_as_hook, spent_after
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Rollout
 from reconciler.sync import health as live_health
@@ -60,7 +60,7 @@ class HookRunner:
                 return starting
         # A success has to be on record before the only other proof of it is deleted.
         self.ledger.checkpoint()
-        for hook in reversed(step.hooks):
+        for hook in reversed(spent_after(step, self._rollout.release.hooks, self._rollout.event)):
             if "hooksucceeded" in hook.delete_policies:
                 self.remove(hook.declared)
         return None

@@ -105,6 +105,19 @@ def hooks_run_by(event: Event | None, hooks: tuple[Declared, ...]) -> list[Decla
     return list(dict.fromkeys(hook.declared for step in steps_of((), hooks, event) for hook in step.hooks))
 
 
+def spent_after(step: Step, hooks: tuple[Declared, ...], event: Event | None) -> list[Hook]:
+    """What a policy for success may delete now. Argo CD's hooks last for the whole sync, as later ones may use them."""
+    steps = steps_of((), hooks, event)
+    if step.name not in (one.name for one in steps):
+        return list(step.hooks)
+
+    def lasts(hook: Hook) -> bool:
+        return _ARGO_HOOK in annotations_of(hook.declared.body())
+
+    lasting = [hook for one in steps for hook in one.hooks if lasts(hook)] if step.name == steps[-1].name else []
+    return lasting + [hook for hook in step.hooks if not lasts(hook)]
+
+
 def wave_of(declared: Declared) -> int:
     return _number(annotations_of(declared.body()), WAVES) if b'wave"' in declared.data else 0
 

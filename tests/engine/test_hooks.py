@@ -187,3 +187,16 @@ def test_an_argo_hook_that_is_a_workload_holds_up_later_waves_but_not_its_own(pr
     kubelet.release("db:1")
     project.apply()
     assert project.names() == {"a"}
+
+
+def test_what_an_argo_hook_provides_stays_until_the_last_hook_has_succeeded(project, kubelet):
+    kubelet.fail("seed:1")
+    fleeting = {"argocd.argoproj.io/hook-delete-policy": "HookSucceeded"}
+    project.write(
+        config_map("a"), config_map("script", argo("PreSync") | fleeting), job("seed", argo("Sync"), "seed:1")
+    )
+    project.apply(code=2)
+    assert project.names() == {"a", "script"}
+    kubelet.release("seed:1")
+    project.apply()
+    assert project.names() == {"a"}
