@@ -113,7 +113,8 @@ def explain(failure: Failed, inputs: TerraformInputs, daemon_namespace: str = ""
     if refusal and (failure.step == 1 or "state lock" in text):
         return f"{failure.message}\n{_about_rights(refusal[1], namespace, daemon_namespace)}"
     if "state is already locked by another" in text:
-        lease = f"lock-{state_secret(inputs.owner, inputs.component.name)}"
+        workspace = inputs.variables.get("TF_WORKSPACE") or "default"
+        lease = f"lock-{state_secret(inputs.owner, inputs.component.name, workspace)}"
         return f"{failure.message}\nIf its holder is gone, free the state: kubectl delete lease -n {namespace} {lease}"
     return failure.message
 

@@ -24,8 +24,8 @@ def state_suffix(owner: Owner, component: str) -> str:
     return f"{readable_name(owner.name, component, length=50)}-r{digest(owner.spelled_out, component)[:8]}"
 
 
-def state_secret(owner: Owner, component: str) -> str:
-    return f"tfstate-default-{state_suffix(owner, component)}"
+def state_secret(owner: Owner, component: str, workspace: str = "default") -> str:
+    return f"tfstate-{workspace}-{state_suffix(owner, component)}"
 
 
 def states_of(cluster: Cluster, owner: Owner, component: str) -> list[Json]:

@@ -31,7 +31,7 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
     assert [one["state"] for one in foreseen] == ["modified"]  # Its address moves.
     project.apply()
     assert project.live()["app"]["data"] == made
-    assert states() == [state_secret(project.owner, "new").replace("default", "prod", 1)]
+    assert states() == [state_secret(project.owner, "new", "prod")]
 
     describe("new", {"requests": {"rollback": {"to": 1}}})
     project.apply()
@@ -41,4 +41,4 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
     describe("newer", renamedFrom="new")
     project.apply()
     assert project.live()["app"]["data"] == made
-    assert states() == [state_secret(project.owner, "newer").replace("default", "prod", 1)]
+    assert states() == [state_secret(project.owner, "newer", "prod")]
