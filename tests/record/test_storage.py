@@ -66,6 +66,7 @@ def test_a_stored_record_of_version_3_opens(project, kubectl):
     assert (done.cause, done.renderer, done.revision, done.upgrade) == ("cause-1", "renderer-1", 4, True)
     assert (list(done.pins.values()), [one.key.name for one in done.leftovers]) == (["content-1"], ["debug"])
     assert [(one.cause, one.revision) for one in done.members] == [("cause-3", 2)]
+    assert record.upgraded_at == "2026-01-01T00:00:00Z"
     assert "published again" in waiting.doubt and waiting.remarks == ("A made-up remark.",)
     assert {one.key.kind: one.is_shared for one in waiting.objects} == {
         "Secret": False,

@@ -52,15 +52,17 @@ def test_a_password_from_helm_install_survives_an_upgrade_and_stays_masked(tmp_p
 
 def test_a_release_counts_as_installed_until_it_is_uninstalled(tmp_path, cluster, namespace):
     helm("install", "shop", write_chart(tmp_path / "app"), "--namespace", namespace, home=tmp_path)
-    assert releases.installed(cluster, namespace, "shop")
-    assert not releases.installed(cluster, namespace, "other")
+    found = releases.stored_release(cluster, "shop", namespace, namespace)
+    assert (found.is_installed, found.revision, [one["kind"] for one in found.objects]) == (True, 1, ["ConfigMap"])
+    assert not releases.stored_release(cluster, "other", namespace, namespace)
+    assert not releases.stored_release(cluster, "shop", "another-target", namespace)
     helm("uninstall", "shop", "--namespace", namespace, "--keep-history", home=tmp_path)
-    assert not releases.installed(cluster, namespace, "shop")
+    assert not releases.stored_release(cluster, "shop", namespace, namespace).is_installed
 
 
 def test_releases_that_cannot_be_listed_are_unknown_not_absent(tenant, namespace):
     with pytest.raises(ClusterError, match="needs the right to list Secrets"):
-        releases.installed(tenant, namespace, "shop")
+        releases.stored_release(tenant, "shop", namespace, namespace)
 
 
 def test_a_chart_with_its_own_crd_looks_up_before_and_after_the_install(cluster, tenant, kubectl, namespace):
