@@ -98,7 +98,9 @@ def test_on_gitlab_a_green_status_never_takes_the_place_of_the_pipeline():
         gitlab.run_pipeline(1, "1" * 40, "refs/merge-requests/1/merge")
         assert set_status()
         assert [one[0] for one in gitlab.statuses] == [SHA, "1" * 40]
-        assert len(gitlab.pipelines) == 3
+        gitlab.run_pipeline(1, SHA, "topic-1", source="external")
+        assert not set_status() and not set_status(failed=True)
+        assert len(gitlab.pipelines) == 4
 
 
 def test_writes_to_github_stop_short_of_its_hourly_limit(monkeypatch):

@@ -38,7 +38,7 @@ class GitLab(GitHost):
         # A merged results pipeline runs on a commit of its own.
         if pipeline and (pipeline["sha"] == pull.head or pipeline["ref"].endswith(("/merge", "/train"))):
             sha, place = pipeline["sha"], {"ref": pipeline["ref"], "pipeline_id": pipeline["id"]}
-        elif status.failed or not self._runs_ci():
+        elif not self._runs_ci():
             # A fork's branch may be called main, and its status must not show on ours.
             sha, place = (
                 pull.head,
@@ -69,9 +69,11 @@ def _pull_request(item: Json) -> PullRequest | None:
 
 
 def _head_pipeline(item: Json) -> Json | None:
-    """None also for one that runs in a fork, to which this project's token cannot add."""
+    """None also for one that statuses have made, or that runs in a fork, to which this project's token cannot add."""
     pipeline = item.get("head_pipeline")
-    if not pipeline or pipeline["project_id"] != item["target_project_id"] or not is_full_sha(pipeline["sha"]):
+    if not pipeline or pipeline["source"] == "external" or pipeline["project_id"] != item["target_project_id"]:
+        return None
+    if not is_full_sha(pipeline["sha"]):
         return None
     return {"id": int(pipeline["id"]), "sha": pipeline["sha"], "ref": str(pipeline["ref"])}
 
