@@ -95,9 +95,7 @@ class Cluster:
     ) -> Json:
         """`how` is `apply` (server-side, taking over fields), `patch` (a merge patch) or `json` (a JSON patch)."""
         # An apply refuses unknown fields by itself. Asking for it too makes the server parse the body twice.
-        # A status may have fields that the installed CRD, being older, has not.
-        is_strict = how != "apply" and subresource != "status"
-        query = {"fieldManager": self.manager, "fieldValidation": "Strict" if is_strict else "Ignore"}
+        query = {"fieldManager": self.manager, "fieldValidation": "Ignore" if how == "apply" else "Strict"}
         query |= ({"force": "true"} if how == "apply" else {}) | ({"dryRun": "All"} if dry_run else {})
         path = resource.path(namespace, name) + (f"/{subresource}" if subresource else "")
         return self.transport.json("PATCH", path, query, data, {"Content-Type": _PATCH_TYPES[how]})

@@ -136,7 +136,7 @@ class Decoder:
             key=stored["key"],
             objects={one.key: one for table in stored["objects"] for one in self._objects(table)},
             kept={one.key: one for one in self._objects(stored["kept"])},
-            former_hooks={one.key: one for one in self._objects(stored.get("formerHooks", {_TABLE: []}))},
+            former_hooks={one.key: one for one in self._objects(stored["formerHooks"])},
             uids=self._keyed(stored["uids"]),
             releases=self.releases(stored["releases"]),
             waiting=self.releases(stored.get("waiting", {})),
@@ -188,7 +188,7 @@ class Decoder:
 
     def _rollout(self, name: str, stored: Json) -> Rollout:
         release = self.releases({name: stored["release"]})[name]
-        snoozes = frozenset(ObjectKey(*key) for key in stored.get("overriddenSnoozes", ()))
+        snoozes = frozenset(ObjectKey(*key) for key in stored["overriddenSnoozes"])
         return Rollout(release, stored["event"], stored["token"], stored["hooks"], snoozes)
 
     def _objects(self, table: Json) -> tuple[Declared, ...]:
