@@ -1,10 +1,12 @@
 """The Approvals that exist, by owner. Each is deleted once it is used or void, so none can be used twice."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from reconciler.api.instance import CLUSTER_INSTANCE
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
+from reconciler.engine.outcome import WHOLE_PLAN, Outcome
+from reconciler.errors import ClusterError, ManyErrors, ReconcilerError, SourceError
 from reconciler.kube.cluster import APPROVALS, Cluster
 
 
@@ -36,6 +38,19 @@ class Approvals:
                 if key.namespace == (owner.namespace or home) and dig(spec, "owner", "uid") == uid
             }
 
-    def discard(self, key: ObjectKey) -> None:
-        self._cluster.delete(APPROVALS, key.namespace, key.name)
-        self.changed(key, None)
+    def discard_spent(
+        self, given: Mapping[ObjectKey, str], held_id: str | None, outcome: Outcome, errors: Iterable[ReconcilerError]
+    ) -> None:
+        """Those that are used, or void. While Git or a cluster is out of reach, nobody knows which plan there is."""
+        is_used = outcome.pending is None and WHOLE_PLAN not in outcome.errors
+        is_known = not any(map(_is_an_outage, (*errors, *outcome.errors.values())))
+        for key, plan_id in given.items():
+            if is_used if plan_id == held_id else is_known:
+                self._cluster.delete(APPROVALS, key.namespace, key.name)
+                self.changed(key, None)
+
+
+def _is_an_outage(error: ReconcilerError) -> bool:
+    if isinstance(error, ManyErrors):
+        return any(map(_is_an_outage, error.errors))
+    return isinstance(error, SourceError | ClusterError)

@@ -107,9 +107,8 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         lean = replace(outcome, written=[], removed=[])
         managed.sync = SyncResult(generation, spec, goal, lean, error, inputs, request)
     _announce(managed, [*outcome.written, *outcome.removed], context, goal, prepared.record)
-    for key, plan_id in given.items():
-        if _is_spent(plan_id, held_id, outcome, goal):
-            approvals.discard(key)
+    target_error = context.location.error if context.location else None
+    approvals.discard_spent(given, held_id, outcome, filter(None, [target_error]))
 
 
 def _reload(managed: Managed) -> bool:
@@ -138,13 +137,6 @@ def _one_pass(
     if outcome.pending and not store.exists:
         store.save(store.record)  # It holds the key of the plan's id, which has to outlast a restart.
     return outcome, held_id
-
-
-def _is_spent(approved_id: str, held_id: str | None, outcome: Outcome, goal: Goal) -> bool:
-    """Used, or void. While Git is out of reach, nobody knows which plan there is."""
-    if approved_id == held_id:
-        return outcome.pending is None
-    return not (held_id is None and goal.is_out_of_reach)
 
 
 def _noted(managed: Managed, context: Context) -> Context:

@@ -38,7 +38,7 @@ def platform(control_plane):
 def one_pass(platform, namespace, tmp_path):
     """Each is as the first after a restart."""
 
-    def run(namespaces, *manifests, sync=True, writes=None, lost=False, mapped=(), chart=None):
+    def run(namespaces, *manifests, sync=True, writes=None, lost=False, mapped=(), chart=None, ids=(), suspended=False):
         spec, owner = InstanceSpec(template="base"), Owner(CLUSTER_INSTANCE, "", platform.id)
         context = Context(owner, engine_spec(spec), [], no_files(), tmp_path, target=platform.cluster)
         count = itertools.count()
@@ -58,7 +58,7 @@ def one_pass(platform, namespace, tmp_path):
         blueprint = Blueprint(context, spec, template, "1", Surroundings(namespace, None))
         draft = draft_of(context, lambda: blueprint, known, store.load(), {}, follows=sync)
         this_pass = Pass(replace(context, check_halt=check_halt), draft, store.record, known, "")
-        return this_pass.run(store, Scope(record_may_be_lost=lost), (), writes=True).outcome, draft
+        return this_pass.run(store, Scope(record_may_be_lost=lost), ids, writes=not suspended).outcome, draft
 
     return run
 
@@ -90,6 +90,15 @@ def test_a_pass_that_was_cut_short_is_finished_or_taken_back(platform, one_pass)
 
     assert one_pass([replace(home, uid="second")], *old, sync=False, lost=True)[0].is_complete
     assert versions() == ["2", "2"]
+
+
+def test_an_approval_given_during_a_suspension_is_still_needed_and_good_after_it(platform, one_pass):
+    home = Namespace(platform.namespace("a"), "first")
+    one_pass([home], *(config_map(f"map-{number}", v="1") for number in range(12)))
+    left = config_map("map-0", v="1")
+    plan = one_pass([home], left)[0].pending
+    assert one_pass([home], left, ids={plan.id}, suspended=True)[0].pending.id == plan.id
+    assert one_pass([home], left, ids={plan.id})[0].is_complete
 
 
 def test_namespaces_share_an_object_while_they_agree_on_it_and_until_the_last_has_gone(platform, one_pass):

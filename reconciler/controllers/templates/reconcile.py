@@ -94,9 +94,7 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
         )
         _conclude(instance, draft, result, SyncResult(generation, spec, request=request))
     _tell(instance, result.outcome, draft.revision)
-    for key, plan_id in given.items():
-        if plan_id != result.held_id or result.outcome.pending is None:
-            approvals.discard(key)
+    approvals.discard_spent(given, result.held_id, result.outcome, draft.errors)
     if deleting and result.outcome.is_complete and not instance.store.exists:
         finalizer.set_held(instance, False)
 

@@ -88,7 +88,7 @@ class Pass:
             proposal = self._as_found(proposal)
         judged = (*proposal.checked.verdicts.values(), *proposal.removals)
         self._fail({one.key: error for one in judged if (error := self._objection(one))} | self.refusals(judged))
-        proposal, held_id = self._gated(proposal, approved_ids)
+        proposal, held_id = self._gated(proposal, approved_ids if writes else ())
         if not writes:
             return Result(proposal.goal, preview(proposal), held_id)
         forget = self._context.spec.teardown and not self._draft.failures
