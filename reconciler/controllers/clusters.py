@@ -31,6 +31,11 @@ class Clusters:
     def keys(self) -> set[ObjectKey]:
         return set(self._known)
 
+    def stop(self) -> None:
+        known, self._known = self._known, {}
+        for _, wake in list(known.values()):
+            wake.set()
+
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         before, wake = self._known.get(key) or (None, threading.Event())
         if live is None:

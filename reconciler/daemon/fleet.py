@@ -26,6 +26,7 @@ class Fleet:
     def __init__(self, services: Services, scheduler: BaseScheduler) -> None:
         self._services, self._scheduler = services, scheduler
         self._managed: dict[Owner, Managed] = {}
+        self._departed: dict[Owner, Managed] = {}
         self._revisions: dict[Hashable, str] = {}
         self._shared = Shared(Namespaces(services.cluster))
         self.version = object()
@@ -33,6 +34,15 @@ class Fleet:
 
     def find(self, owner: Owner) -> Managed | None:
         return self._managed.get(owner)
+
+    def find_to_sync(self, owner: Owner) -> Managed | None:
+        """First clears up after a deleted one. In the owner's turn, that can race with no successor of its name."""
+        departed = self._departed.pop(owner, None)
+        # A record of something applied stays, for `destroy` or for a successor.
+        if departed and departed.store.exists and departed.store.record.is_blank:
+            with suppress(ReconcilerError):
+                departed.store.remove()
+        return self.find(owner)
 
     def all(self) -> list[Managed]:
         return list(self._managed.values())
@@ -64,6 +74,8 @@ class Fleet:
 
     def stop(self) -> None:
         self._shared.namespaces.stop()
+        for managed in self.all():
+            managed.feeds.stop()
 
     def fetch_now(self, owner: Owner) -> None:
         if managed := self._managed.get(owner):
@@ -121,10 +133,8 @@ class Fleet:
         for job in (self._poll, self._compare_in_full):
             self._scheduler.remove_job(f"{job.__name__}/{managed.uid}")
         managed.let_go()
-        # A record of something applied stays, for `destroy` or for a successor of the same name.
-        if managed.store.exists and managed.store.record.is_blank:
-            with suppress(ReconcilerError):
-                managed.store.remove()
+        self._departed.setdefault(managed.owner, managed)
+        self._services.wake_sync(managed.owner, 0)
 
 
 def _branch_of(managed: Managed) -> Hashable:

@@ -84,9 +84,10 @@ class Leader:
         )
         self.fleet: Fleet = Fleet(self.services, self._scheduler)
         self._approvals = Approvals(cluster, self.fleet.fetch_now)
-        self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find, self._sync, metrics)
+        self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find_to_sync, self._sync, metrics)
         self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
         self._pulls = PullWatch(self.services, self.fleet, self._scheduler)
+        self._clusters = Clusters(self.services.atlas, settings, self._retarget)
         self._operations = Operations(cluster, settings, metrics)
         metrics.watches.set_function(self.services.feeds.__len__)
 
@@ -100,7 +101,7 @@ class Leader:
         self._mirrors = [
             *self._mirrors_of(APPROVALS, self._approvals),
             *self._mirrors_of(ENVIRONMENTS, self.fleet),
-            *self._mirrors_of(CLUSTERS, Clusters(self.services.atlas, self._settings, self._retarget), optional=True),
+            *self._mirrors_of(CLUSTERS, self._clusters, optional=True),
             *self._operations.watch(partial(self._mirrors_of, optional=True)),
         ]
         # An instance needs its Template and the namespaces, which are cluster-scoped.
@@ -125,6 +126,7 @@ class Leader:
         self._scheduler.pause()
         self._stopped.set()
         self._operations.stop()
+        self._pulls.stop()
         self._sync_queue.close(drain=False)
         self._syncers.join(_FINISH_WITHIN)
         if self._sync_queue.is_busy:
@@ -134,6 +136,8 @@ class Leader:
         self._healers.join(_PUBLISH_WITHIN)
         for mirror in self._mirrors:
             mirror.watch.stop()
+        self._scheduler.shutdown(wait=False)
+        self._clusters.stop()
         self.fleet.stop()
         self.services.feeds.stop()
         self.services.delivery.flush(_DELIVER_WITHIN)

@@ -1,6 +1,5 @@
 """The life of the process: it answers probes, waits to lead, works, and stops in order."""
 
-import os
 import signal
 import threading
 
@@ -27,35 +26,48 @@ class Daemon:
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection, self._settings = connection, settings
         self._leader: Leader | None = None
-        self._metrics = Metrics(lambda: self._leader.fleet.all() if self._leader else [])
+        self._metrics = Metrics(lambda: leader.fleet.all() if (leader := self._leader) else [])
         self._metrics.expect_shards(settings.shards)
         self._metrics.leader.labels(settings.shard).set_function(lambda: self._leader is not None)
         self._cluster = Cluster.over(Transport(connection))
         """For what a standby does too. No Lease guards its writes."""
-        name = f"{settings.lease}-{settings.shard}"
-        self._lease = Lease(self._cluster, settings.namespace, name, THIS_PROCESS) if settings.lease else None
+        self._lease = self._new_lease()
 
     def run(self) -> None:
-        stop, settings, lease = threading.Event(), self._settings, self._lease
+        stop, settings = threading.Event(), self._settings
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         probes = {"/healthz": self._liveness, "/readyz": self._readiness}
         hooks = GitHooks(settings, self._cluster, self._hear, self._metrics.note_hook)
         host, port = http.serve(settings.listen, self._metrics.registry, probes, hooks).server_address[:2]
         log.info("started", listen=f"{host!s}:{port}", namespace=settings.namespace)
-        if lease is None or self._elected(lease, stop):
-            self._leader = Leader(self._connection, settings, self._metrics, lease)
-            self._leader.start()
-            while not stop.wait(_CHECK_LEASE_EVERY if lease else None):
-                if lease and not lease.is_held:
-                    cause = lease.trouble or "it was not renewed in time"
-                    log.error(f"lost the Lease {lease.name} ({cause}), so this process writes no more")
-                    os._exit(2)  # An orderly exit would wait for requests that may hang, with the workers still on.
-            log.info("stopping")
-            self._leader.stop()
-        if lease:
-            lease.release()
+        while not stop.is_set() and (self._lease is None or self._elected(self._lease, stop)):
+            self._lead(self._lease, stop)
+        if self._lease:
+            self._lease.release()
         log.info("stopped")
+
+    def _lead(self, lease: Lease | None, stop: threading.Event) -> None:
+        """Until it is told to stop, or loses the Lease."""
+        leader = self._leader = Leader(self._connection, self._settings, self._metrics, lease)
+        leader.start()
+        while not stop.wait(_CHECK_LEASE_EVERY if lease else None):
+            if lease and not lease.is_held:
+                cause = lease.trouble or "it was not renewed in time"
+                log.error(f"lost the Lease {lease.name} ({cause}), so this process writes no more until it leads again")
+                # The old one stays lapsed, so that a worker that hangs now cannot write in a later term.
+                self._leader, self._lease = None, self._new_lease()
+                leader.services.halted.set()
+                lease.release()
+                break
+        else:
+            log.info("stopping")
+        leader.stop()
+
+    def _new_lease(self) -> Lease | None:
+        settings = self._settings
+        name = f"{settings.lease}-{settings.shard}"
+        return Lease(self._cluster, settings.namespace, name, THIS_PROCESS) if settings.lease else None
 
     def _elected(self, lease: Lease, stop: threading.Event) -> bool:
         log.info("standing by", lease=lease.name)
@@ -64,14 +76,14 @@ class Daemon:
         return elected
 
     def _hear(self, news: News) -> None:
-        if self._leader:
-            self._leader.hear(news)
+        if leader := self._leader:
+            leader.hear(news)
 
     def _liveness(self) -> str | None:
-        return self._leader.illness() if self._leader else None
+        return leader.illness() if (leader := self._leader) else None
 
     def _readiness(self) -> str | None:
         """A standby is ready, or a rolling update would wait for it for ever."""
-        if self._leader:
-            return self._leader.trouble()
+        if leader := self._leader:
+            return leader.trouble()
         return self._lease.trouble if self._lease else "starting"

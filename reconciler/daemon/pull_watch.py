@@ -55,6 +55,9 @@ class PullWatch:
                     group.since = time.monotonic()
                     self._queue.add(key)
 
+    def stop(self) -> None:
+        self._queue.close(drain=False)
+
     def _queue_due(self) -> None:
         if (version := self._fleet.version) is not self._grouped:
             self._regroup()

@@ -54,14 +54,13 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
                 os.kill(old.child.process.pid, signal.SIGCONT)
             # To the old leader, both changes are drift, and their events are waiting on its connections.
             eventually(lambda: "lost the Lease test-0" in old.child.output())
-            assert old.child.stop(30) != 0
+            eventually(lambda: old.child.output().count("standing by") == 2 and old.get("/readyz")[0] == 200)
+            assert not leads(old) and old.metric("reconciler_environment_status") is None
             assert {
                 one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
             } == versions
             assert not kubectl("get", "configmap", "dropped", "--ignore-not-found")
 
-            old.start()
-            eventually(lambda: old.get("/readyz")[0] == 200)
             new.stop()
             colour("red")
             eventually(lambda: colour() == "green")
@@ -111,7 +110,7 @@ def test_a_leader_that_cannot_renew_has_stopped_before_a_standby_leads(control_p
 
 
 def test_without_its_lease_a_leader_can_read_and_cannot_write(control_plane, namespace, tmp_path):
-    """The frozen leader above may exit before it tries."""
+    """The frozen leader above may stand by before it tries."""
     admin = cluster_of(control_plane.kubeconfig)
     lease = Lease(admin, namespace, "test-0", "one", Timing(duration=3600, write_for=3000, renew_every=600))
     leader = Leader(admin.transport.connection, Settings("", namespace, tmp_path), Metrics(list), lease)

@@ -38,7 +38,7 @@ def _is_write(method, path):
 
 @contextmanager
 def _ruled(world, rule, *, at_least=5):
-    """The Lease is left alone, since losing it ends the process, which `all_connections_cut` covers."""
+    """The Lease is left alone, since losing it stops all work, which `all_connections_cut` covers."""
     hits = []
 
     def counted(method, path):
@@ -272,10 +272,11 @@ def token_expired(world):
 
 @fault
 def all_connections_cut(world):
+    losses = world.daemon.child.output().count("lost the Lease")
     world.proxy.rule = lambda *_: CUT
     world.proxy.cut("")
     world.stir()
-    eventually(lambda: not world.daemon.child.running, PATIENCE)
+    eventually(lambda: world.daemon.child.output().count("lost the Lease") > losses, PATIENCE)
     world.proxy.rule = None
 
 

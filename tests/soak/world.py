@@ -226,7 +226,7 @@ class World:
     def _restart(self, may_restart):
         """As its Deployment would."""
         output, was_killed = self.daemon.child.output(), self.daemon.child.process.returncode == -9
-        if not (may_restart and (was_killed or "lost the Lease" in output)):
+        if not (may_restart and was_killed):
             raise ViolationError(f"the daemon has ended: {output[-2000:]}")
         self.daemon.start()
 
