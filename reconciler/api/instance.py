@@ -134,9 +134,9 @@ class InstanceStatus(EnvironmentStatus):
     """Where its record is, and the Approvals of a ClusterTemplateInstance."""
 
 
-def instance_spec_of(body: dict[str, Any], *, place: str = "") -> InstanceSpec:
+def instance_spec_of(body: dict[str, Any], *, place: str = "", skip_unknown: bool = False) -> InstanceSpec:
     holder = ClusterInstanceHolder if body["kind"] == CLUSTER_INSTANCE else InstanceHolder
-    return holder.parse({"spec": body.get("spec")}, place=place).spec
+    return holder.parse({"spec": body.get("spec")}, place=place, skip_unknown=skip_unknown).spec
 
 
 def refuse_repeated_parameters(names: Iterable[str]) -> None:

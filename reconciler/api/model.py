@@ -17,6 +17,8 @@ from reconciler.errors import Culprit, InvalidInputError, did_you_mean, raise_an
 _DURATION = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"
 _NAME = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+# A century. Dates and timers overflow on much more.
+_FOR_EVER = 36500 * 86400.0
 _PATTERN_HINTS = {
     _DURATION: "is not a duration. Write it like 30s, 5m or 1h30m",
     _NAME: "is not a valid name. Use up to 63 lower-case letters, digits and dashes",
@@ -31,7 +33,8 @@ FreeForm = Annotated[dict[str, Any], Field(default_factory=dict)]
 def seconds(duration: str) -> float:
     if not re.fullmatch(_DURATION, duration):
         raise InvalidInputError(f"{duration!r} {_PATTERN_HINTS[_DURATION]}")
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([0-9.]+)(ms|[smhd])", duration))
+    parts = re.findall(r"([0-9.]+)(ms|[smhd])", duration)
+    return min(sum(float(amount) * _SECONDS[unit] for amount, unit in parts), _FOR_EVER)
 
 
 class Model(BaseModel):
@@ -56,10 +59,10 @@ class Model(BaseModel):
         return schema
 
     @classmethod
-    def parse(cls, value: Any, *, place: str = "") -> Self:
+    def parse(cls, value: Any, *, place: str = "", skip_unknown: bool = False) -> Self:
         """Read what a user wrote. Messages name the field and never quote its value, which may be secret."""
         try:
-            return cls.model_validate(value, by_name=False)
+            return cls.model_validate(value, by_name=False, extra="ignore" if skip_unknown else None)
         except ValidationError as invalid:
             raise_any(
                 InvalidInputError(_describe(cls, error), place=place, culprit=Culprit(error["loc"]))

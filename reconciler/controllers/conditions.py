@@ -64,7 +64,7 @@ def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None)
         return State("Unknown", "RunsNotObserved", gap)
     if not managed.is_observing and (gap := _unchecked(managed.store.record)):
         return State("Unknown", "NotChecked", gap)
-    return State("False", "InSync") if _has_anything(managed) else _NOTHING_APPLIED
+    return State("False", "InSync") if _has_anything(managed) else _nothing_checked(managed)
 
 
 def healthy(managed: Managed, unhealthy: dict[ObjectKey, Health], doubt: ReconcilerError | None) -> State:
@@ -73,7 +73,13 @@ def healthy(managed: Managed, unhealthy: dict[ObjectKey, Health], doubt: Reconci
     if unhealthy:
         failed = any(health.state == "Failed" for health in unhealthy.values())
         return State("False", "Failed" if failed else "Progressing", describe(unhealthy, managed.pod_causes.causes))
-    return State("True", "Healthy") if _has_anything(managed) else _NOTHING_APPLIED
+    return State("True", "Healthy") if _has_anything(managed) else _nothing_checked(managed)
+
+
+def _nothing_checked(managed: Managed) -> State:
+    if managed.spec_error and (managed.status.history or managed.is_observing):
+        return State("Unknown", managed.spec_error.reason, "nothing is checked until the spec is valid")
+    return _NOTHING_APPLIED
 
 
 def _unchecked(record: Record) -> str | None:

@@ -60,7 +60,7 @@ def reconcile_drift(managed: Managed) -> None:
 def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     tracker, requests = managed.tracker, managed.requests
     asked = requests.heal
-    everything, requests.full_comparison = requests.full_comparison, False
+    everything = requests.full_comparison
     rechecks.doubt_what_is_due(managed, asked=asked)
     if spec.drift.mode != "observe" and (tracker.has_doubts or everything or managed.tracked is None):
         managed.store.load()  # The CLI may have applied something while we were suspended.
@@ -134,6 +134,8 @@ def _round(
             new_uids[key] = live["metadata"]["uid"]
 
     comparer = Comparer(managed.target(spec), owner, tracker.baseline.policy, tracker.baseline.applied)
+    if everything:  # No sooner, or a failure would skip it. From here on, what gets no verdict stays in doubt.
+        managed.requests.full_comparison = False
     objects, trusted = tracker.begin_check(everything=everything)
     verdicts: list[Verdict] = []
     try:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -109,6 +109,8 @@ class Managed:
         self.spec: EnvironmentSpec | None = None
         """The latest valid one."""
         self.spec_error: ReconcilerError | None = None
+        self._spec_is_current = False
+        """Also if it had fields of a newer release. Those stop applies and prunes, but what is on record is healed."""
         self.sync: SyncResult | None = None
         self.revision: str | None = None
         self.sync_failures, self.retry_at, self.succeeded_at = 0, 0.0, 0.0
@@ -153,15 +155,23 @@ class Managed:
 
     @property
     def may_heal(self) -> bool:
-        return not (self.is_suspended or self.is_observing or self.is_being_deleted or self.spec_error)
+        return self._spec_is_current and not (self.is_suspended or self.is_observing or self.is_being_deleted)
 
     def update(self, body: Json) -> None:
         """The spec is set first, so that whoever reads the generation and then the spec never has an older spec."""
         try:
-            self.spec, self.spec_error = self._admitted(SpecHolder.parse({"spec": body.get("spec")}).spec), None
+            self._read_spec(body, skip_unknown=False)
+            self.spec_error, self._spec_is_current = None, True
         except ReconcilerError as error:
-            self.spec_error = error
+            self.spec_error, self._spec_is_current = error, False
+            with suppress(ReconcilerError):
+                Target.parse(dig(body, "spec", "target") or {})  # Where to write, and as whom, must be certain.
+                self._read_spec(body, skip_unknown=True)
+                self._spec_is_current = True
         self._note_body(body)
+
+    def _read_spec(self, body: Json, *, skip_unknown: bool) -> None:
+        self.spec = self._admitted(SpecHolder.parse({"spec": body.get("spec")}, skip_unknown=skip_unknown).spec)
 
     def _note_body(self, body: Json) -> None:
         self.body: Json = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}

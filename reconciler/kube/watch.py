@@ -2,6 +2,7 @@
 
 import random
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Protocol
 from urllib.parse import urlencode
 
 import orjson
+import structlog
 import urllib3
 
 from reconciler.api.objects import Json, ObjectKey
@@ -16,6 +18,8 @@ from reconciler.errors import ClusterError
 from reconciler.kube.cluster import Cluster
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
+
+log = structlog.get_logger()
 
 # The server sends a bookmark every minute, so a longer silence is a dead connection.
 SILENCE_LIMIT = 75.0
@@ -82,7 +86,7 @@ class Watch:
             version = page["metadata"]["resourceVersion"]
             for live in page.pop("items"):
                 present.add(key := ObjectKey.of(live))
-                self._listener.changed(key, live)
+                self._tell(key, live)
         self._present = present
         return version
 
@@ -93,7 +97,15 @@ class Watch:
                 raise ApiError(body.get("code", 500), body)
             self._version, self._failures = body["metadata"]["resourceVersion"], 0
             if event["type"] != "BOOKMARK":
-                self._listener.changed(ObjectKey.of(body), None if event["type"] == "DELETED" else body)
+                self._tell(ObjectKey.of(body), None if event["type"] == "DELETED" else body)
+
+    def _tell(self, key: ObjectKey, live: Json | None) -> None:
+        try:
+            self._listener.changed(key, live)
+        except Exception as bug:  # It must not pass for a cut connection, nor keep the other objects from being heard.
+            # Its message is left out: it may quote a Secret, and no masker is at hand.
+            frames = "".join(traceback.format_tb(bug.__traceback__))
+            log.error("unexpected failure", object=str(key), error=type(bug).__name__, traceback=frames)
 
     def _events(self) -> Iterator[Json]:
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._version}
@@ -105,8 +117,8 @@ class Watch:
                 raise ApiError.of(response.status, response.data)
             # Only now is it certain that we may watch, and not just list.
             if self._present is not None:
-                present, self._present = self._present, None
-                self._listener.listed(present)
+                self._listener.listed(self._present)
+                self._present = None  # Only now, so that a listener that has failed is told again.
             if not self._stopped.is_set():
                 yield from self._lines(response)
         finally:

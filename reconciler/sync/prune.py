@@ -133,7 +133,9 @@ class Pruner:
         return replace(verdict, state=None, writes=(), note=f"is kept: {reason}") if reason else verdict
 
     def _is_home(self, key: ObjectKey) -> bool:
-        return key == ObjectKey(*NAMESPACE, "", self.owner.namespace)
+        site = self.ledger.record.site  # A Cluster may also lead back to the home cluster.
+        is_elsewhere = site and site.uid and site.home and site.uid != site.home
+        return not is_elsewhere and key == ObjectKey(*NAMESPACE, "", self.owner.namespace)
 
     def _holds_record(self, key: ObjectKey) -> str | None:
         if not self._is_home(key) or (self.may_lose_record and self.ledger.record.objects.keys() <= {key}):

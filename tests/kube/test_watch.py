@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
+from structlog.testing import capture_logs
 
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.kube.cluster import CONFIG_MAPS
@@ -12,12 +13,16 @@ from tests.support.kubectl import Kubectl
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
+SECRET = "walnut"
+
 
 class Seen:
     def __init__(self):
         self.names, self.lists, self.errors = set(), 0, []
 
     def changed(self, key, live):
+        if key.name == "fatal":
+            raise ValueError(SECRET)
         (self.names.add if live else self.names.discard)(key.name)
 
     def listed(self, present):
@@ -71,6 +76,16 @@ def test_a_cut_connection_is_picked_up_where_it_ended(kubectl, proxy):
         proxy.cut("configmaps")
         eventually(lambda: seen.names == {"after"})
         assert (seen.lists, seen.errors) == (1, [])
+
+
+def test_a_listener_that_fails_is_logged_and_hears_the_rest(kubectl, plane):
+    kubectl("create", "configmap", "fatal")
+    with capture_logs() as logs, watching(plane.kubeconfig) as seen:
+        kubectl("delete", "configmap", "fatal")
+        swap(kubectl)
+        eventually(lambda: seen.names == {"after"})
+    assert [one["error"] for one in logs if "fatal" in one.get("object", "")] == ["ValueError"] * 2
+    assert (seen.lists, seen.errors, SECRET in str(logs)) == (1, [], False)
 
 
 def test_a_silent_connection_is_given_up(kubectl, proxy):

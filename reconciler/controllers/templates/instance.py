@@ -15,7 +15,7 @@ from reconciler.controllers.tracker import Findings
 from reconciler.engine.templates.draft import Failure
 from reconciler.engine.templates.settings import engine_spec
 from reconciler.engine.templates.shares import vanished
-from reconciler.errors import ClusterError, ReconcilerError
+from reconciler.errors import ClusterError
 from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.watch import Feed
@@ -86,17 +86,15 @@ class Instance(Managed):
         return super().may_heal and (not self.owner.namespace or self.admitted == self.generation)
 
     def update(self, body: Json) -> None:
-        try:
-            own = instance_spec_of(body)
-        except ReconcilerError as error:
-            self.spec_error = error
-        else:
-            spec = self._as_the_flags_allow(engine_spec(own))
-            if self.own_spec and self.admitted == self.generation and _asks_the_same(self.own_spec, own):
-                self.admitted = body["metadata"]["generation"]
-            self.own_spec, self.spec, self.spec_error = own, spec, None
-        self._note_body(body)
+        super().update(body)
         self.watching, self.updated_at = object(), time.monotonic()
+
+    def _read_spec(self, body: Json, *, skip_unknown: bool) -> None:
+        own = instance_spec_of(body, skip_unknown=skip_unknown)
+        spec = self._as_the_flags_allow(engine_spec(own))
+        if self.own_spec and self.admitted == self.generation and _asks_the_same(self.own_spec, own):
+            self.admitted = body["metadata"]["generation"]
+        self.own_spec, self.spec = own, spec
 
     def is_for(self, namespace: Namespace, spec: InstanceSpec | None) -> bool:
         return spec is not None and self.owner.namespace in ("", namespace.name) and spec.selects(namespace.labels)
