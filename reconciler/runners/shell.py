@@ -18,7 +18,8 @@ SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # it has tidied up. A signal would miss steps that have not started yet, so the file `stopped` goes before it.
 # `true` makes the files, since a failed redirection of `:` would end the shell before it has sent the signal.
 # While `delegate` names a process, TERM goes to it alone, and it stops its children. It is sent once: Terraform takes a
-# second as an order to drop everything. The first standard output stays open for as long as the steps may live.
+# second as an order to drop everything. A script may call Terraform too, so its providers are spared where /proc shows
+# them. The first standard output stays open for as long as the steps may live.
 _SUPERVISOR = """\
 export RECONCILER_RUN="$1" RECONCILER_CHECKOUT="${{2:-$1/repo}}"
 exec 3<&0 4>&1 </dev/null 1<>"$1/output" 2>&1
@@ -27,7 +28,15 @@ stop() {{
   [ ! -e "$1/stopped" ] || return 0
   true >"$1/stopped"
   read -r delegate <"$1/delegate"
-  kill -s TERM "${{delegate:-0}}"
+  kill -s TERM ${{delegate:-$(all_but_providers)}}
+}}
+all_but_providers() {{
+  others= spared=
+  for stat in /proc/[0-9]*/stat; do
+    read -r line <"$stat" && set -- ${{line##*) }} && [ "$3" = $$ ] || continue
+    case $line in *"(terraform-provi)"*) spared=yes ;; *) others="$others ${{line%% *}}" ;; esac
+  done
+  [ -n "$spared" ] && echo $others || echo 0
 }}
 leave() {{
   for name in {remains}; do [ -s "$1/$name" ] && kept=yes; done

@@ -78,3 +78,16 @@ def test_after_ctrl_c_during_the_start_the_folder_stays_until_the_steps_have_tid
     assert done.returncode == -signal.SIGINT
     assert (tmp_path / "tidied").exists()
     assert not list(scratch.iterdir())
+
+
+def test_a_provider_outlives_the_stop_of_a_script_that_calls_terraform(folder_for, tmp_path):
+    """Terraform needs it to learn what became of the resource in flight."""
+    provider = tmp_path / "terraform-provider-slow"
+    provider.write_text(
+        f"#!/bin/sh\n: >{tmp_path}/begun\nuntil [ -e {tmp_path}/asked ]; do sleep 0.05; done\n: >{tmp_path}/answered\n"
+    )
+    provider.chmod(0o755)
+    folder = folder_for(f"sh -c 'trap \": >{tmp_path}/asked\" TERM; {provider} & wait; wait'")
+    with subprocess.Popen(["/bin/sh", folder / "supervisor.sh", folder], stdin=subprocess.PIPE, start_new_session=True):
+        eventually((tmp_path / "begun").exists)
+    assert (tmp_path / "answered").exists()
