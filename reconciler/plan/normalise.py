@@ -198,7 +198,15 @@ def _api_service(body: Json) -> None:
     _drop_ca_placeholder(body, body.get("spec"))
 
 
+def _replication_controller(body: Json) -> None:
+    """The server gives it its Pods' labels if it has none, which ours would prevent."""
+    labels = dig(body, "spec", "template", "metadata", "labels")
+    if isinstance(labels, dict) and not body["metadata"].get("labels"):
+        body["metadata"]["labels"] = dict(labels)
+
+
 _RULES: dict[tuple[str, str], Callable[[Json], None]] = {
+    ("", "ReplicationController"): _replication_controller,
     ("", "Secret"): _secret,
     ("", "Service"): _service,
     ("", "PersistentVolumeClaim"): _claim,

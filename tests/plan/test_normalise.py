@@ -24,6 +24,11 @@ def body(kind, fields):
         ("v1 Service", "spec: {clusterIP: '', ports: [{port: 1, nodePort: 0}]}", "spec: {ports: [{port: 1}]}"),
         ("v1 Service", "spec: {clusterIP: None}", "spec: {clusterIP: None}"),
         ("v1 PersistentVolumeClaim", "spec: {volumeName: '', storageClassName: ''}", "spec: {storageClassName: ''}"),
+        (
+            "v1 ReplicationController",
+            "spec: {template: {metadata: {labels: {a: b}}}}",
+            "metadata: {labels: {a: b}}, spec: {template: {metadata: {labels: {a: b}}}}",
+        ),
         (ROLE, "aggregationRule: {}, rules: []", "aggregationRule: {}"),
         (ROLE, "rules: []", "rules: []"),
         (WEBHOOKS, "webhooks: [{clientConfig: {caBundle: Cg==}}]", "webhooks: [{clientConfig: {}}]"),
