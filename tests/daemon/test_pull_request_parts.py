@@ -214,7 +214,7 @@ GOOD, BAD = {"app/a.json": config_map()}, {"app/a.json": "kind: ["}
         (GOOD | {"app/b.json": config_map("b")}, GOOD, "1 to delete"),
         (GOOD, {"app/a.json": config_map() + "\n\n"}, "No changes"),
         (GOOD, BAD, "Cannot be rendered"),
-        (GOOD, GOOD | {"app/again.json": config_map()}, "Cannot be rendered"),
+        (GOOD, GOOD | {"app/again.json": config_map(colour="red")}, "Cannot be rendered"),
         (BAD, GOOD, "Changes that cannot be planned"),
         (BAD, BAD | {"README.md": ""}, "No changes"),
         (BAD, BAD | {"app/b.json": config_map("b")}, "Cannot be rendered"),

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,7 @@ from reconciler.daemon.workers import Workers, note_progress
 from reconciler.errors import ClusterError, HaltedError, SourceError
 from reconciler.kube.cluster import CONFIG_MAPS, Cluster
 from reconciler.kube.lease import Lease, Timing
+from reconciler.masking import Masker
 from tests.support.daemon import cluster_of
 from tests.support.project import config_map
 from tests.support.proxy import CUT, SWALLOW, Proxy
@@ -175,7 +177,7 @@ def test_a_worker_is_ill_when_it_is_stuck_and_not_while_its_calls_fail():
             note_progress()
         stuck.wait()
 
-    workers = Workers("sync", 1, queue, lambda owner: owner, reconcile, Metrics(list))
+    workers = Workers("sync", 1, queue, lambda owner: SimpleNamespace(masker=Masker()), reconcile, Metrics(list))
     queue.add(Owner("Environment", "shop", "prod"))
     eventually(lambda: workers.illness(-1))
     assert workers.illness(30) is None
