@@ -37,7 +37,7 @@ class _Statuses:
         self.synced: dict[str, str] = {}
 
     def changed(self, key, live) -> None:
-        conditions = {one["type"]: one["status"] for one in dig(live, "status", "conditions") or ()}
+        conditions = {condition["type"]: condition["status"] for condition in dig(live, "status", "conditions") or ()}
         if (conditions.get("Synced"), conditions.get("Drifted")) == ("True", "False"):
             self.synced[key.name] = live["status"]["appliedRevision"]
 
@@ -100,7 +100,7 @@ class _Fleet:
 
     def managed_writes(self, before: Counter[str]) -> int:
         since = self.requests() - before
-        return sum(n for name, n in since.items() if name.endswith(RESOURCES) and not name.startswith(_READS))
+        return sum(count for name, count in since.items() if name.endswith(RESOURCES) and not name.startswith(_READS))
 
     def mebibytes(self) -> float:
         return self.daemon.metric("process_resident_memory_bytes") / 2**20
@@ -190,7 +190,10 @@ def _grown(apps: int, *, as_one: bool = False) -> tuple[float, float]:
 
 
 def _growth(title: str, small: tuple[float, float], large: tuple[float, float]) -> str:
-    parts = (f"{a:.1f} to {b:.1f} {unit}, {b / a:.1f}x" for a, b, unit in zip(small, large, ("s", "MiB"), strict=True))
+    parts = (
+        f"{at_small:.1f} to {at_large:.1f} {unit}, {at_large / at_small:.1f}x"
+        for at_small, at_large, unit in zip(small, large, ("s", "MiB"), strict=True)
+    )
     return f"{title}: {'; '.join(parts)}"
 
 

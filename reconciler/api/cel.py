@@ -69,7 +69,7 @@ class _Worker:
     def ask(self, expression: str, body: Json | None) -> Json:
         key = expression, dig(body, "metadata", "namespace")
         with self._lock:
-            self._barred = {one: until for one, until in self._barred.items() if until > time.monotonic()}
+            self._barred = {barred: until for barred, until in self._barred.items() if until > time.monotonic()}
             if key in self._barred:
                 raise ExpressionError(_TOO_COSTLY)
             if self._process is None or self._process.poll() is not None:

@@ -46,9 +46,9 @@ class NotifyTarget(Model):
 def valid_targets(listed: Any) -> list[NotifyTarget]:
     """Those of a spec that is not valid as a whole, which is just when they need to be told."""
     targets = []
-    for one in listed if isinstance(listed, list) else ():
+    for entry in listed if isinstance(listed, list) else ():
         with suppress(ReconcilerError):
-            targets.append(NotifyTarget.parse(one))
+            targets.append(NotifyTarget.parse(entry))
     return targets
 
 

@@ -16,19 +16,19 @@ def sources(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
 
     def pair(olds: range, news: range, identity: Callable[[Any], object]) -> None:
         taken = set(found.values())
-        free = [at for at in olds if at not in taken]
-        for at in news:
-            if at not in found and (wanted := identity(new[at])) is not None:
-                source = next((one for one in free if identity(old[one]) == wanted), None)
+        free = [position for position in olds if position not in taken]
+        for position in news:
+            if position not in found and (wanted := identity(new[position])) is not None:
+                source = next((position for position in free if identity(old[position]) == wanted), None)
                 if source is not None:
                     free.remove(source)
-                    found[at] = source
+                    found[position] = source
 
     for identity in (canonical, _name):
         pair(range(len(old)), range(len(new)), identity)
     for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         pair(range(old_start, old_end), range(new_start, new_end), lambda item: None if _name(item) else type(item))
-    return [found.get(at) for at in range(len(new))]
+    return [found.get(index) for index in range(len(new))]
 
 
 def _name(item: Any) -> Any:

@@ -42,10 +42,10 @@ class Change:
         """Items that the cluster does not have keep their places."""
         known = [item for key in self.order if (item := child(items, key)) is not ABSENT]
         moved = iter(known)
-        return [next(moved) if any(item is one for one in known) else item for item in items]
+        return [next(moved) if any(item is known_item for known_item in known) else item for item in items]
 
     def _inserted(self, items: list[Any]) -> list[Any]:
-        position = next(at for at, key in enumerate(self.order) if key == self.path[-1])
+        position = next(index for index, key in enumerate(self.order) if key == self.path[-1])
         before = [item for key in self.order[:position] if (item := child(items, key)) is not ABSENT]
         at = items.index(before[-1]) + 1 if before else 0
         return [*items[:at], self.value, *items[at:]]

@@ -55,7 +55,9 @@ def _in_render(
         key = change.declared.key
         wanted[key] = change.applied_to(wanted.get(key) or change.declared.body())
     found = {key: after[key].body() if key in after else ABSENT for key in wanted}
-    if missed := [one for one in changes if not _agree(wanted[one.declared.key], found[one.declared.key], one.path)]:
+    if missed := [
+        change for change in changes if not _agree(wanted[change.declared.key], found[change.declared.key], change.path)
+    ]:
         return Flaw(_OVERRIDDEN, missed)
     for key in sorted(before.keys() | after.keys()):
         if key in wanted or before.get(key) != after.get(key):
@@ -92,14 +94,14 @@ def _part(body: Json, path: FieldPath) -> Any:
     return ABSENT if body is ABSENT else value_at(unlabelled(normalised(body)), path)
 
 
-def _differences(one: Any, other: Any, path: FieldPath) -> Iterator[FieldPath]:
-    if isinstance(one, dict) and isinstance(other, dict):
-        for name in sorted(one.keys() | other.keys()):
-            yield from _differences(one.get(name, ABSENT), other.get(name, ABSENT), (*path, name))
-    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+def _differences(value: Any, other: Any, path: FieldPath) -> Iterator[FieldPath]:
+    if isinstance(value, dict) and isinstance(other, dict):
+        for name in sorted(value.keys() | other.keys()):
+            yield from _differences(value.get(name, ABSENT), other.get(name, ABSENT), (*path, name))
+    elif isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
         if path[-1] in _UNORDERED:
-            one, other = (sorted(items, key=lambda item: str(key_of(item, ()))) for items in (one, other))
-        for at, item in enumerate(one):
-            yield from _differences(item, other[at], (*path, at))
-    elif one != other or isinstance(one, bool) != isinstance(other, bool):
+            value, other = (sorted(items, key=lambda item: str(key_of(item, ()))) for items in (value, other))
+        for index, item in enumerate(value):
+            yield from _differences(item, other[index], (*path, index))
+    elif value != other or isinstance(value, bool) != isinstance(other, bool):
         yield path

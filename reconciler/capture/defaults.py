@@ -53,5 +53,5 @@ def _names_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         yield from value
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _names_in(item)
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _names_in(child)

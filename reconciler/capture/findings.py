@@ -22,7 +22,7 @@ def is_ours(field: FieldChange, verdict: Verdict) -> bool:
 def changes_of(verdict: Verdict, fields: Sequence[FieldChange], live: Json) -> list[Change]:
     """`fields` are those of the verdict's that are to be captured."""
     body, built_in = verdict.declared.body(), is_built_in(verdict.key.group)
-    left = [field.path for field in verdict.fields if not any(field is one for one in fields)]
+    left = [field.path for field in verdict.fields if not any(field is change for change in fields)]
     changes: dict[FieldPath, Change] = {}
     for field in fields:
         path, value, declared = field.path, field.live, value_at(body, field.path)
@@ -48,7 +48,7 @@ def _whole_removal(path: FieldPath, live: Json, left: list[FieldPath]) -> FieldP
     """A removed probe is reported field by field, and must not stay behind as an empty shell."""
     starts = (path[:length] for length in range(1, len(path)))
     gone = (start for start in starts if value_at(live, start) is ABSENT and start[0] != "metadata")
-    return next((start for start in gone if not any(other[: len(start)] == start for other in left)), path)
+    return next((start for start in gone if not any(other_path[: len(start)] == start for other_path in left)), path)
 
 
 def _is_reordering(field: FieldChange, live: Json) -> bool:

@@ -38,25 +38,27 @@ def _rows(before: str, after: str, masker: Masker) -> Iterator[_Row]:
     old, new = _LINE.findall(before), _LINE.findall(after)
     hidden_old, hidden_new = secret_lines(before, masker), secret_lines(after, masker)
     for verb, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
-        for at in range(old_start, old_end):
-            sign, counterpart = (" ", new_start + at - old_start) if verb == "equal" else ("-", new_start)
-            yield _Row(sign, old[at], at, counterpart, at in hidden_old)
+        for index in range(old_start, old_end):
+            sign, counterpart = (" ", new_start + index - old_start) if verb == "equal" else ("-", new_start)
+            yield _Row(sign, old[index], index, counterpart, index in hidden_old)
         if verb != "equal":
-            yield from (_Row("+", new[at], old_end, at, at in hidden_new) for at in range(new_start, new_end))
+            yield from (
+                _Row("+", new[index], old_end, index, index in hidden_new) for index in range(new_start, new_end)
+            )
 
 
 def _stretches(rows: list[_Row]) -> list[tuple[int, int]]:
     """Context stops short of a secret. Git needs no line of it above a change, but one below."""
     stretches: list[tuple[int, int]] = []
-    for at, row in enumerate(rows):
+    for index, row in enumerate(rows):
         if row.sign == " ":
             continue
-        if any(one.is_secret for one in rows[at : at + 2]):
+        if any(row.is_secret for row in rows[index : index + 2]):
             raise NotPlaceableError(_WOULD_SHOW)
-        start, stop = at, at + 1
-        while start > max(at - _CONTEXT, 0) and not rows[start - 1].is_secret:
+        start, stop = index, index + 1
+        while start > max(index - _CONTEXT, 0) and not rows[start - 1].is_secret:
             start -= 1
-        while stop < min(at + 1 + _CONTEXT, len(rows)) and not rows[stop].is_secret:
+        while stop < min(index + 1 + _CONTEXT, len(rows)) and not rows[stop].is_secret:
             stop += 1
         if stretches and start <= stretches[-1][1]:
             start = stretches.pop()[0]
@@ -65,7 +67,7 @@ def _stretches(rows: list[_Row]) -> list[tuple[int, int]]:
 
 
 def _hunk(rows: list[_Row]) -> str:
-    old, new = (sum(row.sign != other for row in rows) for other in "+-")
+    old, new = (sum(row.sign != other_sign for row in rows) for other_sign in "+-")
     header = f"@@ -{rows[0].old + bool(old)},{old} +{rows[0].new + bool(new)},{new} @@\n"
     lines = (row.sign + row.text for row in rows)
     return header + "".join(

@@ -16,7 +16,7 @@ from reconciler.render.yaml_reader import read_documents
 
 
 def place(change: Change, file: Path, draft: Draft, *, interpolated: bool) -> None:
-    original, text = (_marked(one or "", interpolated) for one in (draft.original(file), draft.read(file)))
+    original, text = (_marked(text or "", interpolated) for text in (draft.original(file), draft.read(file)))
     written = as_written(change.declared, original)
     if written is None:
         raise NotPlaceableError("its manifest was not found in the file")
@@ -32,12 +32,12 @@ def place(change: Change, file: Path, draft: Draft, *, interpolated: bool) -> No
 
 def as_written(declared: Declared, text: str) -> Json | None:
     """The object as its file has it, where its name may still lack a prefix or hold a reference."""
-    documents = [one for one in read_documents(text.encode(), "") if dig(one.value, "kind")]
-    nearest = [one for one in documents if one.line <= declared.origin.line][-1:]
+    documents = [document for document in read_documents(text.encode(), "") if dig(document.value, "kind")]
+    nearest = [document for document in documents if document.line <= declared.origin.line][-1:]
     found = [
-        one.body
-        for one in manifests_of(nearest, "")
-        if one.origin.line == declared.origin.line and one.body["kind"] == declared.key.kind
+        manifest.body
+        for manifest in manifests_of(nearest, "")
+        if manifest.origin.line == declared.origin.line and manifest.body["kind"] == declared.key.kind
     ]
     return max(found, key=lambda body: body["metadata"]["name"] == declared.key.name, default=None)
 
@@ -66,5 +66,5 @@ def _find(written: Json, documents: list[Any]) -> tuple[int, FieldPath]:
 def _objects(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Json]]:
     if isinstance(value, dict):
         yield path, value
-        for at, item in enumerate(value["items"] if isinstance(value.get("items"), list) else ()):
-            yield from _objects(item, (*path, "items", at))
+        for index, item in enumerate(value["items"] if isinstance(value.get("items"), list) else ()):
+            yield from _objects(item, (*path, "items", index))

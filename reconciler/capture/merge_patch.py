@@ -15,9 +15,9 @@ _REPLACE = {"$patch": "replace"}
 def patched_path(change: Change) -> FieldPath:
     """A list that kustomize cannot merge by key is replaced whole. It knows no keys for a custom resource."""
     merges = is_built_in(change.declared.key.group)
-    for at, step in enumerate(change.path):
+    for index, step in enumerate(change.path):
         if not (isinstance(step, str) or (merges and isinstance(step, ItemKey) and step.names)):
-            return change.path[:at]
+            return change.path[:index]
     return change.path
 
 
@@ -47,13 +47,17 @@ def _with_value(patch: Any, path: FieldPath, value: Any, model: Any) -> Any:
     inner, item = child(patch, step), child(model, step)
     if not isinstance(step, ItemKey):
         return with_value(patch, (step,), _with_value(inner, rest, value, item))
-    key = {name: one for name, one in zip(step.names, step.values, strict=True) if item is ABSENT or name in item}
+    key = {
+        name: key_value
+        for name, key_value in zip(step.names, step.values, strict=True)
+        if item is ABSENT or name in item
+    }
     new = _with_value(inner or key, rest, value, item) or key | {"$patch": "delete"}
-    return [new if one is inner else one for one in patch] if inner else [*(patch or ()), new]
+    return [new if entry is inner else entry for entry in patch] if inner else [*(patch or ()), new]
 
 
 def _in_order(named: list[Json], items: list[Json], *, everything: bool) -> list[Json]:
     ordered = [child(named, key_of(item, ("name",))) for item in items]
-    count = len(items) if everything else max((at + 1 for at, one in enumerate(ordered) if one), default=0)
-    filled = [one or {"name": item["name"]} for one, item in zip(ordered[:count], items, strict=False)]
-    return filled + [one for one in named if not any(one is other for other in ordered)]
+    count = len(items) if everything else max((index + 1 for index, entry in enumerate(ordered) if entry), default=0)
+    filled = [entry or {"name": item["name"]} for entry, item in zip(ordered[:count], items, strict=False)]
+    return filled + [entry for entry in named if not any(entry is placed for placed in ordered)]

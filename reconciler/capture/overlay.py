@@ -40,12 +40,16 @@ class Overlay:
         if change.path[-1:] != ("image",) or not (isinstance(old, str) and isinstance(change.value, str)):
             return None
         before, after = _parts(old), _parts(change.value)
-        for at, entry in enumerate(settings.get("images") or ()):
+        for index, entry in enumerate(settings.get("images") or ()):
             if entry.get("newName", entry.get("name")) == before["newName"]:
                 moved = {key: after[key] for key in after if after[key] != before[key] or key in entry}
                 if "newTag" in moved or "digest" in moved:  # Either setting drops the other part of the image.
                     moved |= {key: after[key] for key in ("newTag", "digest")}
-                updated: Json = with_value(settings, ("images", at), {k: v for k, v in (entry | moved).items() if v})
+                updated: Json = with_value(
+                    settings,
+                    ("images", index),
+                    {field: setting for field, setting in (entry | moved).items() if setting},
+                )
                 return updated
         return None
 
@@ -55,7 +59,7 @@ class Overlay:
         source = self._draft.original(self._base / change.declared.origin.file) or ""
         written = as_written(change.declared, placeholders.mark(source.encode()).decode())
         names = (_name_at_patching(change.declared, settings), dig(written, "metadata", "name"))
-        at = next((at for at, entry in enumerate(settings["replicas"]) if entry.get("name") in names), None)
+        at = next((index for index, entry in enumerate(settings["replicas"]) if entry.get("name") in names), None)
         return None if at is None else with_value(settings, ("replicas", at, "count"), change.value)
 
     def _with_patch(self, settings: Json, change: Change, wanted: Json) -> Json:
@@ -76,16 +80,22 @@ class Overlay:
         key = declared.key
         # The name is a regular expression.
         target = {"kind": key.kind, "name": _name_at_patching(declared, settings).replace(".", r"\.")}
-        namesakes = [one.key for one in self._objects if (one.key.kind, one.key.name) == (key.kind, key.name)]
-        if any(other.group != key.group for other in namesakes):
+        namesakes = [
+            sibling.key for sibling in self._objects if (sibling.key.kind, sibling.key.name) == (key.kind, key.name)
+        ]
+        if any(other_key.group != key.group for other_key in namesakes):
             target["group"] = key.group
-        if any(other.namespace != key.namespace for other in namesakes):
+        if any(other_key.namespace != key.namespace for other_key in namesakes):
             target["namespace"] = key.namespace
         return target
 
     def _unhashed(self, patch: Json, settings: Json) -> Any:
         """A reference to a generated object must follow that object to its next name."""
-        names = {one.key.name: _name_at_patching(one, settings) for one in self._objects if _has_hash(one)}
+        names = {
+            declared.key.name: _name_at_patching(declared, settings)
+            for declared in self._objects
+            if _has_hash(declared)
+        }
         return replace_text(patch, lambda text: names.get(text, text), place="")
 
     def _load(self, file: Path) -> Json:

@@ -31,8 +31,12 @@ from reconciler.render.substitution import takes_part
 class Placer:
     def __init__(self, context: Context, checkout: Checkout, objects: Iterable[Declared]) -> None:
         self._context, self._checkout, self._objects = context, checkout, list(objects)
-        variables, rendered = Variables(context), {one.component for one in self._objects}
-        self._components = {one.name: variables.located(one) for one in context.components if one.name in rendered}
+        variables, rendered = Variables(context), {declared.component for declared in self._objects}
+        self._components = {
+            component.name: variables.located(component)
+            for component in context.components
+            if component.name in rendered
+        }
         self._builds: dict[Path, tuple[Manifest, ...]] = {}
         self._unsubstituted: dict[str, tuple[Manifest, ...]] = {}
 
@@ -58,7 +62,7 @@ class Placer:
             refuse_secrets(change, value_at(wanted, patched_path(change)), self._context.masker)
             if request.component.interpolate:
                 self._refuse_references(change, folder, request)
-        siblings = [one for one in self._objects if one.component == declared.component]
+        siblings = [sibling for sibling in self._objects if sibling.component == declared.component]
         Overlay(folder, base, siblings, draft).place(change, wanted)
 
     def _request(self, declared: Declared) -> Request:
@@ -91,8 +95,19 @@ class Placer:
             )
             for folder in found
         ]
-        using = [one for one, inputs in builders if any(file.name == declared.origin.file for file in inputs.files)]
-        return next((one.folder for one in using if not any(one.folder in other.bases for other in using)), None)
+        using = [
+            kustomization
+            for kustomization, inputs in builders
+            if any(file.name == declared.origin.file for file in inputs.files)
+        ]
+        return next(
+            (
+                kustomization.folder
+                for kustomization in using
+                if not any(kustomization.folder in other_kustomization.bases for other_kustomization in using)
+            ),
+            None,
+        )
 
     def _refuse_substituted(self, change: Change, request: Request) -> None:
         name, key = request.component.name, change.declared.key
@@ -101,15 +116,16 @@ class Placer:
                 self._unsubstituted[name] = prepare(replace(request, sealed=True)).run().manifests
             except ReconcilerError:
                 raise NotPlaceableError("it is unknown whether its value comes from a variable") from None
-        for one in self._unsubstituted[name]:
-            written = one.body["metadata"]["name"]
-            is_it = (one.origin.file, one.body["kind"]) == (change.declared.origin.file, key.kind) and takes_part(
-                one.body
-            )
+        for manifest in self._unsubstituted[name]:
+            written = manifest.body["metadata"]["name"]
+            is_it = (manifest.origin.file, manifest.body["kind"]) == (
+                change.declared.origin.file,
+                key.kind,
+            ) and takes_part(manifest.body)
             if (
                 is_it
                 and (written == key.name or "${" in written)
-                and "${" in str(value_at(one.body, patched_path(change)))
+                and "${" in str(value_at(manifest.body, patched_path(change)))
             ):
                 raise NotPlaceableError("its value has a ${…}. Change the variable")
 

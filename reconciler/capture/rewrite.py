@@ -77,21 +77,21 @@ class _Entry(NamedTuple):
 def _entries(node: Node, old: Any, new: Any) -> list[_Entry]:
     if not node.is_map:
         pairs = zip(sources(old, new), new, strict=True)
-        return [_Entry(at, None, None if at is None else old[at], item) for at, item in pairs]
+        return [_Entry(source, None, None if source is None else old[source], item) for source, item in pairs]
     names = [key.name for key, _ in node.pairs]
     kept = []
-    for at, name in enumerate(names):
-        if name is None or name not in old or name in names[at + 1 :]:  # A merge key, or one that is repeated below.
-            kept += [_Entry(at, name, None, None)] if name in new or name not in old else []
+    for index, name in enumerate(names):
+        if name is None or name not in old or name in names[index + 1 :]:  # A merge key, or one that is repeated below.
+            kept += [_Entry(index, name, None, None)] if name in new or name not in old else []
         elif name in new:
-            kept.append(_Entry(at, name, old[name], new[name]))
+            kept.append(_Entry(index, name, old[name], new[name]))
     # At the end, an entry overrides what a merge key brings.
     added = [name for name in new if name not in names and not (name in old and _same(old[name], new[name]))]
     return kept + [_Entry(None, name, None, new[name]) for name in added]
 
 
-def _same(one: Any, other: Any) -> bool:
-    return canonical(one) == canonical(other)
+def _same(value: Any, other: Any) -> bool:
+    return canonical(value) == canonical(other)
 
 
 def _can_stay(node: Node, old: Any, new: Any) -> bool:
@@ -194,19 +194,19 @@ class _Editor:
             is_scalar = not isinstance(new, dict | list)
             spelled = spelling.scalar(new, node.style, in_flow=True) if is_scalar else spelling.flow(new)
             return (f"&{node.anchor} " if node.anchor else "") + spelled
-        spans = node.pairs or [(item, item) for item in node.children]
+        spans = node.pairs or [(child, child) for child in node.children]
         opening = text[node.start : spans[0][0].start]
         commas = [text[before.end : after.start] for (_, before), (after, _) in pairwise(spans)]
         margin = opening.rpartition("\n")[2] if "\n" in opening else None
         usual = ", " if margin is None else f",{spelling.newline}{margin}"
         parts: list[str] = []
-        for at, key, before, after in _entries(node, old, new):
-            parts.append(opening if not parts else commas[at - 1] if at else usual)
-            if at is None:
+        for source, key, before, after in _entries(node, old, new):
+            parts.append(opening if not parts else commas[source - 1] if source else usual)
+            if source is None:
                 quote = spans[0][1].style if not node.is_map and isinstance(after, str) else ""
                 parts.append("" if key is None else f"{spelling.flow(key)}: ")
                 parts.append(spelling.scalar(after, quote) if quote else spelling.flow(after, margin))
             else:
-                head, value = spans[at]
+                head, value = spans[source]
                 parts.append(text[head.start : value.start] + self._flow(value, before, after))
         return "".join(parts) + text[spans[-1][1].end : node.end]

@@ -43,7 +43,7 @@ class Spelling:
             spread = json.dumps(value, indent="\t" if "\t" in margin else 2, ensure_ascii=False)
             return spread.replace("\n", self.newline + margin)
         if isinstance(value, dict):
-            return "{" + ", ".join(f"{self.flow(key)}: {self.flow(item)}" for key, item in value.items()) + "}"
+            return "{" + ", ".join(f"{self.flow(key)}: {self.flow(child)}" for key, child in value.items()) + "}"
         if isinstance(value, list):
             return "[" + ", ".join(map(self.flow, value)) + "]"
         return self.scalar(value, in_flow=True)
@@ -57,7 +57,7 @@ class Spelling:
 
     def entries(self, value: dict[str, Any] | list[Any], column: int) -> str:
         pairs = value.items() if isinstance(value, dict) else [(None, item) for item in value]
-        return "".join(self.entry(key, item, column) for key, item in pairs)
+        return "".join(self.entry(key, child, column) for key, child in pairs)
 
     def value(self, value: Any, column: int, style: str = "", depth: int = 2) -> tuple[str, str]:
         """What follows the colon or dash of an entry at `column`: on its own line, and on the lines below."""

@@ -56,12 +56,12 @@ def _wanted(verdict: Verdict, context: Context, options: Options, result: Captur
         return []
     if verdict.state == "missing":
         return _deletion(verdict, options, result)
-    fields = [one for one in verdict.fields if not findings.is_ours(one, verdict)]
+    fields = [change for change in verdict.fields if not findings.is_ours(change, verdict)]
     if len(fields) < len(verdict.fields):
         result.notes.append(f"{key}: reconciler's own labels and annotations are never written. An apply mends them.")
-    if not options.revert_git and (paths := [spell(one.path) for one in fields if one.cause == "git"]):
+    if not options.revert_git and (paths := [spell(change.path) for change in fields if change.cause == "git"]):
         result.notes.append(f"{key}: kept what Git changed and is not applied yet: {', '.join(paths)}.")
-        fields = [one for one in fields if one.cause != "git"]
+        fields = [change for change in fields if change.cause != "git"]
     if not fields:
         return []
     cluster = context.cluster
@@ -101,7 +101,7 @@ class _Trials:
         if flaw is None:
             result.draft = draft
             result.placed += changes
-        elif culprits := [one for one in changes if one in flaw.culprits or len(changes) == 1]:
+        elif culprits := [change for change in changes if change in flaw.culprits or len(changes) == 1]:
             result.refused |= dict.fromkeys(culprits, flaw.reason)
             self.settle([change for change in changes if change not in culprits])
         else:
@@ -138,5 +138,7 @@ class _Trials:
 
 def _middle(changes: Sequence[Change]) -> int:
     """Between two objects if possible, since one object's changes may be valid only together."""
-    borders = [at for at in range(1, len(changes)) if changes[at].declared.key != changes[at - 1].declared.key]
+    borders = [
+        index for index in range(1, len(changes)) if changes[index].declared.key != changes[index - 1].declared.key
+    ]
     return borders[len(borders) // 2] if borders else len(changes) // 2

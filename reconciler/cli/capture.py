@@ -73,8 +73,8 @@ def _print_patch(draft: Draft, root: Path) -> None:
 def _report(result: trials.Capture, written: bool) -> None:
     for note in result.notes:
         terminal.note(note)
-    lines = [(f"{'captured' if one.path else 'removed'}: {one}", "green") for one in result.placed]
-    lines += [(f"not placed: {one}: {reason}.", "yellow") for one, reason in result.refused.items()]
+    lines = [(f"{'captured' if change.path else 'removed'}: {change}", "green") for change in result.placed]
+    lines += [(f"not placed: {change}: {reason}.", "yellow") for change, reason in result.refused.items()]
     for path, text in result.draft.edited.items() if written else ():
         lines.append((f"{'deleted' if text is None else 'wrote'} {os.path.relpath(path)}", ""))
     terminal.show(lines or [("Nothing to capture.", "")], err=True)

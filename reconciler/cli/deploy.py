@@ -40,10 +40,10 @@ def apply(
     what it did. It asks only on a terminal.
     """
     contexts = _in_order(selection.contexts(access, access.cluster()))
-    needed = {(one.owner.namespace, name) for one in contexts for name in one.spec.depends_on}
+    needed = {(context.owner.namespace, name) for context in contexts for name in context.spec.depends_on}
     for context, store in _opened(selection, contexts, applies=True):
         is_awaited = (context.owner.namespace, context.owner.name) in needed and any(
-            one.wait for one in context.components
+            component.wait for component in context.components
         )
         context = replace(context, follows_health=wait or is_awaited)
         _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=context.follows_health, force=force)
@@ -81,13 +81,13 @@ def destroy(selection: Selection, access: Access, output: str, yes: bool, allow_
 
 def _in_order(contexts: list[Context], *, dependents_first: bool = False) -> list[Context]:
     """By `dependsOn`, as far as it names Environments of this command."""
-    named = {f"{one.owner.namespace}/{one.owner.name}": one for one in contexts}
+    named = {f"{context.owner.namespace}/{context.owner.name}": context for context in contexts}
     edges = {
-        key: {f"{one.owner.namespace}/{name}" for name in one.spec.depends_on} & named.keys()
-        for key, one in named.items()
+        key: {f"{context.owner.namespace}/{name}" for name in context.spec.depends_on} & named.keys()
+        for key, context in named.items()
     }
     if dependents_first:
-        edges = {key: {other for other in edges if key in edges[other]} for key in edges}
+        edges = {key: {dependency for dependency in edges if key in edges[dependency]} for key in edges}
     return [named[key] for key in graph.in_order(edges, "Environments")]
 
 
@@ -98,7 +98,9 @@ def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> 
         if context.spec.drift.mode == "observe":
             raise InvalidInputError(f"{context.owner} has drift.mode: observe, which never changes anything. Use diff.")
         refuse_to_cross_the_daemon(selection, context, applies=applies)
-        others = sorted(name for name, one in store.load().traits.items() if name != MAIN_COMPONENT or one.protected)
+        others = sorted(
+            name for name, traits in store.load().traits.items() if name != MAIN_COMPONENT or traits.protected
+        )
         if others and selection.path and not selection.filename:
             raise InvalidInputError(
                 f"{context.owner} has the components {', '.join(others)}, which PATH does not describe. Use -f."
@@ -117,8 +119,8 @@ def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool =
         if outcome.put_off and not error:  # The Pods that needed them have gone by now.
             goal, outcome = converge(dialogue.context, store, dialogue.operator)
             error = outcome.error
-    dialogue.note(f"{one.key} {one.note}. A later apply deletes it." for one in outcome.put_off)
-    error = combine(one for one in (error, *dialogue.unhealed) if one)
+    dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in outcome.put_off)
+    error = combine(error for error in (error, *dialogue.unhealed) if error)
     dialogue.finish(goal.revision, error)
     if error:
         raise error

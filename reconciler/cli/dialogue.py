@@ -54,14 +54,16 @@ class Dialogue:
     def finish(self, revision: str | None, error: ReconcilerError | None) -> None:
         done = list(self._done.values())
         self.note(_adoption_notes(done))
-        plan = Plan(self.context.owner, revision, tuple(replace(one, adoptable=False) for one in done), (*self._notes,))
+        plan = Plan(
+            self.context.owner, revision, tuple(replace(verdict, adoptable=False) for verdict in done), (*self._notes,)
+        )
         if self.output == "json":
             errors = terminal.masker.text(str(error)).split("\n") if error else []
             result = {"inSync": None if error else True, "errors": errors}
             terminal.show_json(resources.document(plan, terminal.masker) | result)
             return
         if self.output == "markdown":
-            described = (resources.describe(one, terminal.masker) for one in plan.differences)
+            described = (resources.describe(verdict, terminal.masker) for verdict in plan.differences)
             terminal.show_markdown(markdown_lines(described, self._wording))
         for note in plan.notes:
             terminal.note(note, err=False)
@@ -69,14 +71,18 @@ class Dialogue:
             terminal.say(Cleared(f"{self.context.owner}: {self._counted()}."), "" if error else "green")
 
     def _confirm(self, plan: Plan, runs_hooks: bool) -> None:
-        snoozed = {one.key for one in plan.differences if one.snoozed_until and one.cause == "cluster"}
+        snoozed = {verdict.key for verdict in plan.differences if verdict.snoozed_until and verdict.cause == "cluster"}
         self.note(f"{key} has drifted, and is left alone while it is snoozed." for key in sorted(snoozed))
-        left_alone = (one for one in plan.verdicts if one.note and not (one.state or one.problem or one.adoptable))
-        self.note(f"{one.key} {one.note}." for one in left_alone)
+        left_alone = (
+            verdict
+            for verdict in plan.verdicts
+            if verdict.note and not (verdict.state or verdict.problem or verdict.adoptable)
+        )
+        self.note(f"{verdict.key} {verdict.note}." for verdict in left_alone)
         changes = {
-            (one.key, None if one.state == "orphaned" else one.declared.data)
-            for one in plan.verdicts
-            if (one.state or one.adoptable) and one.key not in snoozed
+            (verdict.key, None if verdict.state == "orphaned" else verdict.declared.data)
+            for verdict in plan.verdicts
+            if (verdict.state or verdict.adoptable) and verdict.key not in snoozed
         }
         if not changes <= self._agreed or (runs_hooks and not self._asked):
             self._seek_approval(replace(plan, errors=()))
@@ -119,9 +125,9 @@ class Dialogue:
         self._done |= {verdict.key: verdict for verdict in done}
         self._switched += len(outcome.switched)
         self.unhealed += outcome.unhealed
-        self.note(f"{one.key} {one.note}." for one in outcome.removed if one.note)
+        self.note(f"{verdict.key} {verdict.note}." for verdict in outcome.removed if verdict.note)
         if self.output == "text" and not self._asked:
-            described = (resources.describe(one, terminal.masker) for one in done if one.state)
+            described = (resources.describe(verdict, terminal.masker) for verdict in done if verdict.state)
             terminal.show(text_lines(described, self._wording))
 
     def _waiting(self, message: str) -> None:

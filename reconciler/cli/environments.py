@@ -78,7 +78,7 @@ def listed(access: Access, *, everywhere: bool, selector: str = "") -> list[Envi
     """With the template instances, as far as the cluster has their kinds and these rights may list them."""
     cluster, namespace = access.cluster(CLI_FIELD_MANAGER), "" if everywhere else access.own_namespace
     found = _many(cluster, ENVIRONMENTS, namespace, selector)
-    for resource in (one for one in INSTANCE_RESOURCES.values() if one.namespaced or everywhere):
+    for resource in (resource for resource in INSTANCE_RESOURCES.values() if resource.namespaced or everywhere):
         try:
             found += [Environment(cluster, body, resource) for body in cluster.objects(resource, namespace, selector)]
         except ApiError as error:
@@ -91,7 +91,7 @@ def _one(cluster: Cluster, resource: Resource, namespace: str, name: str) -> Env
     if body := cluster.get(resource, namespace, name):
         return Environment(cluster, body, resource)
     try:
-        hint = did_you_mean(name, (one.name for one in _many(cluster, resource, namespace)))
+        hint = did_you_mean(name, (environment.name for environment in _many(cluster, resource, namespace)))
     except ApiError:
         hint = ""
     where = f" in the namespace {namespace}" if resource.namespaced else ""

@@ -67,7 +67,7 @@ def import_(
     """
     if namespace and dns_label(namespace) != namespace:
         raise click.BadParameter("use up to 63 lower-case letters, digits and dashes.", param_hint="-n")
-    secrets = {start: name for start, _, name in (one.rpartition("=") for one in git_secrets)}
+    secrets = {start: name for start, _, name in (git_secret.rpartition("=") for git_secret in git_secrets)}
     if not all(map(SUBDOMAIN.fullmatch, secrets.values())):
         raise click.BadParameter(
             "give a Secret's name, as in git-login or github.com/team=git-login.", param_hint="--git-secret"
@@ -90,7 +90,7 @@ def import_(
 
 def _files(resources: list[Json], folder: Path) -> dict[Path, str]:
     """In a folder for each namespace, if there are several."""
-    namespaces = [one["metadata"].get("namespace", "") for one in resources]
+    namespaces = [resource["metadata"].get("namespace", "") for resource in resources]
     files = {}
     for resource, namespace in zip(resources, namespaces, strict=True):
         kind = "" if resource["kind"] == "Environment" else f".{resource['kind'].lower()}"

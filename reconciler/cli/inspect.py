@@ -135,7 +135,9 @@ def _against_base(selection: Selection, access: Access, ref: str) -> Iterator[tu
             _, old_file = held.enter_context(worktree.export(old_file, ref))
         existed = old_path.exists() and (old_file is None or old_file.exists())
         earlier = replace(selection, path=old_path, filename=old_file, env=None if old_file else selection.env)
-        bases: dict[object, Context] = {one.owner: one for one in earlier.contexts(access, None)} if existed else {}
+        bases: dict[object, Context] = (
+            {context.owner: context for context in earlier.contexts(access, None)} if existed else {}
+        )
         for head in selection.contexts(access, None):
             # One memory, so that a chart with random values is not rendered twice from the same inputs.
             base = replace(bases[head.owner], memory=head.memory) if head.owner in bases else None

@@ -49,7 +49,9 @@ class _Commands(click.Group):
         for title, group in _COMMANDS.items():
             commands = {name: self.get_command(ctx, name) for names in group.values() for name in names}
             with formatter.section(title):
-                formatter.write_dl([(name, one.get_short_help_str(90)) for name, one in commands.items() if one])
+                formatter.write_dl(
+                    [(name, command.get_short_help_str(90)) for name, command in commands.items() if command]
+                )
 
 
 @click.group(

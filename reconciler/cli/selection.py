@@ -74,11 +74,11 @@ class Selection:
         return [self._context(Owner("Environment", namespace, name), spec, cluster) for name, namespace, spec in chosen]
 
     def _from_files(self, filename: Path, access: Access, default: str) -> Iterator[tuple[str, str, Manifest]]:
-        found = [one for one in resources_in(filename) if one.body["kind"] == "Environment"]
-        names = [one.body["metadata"]["name"] for one in found]
+        found = [manifest for manifest in resources_in(filename) if manifest.body["kind"] == "Environment"]
+        names = [manifest.body["metadata"]["name"] for manifest in found]
         if not found or (self.env and self.env not in names):
             wanted = f" named {self.env}.{did_you_mean(self.env, names)}" if self.env else ""
-            if not found and any(one.body["kind"] in INSTANCE_RESOURCES for one in resources_in(filename)):
+            if not found and any(manifest.body["kind"] in INSTANCE_RESOURCES for manifest in resources_in(filename)):
                 wanted = ". Only render and diff take a template instance. To deploy one, use kubectl apply."
             for file in _files_in(filename) if filename.is_dir() else ():  # It may be in one that was passed over.
                 _refuse_unreadable(_read(file), file)
@@ -201,11 +201,13 @@ def resources_in(filename: Path) -> list[Manifest]:
         data = _read(file)
         if file == filename or f"{GROUP}/v".encode() in data.replace(b"\0", b""):
             _refuse_unreadable(data, file)
-            found += [one for one in manifests_in(data, str(file)) if group_of(one.body["apiVersion"]) == GROUP]
+            found += [
+                manifest for manifest in manifests_in(data, str(file)) if group_of(manifest.body["apiVersion"]) == GROUP
+            ]
     kinds = [kind.name for kind in KINDS]
-    for one in found:
-        if (kind := one.body["kind"]) not in kinds:
-            refuse(one, f"{GROUP} has no kind {kind}.{did_you_mean(kind.capitalize(), kinds)}", "kind")
+    for manifest in found:
+        if (kind := manifest.body["kind"]) not in kinds:
+            refuse(manifest, f"{GROUP} has no kind {kind}.{did_you_mean(kind.capitalize(), kinds)}", "kind")
     return found
 
 
@@ -228,8 +230,8 @@ def body_of(manifest: Manifest) -> Json:
 def _files_in(filename: Path) -> list[Path]:
     if not filename.is_dir():
         return [filename]
-    named = (one for one in filename.rglob("*") if one.suffix.lower() in (".yaml", ".yml", ".json"))
-    return sorted(one for one in named if not one.is_dir())
+    named = (path for path in filename.rglob("*") if path.suffix.lower() in (".yaml", ".yml", ".json"))
+    return sorted(path for path in named if not path.is_dir())
 
 
 def _refuse_unreadable(data: bytes, file: Path) -> None:

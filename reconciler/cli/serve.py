@@ -119,7 +119,10 @@ def _settings(access: Access, flags: dict[str, Any]) -> Settings:
     if flags["shard"] >= flags["shards"]:
         raise click.UsageError(f"--shard counts from 0, so with --shards {flags['shards']} it must be below that.")
     link_local = flags.pop("allow_link_local")
-    rules = {one: HostRule(f"--allow-{one}-host", flags.pop(f"allow_{one}_host"), link_local) for one in _PURPOSES}
+    rules = {
+        purpose: HostRule(f"--allow-{purpose}-host", flags.pop(f"allow_{purpose}_host"), link_local)
+        for purpose in _PURPOSES
+    }
     return Settings(
         default_notify=tuple(map(_notify_target, flags.pop("default_notify"))),
         namespace=access.own_namespace,

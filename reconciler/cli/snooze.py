@@ -43,8 +43,10 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Acc
     new = Snooze(kind=kind, name=object_name, until=times.stamp(until), reason=reason)
     for attempts_left in reversed(range(5)):
         known = list(map(Snooze.parse, dig(environment.body, "spec", "requests", "snoozes") or ()))
-        others = [one for one in known if (one.kind, one.name) != (kind, object_name)]
-        in_force = [one.to_json() for one in (*others, new) if (times.parse_stamp(one.until) or until) > times.now()]
+        others = [snooze for snooze in known if (snooze.kind, snooze.name) != (kind, object_name)]
+        in_force = [
+            snooze.to_json() for snooze in (*others, new) if (times.parse_stamp(snooze.until) or until) > times.now()
+        ]
         try:
             environment.patch_spec({"requests": {"snoozes": in_force}}, if_unchanged=True)
             break
@@ -78,7 +80,7 @@ def _warn_if_unknown(environment: Environment, subject: str) -> None:
     typed, _, name = subject.partition("/")
     resource, target = environment.cluster.discovery.named(typed), dig(environment.body, "spec", "target") or {}
     kind, is_elsewhere = resource.kind, target.get("cluster") or target.get("kubeconfigFrom")
-    if is_elsewhere or any((one.kind, one.name) == (kind, name) for one in environment.status.drift):
+    if is_elsewhere or any((resource.kind, resource.name) == (kind, name) for resource in environment.status.drift):
         return
     names = _deployed(environment, resource, target.get("namespace") or environment.namespace)
     if names is not None and name not in names:
@@ -92,5 +94,5 @@ def _deployed(environment: Environment, resource: Resource, usual_namespace: str
     for namespace in ("", usual_namespace):
         with suppress(ReconcilerError):
             found = environment.cluster.objects(resource, namespace, selector, metadata_only=True)
-            return {one["metadata"]["name"] for one in found}
+            return {body["metadata"]["name"] for body in found}
     return None

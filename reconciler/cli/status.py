@@ -33,12 +33,17 @@ def status(name: str | None, everywhere: bool, selector: str, access: Access, ou
         _show_one(environments.named(access, name), output)
         return
     found = [
-        one for one in environments.listed(access, everywhere=everywhere, selector=selector) if name in (None, one.name)
+        environment
+        for environment in environments.listed(access, everywhere=everywhere, selector=selector)
+        if name in (None, environment.name)
     ]
     if output == "json":
         terminal.show_json(list(map(_document, found)))
     elif found:
-        rows = [[one.namespace or "-", views.kind_and_name(one.owner), *views.fleet_row(one.status)] for one in found]
+        rows = [
+            [environment.namespace or "-", views.kind_and_name(environment.owner), *views.fleet_row(environment.status)]
+            for environment in found
+        ]
         _show_table(["Namespace", "Name", *views.CONDITIONS, "Revision", "Message"], rows, output)
     else:
         terminal.say(
@@ -58,7 +63,7 @@ def history(name: str, access: Access, output: str) -> None:
     elif revisions:
         header = ["Number", "Applied", "Revision", "Health", "Subject", "Changes"]
         _show_table(header, views.history_rows(revisions), output)
-        for failed in (one for one in revisions if one.trouble and output == "text"):
+        for failed in (revision for revision in revisions if revision.trouble and output == "text"):
             terminal.say(f"Revision {failed.number} failed: {failed.trouble}")
     else:
         terminal.say("Nothing has been applied yet.", err=True)

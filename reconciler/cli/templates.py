@@ -36,16 +36,16 @@ _NO_RECORD = "Its record may not be read with these rights, so objects that have
 def previews_in(selection: Selection, access: Access, tenant_label: str | None) -> tuple[list["Preview"], bool]:
     """Also tells whether there are Environments to work on."""
     found = resources_in(selection.filename) if selection.filename else []
-    templates = {one.body["metadata"]["name"]: one for one in found if one.body["kind"] == TEMPLATE}
-    named = [one for one in found if selection.env in (None, one.body["metadata"]["name"])]
+    templates = {manifest.body["metadata"]["name"]: manifest for manifest in found if manifest.body["kind"] == TEMPLATE}
+    named = [manifest for manifest in found if selection.env in (None, manifest.body["metadata"]["name"])]
     previews = []
-    for manifest in (one for one in named if one.body["kind"] in INSTANCE_RESOURCES):
+    for manifest in (manifest for manifest in named if manifest.body["kind"] in INSTANCE_RESOURCES):
         with at_field_lines():
             spec = instance_spec_of(body_of(manifest), place=str(manifest.origin))
             own = templates.get(spec.template)
             template = template_of(body_of(own), place=str(own.origin)) if own else None
         previews.append(Preview(manifest, spec, template, access, selection.target_namespace, tenant_label))
-    return previews, not previews or any(one.body["kind"] == "Environment" for one in named)
+    return previews, not previews or any(manifest.body["kind"] == "Environment" for manifest in named)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ class Preview:
         raise_any(draft.errors)
         for note in sorted(draft.notes):
             terminal.note(note)
-        return list({one.key: one for _, share in sorted(draft.wanted.items()) for one in share.objects}.values())
+        return list(
+            {declared.key: declared for _, share in sorted(draft.wanted.items()) for declared in share.objects}.values()
+        )
 
     def against_cluster(self) -> Plan:
         context, record, notes = self._context(self.access.cluster()), Record(), []
@@ -117,8 +119,8 @@ class Preview:
             chosen = namespaces = {name: self._one(context, name)}
         else:
             listed = map(Namespace.of, context.cluster.objects(NAMESPACES, metadata_only=True))
-            namespaces = {one.name: one for one in listed if one}
-            chosen = {name: one for name, one in namespaces.items() if spec.selects(one.labels)}
+            namespaces = {namespace.name: namespace for namespace in listed if namespace}
+            chosen = {name: namespace for name, namespace in namespaces.items() if spec.selects(namespace.labels)}
         if context.owner.namespace:
             admit(spec.template, template, chosen[context.owner.namespace])
         if not chosen:

@@ -127,8 +127,8 @@ class Announcer:
         self._healed &= self._told.keys()
 
     def snoozes_ending(self, snoozes: Iterable[SnoozeStatus]) -> None:
-        ending = {f"{_SNOOZE}{digest(one.subject, one.until)[:8]}": one for one in snoozes}
-        for snooze in (one for mark, one in ending.items() if mark not in self._snoozes):
+        ending = {f"{_SNOOZE}{digest(snooze.subject, snooze.until)[:8]}": snooze for snooze in snoozes}
+        for snooze in (snooze for mark, snooze in ending.items() if mark not in self._snoozes):
             why = f" ({snooze.reason})" if snooze.reason else ""
             text = f"The snooze of {snooze.subject}{why} ends at {snooze.until}. Commit the fix to keep it."
             self._send(Notice("SnoozeEnding", self._owner, text))
@@ -138,4 +138,4 @@ class Announcer:
 def _marks(verdict: Verdict) -> set[str]:
     """A person's next edit of a field is news, and a controller's is not. No value goes in, since one may be secret."""
     fields = sorted(verdict.fields, key=lambda change: change.time or "", reverse=True)[:_REMEMBERED_FIELDS]
-    return {digest(str(one.path), one.by_hand and one.time)[:6] for one in fields} or {str(verdict.state)}
+    return {digest(str(change.path), change.by_hand and change.time)[:6] for change in fields} or {str(verdict.state)}

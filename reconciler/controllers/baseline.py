@@ -93,8 +93,12 @@ def _is_refused(managed: Managed) -> bool:
 def _observed(before: Baseline, goal: Goal | None) -> dict[ObjectKey, Declared]:
     """For a component that cannot be rendered just now, the last render stands."""
     unknown = {name for name, aim in goal.aims.items() if aim.is_unknown} if goal else None
-    kept = {key: one for key, one in before.objects.items() if unknown is None or one.component in unknown}
-    return kept | {one.key: one for release in (goal.releases if goal else ()) for one in release.objects}
+    kept = {
+        key: declared for key, declared in before.objects.items() if unknown is None or declared.component in unknown
+    }
+    return kept | {
+        declared.key: declared for release in (goal.releases if goal else ()) for declared in release.objects
+    }
 
 
 def _applied(record: Record) -> dict[ObjectKey, Declared]:

@@ -35,7 +35,7 @@ def ready(managed: Managed, result: SyncResult, drift_error: ReconcilerError | N
 def synced(managed: Managed, result: SyncResult) -> State:
     goal, outcome, error = result.goal, result.outcome, result.error
     if error or goal is None:
-        unknown = goal is None or any(isinstance(one, SourceError | ClusterError) for one in goal.errors)
+        unknown = goal is None or any(isinstance(error, SourceError | ClusterError) for error in goal.errors)
         return State("Unknown" if unknown else "False", error.reason if error else "Unknown", "see the Ready condition")
     if outcome is None:
         return State("Unknown", "Observing", f"nothing is applied; the cluster is compared with {short(goal.revision)}")
@@ -45,15 +45,15 @@ def synced(managed: Managed, result: SyncResult) -> State:
         return State("False", "Suspended", _suspension(managed))
     if outcome.pending:
         return State("False", "ApprovalNeeded", f"run: {approve_command(managed.owner, outcome.pending.id)}")
-    waiting = [one for one in outcome.components if one.message and one.state != "Protected"]
-    message = "; ".join(f"{one.name}: {one.message}" for one in waiting[:3])
+    waiting = [component for component in outcome.components if component.message and component.state != "Protected"]
+    message = "; ".join(f"{component.name}: {component.message}" for component in waiting[:3])
     return State("False", "Blocked" if outcome.unhealthy else "Progressing", message)
 
 
 def drifted(managed: Managed, findings: Findings, error: ReconcilerError | None) -> State:
     if findings.drift:
         return _drift_found(managed, findings)
-    doubt = error or findings.blind or next((one.problem for one in findings.undecided.values()), None)
+    doubt = error or findings.blind or next((verdict.problem for verdict in findings.undecided.values()), None)
     if doubt := doubt or _run_doubt(managed):
         return State("Unknown", doubt.reason, f"changes may go unseen: {doubt}")
     if managed.is_observing and managed.sync and managed.sync.error:
@@ -108,7 +108,7 @@ def _complete(managed: Managed, result: SyncResult) -> State:
         message = f"held at revision {goal.rollback_to} ({short(goal.revision)}) by a rollback, until reconciler resume"
         return State("False", "RolledBack", message)
     if spec and spec.teardown and result.outcome and (put_off := result.outcome.put_off):
-        return State("False", "Progressing", "; ".join(f"{one.key} {one.note}" for one in put_off[:3]))
+        return State("False", "Progressing", "; ".join(f"{verdict.key} {verdict.note}" for verdict in put_off[:3]))
     if spec and spec.teardown:
         aims = goal.aims.values() if goal else ()
         states = (f"the Terraform state of {aim.name}" for aim in aims if aim.resources_left)

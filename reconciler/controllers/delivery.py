@@ -98,10 +98,10 @@ class Delivery:
 
     def _routes(self, owner: Owner, own: list[NotifyTarget]) -> list[tuple[Destination, Courier]]:
         home = self._settings.namespace
-        destinations = [Destination(one, owner.namespace or home, False) for one in own] or [
-            Destination(one, home, True) for one in self._settings.default_notify
+        destinations = [Destination(target, owner.namespace or home, False) for target in own] or [
+            Destination(target, home, True) for target in self._settings.default_notify
         ]
-        return [(one, self._courier(one)) for one in destinations]
+        return [(destination, self._courier(destination)) for destination in destinations]
 
     def _courier(self, destination: Destination) -> Courier:
         if (courier := self._couriers.get(destination.id)) is None:
@@ -110,7 +110,7 @@ class Delivery:
 
     def _save(self, outgoing: Outgoing) -> None:
         owner, outbox = outgoing.owner, outgoing.stored()
-        kind = next(one for one in KINDS if one.name == owner.kind)
+        kind = next(kind for kind in KINDS if kind.name == owner.kind)
         resource = Resource(API_VERSION, kind.name, kind.plural, kind.namespaced)
         patch = orjson.dumps({"metadata": {"uid": outgoing.uid}, "status": {"outbox": outbox and outbox.to_json()}})
         try:

@@ -42,7 +42,7 @@ def _is_new(aim: Aim, record: Record) -> bool:
 def _obstacle(other: Json | None, context: Context, goal: Goal) -> str | None:
     if other is None:
         return "does not exist"
-    conditions = {one["type"]: one for one in maps_in(dig(other, "status", "conditions"))}
+    conditions = {condition["type"]: condition for condition in maps_in(dig(other, "status", "conditions"))}
     synced, healthy = (conditions.get(name, {}) for name in ("Synced", "Healthy"))
     if dig(other, "status", "observedGeneration") != other["metadata"]["generation"]:
         return "is not reconciled yet"
@@ -53,7 +53,7 @@ def _obstacle(other: Json | None, context: Context, goal: Goal) -> str | None:
     if not is_observed and _lags(other, context, goal):
         return "is at another commit"
     components = maps_in(dig(other, "spec", "components"))
-    is_awaited = not components or any(one.get("wait", True) for one in components)
+    is_awaited = not components or any(component.get("wait", True) for component in components)
     if is_awaited and healthy.get("status") != "True" and healthy.get("reason") != "NothingApplied":
         return "is not healthy"
     return None

@@ -103,7 +103,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         for verdict in outcome.written:  # It may be the fix for what had failed before this process began.
             managed.tracker.failed_since.pop(verdict.declared.component, None)
         inputs = pacing.inputs_of(managed, generation, goal, given)
-        error = combine(one for one in [outcome.error] if one and one.reason != HaltedError.reason)
+        error = combine(error for error in [outcome.error] if error and error.reason != HaltedError.reason)
         lean = replace(outcome, written=[], removed=[])
         managed.sync = SyncResult(generation, spec, goal, lean, error, inputs, request)
     _announce(managed, [*outcome.written, *outcome.removed], context, goal, prepared.record)
@@ -158,4 +158,6 @@ def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
 def _announce(managed: Managed, changes: list[Verdict], context: Context, goal: Goal, before: Record) -> None:
     if done := summary(changes, done=True):
         log.info("applied", revision=goal.revision, changes=done)
-        managed.announcer.applied(done, *credited(context, goal, before, {one.declared.component for one in changes}))
+        managed.announcer.applied(
+            done, *credited(context, goal, before, {verdict.declared.component for verdict in changes})
+        )

@@ -39,7 +39,9 @@ class Fights:
         if bout is None or bout.pause:
             return False
         # A controller may well run under the default name of its client library.
-        is_scripted = bout.writers == writers_of(verdict) and any(matches_any(one, CLIENTS) for one in bout.writers)
+        is_scripted = bout.writers == writers_of(verdict) and any(
+            matches_any(writer, CLIENTS) for writer in bout.writers
+        )
         count, window = _BY_CONTROLLER if is_scripted or self.is_repeat(verdict) else _BY_HAND
         if len(bout.heals) < count or bout.heals[-count] < now - window:
             return False
@@ -50,7 +52,9 @@ class Fights:
     def is_repeat(self, verdict: Verdict) -> bool:
         """The controller that was undone by the last heal is back."""
         bout, writers = self._bouts.get(verdict.key), writers_of(verdict)
-        return bool(bout and writers and bout.writers == writers) and not any(one.by_hand for one in verdict.fields)
+        return bool(bout and writers and bout.writers == writers) and not any(
+            change.by_hand for change in verdict.fields
+        )
 
     def is_known_writer(self, verdict: Verdict) -> bool:
         """No one but the writer that the fight's alert has named has had a hand in this drift."""

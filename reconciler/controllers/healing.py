@@ -34,10 +34,10 @@ def _was_no_drift_before_the_upgrade(managed: Managed, verdict: Verdict) -> bool
     """An upgrade is no cause for a write, so an addition that the release before left alone is only reported."""
     since, policy = managed.store.record.upgraded_at, managed.tracker.baseline.policy
     return bool(since and verdict.fields) and all(
-        one.desired is ABSENT
-        and (one.manager and one.time and one.time <= since)
-        and not policy.is_manual(Manager(one.manager, one.time, applies=False))
-        for one in verdict.fields
+        change.desired is ABSENT
+        and (change.manager and change.time and change.time <= since)
+        and not policy.is_manual(Manager(change.manager, change.time, applies=False))
+        for change in verdict.fields
     )
 
 
@@ -45,8 +45,12 @@ def heal(
     managed: Managed, comparer: Comparer, verdicts: list[Verdict], new_uids: dict[ObjectKey, str], *, asked: bool
 ) -> bool:
     """Whether anything was restored. A heal takes no lock: on record, it changes only the server's answer."""
-    due = [one for one in verdicts if one.writes and not one.problem and wants_heal(managed, one, asked=asked)]
-    due = [one for one in due if _fight_allows(managed, one) or asked]
+    due = [
+        verdict
+        for verdict in verdicts
+        if verdict.writes and not verdict.problem and wants_heal(managed, verdict, asked=asked)
+    ]
+    due = [verdict for verdict in due if _fight_allows(managed, verdict) or asked]
     if not (due or new_uids) or managed.store.locked_by:
         return False
     with Ledger(managed.store, managed.store.record) as ledger:
@@ -57,7 +61,9 @@ def heal(
             errors = {error.subject: error for stage in in_stages(due) for error in applier.apply_together(stage)}
         except HaltedError:
             errors = {}
-    managed.heal_errors |= {one.key: errors[str(one.key)] for one in due if one.state and str(one.key) in errors}
+    managed.heal_errors |= {
+        verdict.key: errors[str(verdict.key)] for verdict in due if verdict.state and str(verdict.key) in errors
+    }
     restored = [verdict for verdict in applier.written if verdict.state]
     for verdict in restored:
         managed.fights.note_heal(verdict, time.monotonic())

@@ -23,7 +23,7 @@ def failed_since(status: EnvironmentStatus) -> dict[str, float]:
     if not moment:
         return {}
     since = time.monotonic() - (times.now() - moment).total_seconds()
-    return {one.name: since for one in status.components if one.health == "Failed"}
+    return {component.name: since for component in status.components if component.health == "Failed"}
 
 
 def with_timeouts(

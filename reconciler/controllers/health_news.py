@@ -22,7 +22,7 @@ _STEADY_AFTER = 600
 class HealthNews:
     def __init__(self, owner: Owner, status: EnvironmentStatus) -> None:
         self._owner, self.is_told = owner, _TOLD in status.announced
-        self._failed = {one for one in status.announced if one.startswith(_FAILED)}
+        self._failed = {entry for entry in status.announced if entry.startswith(_FAILED)}
         self._is_old_news = not self._failed and _failure(status) is not None
         """The status says so already, and never tracked what had failed."""
         self._recovered_at, self._has_relapsed = -math.inf, False
@@ -45,7 +45,7 @@ class HealthNews:
             return []
         is_old_news, self._is_old_news = self._is_old_news, False
         if healthy.status == "False":
-            new = {_FAILED + digest(one.data.decode())[:8] for one in failed} - self._failed
+            new = {_FAILED + digest(declared.data.decode())[:8] for declared in failed} - self._failed
             self._failed, self._steady_at = self._failed | new, None
             if not new or is_old_news:
                 return []
@@ -88,7 +88,7 @@ class CrashLoops:
         timeout_of: Callable[[ObjectKey], float],
     ) -> dict[ObjectKey, Health]:
         now, found = time.monotonic(), {}
-        self._seen = {one: span for one, span in self._seen.items() if now - span[1] < _STEADY_AFTER}
+        self._seen = {declared: span for declared, span in self._seen.items() if now - span[1] < _STEADY_AFTER}
         for key in (key for key, cause in causes.items() if "CrashLoopBackOff" in cause and key in objects):
             first, _ = self._seen.get(objects[key], (now, now))
             self._seen[objects[key]] = first, now
@@ -101,8 +101,11 @@ def history_with_health(
     before: EnvironmentStatus, after: EnvironmentStatus, *, is_current: bool
 ) -> list[RevisionStatus]:
     """`is_current`: the Healthy condition speaks of the last revision, and of no part of a later one."""
-    fared = {(one.number, one.time): {"health": one.health, "trouble": one.trouble} for one in before.history}
-    history = [one.model_copy(update=fared.get((one.number, one.time))) for one in after.history]
+    fared = {
+        (revision.number, revision.time): {"health": revision.health, "trouble": revision.trouble}
+        for revision in before.history
+    }
+    history = [revision.model_copy(update=fared.get((revision.number, revision.time))) for revision in after.history]
     healthy = after.condition("Healthy")
     if not (history and is_current and healthy and healthy.status != "Unknown"):
         return history

@@ -215,9 +215,13 @@ class Managed:
         """Call it while `writing` is held. `applied` is what was on record before the pass."""
         drift = self.tracker.findings().drift
         # Only the tracker knows that a missing object is no Job that has had its run, and what a pruned one held.
-        edited = [one for one in hand_edits.overwritten(outcome.written, applied) if one.fields or one.key in drift]
-        pruned = (drift[one.key] for one in outcome.removed if one.writes and one.key in drift)
-        self.announcer.overwritten([*edited, *(one for one in pruned if one.fields)], revision)
+        edited = [
+            verdict
+            for verdict in hand_edits.overwritten(outcome.written, applied)
+            if verdict.fields or verdict.key in drift
+        ]
+        pruned = (drift[verdict.key] for verdict in outcome.removed if verdict.writes and verdict.key in drift)
+        self.announcer.overwritten([*edited, *(verdict for verdict in pruned if verdict.fields)], revision)
 
     def check_halt(self) -> None:
         if self.is_suspended or self.is_observing or self.forgotten or self.services.halted.is_set():

@@ -24,8 +24,8 @@ class Pauses:
     def __init__(self, owner: Owner, status: EnvironmentStatus, snoozed_since: dict[str, datetime]) -> None:
         """It keeps `snoozed_since` up to date, for the policy."""
         self._owner, self._since, self._lock = owner, snoozed_since, threading.Lock()
-        self._in_spec = {one.removeprefix(_IN_SPEC) for one in status.announced if one.startswith(_IN_SPEC)}
-        for entry in (one for one in status.announced if one.startswith(_ON_OBJECT)):
+        self._in_spec = {entry.removeprefix(_IN_SPEC) for entry in status.announced if entry.startswith(_IN_SPEC)}
+        for entry in (entry for entry in status.announced if entry.startswith(_ON_OBJECT)):
             name, _, stamp = entry.removeprefix(_ON_OBJECT).partition("@")
             self._since[name] = times.parse_stamp(stamp) or times.now()
         self._untracked_until = None if _TRACKED in status.announced else status.observed_generation
@@ -35,9 +35,9 @@ class Pauses:
 
     def saw_owner(self, body: Json, snoozes: Collection[Snooze]) -> None:
         found: dict[str, tuple[Topic, str] | None] = {
-            digest(one.kind, one.namespace, one.name, one.until)[:12]: ("Snoozed", _asked_for(one))
-            for one in snoozes
-            if (end := times.parse_stamp(one.until)) and end > times.now()
+            digest(snooze.kind, snooze.namespace, snooze.name, snooze.until)[:12]: ("Snoozed", _asked_for(snooze))
+            for snooze in snoozes
+            if (end := times.parse_stamp(snooze.until)) and end > times.now()
         }
         if dig(body, "spec", "suspend"):
             why = f" Reason: {reason}" if (reason := dig(body, "spec", "suspendReason")) else ""
@@ -86,7 +86,7 @@ class Pauses:
         """The news, and what the status is to remember along with it."""
         with self._lock:
             news, self._news = self._news, []
-            remembered = [_TRACKED] * (not self._untracked_until) + [_IN_SPEC + one for one in sorted(self._in_spec)]
+            remembered = [_TRACKED] * (not self._untracked_until) + [_IN_SPEC + name for name in sorted(self._in_spec)]
             annotations = sorted(self._since.items())[:_REMEMBERED]
         remembered += [f"{_ON_OBJECT}{name}@{times.stamp(since)}" for name, since in annotations]
         notices = [Notice(topic, self._owner, text) for topic, text in news if topic != "Snoozed"]

@@ -47,8 +47,8 @@ def plan_next(managed: Managed, *, failed: bool) -> None:
         managed.services.wake_sync(managed.owner, 0)
     managed.was_unhealthy = set(findings.unhealthy)
     if outcome and outcome.pending:  # The plan has to name an edit that is made while it waits.
-        planned = (findings.drift.get(one.key) for one in outcome.pending.verdicts)
-        edits = frozenset((one.key, *(change.path for change in one.fields)) for one in planned if one)
+        planned = (findings.drift.get(verdict.key) for verdict in outcome.pending.verdicts)
+        edits = frozenset((verdict.key, *(change.path for change in verdict.fields)) for verdict in planned if verdict)
         if edits != managed.was_drifted:
             managed.was_drifted = edits
             managed.services.wake_sync(managed.owner, 0)
@@ -58,7 +58,7 @@ def _snooze_delays(managed: Managed, findings: Findings, *, announce: bool) -> l
     snoozes, now = status.snoozes_in_force(managed, findings), times.now()
     ends = {snooze.until: times.parse_stamp(snooze.until) or now for snooze in snoozes}
     if announce:
-        managed.announcer.snoozes_ending(one for one in snoozes if ends[one.until] - _SNOOZE_WARNING <= now)
+        managed.announcer.snoozes_ending(snooze for snooze in snoozes if ends[snooze.until] - _SNOOZE_WARNING <= now)
     moments = [end - _SNOOZE_WARNING for end in ends.values()] + list(ends.values())
     # One that has ended during this very check is due at once.
     ended = [0.01 for verdict in findings.drift.values() if verdict.snoozed_until and verdict.snoozed_until <= now]

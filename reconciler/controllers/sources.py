@@ -23,7 +23,7 @@ _ALIASES = {
 
 def sources_of(owner: Owner, spec: EnvironmentSpec) -> dict[str, Source]:
     """By component."""
-    found = {one.name: _own_source(owner, spec, one) or spec.source for one in spec.all_components}
+    found = {component.name: _own_source(owner, spec, component) or spec.source for component in spec.all_components}
     return {name: source for name, source in found.items() if source}
 
 

@@ -77,16 +77,18 @@ def snoozes_in_force(managed: Managed, findings: Findings) -> list[SnoozeStatus]
     asked = managed.spec.requests.snoozes if managed.spec else []
     snoozes = [
         SnoozeStatus(
-            subject=subject_of(one),
+            subject=subject_of(snooze),
             until=times.stamp(end),
-            reason=one.reason or None,
+            reason=snooze.reason or None,
         )
-        for one in asked
-        if (end := times.parse_stamp(one.until)) and end > times.now()
+        for snooze in asked
+        if (end := times.parse_stamp(snooze.until)) and end > times.now()
     ]
     known = {snooze.until for snooze in snoozes}
     annotated = {
-        key: times.stamp(one.snoozed_until) for key, one in sorted(findings.drift.items()) if one.snoozed_until
+        key: times.stamp(verdict.snoozed_until)
+        for key, verdict in sorted(findings.drift.items())
+        if verdict.snoozed_until
     }
     snoozes += [SnoozeStatus(subject=str(key), until=end) for key, end in annotated.items() if end not in known]
     return snoozes[:_NOTES_LISTED]
@@ -103,7 +105,10 @@ def _unhealthy(managed: Managed, findings: Findings) -> dict[ObjectKey, Health]:
     spec, objects = managed.spec, managed.tracker.baseline.objects
     if spec is None:
         return {}
-    timeouts, usual = {one.name: seconds(one.timeout) for one in spec.components if one.timeout}, seconds(spec.timeout)
+    timeouts, usual = (
+        {component.name: seconds(component.timeout) for component in spec.components if component.timeout},
+        seconds(spec.timeout),
+    )
 
     def timeout_of(key: ObjectKey) -> float:
         return timeouts.get(objects[key].component, usual)
@@ -152,8 +157,10 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
     if goal is None or outcome is None:
         return fields | {"components": list(map(_without_old_news, managed.status.components))}
     notes = list(lasting_notes(goal, record, {}))
-    notes += [f"{one.key} {one.note}." for one in outcome.put_off[:_NOTES_LISTED]]
-    notes += [f"{one.key} is being deleted, held by {', '.join(one.finalizers)}." for one in outcome.finalizing]
+    notes += [f"{verdict.key} {verdict.note}." for verdict in outcome.put_off[:_NOTES_LISTED]]
+    notes += [
+        f"{verdict.key} is being deleted, held by {', '.join(verdict.finalizers)}." for verdict in outcome.finalizing
+    ]
     kept = sorted(record.kept.keys() - outcome.yet_to_go)
     notes += [f"{key} is kept, though no longer declared." for key in kept[:_NOTES_LISTED]]
     fields |= {
@@ -181,7 +188,9 @@ def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
         reason=plan.approval_reason or "autoApprove is off",
         summary=resources.summary(plan.verdicts) or "hooks to run",
         since=times.stamp(),
-        resources=[resources.bounded(resources.describe(one, managed.masker)) for one in differences[:_PLAN_LISTED]],
+        resources=[
+            resources.bounded(resources.describe(verdict, managed.masker)) for verdict in differences[:_PLAN_LISTED]
+        ],
         more_resources=len(differences[_PLAN_LISTED:]) or None,
         notes=notes,
     )
@@ -210,9 +219,9 @@ def _cleared(status: EnvironmentStatus, masker: Masker) -> EnvironmentStatus:
     stored = status.model_copy(update={"outbox": None}).to_json()
     cleared = masker.document(stored)
     for listed, length in (("conditions", _MESSAGE_LENGTH), ("components", _COMPONENT_LENGTH)):
-        for one in (one for one in cleared.get(listed, ()) if "message" in one):
-            one["message"] = one["message"][:length]
-    for holder in (one for one in (cleared, cleared.get("pendingPlan", {})) if "notes" in one):
+        for entry in (entry for entry in cleared.get(listed, ()) if "message" in entry):
+            entry["message"] = entry["message"][:length]
+    for holder in (part for part in (cleared, cleared.get("pendingPlan", {})) if "notes" in part):
         holder["notes"] = [note[:_MESSAGE_LENGTH] for note in holder["notes"]]
     return status if cleared == stored else status.read(cleared).model_copy(update={"outbox": status.outbox})
 
@@ -225,8 +234,8 @@ def _with_health(
         if states.get(objects[key].component) != "Failed":
             states[objects[key].component] = health.state
     return [
-        one.model_copy(update={"health": states.get(one.name, "Healthy") if one.objects else None})
-        for one in components
+        component.model_copy(update={"health": states.get(component.name, "Healthy") if component.objects else None})
+        for component in components
     ]
 
 

@@ -95,7 +95,9 @@ class Tracker:
             old, self.baseline = self.baseline, baseline
             was, now = old.policy, baseline.policy
             same_rules = was == replace(now, snoozes=was.snoozes, completed=was.completed, accepted=was.accepted)
-            changed = [key for key, one in baseline.objects.items() if not same_rules or old.objects.get(key) != one]
+            changed = [
+                key for key, declared in baseline.objects.items() if not same_rules or old.objects.get(key) != declared
+            ]
             self._dirty |= {key for key, _ in was.accepted.items() ^ now.accepted.items() if key in baseline.objects}
             for key in old.objects.keys() - baseline.objects.keys():
                 self._dirty.discard(key)
@@ -241,7 +243,7 @@ class Tracker:
         before, after = self._autoscalers.pop(key, None), Autoscaler.of(live) if live else None
         if after:
             self._autoscalers[key] = after
-        targets = {one.target for one in (before, after) if one} & self.baseline.objects.keys()
+        targets = {autoscaler.target for autoscaler in (before, after) if autoscaler} & self.baseline.objects.keys()
         if before != after and targets:
             self._dirty |= targets
             self._wake(0)

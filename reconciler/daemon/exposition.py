@@ -30,7 +30,7 @@ class Exposition:
         encode, content_type = choose_encoder(accept)
         parts = []
         for family in self._registry.collect():
-            samples = [(one.name, *one.labels.values(), one.value) for one in family.samples]
+            samples = [(sample.name, *sample.labels.values(), sample.value) for sample in family.samples]
             fingerprint, known = hash((content_type, *samples)), self._encoded.get(family.name)
             if known is None or known[0] != fingerprint:
                 known = fingerprint, encode(_Alone(family)).removesuffix(_END_OF_OPENMETRICS)

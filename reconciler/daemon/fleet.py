@@ -98,9 +98,9 @@ class Fleet:
         if before in (None, goal.revision) or self._revisions.get(branch) == goal.revision:
             return
         self._revisions[branch] = goal.revision
-        for other in self.all():
-            if other is not managed and _branch_of(other) == branch:
-                self._services.wake_sync(other.owner, 0)
+        for sibling in self.all():
+            if sibling is not managed and _branch_of(sibling) == branch:
+                self._services.wake_sync(sibling.owner, 0)
 
     def _new(self, live: Json) -> Managed:
         is_instance = live["kind"] in INSTANCE_RESOURCES

@@ -19,7 +19,7 @@ class News:
 
     def moves(self, managed: Managed) -> bool:
         sources = sources_of(managed.owner, managed.spec).values() if managed.spec else ()
-        return any(self._has(one.repo, _ANY_REF if is_unresolved(one.ref) else one.ref) for one in sources)
+        return any(self._has(source.repo, _ANY_REF if is_unresolved(source.ref) else source.ref) for source in sources)
 
     def touches_pull_requests(self, url: str) -> bool:
         return self._has(url, _PULL_REQUESTS)

@@ -146,7 +146,10 @@ class Leader:
         """A daemon that is limited to some namespaces watches no cluster-scoped kind."""
         watched = self._settings.watched_namespaces
         namespaces = ("",) if not watched else watched if resource.namespaced else ()
-        return [Mirror(self.services.cluster, Feed(resource, one), registry, optional=optional) for one in namespaces]
+        return [
+            Mirror(self.services.cluster, Feed(resource, namespace), registry, optional=optional)
+            for namespace in namespaces
+        ]
 
     def _sync(self, managed: Managed) -> None:
         if isinstance(managed, Instance):

@@ -35,5 +35,5 @@ def _cleared(_logger: object, _level: str, entry: structlog.typing.EventDict) ->
     masker: Masker = entry.pop("masker", None) or Masker()
     if "_record" in entry:  # A library's, whose words are not fixed as ours are.
         entry["event"] = masker.text(str(entry["event"]))
-    entry.update(masker.document({name: one for name, one in entry.items() if isinstance(one, str | list)}))
+    entry.update(masker.document({name: value for name, value in entry.items() if isinstance(value, str | list)}))
     return entry

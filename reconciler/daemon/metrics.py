@@ -31,7 +31,7 @@ _SERIES = (
         GaugeMetricFamily,
         "reconciler_drifted_resources",
         "Drifted objects that are not snoozed.",
-        lambda managed: sum(not one.snoozed_until for one in managed.tracker.findings().drift.values()),
+        lambda managed: sum(not verdict.snoozed_until for verdict in managed.tracker.findings().drift.values()),
     ),
     _Series(
         GaugeMetricFamily,

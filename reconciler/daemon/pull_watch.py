@@ -65,20 +65,25 @@ class PullWatch:
         with self._lock:
             for key, group in self._groups.items():
                 if (now := time.monotonic()) >= group.due_at:
-                    interval = min(seconds(one.spec.interval) for one in group.subscriptions)
+                    interval = min(seconds(subscription.spec.interval) for subscription in group.subscriptions)
                     # Any list since our last turn will do, so that groups with one repository and token share theirs.
                     group.due_at, group.since = now + interval, max(group.since, now - interval * 0.9)
                     self._queue.add(key)
 
     def _regroup(self) -> None:
         members: dict[_Key, list[Subscription]] = {}
-        for one in filter(None, map(Subscription.of, self._fleet.all())):
-            key = _Key(one.managed.owner.namespace, one.spec.target.service_account_name, one.repo)
-            members.setdefault(key, []).append(one)
+        for subscription in filter(None, map(Subscription.of, self._fleet.all())):
+            key = _Key(
+                subscription.managed.owner.namespace, subscription.spec.target.service_account_name, subscription.repo
+            )
+            members.setdefault(key, []).append(subscription)
         with self._lock:
             self._groups = {key: self._groups.get(key) or _Group([]) for key in members}
             for key, group in self._groups.items():
-                group.subscriptions, inputs = members[key], [(one.managed.uid, one.inputs) for one in members[key]]
+                group.subscriptions, inputs = (
+                    members[key],
+                    [(subscription.managed.uid, subscription.inputs) for subscription in members[key]],
+                )
                 if inputs != group.inputs:
                     group.inputs, group.due_at = inputs, 0
 

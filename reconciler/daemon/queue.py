@@ -89,7 +89,7 @@ class WorkQueue(Generic[K]):
             self._line.append(key)
 
     def _next(self) -> K | None:
-        while (key := next((one for one in self._line if one not in self._active), None)) is not None:
+        while (key := next((waiting for waiting in self._line if waiting not in self._active), None)) is not None:
             self._line.remove(key)
             if self._busy[group := self._ready[key]] < self._per_group:
                 return key

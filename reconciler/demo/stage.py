@@ -70,7 +70,10 @@ class Stage:
 
     def await_kinds(self) -> None:
         """`kubectl wait` fails on a CRD that has no conditions yet, and returns before discovery lists the kind."""
-        discovery, kinds = self._cluster().discovery, [one["spec"]["names"]["kind"] for one in definitions()]
+        discovery, kinds = (
+            self._cluster().discovery,
+            [definition["spec"]["names"]["kind"] for definition in definitions()],
+        )
         if not wait_until(lambda: all(discovery.find(API_VERSION, kind) for kind in kinds), _PATIENCE):
             raise ReconcilerError(f"the API server did not serve the daemon's kinds within {_PATIENCE} s")
 

@@ -86,7 +86,9 @@ def _group(name: str) -> Group:
     for group in GROUPS:
         if group.name == name:
             return group
-    raise InvalidInputError(f"There is no group of tools named {name}. Use {' or '.join(g.name for g in GROUPS)}.")
+    raise InvalidInputError(
+        f"There is no group of tools named {name}. Use {' or '.join(group.name for group in GROUPS)}."
+    )
 
 
 def _fetch_once(group: Group) -> Path:

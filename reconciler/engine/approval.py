@@ -67,13 +67,15 @@ def held(
         return Held()
     if holds_deletions:  # Or a release that only drops objects would count as applied while they are still there.
         components |= {verdict.declared.component for verdict in deletions} & starts.keys()
-    shown = [one for one in from_git if one.declared.component in (*components, "")] + deletions * holds_deletions
-    shown += [one for name in sorted(components & asks.keys()) for one in asks[name].verdicts]
+    shown = [
+        verdict for verdict in from_git if verdict.declared.component in (*components, "")
+    ] + deletions * holds_deletions
+    shown += [verdict for name in sorted(components & asks.keys()) for verdict in asks[name].verdicts]
     reason = reason or next((doubted[name] for name in sorted(components & doubted.keys())), "")
     reason = reason or next((asks[name].doubt for name in sorted(asked) if asks[name].doubt), "")
-    unchanged = (one for one in plan.verdicts if record.objects.get(one.key) == one.declared)
-    shown += [one for one in unchanged if one.state == "modified" and holds_deletions]
-    shown += [one for one in plan.verdicts if one.note and not one.state and not one.adoptable]
+    unchanged = (verdict for verdict in plan.verdicts if record.objects.get(verdict.key) == verdict.declared)
+    shown += [verdict for verdict in unchanged if verdict.state == "modified" and holds_deletions]
+    shown += [verdict for verdict in plan.verdicts if verdict.note and not verdict.state and not verdict.adoptable]
     plans = {name: ask.plan.digest for name, ask in asks.items() if ask.plan and name in components}
     identity = _id(context, goal, record, components, removals if holds_deletions else [], plans)
     return Held(
@@ -86,10 +88,11 @@ def held(
 def _doubted(goal: Goal, record: Record, starts: Container[str], asks: Mapping[str, Ask]) -> dict[str, str]:
     """For each release that nobody is known to have asked for, why. A module's plan comes only after its start."""
     return {
-        one.component: one.doubt
-        for one in (() if goal.rollback_to else goal.releases)
-        if one.doubt and ((ask := asks.get(one.component)) and ask.verdicts if one.recipe else one.component in starts)
-        if (done := record.releases.get(one.component)) is None or done.digest != one.digest
+        release.component: release.doubt
+        for release in (() if goal.rollback_to else goal.releases)
+        if release.doubt
+        and ((ask := asks.get(release.component)) and ask.verdicts if release.recipe else release.component in starts)
+        if (done := record.releases.get(release.component)) is None or done.digest != release.digest
     }
 
 
@@ -109,7 +112,7 @@ def _id(
     """Nothing live goes into it, so that a heal does not void an approval."""
     wanted = {release.component: release.digest for release in goal.releases if release.component in components}
     wanted |= plans
-    applied = content_digest(one for one in record.objects.values() if one.component in components)
+    applied = content_digest(declared for declared in record.objects.values() if declared.component in components)
     deleted = sorted(list(verdict.key) for verdict in removals if verdict.writes or not verdict.note)
     facts = canonical([context.owner.spelled_out, context.spec.target.to_json(), wanted, applied, deleted])
     return hmac.digest(record.key.encode(), facts, "sha256").hex()[:16]

@@ -70,10 +70,10 @@ def against_base(base: Context | None, head: Context) -> Plan:
 
 
 def _changed_runs(before: Goal, after: Goal, unknown: set[str]) -> list[Verdict]:
-    old, new = ({one.component: one for one in goal.releases if one.recipe} for goal in (before, after))
-    changed = [of_release(one, old.get(name)) for name, one in new.items() if name not in unknown]
-    gone = [one.recipe for name, one in old.items() if name not in new and name not in unknown]
-    return [*(one for one in changed if one.fields), *map(of_removal, filter(None, gone))]
+    old, new = ({release.component: release for release in goal.releases if release.recipe} for goal in (before, after))
+    changed = [of_release(release, old.get(name)) for name, release in new.items() if name not in unknown]
+    gone = [release.recipe for name, release in old.items() if name not in new and name not in unknown]
+    return [*(verdict for verdict in changed if verdict.fields), *map(of_removal, filter(None, gone))]
 
 
 def rendered(goal: Goal) -> list[Declared]:
@@ -86,13 +86,15 @@ def notes_of(goal: Goal) -> tuple[str, ...]:
 
 def _readable_part(context: Context, goal: Goal, record: Record, scope: Scope) -> Plan:
     """An account that may not read Secrets, as the usual `view` role may not, still learns of everything else."""
-    objects = [*(one for release in goal.releases for one in release.objects), *record.objects.values()]
+    objects = [*(declared for release in goal.releases for declared in release.objects), *record.objects.values()]
     hidden = unreadable(context.cluster, objects)
     aims = {name: _without(aim, hidden) for name, aim in goal.aims.items()}
-    known = replace(record, objects={key: one for key, one in record.objects.items() if key not in hidden})
+    known = replace(record, objects={key: declared for key, declared in record.objects.items() if key not in hidden})
     plan = propose(context, replace(goal, aims=aims), known, scope).plan
     policy = context.policy(record)
-    unknown = sorted({one.key for one in objects if one.key in hidden and policy.mode_of(one.body()) != "ignore"})
+    unknown = sorted(
+        {declared.key for declared in objects if declared.key in hidden and policy.mode_of(declared.body()) != "ignore"}
+    )
     if not unknown:
         return plan
     listed = ", ".join(map(str, unknown[:5])) + (f" and {len(unknown) - 5} more" if len(unknown) > 5 else "")

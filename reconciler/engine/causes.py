@@ -27,10 +27,10 @@ def renderer_with(tools: tuple[str, ...]) -> str:
     return digest(_own_code(), tools)[:16]
 
 
-def has_same_cause(one: Release, other: Release) -> bool:
-    if one.recipe and other.recipe:
-        return _has_same_ingredients(one.recipe, other.recipe)
-    return one.inputs == other.inputs or bool(one.cause and one.cause == other.cause)
+def has_same_cause(release: Release, other: Release) -> bool:
+    if release.recipe and other.recipe:
+        return _has_same_ingredients(release.recipe, other.recipe)
+    return release.inputs == other.inputs or bool(release.cause and release.cause == other.cause)
 
 
 def was_seen(context: Context, record: Record, applied: Release, commit: str | None) -> bool:
@@ -47,8 +47,8 @@ def was_seen(context: Context, record: Record, applied: Release, commit: str | N
 
 def passes_over_files(request: Request, applied: Release, release: Release) -> bool:
     """Whether it drops the objects of a file that is still there, as a new rule for ignoring files would."""
-    keys, files = {one.key for one in release.objects}, {one.origin.file for one in release.objects}
-    silent = {one.origin.file for one in applied.objects if one.key not in keys} - files
+    keys, files = {declared.key for declared in release.objects}, {declared.origin.file for declared in release.objects}
+    silent = {declared.origin.file for declared in applied.objects if declared.key not in keys} - files
     paths = {os.path.realpath(request.base / file) for file in silent}
     # A chart's template may be read and give nothing, since a value has switched it off.
     return any(map(os.path.isfile, paths - request.reached if release.revision else paths))
@@ -63,15 +63,17 @@ def reads_more_than_before(request: Request, applied: Release, referenced: Itera
 def republished(pins: Mapping[str, str], *approved: Release | None) -> str:
     """Why it needs approval, if a chart is not the one that its version stood for."""
     for chart, content in pins.items():
-        if (pinned := {one.pins[chart] for one in approved if one and chart in one.pins}) and content not in pinned:
+        if (
+            pinned := {release.pins[chart] for release in approved if release and chart in release.pins}
+        ) and content not in pinned:
             return "the " + chart.partition("\t")[0] + " was published again with other content"
     return ""
 
 
-def _has_same_ingredients(one: Recipe, other: Recipe) -> bool:
-    same_files = (one.files, one.outside_files) == (other.files, other.outside_files)
-    same_files = same_files or (_is_clean(one.commit) and one.commit == other.commit)
-    return same_files and one.model_dump(include=_DECIDES_A_RUN) == other.model_dump(include=_DECIDES_A_RUN)
+def _has_same_ingredients(recipe: Recipe, other: Recipe) -> bool:
+    same_files = (recipe.files, recipe.outside_files) == (other.files, other.outside_files)
+    same_files = same_files or (_is_clean(recipe.commit) and recipe.commit == other.commit)
+    return same_files and recipe.model_dump(include=_DECIDES_A_RUN) == other.model_dump(include=_DECIDES_A_RUN)
 
 
 def _is_clean(commit: str | None) -> bool:

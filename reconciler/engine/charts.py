@@ -43,7 +43,9 @@ class ChartRenderer:
         rollout = self.record.rollouts.get(name)
         if done is None:
             return replace(self._first(), is_fleeting=True)
-        past = (one.releases[name].get("revision", 1) for one in self.record.history if name in one.releases)
+        past = (
+            revision.releases[name].get("revision", 1) for revision in self.record.history if name in revision.releases
+        )
         last = max(1, done.revision, rollout.release.revision if rollout else 0, *past)
         request = replace(self.request, upgrade=True, revision=last + 1)
         release = self.render(request)
@@ -54,7 +56,7 @@ class ChartRenderer:
         if done.cause.partition(":")[0] == release.cause.partition(":")[0]:
             # Only patches, images or hosts have changed. An object with a generated name is meant to be made anew.
             fields = self._generated(request, release, _all_of(done))
-            if not any(one.path == ("metadata", "name") and one.declared in release.objects for one in fields):
+            if not any(field.path == ("metadata", "name") and field.declared in release.objects for field in fields):
                 return replace(_with_old_values(release, fields, generated.old_values(fields)), is_fleeting=True)
         return self._naming_new_values(request, release, [*self.record.objects.values(), *done.hooks])
 
@@ -88,7 +90,9 @@ class ChartRenderer:
         if not is_known and self._tells_upgrades:
             yield replace(request, upgrade=not was_upgrade)
         if mentions("lookup") and request.cluster and not was_upgrade:
-            yield replace(request, cluster=_BeforeInstall(request.cluster, {one.key for one in _all_of(earlier)}))
+            yield replace(
+                request, cluster=_BeforeInstall(request.cluster, {declared.key for declared in _all_of(earlier)})
+            )
 
     def _has_changed(self, name: str) -> bool:
         return len({past.releases[name]["digest"] for past in self.record.history if name in past.releases}) > 1
@@ -115,7 +119,7 @@ class ChartRenderer:
         release = self.render(request)
         if context.target is None:
             return release
-        live = self._live([one for one in release.objects if stage_of(one.key) != FOUNDATION_STAGE])
+        live = self._live([declared for declared in release.objects if stage_of(declared.key) != FOUNDATION_STAGE])
         helm_name = self.prepared.release or ""
         takeover, first = takeover_of(context, helm_name, namespace, live) if helm_name else None, request
         if takeover:
@@ -131,7 +135,7 @@ class ChartRenderer:
             release = self._keeping_live(request, release)
         if takeover is None:
             return replace(release, leftovers=rollout.release.leftovers if rollout else ())
-        keys = {one.key for one in _all_of(release)}
+        keys = {declared.key for declared in _all_of(release)}
         leftovers, notes = leftovers_of(context, takeover, helm_name, namespace, name, keys)
         leftovers += predecessors_of(takeover, namespace, release.objects)
         remarks = (*release.remarks, *notes)
@@ -141,7 +145,7 @@ class ChartRenderer:
         """A component that was renamed, or whose record is lost, goes on where it stood."""
         revision = self._revision_in_cluster(install) if self.prepared.mentions(".Revision") else 1
         request = replace(self.request, upgrade=True, revision=revision)
-        if revision > 1 or any(one.key in self.record.objects for one in install.objects):
+        if revision > 1 or any(declared.key in self.record.objects for declared in install.objects):
             return request
         if self._tells_upgrades and any(was_applied_by(body, self.context.owner) for body in live.values()):
             with suppress(InvalidInputError, RenderError):
@@ -152,25 +156,28 @@ class ChartRenderer:
     def _revision_in_cluster(self, install: Release) -> int:
         cluster, found = self.context.cluster, [1]
         selector = f"{ENVIRONMENT_LABEL}={self.context.owner.id}"
-        for one in _all_of(self.render(replace(self.request, revision=_TRACER))):
-            if str(_TRACER).encode() in one.data and (resource := reading.resource_of(cluster, one)):
+        for declared in _all_of(self.render(replace(self.request, revision=_TRACER))):
+            if str(_TRACER).encode() in declared.data and (resource := reading.resource_of(cluster, declared)):
                 with suppress(ApiError):
-                    for live in cluster.objects(resource, one.key.namespace, selector):
-                        if _traced(one.key.name).fullmatch(live["metadata"]["name"]):
-                            found += _revisions(one.body(), live)
+                    for live in cluster.objects(resource, declared.key.namespace, selector):
+                        if _traced(declared.key.name).fullmatch(live["metadata"]["name"]):
+                            found += _revisions(declared.body(), live)
         return max(found)
 
     def _misfits(self, release: Release) -> int:
         live = self._live(release.objects)
-        return sum(_unmet(one.body(), live.get(one)) for one in release.objects)
+        return sum(_unmet(declared.body(), live.get(declared)) for declared in release.objects)
 
     def _keeping_live(self, request: Request, release: Release) -> Release:
         again = self._probe(request, release)
-        varying = {one.declared for one in generated.fields_of(_all_of(release), again, ())}
-        before = [Declared.of(body, one.component, one.origin) for one, body in self._live(list(varying)).items()]
+        varying = {field.declared for field in generated.fields_of(_all_of(release), again, ())}
+        before = [
+            Declared.of(body, declared.component, declared.origin)
+            for declared, body in self._live(list(varying)).items()
+        ]
         fields = generated.fields_of(_all_of(release), again, before)
         values = generated.old_values(fields)
-        kept = generated.secret_keys(fields[at] for at in values if values[at] != fields[at].new)
+        kept = generated.secret_keys(fields[index] for index in values if values[index] != fields[index].new)
         remarks = [f"These generated values stay as the cluster has them: {kept}."] if kept else []
         return replace(_with_old_values(release, fields, values), remarks=tuple(remarks))
 
@@ -182,11 +189,15 @@ class ChartRenderer:
         return replace(_with_old_values(release, fields, values), is_fleeting=len(values) < len(fields))
 
     def _naming_new_values(self, request: Request, release: Release, before: list[Declared]) -> Release:
-        olds = {one.key: one for one in before}
+        olds = {declared.key: declared for declared in before}
         written = [*release.objects, *hooks_run_by("upgrade", release.hooks)]
-        secrets = {one for one in written if one.key.group_kind == SECRET and olds.get(one.key, one) != one}
+        secrets = {
+            declared
+            for declared in written
+            if declared.key.group_kind == SECRET and olds.get(declared.key, declared) != declared
+        }
         fields = self._generated(request, release, before) if secrets else []
-        keys = generated.secret_keys(one for one in fields if one.declared in secrets and one.new != one.old)
+        keys = generated.secret_keys(field for field in fields if field.declared in secrets and field.new != field.old)
         note = f"The chart of {release.component} has changed, and makes these values anew: {keys}."
         return replace(release, remarks=(note,) if keys else (), is_fleeting=True)
 
@@ -198,7 +209,7 @@ class ChartRenderer:
         request = replace(request, is_probe=True)
         if request.cluster and self.prepared.mentions("lookup"):
             with suppress(InvalidInputError, RenderError):
-                blind = _BeforeInstall(request.cluster, {one.key for one in _all_of(release)})
+                blind = _BeforeInstall(request.cluster, {declared.key for declared in _all_of(release)})
                 return _all_of(self.render(replace(request, cluster=blind)))
         return _all_of(self.render(request))
 
@@ -206,8 +217,10 @@ class ChartRenderer:
         """What may not be read is an error later, or a note in a mere report."""
         cluster, owner = self.context.cluster, self.context.owner
         hidden = reading.unreadable(cluster, objects) if self.context.read_only else set()
-        found = reading.scan(cluster, owner, (one for one in objects if one.key not in hidden), lambda *both: both)
-        return {one: body for one, body in found if body}
+        found = reading.scan(
+            cluster, owner, (declared for declared in objects if declared.key not in hidden), lambda *both: both
+        )
+        return {declared: body for declared, body in found if body}
 
     @property
     def _tells_upgrades(self) -> bool:
@@ -240,7 +253,9 @@ class _BeforeInstall:
 
 def _with_old_values(release: Release, fields: list[generated.Field], values: dict[int, Any]) -> Release:
     objects, hooks = (tuple(generated.with_values(part, fields, values)) for part in (release.objects, release.hooks))
-    lost = generated.secret_keys(one for at, one in enumerate(fields) if values.get(at, one.new) != one.old)
+    lost = generated.secret_keys(
+        field for index, field in enumerate(fields) if values.get(index, field.new) != field.old
+    )
     doubt = f"the chart makes these values anew, though its input is not known to have changed: {lost}" if lost else ""
     return replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)), doubt=doubt)
 

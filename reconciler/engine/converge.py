@@ -122,8 +122,10 @@ def _await_own_runs(context: Context, store: Store, operator: Operator, why: str
     """They would end with this process, half done and with no result on record."""
     context = replace(context, components=[], spec=context.spec.model_copy(update={"suspend": True}))
     while any(
-        one and one.process == THIS_PROCESS and (one.started or context.runners.of(one).state(key_of(context, one)))
-        for one in (runs.attempt for runs in store.record.runs.values())
+        attempt
+        and attempt.process == THIS_PROCESS
+        and (attempt.started or context.runners.of(attempt).state(key_of(context, attempt)))
+        for attempt in (runs.attempt for runs in store.record.runs.values())
     ):
         operator.waiting(why)
         time.sleep(_POLL_SECONDS)
@@ -164,7 +166,11 @@ def _may_go_on(context: Context, outcome: Outcome, operator: Operator) -> bool:
     if not outcome.waits and (outcome.errors or outcome.unhealthy):
         outcome.errors |= outcome.unhealthy
         return False
-    stalled = [f"{one.name} {one.message}" for one in outcome.components if one.state in ("Progressing", "Waiting")]
+    stalled = [
+        f"{component.name} {component.message}"
+        for component in outcome.components
+        if component.state in ("Progressing", "Waiting")
+    ]
     if not outcome.waits and context.memory.waited(tuple(stalled)) > seconds(context.spec.timeout):
         outcome.errors[WHOLE_PLAN] = UnhealthyError(f"after {context.spec.timeout}, {'; '.join(stalled)}")
         return False

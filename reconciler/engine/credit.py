@@ -16,9 +16,9 @@ def credited(context: Context, goal: Goal, record: Record, components: Iterable[
     if not follows_git or not goal.revision or goal.revision.endswith("-dirty"):
         return goal.revision, goal.subject
     since = record.history[-1].summary.revision if record.history else None
-    reads = [one for name in components for one in context.memory.reads.get(name, ())]
+    reads = [read for name in components for read in context.memory.reads.get(name, ())]
     try:
-        changes = [change for one in reads if (change := one.last_change(since))]
+        changes = [change for read in reads if (change := read.last_change(since))]
     except ReconcilerError:  # The apply matters more than its caption.
         return goal.revision, goal.subject
     if not changes:

@@ -21,9 +21,11 @@ def patch_that_set(
 ) -> str | None:
     """Its place. `own` are the component's patches, which come last and so win."""
     for number, patch in reversed(list(enumerate(own))):
-        if any(_path_in(one, sent, field) for one in _parsed(patch.patch)):
+        if any(_path_in(document, sent, field) for document in _parsed(patch.patch)):
             return f"patches[{number}]"
-    return next((place for file, found in files for one in found for place in _places(file, one, sent, field)), None)
+    return next(
+        (place for file, found in files for document in found for place in _places(file, document, sent, field)), None
+    )
 
 
 def _places(file: str, document: Document, sent: Json, field: Steps) -> Iterator[str]:
@@ -32,13 +34,13 @@ def _places(file: str, document: Document, sent: Json, field: Steps) -> Iterator
     for key in _INLINE_IN:
         entries = dig(document.value, key)
         for index, entry in enumerate(entries if isinstance(entries, list) else ()):
-            if any(_path_in(one, sent, field) for one in _parsed(dig(entry, "patch") or entry)):
+            if any(_path_in(document, sent, field) for document in _parsed(dig(entry, "patch") or entry)):
                 yield f"{file}:{document.line_of(key, index)}"
 
 
 def _parsed(text: Any) -> list[Any]:
     with suppress(ReconcilerError):
-        return [one.value for one in read_documents(text.encode(), "")] if isinstance(text, str) else []
+        return [document.value for document in read_documents(text.encode(), "")] if isinstance(text, str) else []
     return []
 
 
@@ -48,7 +50,9 @@ def _path_in(patch: Any, sent: Json, field: Steps) -> Steps | None:
     for index, operation in enumerate(patch):
         start = [step.replace("~1", "/").replace("~0", "~") for step in str(dig(operation, "path")).split("/")[1:]]
         depth = len(start)
-        if 0 < depth <= len(field) and all(one in (str(step), "-") for one, step in zip(start, field, strict=False)):
+        if 0 < depth <= len(field) and all(
+            patch_step in (str(step), "-") for patch_step, step in zip(start, field, strict=False)
+        ):
             rest = _within(dig(operation, "value"), value_at(sent, field[:depth]), field[depth:])
             if rest is not None:
                 return index, "value", *rest
@@ -63,8 +67,8 @@ def _within(written: Any, sent: Any, field: Steps) -> Steps | None:
     steps: list[Any]
     if isinstance(written, list):
         key = next((key for key in _ITEM_KEYS if dig(inner, key) is not None), None)
-        steps = [at for at, item in enumerate(written) if key is None or gives(dig(item, key), inner[key])]
+        steps = [index for index, item in enumerate(written) if key is None or gives(dig(item, key), inner[key])]
     else:
         steps = [step] if isinstance(written, dict) and step in written else []
-    found = ((at, _within(written[at], inner, field[1:])) for at in steps)
-    return next(((at, *rest) for at, rest in found if rest is not None), None)
+    found = ((candidate, _within(written[candidate], inner, field[1:])) for candidate in steps)
+    return next(((candidate, *rest) for candidate, rest in found if rest is not None), None)

@@ -28,9 +28,13 @@ class Dependencies:
 
     def variables_unknown_to(self, component: Component) -> set[str]:
         """The environment's that need an output of a component that this one does not come after."""
-        edges = {name: self.of(one) for name, one in self._listed.items()}
+        edges = {name: self.of(listed) for name, listed in self._listed.items()}
         earlier = graph.with_dependencies(edges[component.name], edges)
-        return {one.name for one in self._spec.variables if not self._components_in(_references_in([one])) <= earlier}
+        return {
+            variable.name
+            for variable in self._spec.variables
+            if not self._components_in(_references_in([variable])) <= earlier
+        }
 
     @cached_property
     def _provider(self) -> str:
@@ -41,7 +45,7 @@ class Dependencies:
 
     @cached_property
     def _before_target(self) -> set[str]:
-        edges = {name: self._named_by(one) for name, one in self._listed.items()} if self._provider else {}
+        edges = {name: self._named_by(component) for name, component in self._listed.items()} if self._provider else {}
         return graph.with_dependencies([self._provider], edges)
 
     def _named_by(self, component: Component, in_files: Iterable[str] = ()) -> set[str]:

@@ -21,7 +21,9 @@ def doubt_about(deletions: list[Verdict], context: Context, goal: Goal, record: 
 def _doubts(deletions: list[Verdict], context: Context, goal: Goal, record: Record) -> Iterator[str]:
     losing = [goal.aims.get(verdict.declared.component) for verdict in deletions]
     destroyed = sum(context.spec.teardown or (aim is not None and aim.want == "destroy") for aim in losing)
-    yield from (f"it deletes {one.key}, which is marked {one.confirm}" for one in deletions if one.confirm)
+    yield from (
+        f"it deletes {verdict.key}, which is marked {verdict.confirm}" for verdict in deletions if verdict.confirm
+    )
     if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in deletions):
         yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
     if restored := sum(verdict.restored for verdict in deletions):
@@ -53,7 +55,9 @@ def _last_revision(record: Record) -> Mapping[str, Json]:
 
 
 def _size_before(record: Record) -> int:
-    return min(len(record.objects), sum(one["count"] for one in _last_revision(record).values()) or len(record.objects))
+    return min(
+        len(record.objects), sum(release["count"] for release in _last_revision(record).values()) or len(record.objects)
+    )
 
 
 def _loses_half(aim: Aim, deletions: list[Verdict], record: Record) -> bool:
@@ -64,9 +68,14 @@ def _loses_half(aim: Aim, deletions: list[Verdict], record: Record) -> bool:
 
 def _successor_of(aim: Aim, deletions: list[Verdict], goal: Goal, record: Record) -> str | None:
     """A new component that is made from the very files whose objects are to be deleted."""
-    before, declared = record.releases.get(aim.name), {one.key for release in goal.releases for one in release.objects}
-    if aim.want != "prune" or before is None or any(one.key in declared for one in before.objects):
+    before, declared = (
+        record.releases.get(aim.name),
+        {declared.key for release in goal.releases for declared in release.objects},
+    )
+    if aim.want != "prune" or before is None or any(applied.key in declared for applied in before.objects):
         return None
     files = {verdict.declared.origin.file for verdict in deletions if verdict.declared.component == aim.name}
     new = (release for release in goal.releases if release.component not in _last_revision(record))
-    return next((one.component for release in new for one in release.objects if one.origin.file in files), None)
+    return next(
+        (declared.component for release in new for declared in release.objects if declared.origin.file in files), None
+    )

@@ -38,11 +38,13 @@ def is_ours(verdict: Verdict) -> bool:
 def _was_installed(release: Release, record: Record, changed: list[Verdict]) -> bool:
     """Under another name, or on a record that is lost. Either way, its install hooks have run."""
     found = (verdict.declared for verdict in changed if is_ours(verdict))
-    return any(one.key in record.objects for one in release.objects) or not all(map(may_outlive_its_component, found))
+    return any(declared.key in record.objects for declared in release.objects) or not all(
+        map(may_outlive_its_component, found)
+    )
 
 
 def _has_same_parts(done: Release, release: Release) -> bool:
-    same_keys = {one.key for one in done.objects} == {one.key for one in release.objects}
+    same_keys = {declared.key for declared in done.objects} == {declared.key for declared in release.objects}
     return same_keys and content_digest(done.hooks) == content_digest(release.hooks)
 
 

@@ -33,12 +33,14 @@ class Consent:
 
 def preview(proposal: Proposal) -> Outcome:
     """Where things stand, with nothing done."""
-    outcome = Outcome(pending=proposal.held.plan, removals_left=any(one.writes for one in proposal.removals))
+    outcome = Outcome(pending=proposal.held.plan, removals_left=any(verdict.writes for verdict in proposal.removals))
     if invalid := combine(error for error in proposal.plan.errors if error not in proposal.goal.errors):
         outcome.pending, outcome.errors[WHOLE_PLAN] = None, invalid
         refused = [verdict for verdict in proposal.plan.verdicts if verdict.problem in proposal.plan.errors]
         outcome.errors |= {
-            one.declared.component: one.problem for one in reversed(refused) if one.problem and one.declared.component
+            verdict.declared.component: verdict.problem
+            for verdict in reversed(refused)
+            if verdict.problem and verdict.declared.component
         }
     outcome.errors |= {aim.name: aim.error for aim in proposal.goal.aims.values() if aim.error and aim.want == "apply"}
     outcome.components = describe_components(proposal, proposal.record, outcome)

@@ -26,12 +26,12 @@ from reconciler.render.yaml_reader import Document, read_documents
 
 def with_field_lines(context: Context, verdicts: list[Verdict]) -> list[Verdict]:
     """For as many as a message shows, since one slip can be in thousands of objects."""
-    refused = [one for one in verdicts if type(one.problem) is RefusedError]
+    refused = [verdict for verdict in verdicts if type(verdict.problem) is RefusedError]
     if not refused:
         return verdicts
-    refused.sort(key=lambda one: (one.key.namespace, one.key.kind, one.key.name))
-    moved = {one.key: _moved(context, one) for one in refused[: ManyErrors.SHOWN]}
-    return [moved.get(one.key, one) for one in verdicts]
+    refused.sort(key=lambda verdict: (verdict.key.namespace, verdict.key.kind, verdict.key.name))
+    moved = {verdict.key: _moved(context, verdict) for verdict in refused[: ManyErrors.SHOWN]}
+    return [moved.get(verdict.key, verdict) for verdict in verdicts]
 
 
 def _moved(context: Context, verdict: Verdict) -> Verdict:
@@ -48,7 +48,7 @@ def _moved(context: Context, verdict: Verdict) -> Verdict:
 
 
 def patch_of(context: Context, component_name: str, origin: str, sent: Json, field: Steps) -> str | None:
-    listed = next((one for one in context.components if one.name == component_name), None)
+    listed = next((component for component in context.components if component.name == component_name), None)
     if listed is None:
         return None
     component, own, files = Variables(context).located(listed), context.spec.source, []
@@ -79,7 +79,7 @@ def _line(context: Context, declared: Declared, message: str) -> int | None:
 
 
 def documents_of(context: Context, component_name: str, file: str) -> list[Document]:
-    component = next((one for one in context.components if one.name == component_name), None)
+    component = next((component for component in context.components if component.name == component_name), None)
     if component is None:
         return []
     own = context.spec.source

@@ -69,7 +69,9 @@ class Reading:
         if isinstance(self.files, Checkout):
             return worktree.last_change(Path(min(self.paths)), self.files.revision or "HEAD", since, self.paths)
         roots = (self.root, self.root.resolve())
-        inside = {os.path.relpath(one, root) for one in self.paths for root in roots if Path(one).is_relative_to(root)}
+        inside = {
+            os.path.relpath(path, root) for path in self.paths for root in roots if Path(path).is_relative_to(root)
+        }
         return self.files.repositories.last_change(self.files.commit, since, inside)
 
 

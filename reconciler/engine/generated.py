@@ -28,48 +28,57 @@ class Field:
 
 def fields_of(objects: Sequence[Declared], again: Iterable[Declared], before: Iterable[Declared]) -> list[Field]:
     twins = _counterparts(objects, again, objects)
-    renamed = [one for one, twin in twins.items() if twin.key != one.key]
+    renamed = [declared for declared, twin in twins.items() if twin.key != declared.key]
     olds = _counterparts(objects, before, renamed)
     return [
-        Field(one, *found)
-        for one, twin in twins.items()
-        if twin != one
-        for found in _differences((), one.body(), twin.body(), olds[one].body() if one in olds else ABSENT)
+        Field(declared, *found)
+        for declared, twin in twins.items()
+        if twin != declared
+        for found in _differences(
+            (), declared.body(), twin.body(), olds[declared].body() if declared in olds else ABSENT
+        )
     ]
 
 
 def old_values(fields: Sequence[Field]) -> dict[int, Any]:
     """By position, what each field is to hold so that nothing changes. One that is left out stays as it was made."""
-    values = {at: one.old for at, one in enumerate(fields) if _can_be_kept(one)}
+    values = {index: field.old for index, field in enumerate(fields) if _can_be_kept(field)}
     swaps = [
         pair
-        for at in values
-        for pair in zip(_spellings(fields[at].new), _spellings(fields[at].old), strict=False)
+        for index in values
+        for pair in zip(_spellings(fields[index].new), _spellings(fields[index].old), strict=False)
         if len(pair[0]) >= _TRACEABLE_LENGTH
     ]
     # A field that is new may repeat an old one, as a URL repeats a password or a webhook its authority.
-    for at, one in enumerate(fields):
-        if at not in values and (value := _swapped(one.new, swaps)) != one.new:
-            values[at] = value
-    certified = {at for at, one in enumerate(fields) if _PEM in _plain(one.new)}
+    for index, field in enumerate(fields):
+        if index not in values and (value := _swapped(field.new, swaps)) != field.new:
+            values[index] = value
+    certified = {index for index, field in enumerate(fields) if _PEM in _plain(field.new)}
     # A new certificate would not fit the old authority, so these go together.
-    return values if certified <= values.keys() else {at: one for at, one in values.items() if at not in certified}
+    return (
+        values
+        if certified <= values.keys()
+        else {index: value for index, value in values.items() if index not in certified}
+    )
 
 
 def with_values(objects: Iterable[Declared], fields: Sequence[Field], values: dict[int, Any]) -> list[Declared]:
-    bodies = {fields[at].declared: fields[at].declared.body() for at in values}
-    for at, value in values.items():
-        one = fields[at]
-        bodies[one.declared] = with_value(bodies[one.declared], one.path, value)
-    return [Declared.of(bodies[one], one.component, one.origin) if one in bodies else one for one in objects]
+    bodies = {fields[index].declared: fields[index].declared.body() for index in values}
+    for index, value in values.items():
+        field = fields[index]
+        bodies[field.declared] = with_value(bodies[field.declared], field.path, value)
+    return [
+        Declared.of(bodies[declared], declared.component, declared.origin) if declared in bodies else declared
+        for declared in objects
+    ]
 
 
 def secret_keys(fields: Iterable[Field]) -> str:
     """Such as `Secret shop/db (password, token)`. Empty if none is a Secret's key that had a value."""
     keys: dict[ObjectKey, list[str]] = {}
-    for one in fields:
-        if one.declared.key.group_kind == SECRET and one.path[:1] == ("data",) and one.old is not ABSENT:
-            keys.setdefault(one.declared.key, []).append(str(one.path[-1]))
+    for field in fields:
+        if field.declared.key.group_kind == SECRET and field.path[:1] == ("data",) and field.old is not ABSENT:
+            keys.setdefault(field.declared.key, []).append(str(field.path[-1]))
     return ", ".join(f"{key} ({', '.join(sorted(names))})" for key, names in sorted(keys.items()))
 
 
@@ -77,14 +86,18 @@ def _counterparts(
     objects: Iterable[Declared], others: Iterable[Declared], renamed: Iterable[Declared]
 ) -> dict[Declared, Declared]:
     """By key. Those that may have been `renamed` go by their order among their template's objects of that kind."""
-    left = {(one.key, is_hook(one)): one for one in others}
-    pairs = {one: other for one in objects if (other := left.pop((one.key, is_hook(one)), None))}
+    left = {(declared.key, is_hook(declared)): declared for declared in others}
+    pairs = {
+        declared: counterpart
+        for declared in objects
+        if (counterpart := left.pop((declared.key, is_hook(declared)), None))
+    }
     spare: dict[tuple[str, str], list[Declared]] = {}
-    for other in sorted(left.values(), key=lambda one: one.key):
-        spare.setdefault((other.key.kind, other.origin.file), []).append(other)
-    for one in sorted(renamed, key=lambda one: one.key):
-        if one not in pairs and (alike := spare.get((one.key.kind, one.origin.file))):
-            pairs[one] = alike.pop(0)
+    for counterpart in sorted(left.values(), key=lambda declared: declared.key):
+        spare.setdefault((counterpart.key.kind, counterpart.origin.file), []).append(counterpart)
+    for declared in sorted(renamed, key=lambda declared: declared.key):
+        if declared not in pairs and (alike := spare.get((declared.key.kind, declared.origin.file))):
+            pairs[declared] = alike.pop(0)
     return pairs
 
 
@@ -95,24 +108,24 @@ def _differences(path: FieldPath, new: Any, again: Any, old: Any) -> Iterator[tu
         for name in filter(again.__contains__, new):
             yield from _differences((*path, name), new[name], again[name], child(old, name))
     elif isinstance(new, list) and isinstance(again, list) and len(new) == len(again):
-        for at, (item, twin) in enumerate(zip(new, again, strict=True)):
+        for index, (item, twin) in enumerate(zip(new, again, strict=True)):
             name, olds = child(item, "name"), old if isinstance(old, list) else []
             if name is not ABSENT and name == child(twin, "name"):
-                earlier = next((one for one in olds if child(one, "name") == name), ABSENT)
+                earlier = next((old_item for old_item in olds if child(old_item, "name") == name), ABSENT)
             else:
-                earlier = olds[at] if len(olds) == len(new) else ABSENT
-            yield from _differences((*path, at), item, twin, earlier)
+                earlier = olds[index] if len(olds) == len(new) else ABSENT
+            yield from _differences((*path, index), item, twin, earlier)
     elif type(new) is type(again) and not isinstance(new, list):  # Else a condition has chosen, and no generator.
         yield path, new, again, old
 
 
-def _can_be_kept(one: Field) -> bool:
+def _can_be_kept(field: Field) -> bool:
     """Not a file with a password in it, if its other lines have changed."""
-    new, again, old = (set(_plain(value).splitlines()) for value in (one.new, one.again, one.old))
-    if type(one.old) is not type(one.new) or one.old == "":
+    new, again, old = (set(_plain(value).splitlines()) for value in (field.new, field.again, field.old))
+    if type(field.old) is not type(field.new) or field.old == "":
         return False
     fixed = new & again
-    return _PEM in _plain(one.new) or (fixed <= old and len(old - fixed) <= len(new - fixed))
+    return _PEM in _plain(field.new) or (fixed <= old and len(old - fixed) <= len(new - fixed))
 
 
 def _swapped(value: Any, swaps: list[tuple[str, str]]) -> Any:

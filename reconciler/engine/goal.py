@@ -164,9 +164,9 @@ def _rendered(
 
 def _without_spare_copies(aims: dict[str, Aim], record: Record) -> dict[str, Aim]:
     releases = {name: aim.release for name, aim in aims.items() if aim.release}
-    spare = spare_copies([one for release in releases.values() for one in release.objects], record.objects)
-    for name in {one.component for one in spare}:
-        objects = tuple(one for one in releases[name].objects if one not in spare)
+    spare = spare_copies([declared for release in releases.values() for declared in release.objects], record.objects)
+    for name in {declared.component for declared in spare}:
+        objects = tuple(declared for declared in releases[name].objects if declared not in spare)
         aims = aims | {name: replace(aims[name], release=replace(releases[name], objects=objects))}
     return aims
 
@@ -204,7 +204,7 @@ def _with_release(
     except ReconcilerError as error:
         # An operator may install its CRDs only once it runs.
         if error.reason == UnknownKindError.reason and any(
-            _may_yet_install(context, one, record) for one in dependencies
+            _may_yet_install(context, dependency, record) for dependency in dependencies
         ):
             return replace(aim, waits_for=f"waits for a kind that its dependencies may install: {error}")
         return replace(aim, error=error)
@@ -255,7 +255,7 @@ def _unlisted_aims(context: Context, record: Record, listed: Mapping[str, Aim]) 
 def _was_renamed(name: str, record: Record) -> bool:
     """All of its objects belong to other components by now, so nothing is left to protect."""
     release = record.releases.get(name)
-    owns_any = any(one.component == name for one in (*record.objects.values(), *record.kept.values()))
+    owns_any = any(declared.component == name for declared in (*record.objects.values(), *record.kept.values()))
     return bool(release and release.objects) and not owns_any
 
 
@@ -280,13 +280,13 @@ def _rolled_back(context: Context, record: Record, store: Store, number: int) ->
     revision = next(matching, None)
     if revision is None:
         raise InvalidInputError(f"revision {number} is not in the history. See reconciler history, or resume.")
-    listed = {one.name: _listed_aim(context, one, set()) for one in context.components}
+    listed = {component.name: _listed_aim(context, component, set()) for component in context.components}
     aims = {}
     for release in map(renames.under_its_name, store.releases_of(revision).values()):
         name = release.component
         teach(context.masker, release)
         traits = revision.traits.get(name, Traits())
-        dependencies = tuple(other for other in traits.depends_on if other in revision.releases)
+        dependencies = tuple(dependency for dependency in traits.depends_on if dependency in revision.releases)
         # Protection is as it stands today; going back must not lift it.
         today = listed[name].traits if name in listed else record.traits.get(name, traits)
         aim = listed.get(name) or Aim(name, "apply", traits, True, seconds(context.spec.timeout))

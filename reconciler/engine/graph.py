@@ -12,10 +12,12 @@ Edges = Mapping[str, Collection[str]]
 def in_order(edges: Edges, what: str = "components") -> list[str]:
     """Dependencies first, and otherwise as listed. Refuses a cycle or an unknown name."""
     raise_any(
-        InvalidInputError(f"component {name} refers to {other}, which is no component.{did_you_mean(other, edges)}")
+        InvalidInputError(
+            f"component {name} refers to {dependency}, which is no component.{did_you_mean(dependency, edges)}"
+        )
         for name, dependencies in edges.items()
-        for other in sorted(dependencies)
-        if other not in edges
+        for dependency in sorted(dependencies)
+        if dependency not in edges
     )
     sorter = TopologicalSorter(edges)
     try:

@@ -23,7 +23,7 @@ class Groundwork:
     def make_home(self, *, has_record: bool) -> None:
         """A declared Namespace that is to hold the record is the one thing written before the intent."""
         name = self.context.owner.namespace
-        missing = [one for one in self._namespaces if one.key.name == name and one.state == "missing"]
+        missing = [verdict for verdict in self._namespaces if verdict.key.name == name and verdict.state == "missing"]
         if missing and not self.context.is_remote:
             replace(self.applier, before_write=self.context.check_halt).apply(missing)
         elif not has_record and self.context.home and self._lacks_namespace(name):
@@ -50,8 +50,12 @@ class Groundwork:
         ]
         errors = []
         for stage in in_stages(unchanged):
-            late = self.applier.comparer.compare(one.declared for one in stage if one.key in checked.deferred)
-            errors += self.applier.apply_together(late + [one for one in stage if one.key not in checked.deferred])
+            late = self.applier.comparer.compare(
+                verdict.declared for verdict in stage if verdict.key in checked.deferred
+            )
+            errors += self.applier.apply_together(
+                late + [verdict for verdict in stage if verdict.key not in checked.deferred]
+            )
         return errors
 
     @property
@@ -60,7 +64,9 @@ class Groundwork:
 
     def _lacks_namespace(self, name: str) -> bool:
         deferred = self.proposal.checked.deferred
-        in_use = any(one.key.namespace == name and one.key not in deferred for one in self.proposal.plan.verdicts)
+        in_use = any(
+            verdict.key.namespace == name and verdict.key not in deferred for verdict in self.proposal.plan.verdicts
+        )
         in_use = in_use and not self.context.is_remote
         try:
             return not in_use and (self.context.home or self.context.cluster).get(NAMESPACES, "", name) is None

@@ -16,7 +16,7 @@ _MAY_BE_IN_THE_WAY = ("Service", "Ingress", *LIMITS)
 class Handover:
     def __init__(self, comparer: Comparer, removals: Iterable[Verdict]) -> None:
         self._comparer = comparer
-        self._leaving = [one for one in removals if one.writes and one.key.kind in _MAY_BE_IN_THE_WAY]
+        self._leaving = [verdict for verdict in removals if verdict.writes and verdict.key.kind in _MAY_BE_IN_THE_WAY]
 
     def allowing_for(self, checked: Checked) -> Checked:
         """What is refused only because of such an orphan is checked again once that has gone."""
@@ -34,11 +34,15 @@ class Handover:
             return holders
         if is_limited(verdict):
             return [
-                one for one in self._leaving if one.key.kind in LIMITS and one.key.namespace == verdict.key.namespace
+                orphan
+                for orphan in self._leaving
+                if orphan.key.kind in LIMITS and orphan.key.namespace == verdict.key.namespace
             ]
         # An ingress controller's webhook names the Ingress that has the host already.
         words = verdict.problem.message.split() if verdict.problem and verdict.key.kind == "Ingress" else ()
-        return [one for one in self._leaving if one.key.kind == "Ingress" and "/".join(one.key[2:]) in words]
+        return [
+            orphan for orphan in self._leaving if orphan.key.kind == "Ingress" and "/".join(orphan.key[2:]) in words
+        ]
 
     def _holders(self, service: Declared) -> list[Verdict]:
         """None unless the rest of the Service is valid."""

@@ -21,12 +21,12 @@ def note_revision(context: Context, ledger: Ledger, store: Store, goal: Goal, pu
     last = record.history[-1] if record.history else None
     before = {name: release["digest"] for name, release in last.releases.items()} if last else {}
     left_alone = {name for name, aim in goal.aims.items() if aim.want in ("skip", "protect")}
-    if record.rollouts.keys() - left_alone or record.deletions - {one.key for one in put_off}:
+    if record.rollouts.keys() - left_alone or record.deletions - {verdict.key for verdict in put_off}:
         return
     changes, count = ledger.take_changes()
-    if before == {name: one.digest for name, one in record.releases.items()}:
+    if before == {name: release.digest for name, release in record.releases.items()}:
         return  # Nothing has changed, or a rollout that failed has been taken back.
-    changed = (name for name, one in record.releases.items() if before.get(name) != one.digest)
+    changed = (name for name, release in record.releases.items() if before.get(name) != release.digest)
     commit, subject = credited(context, goal, record, changed)
     summary = RevisionStatus(
         number=last.summary.number + 1 if last else 1,

@@ -78,7 +78,9 @@ class HookRunner:
                 self.remove(hook, removal)
         gone = {hook.key for hook in hooks}
         self.ledger.update(
-            lambda record: {"former_hooks": {key: one for key, one in record.former_hooks.items() if key not in gone}}
+            lambda record: {
+                "former_hooks": {key: former for key, former in record.former_hooks.items() if key not in gone}
+            }
         )
 
     @property
@@ -131,8 +133,8 @@ class HookRunner:
 
     def _brings_the_operator(self, hook: Declared) -> bool:
         """Then nothing can report on the hook until the objects after it are applied."""
-        definitions = (one for one in self._rollout.release.objects if one.key.group_kind == CRD)
-        return any(defined_by(one.body())[0] == hook.key.group_kind for one in definitions)
+        definitions = (declared for declared in self._rollout.release.objects if declared.key.group_kind == CRD)
+        return any(defined_by(declared.body())[0] == hook.key.group_kind for declared in definitions)
 
     def _release(self, declared: Declared, live: Json | None) -> None:
         if live:
@@ -146,7 +148,9 @@ class HookRunner:
         applied = self.ledger.applied(hook.key)
         if applied is None:
             return False
-        return applied.component != self.aim.name or any(one.key == hook.key for one in self._rollout.release.objects)
+        return applied.component != self.aim.name or any(
+            declared.key == hook.key for declared in self._rollout.release.objects
+        )
 
     def _make_way(self, declared: Declared, live: Json) -> bool:
         """Deletes the hook's last run, and says whether that lingers. What is to be kept is applied over instead."""
@@ -204,7 +208,7 @@ class HookRunner:
 
 def _name(step: Step, hook: Hook) -> str:
     """Hooks may share a name or a `generateName`. Each then has its turn, in place of the one before."""
-    namesakes = sorted({one.declared.data for one in step.hooks if one.declared.key == hook.declared.key})
+    namesakes = sorted({sibling.declared.data for sibling in step.hooks if sibling.declared.key == hook.declared.key})
     turn = namesakes.index(hook.declared.data)
     return f"{step.name}{f' #{turn + 1}' if turn else ''}:{hook.declared.key}"
 

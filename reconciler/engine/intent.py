@@ -16,23 +16,25 @@ from reconciler.record.model import Record, Release, Rollout
 def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) -> dict[str, object]:
     """The fields of the record that change."""
     goal = proposal.goal
-    rollouts = {name: _retried(one, goal.aims.get(name)) if retry else one for name, one in record.rollouts.items()}
+    rollouts = {
+        name: _retried(rollout, goal.aims.get(name)) if retry else rollout for name, rollout in record.rollouts.items()
+    }
     former_hooks = dict(record.former_hooks)
     for name, event in proposal.starts.items():
         if name not in held.components and (release := goal.aims[name].release):
             earlier = (record.releases.get(name), rollouts[name].release if name in rollouts else None)
-            former_hooks |= {hook.key: hook for one in earlier if one for hook in one.hooks}
+            former_hooks |= {hook.key: hook for release in earlier if release for hook in release.hooks}
             for hook in release.hooks:
                 former_hooks.pop(hook.key, None)
-            snoozed = (one for one in proposal.checked.verdicts.values() if one.snoozed_until)
-            overridden = frozenset(one.key for one in snoozed if one.declared.component == name)
+            snoozed = (verdict for verdict in proposal.checked.verdicts.values() if verdict.snoozed_until)
+            overridden = frozenset(verdict.key for verdict in snoozed if verdict.declared.component == name)
             rollouts[name] = Rollout(release, event, secrets.token_hex(6), overridden_snoozes=overridden)
     known = record.traits.keys() | rollouts.keys() | record.runs.keys()
     traits = {name: aim.traits for name, aim in goal.aims.items() if name in known}
     # An approval to delete does not outlast the object's return to Git.
     staying = {key for name, aim in goal.aims.items() if not aim.is_leaving for key in keys_of(name)}
     deletions = record.deletions and approved_deletions(goal, record) - declared_keys(goal) - staying
-    approved = {one.key for one in proposal.removals if one.writes and not held.deletions}
+    approved = {verdict.key for verdict in proposal.removals if verdict.writes and not held.deletions}
     runs = with_successors(goal, record)
     for name, ask in proposal.asks.items():
         if ask.plan and name not in held.components:
@@ -44,8 +46,12 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
 def _waiting(goal: Goal, held: Held, record: Record) -> dict[str, Release]:
     """So that a plan with generated values keeps its id over a restart, and over an outage of Git."""
     staying = held.components | {name for name, aim in goal.aims.items() if aim.is_unknown}
-    fleeting = {one.component: one for one in goal.releases if one.is_fleeting and one.component in held.components}
-    return {name: one for name, one in record.waiting.items() if name in staying} | fleeting
+    fleeting = {
+        release.component: release
+        for release in goal.releases
+        if release.is_fleeting and release.component in held.components
+    }
+    return {name: release for name, release in record.waiting.items() if name in staying} | fleeting
 
 
 def _retried(rollout: Rollout, aim: Aim | None) -> Rollout:

@@ -39,7 +39,7 @@ def declare_with_late_kinds(
 
         return declare(manifests, replace(destination, is_namespaced=is_namespaced))
 
-    declared = declared_with(lambda one: "." in group_of(one[0]) and not is_built_in(group_of(one[0])))
+    declared = declared_with(lambda api_type: "." in group_of(api_type[0]) and not is_built_in(group_of(api_type[0])))
     late = unknown - _out_of_reach(cluster, declared, unknown) if unknown else unknown
     return declared if late == unknown else declared_with(late.__contains__)
 
@@ -56,32 +56,51 @@ def lacking(cluster: Cluster, declared: Declared) -> str | None:
 
 def rescoped(cluster: Cluster, objects: list[Declared]) -> dict[Declared, Declared]:
     """Those whose kind has turned out to be cluster-scoped, each without its namespace."""
-    types = {_type_of(one) for one in objects if one.key.namespace and not is_built_in(one.key.group)}
-    wrong = {one for one in types if (resource := cluster.discovery.find(*one)) and not resource.namespaced}
+    types = {
+        _type_of(declared) for declared in objects if declared.key.namespace and not is_built_in(declared.key.group)
+    }
+    wrong = {
+        api_type for api_type in types if (resource := cluster.discovery.find(*api_type)) and not resource.namespaced
+    }
 
     def without_namespace(declared: Declared) -> Declared:
         body = declared.body()
         body["metadata"].pop("namespace", None)
         return Declared.of(body, declared.component, declared.origin)
 
-    return {one: without_namespace(one) for one in objects if one.key.namespace and _type_of(one) in wrong}
+    return {
+        declared: without_namespace(declared)
+        for declared in objects
+        if declared.key.namespace and _type_of(declared) in wrong
+    }
 
 
 def _out_of_reach(cluster: Cluster, declared: list[Declared], unknown: set[_Type]) -> set[_Type]:
     """The kinds that look like a slip, or that are needed before anything could make them."""
-    objects, hooks = [one for one in declared if not is_hook(one)], tuple(filter(is_hook, declared))
+    objects, hooks = [candidate for candidate in declared if not is_hook(candidate)], tuple(filter(is_hook, declared))
     too_early: set[Declared] = set()
     for event in ("install", "upgrade"):
         for step in steps_of(objects, hooks, event):
             together = [*step.objects, *(hook.declared for hook in step.hooks)]
-            first = next((one for one in together if _type_of(one) not in unknown and _may_make_a_kind(one)), None)
+            first = next(
+                (
+                    candidate
+                    for candidate in together
+                    if _type_of(candidate) not in unknown and _may_make_a_kind(candidate)
+                ),
+                None,
+            )
             # Objects go together, and hooks one after the other.
             too_early.update(together if first is None else [*step.objects, *together[: together.index(first)]])
             if first:
                 break
-    slips = {one for one in unknown if _is_a_slip(cluster, *one)}
-    doubtful = (one for one in declared if _type_of(one) in unknown and (one in too_early or _type_of(one) in slips))
-    return {_type_of(one) for one in doubtful if not _is_announced(one)}
+    slips = {api_type for api_type in unknown if _is_a_slip(cluster, *api_type)}
+    doubtful = (
+        candidate
+        for candidate in declared
+        if _type_of(candidate) in unknown and (candidate in too_early or _type_of(candidate) in slips)
+    )
+    return {_type_of(candidate) for candidate in doubtful if not _is_announced(candidate)}
 
 
 def _may_make_a_kind(declared: Declared) -> bool:
@@ -91,8 +110,8 @@ def _may_make_a_kind(declared: Declared) -> bool:
 
 def _is_a_slip(cluster: Cluster, api_version: str, kind: str) -> bool:
     kinds = [
-        other
-        for version, other in cluster.discovery.catalogue().resources
+        served_kind
+        for version, served_kind in cluster.discovery.catalogue().resources
         if group_of(version) == group_of(api_version)
     ]
     return bool(get_close_matches(kind, kinds, cutoff=_SLIP))

@@ -31,9 +31,9 @@ def learn_referred(masker: Masker, cluster: Cluster, verdicts: Iterable[Verdict]
     """
     edited = [(verdict, texts) for verdict in verdicts if (texts := _edits(verdict))]
     wanted: dict[tuple[str, str], list[tuple[Verdict, list[str]]]] = {}
-    users = _users_of({one.key for one, _ in edited if one.key.kind == "ConfigMap"}, others)
+    users = _users_of({verdict.key for verdict, _ in edited if verdict.key.kind == "ConfigMap"}, others)
     for verdict, texts in edited:
-        bodies = [one.body() for one in (verdict.declared, *users.get(verdict.key[2:], ()))]
+        bodies = [declared.body() for declared in (verdict.declared, *users.get(verdict.key[2:], ()))]
         bodies += [_nested(change.path, change.live) for change in verdict.fields]
         for name in filter(_VALID_NAME.fullmatch, set(_secrets_named(bodies))):
             wanted.setdefault((verdict.key.namespace, name), []).append((verdict, texts))
@@ -55,8 +55,16 @@ def _data(secret: Json) -> Json:
 def _edits(verdict: Verdict) -> list[str]:
     if not verdict.key.namespace or verdict.key.group_kind == SECRET:
         return []
-    theirs = (one for one in verdict.fields if (one.cause == "cluster" or one.manager) and one.live is not ABSENT)
-    values = (one.live for one in theirs if isinstance(one.live, str | list | dict) and one.path[-1:] != ("image",))
+    theirs = (
+        change
+        for change in verdict.fields
+        if (change.cause == "cluster" or change.manager) and change.live is not ABSENT
+    )
+    values = (
+        change.live
+        for change in theirs
+        if isinstance(change.live, str | list | dict) and change.path[-1:] != ("image",)
+    )
     return list(texts_in(list(values)))
 
 
@@ -73,10 +81,12 @@ def _pasted(data: Json, edited: list[tuple[Verdict, list[str]]]) -> Iterator[str
 def _users_of(maps: set[ObjectKey], others: Collection[Declared]) -> dict[tuple[str, ...], list[Declared]]:
     """By the namespace and name of each of these ConfigMaps, the objects that name it and some Secret too."""
     places, users = {key[2:] for key in maps}, dict[tuple[str, ...], list[Declared]]()
-    for one in others if maps else ():
-        if b"onfigMap" in one.data and b"ecret" in one.data and one.key.kind != "ConfigMap":
-            for place in places & {(one.key.namespace, name.decode()) for name in _NAME_IN_JSON.findall(one.data)}:
-                users.setdefault(place, []).append(one)
+    for declared in others if maps else ():
+        if b"onfigMap" in declared.data and b"ecret" in declared.data and declared.key.kind != "ConfigMap":
+            for place in places & {
+                (declared.key.namespace, name.decode()) for name in _NAME_IN_JSON.findall(declared.data)
+            }:
+                users.setdefault(place, []).append(declared)
     return users
 
 
@@ -88,10 +98,10 @@ def _nested(path: Iterable[object], value: Any) -> Any:
 
 def _secrets_named(value: Any, field: str = "") -> Iterator[str]:
     if isinstance(value, list):
-        for item in value:
-            yield from _secrets_named(item, field)
+        for child in value:
+            yield from _secrets_named(child, field)
     elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _secrets_named(item, field if name == "name" else name)
+        for name, child in value.items():
+            yield from _secrets_named(child, field if name == "name" else name)
     elif isinstance(value, str) and _REFERENCE.fullmatch(field):
         yield value

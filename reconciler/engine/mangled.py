@@ -15,12 +15,12 @@ from reconciler.render.triage import has_tool_name
 
 
 def suspect_files(leaving: list[Declared], goal: Goal, record: Record) -> Iterator[str]:
-    origins = {one.origin.file for one in leaving}
+    origins = {declared.origin.file for declared in leaving}
     names = set(map(basename, origins))
     for component, aim in goal.aims.items():
         if not (leaving and aim.release and (skipped := skipped_files(aim.release.notes))):
             continue
-        own = [one for one in leaving if one.component == component]
+        own = [declared for declared in leaving if declared.component == component]
         before = _skipped_before(component, own, record)
         # One that only has another path now, or a tool's name, is no news.
         added = Counter(map(basename, skipped)) - Counter(map(basename, before))
@@ -34,7 +34,7 @@ def _skipped_before(component: str, leaving: list[Declared], record: Record) -> 
     if (release := record.releases.get(component)) is None:
         return set()
     skipped = skipped_files(release.notes)
-    if {one.key for one in leaving} <= {one.key for one in release.objects}:
+    if {declared.key for declared in leaving} <= {declared.key for declared in release.objects}:
         return skipped
     revision = record.history[-1].releases if record.history else {}
     return skipped & skipped_files(revision.get(component, {}).get("notes", ()))

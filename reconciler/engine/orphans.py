@@ -20,10 +20,10 @@ def orphans_of(context: Context, goal: Goal, record: Record) -> dict[ObjectKey, 
     declared = declared_keys(goal)
     in_use = {ObjectKey(*NAMESPACE, "", name) for name in {key.namespace for key in declared}}
     inherited = {
-        one.key: Orphan(one, one.body()["metadata"]["uid"], "prune")
+        leftover.key: Orphan(leftover, leftover.body()["metadata"]["uid"], "prune")
         for release in (() if goal.rollback_to else goal.releases)
-        for one in release.leftovers
-        if one.key not in declared and context.spec.prune and "uid" in one.body()["metadata"]
+        for leftover in release.leftovers
+        if leftover.key not in declared and context.spec.prune and "uid" in leftover.body()["metadata"]
     }
     return inherited | {
         key: Orphan(applied, record.uids.get(key, ""), removal, not applied.component and key in in_use)
@@ -50,8 +50,8 @@ def with_strays(context: Context, goal: Goal, record: Record) -> Record:
     strays = {applied: uid for applied, uid in found.uids.items() if applied.key not in known}
     return replace(
         record,
-        kept={**record.kept, **{one.key: one for one in strays}},
-        uids={**record.uids, **{one.key: uid for one, uid in strays.items()}},
+        kept={**record.kept, **{declared.key: declared for declared in strays}},
+        uids={**record.uids, **{declared.key: uid for declared, uid in strays.items()}},
         unsearched=found.unsearched,
     )
 
@@ -61,10 +61,10 @@ def with_destroyer(context: Context, goal: Goal, verdicts: Iterable[Verdict]) ->
     destroyed = {name for name, aim in goal.aims.items() if aim.want == "destroy"}
     teardown = context.spec.teardown
     return [
-        replace(one, destroyed_by="teardown" if teardown else "component")
-        if one.state == "orphaned" and (teardown or one.declared.component in destroyed)
-        else one
-        for one in verdicts
+        replace(verdict, destroyed_by="teardown" if teardown else "component")
+        if verdict.state == "orphaned" and (teardown or verdict.declared.component in destroyed)
+        else verdict
+        for verdict in verdicts
     ]
 
 

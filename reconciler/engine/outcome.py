@@ -50,11 +50,13 @@ class Outcome:
     def error(self) -> ReconcilerError | None:
         """A refusal of the whole plan already holds those of its components."""
         whole = self.errors.get(WHOLE_PLAN)
-        return combine(one for one in self.errors.values() if one is whole or not whole or str(one) not in str(whole))
+        return combine(
+            error for error in self.errors.values() if error is whole or not whole or str(error) not in str(whole)
+        )
 
     @property
     def yet_to_go(self) -> frozenset[ObjectKey]:
-        return frozenset(one.key for one in (*self.put_off, *self.finalizing))
+        return frozenset(verdict.key for verdict in (*self.put_off, *self.finalizing))
 
     @property
     def is_complete(self) -> bool:
@@ -68,8 +70,10 @@ def describe_components(proposal: Proposal, record: Record, outcome: Outcome) ->
         counts[declared.component] = counts.get(declared.component, 0) + 1
     described: dict[str, ComponentStatus] = {}
     for name, aim in proposal.goal.aims.items():
-        before = [described[one] for one in aim.traits.depends_on if one in described]
-        state, message = _state_of(aim, record, outcome, [one for one in before if one.state not in _SETTLED])
+        before = [described[dependency] for dependency in aim.traits.depends_on if dependency in described]
+        state, message = _state_of(
+            aim, record, outcome, [component for component in before if component.state not in _SETTLED]
+        )
         found = record.runs[name].found if name in record.runs else []
         if aim.want != "prune" or name in record.traits:
             described[name] = ComponentStatus(
@@ -99,7 +103,7 @@ def _state_of(aim: Aim, record: Record, outcome: Outcome, awaited: list[Componen
             if (outcome.runs_left or outcome.removals_left) and aim.name in outcome.waits
             else ("Applied", None)
         )
-    stuck = [one.name for one in awaited if one.state in ("Failed", "Blocked")]
+    stuck = [component.name for component in awaited if component.state in ("Failed", "Blocked")]
     if stuck and not aim.is_leaving:
         return "Blocked", f"waits for {stuck[0]}, which has failed or is blocked"
     if waiting := outcome.waits.get(aim.name):

@@ -40,7 +40,7 @@ def prepare(
 ) -> Prepared:
     """A `request` retries the runs that have failed, and looks for Terraform's drift."""
     finished: list[Verdict] = []
-    if store.record.runs or any(one.renamed_from for one in context.components):
+    if store.record.runs or any(component.renamed_from for component in context.components):
         store.refuse_if_locked()
         with Ledger(store, store.record) as ledger:
             for name in store.record.runs:
@@ -55,7 +55,7 @@ def prepare(
             if login.drop_if_refused(context, ledger):
                 context = located(context, ledger.record)
             renewing = login.renew(context, ledger)
-            _search(context, ledger, {one.key.name for one in renamed}, asked=request is not None)
+            _search(context, ledger, {verdict.key.name for verdict in renamed}, asked=request is not None)
         if renewing:
             raise renewing
     else:

@@ -62,7 +62,7 @@ class Proposal:
 
     @property
     def runs_hooks(self) -> bool:
-        return any(hooks_run_by(self.starts.get(one.component), one.hooks) for one in self.goal.releases)
+        return any(hooks_run_by(self.starts.get(release.component), release.hooks) for release in self.goal.releases)
 
 
 def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Proposal:
@@ -75,16 +75,20 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         context.policy(record),
         record.objects.get,
         scope.will_write,
-        autoscalers_among(wanted, (one.key for one in leaving)),
+        autoscalers_among(wanted, (declared.key for declared in leaving)),
         on_live=lambda _, live: learn_live(context.masker, live),
         progress=context.progress,
         vouched=scope.vouched,
-        predecessors={one.key: one for release in goal.releases for one in release.leftovers},
+        predecessors={declared.key: declared for release in goal.releases for declared in release.leftovers},
     )
     changed = [declared for release in fresh for declared in changed_in(release, record)]
     # A workload whose autoscaler leaves goes back to Git's count in the same plan.
-    freed = {Autoscaler.of(one.body()).target for one in leaving if one.key not in record.deletions}
-    changed += [one for one in wanted if one.key in freed and record.objects.get(one.key) == one] if freed else []
+    freed = {Autoscaler.of(declared.body()).target for declared in leaving if declared.key not in record.deletions}
+    changed += (
+        [declared for declared in wanted if declared.key in freed and record.objects.get(declared.key) == declared]
+        if freed
+        else []
+    )
     namespaces = (
         _namespaces_to_create(context, goal, record, scope) if fresh or record.rollouts or scope.everything else []
     )
@@ -104,9 +108,10 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     removals = with_destroyer(context, goal, [*removals, *removals_of(context, goal, record)])
     checked = Handover(comparer, removals).allowing_for(checked)
     starts = {
-        one.component: event_of(one, record, checked.verdicts, rolls_back=bool(goal.rollback_to)) for one in fresh
+        release.component: event_of(release, record, checked.verdicts, rolls_back=bool(goal.rollback_to))
+        for release in fresh
     }
-    hooks = [hook for one in fresh for hook in hooks_run_by(starts[one.component], one.hooks)]
+    hooks = [hook for release in fresh for hook in hooks_run_by(starts[release.component], release.hooks)]
     compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
     asks = asks_of(context, goal, record, starts)
     compared += [verdict for ask in asks.values() for verdict in ask.verdicts]
@@ -124,15 +129,17 @@ def _without_aliases(
     """Two API groups may serve one object. With no UID, its old name leaves the record and nothing is deleted."""
     if not orphans:
         return orphans
-    alive = {one.uid for one in checked.verdicts.values()} | {record.uids.get(one.key) for one in wanted}
-    return {key: replace(one, uid="") if one.uid in alive else one for key, one in orphans.items()}
+    alive = {verdict.uid for verdict in checked.verdicts.values()} | {
+        record.uids.get(declared.key) for declared in wanted
+    }
+    return {key: replace(orphan, uid="") if orphan.uid in alive else orphan for key, orphan in orphans.items()}
 
 
 def _scripts_that_may_have_run(
     context: Context, record: Record, checked: validation.Checked, scope: Scope
 ) -> dict[str, Runs]:
     """A destroy always reckons with a lost record, and leaves the objects that hold data. Neither shows a loss."""
-    ours = (one.declared for one in checked.verdicts.values() if is_ours(one))
+    ours = (verdict.declared for verdict in checked.verdicts.values() if is_ours(verdict))
     is_lost = record.is_blank and (scope.record_may_be_lost or not all(map(may_outlive_its_component, ours)))
     return earlier_runs(context, record, is_lost=is_lost and not context.spec.teardown) if scope.record_is_known else {}
 
@@ -180,7 +187,12 @@ def _unblocked(goal: Goal) -> list[Release]:
 
 def _namespaces_to_create(context: Context, goal: Goal, record: Record, scope: Scope) -> list[Declared]:
     """One that exists already is someone else's, so that environments can share it."""
-    declared = {one.key.name for release in goal.releases for one in release.objects if one.key.group_kind == NAMESPACE}
+    declared = {
+        declared.key.name
+        for release in goal.releases
+        for declared in release.objects
+        if declared.key.group_kind == NAMESPACE
+    }
     wanted = {aim.creates_namespace for aim in goal.aims.values() if aim.creates_namespace and aim.want == "apply"}
 
     def is_ours_to_make(namespace: Declared) -> bool:
@@ -201,9 +213,11 @@ def _plan(
     removals: list[Verdict],
     scope: Scope,
 ) -> Plan:
-    verdicts = [one for one in compared if one.state or one.adoptable or one.note or one.problem]
-    verdicts += [one for one in removals if one.state or (one.note and one.key in record.objects)]
-    errors = [one.problem for one in verdicts if one.problem and _blocks(one, record, scope)]
+    verdicts = [
+        verdict for verdict in compared if verdict.state or verdict.adoptable or verdict.note or verdict.problem
+    ]
+    verdicts += [verdict for verdict in removals if verdict.state or (verdict.note and verdict.key in record.objects)]
+    errors = [verdict.problem for verdict in verdicts if verdict.problem and _blocks(verdict, record, scope)]
     return Plan(
         context.owner,
         goal.revision,

@@ -57,8 +57,8 @@ class Renderer:
         for checkout in self._checkouts.values():
             checkout.reached.clear()
         release = self._release(listed)
-        read = ((self._found[name], one) for name, one in self._checkouts.items() if one.reached)
-        if readings := [Reading(found, one.root, frozenset(one.reached)) for found, one in read]:
+        read = ((self._found[name], checkout) for name, checkout in self._checkouts.items() if checkout.reached)
+        if readings := [Reading(found, checkout.root, frozenset(checkout.reached)) for found, checkout in read]:
             self._context.memory.reads[listed.name] = readings
         return release
 
@@ -86,7 +86,9 @@ class Renderer:
             self._is_namespaced,
         )
         release = self._release_for(component, listed, destination)
-        self._scopes |= scopes_defined_by(one.body() for one in release.objects if one.key.group_kind == CRD)
+        self._scopes |= scopes_defined_by(
+            declared.body() for declared in release.objects if declared.key.group_kind == CRD
+        )
         teach(self._context.masker, release)
         return release
 
@@ -126,9 +128,13 @@ class Renderer:
 
     def _may_drop_objects(self, release: Release) -> bool:
         """Those of a component that is no longer listed count too, since this one may be its new name."""
-        others = {one.name for one in self._context.components} - {release.component}
-        held = {key for key, one in self._record.objects.items() if one.component and one.component not in others}
-        return not held <= {one.key for one in release.objects}
+        others = {component.name for component in self._context.components} - {release.component}
+        held = {
+            key
+            for key, declared in self._record.objects.items()
+            if declared.component and declared.component not in others
+        }
+        return not held <= {declared.key for declared in release.objects}
 
     def _earlier(self, name: str) -> list[Release]:
         rollout, record = self._record.rollouts.get(name), self._record
@@ -145,8 +151,8 @@ class Renderer:
         rollout = self._record.rollouts.get(wanted.component)
         if rollout and rollout.release.inputs == wanted.inputs:
             return rollout.release
-        alike = (one for one in self._earlier(wanted.component) if one.inputs == wanted.inputs)
-        return next((one for one in alike if one.renderer == wanted.renderer), None)
+        alike = (release for release in self._earlier(wanted.component) if release.inputs == wanted.inputs)
+        return next((release for release in alike if release.renderer == wanted.renderer), None)
 
     def _render(
         self, listed: Component, request: Request, prepared: Prepared, destination: Destination, commit: str | None
@@ -155,7 +161,7 @@ class Renderer:
         wanted = replace(_heading(prepared, destination), cause=f"{prepared.cause()}:{digest(place)[:8]}")
         applied = self._applied(wanted.component)
         is_uncaused = self._is_uncaused(wanted, commit)
-        alike = (one for one in self._earlier(wanted.component) if causes.has_same_cause(one, wanted))
+        alike = (release for release in self._earlier(wanted.component) if causes.has_same_cause(release, wanted))
         same = next(alike, applied if is_uncaused else None)
         release = self._release_like(wanted, same, request, prepared, destination)
         if applied and (applied.inputs, applied.digest) == (release.inputs, release.digest):
@@ -207,7 +213,7 @@ class Renderer:
         if is_uncaused:
             return replace(release, doubt=causes.RENDERED_DIFFERENTLY)
         # A later commit does not approve what still waits.
-        unapproved = (one for one in self._earlier(name) if one.doubt == causes.RENDERED_DIFFERENTLY)
+        unapproved = (earlier for earlier in self._earlier(name) if earlier.doubt == causes.RENDERED_DIFFERENTLY)
         if applied and applied.renderer != release.renderer and not rollout and any(unapproved):
             return replace(release, doubt=causes.RENDERED_DIFFERENTLY, is_fleeting=True)
         # After a restart, nothing else would show that a commit which still waits was its cause.
@@ -223,14 +229,16 @@ class Renderer:
         ):
             rendered = prepared.run()
             declared = declare_with_late_kinds(self._context.target, rendered.manifests, destination)
-            is_unsaid = any(one.name == name and one.interpolate is None for one in self._context.components)
+            is_unsaid = any(
+                component.name == name and component.interpolate is None for component in self._context.components
+            )
             if is_unsaid and self._context.spec.drift.mode != "observe":
                 refuse_stray_references(declared, self._record)
         hooks = tuple(filter(is_hook, declared))
         return replace(
             wanted,
             digest=content_digest(declared),
-            objects=tuple(one for one in declared if not is_hook(one)) if hooks else tuple(declared),
+            objects=tuple(declared for declared in declared if not is_hook(declared)) if hooks else tuple(declared),
             hooks=hooks,
             secrets=tuple(sorted({*rendered.secrets, *self._variables.secrets})),
             notes=rendered.notes,
@@ -309,7 +317,11 @@ def _reads_the_repository(component: Component) -> bool:
 
 def changed_in(release: Release, record: Record) -> list[Declared]:
     applied = record.objects
-    return [one for one in release.objects if (before := applied.get(one.key)) is None or before.data != one.data]
+    return [
+        declared
+        for declared in release.objects
+        if (before := applied.get(declared.key)) is None or before.data != declared.data
+    ]
 
 
 def content_digest(objects: Iterable[Declared]) -> str:

@@ -31,7 +31,9 @@ class Removal:
     def advance(self) -> tuple[str, str] | None:
         """The component that waits and what for, or None once all is removed."""
         goal, foundation = self.proposal.goal, []
-        self.pruner.finalizing += [one for one in self.proposal.removals if one.finalizers and not one.writes]
+        self.pruner.finalizing += [
+            verdict for verdict in self.proposal.removals if verdict.finalizers and not verdict.writes
+        ]
         provider, _ = self.context.spec.target.login
         by_component: dict[str, list[Verdict]] = {}
         for verdict in self.proposal.removals:
@@ -42,7 +44,7 @@ class Removal:
             else:
                 by_component.setdefault(verdict.declared.component, []).append(verdict)
         # Where the graph leaves the order open, resources go before the components that may hold their operators.
-        finalized = {one.declared.component for one in self.proposal.removals if one.finalizers}
+        finalized = {verdict.declared.component for verdict in self.proposal.removals if verdict.finalizers}
         for name in graph.dependents_first(dict(sorted(goal.edges.items(), key=lambda edge: edge[0] in finalized))):
             aim, verdicts = goal.aims[name], by_component.pop(name, [])
             if aim.is_leaving and name == provider:  # The target, or the way to it, may go with it.
@@ -55,7 +57,7 @@ class Removal:
         if waiting := self._prune([verdict for verdicts in by_component.values() for verdict in verdicts]):
             return WHOLE_PLAN, waiting
         self.pruner.prune(foundation)
-        self.pruner.ledger.update(lambda _: {"deletions": frozenset(one.key for one in self.pruner.put_off)})
+        self.pruner.ledger.update(lambda _: {"deletions": frozenset(verdict.key for verdict in self.pruner.put_off)})
         return None
 
     def _prune(self, verdicts: list[Verdict]) -> str | None:
@@ -80,7 +82,9 @@ class Removal:
         release = record.releases.get(aim.name) or (rollout.release if rollout else Release(aim.name, "", ""))
         declared = declared_keys(self.proposal.goal)
         # A component whose objects live on under another name is not being uninstalled.
-        uninstalls = any(one.writes for one in verdicts) and not any(one.key in declared for one in release.objects)
+        uninstalls = any(verdict.writes for verdict in verdicts) and not any(
+            applied.key in declared for applied in release.objects
+        )
         resumes = rollout is not None and rollout.event == "delete"
         if uninstalls and not resumes:
             begun = Rollout(release, "delete", secrets.token_hex(6))
@@ -101,7 +105,7 @@ class Removal:
         former = [hook for hook in ledger.record.former_hooks.values() if hook.component == aim.name]
         left = {hook.key: hook for hook in (*former, *(rollout.release.hooks if rollout else ()), *release.hooks)}
         # Under a new name, a component still needs what its install hooks made.
-        lives_on = any(one.key in declared for one in release.objects)
+        lives_on = any(applied.key in declared for applied in release.objects)
         deletes = not lives_on and (aim.want == "destroy" or self.context.spec.prune)
         runner.forget(
             list(left.values()), declared, ("destroy" if aim.want == "destroy" else "prune") if deletes else None

@@ -48,6 +48,6 @@ class Rivalry:
 
 def _course(record: Record) -> dict[str, str]:
     """The digest that each component has, or is on its way to. One that is on its way out has none."""
-    coming = {name: one.release for name, one in record.rollouts.items()}
-    leaving = {name for name, one in record.rollouts.items() if one.event == "delete"}
-    return {name: one.digest for name, one in {**record.releases, **coming}.items() if name not in leaving}
+    coming = {name: rollout.release for name, rollout in record.rollouts.items()}
+    leaving = {name for name, rollout in record.rollouts.items() if rollout.event == "delete"}
+    return {name: release.digest for name, release in {**record.releases, **coming}.items() if name not in leaving}

@@ -38,15 +38,15 @@ def await_health(context: Context, aim: Aim, objects: Iterable[Declared], record
     busy, began = (wait, "last busy"), memory.waits.get(wait, time.monotonic())
     rules = replace(rules, grace=rules.grace + max(memory.waits.get(busy, began) - began, 0))
     found = health.unhealthy(context.cluster, context.owner, objects, record, rules)
-    if any(one != SILENT for one in found.values()):
+    if any(health != SILENT for health in found.values()):
         memory.waits[busy] = time.monotonic()
-        found = {key: one for key, one in found.items() if one != SILENT}
+        found = {key: health for key, health in found.items() if health != SILENT}
     elif not found or memory.waited(wait) > min(rules.grace, aim.timeout):
         memory.waits.pop(wait, None)
         memory.waits.pop(busy, None)
         return None
     text = health.describe(found, health.causes_in_pods(context.cluster, found, objects))
-    if any(one.state == "Failed" for one in found.values()):
+    if any(health.state == "Failed" for health in found.values()):
         raise UnhealthyError(f"{aim.name} has failed: {text}")
     if memory.waited(wait) > aim.timeout and SILENT not in found.values():
         raise UnhealthyError(f"{aim.name} is not healthy after {aim.timeout:g} s: {text}")
@@ -91,7 +91,9 @@ class ComponentRollout:
         moved = rescoped(cluster, [*self._pending(release.objects), *release.hooks])
         if not moved:
             return False
-        objects, hooks = (tuple(moved.get(one, one) for one in part) for part in (release.objects, release.hooks))
+        objects, hooks = (
+            tuple(moved.get(declared, declared) for declared in part) for part in (release.objects, release.hooks)
+        )
         release = replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)))
         rollout = replace(self.rollout, release=release)
         self.applier.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.aim.name: rollout}})
@@ -99,10 +101,12 @@ class ComponentRollout:
 
     def _advance(self, hooks: HookRunner) -> str | None:
         release = self.rollout.release
-        self._known = {key: one for key, one in self.checked.verdicts.items() if key not in self.checked.deferred}
+        self._known = {
+            key: verdict for key, verdict in self.checked.verdicts.items() if key not in self.checked.deferred
+        }
         self._seen = set(self._known)
         steps = steps_of(release.objects, release.hooks, self.rollout.event)
-        self._awaited = {one.key for step in steps for one in step.after_healthy}
+        self._awaited = {declared.key for step in steps for declared in step.after_healthy}
         for step in steps:
             pending = self._pending(step.objects)
             if not pending and hooks.is_done(step):
@@ -114,8 +118,10 @@ class ComponentRollout:
             if step.name != "foundation" and (pending or not self.rollout.hooks):
                 self._validate_rest()
             for stage in in_stages(pending):
-                late = {one: lack for one in stage if (lack := lacking(self.context.cluster, one))}
-                if waiting := self._apply([one for one in stage if one not in late]) or self._await_kinds(late):
+                late = {declared: lack for declared in stage if (lack := lacking(self.context.cluster, declared))}
+                if waiting := self._apply(
+                    [declared for declared in stage if declared not in late]
+                ) or self._await_kinds(late):
                     return waiting
             if waiting := self._await_replaced(pending) or hooks.advance(step):
                 return waiting
@@ -133,7 +139,7 @@ class ComponentRollout:
 
     def _await_replaced(self, objects: list[Declared]) -> str | None:
         """After the step's other objects, since a claim goes only once its Pods have."""
-        for declared in (one for one in objects if one.key in self.applier.lingering):
+        for declared in (declared for declared in objects if declared.key in self.applier.lingering):
             if self.context.memory.waited((self.rollout.token, declared.key)) > self.aim.timeout:
                 advice = "See what holds its finalizers. A later apply creates it again."
                 raise declared.error(UnhealthyError, f"is still being deleted after {self.aim.timeout:g} s. {advice}")
@@ -144,15 +150,21 @@ class ComponentRollout:
         verdicts = self._verdicts(stage)
         if snoozed := next(filter(self._is_newly_snoozed, verdicts), None):
             return f"waits for the snooze of {snoozed.key} to end"
-        if in_the_way := {one.key: one for verdict in verdicts for one in self.handover.in_the_way_of(verdict)}:
+        if in_the_way := {
+            orphan.key: orphan for verdict in verdicts for orphan in self.handover.in_the_way_of(verdict)
+        }:
             if unapproved := in_the_way.keys() - self.applier.ledger.record.deletions:
                 return f"waits for approval to delete {min(unapproved)}, which is in its way"
             self.pruner.prune(in_the_way.values())
-        refused = {one.key: one.declared for one in verdicts if one.problem and (in_the_way or lacks_room(one))}
-        self.applier.apply(self._holding(one) for one in verdicts if one.key not in refused)
+        refused = {
+            verdict.key: verdict.declared
+            for verdict in verdicts
+            if verdict.problem and (in_the_way or lacks_room(verdict))
+        }
+        self.applier.apply(self._holding(verdict) for verdict in verdicts if verdict.key not in refused)
         self.applier.apply(map(self._holding, self._once_there_is_room(list(refused.values()))) if refused else ())
         # It was snoozed between the check and the write.
-        skipped = [one for one in self._pending(stage) if one.key not in self.applier.lingering]
+        skipped = [declared for declared in self._pending(stage) if declared.key not in self.applier.lingering]
         return f"waits for the snooze of {skipped[0].key} to end" if skipped else None
 
     def _holding(self, verdict: Verdict) -> Verdict:
@@ -164,7 +176,7 @@ class ComponentRollout:
 
         def pass_now() -> bool:
             verdicts[:] = self.applier.comparer.compare(objects)
-            return not any(one.problem for one in verdicts)
+            return not any(verdict.problem for verdict in verdicts)
 
         wait_until(pass_now, _IN_FORCE_WITHIN)
         return verdicts
@@ -178,14 +190,14 @@ class ComponentRollout:
     def _validate_rest(self) -> None:
         """Now that its Namespaces and CRDs exist, all the rest is checked before any of it is applied."""
         release = self.rollout.release
-        unchecked = [one for one in self._pending(release.objects) if one.key not in self._seen]
-        self._seen |= {one.key for one in unchecked}
+        unchecked = [declared for declared in self._pending(release.objects) if declared.key not in self._seen]
+        self._seen |= {declared.key for declared in unchecked}
         found: list[Verdict] = []
 
         def passes() -> bool:
             again = validation.check(self.applier.comparer, unchecked, (*release.objects, *release.hooks))
             again = self.handover.allowing_for(again)
-            self._known |= {key: one for key, one in again.verdicts.items() if key not in again.deferred}
+            self._known |= {key: verdict for key, verdict in again.verdicts.items() if key not in again.deferred}
             found[:] = [verdict for verdict in again.verdicts.values() if verdict.problem]
             return not found
 
@@ -199,5 +211,5 @@ class ComponentRollout:
             raise_any(verdict.problem for verdict in with_field_lines(self.context, found) if verdict.problem)
 
     def _verdicts(self, stage: list[Declared]) -> list[Verdict]:
-        known = [self._known[one.key] for one in stage if one.key in self._known]
-        return known + self.applier.comparer.compare(one for one in stage if one.key not in self._known)
+        known = [self._known[declared.key] for declared in stage if declared.key in self._known]
+        return known + self.applier.comparer.compare(declared for declared in stage if declared.key not in self._known)

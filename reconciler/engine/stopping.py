@@ -30,9 +30,9 @@ def switch(context: Context, ledger: Ledger) -> list[ObjectKey]:
             context.cluster,
             context.owner,
             (record.objects[key] for key in switches),
-            lambda one, live: (
-                one.key,
-                value_at(live, switches[one.key][0]) if live and has_label(live, context.owner) else ABSENT,
+            lambda declared, live: (
+                declared.key,
+                value_at(live, switches[declared.key][0]) if live and has_label(live, context.owner) else ABSENT,
             ),
         )
     )

@@ -31,9 +31,9 @@ def takeover_of(context: Context, release: str, namespace: str, live: Mapping[De
     Helm's Secrets are read only when one of them is not ours. So an owner that may not list them can still install,
     and a release that Helm merely remembers does not pass for an installed one.
     """
-    foreign = {one: body for one, body in live.items() if not was_applied_by(body, context.owner)}
+    foreign = {declared: body for declared, body in live.items() if not was_applied_by(body, context.owner)}
     marks = _marks(release, namespace).items()
-    helms = [one for one, body in foreign.items() if marks <= annotations_of(body).items()]
+    helms = [declared for declared, body in foreign.items() if marks <= annotations_of(body).items()]
     # Flux stores a release beside its HelmRelease, or wherever storageNamespace says.
     beside = sorted({labels_of(body).get(_FLUX_NAMESPACE, "") for body in foreign.values()} - {"", namespace})
     places = [namespace, *beside, *([""] if helms else [])] if foreign else []
@@ -59,7 +59,7 @@ def leftovers_of(
     context: Context, takeover: Takeover, release: str, namespace: str, component: str, declared: Collection[ObjectKey]
 ) -> tuple[list[Declared], list[str]]:
     """The old release's objects that the chart no longer renders: those to delete, and a note on each that stays."""
-    old = {one.key: one for one in _stubs(context, takeover, namespace, component) if one.key not in declared}
+    old = {stub.key: stub for stub in _stubs(context, takeover, namespace, component) if stub.key not in declared}
     doomed, notes = [], []
     for stub, live in reading.scan(context.cluster, context.owner, old.values(), lambda *both: both):
         body = stub.body()
@@ -76,14 +76,14 @@ def leftovers_of(
 def predecessors_of(takeover: Takeover, namespace: str, objects: Collection[Declared]) -> Iterator[Declared]:
     """What Helm last wrote for these objects, where that differs. It shows which fields the chart has dropped."""
     old = {ObjectKey.of(body): body for body in takeover.objects}
-    for one in objects:
-        bare = one.key._replace(namespace="") if one.key.namespace == namespace else one.key
-        if found := old.get(one.key) or old.get(bare):
+    for declared in objects:
+        bare = declared.key._replace(namespace="") if declared.key.namespace == namespace else declared.key
+        if found := old.get(declared.key) or old.get(bare):
             with suppress(InvalidInputError):
                 body = normalised(found)
-                body["metadata"] |= {"namespace": one.key.namespace} if one.key.namespace else {}
-                if body != unlabelled(one.body()):
-                    yield Declared.of(body, one.component, LEFT_BY_HELM)
+                body["metadata"] |= {"namespace": declared.key.namespace} if declared.key.namespace else {}
+                if body != unlabelled(declared.body()):
+                    yield Declared.of(body, declared.component, LEFT_BY_HELM)
 
 
 def _search(

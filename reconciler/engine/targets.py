@@ -86,7 +86,7 @@ class Atlas:
         else:  # Kubean keeps it in a ConfigMap.
             texts = (self.home.get(CONFIG_MAPS, *where) or {}).get("data") or {}
             data = {key: value.encode() for key, value in texts.items()}
-        key = next((one for one in _KUBECONFIG_KEYS if one in data), next(iter(data)) if len(data) == 1 else None)
+        key = next((key for key in _KUBECONFIG_KEYS if key in data), next(iter(data)) if len(data) == 1 else None)
         if key is None:
             raise MissingReferenceError(f"there is no Secret {'/'.join(where)} with the key config", place=place)
         return self.remotes.of(data[key], self.exec_plugins, place)

@@ -31,26 +31,28 @@ class Checked:
 
 def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collection[Declared] = ()) -> Checked:
     """`upcoming` are applied too but not checked here. An object may be refused for want of one."""
-    foundation = comparer.compare(one for one in objects if stage_of(one.key) == FOUNDATION_STAGE)
-    absent = [one for one in foundation if one.state == "missing"]
-    new_namespaces = {one.key.name for one in absent if one.key.group_kind == NAMESPACE}
-    new_kinds, changed_kinds = _kinds_of(absent), _kinds_of(one for one in foundation if one.state)
+    foundation = comparer.compare(declared for declared in objects if stage_of(declared.key) == FOUNDATION_STAGE)
+    absent = [verdict for verdict in foundation if verdict.state == "missing"]
+    new_namespaces = {verdict.key.name for verdict in absent if verdict.key.group_kind == NAMESPACE}
+    new_kinds, changed_kinds = _kinds_of(absent), _kinds_of(verdict for verdict in foundation if verdict.state)
 
     def cannot_exist(key: ObjectKey) -> bool:
         return key.namespace in new_namespaces or key.group_kind in new_kinds
 
-    rest = [one for one in objects if stage_of(one.key) != FOUNDATION_STAGE]
-    compared = comparer.compare(one for one in rest if not cannot_exist(one.key))
+    rest = [declared for declared in objects if stage_of(declared.key) != FOUNDATION_STAGE]
+    compared = comparer.compare(declared for declared in rest if not cannot_exist(declared.key))
     unborn = [
-        Verdict(one, "missing", "cluster" if comparer.applied(one.key) else "git")
-        for one in rest
-        if cannot_exist(one.key)
+        Verdict(declared, "missing", "cluster" if comparer.applied(declared.key) else "git")
+        for declared in rest
+        if cannot_exist(declared.key)
     ]
     verdicts = {verdict.key: verdict for verdict in (*foundation, *compared, *unborn)}
-    changing = {key for key, verdict in verdicts.items() if verdict.state} | {one.key for one in upcoming}
+    changing = {key for key, verdict in verdicts.items() if verdict.state} | {declared.key for declared in upcoming}
     names = {key.name for key in changing}
     defined = {
-        defined_by(one.body())[0] for one in (*objects, *upcoming) if one.key.group_kind == CRD and not is_hook(one)
+        defined_by(declared.body())[0]
+        for declared in (*objects, *upcoming)
+        if declared.key.group_kind == CRD and not is_hook(declared)
     }
 
     def awaits_its_kind(verdict: Verdict) -> bool:
@@ -63,25 +65,31 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collectio
         if not (verdict.problem and _MISSES.search(verdict.problem.message)):
             return False
         component, wave = verdict.declared.component, wave_of(verdict.declared)
-        others = (one for one in (*objects, *upcoming) if one.key in changing and one.component == component)
-        return any(wave_of(one) < wave for one in others)
+        others = (
+            declared
+            for declared in (*objects, *upcoming)
+            if declared.key in changing and declared.component == component
+        )
+        return any(wave_of(declared) < wave for declared in others)
 
     put_off = [
-        one
-        for one in compared
-        if _may_pass_later(one, changed_kinds, names)
-        or _may_get_room(one, changing)
-        or awaits_its_kind(one)
-        or awaits_an_earlier_wave(one)
+        verdict
+        for verdict in compared
+        if _may_pass_later(verdict, changed_kinds, names)
+        or _may_get_room(verdict, changing)
+        or awaits_its_kind(verdict)
+        or awaits_an_earlier_wave(verdict)
     ]
-    verdicts |= {one.key: replace(one, problem=None, unconfirmed=False) for one in put_off}
-    verdicts |= {one.key: replace(verdicts[one.key], note=_LATE) for one in put_off if awaits_its_kind(one)}
-    verdicts |= {key: _with_plain_problem(one) for key, one in verdicts.items() if one.problem}
-    return Checked(verdicts, frozenset(one.key for one in (*unborn, *put_off)))
+    verdicts |= {verdict.key: replace(verdict, problem=None, unconfirmed=False) for verdict in put_off}
+    verdicts |= {
+        verdict.key: replace(verdicts[verdict.key], note=_LATE) for verdict in put_off if awaits_its_kind(verdict)
+    }
+    verdicts |= {key: _with_plain_problem(verdict) for key, verdict in verdicts.items() if verdict.problem}
+    return Checked(verdicts, frozenset(verdict.key for verdict in (*unborn, *put_off)))
 
 
 def _kinds_of(verdicts: Iterable[Verdict]) -> set[tuple[str, str]]:
-    return {defined_by(one.declared.body())[0] for one in verdicts if one.key.group_kind == CRD}
+    return {defined_by(verdict.declared.body())[0] for verdict in verdicts if verdict.key.group_kind == CRD}
 
 
 def _may_pass_later(verdict: Verdict, changed_kinds: set[tuple[str, str]], changed_names: set[str]) -> bool:
@@ -106,9 +114,11 @@ def _may_get_room(verdict: Verdict, changing: Collection[ObjectKey]) -> bool:
     """The plan changes the limit that refuses it, or another Service that may give up its port."""
     key = verdict.key
     if is_limited(verdict):
-        in_its_namespace = (other for other in changing if key.namespace == (other.namespace or other.name))
-        return any(other.kind in (*LIMITS, NAMESPACE[1]) for other in in_its_namespace)
-    return lacks_room(verdict) and any(other.kind == "Service" and other != key for other in changing)
+        in_its_namespace = (
+            other_key for other_key in changing if key.namespace == (other_key.namespace or other_key.name)
+        )
+        return any(other_key.kind in (*LIMITS, NAMESPACE[1]) for other_key in in_its_namespace)
+    return lacks_room(verdict) and any(other_key.kind == "Service" and other_key != key for other_key in changing)
 
 
 def _with_plain_problem(verdict: Verdict) -> Verdict:

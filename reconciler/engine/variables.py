@@ -28,7 +28,7 @@ class Variables:
     def __init__(self, context: Context, runs: Mapping[str, Runs] | None = None) -> None:
         self._context, self._spec, self._runs = context, context.spec, runs or {}
         self._listed = {component.name: component for component in context.components}
-        self._components = Lazy({name: partial(self._facts_of, one) for name, one in self._listed.items()})
+        self._components = Lazy({name: partial(self._facts_of, component) for name, component in self._listed.items()})
         self.dependencies = Dependencies(context.spec, self._listed)
         self.secrets: set[str] = set()
         """Every secret value that has been read."""
@@ -37,7 +37,7 @@ class Variables:
     def for_run(self, component: Component) -> dict[str, Any]:
         """An environment's variable that needs an output is left out, unless the run comes after that component."""
         later = self.dependencies.variables_unknown_to(component)
-        values, own = self._components[component.name]["vars"], {one.name for one in component.variables}
+        values, own = self._components[component.name]["vars"], {variable.name for variable in component.variables}
         typed = own if component.type == "terraform" else ()
         wanted = (name for name in values if name in own or name not in later)
         return {name: values[name] if name in typed else as_text(values[name]) for name in wanted}
@@ -63,9 +63,9 @@ class Variables:
 
     def secret_keys(self, component: Component) -> dict[str, str]:
         """`SECRET/KEY`, for each variable that has been read straight from a Secret."""
-        declared = {one.name for one in (*self._spec.variables, *component.variables)}
+        declared = {variable.name for variable in (*self._spec.variables, *component.variables)}
         imported = {key: f"{name}/{key}" for key, name in self._imported_from.items() if name and key not in declared}
-        return imported | {one.name: f"{self._secret_of(one)}/{one.key}" for one in component.secrets}
+        return imported | {secret.name: f"{self._secret_of(secret)}/{secret.key}" for secret in component.secrets}
 
     def _secret_of(self, secret: ScopedSecret) -> str:
         names = {"org": "org", "team": f"team-{self._context.labels.get(TEAM_LABEL)}"}
@@ -186,7 +186,9 @@ class Variables:
             "vars": lambda: self._variables(
                 self._env["vars"], component.variables, scope, takes_null=component.type == "terraform"
             ),
-            "exported": lambda: Lazy({one.name: partial(self._read, component, one) for one in component.outputs}),
+            "exported": lambda: Lazy(
+                {output.name: partial(self._read, component, output) for output in component.outputs}
+            ),
         }
         if component.is_run:
             recipes["exported"] = partial(self._outputs_of_run, component.name)

@@ -119,11 +119,14 @@ class Walk:
                 return
             self._remove_former_hooks(aim)
             self._ledger.note_released(rollout.release)
-            if any(one.waits_for and aim.name in one.traits.depends_on for one in self._goal.aims.values()):
+            if any(
+                dependent.waits_for and aim.name in dependent.traits.depends_on
+                for dependent in self._goal.aims.values()
+            ):
                 self.outcome.again = True
 
     def _is_awaited(self, aim: Aim) -> bool:
-        has_dependents = any(aim.name in other.traits.depends_on for other in self._goal.aims.values())
+        has_dependents = any(aim.name in other_aim.traits.depends_on for other_aim in self._goal.aims.values())
         return self.context.follows_health or (aim.wait and has_dependents)
 
     def _remove_former_hooks(self, aim: Aim) -> None:

@@ -27,11 +27,11 @@ def literal(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def is_link_local(host: str) -> bool:
-    return any(one.is_link_local or any(one in service for service in _METADATA) for one in _meanings(host))
+    return any(meaning.is_link_local or any(meaning in service for service in _METADATA) for meaning in _meanings(host))
 
 
 def is_loopback(host: str) -> bool:
-    return normalise(host) == "localhost" or any(one.is_loopback for one in _meanings(host))
+    return normalise(host) == "localhost" or any(meaning.is_loopback for meaning in _meanings(host))
 
 
 def _meanings(host: str) -> list[IPv4Address | IPv6Address]:

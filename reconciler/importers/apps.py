@@ -26,17 +26,17 @@ class App:
     after: list["App"] = field(default_factory=list)
 
     def come_after(self, others: Iterable["App"], origin: Field) -> None:
-        for other in others:
-            if other is self or other in self.after:
+        for other_app in others:
+            if other_app is self or other_app in self.after:
                 continue
-            name, namespace = (other.resource["metadata"].get(key) for key in ("name", "namespace"))
+            name, namespace = (other_app.resource["metadata"].get(key) for key in ("name", "namespace"))
             if namespace != self.resource["metadata"].get("namespace"):
                 origin.note("does not wait for {}, in another namespace. Import all into one with -n.", name)
-            elif other.follows(self):
+            elif other_app.follows(self):
                 origin.note("does not wait for {}, which waits for it in turn.", name)
             else:
-                self.after.append(other)
-                self._set(dependsOn=[one.resource["metadata"]["name"] for one in self.after])
+                self.after.append(other_app)
+                self._set(dependsOn=[app.resource["metadata"]["name"] for app in self.after])
 
     def follows(self, other: "App") -> bool:
         seen, pending = set[App](), [self]
@@ -50,7 +50,7 @@ class App:
         origin, letting_go = self.documents[0], _LETTING_GO[self.tool]
         if not take_over:
             origin.remark(_OBSERVING, f"{letting_go} and import again with --take-over")
-        elif any(note.urgency is Urgency.WARNING for one in self.documents for note in one.reading.notes):
+        elif any(note.urgency is Urgency.WARNING for document in self.documents for note in document.reading.notes):
             advice = f"Mend that, then set adoptFrom: [{self.tool}] and drift.mode."
             origin.note(f"left in observe mode because of a warning: {{}}. {advice}", self.resource["metadata"]["name"])
         else:

@@ -39,10 +39,10 @@ def _recognises(document: Field) -> bool:
 
 def _convert_all(conversion: Conversion) -> None:
     documents = without_patches(list(filter(_recognises, conversion.documents)), conversion.documents)
-    written = [one for document in documents for one in _written_sources(document)]
+    written = [source for document in documents for source in _written_sources(document)]
     checkout = None
     if documents and conversion.path:
-        urls, paths = ([str(one.get(key, "")) for one in written] for key in ("repoURL", "path"))
+        urls, paths = ([str(source.get(key, "")) for source in written] for key in ("repoURL", "path"))
         checkout = Checkout(conversion.path, conversion.options, urls, list(map(inner_path, paths)))
     apps, errors = [], list[ReconcilerError]()
     for document in documents:
@@ -51,7 +51,7 @@ def _convert_all(conversion: Conversion) -> None:
         except ReconcilerError as error:
             errors.append(error)
     raise_any(errors)
-    _order(apps, {folder: one for one in documents for folder in _folders(one, checkout)})
+    _order(apps, {folder: document for document in documents for folder in _folders(document, checkout)})
     conversion.apps += apps
 
 
@@ -65,7 +65,7 @@ def _folder(source: object, checkout: Checkout | None) -> Path | None:
 
 
 def _folders(document: Field, checkout: Checkout | None) -> list[Path]:
-    return [folder for one in _written_sources(document) if (folder := _folder(one, checkout))]
+    return [folder for source in _written_sources(document) if (folder := _folder(source, checkout))]
 
 
 def _order(apps: list[App], owners: dict[Path, Field]) -> None:
@@ -91,7 +91,7 @@ def _parent(document: Field, owners: dict[Path, Field]) -> str:
     # One from a cluster would bear its parent's mark. One that is a parent does not wait for its own children.
     if "uid" in metadata:
         return f"/{metadata['uid']}"
-    owner = next((owners[one] for one in document.reading.file.resolve().parents if one in owners), None)
+    owner = next((owners[parent] for parent in document.reading.file.resolve().parents if parent in owners), None)
     return str(dig(owner.value, "metadata", "name")) if owner and owner is not document else ""
 
 
@@ -116,7 +116,7 @@ class _Application:
         spec, policy = document["spec"], document["spec"]["syncPolicy"]
         components = self._components(given["name"])
         own_file = f".argocd-source-{given['name']}.yaml"
-        is_steered = any(os.path.lexists(one / own_file) for one in _folders(document, self._checkout))
+        is_steered = any(os.path.lexists(folder / own_file) for folder in _folders(document, self._checkout))
         if is_steered and metadata["name"] != given["name"]:
             document.warn("{} is read by the Environment's name. Copy it to that name.", own_file)
         automated, options = policy["automated"], _options(policy["syncOptions"])
@@ -130,7 +130,8 @@ class _Application:
             autoApprove=is_automatic,
             prune=prunes and "Prune=false" not in options and not (is_automatic and "Prune=confirm" in options),
             drift=present(
-                mode="observe", ignore=[r for one in spec["ignoreDifferences"].items() for r in _ignored(one)]
+                mode="observe",
+                ignore=[ignore_rule for rule in spec["ignoreDifferences"].items() for ignore_rule in _ignored(rule)],
             ),
             components=components,
         )
@@ -140,8 +141,8 @@ class _Application:
     def _components(self, application: str) -> list[Json]:
         spec = self._document["spec"]
         sources = spec["sources"].items() or [spec["source"]]
-        refs = {one["ref"].text(): one for one in sources if one["ref"].text()}
-        deployed = [one for one in sources if one["path"] or one["chart"] or not one["ref"]]
+        refs = {source["ref"].text(): source for source in sources if source["ref"].text()}
+        deployed = [source for source in sources if source["path"] or source["chart"] or not source["ref"]]
         types = dig(self._document.value, "status", "sourceTypes") or [
             dig(self._document.value, "status", "sourceType")
         ]
@@ -150,13 +151,15 @@ class _Application:
         for source in deployed:
             wanted = source["name"].text() or source["chart"].text() or source["path"].text().rpartition("/")[2]
             # A chart's release is named after its component, as Argo CD names it after the Application.
-            name = unused(dns_label(wanted if len(deployed) > 1 else application), [one["name"] for one in components])
+            name = unused(
+                dns_label(wanted if len(deployed) > 1 else application), [component["name"] for component in components]
+            )
             kind = self._type_of(source) or reported.get(source)
             components.append({"name": name} | self._component(source, kind, refs, application))
             if name != application and not kind:
                 source["path"].warn("if this is a chart, set helm.releaseName to {}.", application)
             if self._holds_applications(source):
-                components[-1]["excludeKinds"] = [f"{one}.argoproj.io" for one in _OWN_KINDS]
+                components[-1]["excludeKinds"] = [f"{kind}.argoproj.io" for kind in _OWN_KINDS]
                 source["path"].note("the Applications that it applies are left out. Check that they are imported.")
         if not components:
             raise spec["sources"].error("none has a path or a chart")
@@ -211,7 +214,7 @@ class _Application:
         if (
             not kinds
             and len(folders) == len(sources)
-            and not any(is_chart(one) or kustomization_files(one) for one in folders)
+            and not any(is_chart(folder) or kustomization_files(folder) for folder in folders)
         ):
             texts = (text for source in sources for text in self._texts(source))
             kinds = {kind.decode() for text in texts for kind in re.findall(rb"(?m)^kind: *[\"']?(\w+)", text)}
@@ -219,7 +222,9 @@ class _Application:
 
     def _reported_kinds(self) -> set[str]:
         resources = maps_in(dig(self._document.value, "status", "resources"))
-        return {str(one.get("kind")) if one.get("group") == "argoproj.io" else "other" for one in resources}
+        return {
+            str(resource.get("kind")) if resource.get("group") == "argoproj.io" else "other" for resource in resources
+        }
 
     def _texts(self, source: object) -> list[bytes]:
         if not (folder := _folder(source, self._checkout)):
@@ -232,12 +237,17 @@ class _Application:
 def _files_in_repository(helm: Field, refs: dict[str, Field], fields: Json, folder: Path | None) -> list[str]:
     """A `$ref/` counts only if it names the chart's own repository and revision."""
     up, files = "../" * len([part for part in fields["path"].split("/") if part != "."]), []
-    for one in helm["valueFiles"].items():
-        ref, _, name = str(one.value)[1:].partition("/")
-        if str(one.value).startswith("$") and ref in refs and _git(refs[ref]) == fields["source"] and one.text():
+    for value_file in helm["valueFiles"].items():
+        ref, _, name = str(value_file.value)[1:].partition("/")
+        if (
+            str(value_file.value).startswith("$")
+            and ref in refs
+            and _git(refs[ref]) == fields["source"]
+            and value_file.text()
+        ):
             files.append(f"{up}{name}")
-        elif not re.match(r"\$|\w+://", str(one.value)):
-            files.append(f"{up}{one.text()[1:]}" if one.text().startswith("/") else one.text())
+        elif not re.match(r"\$|\w+://", str(value_file.value)):
+            files.append(f"{up}{value_file.text()[1:]}" if value_file.text().startswith("/") else value_file.text())
     if folder and helm["ignoreMissingValueFiles"].flag():
         return [name for name in files if os.path.lexists(folder / name)]
     return files
@@ -250,9 +260,9 @@ def _git(source: Field) -> Json:
 def _helm(helm: Field, application: str) -> Json:
     if helm["valuesObject"]:
         helm["values"].take()  # Argo CD passes over it too.
-    for one in (one for name in ("parameters", "valueFiles") for one in helm[name].below()):
-        if isinstance(one.value, str) and "ARGOCD_" in one.value:
-            one.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
+    for setting in (setting for name in ("parameters", "valueFiles") for setting in helm[name].below()):
+        if isinstance(setting.value, str) and "ARGOCD_" in setting.value:
+            setting.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
     values = charts.values_in(helm["valuesObject"] or helm["values"])
     return present(
         releaseName=helm["releaseName"].text(application),
@@ -263,16 +273,18 @@ def _helm(helm: Field, application: str) -> Json:
 
 def _files_from_ref(files: Field, refs: dict[str, Field]) -> tuple[Json, list[str]]:
     """A component has one repository, so the first `$ref/` that is named becomes it."""
-    named = [(one, *str(one.value)[1:].partition("/")[::2]) for one in files.items() if str(one.value).startswith("$")]
+    named = [
+        (file, *str(file.value)[1:].partition("/")[::2]) for file in files.items() if str(file.value).startswith("$")
+    ]
     ref = next((ref for _, ref, _ in named if ref in refs), None)
-    paths = [path for one, own, path in named if own == ref and one.text()]
+    paths = [path for value_file, own, path in named if own == ref and value_file.text()]
     return {} if ref is None else {"source": _git(refs[ref]), "path": "."}, paths
 
 
 def _kustomize(settings: Field) -> Json:
-    for one in settings.below():
-        if isinstance(one.value, str) and "ARGOCD_" in one.value:
-            one.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
+    for setting in settings.below():
+        if isinstance(setting.value, str) and "ARGOCD_" in setting.value:
+            setting.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
     given = carried(KustomizeSettings, settings)
     try:
         return KustomizeSettings.parse(given).as_kustomization()
@@ -281,11 +293,11 @@ def _kustomize(settings: Field) -> Json:
 
 
 def _options(options: Field) -> set[str]:
-    for one in options.items():
-        if one.text() == "Prune=confirm":
-            one.note("with automatic sync, this becomes prune: false. To approve each plan, switch autoApprove off.")
-        elif not _NEEDS_NOTHING.fullmatch(one.text()):
-            one.note("left out: {}. To re-create an object, annotate it reconciler.dev/replace=true.", one.text())
+    for option in options.items():
+        if option.text() == "Prune=confirm":
+            option.note("with automatic sync, this becomes prune: false. To approve each plan, switch autoApprove off.")
+        elif not _NEEDS_NOTHING.fullmatch(option.text()):
+            option.note("left out: {}. To re-create an object, annotate it reconciler.dev/replace=true.", option.text())
     return set(options.texts())
 
 
@@ -304,11 +316,11 @@ def _ignored(rule: Field) -> list[Json]:
         rule["group"].note("left out, so the rule holds for every kind. Narrow it by kind.")
     rule["namespace"].leave("left out, so the rule holds in every namespace. Narrow it by name.")
     objects = present(kind=rule["kind"].text(), name=rule["name"].text())
-    paths = [overrides.pointer_path(one) or "*" for one in rule["jsonPointers"].items()]
-    for one in rule["jqPathExpressions"].items():
-        steps = list(_JQ_STEP.finditer(str(one.value)))
-        if steps and "".join(step[0] for step in steps) == one.value and one.text():
-            paths.append(overrides.spelled_path([step[1] or step[2] or step[3] or 0 for step in steps], one))
+    paths = [overrides.pointer_path(pointer) or "*" for pointer in rule["jsonPointers"].items()]
+    for expression in rule["jqPathExpressions"].items():
+        steps = list(_JQ_STEP.finditer(str(expression.value)))
+        if steps and "".join(step[0] for step in steps) == expression.value and expression.text():
+            paths.append(overrides.spelled_path([step[1] or step[2] or step[3] or 0 for step in steps], expression))
     choices = present(paths=paths, managers=rule["managedFieldsManagers"].texts())
     return [objects | {key: values} for key, values in choices.items()]
 

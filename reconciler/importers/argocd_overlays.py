@@ -13,36 +13,44 @@ _BUILT = "Use: kustomize build OVERLAY | reconciler import -"
 def without_patches(applications: list[Field], documents: list[Field]) -> list[Field]:
     """Warns of those that Argo CD may have got in another form, or not at all."""
     kustomizations = {
-        one.reading.file.resolve(): one.value for one in documents if one.reading.file.name in KUSTOMIZATION_FILES
+        document.reading.file.resolve(): document.value
+        for document in documents
+        if document.reading.file.name in KUSTOMIZATION_FILES
     }
     listed = {file: _paths(file, body, "resources", "bases", "components") for file, body in kustomizations.items()}
     patch_files = {
         file: _paths(file, body, "patches", "patchesStrategicMerge") for file, body in kustomizations.items()
     }
     patches = {
-        one for one in applications if any(one.reading.file.resolve() in files for files in patch_files.values())
+        application
+        for application in applications
+        if any(application.reading.file.resolve() in files for files in patch_files.values())
     }
     patching = [
         file
         for file, body in kustomizations.items()
-        if any(one.reading.file.resolve() in patch_files[file] for one in patches) or _changes_applications(body)
+        if any(patch.reading.file.resolve() in patch_files[file] for patch in patches) or _changes_applications(body)
     ]
     everything, changed = set().union(*listed.values()), _below(patching, listed)
-    for one in applications:
-        file = one.reading.file.resolve()
-        if one in patches:
-            one.take()
+    for application in applications:
+        file = application.reading.file.resolve()
+        if application in patches:
+            application.take()
         elif file in changed:
-            one.warn(f"a kustomization changes Applications, and that is left out. {_BUILT}")
-        elif file not in everything and any(other.parent in file.parents for other in kustomizations):
-            name = str(dig(one.value, "metadata", "name"))
-            one.warn("no kustomization lists {}, so Argo CD may not have deployed it. Check that you want it.", name)
-    return [one for one in applications if one not in patches]
+            application.warn(f"a kustomization changes Applications, and that is left out. {_BUILT}")
+        elif file not in everything and any(
+            other_kustomization.parent in file.parents for other_kustomization in kustomizations
+        ):
+            name = str(dig(application.value, "metadata", "name"))
+            application.warn(
+                "no kustomization lists {}, so Argo CD may not have deployed it. Check that you want it.", name
+            )
+    return [application for application in applications if application not in patches]
 
 
 def _paths(file: Path, body: object, *keys: str) -> set[Path]:
-    entries = [one for key in keys if isinstance(found := dig(body, key), list) for one in found]
-    names = (one.get("path") if isinstance(one, dict) else one for one in entries)
+    entries = [entry for key in keys if isinstance(found := dig(body, key), list) for entry in found]
+    names = (entry.get("path") if isinstance(entry, dict) else entry for entry in entries)
     return {Path(os.path.normpath(file.parent / name)) for name in names if isinstance(name, str)}
 
 

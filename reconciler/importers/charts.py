@@ -13,14 +13,14 @@ _REMEDY = "Move it to a values file that SOPS encrypts."
 def values_in(field: Field) -> Json:
     """A map, or text that holds one."""
     if not isinstance(field.value, str):
-        for one in field.below():
-            warn_if_in_clear(str(one.path[-1]), one, _REMEDY)
+        for setting in field.below():
+            warn_if_in_clear(str(setting.path[-1]), setting, _REMEDY)
         return field.mapping()
     try:
         documents = read_documents(field.text().encode(), "its line")
     except InvalidInputError as error:
         raise field.error(f"{error.place.replace(':', ' ')}: {error.message}") from None
-    if len(documents) > 1 or not all(isinstance(one.value, dict) for one in documents):
+    if len(documents) > 1 or not all(isinstance(document.value, dict) for document in documents):
         raise field.error("should hold one YAML map")
     return documents[0].value if documents else {}
 

@@ -21,7 +21,11 @@ class Checkout:
         self.repo = next(iter(known), None)
         self._names = set(map(host_and_path, known))
         self._is_certain = is_piped or any(host_and_path(url) in self._names for url in urls)
-        above = [one for one in (start, *start.parents) if one != one.parent and (not top or one.is_relative_to(top))]
+        above = [
+            folder
+            for folder in (start, *start.parents)
+            if folder != folder.parent and (not top or folder.is_relative_to(top))
+        ]
         likeliest = top or (Path.cwd() if Path.cwd() in above else start)
         self.root = max([likeliest, *above], key=lambda root: sum(os.path.isdir(root / path) for path in paths))  # noqa: PTH112
 

@@ -36,15 +36,21 @@ def _convert(document: Field, conversion: Conversion) -> None:
     listed = spec["components"].items()
     if not listed:
         raise spec["components"].error("missing")
-    names = ComponentNames([(one["name"].required(), one["name"]) for one in listed])
-    components = {names[one["name"].text()]: _component(one, names, secrets) for one in listed}
-    listed_order({name: _read_outputs(one, components) for name, one in components.items()}, spec["components"])
+    names = ComponentNames([(component["name"].required(), component["name"]) for component in listed])
+    components = {names[component["name"].text()]: _component(component, names, secrets) for component in listed}
+    listed_order(
+        {name: _read_outputs(component, components) for name, component in components.items()}, spec["components"]
+    )
     spec["components"].note(
         "the state stays in CloudKnit's bucket. Name that backend in each overlayData, or all is created anew. "
         "Give the runs AWS credentials, and aws.region where a module counted on us-east-1."
     )
     selective = spec["selectiveReconcile"]
-    files = [file for one in components.values() for file in (one.get("variablesFile"), *one.get("overlayFiles", ()))]
+    files = [
+        file
+        for component in components.values()
+        for file in (component.get("variablesFile"), *component.get("overlayFiles", ()))
+    ]
     lacks_source = any(file and "source" not in file for file in files)
     fields = present(
         source=home_of(document.reading.file.parent, conversion.options, document)[0] if lacks_source else None,
@@ -58,49 +64,53 @@ def _convert(document: Field, conversion: Conversion) -> None:
 
 def _with_locals(spec: Field) -> Field:
     """They can stand in names, where a variable cannot, so their values are filled in."""
-    values = {one["name"].required(): one["value"].text() for one in spec["zlocals"].items()}
+    values = {local["name"].required(): local["value"].text() for local in spec["zlocals"].items()}
     if values:
         spec["zlocals"].note("filled in here. Replace ${zlocals.NAME} in the .tfvars files yourself.")
-    for one in spec.below():
-        for name in _LOCAL.findall(one.value) if isinstance(one.value, str) else ():
+    for setting in spec.below():
+        for name in _LOCAL.findall(setting.value) if isinstance(setting.value, str) else ():
             if name not in values:
-                raise one.error("names a local that zlocals lacks")
+                raise setting.error("names a local that zlocals lacks")
     filled = replace_text(spec.value, lambda text: _LOCAL.sub(lambda found: values[found[1]], text), place=spec.place)
     return replace(spec, value=filled)
 
 
-def _component(one: Field, names: ComponentNames, secrets: dict[str, str]) -> Json:
-    kind = one["type"].text("terraform")
+def _component(component: Field, names: ComponentNames, secrets: dict[str, str]) -> Json:
+    kind = component["type"].text("terraform")
     if kind not in ("terraform", "helm", "argocd"):
-        raise one["type"].error("should be terraform, helm or argocd")
-    variables = [made for variable in one["variables"].items() if (made := _variable(variable, names))]
+        raise component["type"].error("should be terraform, helm or argocd")
+    variables = [made for variable in component["variables"].items() if (made := _variable(variable, names))]
     return present(
-        name=names[one["name"].text()],
-        **(_terraform(one, secrets) if kind == "terraform" else _manifests(one, variables if kind == "helm" else [])),
-        dependsOn=[names.referred_to(other.text(), other) for other in one["dependsOn"].items()],
+        name=names[component["name"].text()],
+        **(
+            _terraform(component, secrets)
+            if kind == "terraform"
+            else _manifests(component, variables if kind == "helm" else [])
+        ),
+        dependsOn=[names.referred_to(dependency.text(), dependency) for dependency in component["dependsOn"].items()],
         variables=variables,
-        tags=[{"name": tag["name"].required(), "value": tag["value"].text()} for tag in one["tags"].items()],
-        **{key: one[key].flag() for key in ("autoApprove", "destroy", "destroyProtection")},
+        tags=[{"name": tag["name"].required(), "value": tag["value"].text()} for tag in component["tags"].items()],
+        **{key: component[key].flag() for key in ("autoApprove", "destroy", "destroyProtection")},
     )
 
 
-def _terraform(one: Field, secrets: dict[str, str]) -> Json:
-    source, file = address(one["module"]["source"]), one["variablesFile"]
+def _terraform(component: Field, secrets: dict[str, str]) -> Json:
+    source, file = address(component["module"]["source"]), component["variablesFile"]
     is_for_aws = source == "aws" or "terraform-aws-" in source
     return {
         "type": "terraform",
-        "module": carried(Module, one["module"]) | {"source": source},
-        "aws": ({"region": _DEFAULT_REGION} if is_for_aws else {}) | carried(Aws, one["aws"]),
+        "module": carried(Module, component["module"]) | {"source": source},
+        "aws": ({"region": _DEFAULT_REGION} if is_for_aws else {}) | carried(Aws, component["aws"]),
         "variablesFile": carried(RepositoryFile, file) | _repository(file),
-        "secrets": [_secret(secret, secrets) for secret in one["secrets"].items()],
-        "overlayFiles": [_overlay(overlay) for overlay in one["overlayFiles"].items()],
-        "overlayData": [carried(OverlayData, data) for data in one["overlayData"].items()],
-        "outputs": [carried(Output, output, but=["fromObject"]) for output in one["outputs"].items()],
+        "secrets": [_secret(secret, secrets) for secret in component["secrets"].items()],
+        "overlayFiles": [_overlay(overlay) for overlay in component["overlayFiles"].items()],
+        "overlayData": [carried(OverlayData, data) for data in component["overlayData"].items()],
+        "outputs": [carried(Output, output, but=["fromObject"]) for output in component["outputs"].items()],
     }
 
 
-def _manifests(one: Field, variables: list[Json]) -> Json:
-    where = one["source"] or one["module"]
+def _manifests(component: Field, variables: list[Json]) -> Json:
+    where = component["source"] or component["module"]
     source = present(repo=git_address(where["repo"] or where["source"]), ref=(where["ref"] or where["version"]).text())
     values = {variable["name"]: f"{{{{ component.vars.{variable['name']} }}}}" for variable in variables}
     return {"source": source, "path": inner_path(where["path"].text()), "helm": present(values=values)}
@@ -112,7 +122,9 @@ def _repository(file: Field) -> Json:
 
 def _overlay(overlay: Field) -> Json:
     given = (overlay["paths"], overlay["path"])
-    paths = [path for one in given for path in (one.texts() if isinstance(one.value, list) else [one.text()]) if path]
+    paths = [
+        path for entry in given for path in (entry.texts() if isinstance(entry.value, list) else [entry.text()]) if path
+    ]
     return _repository(overlay) | {"paths": paths}
 
 

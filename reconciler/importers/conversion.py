@@ -43,8 +43,12 @@ class Options:
     def git_secret_starts(self, url: str) -> list[str]:
         """The keys of `git_secrets` that cover this repository, the narrowest last."""
         where = f"{host_and_path(url)}/"
-        starts = [one for one in self.git_secrets if not one or where.startswith(f"{host_and_path(one)}/")]
-        return sorted(starts, key=lambda one: len(host_and_path(one)))
+        starts = [
+            git_secret
+            for git_secret in self.git_secrets
+            if not git_secret or where.startswith(f"{host_and_path(git_secret)}/")
+        ]
+        return sorted(starts, key=lambda start: len(host_and_path(start)))
 
 
 @dataclass
@@ -67,26 +71,29 @@ class Conversion:
     def all_of(self, group: str, kind: str, namespace: str, *, near: Field, name: str | None = None) -> list[Field]:
         """Those in the nearest folder first. One that names no namespace is given it by a kustomization."""
 
-        def fits(one: Field) -> bool:
-            if not is_kind(one, group, kind) or name not in (None, dig(one.value, "metadata", "name")):
+        def fits(document: Field) -> bool:
+            if not is_kind(document, group, kind) or name not in (None, dig(document.value, "metadata", "name")):
                 return False
-            return not namespace or dig(one.value, "metadata", "namespace") in (None, namespace)
+            return not namespace or dig(document.value, "metadata", "namespace") in (None, namespace)
 
-        def nearness(one: Field) -> int:
-            return len({near.reading.file, *near.reading.file.parents} & {one.reading.file, *one.reading.file.parents})
+        def nearness(document: Field) -> int:
+            return len(
+                {near.reading.file, *near.reading.file.parents}
+                & {document.reading.file, *document.reading.file.parents}
+            )
 
         return sorted(filter(fits, self.documents), key=nearness, reverse=True)
 
     def metadata(self, document: Field, *, namespaced: bool = True, whole: bool = True) -> Json:
         """Of a Kubernetes resource. One that becomes no resource of ours is not read `whole`."""
         metadata = document["metadata"]
-        for one in (
+        for setting in (
             document["apiVersion"],
             document["kind"],
             document["status"],
             *(metadata[key] for key in _SERVERS_OWN),
         ):
-            one.take()
+            setting.take()
         if not whole:
             metadata["labels"].take(), metadata["annotations"].take()
             return {key: metadata[key].text() for key in ("name", "namespace")}
@@ -179,7 +186,7 @@ def _simplified(spec: Json) -> Json:
     match spec:
         case {"source": source, "components": [{"name": name, "path": path, **rest}]}:
             if name == MAIN_COMPONENT and not rest:
-                return {key: one for key, one in spec.items() if key != "components"} | {
+                return {key: value for key, value in spec.items() if key != "components"} | {
                     "source": source | {"path": path}
                 }
     return spec

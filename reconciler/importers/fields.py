@@ -85,7 +85,7 @@ class Field:
         return text
 
     def texts(self) -> list[str]:
-        return [item.text() for item in self.items()]
+        return [entry.text() for entry in self.items()]
 
     def text_map(self) -> dict[str, str]:
         return {key: entry.text() for key, entry in self.entries().items()}

@@ -48,8 +48,8 @@ def documents_in(data: bytes, file: Path) -> list[Field]:
     with suppress(yaml.YAMLError):  # Some JSON is no YAML. Its notes then name the document's first line.
         for node in yaml.compose_all(documents[0].source, yaml.CSafeLoader) if documents else ():
             nodes[node.start_mark.line + 1] = node
-    roots = [Field(one.value, Reading(file), one.line, nodes.get(one.line)) for one in documents]
-    return [item for root in roots for item in _flattened(root)]
+    roots = [Field(document.value, Reading(file), document.line, nodes.get(document.line)) for document in documents]
+    return [document for root in roots for document in _flattened(root)]
 
 
 def _flattened(root: Field) -> list[Field]:

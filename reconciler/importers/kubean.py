@@ -38,11 +38,11 @@ def _convert(document: Field, conversion: Conversion) -> None:
         document.note("it runs as soon as you apply it. Leave it out if Kubean has run it already.")
     metadata = conversion.metadata(document, namespaced=False)
     spec = checked(_SPECS[kind], carried(_SPECS[kind], document["spec"]), document["spec"])
-    for one in document["spec"].below():
-        if one and one.path[-1] in _CONFIG_MAPS and one.path in one.reading.opened:
-            _bring_config_map(one, conversion)
-        if one.path[-1] == "action" and one.value == "kubeconfig.yml":
-            one.note(_PATCHES_KUBEAN)
+    for setting in document["spec"].below():
+        if setting and setting.path[-1] in _CONFIG_MAPS and setting.path in setting.reading.opened:
+            _bring_config_map(setting, conversion)
+        if setting.path[-1] == "action" and setting.value == "kubeconfig.yml":
+            setting.note(_PATCHES_KUBEAN)
     if kind == "ClusterOperation":
         _bring_inputs_beside(document, conversion)
     conversion.add(kind, metadata, {"spec": spec}, document)
@@ -59,17 +59,17 @@ def _bring_inputs_beside(operation: Field, conversion: Conversion) -> None:
     """A scale or an upgrade comes with a new inventory or new variables, and without the Cluster that names them."""
     if conversion.find(operation, _GROUP, "Cluster", operation["spec"]["cluster"].text(), ""):
         return
-    for one in conversion.all_of("", "ConfigMap", "", near=operation):
-        is_input = isinstance(data := one.value.get("data"), dict) and not _INPUTS.isdisjoint(data)
-        if is_input and one.reading.file.parent == operation.reading.file.parent:
-            one.note("printed for the operation beside it. Check that the operation's Cluster names it.")
-            _keep_config_map(one, "", conversion)
+    for config_map in conversion.all_of("", "ConfigMap", "", near=operation):
+        is_input = isinstance(data := config_map.value.get("data"), dict) and not _INPUTS.isdisjoint(data)
+        if is_input and config_map.reading.file.parent == operation.reading.file.parent:
+            config_map.note("printed for the operation beside it. Check that the operation's Cluster names it.")
+            _keep_config_map(config_map, "", conversion)
 
 
 def _keep_config_map(found: Field, namespace: str, conversion: Conversion) -> None:
-    for one in found["data"].entries().values():
-        if _PASSWORD.search(one.text()):
-            one.note("holds a password, which is carried over in clear, as it stood. Prefer a key in sshAuthRef.")
+    for entry in found["data"].entries().values():
+        if _PASSWORD.search(entry.text()):
+            entry.note("holds a password, which is carried over in clear, as it stood. Prefer a key in sshAuthRef.")
     metadata = conversion.metadata(found) | present(namespace=namespace)
     data = present(data=found["data"].text_map(), binaryData=found["binaryData"].text_map())
     conversion.keep({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata} | data, found)

@@ -24,7 +24,11 @@ def shell_name(*words: str) -> str:
 def unused(name: str, taken: Container[str], joint: str = "-") -> str:
     if name not in taken:
         return name
-    return next(one for n in count(2) if (one := f"{name[: LONGEST - 6].rstrip(joint)}{joint}{n}") not in taken)
+    return next(
+        candidate
+        for number in count(2)
+        if (candidate := f"{name[: LONGEST - 6].rstrip(joint)}{joint}{number}") not in taken
+    )
 
 
 class ComponentNames:

@@ -11,7 +11,7 @@ from reconciler.render.yaml_writer import dump
 
 
 def patches(field: Field) -> list[Json]:
-    return [checked(Patch, carried(Patch, one), one) for one in field.items()]
+    return [checked(Patch, carried(Patch, patch), patch) for patch in field.items()]
 
 
 def patch_for_all(labels: Field, annotations: Field) -> list[Json]:

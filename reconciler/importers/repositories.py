@@ -56,7 +56,7 @@ def home_of(folder: Path, options: "Options", origin: Field) -> tuple[Json, str]
     """The `source` that holds this folder, if it is known, and the folder's path there."""
     root = worktree.toplevel(folder)
     repo = options.repo or (origin_of(root) if root else None)
-    root = root or next(one for one in (Path.cwd(), folder.resolve()) if folder.resolve().is_relative_to(one))
+    root = root or next(start for start in (Path.cwd(), folder.resolve()) if folder.resolve().is_relative_to(start))
     path = folder.resolve().relative_to(root.resolve()).as_posix()
     if not repo:
         origin.note(f"set spec.source.repo, or give --repo: the repository that holds {path} is not known.")

@@ -28,8 +28,8 @@ def carried(model: type[Model], field: Field, but: Collection[str] = ()) -> Json
     wanted = {to_camel(name): info.annotation for name, info in model.model_fields.items()}
     for name in wanted:
         field[name]  # Asked for, so that a misspelt key is matched with it.
-    given = {name: one for name, one in field.entries().items() if name in wanted and name not in but}
-    values = {name: _carried(wanted[name], one) for name, one in given.items() if one}
+    given = {name: entry for name, entry in field.entries().items() if name in wanted and name not in but}
+    values = {name: _carried(wanted[name], child) for name, child in given.items() if child}
     return {name: value for name, value in values.items() if value != "" or _may_be_empty(model, name)}
 
 
@@ -48,7 +48,9 @@ def _carried(annotation: Any, field: Field) -> Any:
         return [_carried(get_args(kind)[0], item) for item in field.items()]
     if get_origin(kind) is dict:
         inner = get_args(kind)[1]
-        return field.mapping() if inner is Any else {key: _carried(inner, one) for key, one in field.entries().items()}
+        return (
+            field.mapping() if inner is Any else {key: _carried(inner, entry) for key, entry in field.entries().items()}
+        )
     return field.text() if kind is str else field.flag() if kind is bool else field.take()
 
 
@@ -56,14 +58,14 @@ def _alternatives(annotation: Any) -> Iterator[Any]:
     if get_origin(annotation) is Annotated:
         yield from _alternatives(get_args(annotation)[0])
     elif get_origin(annotation) in (Union, UnionType):
-        yield from (kind for one in get_args(annotation) for kind in _alternatives(one))
+        yield from (kind for choice in get_args(annotation) for kind in _alternatives(choice))
     elif annotation is not type(None):
         yield annotation
 
 
 def _within(value: Any, needed: Any) -> Any:
     if isinstance(value, dict) and isinstance(needed, dict):
-        return {name: _within(item, needed[name]) for name, item in value.items() if name in needed}
+        return {name: _within(child, needed[name]) for name, child in value.items() if name in needed}
     if isinstance(value, list) and isinstance(needed, list):
         return [_within(*pair) for pair in zip(value, needed, strict=True)]
     return value

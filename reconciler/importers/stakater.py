@@ -46,13 +46,13 @@ def _template(document: Field, name: str, conversion: Conversion) -> Json:
     resources, template = document["resources"], carried(Template, document)
     document["spec"].entries()
     document.note("a field or an object that you drop from a Template is now removed too, under sync: true.")
-    for one in document["parameters"].items():
-        warn_if_in_clear(one["name"].text(), one["value"], "Copy a Secret with resourceMappings instead.")
-    for one in resources.below():
+    for setting in document["parameters"].items():
+        warn_if_in_clear(setting["name"].text(), setting["value"], "Copy a Secret with resourceMappings instead.")
+    for setting in resources.below():
         for pattern, advice in _TEXT_ADVICE.items():
-            if isinstance(one.value, str) and re.search(pattern, one.value):
-                one.note(advice)
-    declared = {one["name"] for one in template.get("parameters", ())}
+            if isinstance(setting.value, str) and re.search(pattern, setting.value):
+                setting.note(advice)
+    declared = {parameter["name"] for parameter in template.get("parameters", ())}
 
     def lowered(found: re.Match[str]) -> str:
         return found[0] if found[2] in declared else found[0].lower()
@@ -103,8 +103,8 @@ def _keep_ignoring(manifest: Json, origin: Field, *, has_instances: bool) -> Non
 
 
 def _instances_of(template: str, conversion: Conversion, *kinds: str) -> list[Json]:
-    found = [one.value for one in conversion.documents if is_kind(one, _GROUP, *kinds)]
-    return [one for one in found if dig(one, "spec", "template") == template]
+    found = [document.value for document in conversion.documents if is_kind(document, _GROUP, *kinds)]
+    return [instance for instance in found if dig(instance, "spec", "template") == template]
 
 
 def _chart_address(field: Field, url: str) -> str:
@@ -116,8 +116,10 @@ def _chart_address(field: Field, url: str) -> str:
 
 def _allowed(mappings: Field, name: str, conversion: Conversion) -> Json:
     """A Template that copies Secrets serves no TemplateInstance until it says whose."""
-    found: list[Any] = [dig(one, "metadata", "namespace") for one in _instances_of(name, conversion, INSTANCE)]
-    namespaces = sorted({one for one in found if isinstance(one, str)})
+    found: list[Any] = [
+        dig(instance, "metadata", "namespace") for instance in _instances_of(name, conversion, INSTANCE)
+    ]
+    namespaces = sorted({namespace for namespace in found if isinstance(namespace, str)})
     who = f"only TemplateInstances in {', '.join(namespaces)} may copy these" if namespaces else _NONE_MAY
     mappings.note(f"{who}. List the namespaces that may in allowedNamespaces.")
     selector = {"matchExpressions": [{"key": _NAME_LABEL, "operator": "In", "values": namespaces}]}
@@ -128,20 +130,22 @@ def _instance(given: Field, conversion: Conversion, *, is_namespaced: bool) -> J
     model = InstanceSpec if is_namespaced else ClusterInstanceSpec
     spec = carried(model, given)
     template = conversion.find(given, _GROUP, TEMPLATE, given["template"].required(), "")
-    if not template and any(is_kind(one, _GROUP, TEMPLATE) for one in conversion.documents):
+    if not template and any(is_kind(document, _GROUP, TEMPLATE) for document in conversion.documents):
         given["template"].note("is none of the Templates in these files. Check the name, or import that one too.")
-    for one in given["parameters"].items():
-        name = one["name"].text()
-        warn_if_in_clear(name, one["value"], "Copy a Secret with resourceMappings instead.")
+    for parameter in given["parameters"].items():
+        name = parameter["name"].text()
+        warn_if_in_clear(name, parameter["value"], "Copy a Secret with resourceMappings instead.")
         if template and name not in [declared["name"].text() for declared in template["parameters"].items()]:
-            one.note("the Template does not declare it, which fails the instance. Declare it there, or remove it.")
+            parameter.note(
+                "the Template does not declare it, which fails the instance. Declare it there, or remove it."
+            )
     if not is_namespaced and not given["selector"]:
         raise given["selector"].error("missing")
     if not is_namespaced and not spec["selector"]:
         given["selector"].note("is empty, which picks every namespace, and now says so. Check that this is meant.")
         spec["selector"] = {"matchExpressions": [{"key": _NAME_LABEL, "operator": "Exists"}]}
     manifests = template["resources"]["manifests"].items() if template else []
-    if rules := [rule for one in manifests if (rule := _rule_for(one))]:
+    if rules := [rule for manifest in manifests if (rule := _rule_for(manifest))]:
         drift = spec.get("drift", {})
         spec["drift"] = drift | {"ignore": [*drift.get("ignore", ()), *rules]}
     return checked(model, spec, given)

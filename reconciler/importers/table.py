@@ -35,7 +35,7 @@ def imported(path: Path, options: Options) -> Conversion:
     if not conversion.resources:
         known = ", ".join(dict.fromkeys(importer.name for importer in IMPORTERS))
         reasons = [
-            InvalidInputError(text) for _, text in report((one for one in conversion.notes if one.line), each=False)
+            InvalidInputError(text) for _, text in report((note for note in conversion.notes if note.line), each=False)
         ]
         raise_any([InvalidInputError(f"holds nothing to import. These can be: {known}.", place=str(path)), *reasons])
     return conversion
@@ -50,7 +50,9 @@ def converted(documents: list[Field], options: Options, path: Path | None = None
             work()
         except ReconcilerError as error:
             errors.append(error)
-        readers |= {one: importer for one in conversion.documents if one not in readers and _was_read(one)}
+        readers |= {
+            document: importer for document in conversion.documents if document not in readers and _was_read(document)
+        }
     raise_any(errors)
     for document, importer in readers.items():
         _name_the_unread(document, importer)
@@ -62,20 +64,20 @@ def converted(documents: list[Field], options: Options, path: Path | None = None
 
 
 def _work(conversion: Conversion) -> Iterator[tuple[Importer, Callable[[], None]]]:
-    yield from ((one, partial(one.convert_all, conversion)) for one in IMPORTERS if one.convert_all)
+    yield from ((importer, partial(importer.convert_all, conversion)) for importer in IMPORTERS if importer.convert_all)
     for document in conversion.documents:
-        importer = next((one for one in IMPORTERS if one.recognises(document)), None)
+        importer = next((importer for importer in IMPORTERS if importer.recognises(document)), None)
         if importer and importer.convert:
             yield importer, partial(importer.convert, document, conversion)
 
 
 def _name_git_secrets(conversion: Conversion) -> None:
     """A login goes only to the host that it was named for."""
-    specs = [one["spec"] for one in conversion.resources if one["kind"] == "Environment"]
+    specs = [resource["spec"] for resource in conversion.resources if resource["kind"] == "Environment"]
     holders = [holder for spec in specs for holder in (spec, *spec.get("components", ()))]
     sources: list[Json] = [holder["source"] for holder in holders if "source" in holder]
     secrets = conversion.options.git_secrets
-    hosts = sorted({host_and_path(one["repo"]).partition("/")[0] for one in sources})
+    hosts = sorted({host_and_path(source["repo"]).partition("/")[0] for source in sources})
     if "" in secrets and len(hosts) > 1:
         raise InvalidInputError(
             f"the repositories are on several hosts: {', '.join(hosts)}. "
@@ -104,7 +106,7 @@ def _name_the_unread(document: Field, importer: Importer) -> None:
         tell, advice = next(fitting, (field.note, _NO_COUNTERPART + guess))
         if advice:
             tell(advice)
-    for field in (repeated for one in document.below() for repeated in one.repeated()):
+    for field in (repeated for field in document.below() for repeated in field.repeated()):
         field.note("is given more than once, and only this last one counts. Remove the others.")
 
 
@@ -122,7 +124,7 @@ def _others(documents: list[Field], path: Path) -> list[Note]:
         if not any(map(_was_read, found)):
             files.append(str(file.relative_to(path) if path in file.parents else file))
             continue
-        for document in (one for one in found if not _was_read(one)):
+        for document in (field for field in found if not _was_read(field)):
             kind = document.value.get("kind") if isinstance(document.value, dict) else None
             what = kind if isinstance(kind, str) and kind.isalnum() else "document"
             advice = "this {} is not imported. If it is needed, keep it."

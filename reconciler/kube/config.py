@@ -192,14 +192,18 @@ def _load_files(
 
     merger = kube_config.KubeConfigMerger(os.pathsep.join(files))
     # The library lets the last file choose the context; kubectl lets the first.
-    name = context or next(filter(None, (one.get("current-context") for one in merger.config_files.values())), None)
+    name = context or next(
+        filter(None, (config_file.get("current-context") for config_file in merger.config_files.values())), None
+    )
     contexts = {entry["name"]: entry.value["context"] for entry in merger.config.value["contexts"]}
     if name not in contexts:
         cause = f"has no context {name}.{did_you_mean(name, contexts)}" if name else "sets no context. Pass --context."
         raise InvalidInputError(f"the kubeconfig {cause}")
 
     def entry_of(part: str) -> dict[str, Any]:
-        entry = next((one for one in merger.config.value[f"{part}s"] if one["name"] == contexts[name].get(part)), None)
+        entry = next(
+            (entry for entry in merger.config.value[f"{part}s"] if entry["name"] == contexts[name].get(part)), None
+        )
         fields = dict(entry.value.get(part) or {}) if entry else {}
         folder = Path(entry.path if entry else "").absolute().parent
         if entry and fields.get("exec"):

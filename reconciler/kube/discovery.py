@@ -85,10 +85,10 @@ class Discovery:
         if resource := self.find(api_version, kind):
             return resource
         served, culprit = self.catalogue().resources, Culprit(("apiVersion",), api_version)
-        if elsewhere := [version for version, other in served if other == kind]:
+        if elsewhere := [version for version, served_kind in served if served_kind == kind]:
             message = f"the cluster does not serve {kind} as {api_version}. Use {' or '.join(elsewhere)}."
             raise UnknownKindError(message, culprit=culprit)
-        if siblings := {other for version, other in served if version == api_version}:
+        if siblings := {served_kind for version, served_kind in served if version == api_version}:
             culprit = Culprit(("kind",), kind)
         hint = did_you_mean(kind, siblings)
         was_built_in = is_built_in(group := group_of(api_version)) or group == "extensions"
@@ -103,7 +103,9 @@ class Discovery:
             spellings = (resource.kind.lower(), resource.plural, *resource.short_names)
             if wanted in spellings and group in ("", group_of(resource.api_version)):
                 return resource
-        raise UnknownKindError(f"the cluster has no kind {name}.{did_you_mean(name, {one.kind for one in resources})}")
+        raise UnknownKindError(
+            f"the cluster has no kind {name}.{did_you_mean(name, {resource.kind for resource in resources})}"
+        )
 
     def columns(self, resource: Resource, namespace: str) -> frozenset[str]:
         """The headings that `kubectl get` prints. They are open to those who may not read the CRD."""
@@ -128,7 +130,7 @@ class Discovery:
                         stale.add(api_version)
                     resources |= _resources_of(api_version, version)
         earlier = (*self._catalogue.last_known, *self._catalogue.resources.values()) if self._catalogue else ()
-        last_known = {one for one in (*resources.values(), *earlier) if one.api_version in stale}
+        last_known = {resource for resource in (*resources.values(), *earlier) if resource.api_version in stale}
         return Catalogue(resources, frozenset(stale), started, tuple(last_known))
 
 
@@ -141,7 +143,7 @@ def _resources_of(api_version: str, version: Json) -> dict[tuple[str, str], Reso
             entry.get("scope") == "Namespaced",
             frozenset(entry.get("verbs") or ()),
             tuple(entry.get("shortNames") or ()),
-            any(one.get("subresource") == "status" for one in entry.get("subresources") or ()),
+            any(subresource.get("subresource") == "status" for subresource in entry.get("subresources") or ()),
         )
         for entry in version.get("resources") or ()
         if (kind := (entry.get("responseKind") or {}).get("kind"))

@@ -35,7 +35,9 @@ class Credential:
 class ExecPlugin:
     def __init__(self, settings: Json, cluster: Json) -> None:
         self._settings, self._cluster = settings, cluster
-        self._variables = {str(one.get("name")): str(one.get("value")) for one in maps_in(settings.get("env"))}
+        self._variables = {
+            str(variable.get("name")): str(variable.get("value")) for variable in maps_in(settings.get("env"))
+        }
         self._lock = threading.Lock()
         self._latest: Credential | PluginError | None = None
         self._ran_at = self._refused_at = -math.inf
@@ -88,7 +90,10 @@ class ExecPlugin:
     def _request(self, interactive: bool) -> str:
         spec: Json = {"interactive": interactive}
         if self._settings.get("provideClusterInfo"):
-            extensions = {one.get("name"): one.get("extension") for one in maps_in(self._cluster.get("extensions"))}
+            extensions = {
+                extension.get("name"): extension.get("extension")
+                for extension in maps_in(self._cluster.get("extensions"))
+            }
             spec["cluster"] = self._cluster | {"config": extensions.get("client.authentication.k8s.io/exec")}
         request = {"apiVersion": self._settings.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
         return json.dumps(request, default=str)

@@ -62,7 +62,9 @@ class _SharedWatch:
         for interest in interests - before:
             self._routes[interest] = (*self._routes.get(interest, ()), follower)
         for interest in before - interests:
-            self._routes[interest] = tuple(other for other in self._routes[interest] if other is not follower)
+            self._routes[interest] = tuple(
+                other_route for other_route in self._routes[interest] if other_route is not follower
+            )
             if not self._routes[interest]:
                 del self._routes[interest]
         if not interests:

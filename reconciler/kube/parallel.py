@@ -15,10 +15,10 @@ def concurrently(work: Callable[[T], R], things: Iterable[T], at_once: int = REQ
     """Results in order. The first failure, or Ctrl-C, cancels what has not begun and waits for what has."""
     pending = list(things)
     if len(pending) <= 1:
-        return [work(thing) for thing in pending]
+        return [work(argument) for argument in pending]
     context = copy_context()
     with ThreadPoolExecutor(at_once) as pool:
         try:
-            return list(pool.map(lambda thing: context.copy().run(work, thing), pending))
+            return list(pool.map(lambda argument: context.copy().run(work, argument), pending))
         finally:
             pool.shutdown(cancel_futures=True)

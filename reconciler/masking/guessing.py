@@ -82,7 +82,7 @@ class Guesser:
         """A JSON value that stands under `name`."""
         if isinstance(value, dict):
             own = value["name"] if isinstance(value.get("name"), str) else name
-            return {key: self.value(item, own if key == "value" else key) for key, item in value.items()}
+            return {key: self.value(child, own if key == "value" else key) for key, child in value.items()}
         if isinstance(value, list):
             return self._items(value, name)
         if type(value) in (str, int, float) and sounds_secret(name) and not is_harmless(str(value)):
@@ -100,13 +100,13 @@ class Guesser:
         """Words may be a command, where a flag names the word after it and a program gives its flags their meaning."""
         words = [item if isinstance(item, str) else "" for item in items]
         line = " ".join(words)
-        shaped = {one for start, end in _shapes(line) if not is_harmless(one := line[start:end])}
+        shaped = {shape for start, end in _shapes(line) if not is_harmless(shape := line[start:end])}
         self.found |= shaped
         shown = []
         for before, word, item in zip(["", *words], words, items, strict=False):
             masked = self.value(item, before if _FLAG.fullmatch(before) and not word.startswith("-") else name)
             endings = (word, word.removeprefix("-p"), word.rpartition(":")[2])
-            secret = next((one for one in endings if one in shaped), None) if masked == item else None
+            secret = next((ending for ending in endings if ending in shaped), None) if masked == item else None
             shown.append(word.removesuffix(secret) + MASK if secret else masked)
         return shown
 

@@ -87,7 +87,7 @@ class Masker:
             if name in _DATA:
                 return self._value(value, search)
             if isinstance(value, dict):
-                return {key: cleared(key, item) for key, item in value.items()}
+                return {key: cleared(key, child) for key, child in value.items()}
             if isinstance(value, list | tuple):
                 return [cleared(name, item) for item in value]
             return printable_lines(value if name in _NAMES else search(value)) if isinstance(value, str) else value
@@ -97,7 +97,7 @@ class Masker:
     def surplus(self, unused_since: float, spared: int) -> list[str]:
         """The values not used since that `time.monotonic()`, but for the `spared` latest of them."""
         with self._lock:
-            unused = sorted((at, value) for value, at in self._used_at.items() if at < unused_since)
+            unused = sorted((used_at, value) for value, used_at in self._used_at.items() if used_at < unused_since)
         return [value for _, value in unused[: max(len(unused) - spared, 0)]]
 
     def forget(self, unused_since: float, spared: int) -> None:
@@ -112,7 +112,7 @@ class Masker:
 
     def _value(self, value: Any, search: Callable[[str], str]) -> Any:
         if isinstance(value, dict):
-            return {key: self._value(item, search) for key, item in value.items()}
+            return {key: self._value(child, search) for key, child in value.items()}
         if isinstance(value, list):
             return [self._value(item, search) for item in value]
         if isinstance(value, str):
@@ -148,15 +148,15 @@ class Masker:
 def blot(value: Any) -> Any:
     """A value that is secret as a whole, with only its key names left."""
     if isinstance(value, dict):
-        return {key: blot(item) for key, item in value.items()}
+        return {key: blot(child) for key, child in value.items()}
     return None if value is None else MASK
 
 
 def texts_in(value: Any) -> Iterator[str]:
     """What a masker must learn of a JSON value that is secret as a whole."""
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(child)
     elif value is not None and not isinstance(value, bool):
         yield str(value)
 

@@ -47,46 +47,62 @@ def fingerprint_of(path: FieldPath, *values: Any) -> str:
 def with_accepted(body: Json, live: Json, case: Case) -> tuple[Json, frozenset[str]]:
     """The body to send, and the fingerprints of the live values in it."""
     policy, owners = case.policy, Ownership.of(live)
-    known = {one for one in policy.accepted.get(case.declared.key, ()) if one.startswith(_PREFIX)}
+    known = {
+        fingerprint for fingerprint in policy.accepted.get(case.declared.key, ()) if fingerprint.startswith(_PREFIX)
+    }
     controllers = {manager.name for manager, _ in owners.claims if policy.is_controller(manager)}
     if not (known or controllers):
         return body, frozenset()
     walk = _Walk(None if known else controllers)
     found = list(walk.below((), body, live, owners if owners.claims else Ownership.of(with_usual_keys(live))))
-    kept = [one for one in found if one.fingerprint in known or _is_added_by_a_controller(one, found, case)]
-    for one in kept:
-        body = with_value(body, one.path, one.live)
-    for path in {one.path[:-1] for one in kept if one.path[-2:-1] == (_EXPRESSIONS,)}:
+    kept = [
+        departure
+        for departure in found
+        if departure.fingerprint in known or _is_added_by_a_controller(departure, found, case)
+    ]
+    for departure in kept:
+        body = with_value(body, departure.path, departure.live)
+    for path in {departure.path[:-1] for departure in kept if departure.path[-2:-1] == (_EXPRESSIONS,)}:
         body = with_value(body, path, _in_live_order(value_at(body, path), value_at(live, path)))
-    return body, frozenset(one.fingerprint for one in kept)
+    return body, frozenset(departure.fingerprint for departure in kept)
 
 
 def accepted_after(verdict: Verdict, stored: Json) -> frozenset[str]:
     """The fingerprints to record once the verdict's writes have given this answer."""
     declared, sent = verdict.declared.body(), orjson.loads(verdict.writes[-1].data)
     # Where we sent something else, such as an ignored value, the difference is not admission's.
-    found = {one.fingerprint for one in _rewrites(declared, stored) if value_at(sent, one.path) == one.declared}
+    found = {
+        rewrite.fingerprint
+        for rewrite in _rewrites(declared, stored)
+        if value_at(sent, rewrite.path) == rewrite.declared
+    }
     is_parked = value_at(declared, count_path(stored)) == value_at(sent, count_path(stored)) == 0
     return verdict.accepted | found | ({PARKED} if is_parked else set())
 
 
 def accepted_unseen(declared: Json, live: Json) -> frozenset[str]:
     """For a write whose answer was lost. Any other writer would have taken the field from us."""
-    return frozenset(one.fingerprint for one in _rewrites(declared, live) if one.owners.our_fields is not None)
+    return frozenset(
+        rewrite.fingerprint for rewrite in _rewrites(declared, live) if rewrite.owners.our_fields is not None
+    )
 
 
 def _rewrites(declared: Json, stored: Json) -> list[_Departure]:
     """But for the server's own defaults and respellings, which a dry run shows each time."""
 
-    def is_usual(one: _Departure) -> bool:
-        if one.declared is not ABSENT:
-            return one.declared is not None and is_respelling(one.path, one.declared, one.live)
+    def is_usual(departure: _Departure) -> bool:
+        if departure.declared is not ABSENT:
+            return departure.declared is not None and is_respelling(departure.path, departure.declared, departure.live)
         # Any map that was written empty is owned as a whole, and only a selector is sure to be atomic.
-        whole = one.whole or ()
+        whole = departure.whole or ()
         is_filled = value_at(declared, whole) == {} and not str(whole[-1]).lower().endswith("selector")
-        return is_filled or holds_default(one.path, value_at(stored, one.path[:-1]))
+        return is_filled or holds_default(departure.path, value_at(stored, departure.path[:-1]))
 
-    return [one for one in _Walk(None).below((), declared, stored, Ownership.of(stored)) if not is_usual(one)]
+    return [
+        departure
+        for departure in _Walk(None).below((), declared, stored, Ownership.of(stored))
+        if not is_usual(departure)
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +118,7 @@ class _Walk:
         if whole is None and owners.is_leaf and (declared or path[-1] not in FILLED_BY_ADMISSION):
             whole = path
         names = owners.item_key_names if isinstance(live, list) and whole is None else None
-        if whole and path[-1] == _EXPRESSIONS and all(isinstance(one or [], list) for one in (declared, live)):
+        if whole and path[-1] == _EXPRESSIONS and all(isinstance(side or [], list) for side in (declared, live)):
             for item in _only_in(declared, live):
                 yield _Departure((*path, key_of(item, ())), item, ABSENT, owners, whole)
             for item in _only_in(live, declared):
@@ -123,27 +139,31 @@ class _Walk:
             yield _Departure(path, declared, ABSENT if is_left_out else live, owners, whole)
 
 
-def _is_added_by_a_controller(one: _Departure, found: list[_Departure], case: Case) -> bool:
-    policy, owners = case.policy, one.owners
-    if one.declared is not ABSENT or not owners.any(policy.is_controller):
+def _is_added_by_a_controller(departure: _Departure, found: list[_Departure], case: Case) -> bool:
+    policy, owners = case.policy, departure.owners
+    if departure.declared is not ABSENT or not owners.any(policy.is_controller):
         return False
     if owners.any(policy.is_manual) or owners.any(policy.is_client):
         return False
-    if raises_privilege(case.declared.key, one.path, one.live) and not owners.any(policy.is_trusted):
+    if raises_privilege(case.declared.key, departure.path, departure.live) and not owners.any(policy.is_trusted):
         return False
     former = case.applied.body() if case.applied else ABSENT
-    before = value_at(former, one.path[:-1])
-    if not _only_in([one.live], before) if isinstance(before, list) else child(before, one.path[-1]) is not ABSENT:
+    before = value_at(former, departure.path[:-1])
+    if (
+        not _only_in([departure.live], before)
+        if isinstance(before, list)
+        else child(before, departure.path[-1]) is not ABSENT
+    ):
         return False  # It has left Git.
-    changed = [other for other in found if other.whole == one.whole and other.declared]
+    changed = [sibling for sibling in found if sibling.whole == departure.whole and sibling.declared]
     # A controller that took a key out has replaced the value. A UID is that of the object that was named before.
-    is_replaced = any(other.live is ABSENT and value_at(former, other.path) is not ABSENT for other in changed)
-    return not is_replaced and not (changed and any(other.path == (*one.path[:-1], "uid") for other in found))
+    is_replaced = any(sibling.live is ABSENT and value_at(former, sibling.path) is not ABSENT for sibling in changed)
+    return not is_replaced and not (changed and any(sibling.path == (*departure.path[:-1], "uid") for sibling in found))
 
 
 def _only_in(expressions: Any, others: Any) -> list[Any]:
-    known = [_as_stored(one) for one in others or ()]
-    return [one for one in expressions or () if _as_stored(one) not in known]
+    known = [_as_stored(item) for item in others or ()]
+    return [expression for expression in expressions or () if _as_stored(expression) not in known]
 
 
 def _in_live_order(expressions: Any, live: Any) -> Any:

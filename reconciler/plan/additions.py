@@ -36,13 +36,17 @@ class Additions:
     def __init__(self, live: Json, declared: Json, case: Case, *, adoptable: bool) -> None:
         self._live, self._declared, self._case, self._adoptable = live, declared, case, adoptable
         self._owners, self._known = Ownership.of(live), case.policy.accepted.get(case.declared.key, frozenset())
-        others = (one for one, _ in self._owners.claims if not one.is_ours)
-        self._suspects = [one for one in others if not (case.policy.is_trusted(one) or case.policy.is_manual(one))]
+        others = (manager for manager, _ in self._owners.claims if not manager.is_ours)
+        self._suspects = [
+            manager for manager in others if not (case.policy.is_trusted(manager) or case.policy.is_manual(manager))
+        ]
         self._clients = list(filter(case.policy.is_client, self._suspects))
 
     def unwanted(self) -> tuple[FieldPath, ...]:
         has_privilege = self._suspects and may_hold_privilege(self._case.declared.key, self._live)
-        if not has_privilege and all(self._came_first(one) or self._is_at_rest(one) for one in self._clients):
+        if not has_privilege and all(
+            self._came_first(manager) or self._is_at_rest(manager) for manager in self._clients
+        ):
             return ()
         return tuple(self._judged()[0])
 
@@ -55,24 +59,28 @@ class Additions:
         return frozenset((*map(_name_of, self._clients), *inherited, *at_rest))
 
     def _judged(self) -> tuple[list[FieldPath], list[str]]:
-        case, walk = self._case, _Walk({one.name for one in self._suspects})
+        case, walk = self._case, _Walk({manager.name for manager in self._suspects})
         found = list(walk.below((), self._live, self._declared, self._owners))
         deployers = walk.deployers if case.policy.drift.mode == "observe" else ()
-        first = {one for one in self._clients if self._came_first(one) or one.name in deployers}
-        met = {one.name for one in self._clients if one in first or _name_of(one) in self._known}
+        first = {manager for manager in self._clients if self._came_first(manager) or manager.name in deployers}
+        met = {manager.name for manager in self._clients if manager in first or _name_of(manager) in self._known}
         unwanted, inherited = [], []
-        for one in found:
-            if _is_filled_in(one.path, self._declared):
+        for addition in found:
+            if _is_filled_in(addition.path, self._declared):
                 continue
-            if raises_privilege(case.declared.key, one.path, one.value) and not one.owners.any(case.policy.is_trusted):
-                unwanted.append(one.path)
-            elif one.owners.any_named(met) and holds_default(one.path, value_at(self._live, one.path[:-1])):
+            if raises_privilege(case.declared.key, addition.path, addition.value) and not addition.owners.any(
+                case.policy.is_trusted
+            ):
+                unwanted.append(addition.path)
+            elif addition.owners.any_named(met) and holds_default(
+                addition.path, value_at(self._live, addition.path[:-1])
+            ):
                 continue
-            elif self._clients and _is_a_clients(one, case):
-                if one.owners.any(first.__contains__) or one.fingerprint in self._known:
-                    inherited.append(one.fingerprint)
+            elif self._clients and _is_a_clients(addition, case):
+                if addition.owners.any(first.__contains__) or addition.fingerprint in self._known:
+                    inherited.append(addition.fingerprint)
                 else:
-                    unwanted.append(one.path)
+                    unwanted.append(addition.path)
         return unwanted, inherited
 
     def _came_first(self, client: Manager) -> bool:
@@ -92,7 +100,7 @@ class Additions:
 
     @property
     def _our_time(self) -> str:
-        return next((one.time or "" for one, _ in self._owners.claims if one.is_our_apply), "")
+        return next((manager.time or "" for manager, _ in self._owners.claims if manager.is_our_apply), "")
 
 
 @dataclass(frozen=True, slots=True)

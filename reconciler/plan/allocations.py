@@ -21,7 +21,7 @@ def held_by(body: Json) -> set[str]:
     """What no two Services can have at once."""
     if ObjectKey.of(body).group_kind != _SERVICE:
         return set()
-    return {one for path in _places(body) for one in _values(value_at(body, path))}
+    return {allocation for path in _places(body) for allocation in _values(value_at(body, path))}
 
 
 def without_those_of(body: Json, holder: Json) -> Json:
@@ -41,7 +41,9 @@ def _places(service: Json) -> list[FieldPath]:
 
 def _values(value: object) -> set[str]:
     values = value if isinstance(value, list) else [value]
-    return {str(one) for one in values if one and one is not ABSENT and one != "None"}
+    return {
+        str(allocation) for allocation in values if allocation and allocation is not ABSENT and allocation != "None"
+    }
 
 
 def silent_refusal(declared: Json, former: Json | None, live: Json) -> Refusal | None:

@@ -9,8 +9,8 @@ from reconciler.plan.usual_keys import with_usual_keys
 
 
 def changes_between(base: Iterable[Declared], head: Iterable[Declared]) -> list[Verdict]:
-    before, after = {one.key: one for one in base}, {one.key: one for one in head}
-    verdicts = [Verdict(one, "orphaned", "git") for key, one in before.items() if key not in after]
+    before, after = {declared.key: declared for declared in base}, {declared.key: declared for declared in head}
+    verdicts = [Verdict(declared, "orphaned", "git") for key, declared in before.items() if key not in after]
     for key, declared in after.items():
         if key not in before:
             verdicts.append(Verdict(declared, "missing", "git"))

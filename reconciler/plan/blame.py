@@ -49,5 +49,8 @@ def _takes_quantity(path: Steps) -> bool:
 def _position(items: list[Any], key: str) -> int:
     """Of the item with a key such as `port=80,protocol="TCP"`. Past the end if there is none."""
     wanted = dict(_KEY_FIELD.findall(key))
-    keys = ([json.dumps(one, ensure_ascii=False) for one in key_of(item, tuple(wanted)).values] for item in items)
+    keys = (
+        [json.dumps(key_value, ensure_ascii=False) for key_value in key_of(item, tuple(wanted)).values]
+        for item in items
+    )
     return next((index for index, values in enumerate(keys) if values == [*wanted.values()]), len(items))

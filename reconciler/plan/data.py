@@ -61,6 +61,6 @@ def with_grown_size(body: Json, applied: Declared | None, live: Json) -> Json:
     """A claim cannot shrink, so its adoption, or a commit to the rest of it, has to keep the size that it has."""
     if ObjectKey.of(body).group_kind != CLAIM or (applied and dig(body, *_SIZE) != dig(applied.body(), *_SIZE)):
         return body
-    declared, present = (amount_of(dig(one, *_SIZE)) for one in (body, live))
+    declared, present = (amount_of(dig(side, *_SIZE)) for side in (body, live))
     grown: Json = with_value(body, _SIZE, dig(live, *_SIZE)) if declared and present and present > declared else body
     return grown

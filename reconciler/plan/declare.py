@@ -60,13 +60,18 @@ def scopes_defined_by(bodies: Iterable[Json]) -> dict[GroupKind, bool]:
 def spare_copies(objects: Sequence[Declared], recorded: Mapping[ObjectKey, Declared]) -> set[Declared]:
     """Several charts may bring one CRD. It goes to a component that declares it outright, or that has it already."""
 
-    def has_it(one: Declared) -> bool:
-        return one.key in recorded and recorded[one.key].component == one.component
+    def has_it(declared: Declared) -> bool:
+        return declared.key in recorded and recorded[declared.key].component == declared.component
 
-    shared = {one.key for one in objects if one.is_shared}
-    rivals = sorted((one for one in objects if one.key in shared), key=lambda one: (one.is_shared, not has_it(one)))
-    holders = {one.key: one for one in reversed(rivals)}
-    return {one for one in rivals if one.is_shared and holders[one.key].component != one.component}
+    shared = {declared.key for declared in objects if declared.is_shared}
+    rivals = sorted(
+        (declared for declared in objects if declared.key in shared),
+        key=lambda declared: (declared.is_shared, not has_it(declared)),
+    )
+    holders = {declared.key: declared for declared in reversed(rivals)}
+    return {
+        declared for declared in rivals if declared.is_shared and holders[declared.key].component != declared.component
+    }
 
 
 def refuse_duplicates(objects: Iterable[Declared]) -> None:
@@ -83,9 +88,13 @@ def refuse_duplicates(objects: Iterable[Declared]) -> None:
 def _without_exact_copies(objects: list[Declared]) -> list[Declared]:
     """Helm and kubectl accept an object twice. Copies that differ stay, to be refused."""
     kept: dict[Declared, Declared] = {}
-    for one in sorted(objects, key=lambda one: one.is_shared):
-        kept.setdefault(one, one)
-    return objects if len(kept) == len(objects) else [one for one in objects if kept[one] is one or is_hook(one)]
+    for declared in sorted(objects, key=lambda declared: declared.is_shared):
+        kept.setdefault(declared, declared)
+    return (
+        objects
+        if len(kept) == len(objects)
+        else [declared for declared in objects if kept[declared] is declared or is_hook(declared)]
+    )
 
 
 def _declare(manifest: Manifest, to: Destination, scopes: dict[GroupKind, bool], vacated: set[str]) -> Declared:

@@ -153,7 +153,8 @@ def _alike(path: FieldPath, declared: Any, live: Any, *, any_extras: bool) -> bo
     if isinstance(declared, list) and isinstance(live, list):
         pairs = enumerate(zip(declared, live, strict=False))
         return len(declared) == len(live) and all(
-            _alike((*path, index), one, other, any_extras=any_extras) for index, (one, other) in pairs
+            _alike((*path, index), declared_item, live_item, any_extras=any_extras)
+            for index, (declared_item, live_item) in pairs
         )
     if declared is None and any_extras:  # Unless the schema allows the null, it is a placeholder.
         return True

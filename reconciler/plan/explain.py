@@ -83,8 +83,8 @@ def _path_of(level: Any) -> FieldPath:
 
 def _leaves(path: FieldPath, wanted: Json, live: Json, shape: Ownership) -> Iterator[FieldPath]:
     """A map or keyed list that only one side has is opened up, since each of its entries has its own author."""
-    one, other = value_at(wanted, path), value_at(live, path)
-    only = one if other is ABSENT else other if one is ABSENT else None
+    wanted_value, other = value_at(wanted, path), value_at(live, path)
+    only = wanted_value if other is ABSENT else other if wanted_value is ABSENT else None
     names = shape.at(path).item_key_names
     if only and isinstance(only, dict) and isinstance(path[-1], str):
         for name in only:
@@ -122,7 +122,9 @@ def _change(path: FieldPath, wanted: Any, live: Any, owners: Ownership, sides: S
 def _author(place: Ownership, policy: Policy) -> Manager | None:
     managers = (manager for manager, _ in place.claims)
     return max(
-        managers, key=lambda one: (policy.is_manual(one), one.name != FIELD_MANAGER, one.time or ""), default=None
+        managers,
+        key=lambda manager: (policy.is_manual(manager), manager.name != FIELD_MANAGER, manager.time or ""),
+        default=None,
     )
 
 

@@ -20,7 +20,7 @@ def overwritten(verdicts: Iterable[Verdict], applied: Mapping[ObjectKey, Declare
         if before is None or before.data == verdict.declared.data or verdict.problem:
             continue
         former = before.body() if verdict.fields else {}
-        edits = tuple(replace(one, cause="cluster") for one in verdict.fields if _was_edited(one, former))
+        edits = tuple(replace(change, cause="cluster") for change in verdict.fields if _was_edited(change, former))
         if edits or (verdict.state == "missing" and not is_one_off(verdict.key)):
             found.append(replace(verdict, cause="cluster", fields=edits, snoozed_until=None))
     return found
@@ -28,11 +28,13 @@ def overwritten(verdicts: Iterable[Verdict], applied: Mapping[ObjectKey, Declare
 
 def notes_on(edited: list[Verdict]) -> list[str]:
     def described(verdict: Verdict) -> str:
-        fields = [spell(one.path) + (f" (by {one.manager})" if one.manager else "") for one in verdict.fields]
+        fields = [
+            spell(change.path) + (f" (by {change.manager})" if change.manager else "") for change in verdict.fields
+        ]
         more = f" and {len(fields) - _FIELDS_NAMED} more" if fields[_FIELDS_NAMED:] else ""
         return ", ".join(fields[:_FIELDS_NAMED]) + more or "its deletion"
 
-    notes = [f"{NOTE} of {one.key}: {described(one)}." for one in edited[:_OBJECTS_NAMED]]
+    notes = [f"{NOTE} of {verdict.key}: {described(verdict)}." for verdict in edited[:_OBJECTS_NAMED]]
     return notes + ([f"{NOTE} of {len(edited) - _OBJECTS_NAMED} more objects."] if edited[_OBJECTS_NAMED:] else [])
 
 

@@ -109,7 +109,11 @@ def _progressing(message: str) -> Health:
 
 def _condition(status: Json, name: str) -> Json:
     conditions = status.get("conditions")
-    return next((one for one in conditions if dig(one, "type") == name), {}) if isinstance(conditions, list) else {}
+    return (
+        next((condition for condition in conditions if dig(condition, "type") == name), {})
+        if isinstance(conditions, list)
+        else {}
+    )
 
 
 def _worded(*parts: Any) -> str:

@@ -36,10 +36,12 @@ class Rules:
 
 @lru_cache(maxsize=1024)
 def shipped_for(kind: GroupKind) -> Row | None:
-    return None if is_built_in(kind[0]) else next((row for one, row in SHIPPED.items() if _names(one, kind)), None)
+    return None if is_built_in(kind[0]) else next((row for kinds, row in SHIPPED.items() if _names(kinds, kind)), None)
 
 
 @lru_cache(maxsize=4096)
 def _names(pattern: str, kind: GroupKind) -> bool:
     kinds, _, group = pattern.lower().partition(".")
-    return fnmatchcase(kind[0], group or "*") and any(fnmatchcase(kind[1].lower(), one) for one in kinds.split("|"))
+    return fnmatchcase(kind[0], group or "*") and any(
+        fnmatchcase(kind[1].lower(), pattern) for pattern in kinds.split("|")
+    )

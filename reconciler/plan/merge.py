@@ -52,7 +52,11 @@ def _merge(path: FieldPath, live: Any, declared: Any, owners: Ownership, alike: 
 def _merge_items(path: FieldPath, live: list[Any], declared: list[Any], owners: Ownership, alike: Alike) -> list[Any]:
     names = owners.item_key_names or ()
     if repeated_keys(declared, names):
-        present = [item for item in live if any(key_of(item, names) == key_of(one, names) for one in declared)]
+        present = [
+            item
+            for item in live
+            if any(key_of(item, names) == key_of(declared_item, names) for declared_item in declared)
+        ]
         if alike(path, declared, present, owners):
             return live
         return laid_over([item for item in live if item not in present], declared, names)

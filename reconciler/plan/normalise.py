@@ -56,9 +56,9 @@ def _with_blank_keys(manifest: Json) -> Json:
 def _without_nulls(value: Any) -> Any:
     if type(value) is dict:
         return {
-            key: _without_nulls(item) if type(item) in (dict, list) else item
-            for key, item in value.items()
-            if item is not None
+            key: _without_nulls(child) if type(child) in (dict, list) else child
+            for key, child in value.items()
+            if child is not None
         }
     return [_without_nulls(item) if type(item) in (dict, list) else item for item in value]
 
@@ -114,7 +114,9 @@ def _merge_ports(container: Json) -> None:
         twins = [item for item in items if key_of(item, names) == key]
         port = {name: value for twin in twins for name, value in twin.items()}
         if all(twin | port == port | twin for twin in twins):
-            items = [port if one is twins[-1] else one for one in items if not any(one is twin for twin in twins[:-1])]
+            items = [
+                port if item is twins[-1] else item for item in items if not any(item is twin for twin in twins[:-1])
+            ]
             container["ports"] = items
 
 

@@ -94,15 +94,15 @@ class Ownership:
             return value
         if isinstance(value, dict):
             below = {name: self.child(name) for name in value}
-            return {name: one.written(value[name]) for name, one in below.items() if one.claims}
+            return {name: owners.written(value[name]) for name, owners in below.items() if owners.claims}
         names = self.item_key_names
         if not isinstance(value, list) or names is None:
             return value
         items = [(item, self.child(key_of(item, names))) for item in value]
         return [
-            {name: item[name] for name in names if name in item} | one.written(item) if names else item
-            for item, one in items
-            if one.claims
+            {name: item[name] for name in names if name in item} | owners.written(item) if names else item
+            for item, owners in items
+            if owners.claims
         ]
 
     def fields_of(self, test: Callable[[Manager], bool]) -> Json | None:
@@ -127,9 +127,9 @@ class Ownership:
         return self._items
 
 
-def _overlap(one: Json, other: Json) -> bool:
-    shared = (name for name in one.keys() & other.keys() if name != ".")
-    return any(one[name] == other[name] == {} or _overlap(one[name], other[name]) for name in shared)
+def _overlap(fields: Json, other: Json) -> bool:
+    shared = (name for name in fields.keys() & other.keys() if name != ".")
+    return any(fields[name] == other[name] == {} or _overlap(fields[name], other[name]) for name in shared)
 
 
 @lru_cache(maxsize=4096)

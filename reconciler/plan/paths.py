@@ -28,9 +28,13 @@ class ItemKey(NamedTuple):
         """A key field that either side leaves out is one that the server would default."""
         theirs = key_of(item, self.names).values
         return theirs == self.values or (
-            any(one is not None and one == other for one, other in zip(theirs, self.values, strict=True))
+            any(
+                their_value is not None and their_value == our_value
+                for their_value, our_value in zip(theirs, self.values, strict=True)
+            )
             and all(
-                one is None or other is None or one == other for one, other in zip(theirs, self.values, strict=True)
+                their_value is None or our_value is None or their_value == our_value
+                for their_value, our_value in zip(theirs, self.values, strict=True)
             )
         )
 
@@ -150,7 +154,7 @@ def _find_item(items: Any, label: str) -> Step | None:
     if label.isdecimal() and int(label) < len(items):
         return int(label)
     keys = (("name",), ("type",), ("mountPath",), ("port", "protocol"), ("containerPort", "protocol"))
-    return next((at for at, item in enumerate(items) for key in keys if str(key_of(item, key)) == label), None)
+    return next((index for index, item in enumerate(items) for key in keys if str(key_of(item, key)) == label), None)
 
 
 def _index(items: Any, step: int | ItemKey) -> int | None:
@@ -158,8 +162,8 @@ def _index(items: Any, step: int | ItemKey) -> int | None:
         return None
     if isinstance(step, int):
         return step if step < len(items) else None
-    exact = next((at for at, item in enumerate(items) if key_of(item, step.names) == step), None)
-    return exact if exact is not None else next((at for at, item in enumerate(items) if step.matches(item)), None)
+    exact = next((index for index, item in enumerate(items) if key_of(item, step.names) == step), None)
+    return exact if exact is not None else next((index for index, item in enumerate(items) if step.matches(item)), None)
 
 
 def _hashable(value: Any) -> Any:

@@ -21,8 +21,15 @@ def _containers(pod: Json) -> list[Json]:
 
 
 def _unready(pod: Json) -> str | None:
-    running = (one for one in _containers(pod) if dig(one, "state", "running") is not None)
-    return next((f"container {one['name']} runs, but is not ready" for one in running if not one.get("ready")), None)
+    running = (container for container in _containers(pod) if dig(container, "state", "running") is not None)
+    return next(
+        (
+            f"container {container['name']} runs, but is not ready"
+            for container in running
+            if not container.get("ready")
+        ),
+        None,
+    )
 
 
 def _last_state(pod: Json) -> str:

@@ -103,7 +103,7 @@ def reason_to_keep(removal: Removal, applied: Declared, live: Json, *, owns_clai
 
 def _controller_of(body: Json) -> str | None:
     owners = body["metadata"].get("ownerReferences") or ()
-    return next((f"{one.get('kind')} {one.get('name')}" for one in owners if one.get("controller")), None)
+    return next((f"{owner.get('kind')} {owner.get('name')}" for owner in owners if owner.get("controller")), None)
 
 
 def operator_finalizers(live: Json) -> tuple[str, ...]:
@@ -111,4 +111,6 @@ def operator_finalizers(live: Json) -> tuple[str, ...]:
     key = ObjectKey.of(live)
     if is_built_in(key.group) and key.kind not in ("Service", "Ingress"):
         return ()
-    return tuple(one for one in live["metadata"].get("finalizers") or () if one not in _KUBERNETES_FINALIZERS)
+    return tuple(
+        finalizer for finalizer in live["metadata"].get("finalizers") or () if finalizer not in _KUBERNETES_FINALIZERS
+    )

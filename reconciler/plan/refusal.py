@@ -56,7 +56,7 @@ class Refusal:
     def fields_blamed(self) -> list[str]:
         """Texts that each start with the path of a field."""
         return [field for field, _ in self.causes] or [
-            one.strip() for one in _PREAMBLE.sub("", self.message).split("\n")
+            line.strip() for line in _PREAMBLE.sub("", self.message).split("\n")
         ]
 
     @property
@@ -148,7 +148,7 @@ def _in_the_way(path: FieldPath, message: str, body: Json, declared: Json) -> li
     if undeclared := next((start for start in starts if value_at(declared, start) is ABSENT), None):
         return [undeclared]
     if message.startswith("Duplicate") and len(path) > 2 and not isinstance(item := path[-2], str | int):
-        keys = (key_of(other, item.names) for other in value_at(body, path[:-2]))
+        keys = (key_of(sibling, item.names) for sibling in value_at(body, path[:-2]))
         twins = [
             (*path[:-2], key) for key in keys if value_at(body, (*path[:-2], key, path[-1])) == value_at(body, path)
         ]

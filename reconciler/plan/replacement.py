@@ -57,6 +57,9 @@ def _fits_once_freed(refusal: Refusal, live: Json) -> bool:
         return "0" if re.search("cpu|memory|^requests|^limits", resource) else "1"
 
     def total(*quantities: str) -> Decimal:
-        return sum((amount_of(one) or Decimal() for one in quantities), Decimal())
+        return sum((amount_of(quantity) or Decimal() for quantity in quantities), Decimal())
 
-    return all(total(used[one], more) <= total(limited[one], freed(one)) for one, more in requested.items())
+    return all(
+        total(used[quota_key], more) <= total(limited[quota_key], freed(quota_key))
+        for quota_key, more in requested.items()
+    )

@@ -85,8 +85,11 @@ def steps_of(objects: Iterable[Declared], hooks: tuple[Declared, ...], event: Ev
     """With no event, no hook runs."""
     waves = {declared.key: wave_of(declared) for declared in objects}
     first = tuple(declared for declared in objects if stage_of(declared.key) == FOUNDATION_STAGE)
-    rest = sorted((one for one in objects if stage_of(one.key) != FOUNDATION_STAGE), key=lambda one: waves[one.key])
-    by_wave = {wave: tuple(group) for wave, group in groupby(rest, key=lambda one: waves[one.key])}
+    rest = sorted(
+        (declared for declared in objects if stage_of(declared.key) != FOUNDATION_STAGE),
+        key=lambda declared: waves[declared.key],
+    )
+    by_wave = {wave: tuple(group) for wave, group in groupby(rest, key=lambda declared: waves[declared.key])}
     during = hooks_of(hooks, f"during-{event}")
     steps = [Step("foundation", first), Step("pre", hooks=hooks_of(hooks, f"pre-{event}"))]
     previous: tuple[Declared, ...] = ()
@@ -108,13 +111,13 @@ def hooks_run_by(event: Event | None, hooks: tuple[Declared, ...]) -> list[Decla
 def spent_after(step: Step, hooks: tuple[Declared, ...], event: Event | None) -> list[Hook]:
     """What a policy for success may delete now. Argo CD's hooks last for the whole sync, as later ones may use them."""
     steps = steps_of((), hooks, event)
-    if step.name not in (one.name for one in steps):
+    if step.name not in (listed.name for listed in steps):
         return list(step.hooks)
 
     def lasts(hook: Hook) -> bool:
         return _ARGO_HOOK in annotations_of(hook.declared.body())
 
-    lasting = [hook for one in steps for hook in one.hooks if lasts(hook)] if step.name == steps[-1].name else []
+    lasting = [hook for listed in steps for hook in listed.hooks if lasts(hook)] if step.name == steps[-1].name else []
     return lasting + [hook for hook in step.hooks if not lasts(hook)]
 
 

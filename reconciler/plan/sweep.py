@@ -41,7 +41,7 @@ class Sweep:
         sweeper = _Sweeper(self.policy, keep, predecessors)
         result: Json = sweeper.inside(_Place((), body, self.declared, self.former or ABSENT, Ownership.of(body)))
         for path in self.unwanted:
-            if not _is_bookkeeping(path) and not any(one[: len(path)] == path[: len(one)] for one in keep):
+            if not _is_bookkeeping(path) and not any(kept[: len(path)] == path[: len(kept)] for kept in keep):
                 result = self._without(result, path)
         return result
 
@@ -104,7 +104,7 @@ def _without_former(live: Any, former: Any) -> Any:
     rest = {name: value for name, value in live.items() if name not in former}
     for name in live.keys() & former.keys():
         if name == "matchExpressions" and isinstance(live[name], list) and isinstance(former[name], list):
-            rest[name] = [one for one in live[name] if one not in former[name]]
+            rest[name] = [item for item in live[name] if item not in former[name]]
         elif isinstance(live[name], dict):
             rest[name] = _without_former(live[name], former[name])
     return {name: value for name, value in rest.items() if value or name not in former}

@@ -69,9 +69,12 @@ def _references(value: Any) -> Iterator[tuple[str, str]]:
             if field not in _REFERENCES:
                 yield from _references(inner)
                 continue
-            for one in maps_in(inner if isinstance(inner, list) else [inner]):
-                if not one.get("optional"):
-                    yield _REFERENCES[field], one.get("name") or one.get("secretName") or one.get("claimName") or ""
+            for reference in maps_in(inner if isinstance(inner, list) else [inner]):
+                if not reference.get("optional"):
+                    yield (
+                        _REFERENCES[field],
+                        reference.get("name") or reference.get("secretName") or reference.get("claimName") or "",
+                    )
 
 
 def _containers(workload: Json) -> list[Json]:
@@ -80,12 +83,13 @@ def _containers(workload: Json) -> list[Json]:
 
 def _images(workload: Json) -> set[str]:
     return {
-        str(one.get("image")).partition("@")[0].rpartition("/")[2].partition(":")[0] for one in _containers(workload)
+        str(container.get("image")).partition("@")[0].rpartition("/")[2].partition(":")[0]
+        for container in _containers(workload)
     }
 
 
 def _exclusive(workload: Json) -> set[object]:
     pod = dig(workload, "spec", "template", "spec")
-    claims = {one for one in _references(pod) if one[0] == "PersistentVolumeClaim"}
-    ports = {port.get("hostPort") for one in _containers(workload) for port in maps_in(one.get("ports"))}
+    claims = {reference for reference in _references(pod) if reference[0] == "PersistentVolumeClaim"}
+    ports = {port.get("hostPort") for container in _containers(workload) for port in maps_in(container.get("ports"))}
     return {*claims, *ports, dig(pod, "hostNetwork")} - {None, False}

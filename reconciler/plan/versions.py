@@ -13,7 +13,7 @@ def names_other_versions(live: Json) -> bool:
 def managed_fields_in_one_version(live: Json) -> list[Json]:
     """A manager's entries for several versions become one."""
     entries: dict[tuple[str, ...], Json] = {}
-    for entry in sorted(_entries(live), key=lambda one: one.get("time", "")):
+    for entry in sorted(_entries(live), key=lambda entry: entry.get("time", "")):
         writer = tuple(entry.get(name, "") for name in ("manager", "operation", "subresource"))
         fields = _union(entries.get(writer, {}).get("fieldsV1", {}), entry.get("fieldsV1") or {})
         entries[writer] = entry | {"apiVersion": live["apiVersion"], "fieldsV1": fields}
@@ -24,5 +24,5 @@ def _entries(live: Json) -> list[Json]:
     return live["metadata"].get("managedFields") or []
 
 
-def _union(one: Json, other: Json) -> Json:
-    return {name: _union(one.get(name, {}), other.get(name, {})) for name in one | other}
+def _union(fields: Json, other: Json) -> Json:
+    return {name: _union(fields.get(name, {}), other.get(name, {})) for name in fields | other}

@@ -106,7 +106,7 @@ class Encoder:
         }
 
     def _objects(self, objects: Iterable[Declared]) -> Json:
-        return self._table([(one.key.name, _header(one) + b"\t" + one.data) for one in objects])
+        return self._table([(declared.key.name, _header(declared) + b"\t" + declared.data) for declared in objects])
 
     def _keyed(self, values: Mapping[ObjectKey, Any]) -> Json:
         return self._table([(key.name, orjson.dumps([*key, value])) for key, value in values.items()])
@@ -126,17 +126,19 @@ class Decoder:
         if stored["version"] >= 3:
             return record
         # Until then, a Job with a TTL needed no result on record, and what waited for it has gone ahead.
-        released = (one for release in record.releases.values() for one in release.objects)
-        jobs = (one.key for one in released if expires(one) and record.objects.get(one.key) == one)
+        released = (declared for release in record.releases.values() for declared in release.objects)
+        jobs = (
+            declared.key for declared in released if expires(declared) and record.objects.get(declared.key) == declared
+        )
         completed = record.completed | {record.uids[key] for key in jobs if key in record.uids}
         return replace(record, completed=completed, upgraded_at=_STARTED_AT)
 
     def _record(self, stored: Json) -> Record:
         return Record(
             key=stored["key"],
-            objects={one.key: one for table in stored["objects"] for one in self._objects(table)},
-            kept={one.key: one for one in self._objects(stored["kept"])},
-            former_hooks={one.key: one for one in self._objects(stored["formerHooks"])},
+            objects={declared.key: declared for table in stored["objects"] for declared in self._objects(table)},
+            kept={declared.key: declared for declared in self._objects(stored["kept"])},
+            former_hooks={declared.key: declared for declared in self._objects(stored["formerHooks"])},
             uids=self._keyed(stored["uids"]),
             releases=self.releases(stored["releases"]),
             waiting=self.releases(stored.get("waiting", {})),
@@ -155,7 +157,10 @@ class Decoder:
             ),
             runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
             site=Site(**stored["site"]) if stored.get("site") else None,
-            accepted={key: frozenset(one) for key, one in self._keyed(stored.get("accepted", {_TABLE: []})).items()},
+            accepted={
+                key: frozenset(fingerprints)
+                for key, fingerprints in self._keyed(stored.get("accepted", {_TABLE: []})).items()
+            },
             upgraded_at=stored.get("upgradedAt", ""),
             failures=dict(stored.get("failures", ())),
             unsearched=frozenset(stored.get("unsearched", ())),
@@ -207,9 +212,9 @@ def _sorted(sets: Mapping[ObjectKey, frozenset[str]]) -> dict[ObjectKey, list[st
     return {key: sorted(members) for key, members in sets.items()}
 
 
-def _header(one: Declared) -> bytes:
-    origin = one.origin.file, one.origin.line, *filter(None, [one.origin.shared])
-    return orjson.dumps([*one.key, one.api_version, one.component, *origin])
+def _header(declared: Declared) -> bytes:
+    origin = declared.origin.file, declared.origin.line, *filter(None, [declared.origin.shared])
+    return orjson.dumps([*declared.key, declared.api_version, declared.component, *origin])
 
 
 def _declared(line: bytes) -> Declared:
@@ -218,9 +223,9 @@ def _declared(line: bytes) -> Declared:
     return Declared(ObjectKey(group, kind, namespace, name), api_version, component, data, Origin(*origin))
 
 
-def _member_line(one: Member) -> tuple[str, bytes]:
-    return one.name, orjson.dumps(
-        [one.name, one.uid, one.inputs, list(map(list, one.elsewhere)), one.cause, one.revision]
+def _member_line(member: Member) -> tuple[str, bytes]:
+    return member.name, orjson.dumps(
+        [member.name, member.uid, member.inputs, list(map(list, member.elsewhere)), member.cause, member.revision]
     )
 
 
@@ -232,10 +237,13 @@ def _member(line: bytes) -> Member:
 def _traits(traits: Mapping[str, Traits]) -> Json:
     # Tags are pairs, so that no name that a user chose can pass for a table.
     return {
-        name: {"dependsOn": one.depends_on, "protected": one.protected, "tags": list(one.tags.items())}
-        for name, one in traits.items()
+        name: {"dependsOn": traits.depends_on, "protected": traits.protected, "tags": list(traits.tags.items())}
+        for name, traits in traits.items()
     }
 
 
 def _read_traits(stored: Json) -> dict[str, Traits]:
-    return {name: Traits(tuple(one["dependsOn"]), one["protected"], dict(one["tags"])) for name, one in stored.items()}
+    return {
+        name: Traits(tuple(traits["dependsOn"]), traits["protected"], dict(traits["tags"]))
+        for name, traits in stored.items()
+    }

@@ -178,4 +178,4 @@ class Ledger:
 
 
 def _without(values: Mapping[str, Any], name: str) -> dict[str, Any]:
-    return {other: value for other, value in values.items() if other != name}
+    return {key: value for key, value in values.items() if key != name}

@@ -79,10 +79,10 @@ class Site:
     """The UID of the record's own cluster."""
 
     @staticmethod
-    def are_the_same(one: "Site | None", other: "Site | None") -> bool:
-        if one is None or other is None:
-            return one is other
-        return one.uid == other.uid if one.uid and other.uid else one.server == other.server
+    def are_the_same(site: "Site | None", other: "Site | None") -> bool:
+        if site is None or other is None:
+            return site is other
+        return site.uid == other.uid if site.uid and other.uid else site.server == other.server
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ class Record:
     @property
     def live_keys(self) -> set[ObjectKey]:
         """All that is, or may be, in the target cluster."""
-        intended = (one.key for rollout in self.rollouts.values() for one in rollout.release.objects)
+        intended = (declared.key for rollout in self.rollouts.values() for declared in rollout.release.objects)
         found = (ObjectKey.of(body) for runs in self.runs.values() for body in runs.found)
         return {*self.objects, *self.kept, *intended, *found}
 

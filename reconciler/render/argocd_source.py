@@ -53,9 +53,9 @@ class KustomizeSettings(Model):
         if self.images:
             fields["images"] = list(map(_image, self.images))
         if self.replicas:
-            if not all(str(one.count).isdecimal() for one in self.replicas):
+            if not all(str(replica.count).isdecimal() for replica in self.replicas):
                 raise InvalidInputError("the count of replicas should be a whole number")
-            fields["replicas"] = [{"name": one.name, "count": int(one.count)} for one in self.replicas]
+            fields["replicas"] = [{"name": replica.name, "count": int(replica.count)} for replica in self.replicas]
         if self.common_labels and self.label_without_selector:
             pairs = fields.pop("commonLabels")
             fields["labels"] = [{"pairs": pairs, "includeTemplates": bool(self.label_include_templates)}]
@@ -137,8 +137,8 @@ def _helm(own: Helm, given: _HelmSettings, request: Request, folder: Path) -> He
     values = own.values
     for layer in [given.values_object] if given.values_object else written:
         values = patched(values, layer, keep_nulls=True)
-    for one in given.parameters:
-        values = with_parameter(values, one.name, one.value, as_text=one.force_string)
+    for parameter in given.parameters:
+        values = with_parameter(values, parameter.name, parameter.value, as_text=parameter.force_string)
     changes: Json = {"values": values, "release_name": given.release_name or own.release_name}
     if given.value_files is not None:
         up = os.path.relpath(request.base, folder)
@@ -165,4 +165,4 @@ def _choices(pattern: str) -> list[str]:
     if not (choice := _CHOICE.search(pattern)):
         return [pattern] if pattern else []
     spelled = (pattern[: choice.start()] + word + pattern[choice.end() :] for word in choice[1].split(","))
-    return list(dict.fromkeys(one for each in spelled for one in _choices(each)))
+    return list(dict.fromkeys(choice for spelling in spelled for choice in _choices(spelling)))

@@ -24,7 +24,7 @@ def at_culprits(read: Reader, patch_of: PatchFinder = lambda *_: None) -> Iterat
         yield
     except ReconcilerError as raised:
         errors, read = raised.errors if isinstance(raised, ManyErrors) else [raised], cache(read)
-        moved = [_moved(one, read, patch_of) for one in errors[: ManyErrors.SHOWN]] + errors[ManyErrors.SHOWN :]
+        moved = [_moved(error, read, patch_of) for error in errors[: ManyErrors.SHOWN]] + errors[ManyErrors.SHOWN :]
         if moved == errors:
             raise
         raise combine(moved) or raised from None
@@ -32,7 +32,7 @@ def at_culprits(read: Reader, patch_of: PatchFinder = lambda *_: None) -> Iterat
 
 def object_at(documents: list[Document], start: int) -> tuple[Document, Steps] | None:
     """The document of the object that starts on this line, and the path to it if that is a List."""
-    document = next((one for one in reversed(documents) if one.line <= start), None)
+    document = next((document for document in reversed(documents) if document.line <= start), None)
     if document is None:
         return None
     return document, ("items", document.item_lines.index(start)) if start in document.item_lines else ()

@@ -92,7 +92,7 @@ def _replaced(value: Any, replace: Callable[[str], Any]) -> Any:
         return [_replaced(item, replace) for item in value]
     if not isinstance(value, dict):
         return value
-    result = {as_text(replace(key)): _replaced(item, replace) for key, item in value.items()}
+    result = {as_text(replace(key)): _replaced(child, replace) for key, child in value.items()}
     if len(result) < len(value):
         raise InvalidInputError("two keys of one map are the same once their references are replaced")
     return result
@@ -102,8 +102,8 @@ def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            yield from _strings(item)
+        for child in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _strings(child)
 
 
 def _step(value: Any, path: str, position: int) -> tuple[Any, int]:

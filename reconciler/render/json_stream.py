@@ -44,4 +44,4 @@ def _normalised(value: Any, depth: int) -> Any:
         raise RecursionError
     if isinstance(value, list):
         return [_normalised(item, depth + 1) for item in value]
-    return {_normalised(key, depth): _normalised(item, depth + 1) for key, item in value.items()}
+    return {_normalised(key, depth): _normalised(child, depth + 1) for key, child in value.items()}

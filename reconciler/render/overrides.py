@@ -62,13 +62,13 @@ def _set_host(ingress: Json, host: Host, place: str) -> int:
 
 def _containers(value: Any) -> Iterator[Json]:
     if isinstance(value, list):
-        for item in value:
-            yield from _containers(item)
+        for child in value:
+            yield from _containers(child)
     elif isinstance(value, dict):
-        for key, item in value.items():
-            if isinstance(item, list) and _CONTAINER_LIST.fullmatch(key):
-                yield from (container for container in maps_in(item) if isinstance(container.get("image"), str))
-            yield from _containers(item)
+        for key, child in value.items():
+            if isinstance(child, list) and _CONTAINER_LIST.fullmatch(key):
+                yield from (container for container in maps_in(child) if isinstance(container.get("image"), str))
+            yield from _containers(child)
 
 
 def _image_name(reference: str) -> str:

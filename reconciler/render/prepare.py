@@ -149,7 +149,7 @@ def _interpolated(request: Request, reader: _Reader) -> Rendered:
 
 def _selected(request: Request, plain: Prepared, substitution: Substitution | None, notes: tuple[str, ...]) -> Rendered:
     rendered, unwanted = plain.run(), request.component.exclude_kinds or ()
-    manifests = [one for one in rendered.manifests if not (unwanted and is_among(one.body, unwanted))]
+    manifests = [manifest for manifest in rendered.manifests if not (unwanted and is_among(manifest.body, unwanted))]
     secrets: tuple[str, ...] = ()
     if substitution:
         # What a chart renders may be shell code, and Flux never sees it.

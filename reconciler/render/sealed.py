@@ -17,13 +17,13 @@ def with_stand_ins(form: str, text: str, documents: list[Any]) -> bytes:
     if form in _METADATA:
         return CIPHERTEXT.sub(lambda found: _stand_in(found[0]), _METADATA[form].sub("", text)).encode()
     maps = [document for document in documents if isinstance(document, dict)]
-    plain = [{key: _replaced(value) for key, value in one.items() if key != "sops"} for one in maps]
+    plain = [{key: _replaced(value) for key, value in document.items() if key != "sops"} for document in maps]
     return (json.dumps(plain[0]) if form == "json" else dump(plain)).encode()
 
 
 def _replaced(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _replaced(item) for key, item in value.items()}
+        return {key: _replaced(child) for key, child in value.items()}
     if isinstance(value, list):
         return [_replaced(item) for item in value if not str(item).endswith(",type:comment]")]
     if not isinstance(value, str) or not CIPHERTEXT.fullmatch(value):

@@ -63,9 +63,9 @@ def patched(value: Any, patch: Any, *, keep_nulls: bool = False) -> Any:
     if not isinstance(patch, dict):
         return patch
     result = dict(value) if isinstance(value, dict) else {}
-    for key, item in patch.items():
-        if item is None and not keep_nulls:
+    for key, child in patch.items():
+        if child is None and not keep_nulls:
             result.pop(key, None)
         else:
-            result[key] = patched(result.get(key), item, keep_nulls=keep_nulls or key == "valuesObject")
+            result[key] = patched(result.get(key), child, keep_nulls=keep_nulls or key == "valuesObject")
     return result

@@ -84,16 +84,16 @@ def _values(stored: Any, plain: Any, path: tuple[str, ...] | None = None) -> Ite
     if isinstance(plain, dict):
         if "apiVersion" in plain and "kind" in plain and path in (None, ("items",)):
             path = ()
-        for key, item in plain.items():
-            found = list(_values(_part(stored, key), item, None if path is None else (*path, key)))
+        for key, child in plain.items():
+            found = list(_values(_part(stored, key), child, None if path is None else (*path, key)))
             is_secret_data = path == () and key == "data" and plain["kind"] == "Secret"
             yield from secret_values({"data": dict(enumerate(found))}) if is_secret_data else found
     elif isinstance(plain, list):
         if isinstance(stored, list):
             # An encrypted comment is stored as an item of its own.
             stored = [item for item in stored if not str(item).endswith(",type:comment]")]
-        for index, item in enumerate(plain):
-            yield from _values(_part(stored, index), item, path)
+        for index, child in enumerate(plain):
+            yield from _values(_part(stored, index), child, path)
     elif str(stored).startswith(CIPHERTEXT_START) and plain is not None and not isinstance(plain, bool):
         yield str(plain)
 

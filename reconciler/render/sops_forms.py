@@ -67,7 +67,7 @@ def _json_values(text: str) -> list[Any]:
 
 def _json_for_age_only(text: str) -> str:
     document = json.loads(text)
-    metadata = {key: _age_metadata(item) for key, item in document.items() if key.casefold() == "sops"}
+    metadata = {key: _age_metadata(child) for key, child in document.items() if key.casefold() == "sops"}
     return json.dumps(document | metadata)
 
 

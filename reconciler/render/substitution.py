@@ -38,7 +38,7 @@ class Substitution:
         return [f"${{{name}}} is no variable, so it is replaced with nothing" for name in sorted(self.unset)]
 
     def in_manifests(self, manifests: Iterable[Manifest]) -> list[Manifest]:
-        return [self._in_manifest(one) if takes_part(one.body) else one for one in manifests]
+        return [self._in_manifest(manifest) if takes_part(manifest.body) else manifest for manifest in manifests]
 
     def in_value(self, value: Any, place: str) -> Any:
         return replace_text(value, self._in_scalar, place=place)

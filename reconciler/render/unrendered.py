@@ -33,5 +33,9 @@ def _never_templates(body: Json) -> Iterator[tuple[str, Steps, Any]]:
     # A custom kind may fill in an image itself, as a workflow does.
     if "spec" in body and is_built_in(group_of(body["apiVersion"])):
         for path in _CONTAINER_LISTS:
-            for index, one in enumerate(maps_in(dig(body, *path))):
-                yield f"the image of the container {one.get('name')}", (*path, index, "image"), one.get("image")
+            for index, container in enumerate(maps_in(dig(body, *path))):
+                yield (
+                    f"the image of the container {container.get('name')}",
+                    (*path, index, "image"),
+                    container.get("image"),
+                )

@@ -25,7 +25,10 @@ def yaml_documents(text: str) -> list[Document]:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise MalformedError("a control character is not allowed in YAML. Remove or escape it.", line) from None
     # Aliases are copied only now, so a bomb is refused before it has taken any memory.
-    return [replace(one, value=_copied(one.value)) if one.alias_memory else one for one in documents]
+    return [
+        replace(document, value=_copied(document.value)) if document.alias_memory else document
+        for document in documents
+    ]
 
 
 def _copied(value: Any) -> Any:
@@ -181,7 +184,7 @@ def _height(value: Any, known: dict[int, int]) -> int:
         return 0
     if id(value) not in known:
         inner = value.values() if isinstance(value, dict) else value
-        known[id(value)] = 1 + max((_height(one, known) for one in inner), default=0)
+        known[id(value)] = 1 + max((_height(child, known) for child in inner), default=0)
     return known[id(value)]
 
 

@@ -29,14 +29,14 @@ def _document(value: Any) -> str:
 def _events(value: Any) -> Iterator[yaml.Event]:
     if isinstance(value, dict):
         yield yaml.MappingStartEvent(None, None, True, flow_style=False)
-        for key, item in value.items():
+        for key, child in value.items():
             yield _scalar(key)
-            yield from _events(item)
+            yield from _events(child)
         yield yaml.MappingEndEvent()
     elif isinstance(value, list | tuple):
         yield yaml.SequenceStartEvent(None, None, True, flow_style=False)
-        for item in value:
-            yield from _events(item)
+        for child in value:
+            yield from _events(child)
         yield yaml.SequenceEndEvent()
     else:
         yield _scalar(value)

@@ -41,8 +41,8 @@ def slack_message(notices: Sequence[Notice]) -> Json:
         preview = sentence(first.resources[0], first.owner) if first.resources and not first.command else first.summary
     else:
         headline = first.traits.headline.format(f"{len(notices)} environments")
-        parts = ["\n".join([titled(one.owner), *_parts(one)]) for one in notices]
-        preview = ", ".join(titled(one.owner) for one in notices)
+        parts = ["\n".join([titled(notice.owner), *_parts(notice)]) for notice in notices]
+        preview = ", ".join(titled(notice.owner) for notice in notices)
     header = _block("header", f"{_EMOJI.get(first.topic, ':white_check_mark:')} {headline}", _HEADER_LENGTH)
     for length in _SECTION_LENGTHS:
         blocks = [header, *(_block("section", part, length) for part in parts)]
@@ -63,7 +63,7 @@ def _parts(notice: Notice) -> list[str]:
     parts = [
         notice.command,
         notice.text,
-        *(_paragraph(one, notice.owner) for one in notice.resources),
+        *(_paragraph(resource, notice.owner) for resource in notice.resources),
         "\n".join(notice.objects),
         f"And {notice.more} more objects." if notice.more else "",
         f"This happened at {notice.time}." if times.now() - happened > _LATE else "",

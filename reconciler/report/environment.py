@@ -20,9 +20,15 @@ def short(revision: str | None) -> str:
 
 def fleet_row(status: EnvironmentStatus) -> list[str]:
     conditions = [status.condition(name) for name in CONDITIONS]
-    trouble = next((one for one in conditions if one and not is_good(one.type, one.status)), None)
+    trouble = next(
+        (condition for condition in conditions if condition and not is_good(condition.type, condition.status)), None
+    )
     message = (trouble.message.partition("\n")[0][:100] or trouble.reason) if trouble else ""
-    return [*(one.status if one else "-" for one in conditions), short(status.applied_revision), message]
+    return [
+        *(condition.status if condition else "-" for condition in conditions),
+        short(status.applied_revision),
+        message,
+    ]
 
 
 def is_good(condition_type: str, status: str) -> bool:
@@ -74,7 +80,9 @@ def plan_lines(plan: PendingPlan, wording: Wording) -> Iterator[Line]:
 
 def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> Iterator[str]:
     yield f"### {name}, at revision {code(short(status.applied_revision))}\n"
-    rows = [[one.type, one.status, one.message or one.reason] for one in status.conditions]
+    rows = [
+        [condition.type, condition.status, condition.message or condition.reason] for condition in status.conditions
+    ]
     yield markdown_table(["Condition", "Status", "Message"], rows) if rows else _NOT_SEEN
     if isinstance(status, InstanceStatus):
         yield from (f"- {escaped(text)}" for text, _ in _namespaces(status))
@@ -100,7 +108,17 @@ def history_rows(history: Sequence[RevisionStatus]) -> list[list[str]]:
     def fared(past: RevisionStatus) -> str:
         return "Recovered" if past.trouble and past.health == "Healthy" else past.health or "-"
 
-    return [[str(one.number), one.time, short(one.revision), fared(one), subject(one), changes(one)] for one in history]
+    return [
+        [
+            str(revision.number),
+            revision.time,
+            short(revision.revision),
+            fared(revision),
+            subject(revision),
+            changes(revision),
+        ]
+        for revision in history
+    ]
 
 
 def text_table(header: list[str], rows: list[list[str]]) -> str:
@@ -117,23 +135,30 @@ def markdown_table(header: list[str], rows: list[list[str]]) -> str:
 def _graph_lines(components: list[ComponentStatus]) -> Iterator[Line]:
     """Each component stands one step to the right of the deepest one that it needs."""
     depths: dict[str, int] = {}
-    for one in components:
-        depths[one.name] = max((depths.get(other, 0) + 1 for other in one.depends_on), default=0)
+    for component in components:
+        depths[component.name] = max((depths.get(dependency, 0) + 1 for dependency in component.depends_on), default=0)
     labels = {name: ("   " * (depth - 1) + "└▶ " if depth else "") + name for name, depth in depths.items()}
     width = max(map(len, labels.values()), default=0)
-    for one in components:
-        facts = [one.health, f"needs {', '.join(one.depends_on)}" if one.depends_on else None, one.message]
-        text = f"{labels[one.name]:{width}}  {one.state:11}  {'; '.join(filter(None, facts))}"
-        yield text.partition("\n")[0].rstrip(), _STATE_COLOURS.get(one.state, "")
+    for component in components:
+        facts = [
+            component.health,
+            f"needs {', '.join(component.depends_on)}" if component.depends_on else None,
+            component.message,
+        ]
+        text = f"{labels[component.name]:{width}}  {component.state:11}  {'; '.join(filter(None, facts))}"
+        yield text.partition("\n")[0].rstrip(), _STATE_COLOURS.get(component.state, "")
 
 
 def _mermaid(components: list[ComponentStatus]) -> Iterator[str]:
     # Numbered, since a component may be called `end` or `graph`.
-    nodes = {one.name: f"c{number}" for number, one in enumerate(components)}
-    for one in components:
-        yield f'  {nodes[one.name]}["{one.name}<br/>{", ".join(filter(None, (one.state, one.health)))}"]'
+    nodes = {component.name: f"c{number}" for number, component in enumerate(components)}
+    for component in components:
+        yield f'  {nodes[component.name]}["{component.name}<br/>{", ".join(filter(None, (component.state, component.health)))}"]'
     yield from (
-        f"  {nodes[other]} --> {nodes[one.name]}" for one in components for other in one.depends_on if other in nodes
+        f"  {nodes[dependency]} --> {nodes[component.name]}"
+        for component in components
+        for dependency in component.depends_on
+        if dependency in nodes
     )
 
 
@@ -147,7 +172,10 @@ def _namespaces(status: InstanceStatus) -> Iterator[Line]:
 
 
 def _snoozes(status: EnvironmentStatus) -> list[str]:
-    return [f"{one.subject} until {one.until}" + (f": {one.reason}" if one.reason else "") for one in status.snoozes]
+    return [
+        f"{snooze.subject} until {snooze.until}" + (f": {snooze.reason}" if snooze.reason else "")
+        for snooze in status.snoozes
+    ]
 
 
 def _section(title: str, lines: list[Line]) -> list[Line]:

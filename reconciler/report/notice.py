@@ -126,7 +126,7 @@ class Notice:
     def joined(self, later: Self) -> Self:
         if self.command:
             return later  # The earlier plan can no longer be approved.
-        resources = {title(one): one for one in (*self.resources, *later.resources)}
+        resources = {title(resource): resource for resource in (*self.resources, *later.resources)}
         objects = tuple(name for name in dict.fromkeys((*self.objects, *later.objects)) if name not in resources)
         lines = list(dict.fromkeys(filter(None, (*self.text.split("\n"), later.text))))
         while len(lines) > 1 and len("\n".join(lines)) > _TEXT_LENGTH:
@@ -142,7 +142,7 @@ class Notice:
     def within(self, size: int) -> Self:
         """Long values go first, then fields, and the objects' names stay."""
         for fields, characters in ((5, 300), (5, 100), (1, 100)):
-            resources = tuple(bounded(one, fields=fields, characters=characters) for one in self.resources)
+            resources = tuple(bounded(resource, fields=fields, characters=characters) for resource in self.resources)
             if (shorter := replace(self, resources=resources)).size <= size:
                 return shorter
         names = (*map(title, self.resources), *self.objects)
@@ -152,14 +152,14 @@ class Notice:
 def event_messages(notice: Notice) -> list[str]:
     if notice.command:
         return [cut(notice.summary, _EVENT_LENGTH)]
-    sentences = (sentence(one, notice.owner) for one in notice.resources)
-    messages = [" ".join(filter(None, (one, notice.text))) for one in sentences] or [notice.summary]
+    sentences = (sentence(resource, notice.owner) for resource in notice.resources)
+    messages = [" ".join(filter(None, (sentence, notice.text))) for sentence in sentences] or [notice.summary]
     messages += [f"And {notice.more} more objects."] if notice.more else []
     return [cut(message, _EVENT_LENGTH) for message in messages]
 
 
 def sentence(resource: ResourceStatus, owner: Owner) -> str:
-    fields = [f"{one.path} {_values(one)} ({wording_for(owner).author(one)})" for one in resource.fields]
+    fields = [f"{field.path} {_values(field)} ({wording_for(owner).author(field)})" for field in resource.fields]
     return f"{heading(resource, owner)}{': ' if fields else ''}{'; '.join(fields)}."
 
 

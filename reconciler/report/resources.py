@@ -92,8 +92,10 @@ def document(plan: Plan, masker: Masker) -> Json:
         "revision": plan.revision,
         "inSync": plan.in_sync,
         "resources": [
-            {"namespace": None} | one.to_json() | {"fields": [blank | field.to_json() for field in one.fields]}
-            for one in resources
+            {"namespace": None}
+            | resource.to_json()
+            | {"fields": [blank | field.to_json() for field in resource.fields]}
+            for resource in resources
         ],
         "notes": notes_of(plan),
         "errors": list(dict.fromkeys(map(str, plan.errors))),

@@ -47,7 +47,7 @@ class Values:
     def path(self, path: FieldPath) -> FieldPath:
         """A list item is named by its values, and a secret may be among them."""
         return tuple(
-            ItemKey(step.names, tuple(self._value(one, "") for one in step.values))
+            ItemKey(step.names, tuple(self._value(key_value, "") for key_value in step.values))
             if isinstance(step, ItemKey)
             else step
             for step in path
@@ -64,13 +64,15 @@ class Values:
     @cached_property
     def _repeated(self) -> Masker:
         """What one field's name gives away as secret is secret in the others too."""
-        sides = ((side, self._name(one)) for one in self._verdict.fields for side in (one.desired, one.live))
+        sides = (
+            (side, self._name(change)) for change in self._verdict.fields for side in (change.desired, change.live)
+        )
         return Masker(value for side in sides for value in guessed_in(*side) if len(value) >= _SHORTEST_REPEATED)
 
     def _name(self, change: FieldChange) -> str:
         """An item of an atomic list may have been renamed as well."""
         if change.path[-1:] == ("value",) and len(change.path) > 1 and isinstance(change.path[-2], int):
-            renamed = (one.live for one in self._verdict.fields if one.path == (*change.path[:-1], "name"))
+            renamed = (sibling.live for sibling in self._verdict.fields if sibling.path == (*change.path[:-1], "name"))
             if isinstance(name := next(renamed, None), str) and sounds_secret(name):
                 return name
         return name_of(change.path, self._declared)
@@ -87,6 +89,6 @@ class Values:
         shown: dict[str, str] = {}
         for lines in filter(None, (old, new)):
             masked = self._repeated.lines(self._guesser.text("\n".join(self._masker.lines(lines))).split("\n"))
-            shown |= {line: one for line, one in zip(lines, masked, strict=True) if one != line}
+            shown |= {line: masked_line for line, masked_line in zip(lines, masked, strict=True) if masked_line != line}
         diff = list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]
         return "\n".join(line[0] + shown.get(line[1:], line[1:]) for line in diff) or None

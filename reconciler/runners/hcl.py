@@ -90,6 +90,6 @@ def _below(body: Any) -> Iterator[tuple[str, ...]]:
 
 
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
-    for one in value if isinstance(value, list) else [value]:
-        if isinstance(one, dict):
-            yield from ((key, member) for key, member in one.items() if key != "//")
+    for block in value if isinstance(value, list) else [value]:
+        if isinstance(block, dict):
+            yield from ((key, member) for key, member in block.items() if key != "//")

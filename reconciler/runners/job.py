@@ -239,4 +239,6 @@ class JobRunner:
 
 def _failure_of(job: Json) -> Json | None:
     conditions = dig(job, "status", "conditions") or ()
-    return next((one for one in conditions if one["type"] == "Failed" and one["status"] == "True"), None)
+    return next(
+        (condition for condition in conditions if condition["type"] == "Failed" and condition["status"] == "True"), None
+    )

@@ -41,7 +41,7 @@ class LogReader:
         """The run that is under way, or else the latest."""
         selector = labels.selecting(self.owner, self.component, self.action)
         jobs = self.cluster.objects(JOBS, self.namespace, selector, metadata_only=True)
-        job = max(jobs, key=lambda one: one["metadata"]["creationTimestamp"], default=None)
+        job = max(jobs, key=lambda job: job["metadata"]["creationTimestamp"], default=None)
         if job is None:
             yield from self._kept(self._latest())
             return

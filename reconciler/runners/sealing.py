@@ -51,8 +51,8 @@ def unseal(sealed: bytes, key: bytes) -> Result | None:
         fields["exports"],
         {name: base64.b64decode(text) for name, text in fields["artifacts"].items()},
         {
-            name: Written(**one | {"content": _decoded(one["content"])})
-            for name, one in fields.get("written", {}).items()
+            name: Written(**file | {"content": _decoded(file["content"])})
+            for name, file in fields.get("written", {}).items()
         },
     )
 

@@ -79,9 +79,9 @@ def apply_run(inputs: TerraformInputs, saved: bytes, destroy: bool = False) -> R
         "output": terraform_steps.output(),
     }
     files = {f"{OWN_FOLDER}/{PLAN_FILE}": opened.plan} | {
-        terraform_steps.carried(number): one.content
-        for number, one in enumerate(opened.written.values())
-        if one.content is not None
+        terraform_steps.carried(number): file.content
+        for number, file in enumerate(opened.written.values())
+        if file.content is not None
     }
     if opened.locks:
         files[terraform_steps.PROVIDER_LOCKS] = opened.locks

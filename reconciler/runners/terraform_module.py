@@ -117,7 +117,7 @@ class RootModule:
 
     def why_only_local(self) -> str:
         """A run's folder is thrown away, and a state in it would be too."""
-        backends = [one for block in self._blocks for one in block if one[:2] == ("terraform", "backend")]
+        backends = [path for block in self._blocks for path in block if path[:2] == ("terraform", "backend")]
         if not backends or backends[-1][2] != "local":
             return ""
         problem = (
@@ -129,7 +129,9 @@ class RootModule:
 
     @cached_property
     def _overlays(self) -> dict[str, bytes]:
-        return dict(self._inputs.overlay_files) | {one.name: one.data.encode() for one in self._component.overlay_data}
+        return dict(self._inputs.overlay_files) | {
+            overlay.name: overlay.data.encode() for overlay in self._component.overlay_data
+        }
 
     @cached_property
     def _code(self) -> dict[str, bytes]:
@@ -159,7 +161,9 @@ class RootModule:
 
     @cached_property
     def _values(self) -> Json:
-        own = {one.name for one in self._component.variables} | {one.name for one in self._component.secrets}
+        own = {variable.name for variable in self._component.variables} | {
+            secret.name for secret in self._component.secrets
+        }
         return {
             name: value
             for name, value in self._inputs.variables.items()
@@ -188,7 +192,7 @@ class RootModule:
     def _aws_provider(self) -> dict[str, Json]:
         aws = self._component.aws
         is_configured = any(
-            ("provider", "aws") in b and ("provider", "aws", "alias", "=") not in b for b in self._blocks
+            ("provider", "aws") in block and ("provider", "aws", "alias", "=") not in block for block in self._blocks
         )
         if aws is None or not (aws.assume_role or (aws.region and is_configured)):
             return {}

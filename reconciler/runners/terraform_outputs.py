@@ -31,20 +31,20 @@ class TerraformOutput:
 def read_outputs(result: Succeeded, declared: Sequence[Output] = ()) -> dict[str, TerraformOutput]:
     """All that the module has. `declared` are the component's `outputs`, which must exist. Give none for a destroy."""
     outputs = outputs_in(json_artifact(result, OUTPUTS_FILE), declared)
-    for one in declared:
-        if one.name not in outputs:
-            hint = did_you_mean(one.name, outputs)
-            raise InvalidInputError(f"the module has no output {one.name}, or its value is null.{hint}")
+    for output in declared:
+        if output.name not in outputs:
+            hint = did_you_mean(output.name, outputs)
+            raise InvalidInputError(f"the module has no output {output.name}, or its value is null.{hint}")
     return outputs
 
 
 def outputs_in(listed: Mapping[str, Json], declared: Sequence[Output]) -> dict[str, TerraformOutput]:
     """Reads the form of `output -json`. A component can make an output sensitive, and never the reverse."""
-    found = {name: (one.get("value"), bool(one.get("sensitive"))) for name, one in listed.items()}
+    found = {name: (output.get("value"), bool(output.get("sensitive"))) for name, output in listed.items()}
     called, _ = found.pop(MODULE_OUTPUTS, (None, True))
     sensitivity, _ = found.pop(MODULE_SENSITIVITY, (None, True))
     found = {name: (value, bool((sensitivity or {}).get(name))) for name, value in (called or {}).items()} | found
-    marked = {one.name for one in declared if one.sensitive}
+    marked = {output.name for output in declared if output.sensitive}
     return {name: TerraformOutput(value, sensitive or name in marked) for name, (value, sensitive) in found.items()}
 
 

@@ -72,18 +72,28 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
     shown, locks = json_artifact(result, SHOWN_FILE), artifact(result, LOCK_FILE)
     entries = [entry for entry in shown.get("resource_changes") or () if _action(entry)]
     drifted = {entry["address"]: entry["change"] for entry in shown.get("resource_drift") or ()}
-    outputs = {name: one for name, one in (shown.get("output_changes") or {}).items() if one["actions"] != ["no-op"]}
+    outputs = {
+        name: output_change
+        for name, output_change in (shown.get("output_changes") or {}).items()
+        if output_change["actions"] != ["no-op"]
+    }
     masker = Masker([*secrets, *_secrets_in(shown, declared)])
     return TerraformPlan(
         saved=_packed(_saved(result, shown, locks, is_empty=not entries)),
         resources_before=_resources_before(artifact(result, PLAN_FILE)),
-        resources_after=sum(one["mode"] == "managed" for one in _planned(shown)),
+        resources_after=sum(resource["mode"] == "managed" for resource in _planned(shown)),
         declares_resources=_declares_resources(dig(shown, "configuration", "root_module") or {}),
         secret_bytes=_secret_bytes(result, shown),
         changes=tuple(_change(entry, drifted.get(entry["address"]), masker) for entry in entries),
         digest=digest(
-            [[_address(one), _action(one), _note(one), [*map(list, _differences(one["change"]))]] for one in entries],
-            {name: [one["actions"], one.get("after"), one.get("after_unknown")] for name, one in outputs.items()},
+            [
+                [_address(entry), _action(entry), _note(entry), [*map(list, _differences(entry["change"]))]]
+                for entry in entries
+            ],
+            {
+                name: [output["actions"], output.get("after"), output.get("after_unknown")]
+                for name, output in outputs.items()
+            },
         ),
     )
 
@@ -104,22 +114,28 @@ def open_saved(saved: bytes) -> Saved:
 
 
 def _packed(saved: Saved) -> bytes:
-    written = [[name, one.sha256, one.is_program, one.content] for name, one in saved.written.items()]
+    written = [[name, file.sha256, file.is_program, file.content] for name, file in saved.written.items()]
     fields = {"locks": saved.locks.decode(errors="replace"), "written": written, "plansAgain": saved.plans_again}
     head = orjson.dumps(fields, default=lambda content: base64.b64encode(content).decode())
     return _SAVED.pack(_SAVED_VERSION, len(head)) + head + saved.plan
 
 
 def _saved(result: Succeeded, shown: Json, locks: bytes, *, is_empty: bool) -> Saved:
-    read = [one for one in _resources_in(dig(shown, "prior_state", "values", "root_module")) if one["mode"] == "data"]
-    archives = (one["values"] for one in read if one["type"] == "archive_file")
-    written = {name: one for name, one in result.written.items() if not posixpath.basename(name).startswith(LAST)} | {
-        one["output_path"]: Written(one.get("output_sha256") or "", False, None)
-        for one in archives
-        if posixpath.isabs(one["output_path"])
+    read = [
+        resource
+        for resource in _resources_in(dig(shown, "prior_state", "values", "root_module"))
+        if resource["mode"] == "data"
+    ]
+    archives = (resource["values"] for resource in read if resource["type"] == "archive_file")
+    written = {name: file for name, file in result.written.items() if not posixpath.basename(name).startswith(LAST)} | {
+        archive["output_path"]: Written(archive.get("output_sha256") or "", False, None)
+        for archive in archives
+        if posixpath.isabs(archive["output_path"])
     }
     # A program may have written anywhere.
-    again = any(one["type"] == "external" for one in read) or any(one.content is None for one in written.values())
+    again = any(resource["type"] == "external" for resource in read) or any(
+        file.content is None for file in written.values()
+    )
     return Saved(artifact(result, PLAN_FILE), locks, {} if is_empty else written, again and not is_empty)
 
 
@@ -130,8 +146,8 @@ def _resources_in(module: Json | None) -> Iterator[Json]:
 
 
 def _declares_resources(module: Json) -> bool:
-    called = (one.get("module") or {} for one in (module.get("module_calls") or {}).values())
-    return any(one["mode"] == "managed" for one in module.get("resources") or ()) or any(
+    called = (call.get("module") or {} for call in (module.get("module_calls") or {}).values())
+    return any(resource["mode"] == "managed" for resource in module.get("resources") or ()) or any(
         map(_declares_resources, called)
     )
 
@@ -149,7 +165,7 @@ def _secret_bytes(result: Succeeded, shown: Json) -> int:
     """Terraform spreads a state over several Secrets, and OpenTofu does not."""
     if artifact(result, OWN_BACKEND_FILE) or artifact(result, PROGRAM_FILE).strip() != b"tofu":
         return 0
-    return len(zlib.compress(orjson.dumps([one.get("values") for one in _planned(shown)])))
+    return len(zlib.compress(orjson.dumps([resource.get("values") for resource in _planned(shown)])))
 
 
 def _planned(shown: Json) -> Iterator[Json]:
@@ -190,7 +206,7 @@ def _change(entry: Json, drift: Json | None, masker: Masker) -> Change:
     assert action
     is_gone = drift is not None and drift["actions"] == ["delete"]
     moved = [difference.steps for difference in _differences(drift)] if drift else []
-    marks = [one.get(side) for one in (change, drift or {}) for side in ("before_sensitive", "after_sensitive")]
+    marks = [entry.get(side) for entry in (change, drift or {}) for side in ("before_sensitive", "after_sensitive")]
     attributes = [
         Attribute(
             path=masker.text(_spelled(steps)),
@@ -205,7 +221,7 @@ def _change(entry: Json, drift: Json | None, masker: Masker) -> Change:
     return Change(
         address=masker.text(_address(entry)),
         action=action,
-        drifted=is_gone or any(one.drifted for one in attributes),
+        drifted=is_gone or any(attribute.drifted for attribute in attributes),
         note=_note(entry),
         attributes=attributes,
     )
@@ -243,7 +259,7 @@ def _at(value: Any, step: str | int) -> Any:
 
 
 def _touches(steps: _Steps, others: Sequence[Sequence[str | int]]) -> bool:
-    return any(all(ours == theirs for ours, theirs in zip(steps, other, strict=False)) for other in others)
+    return any(all(ours == theirs for ours, theirs in zip(steps, other_steps, strict=False)) for other_steps in others)
 
 
 def _shown(value: Any, steps: _Steps, marks: list[Any], masker: Masker) -> Any:
@@ -267,9 +283,12 @@ def _spelled(steps: _Steps) -> str:
 
 def _outputs(shown: Json, side: str, declared: Sequence[Output]) -> dict[str, TerraformOutput]:
     listed = {
-        name: {"value": one[side], "sensitive": one.get("before_sensitive") or one.get("after_sensitive")}
-        for name, one in (shown.get("output_changes") or {}).items()
-        if one.get(side) is not None
+        name: {
+            "value": output_change[side],
+            "sensitive": output_change.get("before_sensitive") or output_change.get("after_sensitive"),
+        }
+        for name, output_change in (shown.get("output_changes") or {}).items()
+        if output_change.get(side) is not None
     }
     return outputs_in(listed, declared)
 

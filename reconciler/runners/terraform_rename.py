@@ -29,15 +29,17 @@ class StateMove:
 
     @property
     def held_lock(self) -> str | None:
-        names = (f"lock-{one['metadata']['name']}" for name in (self.old, self.new) for one in self._states(name))
+        names = (f"lock-{state['metadata']['name']}" for name in (self.old, self.new) for state in self._states(name))
         leases = {name: self.cluster.get(LEASES, self.owner.namespace, name) for name in names}
         return next((name for name, lease in leases.items() if dig(lease, "spec", "holderIdentity")), None)
 
     @property
     def would_overwrite(self) -> bool:
         """A copy of the old state is what a move that was cut short leaves."""
-        new = {one["metadata"]["name"]: one.get("data") for one in self._states(self.new)}
-        copies = (new.get(self._new_name(one), one.get("data")) == one.get("data") for one in self._states(self.old))
+        new = {state["metadata"]["name"]: state.get("data") for state in self._states(self.new)}
+        copies = (
+            new.get(self._new_name(state), state.get("data")) == state.get("data") for state in self._states(self.old)
+        )
         return not all(copies) and resources_in_state(self.cluster, self.owner, self.new) > 0
 
     def carry_out(self) -> None:

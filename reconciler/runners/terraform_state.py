@@ -49,25 +49,27 @@ def lacks_state(cluster: Cluster, owner: Owner, component: str) -> bool:
 
 def resources_in_state(cluster: Cluster, owner: Owner, component: str) -> int:
     """As far as can be told: a state in another backend, or one that cannot be read, gives none."""
-    return sum(_count_resources(one) or 0 for one in states_of(cluster, owner, component))
+    return sum(_count_resources(state) or 0 for state in states_of(cluster, owner, component))
 
 
 def state_with_resources(cluster: Cluster, owner: Owner, component: str) -> str:
     """The name of a Secret in which this component's state lists resources."""
-    return next((one["metadata"]["name"] for one in states_of(cluster, owner, component) if _count_resources(one)), "")
+    return next(
+        (state["metadata"]["name"] for state in states_of(cluster, owner, component) if _count_resources(state)), ""
+    )
 
 
 def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
     """After a destroy. Whether it is gone: a state that still lists a resource, or cannot be read, is kept."""
     states = states_of(cluster, owner, component)
-    if any(_count_resources(one) != 0 for one in states):
+    if any(_count_resources(state) != 0 for state in states):
         return False
     delete_states(cluster, states)
     return True
 
 
 def delete_states(cluster: Cluster, states: list[Json]) -> None:
-    for metadata in (one["metadata"] for one in states):
+    for metadata in (state["metadata"] for state in states):
         cluster.delete(SECRETS, metadata["namespace"], metadata["name"], resource_version=metadata["resourceVersion"])
         cluster.delete(LEASES, metadata["namespace"], f"lock-{metadata['name']}")
 
@@ -84,6 +86,8 @@ def count_resources(file: IO[bytes] | gzip.GzipFile) -> int | None:
     """None for what is no state."""
     try:
         state = orjson.loads(file.read(_LARGEST_STATE))
-        return sum(len(one["instances"] or ()) for one in state["resources"] or () if one["mode"] == "managed")
+        return sum(
+            len(resource["instances"] or ()) for resource in state["resources"] or () if resource["mode"] == "managed"
+        )
     except (KeyError, TypeError, ValueError, OSError, EOFError, zlib.error):
         return None

@@ -116,16 +116,16 @@ def plan_again(flags: str) -> str:
 def restore(written: Mapping[str, Written]) -> str:
     """After `init`, which replaces the folders of modules. A file that was not carried must have come out the same."""
     lines = []
-    for number, (name, one) in enumerate(written.items()):
+    for number, (name, file) in enumerate(written.items()):
         path = quote(name) if posixpath.isabs(name) else f'"$RECONCILER_RUN/repo"/{quote(name)}'
-        if one.content is not None:
-            mode = "755" if one.is_program else "644"
+        if file.content is not None:
+            mode = "755" if file.is_program else "644"
             lines.append(f'file={path}; mkdir -p "${{file%/*}}"; rm -f "$file"')
             lines.append(f'cat {carried(number)} >"$file"; chmod {mode} "$file"')
-        elif one.sha256:
+        elif file.sha256:
             problem = quote(f"{name} is not as the plan wrote it. Make it the same each time, or smaller than 2 MiB.")
             lines.append(
-                f'! command -v sha256sum >/dev/null || [ "$(sha256sum <{path})" = "{one.sha256}  -" ] '
+                f'! command -v sha256sum >/dev/null || [ "$(sha256sum <{path})" = "{file.sha256}  -" ] '
                 f"|| {{ printf '%s\\n' {problem}; return 1; }}"
             )
     return "\n".join(lines)

@@ -29,9 +29,9 @@ def written_since(mark: Path, root: Path) -> dict[str, Written]:
             with suppress(FileNotFoundError):
                 status = path.lstat()
                 if status.st_ctime_ns >= since and stat.S_ISREG(status.st_mode):
-                    one = _read(path, bool(status.st_mode & stat.S_IXUSR), fits=status.st_size <= room)
-                    found[os.fsencode(path.relative_to(root)).decode(errors="replace")] = one
-                    room -= len(one.content or b"")
+                    file = _read(path, bool(status.st_mode & stat.S_IXUSR), fits=status.st_size <= room)
+                    found[os.fsencode(path.relative_to(root)).decode(errors="replace")] = file
+                    room -= len(file.content or b"")
     return found
 
 

@@ -66,8 +66,12 @@ class Trees:
             with self._lock:
                 tree.users -= 1
                 tree.last_used = time.monotonic()
-                idle = [other for other in self._trees.values() if other.remote == remote and not other.users]
-            surplus = sorted(idle, key=lambda other: other.last_used)[:-_IDLE_TREES_PER_REMOTE]
+                idle = [
+                    other_tree
+                    for other_tree in self._trees.values()
+                    if other_tree.remote == remote and not other_tree.users
+                ]
+            surplus = sorted(idle, key=lambda idle_tree: idle_tree.last_used)[:-_IDLE_TREES_PER_REMOTE]
             self._remove_idle(surplus.__contains__)
 
     def is_intact(self, remote: str, sha: str, root: Path, paths: Collection[str]) -> bool:

@@ -43,7 +43,7 @@ def revision(path: Path) -> str | None:
 def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> changes.Change | None:
     """In the repository that holds `path`. `read` has whole paths."""
     top = toplevel(path)
-    inside = {os.path.relpath(one, top) for one in read if top and Path(one).is_relative_to(top)}
+    inside = {os.path.relpath(path, top) for path in read if top and Path(path).is_relative_to(top)}
     return changes.last_change(_git(top), head, since, inside) if top else None
 
 

@@ -67,7 +67,9 @@ class Applier:
         with self.comparer.progress.task("Applying", len(to_write)) as advance:
             errors = [error for error in concurrently(attempt, to_write) if error]
         if not errors:
-            concurrently(self._await_definition, [one.declared for one in to_write if one.key.group_kind == CRD])
+            concurrently(
+                self._await_definition, [verdict.declared for verdict in to_write if verdict.key.group_kind == CRD]
+            )
         return errors
 
     def _leaves_for_later(self, verdict: Verdict) -> bool:
@@ -148,7 +150,9 @@ class Applier:
             health = health_of(declared.key, live) if live else None
             if health and health.state == "Failed":
                 raise declared.error(RefusedError, health.message)
-            return health == HEALTHY and all(cluster.discovery.find(one, spec["names"]["kind"]) for one in served)
+            return health == HEALTHY and all(
+                cluster.discovery.find(version, spec["names"]["kind"]) for version in served
+            )
 
         if not wait_until(is_served, _ESTABLISHED_WITHIN):
             raise declared.error(ClusterError, f"was not established within {_ESTABLISHED_WITHIN} s")

@@ -152,4 +152,4 @@ def autoscalers_among(
     declared: Iterable[Declared], leaving: Iterable[ObjectKey] = ()
 ) -> dict[ObjectKey, Declared | None]:
     gone: dict[ObjectKey, Declared | None] = {key: None for key in leaving if key.group_kind == AUTOSCALER}
-    return gone | {one.key: one for one in declared if one.key.kind == AUTOSCALER[1]}
+    return gone | {autoscaler.key: autoscaler for autoscaler in declared if autoscaler.key.kind == AUTOSCALER[1]}

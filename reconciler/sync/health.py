@@ -24,8 +24,8 @@ _PROMISES = frozenset({"READY", "AVAILABLE", "HEALTHY"})
 
 
 def rules_for(cluster: Cluster, own: Iterable[HealthRule], objects: Collection[Declared]) -> Rules:
-    samples = {one.key.group_kind: one for one in objects}
-    custom = {kind: _reports(cluster, one) for kind, one in samples.items() if not is_built_in(kind[0])}
+    samples = {declared.key.group_kind: declared for declared in objects}
+    custom = {kind: _reports(cluster, declared) for kind, declared in samples.items() if not is_built_in(kind[0])}
     reports = {kind: how for kind, how in custom.items() if how}
     return Rules(tuple(own), reports, _late_classes(cluster) if CLAIM in samples else frozenset())
 
@@ -39,7 +39,7 @@ def unhealthy(
         key = declared.key
         return key, health_of_missing(declared, completed, failures) if live is None else health_of(key, live, rules)
 
-    checked = reading.scan(cluster, owner, (one for one in objects if has_health(one.key, rules)), check)
+    checked = reading.scan(cluster, owner, (declared for declared in objects if has_health(declared.key, rules)), check)
     return {key: health for key, health in checked if health != HEALTHY}
 
 
@@ -64,7 +64,9 @@ def _late_classes(cluster: Cluster) -> frozenset[str] | None:
             raise
         return None
     return frozenset(
-        one["metadata"]["name"] for one in classes if one.get("volumeBindingMode") == "WaitForFirstConsumer"
+        storage_class["metadata"]["name"]
+        for storage_class in classes
+        if storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
     )
 
 

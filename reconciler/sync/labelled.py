@@ -32,14 +32,14 @@ def claim_labelled(
     gaps = [f"the API {version} does not answer" for version in silent]
     ours = {names.ENVIRONMENT_LABEL: owner.id, names.COMPONENT_LABEL: component}
     selectors = [
-        f"{names.ENVIRONMENT_LABEL}={owner.id},{names.COMPONENT_LABEL}={one}" for one in (component, *former_names)
+        f"{names.ENVIRONMENT_LABEL}={owner.id},{names.COMPONENT_LABEL}={name}" for name in (component, *former_names)
     ]
     if len(instance := f"instance-{component}") <= _LONGEST_LABEL_NAME:
         selectors.append(f"app.kubernetes.io/part-of=env-{owner.id[:8]},app.kubernetes.io/{instance}=bns")
     found = {
-        ObjectKey.of(one): one
+        ObjectKey.of(body): body
         for selector in selectors
-        for one in find_labelled(cluster, selector, namespaces, kinds, gaps.append)
+        for body in find_labelled(cluster, selector, namespaces, kinds, gaps.append)
     }
     # Not our own field manager, whose objects may be pruned.
     labeller = replace(cluster, manager=names.CLI_FIELD_MANAGER)

@@ -33,8 +33,8 @@ class Needs:
             self._users[key.namespace] = self._users_in(key.namespace)
         users = self._users[key.namespace]
         if users is None:
-            rolling = (one for one in self._workloads(key) if usage.has_old_pods(self._read(one)))
-            return next((f"{one.key} still has old Pods, which may use it" for one in rolling), None)
+            rolling = (declared for declared in self._workloads(key) if usage.has_old_pods(self._read(declared)))
+            return next((f"{declared.key} still has old Pods, which may use it" for declared in rolling), None)
         for pod in users.get((key.kind, key.name), ()):
             if not any(parent.namespace == key.namespace and usage.goes_with(pod, parent) for parent in deleted):
                 return f"Pod {pod['metadata']['name']} still uses it"
@@ -54,7 +54,9 @@ class Needs:
         return users
 
     def _unready_successor(self, orphan: Declared) -> str | None:
-        successors = [one for one in self._workloads(orphan.key) if usage.may_succeed(one.body(), orphan.body())]
+        successors = [
+            declared for declared in self._workloads(orphan.key) if usage.may_succeed(declared.body(), orphan.body())
+        ]
         if not successors or not usage.is_serving(old := self._read(orphan)):
             return None
         for successor in successors:
@@ -64,8 +66,8 @@ class Needs:
         return None
 
     def _workloads(self, beside: ObjectKey) -> list[Declared]:
-        near = (one for one in self.staying() if one.key.namespace == beside.namespace)
-        return [one for one in near if one.key.group_kind in usage.WORKLOADS]
+        near = (declared for declared in self.staying() if declared.key.namespace == beside.namespace)
+        return [declared for declared in near if declared.key.group_kind in usage.WORKLOADS]
 
     def _read(self, declared: Declared) -> Json:
         return reading.read_one(self.cluster, declared) or {}
@@ -76,7 +78,9 @@ def owners_of_claims(cluster: Cluster, namespace: str) -> set[str]:
     try:
         direct = {uid for claim in cluster.objects(_CLAIMS, namespace, metadata_only=True) for uid in _owners(claim)}
         sets = cluster.objects(_STATEFUL_SETS, namespace, metadata_only=True) if direct else ()
-        return direct | {uid for one in sets if one["metadata"]["uid"] in direct for uid in _owners(one)}
+        return direct | {
+            uid for replica_set in sets if replica_set["metadata"]["uid"] in direct for uid in _owners(replica_set)
+        }
     except ApiError as error:
         if error.code != 403:
             raise

@@ -65,21 +65,27 @@ class Pruner:
     """What an operator is still cleaning up after. That operator may be among what is left to delete."""
 
     def __post_init__(self) -> None:
-        staying = cache(lambda: [one for key, one in self.ledger.record.objects.items() if key not in self.orphans])
+        staying = cache(
+            lambda: [declared for key, declared in self.ledger.record.objects.items() if key not in self.orphans]
+        )
         self._needs = Needs(self.cluster, staying)
         self._passed: set[ObjectKey] = set()
         self._deleted: list[ObjectKey] = []
 
     def prune(self, verdicts: Iterable[Verdict]) -> Verdict | None:
         """Gives the finalizing object that some of these have to wait for, if any."""
-        ordered = sorted((one for one in verdicts if one.key not in self._passed), key=self._position, reverse=True)
+        ordered = sorted(
+            (verdict for verdict in verdicts if verdict.key not in self._passed), key=self._position, reverse=True
+        )
         awaited = None
         with self.progress.task("Deleting", len(ordered)) as advance:
             for _, group in groupby(ordered, key=self._position):
-                stage = [(one, self._awaited_by(one)) for one in group]
+                stage = [(verdict, self._awaited_by(verdict)) for verdict in group]
                 awaited = awaited or next((holder for _, holder in stage if holder), None)
-                concurrently(self._prune, [one for one, holder in stage if not holder and not self._puts_off(one)])
-                self._passed.update(one.key for one, _ in stage)
+                concurrently(
+                    self._prune, [verdict for verdict, holder in stage if not holder and not self._puts_off(verdict)]
+                )
+                self._passed.update(verdict.key for verdict, _ in stage)
                 for _ in stage:
                     advance()
         return awaited
@@ -90,8 +96,8 @@ class Pruner:
             return None
         # One tenant's trouble must not hold up a template instance in the other namespaces.
         everywhere = self.owner.kind == "Environment"
-        near = (one for one in self.finalizing if everywhere or one.key.namespace == verdict.key.namespace)
-        return next((one for one in near if one.key in self._passed or not _is_an_operators(verdict)), None)
+        near = (deleted for deleted in self.finalizing if everywhere or deleted.key.namespace == verdict.key.namespace)
+        return next((deleted for deleted in near if deleted.key in self._passed or not _is_an_operators(verdict)), None)
 
     def _puts_off(self, verdict: Verdict) -> bool:
         if not verdict.writes or self.orphans[verdict.key].removal == "destroy":
@@ -127,7 +133,7 @@ class Pruner:
         if verdict.key.group_kind == VOLUME:
             reason = claim_on(self.cluster, verdict.declared)
         else:
-            deleted = {one.uid for one in list(self.results) if one.writes}
+            deleted = {result.uid for result in list(self.results) if result.writes}
             reason = self._holds_record(verdict.key)
             reason = reason or foreign_content(self.cluster, verdict.declared, self.owner, deleted)
         return replace(verdict, state=None, writes=(), note=f"is kept: {reason}") if reason else verdict

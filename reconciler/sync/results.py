@@ -61,9 +61,13 @@ def release(cluster: Cluster, ledger: Ledger, before_write: Callable[[], None], 
 
 def unknown(record: Record) -> list[Declared]:
     """The Jobs with a TTL whose result is not on record."""
-    jobs = (one for key, one in record.objects.items() if key.group_kind == JOB and one_offs.expires(one))
+    jobs = (
+        declared for key, declared in record.objects.items() if key.group_kind == JOB and one_offs.expires(declared)
+    )
     return [
-        one for one in jobs if (uid := record.uids.get(one.key)) not in record.completed and uid not in record.failures
+        declared
+        for declared in jobs
+        if (uid := record.uids.get(declared.key)) not in record.completed and uid not in record.failures
     ]
 
 

@@ -38,7 +38,7 @@ def find_applied(
 ) -> Findings:
     """What this owner applied, in those API groups or in all."""
     catalogue = cluster.discovery.catalogue(max_age=1)
-    kinds = [one for one in _deletable_kinds(catalogue) if groups is None or one.group_kind[0] in groups]
+    kinds = [resource for resource in _deletable_kinds(catalogue) if groups is None or resource.group_kind[0] in groups]
     found = find_labelled(cluster, f"{ENVIRONMENT_LABEL}={owner.id}", namespaces, kinds)
     # What restored the declared objects from a backup has restored the others too. Any other writer made a copy.
     restorers = {name for live in found if ObjectKey.of(live) in declared for name in restorers_of(live, owner)}
@@ -82,7 +82,7 @@ def find_labelled(
                 on_gap(f"{resource.kind} cannot be listed: {error.message}")
                 return []
             narrower = fallback if resource.namespaced and not namespace else ()
-            return [live for one in narrower for live in search(resource, one)]
+            return [live for narrow_selector in narrower for live in search(resource, narrow_selector)]
 
     return [live for found in concurrently(search, kinds) for live in found]
 
@@ -94,12 +94,12 @@ def foreign_content(cluster: Cluster, container: Declared, owner: Owner, leaving
             live = cluster.get(cluster.discovery.require(container.api_version, CRD[1]), "", container.key.name)
             resource = cluster.discovery.find_any_version(*defined_by(live)[0]) if live else None
             found = list(cluster.objects(resource, metadata_only=True)) if resource else []
-            foreign = (one for one in found if not _goes_anyway(one, leaving))
+            foreign = (body for body in found if not _goes_anyway(body, leaving))
         else:
             foreign = (
-                one for one in _contents(cluster, container.key.name) if _is_foreign(cluster, one, owner, leaving)
+                body for body in _contents(cluster, container.key.name) if _is_foreign(cluster, body, owner, leaving)
             )
-        return next((f"it still holds {ObjectKey.of(one)}" for one in foreign), None)
+        return next((f"it still holds {ObjectKey.of(body)}" for body in foreign), None)
     except ClusterError as error:
         return f"what it holds is unknown: {error}"
 
@@ -125,18 +125,20 @@ def _contents(cluster: Cluster, namespace: str) -> list[Json]:
 
 def _deletable_kinds(catalogue: Catalogue) -> list[Resource]:
     """Each in the most preferred version that answers. The caller must allow for the others."""
-    answering = (one for one in reversed(catalogue.resources.values()) if one.api_version not in catalogue.stale)
-    return list(filter(_is_deletable, {one.group_kind: one for one in answering}.values()))
+    answering = (
+        resource for resource in reversed(catalogue.resources.values()) if resource.api_version not in catalogue.stale
+    )
+    return list(filter(_is_deletable, {resource.group_kind: resource for resource in answering}.values()))
 
 
 def _unsearchable(catalogue: Catalogue) -> set[str]:
     """The API versions that do not answer, but for those known to hold nothing, such as metrics."""
-    harmless = {one.api_version for one in catalogue.last_known} - _known_to_hold_objects(catalogue)
+    harmless = {resource.api_version for resource in catalogue.last_known} - _known_to_hold_objects(catalogue)
     return set(catalogue.stale - harmless)
 
 
 def _known_to_hold_objects(catalogue: Catalogue) -> set[str]:
-    return {one.api_version for one in catalogue.last_known if _is_deletable(one)}
+    return {resource.api_version for resource in catalogue.last_known if _is_deletable(resource)}
 
 
 def _is_deletable(resource: Resource) -> bool:

@@ -217,7 +217,7 @@ def test_a_list_and_json_are_edited_and_an_encrypted_file_is_not(repo, run, edit
 
     done = run("capture", "-f", "env.json", path=None, code=1)
     repo.git("apply", stdin=done.out)
-    assert [item["data"]["a"] for item in json.loads((repo.path / "app/list.json").read_text())["items"]] == ["1", "2"]
+    assert [body["data"]["a"] for body in json.loads((repo.path / "app/list.json").read_text())["items"]] == ["1", "2"]
     assert "data.a: its file is encrypted with SOPS" in done.err
 
 

@@ -69,7 +69,7 @@ def notices_drift(plane, repo, tmp_path):
             eventually(lambda: env.events("DriftDetected"))
             release.kubectl("delete", "environment", env.name)
             requests = samples(daemon.get("/metrics")[1], "reconciler_api_requests_total")
-            return {one.labels["method"] for one in requests if one.labels["code"] == "403"}
+            return {request.labels["method"] for request in requests if request.labels["code"] == "403"}
 
     return check
 
@@ -179,11 +179,15 @@ def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_a
     assert not notices_drift(release, target={"namespace": "team"})
 
     assert "kind: Cluster" not in release.helm("get", "manifest", release.name)
-    places = [one for one in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", one)]
+    places = [
+        place for place in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", place)
+    ]
     assert places == ["team", "limited"]
     asked = ("list environments", "patch environments", "create approvals", "patch environments/status")
     asked += ("create templateinstances",)
-    rights = {role: [one for one in asked if allowed(role, one.replace(" ", " reconciler.dev:"))] for role in roles}
+    rights = {
+        role: [right for right in asked if allowed(role, right.replace(" ", " reconciler.dev:"))] for role in roles
+    }
     assert rights == {
         "view": ["list environments"],
         "edit": ["list environments", "patch environments"],

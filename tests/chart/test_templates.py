@@ -25,11 +25,11 @@ def template(values, name="reconciler"):
 def render(values, name="reconciler"):
     done = template({"crds": {"install": False}} | values, name)
     assert done.returncode == 0, done.stderr
-    return [one for one in yaml.load_all(done.stdout, yaml.CSafeLoader) if one]
+    return [body for body in yaml.load_all(done.stdout, yaml.CSafeLoader) if body]
 
 
 def of_kind(objects, kind):
-    return [one for one in objects if one["kind"] == kind]
+    return [body for body in objects if body["kind"] == kind]
 
 
 def flags_of(deployment):
@@ -51,7 +51,7 @@ def test_every_flag_of_the_daemon_has_a_value(everything):
     assert (first["shard"], second) == ("0", first | {"shard": "1"})
     assert (first["listen"], first["watch_namespace"]) == ("[::]:9000", ["home", "team"])
     assert first["allow_git_host"] == ["*.example.com", "git.example"]
-    assert [json.loads(one) for one in first["default_notify"]] == EVERY_OPTION["defaultNotify"]
+    assert [json.loads(target) for target in first["default_notify"]] == EVERY_OPTION["defaultNotify"]
     assert first["helper_image"] == f"registry.example/reconciler@sha256:{'a' * 64}"
 
 
@@ -59,7 +59,7 @@ def test_by_default_no_guard_is_loosened_and_nothing_optional_is_made():
     objects = render({})
     [flags] = map(flags_of, of_kind(objects, "Deployment"))
     assert [flag for flag in flags if flag.startswith(("allow", "hook"))] == []
-    kinds = {one["kind"] for one in objects if "Role" not in one["kind"]}
+    kinds = {body["kind"] for body in objects if "Role" not in body["kind"]}
     assert kinds == {"Deployment", "PodDisruptionBudget", "Service", "ServiceAccount"}
 
 
@@ -71,19 +71,21 @@ def test_only_readiness_depends_on_the_api_server():
 
 
 def test_prometheus_and_grafana_get_the_files_as_they_are(everything):
-    [rule], [monitor], [service] = (of_kind(everything, one) for one in ("PrometheusRule", "ServiceMonitor", "Service"))
+    [rule], [monitor], [service] = (
+        of_kind(everything, kind) for kind in ("PrometheusRule", "ServiceMonitor", "Service")
+    )
     assert rule["spec"] == yaml.safe_load((CHART / "files/rules.yaml").read_text())
     assert rule["metadata"]["labels"]["release"] == "a"
     assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
 
-    [dashboards] = [one for one in everything if "grafana_dashboard" in one["metadata"]["labels"]]
+    [dashboards] = [body for body in everything if "grafana_dashboard" in body["metadata"]["labels"]]
     assert dashboards["data"] == {file.name: file.read_text() for file in CHART.glob("files/dashboards/*.json")}
 
 
 def test_the_longest_release_name_gives_names_that_fit_and_differ():
     objects = render(EVERY_OPTION | {"shards": 11}, name="a" * 53)
-    names = [(one["kind"], one["metadata"].get("namespace"), one["metadata"]["name"]) for one in objects]
+    names = [(body["kind"], body["metadata"].get("namespace"), body["metadata"]["name"]) for body in objects]
     assert len(set(names)) == len(names)
     assert max(len(name) for _, _, name in names) <= 63
 

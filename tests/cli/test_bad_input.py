@@ -109,7 +109,7 @@ def test_an_lfs_pointer_in_a_folder_matters_only_if_the_environment_is_not_found
 def names_or_error(*filenames):
     def read(filename):
         try:
-            return [one.body["metadata"]["name"] for one in resources_in(Path(filename))]
+            return [manifest.body["metadata"]["name"] for manifest in resources_in(Path(filename))]
         except InvalidInputError as error:
             return str(error)
 

@@ -17,17 +17,21 @@ def leaves(value, path=""):
     if isinstance(value, dict) and (value or path.endswith(("annotations", "labels"))):
         return {place: leaf for name, inner in value.items() for place, leaf in leaves(inner, f"{path}.{name}").items()}
     if isinstance(value, list) and value:
-        return {place: leaf for n, inner in enumerate(value) for place, leaf in leaves(inner, f"{path}[{n}]").items()}
+        return {
+            place: leaf
+            for index, inner in enumerate(value)
+            for place, leaf in leaves(inner, f"{path}[{index}]").items()
+        }
     return {path: value}
 
 
 def random_fields(first, second):
     """Those in which two renders of one chart differ."""
     return {
-        (one["kind"], one["metadata"]["name"], path.replace(".stringData.", ".data."))
-        for one, other in zip(first, second, strict=True)
-        if one != other
-        for path, _ in _texts(one) - _texts(other)
+        (body["kind"], body["metadata"]["name"], path.replace(".stringData.", ".data."))
+        for body, twin in zip(first, second, strict=True)
+        if body != twin
+        for path, _ in _texts(body) - _texts(twin)
     }
 
 

@@ -46,7 +46,7 @@ def run(source, theirs, ours, scratch):
             found.append(f"we ran the Jobs {our_jobs}, and they ran {their_jobs}")
         if (compared := cli("diff", *flags, code=None)).code:
             found.append(f"diff finds something right after the apply: {compared.text.strip()[:600]}")
-        result.objects, result.faults = len(wanted), result.faults + [f"{step}: {one}" for one in found]
+        result.objects, result.faults = len(wanted), result.faults + [f"{step}: {difference}" for difference in found]
         if chart_file.exists():
             chart_file.write_text(re.sub(r"(?m)^version:.*", "version: 999.0.0", chart_file.read_text()))
     return result
@@ -62,7 +62,7 @@ def _deploy(step, folder, kubeconfig):
     if (folder / "Chart.yaml").exists():
         renders = [call("helm", "template", _NAME, folder, "--kube-version=1.34.0") for _ in range(2)]
         call("helm", step, _NAME, folder, "--timeout=1m")
-        documents = ([one for one in yaml.load_all(text, yaml.CBaseLoader) if one] for text in renders)
+        documents = ([body for body in yaml.load_all(text, yaml.CBaseLoader) if body] for text in renders)
         return renders[0], stored.random_fields(*documents)
     # Given --namespace, kubectl refuses an object that names another.
     kubectl = ["kubectl", f"--kubeconfig={kubeconfig}"]

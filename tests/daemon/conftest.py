@@ -59,7 +59,10 @@ def kubeconfig_of(control_plane, kubectl, namespace, tmp_path):
 
     def make(name, rights):
         kubectl("create", "serviceaccount", name)
-        rules = [{"apiGroups": ["*"], "resources": [one], "verbs": verbs.split(",")} for one, verbs in rights.items()]
+        rules = [
+            {"apiGroups": ["*"], "resources": [resource], "verbs": verbs.split(",")}
+            for resource, verbs in rights.items()
+        ]
         role = {
             "apiVersion": "rbac.authorization.k8s.io/v1",
             "kind": "Role",

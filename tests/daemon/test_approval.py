@@ -60,7 +60,7 @@ def test_approving_is_a_right_of_its_own(daemon, repo, cli, kubectl, namespace, 
 
 
 def test_a_mass_deletion_waits_even_under_auto_approve(daemon, repo, cli, kubectl):
-    files = {f"{n}.json": config_map(f"map-{n}") for n in range(12)}
+    files = {f"{number}.json": config_map(f"map-{number}") for number in range(12)}
     env = daemon.deploy(repo)
     env.until_applied(repo.commit(files | {"settings.json": config_map()}))
 
@@ -98,8 +98,8 @@ def test_a_component_setting_beats_the_environments(daemon, repo, cli, kubectl):
         {"name": "after", "path": "after", "dependsOn": ["held"]},
     ]
     env = daemon.deploy(repo, components=components)
-    assert {one["name"] for one in env.until_pending()["resources"]} == {"held", "after"}
-    assert [one["state"] for one in env.status["components"]] == ["Applied", "Pending", "Pending"]
+    assert {resource["name"] for resource in env.until_pending()["resources"]} == {"held", "after"}
+    assert [component["state"] for component in env.status["components"]] == ["Applied", "Pending", "Pending"]
     cli("approve", "app")
     env.until(Synced=True)
     kubectl("get", "configmap", *names)

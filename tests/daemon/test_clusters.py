@@ -107,7 +107,9 @@ def test_an_allowed_plugin_gives_the_credentials_but_not_to_a_team(control_plane
         Atlas(home, Remotes(home.transport), "daemon", ["echo"]),
         Target.parse({"kubeconfigFrom": "login.CONFIG"}),
     )
-    own, teams = (atlas.locate(Owner("Environment", one, "app"), target, record, home) for one in ("daemon", "team"))
+    own, teams = (
+        atlas.locate(Owner("Environment", place, "app"), target, record, home) for place in ("daemon", "team")
+    )
     assert own.error is None and own.remote.uid
     assert "--allow-exec-plugin does not allow here" in str(teams.error)
 

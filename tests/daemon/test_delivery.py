@@ -34,7 +34,7 @@ def notice(word):
 
 def spelled(notices):
     signs = {topic: sign for sign, topic in SIGNS.items()}
-    return " ".join(signs[one.topic] + "".join(one.objects) for one in notices)
+    return " ".join(signs[notice.topic] + "".join(notice.objects) for notice in notices)
 
 
 def empty(sort=Mailbox):
@@ -75,18 +75,18 @@ def test_a_message_that_may_have_arrived_keeps_its_id_and_content():
     restarted = Mailbox(OWNER, "uid", box.stored(), lambda: None)
     restarted.put(notice("-c"))
     assert (spelled(restarted.waiting), restarted.take()) == ("-a -b -c", [tried])
-    assert len({one.id for one in restarted.waiting}) == 3
+    assert len({queued.id for queued in restarted.waiting}) == 3
 
 
 def test_the_outbox_is_bounded_and_gives_up_details_first_then_the_oldest():
     box, long = empty(), [FieldStatus(path="data.key", live="x" * 300)] * 5
     common = {"api_version": "v1", "kind": "ConfigMap", "state": "modified", "cause": "cluster", "fields": long}
     for turn in range(60):
-        resources = tuple(ResourceStatus(name=f"{turn}-{n}", **common) for n in range(10))
+        resources = tuple(ResourceStatus(name=f"{turn}-{number}", **common) for number in range(10))
         assert box.put(Notice("DriftDetected", OWNER, resources=resources)) == 0
         assert box.put(Notice("Healed", OWNER, objects=(f"ConfigMap {turn}-0", f"ConfigMap {turn + 1}-0"))) == 0
     assert len(canonical(box.stored().to_json())) < ROOM + 100
-    assert sum(len(one.drifted) + one.more for one in box.waiting if one.topic == "DriftDetected") == 600
+    assert sum(len(queued.drifted) + queued.more for queued in box.waiting if queued.topic == "DriftDetected") == 600
     box.room, held = 100, len(box.waiting)
     assert (box.put(notice("F")), spelled(box.waiting)) == (held, "F")
 
@@ -116,9 +116,9 @@ def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject
 )
 def test_a_follow_up_answers_the_message_about_its_subject(sent, answers, left):
     known, found = [], ""
-    for ts, one in enumerate(map(notice, sent.split())):
-        found += threads.thread_of(known, one) or "."
-        known = threads.after_sending(known, one, str(ts))
+    for ts, message in enumerate(map(notice, sent.split())):
+        found += threads.thread_of(known, message) or "."
+        known = threads.after_sending(known, message, str(ts))
     assert (found, len(known)) == (answers, left)
 
 
@@ -140,7 +140,7 @@ def test_a_failure_is_news_once_however_its_numbers_vary():
         return EnvironmentStatus(conditions=[Condition(**ready, last_transition_time="")])
 
     story = [EnvironmentStatus(), *map(failing, ["", "slow: 3 ms", "slow: 41 ms", "refused", "", ""])]
-    told = [spelled(news.changes(OWNER, *story[at : at + 2])) for at in range(len(story) - 1)]
+    told = [spelled(news.changes(OWNER, *story[index : index + 2])) for index in range(len(story) - 1)]
     assert told == ["", "F", "", "F", "R", ""]
 
 
@@ -148,7 +148,7 @@ def test_each_new_revision_is_news_but_not_the_history_of_a_record_that_was_foun
     old, new = (RevisionStatus(number=number, time="2020-01-05T09:30:00Z") for number in (1, 2))
     found, later = EnvironmentStatus(history=[old]), EnvironmentStatus(history=[old, new])
     assert list(news.changes(OWNER, EnvironmentStatus(), found)) == []
-    assert [one.text for one in news.changes(OWNER, found, later)] == ["Revision 2"]
+    assert [change.text for change in news.changes(OWNER, found, later)] == ["Revision 2"]
 
 
 def test_an_alert_outlasts_a_blind_spell_and_a_restart_and_is_then_resolved():
@@ -156,9 +156,9 @@ def test_an_alert_outlasts_a_blind_spell_and_a_restart_and_is_then_resolved():
     box.stand([notice("-")], ())
     box = AlertBox(OWNER, "uid", box.stored(), lambda: None)
     box.stand([], ["DriftDetected"])
-    assert [one.is_over for one in box.take()] == [False]
+    assert [queued.is_over for queued in box.take()] == [False]
     box.stand([], ())
-    assert [one.is_over for one in box.take()] == [True]
+    assert [queued.is_over for queued in box.take()] == [True]
 
 
 @pytest.mark.parametrize("stands", [False, True], ids=["at once", "on the second try"])
@@ -168,7 +168,7 @@ def test_the_alert_of_a_healed_drift_outlasts_the_default_group_interval(stands)
     box.stand([notice("-")] * stands, ())
     box.put(notice("+a"))
     box.stand([], ())
-    (alert,) = (alertmanager.alert(one, {}) for one in box.take())
+    (alert,) = (alertmanager.alert(queued, {}) for queued in box.take())
     assert times.parse_stamp(alert["endsAt"]) - times.now() > timedelta(minutes=5, seconds=30)
 
 
@@ -181,13 +181,13 @@ def test_an_alert_keeps_its_own_labels_and_passes_no_markup_on():
 
 def test_the_stored_format_keeps_opening():
     outbox = EnvironmentStatus.read(json.loads(SAMPLE.read_text())).outbox
-    stored = {one.target.partition("-")[0]: one for one in outbox.targets}
-    boxes = {kind: NOTIFIERS[kind].box(OWNER, "uid", one, lambda: None) for kind, one in stored.items()}
+    stored = {target.target.partition("-")[0]: target for target in outbox.targets}
+    boxes = {kind: NOTIFIERS[kind].box(OWNER, "uid", outbox, lambda: None) for kind, outbox in stored.items()}
     assert {kind: box.stored() for kind, box in boxes.items()} == stored
-    assert [one.topic for one in boxes["webhook"].waiting] == ["Applied", "DriftDetected", "ApprovalNeeded"]
+    assert [queued.topic for queued in boxes["webhook"].waiting] == ["Applied", "DriftDetected", "ApprovalNeeded"]
     assert boxes["webhook"].waiting[1].resources[0].fields[0].live == "red"
     assert threads.thread_of(stored["slack"].threads, notice("+a"))
-    assert {one.topic for one in boxes["alertmanager"].take()} == {"DriftDetected", "ApprovalNeeded"}
+    assert {queued.topic for queued in boxes["alertmanager"].take()} == {"DriftDetected", "ApprovalNeeded"}
 
 
 def test_a_message_that_cannot_be_read_does_not_hold_up_the_rest():
@@ -223,7 +223,7 @@ def test_the_signature_is_that_of_standard_webhooks():
 
 
 def test_retry_after_is_seconds_or_a_date():
-    assert [retry_after(one) for one in ("7", "", "soon", "-3", "9" * 400, "²")] == [7, 0, 0, 0, 3600, 0]
+    assert [retry_after(header) for header in ("7", "", "soon", "-3", "9" * 400, "²")] == [7, 0, 0, 0, 3600, 0]
     assert 500 < retry_after(format_datetime(times.now() + timedelta(minutes=10), usegmt=True)) <= 600
 
 
@@ -255,7 +255,7 @@ def test_a_secret_that_will_not_do_is_explained_and_nothing_is_sent(receiver, tm
 def test_alertmanager_takes_a_password_or_a_token(receiver):
     send("alertmanager", {"url": f"http://me:p%40ss@{receiver.address}/prefix/"})
     send("alertmanager", {"url": f"{receiver.url}/api/v2/alerts", "token": "abc"})
-    seen = [(one.path, one.headers["Authorization"]) for one in receiver.requests]
+    seen = [(request.path, request.headers["Authorization"]) for request in receiver.requests]
     assert seen == [("/prefix/api/v2/alerts", "Basic bWU6cEBzcw=="), ("/api/v2/alerts", "Bearer abc")]
 
 
@@ -290,4 +290,4 @@ def test_the_proxy_and_the_ca_come_from_the_environment(receiver, tmp_path, monk
             send("webhook", {"url": secure.url})
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         send("webhook", {"url": secure.url})
-    assert ([one.path for one in receiver.requests], secure.events) == ([secure.address], ["failed"])
+    assert ([request.path for request in receiver.requests], secure.events) == ([secure.address], ["failed"])

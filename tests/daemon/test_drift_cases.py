@@ -38,7 +38,9 @@ def told(status):
 
 def verdict_on_a_commit(env, revision):
     def is_decided(status):
-        failed = any(one["type"] == "Ready" and one["status"] == "False" for one in status["conditions"])
+        failed = any(
+            condition["type"] == "Ready" and condition["status"] == "False" for condition in status["conditions"]
+        )
         return failed or revision in (status.get("appliedRevision"), status.get("pendingPlan", {}).get("revision"))
 
     status = env.until(is_decided)

@@ -179,12 +179,12 @@ def test_no_client_ties_the_daemon_up(endpoint, monkeypatch):
 def test_the_relay_loses_no_event_of_a_burst(control_plane, kubectl, namespace, monkeypatch):
     monkeypatch.setattr("reconciler.daemon.hook_relay._WRITE_WITHIN", 60)
     cluster, heard = cluster_of(control_plane.kubeconfig), ([], [])
-    relays = [HookRelay(cluster, namespace, "hooks", one.append) for one in heard]
+    relays = [HookRelay(cluster, namespace, "hooks", received.append) for received in heard]
     eventually(lambda: relays[0].publish(News(frozenset({"first"}))) or all(heard))
     burst = [News(frozenset({str(number)})) for number in range(30)]
     with ThreadPoolExecutor(10) as pool:
         list(pool.map(lambda number: relays[number % 2].publish(burst[number]), range(30)))
-    eventually(lambda: all(set(burst) <= set(one) for one in heard))
+    eventually(lambda: all(set(burst) <= set(received) for received in heard))
 
     everything, late = News(None), []
     relays.append(HookRelay(cluster, namespace, "hooks", late.append))
@@ -199,11 +199,15 @@ def test_the_relay_loses_no_event_of_a_burst(control_plane, kubectl, namespace, 
 def test_a_push_to_a_standby_reconciles_at_once_on_the_leader(start_daemon, repo, tmp_path):
     (secret := tmp_path / "secret").write_text("s3cret")
     flags = ("--lease", "main", "--hook-secret-file", str(secret))
-    with start_daemon(*flags) as one, start_daemon(*flags) as other:
+    with start_daemon(*flags) as replica, start_daemon(*flags) as other:
         first = repo.commit({"settings.json": config_map()})
-        app = one.deploy(repo, interval="1h")
+        app = replica.deploy(repo, interval="1h")
         app.until_applied(first)
-        standby = eventually(lambda: next((it for it in (one, other) if it.metric("reconciler_leader") == 0), None))
+        standby = eventually(
+            lambda: next(
+                (candidate for candidate in (replica, other) if candidate.metric("reconciler_leader") == 0), None
+            )
+        )
 
         for colour in ("red", "blue"):
             revision = repo.commit({"settings.json": config_map(colour=colour)})

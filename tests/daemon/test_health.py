@@ -17,7 +17,7 @@ def test_the_result_of_a_job_that_expires_is_seen_over_a_restart_and_a_rule_deci
     daemon.stop()
     with Kubelet(control_plane.kubeconfig, namespace) as kubelet:
         kubelet.fail("job:bad")
-        eventually(lambda: [one["status"]["conditions"][1] for one in kubectl.json("jobs")["items"]])
+        eventually(lambda: [job["status"]["conditions"][1] for job in kubectl.json("jobs")["items"]])
     daemon.start()
     eventually(lambda: not kubectl.json("jobs")["items"])
     environment.until(lambda _: "run it again" in environment.message("Healthy"), Healthy="Failed", Drifted=False)

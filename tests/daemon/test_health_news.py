@@ -61,7 +61,7 @@ def test_a_failure_and_its_end_are_each_told_once(steps, told, clock):
             clock.now += 601
         else:
             status = status_of(step)
-            topics += [one.topic for one in news.changes(status, [web(step)] * step.isdigit())]
+            topics += [change.topic for change in news.changes(status, [web(step)] * step.isdigit())]
     assert " ".join(topics) == told
 
 
@@ -82,9 +82,9 @@ def test_a_revision_keeps_how_it_fared_and_is_not_blamed_for_a_later_rollout():
     for step, count, is_current in (("H", 1, True), ("P", 1, True), ("1", 1, False), ("1", 2, True), ("H", 2, True)):
         after = status_of(step, history=[RevisionStatus(number=number, time="then") for number in range(count)])
         before = EnvironmentStatus(history=history_with_health(before, after, is_current=is_current))
-        fared.append([one.health for one in before.history])
+        fared.append([revision.health for revision in before.history])
     assert fared == [["Healthy"]] * 3 + [["Healthy", "Failed"], ["Healthy", "Healthy"]]
-    assert [one.trouble for one in before.history] == [None, "why"]
+    assert [revision.trouble for revision in before.history] == [None, "why"]
 
 
 def test_the_cause_names_the_pod_in_most_trouble_and_its_last_state_but_not_its_log():

@@ -9,7 +9,9 @@ def test_the_status_blames_only_what_is_to_blame(daemon, repo):
         return entry["revision"], entry["subject"]
 
     def states():
-        return {one["name"]: (one["state"], one.get("message")) for one in env.status["components"]}
+        return {
+            component["name"]: (component["state"], component.get("message")) for component in env.status["components"]
+        }
 
     first = repo.commit({"shop/settings.json": config_map(colour="{{ env.vars.COLOUR }}")}, "Add the shop")
     repo.commit({"blog/a.json": config_map("blog")}, "Add the blog")

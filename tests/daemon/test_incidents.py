@@ -128,7 +128,7 @@ def test_the_annotation_overrides_the_mode_and_sync_undoes_drift(daemon, repo, c
     for name in ("ignore", "settings", "heal"):
         colour("red", name)
     eventually(lambda: colour(name="heal") == "green")
-    env.until(lambda status: [one["name"] for one in status["drift"]] == ["settings"])
+    env.until(lambda status: [resource["name"] for resource in status["drift"]] == ["settings"])
 
     revision = repo.commit({"new.json": config_map("new")})
     cli("sync", "app")
@@ -197,7 +197,7 @@ def test_suspend_stops_a_rollout_part_way_and_sigterm_finishes_it(crds, control_
             gate.wait()
 
     writes, gate = [], threading.Event()
-    revision = repo.commit({"all.json": "\n".join(config_map(f"map-{n}") for n in range(40))})
+    revision = repo.commit({"all.json": "\n".join(config_map(f"map-{number}") for number in range(40))})
     flags = ("--allow-local-repos", "--watch-namespace", namespace)
     with Proxy(control_plane, tmp_path) as proxy, Daemon(proxy.kubeconfig, namespace, tmp_path, *flags) as daemon:
         proxy.rule = hold_up_writes

@@ -31,7 +31,9 @@ def test_a_failing_start_neither_replays_a_sync_nor_unmasks_a_secret(daemon, rep
 
 def test_an_approval_is_used_once_also_beside_a_broken_component(daemon, repo, cli, kubectl, colour):
     repo.commit({"good/settings.json": config_map()})
-    env = daemon.deploy(repo, autoApprove=False, components=[{"name": one, "path": one} for one in ("good", "absent")])
+    env = daemon.deploy(
+        repo, autoApprove=False, components=[{"name": name, "path": name} for name in ("good", "absent")]
+    )
     env.until(lambda status: "pendingPlan" in status, Ready=False)
     cli("approve", "app")
     env.until(lambda status: "pendingPlan" not in status)

@@ -29,11 +29,11 @@ def targets(control_plane, namespace, kubectl):
 
 
 def touched(plan):
-    return {one["component"] for one in plan["resources"] if "component" in one}
+    return {resource["component"] for resource in plan["resources"] if "component" in resource}
 
 
 def states(status):
-    return {one["name"]: one["state"] for one in status["components"]}
+    return {component["name"]: component["state"] for component in status["components"]}
 
 
 def test_the_shop_through_its_life(daemon, repo, shop, targets, cli, control_plane, namespace):
@@ -135,7 +135,7 @@ def test_the_shop_through_its_life(daemon, repo, shop, targets, cli, control_pla
         assert {name for name, state in states(status).items() if state != "Destroyed"} == {"db", "network"}
         kinds = "deployments,statefulsets,services,cronjobs,ingresses,networkpolicies"
         left = targets["production"].json(kinds)["items"]
-        assert {one["metadata"]["labels"]["reconciler.dev/component"] for one in left} == {"db", "network"}
+        assert {body["metadata"]["labels"]["reconciler.dev/component"] for body in left} == {"db", "network"}
         assert live("deployment/web", ".spec.replicas", "staging") == "2"
 
 

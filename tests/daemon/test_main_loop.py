@@ -138,7 +138,9 @@ def test_a_commit_costs_the_same_requests_in_a_large_environment(plane, repo, tm
     with Daemon(plane.kubeconfig, "default", tmp_path, "--allow-local-repos") as daemon:
         env, costs = daemon.deploy(repo), []
         for size in (20, 200):
-            env.until_applied(repo.commit({f"{n}.json": config_map(f"map-{n}") for n in range(size)}), Drifted=False)
+            env.until_applied(
+                repo.commit({f"{number}.json": config_map(f"map-{number}") for number in range(size)}), Drifted=False
+            )
             daemon.after_reconciles("sync")
             before = server_requests(daemon.cluster, MANAGED)
             env.until_applied(repo.commit({"3.json": config_map("map-3", colour="blue")}), Drifted=False)

@@ -20,7 +20,9 @@ def test_each_event_reaches_the_targets_that_want_it(start_daemon, repo, cli, sl
 
     bot = target("slack", "bot", {"token": slack.token, "apiUrl": slack.api_url}, channel=slack.CHANNEL)
     hook = target("webhook", "hook", {"url": receiver.url, "secret": KEY}, events=["drift", "applied", "recovered"])
-    revision = repo.commit({f"{n}.json": config_map(f"map-{n}") for n in range(12)}, "Ship it <!channel>")
+    revision = repo.commit(
+        {f"{number}.json": config_map(f"map-{number}") for number in range(12)}, "Ship it <!channel>"
+    )
     with start_daemon() as daemon:
         env = daemon.deploy(repo, notify=[bot, hook, hook], autoApprove=False)
         plan = told("Approval needed")
@@ -29,8 +31,8 @@ def test_each_event_reaches_the_targets_that_want_it(start_daemon, repo, cli, sl
         token, slack.token, receiver.status = slack.token, "another", 503
         cli(*shlex.split(plan["blocks"][1]["text"]["text"].removeprefix("reconciler ")))
         env.until_applied(revision)
-        for n in range(12):
-            daemon.cluster.patch(CONFIG_MAPS, env.namespace, f"map-{n}", canonical({"data": {"colour": "red"}}))
+        for number in range(12):
+            daemon.cluster.patch(CONFIG_MAPS, env.namespace, f"map-{number}", canonical({"data": {"colour": "red"}}))
         env.until(lambda status: status["driftedResources"] == 12)
         slack.token, receiver.status = token, 200
         drift = told("Applied", "Drift")
@@ -45,7 +47,9 @@ def test_each_event_reaches_the_targets_that_want_it(start_daemon, repo, cli, sl
     said = dict(zip(headlines(), slack.messages, strict=True))
     assert len(said) == len(slack.messages) == 6
     first_by_ts = {message["ts"]: headline for headline, message in said.items()}
-    threads = {headline: first_by_ts[one["thread_ts"]] for headline, one in said.items() if "thread_ts" in one}
+    threads = {
+        headline: first_by_ts[message["thread_ts"]] for headline, message in said.items() if "thread_ts" in message
+    }
     assert threads == {"Applied": "Approval needed", "Healed": "Drift", "Recovered": "Failed"}
 
     assert receiver.events == ["applied", "drift", "recovered"]
@@ -91,13 +95,13 @@ def test_a_stop_a_crash_and_a_new_leader_repeat_nothing_and_lose_nothing(
             assert leader.child.process.wait(30) == 0
 
             colour("green")
-            eventually(lambda: "DriftResolved" in [one["reason"] for one in receiver.accepted])
+            eventually(lambda: "DriftResolved" in [payload["reason"] for payload in receiver.accepted])
             env.until_told(Drifted=False)
             version = env.body["metadata"]["resourceVersion"]
             standby.after_reconciles("sync")
             assert env.body["metadata"]["resourceVersion"] == version
 
-    reasons = [one["reason"] for one in receiver.accepted]
+    reasons = [payload["reason"] for payload in receiver.accepted]
     assert reasons == ["Applied", "DriftDetected", "DriftDetected", "Healed", "DriftResolved"]
     first, second, healed, resolved = slack.messages
     assert ("settings" in first["text"], "other" in json.dumps(second)) == (True, True)

@@ -64,7 +64,7 @@ def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_af
     slack.fail_next(status=429, retry_after=3)
     post.goes_on.clear()
     began = time.monotonic()
-    owners = [post.tell(f"env-{n}", shared) for n in range(19)]
+    owners = [post.tell(f"env-{number}", shared) for number in range(19)]
     eventually(lambda: post.results["failed"])
     owners.append(post.tell("late", shared))
     post.goes_on.set()
@@ -72,7 +72,7 @@ def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_af
     assert time.monotonic() - began >= 1 + 3
     [message] = slack.messages
     assert message["text"].startswith("Failed in 20 environments")
-    assert all(f"{one.owner}\\nWhy" in json.dumps(message) for one in owners)
+    assert all(f"{owner.owner}\\nWhy" in json.dumps(message) for owner in owners)
     assert slack.requests == 2
 
 
@@ -89,9 +89,9 @@ def test_only_a_leader_sends_and_a_status_that_cannot_be_written_silences_nothin
 def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(post, receiver, target, namespace):
     def complaints():
         return [
-            one["message"]
-            for one in post.cluster.objects(EVENTS, "default")
-            if one["involvedObject"]["name"] == namespace
+            event["message"]
+            for event in post.cluster.objects(EVENTS, "default")
+            if event["involvedObject"]["name"] == namespace
         ]
 
     receiver.answers.append((400, {}))
@@ -100,7 +100,7 @@ def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(p
     )
     assert f"{namespace}/hook was not told yet: its Secret needs a key url" in eventually(complaints)[0]
     post.cluster.patch(SECRETS, namespace, "hook", canonical({"stringData": {"url": receiver.url}}))
-    eventually(lambda: any("given up: it answered 400" in one for one in complaints()))
+    eventually(lambda: any("given up: it answered 400" in complaint for complaint in complaints()))
     assert (outgoing.stored(), post.results["dropped"]) == (None, 1)  # The first waits for the courier's lock.
     assert json.loads(receiver.requests[0].body)["owner"]["namespace"] is None
 
@@ -117,14 +117,14 @@ def test_alerts_are_refreshed_together_and_resolved_when_their_owner_goes(
     firing = receiver.accepted[-1][0]
     for outgoing in owners:
         post.delivery.close(outgoing)
-    eventually(lambda: not any(one.stored() for one in owners))
+    eventually(lambda: not any(owner.stored() for owner in owners))
     assert receiver.accepted[-1][0]["endsAt"] < firing["endsAt"]
 
 
 def test_a_clean_stop_notes_what_was_sent_after_the_workers_have_ended(post, receiver, target, namespace):
     def waiting():
         outbox = post.cluster.get(ENVIRONMENTS, namespace, "app")["status"]["outbox"]
-        return [one["topic"] for one in outbox["targets"][0]["waiting"]]
+        return [queued["topic"] for queued in outbox["targets"][0]["waiting"]]
 
     metadata, spec = {"name": "app", "namespace": namespace}, {"source": {"repo": "file:///unused"}}
     body = {"apiVersion": API_VERSION, "kind": "Environment", "metadata": metadata, "spec": spec}
@@ -169,7 +169,7 @@ def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(
     eventually(lambda: sorted(held) == ["events", "events", "outbox"])
     released.set()
     recorder.close(time.monotonic() + 30)
-    told = {one["message"] for one in post.cluster.objects(EVENTS, namespace)}
+    told = {event["message"] for event in post.cluster.objects(EVENTS, namespace)}
     assert told - {"Late"} == {"Number 0", "Number 1", "Number 2"}
 
 

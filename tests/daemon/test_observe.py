@@ -47,7 +47,7 @@ def test_a_read_only_account_audits_an_app_that_helm_installed(
 
     kubectl("set", "image", "deployment/web", "app=registry.example/app:debug")
     [drifted] = env.until(Drifted=True)["drift"]
-    assert [(one["live"], one["manager"]) for one in drifted["fields"]] == [
+    assert [(field["live"], field["manager"]) for field in drifted["fields"]] == [
         ("registry.example/app:debug", "kubectl-set")
     ]
     assert (drifted["cause"], drifted.get("unconfirmed")) == ("cluster", None)

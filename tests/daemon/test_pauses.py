@@ -28,7 +28,11 @@ def after_a_start(announced, spec, live=None, generation=1):
     pauses.saw(KEY, live, "24h")
     pauses.saw_all({KEY})
     notices, remembered = pauses.take()
-    return [one.topic for one in notices], remembered, Policy(snoozed_since=since).snoozed_until(KEY, live, times.now())
+    return (
+        [notice.topic for notice in notices],
+        remembered,
+        Policy(snoozed_since=since).snoozed_until(KEY, live, times.now()),
+    )
 
 
 def test_an_upgrade_tells_nothing_and_ends_no_snooze_and_what_changes_later_is_told():

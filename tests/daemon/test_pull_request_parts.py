@@ -78,7 +78,7 @@ def test_lists_are_paged_shared_and_conditional(provider, stand_in, tmp_path):
         client, since = client_of(host, **{"ca.crt": authority}), time.monotonic()
         lists = [PROVIDERS[provider](client, "team/shop", since).open_pull_requests() for _ in range(20)]
         lists.append(PROVIDERS[provider](client, "team/shop", time.monotonic()).open_pull_requests())
-        assert all([pull.number for pull in one] == list(range(150)) for one in lists)
+        assert all([pull.number for pull in pulls] == list(range(150)) for pulls in lists)
         assert [code for _, _, code in host.log] == [200, 200, 304, 304]
         with pytest.raises(GitHostError, match="certificate is not trusted"):
             client_of(host).get("/user", dict, 0)
@@ -97,7 +97,7 @@ def test_on_gitlab_a_green_status_never_takes_the_place_of_the_pipeline():
         assert set_status()
         gitlab.run_pipeline(1, "1" * 40, "refs/merge-requests/1/merge")
         assert set_status()
-        assert [one[0] for one in gitlab.statuses] == [SHA, "1" * 40]
+        assert [status[0] for status in gitlab.statuses] == [SHA, "1" * 40]
         gitlab.run_pipeline(1, SHA, "topic-1", source="external")
         assert not set_status() and not set_status(failed=True)
         assert len(gitlab.pipelines) == 4
@@ -153,7 +153,7 @@ def test_what_is_read_and_what_is_kept_are_bounded(monkeypatch):
         ]:
             host.answers += [(200, {}, page) for page in pages]
             with pytest.raises(GitHostError, match=complaint):
-                client.all("/list", lambda item: item["name"], time.monotonic())
+                client.all("/list", lambda entry: entry["name"], time.monotonic())
             assert host.answers == []
         host.answers += [(200, {}, letter * 100_000) for letter in "abc"]
         assert [client.get(path, str, 0)[0] for path in ("/one", "/two", "/two", "/one")] == list("abbc")
@@ -163,9 +163,9 @@ def test_what_is_read_and_what_is_kept_are_bounded(monkeypatch):
         github = PROVIDERS["github"](client, "team/shop", 0)
         host.open(1, SHA)
         comments = github.comments(github.open_pull_requests()[0], 0)
-        assert [(one.opens_with("<!-- long -->\n"), one.opens_with("<!-- lo -->\n")) for one in comments] == [
-            (True, False)
-        ] * 3
+        assert [
+            (comment.opens_with("<!-- long -->\n"), comment.opens_with("<!-- lo -->\n")) for comment in comments
+        ] == [(True, False)] * 3
 
 
 def test_how_long_a_host_wants_to_be_left_alone():
@@ -196,7 +196,7 @@ def reported(tmp_path_factory):
     def make(before, after, **spec):
         paths = tuple(name for name in before | after if before.get(name) != after.get(name))
         spec = EnvironmentSpec.parse(spec)
-        sources = {one.name: Source(repo="unused", path="app") for one in spec.all_components}
+        sources = {component.name: Source(repo="unused", path="app") for component in spec.all_components}
         change = Change(checkout(before), checkout(after), paths, sources)
         owner, settings = Owner("Environment", "shop", "prod"), Settings("", "", tmp_path_factory.mktemp("cache"))
         return report("prod", SHA, review(owner, spec, change, settings, pytest.fail))
@@ -237,7 +237,7 @@ def test_a_run_gives_placeholders_and_a_dependency_gets_no_password(reported, tm
         {"name": "web", "path": "chart", "helm": helm},
     ]
     before, after = (
-        chart | {"app/chart/templates/a.yaml": config_map(host=one)} for one in ("x", "{{ .Values.host }}")
+        chart | {"app/chart/templates/a.yaml": config_map(host=host)} for host in ("x", "{{ .Values.host }}")
     )
     assert (
         "after:  <db.HOST>" in reported(before, after, components=components, target={"kubeconfigFrom": "db.HOST"}).body
@@ -267,7 +267,7 @@ def test_no_text_of_a_pull_request_leaves_the_code_block(reported):
 
 def test_a_long_plan_loses_its_fields_first_and_always_fits(reported):
     def maps(count, value):
-        return {"app/a.yaml": "\n---\n".join(config_map(f"{n:0200}", key=value * 400) for n in range(count))}
+        return {"app/a.yaml": "\n---\n".join(config_map(f"{number:0200}", key=value * 400) for number in range(count))}
 
     wordy, many = reported(maps(60, "ä"), maps(60, "ö")).body, reported({}, maps(300, "")).body
     assert wordy.count("~ ConfigMap") == 60 and "more lines do not fit" in many

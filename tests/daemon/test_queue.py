@@ -45,7 +45,7 @@ def test_no_key_is_lost_or_left_waiting_while_its_group_has_room():
     chance, queue, waiting, active = random.Random(1), WorkQueue(lambda key: key % 3, per_group=2), set(), set()
 
     def may_start(key):
-        return key not in active and sum(one % 3 == key % 3 for one in active) < 2
+        return key not in active and sum(active_key % 3 == key % 3 for active_key in active) < 2
 
     for _ in range(5000):
         step, key = chance.choice(("add", "take", "done")), chance.randrange(1, 15)

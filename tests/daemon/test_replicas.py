@@ -50,7 +50,7 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
                 eventually(lambda: leads(new))
                 env.until_applied(revision, Drifted=False)
                 versions = {
-                    one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
+                    body["metadata"]["resourceVersion"] for body in (kubectl.json("configmap/settings"), env.body)
                 }
             finally:
                 os.kill(old.child.process.pid, signal.SIGCONT)
@@ -59,7 +59,7 @@ def test_a_frozen_leader_undoes_nothing_when_it_thaws(start_daemon, repo, kubect
             eventually(lambda: old.child.output().count("standing by") == 2 and old.get("/readyz")[0] == 200)
             assert not leads(old) and old.metric("reconciler_environment_status") is None
             assert {
-                one["metadata"]["resourceVersion"] for one in (kubectl.json("configmap/settings"), env.body)
+                body["metadata"]["resourceVersion"] for body in (kubectl.json("configmap/settings"), env.body)
             } == versions
             assert not kubectl("get", "configmap", "dropped", "--ignore-not-found")
 
@@ -76,18 +76,18 @@ def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(c
     cluster, never = cluster_of(control_plane.kubeconfig), threading.Event()
     # It would not lapse within the test, so only the release can free it.
     # A request may take as long as the pause between renewals, and a release is tried only once.
-    one, other = (
+    lease, other = (
         Lease(cluster, namespace, "shared", name, Timing(duration=3600, write_for=3000, renew_every=pause))
         for name, pause in (("one", 600), ("other", 1))
     )
-    assert one.acquire(never)
+    assert lease.acquire(never)
     standby = threading.Thread(target=other.acquire, args=(never,), daemon=True)
     standby.start()
     eventually(lambda: other.trouble is None)
     assert not other.is_held
-    one.release()
+    lease.release()
     eventually(lambda: other.is_held)
-    assert not one.is_held
+    assert not lease.is_held
 
     kubectl("patch", "lease", "shared", "-p", json.dumps({"spec": {"holderIdentity": "a third"}}))
     eventually(lambda: not other.is_held)
@@ -99,15 +99,15 @@ def test_a_leader_that_cannot_renew_has_stopped_before_a_standby_leads(control_p
     timing, never = Timing(duration=6, write_for=4, renew_every=1), threading.Event()
     assert Timing().duration - Timing().write_for >= Timing().renew_every
     with Proxy(control_plane, tmp_path) as proxy:
-        one, other = (
+        lease, other = (
             Lease(cluster_of(kubeconfig), namespace, "shared", name, timing)
             for name, kubeconfig in (("one", proxy.kubeconfig), ("other", control_plane.kubeconfig))
         )
-        assert one.acquire(never)
+        assert lease.acquire(never)
         proxy.rule = lambda method, path: SWALLOW
         assert other.acquire(never)
         with pytest.raises(HaltedError):
-            one.check_held()
+            lease.check_held()
         other.release()
 
 
@@ -134,9 +134,9 @@ def test_each_shard_takes_its_own_owners_and_a_read_only_one_only_observes(start
         observed.until(Synced="Observing", Drifted=True)
         assert not kubectl("get", "configmap", "settings", "--ignore-not-found")
         one.deploy(repo, by_shard[1]).until_applied(revision)
-        for daemon, own, other in ((zero, *map(by_shard.get, (0, 1))), (one, *map(by_shard.get, (1, 0)))):
+        for daemon, own, foreign in ((zero, *map(by_shard.get, (0, 1))), (one, *map(by_shard.get, (1, 0)))):
             series = daemon.get("/metrics")[1]
-            assert f'{namespace}/{own}"' in series and f'{namespace}/{other}"' not in series
+            assert f'{namespace}/{own}"' in series and f'{namespace}/{foreign}"' not in series
 
 
 def test_liveness_fails_while_a_worker_is_stuck(start_daemon, tmp_path, monkeypatch):

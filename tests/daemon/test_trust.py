@@ -58,7 +58,7 @@ def world(crds, control_plane, tmp_path_factory):
     (folder / "token.yaml").write_text(config_map("leak", colour=CLASSIFIED))
     repo, private_repo = GitRepo(folder / "team"), GitRepo(folder / "other")
     private_repo.commit({"plans.json": config_map("plans", colour=CLASSIFIED), "web.json": deployment()})
-    flags = [f"--watch-namespace={one.namespace}" for one in (team, other)]
+    flags = [f"--watch-namespace={tenant.namespace}" for tenant in (team, other)]
     flags += ["--allow-git-host=127.0.0.1", "--allow-chart-host=127.0.0.1"]
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("CLOUD_KEY", CLASSIFIED)
@@ -71,7 +71,13 @@ def world(crds, control_plane, tmp_path_factory):
             "charts": museum.credentials,
             "keys": {"a": CLASSIFIED.encode()},
         }.items():
-            other("create", "secret", "generic", name, *(f"--from-literal={k}={v.decode()}" for k, v in data.items()))
+            other(
+                "create",
+                "secret",
+                "generic",
+                name,
+                *(f"--from-literal={key}={value.decode()}" for key, value in data.items()),
+            )
         daemon = stack.enter_context(Daemon(control_plane.kubeconfig, other.namespace, folder, *flags))
         chart = {"repo": museum.url, "chart": "vault", "version": "1.0.0"}
         components = [
@@ -106,7 +112,7 @@ def grant(kubectl, account, resources):
 def everything_in(kubectl):
     """Status, Events, what was deployed, and the records unpacked."""
     found = kubectl.json("environments,events,configmaps,secrets")["items"]
-    data = [item for one in found if one["kind"] == "Secret" for item in one.get("data", {}).items()]
+    data = [entry for body in found if body["kind"] == "Secret" for entry in body.get("data", {}).items()]
     unpacked = [(zlib.decompress if key == "chunk" else bytes)(base64.b64decode(value)) for key, value in data]
     return json.dumps(found) + b"\n".join(unpacked).decode()
 
@@ -287,7 +293,7 @@ def test_input_past_a_limit_stops_only_its_own_environment(world):
     hoard = '{{ $all := list }}{{ range until 12 }}{{ $all = append $all (repeat 250000000 "x") }}{{ end }}'
     charts.write_chart(world.git.repo.path / "greedy", {"templates/main.yaml": hoard})
     world.git.repo.commit({"doubling/a.json": config_map("doubling", colour="{{ env.vars.V40 }}")})
-    doubling = [{"name": f"V{n + 1}", "value": f"{{{{ env.vars.V{n} }}}}" * 2} for n in range(40)]
+    doubling = [{"name": f"V{number + 1}", "value": f"{{{{ env.vars.V{number} }}}}" * 2} for number in range(40)]
     variables = [{"name": "V0", "value": "x"}, *doubling]
     interpolating = {"variables": variables, "components": [{"name": "a", "path": ".", "interpolate": True}]}
     attempts = {

@@ -81,10 +81,10 @@ def versions(cluster, *, bookkeeping=True):
     resources = (CONFIG_MAPS, SECRETS, *(cluster.discovery.require(*kind) for kind in kinds))
     return {
         # A controller writes a Deployment's status.
-        ObjectKey.of(one): one["metadata"]["generation" if one["kind"] == "Deployment" else "resourceVersion"]
+        ObjectKey.of(body): body["metadata"]["generation" if body["kind"] == "Deployment" else "resourceVersion"]
         for resource in resources
-        for one in cluster.objects(resource, NAMESPACE)
-        if not one["metadata"]["name"].startswith("kube-" if bookkeeping else ("kube-", "reconciler-"))
+        for body in cluster.objects(resource, NAMESPACE)
+        if not body["metadata"]["name"].startswith("kube-" if bookkeeping else ("kube-", "reconciler-"))
     }
 
 
@@ -103,13 +103,15 @@ def test_the_daemon_and_the_cli_change_nothing_without_a_cause(
         same, differs = Environment(daemon, NAMESPACE, "same"), Environment(daemon, NAMESPACE, "differs")
         plan = differs.until_pending(head)
         assert "renders the same input differently" in plan["reason"]
-        assert {one["name"] for one in differs.status["components"] if one["state"] == "Pending"} == DIFFERING
+        assert {
+            component["name"] for component in differs.status["components"] if component["state"] == "Pending"
+        } == DIFFERING
         eventually(lambda: same.metric("reconciler_renders_total"))
         daemon.after_reconciles("sync", 4)
         same.until_applied(head, Ready=True, Drifted=False)
-        eventually(lambda: [one["name"] for one in differs.status["drift"]] == ["blank"])
+        eventually(lambda: [resource["name"] for resource in differs.status["drift"]] == ["blank"])
         assert versions(cluster) == before
-        assert [one["text"] for one in slack.messages if "/same" in one["text"]] == []
+        assert [message["text"] for message in slack.messages if "/same" in message["text"]] == []
 
         colour("red", "ignored")
         eventually(lambda: colour(name="ignored") == "green")
@@ -154,7 +156,7 @@ def test_the_daemon_and_the_cli_change_nothing_without_a_cause(
         same.patch(autoApprove=True)
         same.until_applied(head)
     assert cluster.get(CONFIG_MAPS, NAMESPACE, "blank")["data"] == {"colour": "blue", "left-blank": ""}
-    names = {one["metadata"]["name"] for one in cluster.objects(CONFIG_MAPS, NAMESPACE)}
+    names = {body["metadata"]["name"] for body in cluster.objects(CONFIG_MAPS, NAMESPACE)}
     assert names & {"ignored", "windows-debug", "tested-hook", "db-post-upgrade"} == {"tested-hook", "db-post-upgrade"}
     assert passwords(cluster) == secrets
     assert Store(cluster, Owner("Environment", NAMESPACE, "same")).load().releases["overlay"].renderer

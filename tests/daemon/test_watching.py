@@ -90,7 +90,7 @@ def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, cl
         assert env.status["components"][0]["health"] == "Failed"
         (told,) = eventually(lambda: env.events("Unhealthy"))
         assert all(part in told for part in ("Revision 2 ", "Pod web-", "ImagePullBackOff", "reconciler rollback app"))
-        assert [one["health"] for one in env.status["history"]] == ["Healthy", "Failed"]
+        assert [revision["health"] for revision in env.status["history"]] == ["Healthy", "Failed"]
         assert "Revision 2 failed: Deployment" in cli("history", "app").out
 
         # A new daemon does not begin the wait anew.
@@ -113,7 +113,7 @@ def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, cl
 
 def test_status_stays_bounded_when_much_drifts(daemon, repo, namespace, notify, slack):
     env = daemon.deploy(repo, notify=notify)
-    env.until_applied(repo.commit({"all.json": "\n".join(config_map(f"map-{n}") for n in range(40))}))
+    env.until_applied(repo.commit({"all.json": "\n".join(config_map(f"map-{number}") for number in range(40))}))
     for number in range(40):
         daemon.cluster.patch(CONFIG_MAPS, namespace, f"map-{number}", canonical({"data": {"colour": "red" * 5000}}))
     status = env.until(lambda status: status["driftedResources"] == 40)

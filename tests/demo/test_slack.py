@@ -48,5 +48,9 @@ def test_a_wrong_path_is_no_service(slack):
 def test_it_fails_as_often_as_it_is_told_to(slack):
     slack.fail_next(2, status=429, retry_after=3)
     responses = [urllib3.request("POST", slack.url, json={"text": "hello"}, retries=False) for _ in range(3)]
-    assert [(r.status, r.headers.get("Retry-After")) for r in responses] == [(429, "3"), (429, "3"), (200, None)]
+    assert [(response.status, response.headers.get("Retry-After")) for response in responses] == [
+        (429, "3"),
+        (429, "3"),
+        (200, None),
+    ]
     assert (slack.requests, len(slack.messages)) == (3, 1)

@@ -67,7 +67,7 @@ class App:
         """The differing fields of all objects, by path."""
         result = self.run("diff", "-o", "json", *flags, code=None)
         assert result.code == int(bool(result.json["resources"])), result.text
-        return {field["path"]: field for one in result.json["resources"] for field in one["fields"]}
+        return {field["path"]: field for resource in result.json["resources"] for field in resource["fields"]}
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ def _clean_up(case, client, namespace):
 
 def generations(client, namespace):
     kinds = [client.discovery.require("apps/v1", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")]
-    found = [one["metadata"] for kind in kinds for one in client.objects(kind, namespace, metadata_only=True)]
+    found = [body["metadata"] for kind in kinds for body in client.objects(kind, namespace, metadata_only=True)]
     return {metadata["uid"]: metadata["generation"] for metadata in found}
 
 

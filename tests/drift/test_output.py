@@ -14,7 +14,10 @@ def test_json_has_the_documented_shape(app, kubectl, namespace):
     report = app.run("diff", "-o", "json", code=1).json
     old, settings, web = report["resources"]
     assert (report["environment"], report["inSync"], report["revision"]) == (f"{namespace}/app", False, None)
-    assert [(one["state"], one["cause"]) for one in (old, settings)] == [("orphaned", "git"), ("missing", "cluster")]
+    assert [(resource["state"], resource["cause"]) for resource in (old, settings)] == [
+        ("orphaned", "git"),
+        ("missing", "cluster"),
+    ]
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", web["fields"][0].pop("time"))
     field = {"path": f"{CONTAINER}.image", "desired": "app:1", "live": "app:debug", "manager": "kubectl-set"}
     assert web == {
@@ -85,7 +88,10 @@ def test_base_compares_two_commits_with_no_cluster(cli, repo, monkeypatch, tmp_p
     cli("diff", repo.path, "--env", "app", "--base", "HEAD")
 
     result = cli("diff", repo.path, "--env", "app", "--base", base, "-o", "json", code=1)
-    assert {one["name"]: [one["state"], *(f["path"] for f in one["fields"])] for one in result.json["resources"]} == {
+    assert {
+        resource["name"]: [resource["state"], *(field["path"] for field in resource["fields"])]
+        for resource in result.json["resources"]
+    } == {
         "new": ["missing"],
         "old": ["orphaned"],
         "login": ["modified", "data.key"],

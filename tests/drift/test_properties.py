@@ -86,7 +86,7 @@ class Subject:
     def edit_a_declared_field(self, manager):
         """Tries edits until the server accepts one that changes something. Gives its path."""
         before = self.live()
-        fields = [one for one in leaves(self.declared.body()) if "reconciler.dev/owner" not in one[0]]
+        fields = [leaf for leaf in leaves(self.declared.body()) if "reconciler.dev/owner" not in leaf[0]]
         for path, value in self.dice.sample(fields, len(fields)):
             if path[0] in ("apiVersion", "kind") or path[:2] in (("metadata", "name"), ("metadata", "namespace")):
                 continue

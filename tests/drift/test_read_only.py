@@ -80,7 +80,7 @@ def test_a_verdict_that_only_a_dry_run_could_confirm_is_marked(app, deploy, view
     kubectl("patch", "deployment/web", "--patch", "spec: {revisionHistoryLimit: 1}")
     set_keys(kubectl, colour="red")
     resources = app.run("diff", "-o", "json", *viewer(secrets=True), code=1).json["resources"]
-    assert {one["name"]: one.get("unconfirmed") for one in resources} == {"settings": None, "web": True}
+    assert {resource["name"]: resource.get("unconfirmed") for resource in resources} == {"settings": None, "web": True}
 
 
 def test_what_cannot_be_read_is_unknown_and_the_rest_is_still_compared(app, deploy, viewer, kubectl):

@@ -168,14 +168,14 @@ def test_a_takeover_from_flux_keeps_passwords_and_asks_before_it_deletes_leftove
     stored["metadata"] = {"name": stored["metadata"]["name"], "labels": stored["metadata"]["labels"]}
     kubectl("create", "-n", other_namespace, "-f-", stdin=json.dumps(stored))
     kubectl("delete", "secret/sh.helm.release.v1.app.v1")
-    before = [one["data"] for one in kubectl.json("secret/db", "secret/made-once")["items"]]
+    before = [secret["data"] for secret in kubectl.json("secret/db", "secret/made-once")["items"]]
 
     project.describe(component("app"), adoptFrom=["flux"])
     refused = project.apply(code=2)
     assert "deletes 1 object of a Helm release" in refused.err and f"ConfigMap {namespace}/debug" in refused.out
     said = project.apply("--allow-mass-prune").out
     assert f"kubectl delete secret -n {other_namespace}" in said and f"{namespace}/kept is left over" in said
-    assert [one["data"] for one in kubectl.json("secret/db", "secret/made-once")["items"]] == before
+    assert [secret["data"] for secret in kubectl.json("secret/db", "secret/made-once")["items"]] == before
     assert project.live()["app"]["data"] == {"at": "2"}
     assert kubectl("get", "configmap/debug", "configmap/kept", "--ignore-not-found", "-oname") == "configmap/kept\n"
 

@@ -43,7 +43,7 @@ def aim(context):
     """What one environment makes of the repository as it is now."""
 
     def fetch_and_render(*applied, **fields):
-        objects = {one.key: one for release in applied for one in release.objects}
+        objects = {declared.key: declared for release in applied for declared in release.objects}
         record = Record(objects=objects, releases={release.component: release for release in applied})
         return goal_of(context(**fields), record).aims["main"]
 
@@ -89,13 +89,13 @@ def test_what_a_trusted_checkout_loses_has_not_left_git(repo, trusted, aim, dama
     (repo.path / "app/b.json").symlink_to("../shared/b.json")
     repo.commit()
     applied = aim().release
-    renamed = tuple(replace(one, component=was_named) for one in applied.objects)
+    renamed = tuple(replace(declared, component=was_named) for declared in applied.objects)
     applied = replace(applied, component=was_named, objects=renamed)
     repo.commit({"app/new/new.json": config_map("new")})
     damage(trusted())
 
     assert isinstance(aim(applied).error, SourceError)
-    assert sorted(one.key.name for one in aim(applied).release.objects) == ["a", "b", "new"]
+    assert sorted(declared.key.name for declared in aim(applied).release.objects) == ["a", "b", "new"]
 
 
 OVERLAY = {

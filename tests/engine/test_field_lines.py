@@ -67,7 +67,7 @@ def test_each_refusal_gives_its_fields_line_unless_a_patch_set_the_field(project
     patch = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "patched"}, "spec": {"restartPolicy": "Seldom"}}
     app = component("app", interpolate=True, patches=[{"patch": json.dumps(patch)}])
     variables = [{"name": "POLICY", "value": "Often"}]
-    marked = {line.partition("# ")[2]: str(at) for at, line in enumerate(PLAIN.splitlines(), 1) if "# " in line}
+    marked = {line.partition("# ")[2]: str(index) for index, line in enumerate(PLAIN.splitlines(), 1) if "# " in line}
 
     def places(output):
         return {name: line for line, name in re.findall(r"app/all\.yaml:(\d+): \w+ \S+/(\w+): ", output.text)}
@@ -121,7 +121,7 @@ def test_a_number_in_a_secret_gives_its_line_and_not_its_value(project):
 
 
 def marked_place(text):
-    return next(f":{at}: " for at, line in enumerate(text.splitlines(), 1) if line.endswith("# here"))
+    return next(f":{index}: " for index, line in enumerate(text.splitlines(), 1) if line.endswith("# here"))
 
 
 def test_what_is_refused_before_it_is_sent_gives_its_fields_line(project):

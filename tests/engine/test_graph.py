@@ -93,7 +93,7 @@ def test_an_object_that_moves_into_a_skipped_component_is_not_pruned(project):
     project.write(config_map("a", key="new"))
     project.write(config_map("b", key="new"), config_map("moving"), to="other")
     project.apply("--only=app")
-    assert {name: one["data"]["key"] for name, one in project.live().items()} == {
+    assert {name: body["data"]["key"] for name, body in project.live().items()} == {
         "a": "new",
         "b": "value",
         "moving": "value",

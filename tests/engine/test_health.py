@@ -70,7 +70,9 @@ def test_a_job_that_went_unseen_releases_nothing_and_is_no_drift(project, kubele
     assert not project.names("configmaps,jobs")
 
     # A record of version 2 holds no results, and what it has released stays so.
-    ((name, head),) = ((name, one) for name, one in project.record_secrets().items() if not one.get("immutable"))
+    ((name, head),) = (
+        (name, secret) for name, secret in project.record_secrets().items() if not secret.get("immutable")
+    )
     ((key, stored),) = head["data"].items()
     earlier = json.loads(base64.b64decode(stored)) | {"version": 2}
     kubectl("patch", "secret", name, "-p", json.dumps({"stringData": {key: json.dumps(earlier)}}))

@@ -134,7 +134,7 @@ def test_an_upgrade_deletes_neither_a_kept_hook_nor_an_object_that_is_also_a_hoo
         early = manifest("v1", "ServiceAccount", "app", helm("pre-install,pre-upgrade", policy="hook-succeeded"))
         (project.root / "app/early.json").write_text(json.dumps(early))
         project.apply()
-        return {name: one["metadata"]["uid"] for name, one in project.live("configmaps,serviceaccounts").items()}
+        return {name: body["metadata"]["uid"] for name, body in project.live("configmaps,serviceaccounts").items()}
 
     first = deploy("1")
     assert set(first) == {"a", "kept", "app"}

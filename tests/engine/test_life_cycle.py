@@ -27,7 +27,7 @@ def layers(project):
 
 def test_teardown_goes_in_reverse_order_and_can_be_undone(project, layers):
     layers(teardown=True)
-    deleted = [one["name"] for one in project.apply("-ojson").json["resources"]]
+    deleted = [resource["name"] for resource in project.apply("-ojson").json["resources"]]
     assert deleted == ["api", "db", "disk"]
     project.diff()
     layers()
@@ -79,7 +79,7 @@ def test_a_selection_limits_an_apply_and_a_teardown(project, layers, skip_mode, 
         project.write(config_map(name, key="new"), to=name)
     layers(selectiveReconcile=selection)
     project.apply()
-    assert {name for name, one in project.live().items() if one["data"]["key"] == "new"} == picked
+    assert {name for name, body in project.live().items() if body["data"]["key"] == "new"} == picked
     project.destroy()
     assert project.names() == {"disk", "db", "api"} - picked
     assert project.record_secrets()
@@ -88,7 +88,7 @@ def test_a_selection_limits_an_apply_and_a_teardown(project, layers, skip_mode, 
 def test_stop_is_no_drift_and_start_restores_each_count(project, kubectl):
     def switches():
         found = project.live("deployments,cronjobs")
-        return {name: one["spec"].get("replicas", one["spec"].get("suspend")) for name, one in found.items()}
+        return {name: body["spec"].get("replicas", body["spec"].get("suspend")) for name, body in found.items()}
 
     template = {"spec": {"template": {"spec": pod_spec("job:1", restartPolicy="Never")}}}
     nightly = manifest("batch/v1", "CronJob", "nightly", spec={"schedule": "0 3 1 1 *", "jobTemplate": template})
@@ -110,7 +110,7 @@ def test_a_rollback_needs_no_files(project):
     project.deploy(config_map("a", key="second"), config_map("new"))
     project.describe(component("app", path="nowhere"), requests={"rollback": {"to": 1}})
     project.apply()
-    assert {name: one["data"]["key"] for name, one in project.live().items()} == {"a": "first", "gone": "value"}
+    assert {name: body["data"]["key"] for name, body in project.live().items()} == {"a": "first", "gone": "value"}
 
 
 def test_wait_ends_with_the_reason_or_with_health(project, kubelet, kubectl):

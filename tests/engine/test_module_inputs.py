@@ -62,5 +62,7 @@ def test_a_record_without_outside_files_is_due_only_once_one_has_changed(cli, re
     repo.commit({"README.md": "unrelated"})
     assert "(apply)" not in cli("apply", "-f", file).text
     repo.commit({"policy.json": "2"})
-    assert {one["cause"] for one in cli("diff", "-f", file, "-o", "json", code=1).json["resources"]} == {"git"}
+    assert {resource["cause"] for resource in cli("diff", "-f", file, "-o", "json", code=1).json["resources"]} == {
+        "git"
+    }
     assert "(apply)" in cli("apply", "-f", file).text

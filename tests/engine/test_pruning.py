@@ -79,7 +79,7 @@ def test_a_claim_is_pruned_once_it_is_annotated(project, kubectl):
 def test_an_annotation_keeps_an_object_through_prune_and_destroy(project):
     marks = [{PRUNE: "false"}, {"helm.sh/resource-policy": "keep"}]
     marks.append({"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"})
-    project.deploy(config_map("a"), *(config_map(f"kept-{at}", mark) for at, mark in enumerate(marks)))
+    project.deploy(config_map("a"), *(config_map(f"kept-{index}", mark) for index, mark in enumerate(marks)))
     project.deploy(config_map("a"))
     project.destroy()
     assert project.names() == {"kept-0", "kept-1", "kept-2"}

@@ -13,7 +13,9 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
         project.describe(module, {"name": "app", "path": "app", "interpolate": True}, **spec or {})
 
     def states():
-        return [one["metadata"]["name"] for one in kubectl.json("secrets", "-l", "tfstateWorkspace=prod")["items"]]
+        return [
+            secret["metadata"]["name"] for secret in kubectl.json("secrets", "-l", "tfstateWorkspace=prod")["items"]
+        ]
 
     tools.put_on_path("runs")
     project.write(to="module")
@@ -28,7 +30,7 @@ def test_a_renamed_module_keeps_its_resources(project, kubectl):
 
     describe("new", renamedFrom="old")
     foreseen = project.diff("-o", "json", code=1).json["resources"]
-    assert [one["state"] for one in foreseen] == ["modified"]  # Its address moves.
+    assert [resource["state"] for resource in foreseen] == ["modified"]  # Its address moves.
     project.apply()
     assert project.live()["app"]["data"] == made
     assert states() == [state_secret(project.owner, "new", "prod")]

@@ -132,4 +132,4 @@ def test_admission_can_make_a_field_immutable_but_a_freeze_is_not_got_round(proj
     project.deploy(config_map("fixed", REPLACE, key="2"), config_map("frozen", REPLACE, key="1"))
     refused = project.deploy(config_map("fixed", REPLACE, key="2"), config_map("frozen", REPLACE, key="2"), code=2)
     assert "denied request" in refused.err
-    assert {name: one["data"]["key"] for name, one in project.live().items()} == {"fixed": "2", "frozen": "1"}
+    assert {name: body["data"]["key"] for name, body in project.live().items()} == {"fixed": "2", "frozen": "1"}

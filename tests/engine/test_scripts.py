@@ -56,7 +56,7 @@ def patching(name, **data):
 
 
 def found_by(project, name):
-    return {one["metadata"]["name"]: one.get("data") for one in project.store().load().runs[name].found}
+    return {body["metadata"]["name"]: body.get("data") for body in project.store().load().runs[name].found}
 
 
 def test_a_script_runs_once_for_its_inputs_and_hands_on_its_exports(project, kubectl, trail):
@@ -369,12 +369,12 @@ def test_a_stop_puts_its_own_changes_on_record_and_no_edit_by_hand(project, kube
     project.diff()
     kubectl(*patching("made", size="9", added="by hand"))
     kubectl("delete", "configmap", "lost")
-    found = {one["name"]: one for one in project.diff("-o", "json", code=1).json["resources"]}
-    assert {name: (one["state"], one["cause"]) for name, one in found.items()} == {
+    found = {resource["name"]: resource for resource in project.diff("-o", "json", code=1).json["resources"]}
+    assert {name: (resource["state"], resource["cause"]) for name, resource in found.items()} == {
         "made": ("modified", "cluster"),
         "lost": ("missing", "cluster"),
     }
-    assert {one["path"] for one in found["made"]["fields"]} == {"data.size", "data.added"}
+    assert {field["path"] for field in found["made"]["fields"]} == {"data.size", "data.added"}
     project.describe(job | {"stop": stop}, stopped=True)
     project.apply()
     assert found_by(project, "job") == {"made": {"state": "down", "size": "1"}, "lost": {"a": "1"}}

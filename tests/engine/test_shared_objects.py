@@ -81,7 +81,7 @@ def test_of_two_owners_that_find_an_object_missing_only_the_first_gets_it(projec
         second.apply(lost)
     assert not second.written
     assert not second.ledger.record.uids
-    assert all(has_label(kubectl.json(one), first.comparer.owner) for one in ("cm/a", f"ns/{other_namespace}"))
+    assert all(has_label(kubectl.json(name), first.comparer.owner) for name in ("cm/a", f"ns/{other_namespace}"))
 
 
 def test_the_marks_by_which_flux_leaves_an_object_alone(project, kubectl):
@@ -89,7 +89,7 @@ def test_the_marks_by_which_flux_leaves_an_object_alone(project, kubectl):
 
     def deploy(value):
         project.deploy(*(config_map(name, {f"{FLUX}/ssa": mark}, key=value) for name, mark in marks.items()))
-        return {name: one["data"] for name, one in project.live().items()}
+        return {name: body["data"] for name, body in project.live().items()}
 
     assert deploy("1").keys() == {"seed", "merged", "plain"}
     for name in ("seed", "merged"):

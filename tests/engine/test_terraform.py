@@ -58,7 +58,7 @@ def test_a_module_is_planned_applied_healed_and_destroyed(project, kubectl, name
     (found,) = project.diff("-o", "json", code=1).json["resources"]
     assert (project.versions(), kubectl.json("leases")["items"]) == before
     assert (found["kind"], found["name"], found["cause"]) == ("Terraform", "kubernetes_config_map_v1.made", "cluster")
-    assert [(one["path"], one["live"], one["desired"]) for one in found["fields"]] == [("data.total", "9", "5")]
+    assert [(field["path"], field["live"], field["desired"]) for field in found["fields"]] == [("data.total", "9", "5")]
     project.apply()
     assert kubectl.json("configmap/made")["data"] == {"total": "5"}
 

@@ -28,7 +28,7 @@ def test_a_node_port_moves_to_another_service(project):
     assert project.names("services") == {"old", "other"}
     assert "1 deleted" in project.deploy(service("new", node_port=30211), service("other")).out
     project.deploy(service("new", node_port=30212), service("other", node_port=30211))
-    ports = {name: one["spec"]["ports"][0]["nodePort"] for name, one in project.live("services").items()}
+    ports = {name: service["spec"]["ports"][0]["nodePort"] for name, service in project.live("services").items()}
     assert ports == {"new": 30212, "other": 30211}
 
 

@@ -20,7 +20,7 @@ class Imported:
         return [document.value for document in read_documents(self.out.encode(), "out")]
 
     def named(self, name):
-        (found,) = [one for one in self.resources if one["metadata"]["name"] == name]
+        (found,) = [resource for resource in self.resources if resource["metadata"]["name"] == name]
         return found
 
     @property
@@ -30,7 +30,7 @@ class Imported:
 
     @property
     def components(self):
-        return {one["name"]: one for one in self.spec["components"]}
+        return {component["name"]: component for component in self.spec["components"]}
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def _outside_a_checkout(monkeypatch):
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.parent.name)
 def test_a_field_that_no_importer_knows_is_carried_over_or_named(file):
     values, checked = values_of(file), 0
-    not_imported = [one for one in values if one.get("kind") == "Secret" or "status" in one]
+    not_imported = [body for body in values if body.get("kind") == "Secret" or "status" in body]
     for path, value in places(values):
         if not isinstance(value, dict) or values[path[0]] in not_imported:
             continue
@@ -132,7 +132,7 @@ def test_a_folder_may_hold_other_files_but_no_damaged_input(run_import, tmp_path
     (tmp_path / "exported.yaml").write_text(listed)
     (tmp_path / "other.yaml").write_text("a: [")
     result = run_import(tmp_path)
-    assert [one["metadata"]["name"] for one in result.resources] == ["a", "a-2"]
+    assert [resource["metadata"]["name"] for resource in result.resources] == ["a", "a-2"]
     assert "nothing to import in other.yaml" in result.err
     (tmp_path / "damaged.yaml").write_text(f"{ARGO}  a: [")
     assert "damaged.yaml:5: invalid YAML" in run_import(tmp_path, code=2).err

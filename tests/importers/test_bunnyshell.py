@@ -39,7 +39,7 @@ def service(name, **fields):
 )
 def test_the_lists_order_becomes_dependencies(run_import, components, order):
     result = run_import("list.yaml", dump([components]))
-    assert [(name, one.get("dependsOn")) for name, one in result.components.items()] == list(order.items())
+    assert [(name, component.get("dependsOn")) for name, component in result.components.items()] == list(order.items())
 
 
 @pytest.mark.parametrize(

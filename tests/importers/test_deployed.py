@@ -30,11 +30,11 @@ def imported(cli, repo, tmp_path):
 
 def test_the_server_accepts_every_kind(control_plane, cli, kubectl, tmp_path):
     install_crds(control_plane.kubeconfig)
-    resources = [one.value for one in read_documents(cli("import", FIXTURES).out.encode(), "out")]
+    resources = [document.value for document in read_documents(cli("import", FIXTURES).out.encode(), "out")]
     (file := tmp_path / "all.yaml").write_text(re.sub(r"(?m)^  namespace: .*\n", "", dump(resources)))
     accepted = kubectl("apply", "--server-side", "--dry-run=server", "--validate=strict", "-f", file, "-o", "name")
     assert len(accepted.splitlines()) == len(resources)
-    assert len({one["kind"] for one in resources}) == 9
+    assert len({resource["kind"] for resource in resources}) == 9
 
 
 def test_a_bunnyshell_environment_deploys_with_its_exports_and_secrets(imported, cli, kubectl, repo):
@@ -42,10 +42,12 @@ def test_a_bunnyshell_environment_deploys_with_its_exports_and_secrets(imported,
     keys = ("ADMIN_TOKEN", "STORE_DB_PASS", "SEED_DATA_IMPORT_KEY")
     kubectl("create", "secret", "generic", "env-library-loans", *(f"--from-literal={key}=hush-hush" for key in keys))
     cli("apply", "-f", file)
-    found = {(one["kind"], one["metadata"]["name"]): one for one in kubectl.json("deploy,svc,ing,pvc,secret")["items"]}
+    found = {
+        (body["kind"], body["metadata"]["name"]): body for body in kubectl.json("deploy,svc,ing,pvc,secret")["items"]
+    }
     desk, store = (found["Deployment", name]["spec"]["template"]["spec"] for name in ("desk-app", "store"))
     desk_env, store_env = (
-        {one["name"]: one.get("value") for one in pod["containers"][0]["env"]} for pod in (desk, store)
+        {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]} for pod in (desk, store)
     )
     host = found["Ingress", "desk-app"]["spec"]["rules"][0]["host"]
     assert desk_env == {

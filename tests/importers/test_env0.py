@@ -53,7 +53,7 @@ def test_a_login_gives_the_target(run_import, tmp_path, hooks, types):
     flow = {"steps": {"setupVariables": {"after": hooks}}}
     result = run_import("env0.yml", json.dumps({"deploy": flow, "destroy": {"steps": {}}}))
     assert result.spec["target"] == {"kubeconfigFrom": "login.CLUSTER_KUBECONFIG"}
-    assert [one.get("type", "manifests") for one in result.spec["components"]] == types
+    assert [component.get("type", "manifests") for component in result.spec["components"]] == types
 
 
 def test_without_a_login_the_cluster_is_not_known(run_import, tmp_path):

@@ -94,7 +94,9 @@ def monorepo(tmp_path_factory):
 
 def test_each_app_is_one_environment_in_the_namespace_that_it_inherits(monorepo):
     result = monorepo[1]
-    namespaces = {one["metadata"]["name"]: one["spec"]["target"]["namespace"] for one in result.resources}
+    namespaces = {
+        resource["metadata"]["name"]: resource["spec"]["target"]["namespace"] for resource in result.resources
+    }
     assert namespaces == {"proxy": "edge", LONG: "store", "desk": "reading-room"}
     assert "retired/ks.yaml:1: not imported, since no Kustomization leads here: retired" in result.err
 
@@ -137,8 +139,8 @@ def test_the_manifests_render_as_they_stand_without_fluxs_own(monorepo, tmp_path
     desk = result.named("desk")
     del desk["spec"]["components"][1], desk["spec"]["variablesFrom"]
     (file := tmp_path / "desk.yaml").write_text(dump([desk]))
-    bodies = [one.value for one in read_documents(Cli("ops")("render", root, "-f", file).out.encode(), "out")]
-    assert {(one["metadata"]["namespace"], one["metadata"]["name"]): one["data"] for one in bodies} == {
+    bodies = [document.value for document in read_documents(Cli("ops")("render", root, "-f", file).out.encode(), "out")]
+    assert {(body["metadata"]["namespace"], body["metadata"]["name"]): body["data"] for body in bodies} == {
         ("reading-room", "desk-backup"): {"size": "5Gi"},
         ("reading-room", "desk-values"): {"values.yaml": "{replicas: 1, title: $desk}"},
     }
@@ -156,7 +158,7 @@ def test_an_overlay_is_built_and_a_fault_in_one_app_stays_with_it(tmp_path):
     with pytest.MonkeyPatch.context() as patched:
         patched.chdir(tmp_path)
         result = run("north", "--repo", REPO)
-    assert [one["spec"].get("target") for one in result.resources] == [{"namespace": "north"}, None]
+    assert [resource["spec"].get("target") for resource in result.resources] == [{"namespace": "north"}, None]
     assert "cannot be built, so what is below it is not imported: broken/kustomization.yaml:1: " in result.err
 
 
@@ -169,9 +171,12 @@ def test_several_clusters_are_not_mixed_and_an_unknown_namespace_is_not_guessed(
 
 def test_secrets_of_one_name_from_two_namespaces_stay_apart(tmp_path):
     login = {"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "db"}]}}
-    (file := tmp_path / "a.yaml").write_text(together(*(kustomization(one, "./none", one, **login) for one in "ab")))
+    (file := tmp_path / "a.yaml").write_text(together(*(kustomization(name, "./none", name, **login) for name in "ab")))
     result = run(file, "--repo", REPO)
-    assert [one["spec"]["variablesFrom"][0]["secretRef"]["name"] for one in result.resources] == ["db", "b-db"]
+    assert [resource["spec"]["variablesFrom"][0]["secretRef"]["name"] for resource in result.resources] == [
+        "db",
+        "b-db",
+    ]
     assert "Secret a/db, Secret b/db as b-db" in result.err
 
 

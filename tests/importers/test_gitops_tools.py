@@ -184,7 +184,7 @@ def test_an_app_of_apps_gives_its_children_in_the_order_of_their_waves(run_impor
         "plain/a.yaml": "",
     }
     result = run_import(Tree(tmp_path).write(files).root)
-    specs = {one["metadata"]["name"]: one["spec"] for one in result.resources}
+    specs = {resource["metadata"]["name"]: resource["spec"] for resource in result.resources}
     assert {name: spec.get("dependsOn") for name, spec in specs.items()} == {
         "operator": None,
         "desk": ["operator"],
@@ -205,7 +205,9 @@ def test_an_application_that_a_kustomization_changes_or_omits_takes_nothing_over
     files["north/kustomization.yaml"] = "{resources: [../two], patches: [{path: patch.yaml}]}"
     files["north/patch.yaml"] = APPLICATION % "{project: north}"
     result = run_import(Tree(tmp_path).write(files).root, None, "--take-over")
-    modes = {one["metadata"]["name"]: one["spec"].get("drift", {}).get("mode") for one in result.resources}
+    modes = {
+        resource["metadata"]["name"]: resource["spec"].get("drift", {}).get("mode") for resource in result.resources
+    }
     assert modes == {"kept": "alert", "old": "observe", "changed": "observe"}
 
 

@@ -57,4 +57,4 @@ def test_a_login_goes_only_where_it_was_named_for(run_import, flag, outcome):
     if is_refused:
         assert outcome in result.err
     else:
-        assert [one["spec"]["source"].get("secretRef") for one in result.resources] == outcome
+        assert [resource["spec"]["source"].get("secretRef") for resource in result.resources] == outcome

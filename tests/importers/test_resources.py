@@ -19,7 +19,7 @@ def test_cloudknit_components_are_renamed_along_with_what_refers_to_them(run_imp
 
 def test_an_operation_that_kubean_has_run_does_not_run_again(run_import):
     result = run_import("kubean")
-    assert [(one["kind"], one["metadata"]["name"]) for one in result.resources] == [
+    assert [(resource["kind"], resource["metadata"]["name"]) for resource in result.resources] == [
         ("ConfigMap", "branch-hosts"),
         ("Cluster", "branch"),
         ("ClusterOperation", "branch-grow"),
@@ -50,7 +50,10 @@ def test_an_operation_without_its_cluster_comes_after_the_inventory_beside_it(ru
         " spec: {cluster: branch, image: spray, actionType: playbook, action: scale.yml}}"
     )
     result = run_import(tmp_path)
-    assert [one["metadata"] for one in result.resources] == [{"name": "hosts", "namespace": "ops"}, {"name": "grow"}]
+    assert [resource["metadata"] for resource in result.resources] == [
+        {"name": "hosts", "namespace": "ops"},
+        {"name": "grow"},
+    ]
 
 
 def test_a_template_without_its_instances_says_what_is_healed_differently(run_import):
@@ -66,7 +69,7 @@ def test_a_template_without_its_instances_says_what_is_healed_differently(run_im
             - {apiVersion: v1, kind: ConfigMap, metadata: {name: rota, labels: {x/ignore-resource-updates: ""}}}
         """,
     )
-    clerk, rota = (one["metadata"] for one in result.named("staff")["resources"]["manifests"])
+    clerk, rota = (manifest["metadata"] for manifest in result.named("staff")["resources"]["manifests"])
     assert (clerk.get("annotations"), rota["annotations"]) == (None, {"reconciler.dev/drift": "ignore"})
     assert "manifests[0]: edits to a ServiceAccount are now undone too" in result.err
     assert "manifests[1]: it is no longer restored once deleted" in result.err

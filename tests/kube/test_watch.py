@@ -84,7 +84,7 @@ def test_a_listener_that_fails_is_logged_and_hears_the_rest(kubectl, plane):
         kubectl("delete", "configmap", "fatal")
         swap(kubectl)
         eventually(lambda: seen.names == {"after"})
-    assert [one["error"] for one in logs if "fatal" in one.get("object", "")] == ["ValueError"] * 2
+    assert [log["error"] for log in logs if "fatal" in log.get("object", "")] == ["ValueError"] * 2
     assert (seen.lists, seen.errors, SECRET in str(logs)) == (1, [], False)
 
 

@@ -29,7 +29,7 @@ def site(control_plane, namespace):
     site = Site(cluster_of(control_plane.kubeconfig), namespace)
     yield site
     for kind in (OPERATIONS, CLUSTERS, MANIFESTS, ARTIFACT_SETS):
-        for name in [one["metadata"]["name"] for one in site.api.objects(kind)]:
+        for name in [body["metadata"]["name"] for body in site.api.objects(kind)]:
             if name.startswith(namespace):
                 site.api.patch(kind, "", name, canonical({"metadata": {"finalizers": None}}))
                 site.api.delete(kind, "", name)
@@ -61,8 +61,8 @@ def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_dae
         api.create(ARTIFACT_SETS, resource("LocalArtifactSet", f"{name}-{suffix}", {"items": kube(*versions)}))
     # Within one second, and against the order of their names.
     site.run("z", extraArgs="-e kube_version=1.11.0")
-    for one in "yxw":
-        site.run(one)
+    for letter in "yxw":
+        site.run(letter)
 
     with start_daemon("--read-only"):
         site.until("w", "ReadOnly")
@@ -112,8 +112,8 @@ def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_dae
         eventually(lambda: site.listed() == [("x", "Failed"), ("v", "Failed")])
         assert not site.jobs() and not list(api.objects(SECRETS, name, RUN))
 
-        for one in "ut":
-            site.run(one)
+        for letter in "ut":
+            site.run(letter)
         eventually(lambda: site.listed()[2:] == [("u", "Running"), ("t", "Pending")])
 
         api.delete(ARTIFACT_SETS, "", f"{name}-b")
@@ -149,7 +149,7 @@ def test_an_operation_that_has_started_does_not_run_again_when_it_is_restored(si
             assert site.until("done", "Restored")["phase"] == "Succeeded"
             assert site.until("first", "Restored", message="result that is unknown")["phase"] == "Failed"
             eventually(lambda: site.until("copy", "Running") if with_status else not site.jobs())  # noqa: B023
-    assert [one["name"] for one in site.jobs()] == [site.get("copy")["status"]["jobRef"]["name"]]
+    assert [job["name"] for job in site.jobs()] == [site.get("copy")["status"]["jobRef"]["name"]]
 
 
 def job(name):
@@ -168,7 +168,7 @@ def test_a_heal_runs_nothing_a_second_time(site, start_daemon, control_plane, re
         return uid in store.load().completed and not store.locked_by
 
     def drifted(status):
-        return [one["name"] for one in status.get("drift", ())]
+        return [resource["name"] for resource in status.get("drift", ())]
 
     site.create()
     site.configure("vars", {"group_vars.yml": ""})
@@ -185,8 +185,8 @@ def test_a_heal_runs_nothing_a_second_time(site, start_daemon, control_plane, re
         environment.until_applied(revision, Drifted=False)
         eventually(lambda: api.get(JOBS, name, "done")["status"].get("completionTime"))
         done, before = uid("done"), uid("unfinished")
-        for one in ("done", "unfinished"):
-            api.delete(JOBS, name, one)
+        for job_name in ("done", "unfinished"):
+            api.delete(JOBS, name, job_name)
         assert site.get("install")["metadata"]["finalizers"]
         site.delete("install")
         eventually(lambda: uid("unfinished") not in (None, before) and not site.get("install"))

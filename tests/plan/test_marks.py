@@ -19,7 +19,7 @@ def fates(body, live_metadata=None):
     for place, values in (live_metadata or {}).items():
         live["metadata"][place] |= values
     verdicts = (judge_orphan(Orphan(applied, "1", removal), live, OWNER) for removal in ("prune", "destroy"))
-    return " ".join("asks" if one.confirm else "goes" if one.writes else "stays" for one in verdicts)
+    return " ".join("asks" if verdict.confirm else "goes" if verdict.writes else "stays" for verdict in verdicts)
 
 
 @pytest.mark.parametrize(

@@ -81,4 +81,6 @@ def test_a_bad_secret_value_is_refused_by_its_key_alone(fields):
 def test_a_repeated_variable_stays_where_references_can_see_it(declared, sent):
     env = [dict(zip(("name", "value"), pair.split("="), strict=True)) for pair in declared.split()]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [{"env": env}]}}
-    assert [f"{one['name']}={one['value']}" for one in normalised(pod)["spec"]["containers"][0]["env"]] == sent.split()
+    assert [
+        f"{variable['name']}={variable['value']}" for variable in normalised(pod)["spec"]["containers"][0]["env"]
+    ] == sent.split()

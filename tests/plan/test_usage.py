@@ -35,6 +35,6 @@ def test_a_successor_runs_the_same_program_and_shares_no_volume():
     old, new = deployment("old", "registry.example:5000/shop/web:1"), deployment("new", "mirror.example/web@sha256:0")
     assert usage.may_succeed(new, old)
     assert not usage.may_succeed(deployment("new", "api:1"), old)
-    for one in (old, new):
-        one["spec"]["template"]["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": "data"}}]
+    for workload in (old, new):
+        workload["spec"]["template"]["spec"]["volumes"] = [{"persistentVolumeClaim": {"claimName": "data"}}]
     assert not usage.may_succeed(new, old)

@@ -50,7 +50,7 @@ def test_a_created_namespace_is_still_ours_after_a_lost_record(project, other_na
 @pytest.mark.parametrize("damage", ["missing chunk", "wrong chunk", "not json", "[]", '{"version": 1}'])
 def test_a_damaged_record_changes_nothing_and_its_advice_works(project, kubectl, damage):
     project.deploy(config_map("a"))
-    chunks = [one for one in project.record_secrets().values() if "chunk" in one["data"]]
+    chunks = [secret for secret in project.record_secrets().values() if "chunk" in secret["data"]]
     if damage == "missing chunk":
         kubectl("delete", "secret", chunks[0]["metadata"]["name"])
     elif damage == "wrong chunk":

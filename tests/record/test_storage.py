@@ -17,8 +17,8 @@ def test_the_record_cannot_be_pruned_or_collected_and_its_chunks_cannot_be_edite
     project.deploy(config_map("a"))
     secrets = project.record_secrets()
     assert not project.names("secrets")
-    assert not any("ownerReferences" in one["metadata"] for one in secrets.values())
-    mutable = [name for name, one in secrets.items() if not one.get("immutable")]
+    assert not any("ownerReferences" in secret["metadata"] for secret in secrets.values())
+    mutable = [name for name, secret in secrets.items() if not secret.get("immutable")]
     assert mutable == [f"reconciler-record-{project.owner.id}"]
 
 
@@ -34,7 +34,7 @@ def test_one_changed_object_of_many_large_ones_writes_one_chunk(project):
 
 def test_an_object_larger_than_a_chunk_is_split(project):
     project.deploy(config_map("huge", key=base64.b64encode(random.Random(0).randbytes(750_000)).decode()))
-    sizes = [len(base64.b64decode(*one["data"].values())) for one in project.record_secrets().values()]
+    sizes = [len(base64.b64decode(*secret["data"].values())) for secret in project.record_secrets().values()]
     assert max(sizes) < 512 * 1024 < sum(sizes)
     project.diff()
 
@@ -64,11 +64,11 @@ def test_a_stored_record_of_version_3_opens(project, kubectl):
     record = stored("record-v3", project, kubectl).load()
     done, waiting = record.releases["db"], record.waiting["db"]
     assert (done.cause, done.renderer, done.revision, done.upgrade) == ("cause-1", "renderer-1", 4, True)
-    assert (list(done.pins.values()), [one.key.name for one in done.leftovers]) == (["content-1"], ["debug"])
-    assert [(one.cause, one.revision) for one in done.members] == [("cause-3", 2)]
+    assert (list(done.pins.values()), [leftover.key.name for leftover in done.leftovers]) == (["content-1"], ["debug"])
+    assert [(member.cause, member.revision) for member in done.members] == [("cause-3", 2)]
     assert record.upgraded_at == "2026-01-01T00:00:00Z"
     assert "published again" in waiting.doubt and waiting.remarks == ("A made-up remark.",)
-    assert {one.key.kind: one.is_shared for one in waiting.objects} == {
+    assert {declared.key.kind: declared.is_shared for declared in waiting.objects} == {
         "Secret": False,
         "CustomResourceDefinition": True,
     }
@@ -81,7 +81,9 @@ def test_a_stored_record_of_version_2_opens(project, kubectl):
     assert (login.secrets, login.failure.action, len(login.found)) == (["made-up kubeconfig"], "stop", 1)
     assert record.recipe_of("login").component.destroy == ["cloud logout"]
     assert (db.attempt.token, db.attempt.recipe.variables["sizes"], db.outputs) == ("t1", [2, 3], {"ports": [5432]})
-    assert [(one.path, one.live, one.desired) for one in db.plan.changes[0].attributes] == [("size", 9, 5)]
+    assert [(attribute.path, attribute.live, attribute.desired) for attribute in db.plan.changes[0].attributes] == [
+        ("size", 9, 5)
+    ]
     assert (record.site.server, record.completed) == ("https://edge.example", {"uid-1"})
     assert [member.name for member in record.releases["app"].members] == ["shop"]
 
@@ -89,7 +91,7 @@ def test_a_stored_record_of_version_2_opens(project, kubectl):
 def test_a_stored_record_of_version_1_opens(project, kubectl):
     store = stored("record-v1", project, kubectl)
     record = store.load()
-    assert {key.name: one.body()["data"] for key, one in record.objects.items()} == {
+    assert {key.name: declared.body()["data"] for key, declared in record.objects.items()} == {
         "api": {"key": "second"},
         "db": {"key": "value"},
     }
@@ -100,4 +102,7 @@ def test_a_stored_record_of_version_1_opens(project, kubectl):
     assert (record.rollouts["api"].event, len(record.rollouts["api"].release.hooks)) == ("upgrade", 1)
     assert [past.summary.number for past in record.history] == [1, 2]
     first = store.releases_of(record.history[0])["api"]
-    assert {one.key.name: one.body().get("data") for one in first.objects} == {"api": {"key": "first"}, "data": None}
+    assert {declared.key.name: declared.body().get("data") for declared in first.objects} == {
+        "api": {"key": "first"},
+        "data": None,
+    }

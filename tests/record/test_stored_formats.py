@@ -75,7 +75,9 @@ def test_a_job_that_is_under_way(cluster, kubectl, namespace, sample, token, exp
 
 def test_a_saved_terraform_plan(tmp_path):
     plan = SavedPlan.model_validate_json((FIXTURES / "terraform-plan-v1/plan.json").read_text())
-    assert [(one.address, one.action) for one in plan.changes] == [("kubernetes_config_map_v1.settings", "create")]
+    assert [(change.address, change.action) for change in plan.changes] == [
+        ("kubernetes_config_map_v1.settings", "create")
+    ]
     (tmp_path / "main.tf").touch()
     component = Component.parse({"name": "db", "type": "terraform", "path": "."})
     inputs, saved = terraform.TerraformInputs(OWNER, component, "", 60, tmp_path, "."), base64.b64decode(plan.data)
@@ -97,7 +99,7 @@ def test_the_hook_lease(cluster, kubectl, namespace):
     kubectl("create", "-f", sample)
     relay = HookRelay(cluster, namespace, "reconciler-hooks", heard.append)
     try:
-        news = eventually(lambda: next((one for one in heard if one.topics), None))
+        news = eventually(lambda: next((received for received in heard if received.topics), None))
         assert news.touches_pull_requests("https://git.example/shop.git")
         assert not news.touches_pull_requests("https://git.example/other.git")
 

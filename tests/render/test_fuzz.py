@@ -85,6 +85,7 @@ def test_a_damaged_manifest_that_still_parses_is_never_taken_for_another_tools_f
             documents = read_documents(text.encode(), "a.yaml")
         except InvalidInputError:
             continue
-        assert any(triage.may_be_manifest(one.value) and not triage.is_tool_object(one.value) for one in documents), (
-            text
-        )
+        assert any(
+            triage.may_be_manifest(document.value) and not triage.is_tool_object(document.value)
+            for document in documents
+        ), text

@@ -45,7 +45,9 @@ def test_a_password_from_helm_install_survives_an_upgrade_and_stays_masked(tmp_p
     password = base64.b64decode(stored).decode()
     request = chart_request(FIXTURES, "web", cluster=cluster, namespace=namespace, upgrade=True)
     rendered = prepare_chart(request).run()
-    assert [item.body["data"] for item in rendered.manifests if item.body["kind"] == "Secret"] == [{"password": stored}]
+    assert [manifest.body["data"] for manifest in rendered.manifests if manifest.body["kind"] == "Secret"] == [
+        {"password": stored}
+    ]
     assert set(rendered.secrets) == {stored, password}
     assert request.masker.text(f"it is {password}") == "it is ***"
 
@@ -53,7 +55,7 @@ def test_a_password_from_helm_install_survives_an_upgrade_and_stays_masked(tmp_p
 def test_a_release_counts_as_installed_until_it_is_uninstalled(tmp_path, cluster, namespace):
     helm("install", "shop", write_chart(tmp_path / "app"), "--namespace", namespace, home=tmp_path)
     found = releases.stored_release(cluster, "shop", namespace, namespace)
-    assert (found.is_installed, found.revision, [one["kind"] for one in found.objects]) == (True, 1, ["ConfigMap"])
+    assert (found.is_installed, found.revision, [body["kind"] for body in found.objects]) == (True, 1, ["ConfigMap"])
     assert not releases.stored_release(cluster, "other", namespace, namespace)
     assert not releases.stored_release(cluster, "shop", "another-target", namespace)
     helm("uninstall", "shop", "--namespace", namespace, "--keep-history", home=tmp_path)

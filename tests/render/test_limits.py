@@ -39,7 +39,9 @@ def error_of_download(url):
 
 
 def aliases(levels, seed="x" * 100):
-    return f"a0: &a0 {seed}\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(levels))
+    return f"a0: &a0 {seed}\n" + "".join(
+        f"a{level + 1}: &a{level + 1} [{f'*a{level}, ' * 9}]\n" for level in range(levels)
+    )
 
 
 def sparse(path, size):
@@ -60,11 +62,15 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
             "objects/a.json": "".join(tiny % number for number in range(limits.OBJECTS + 1)),
             "references/a.yaml": config_map("a", "{a: '" + "{{ env.vars.BIG }}" * 10_000 + "'}"),
             "subcharts.tgz": pack(
-                {"Chart.yaml": b"name: a"} | {f"charts/{n}/Chart.yaml": b"name: b" for n in range(limits.SUBCHARTS)}
+                {"Chart.yaml": b"name: a"}
+                | {f"charts/{number}/Chart.yaml": b"name: b" for number in range(limits.SUBCHARTS)}
             ),
             "built/kustomization.yaml": "resources: [../objects/a.json]",
             "folders/" + "a/" * (limits.NESTING + 1) + "a.yaml": config_map("a"),
-            **{f"base{n}/kustomization.yaml": f"resources: [../base{n + 1}]" for n in range(limits.NESTING + 1)},
+            **{
+                f"base{number}/kustomization.yaml": f"resources: [../base{number + 1}]"
+                for number in range(limits.NESTING + 1)
+            },
             "kustomize/kustomization.yaml": "configMapGenerator: [{name: a, files: [a, b]}]",
         }
     )
@@ -108,8 +114,8 @@ def test_aliased_pod_specs_may_fill_each_files_allowance(tree):
     for name in "ab":
         specs = (f"&spec {spec}", *["*spec"] * count)
         pods = (
-            f"- {{apiVersion: v1, kind: Pod, metadata: {{name: {name}{n}}}, spec: {one}}}\n"
-            for n, one in enumerate(specs)
+            f"- {{apiVersion: v1, kind: Pod, metadata: {{name: {name}{number}}}, spec: {spec}}}\n"
+            for number, spec in enumerate(specs)
         )
         tree.write({f"app/{name}.yaml": "apiVersion: v1\nkind: List\nitems:\n" + "".join(pods)})
     objects = tree.objects()

@@ -14,7 +14,7 @@ def read(text):
 def test_a_list_is_flattened_and_each_item_keeps_its_line():
     item = "- apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: %s}\n"
     found = read("apiVersion: v1\nkind: List\nitems:\n" + item % "a" + item % "b")
-    assert [(one.body["metadata"]["name"], one.origin.line) for one in found] == [("a", 4), ("b", 7)]
+    assert [(manifest.body["metadata"]["name"], manifest.origin.line) for manifest in found] == [("a", 4), ("b", 7)]
 
 
 def test_the_items_of_a_typed_list_take_its_type():

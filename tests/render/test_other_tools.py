@@ -16,7 +16,7 @@ COMPONENT = "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, res
 
 def rendered(request, **changes):
     result = prepare(replace(request, **changes)).run()
-    return {one.body["metadata"]["name"]: one.body for one in result.manifests}, result.notes
+    return {manifest.body["metadata"]["name"]: manifest.body for manifest in result.manifests}, result.notes
 
 
 def image_of(body):

@@ -153,8 +153,10 @@ def test_a_key_service_that_a_file_names_is_not_called(decrypt, encrypted, stran
 
 
 def test_a_new_key_is_no_cause_for_a_chart_to_generate_values(tmp_path, key, stranger):
-    def cause(one, password):
-        write_chart(tmp_path / "app", {"secrets.yaml": one.encrypt(f"password: {password}")})
-        return prepare(chart_request(tmp_path, helm={"valuesFiles": ["secrets.yaml"]}, age_keys=(one.text,))).cause()
+    def cause(age_key, password):
+        write_chart(tmp_path / "app", {"secrets.yaml": age_key.encrypt(f"password: {password}")})
+        return prepare(
+            chart_request(tmp_path, helm={"valuesFiles": ["secrets.yaml"]}, age_keys=(age_key.text,))
+        ).cause()
 
     assert cause(key, "first") == cause(stranger, "first") != cause(stranger, "second")

@@ -14,9 +14,9 @@ COMMAND = f"reconciler approve {'n' * 63} -n {'s' * 63} --plan 0123456789ab"
 
 
 def resources(value, count=LISTED, fields=5):
-    changed = [FieldStatus(path=f"data.key{n}", desired=value, live=value) for n in range(fields)]
+    changed = [FieldStatus(path=f"data.key{number}", desired=value, live=value) for number in range(fields)]
     common = {"api_version": "v1", "kind": "ConfigMap", "state": "modified", "cause": "cluster", "fields": changed}
-    return tuple(ResourceStatus(name=f"map-{n}", **common) for n in range(count))
+    return tuple(ResourceStatus(name=f"map-{number}", **common) for number in range(count))
 
 
 @pytest.mark.parametrize("owners", [1, MOST_NOTICES])
@@ -24,7 +24,8 @@ def resources(value, count=LISTED, fields=5):
 def test_the_largest_message_is_one_that_slack_takes(slack, owners, letter):
     large = {"text": letter * 2000, "resources": resources(letter * 300), "objects": ("o" * 300,) * LISTED, "more": 9}
     notices = [
-        Notice("DriftDetected", Owner("Environment", "shop", f"{n}-{'e' * 250}"), **large) for n in range(owners)
+        Notice("DriftDetected", Owner("Environment", "shop", f"{number}-{'e' * 250}"), **large)
+        for number in range(owners)
     ]
     body, bearer = (
         slack_message(notices) | {"channel": SlackStandIn.CHANNEL},
@@ -43,7 +44,9 @@ def test_the_largest_message_is_one_that_slack_takes(slack, owners, letter):
 @pytest.mark.parametrize("letter", ["x", "\N{ROCKET}"])
 def test_no_command_is_cut(owners, letter):
     plan = {"resources": resources(letter * 300), "command": COMMAND}
-    notices = [Notice("ApprovalNeeded", Owner("Environment", "s" * 63, f"{n:063}"), **plan) for n in range(owners)]
+    notices = [
+        Notice("ApprovalNeeded", Owner("Environment", "s" * 63, f"{number:063}"), **plan) for number in range(owners)
+    ]
     assert json.dumps(slack_message(notices)["blocks"]).count(COMMAND) == owners
 
 

@@ -60,7 +60,7 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
         repo.path, {"path": "infra"}, namespace, variables={"namespace": namespace}, provider_mirror=mirror
     )
     first = plan(runner, inputs)
-    assert [(one.address, one.action, one.drifted) for one in first.changes] == [
+    assert [(change.address, change.action, change.drifted) for change in first.changes] == [
         ("kubernetes_config_map_v1.settings", "create", False)
     ]
     assert apply(runner, inputs, first) == {"name": TerraformOutput("from-terraform", False)}
@@ -72,7 +72,9 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
     kubectl("patch", "configmap/from-terraform", "--patch", '{"data": {"by.hand": "yes"}}')
     changed = plan(runner, replace(inputs, variables={"namespace": namespace, "greeting": "hi"}))
     (change,) = changed.changes
-    assert [(one.path, one.live, one.desired, one.drifted) for one in change.attributes] == [
+    assert [
+        (attribute.path, attribute.live, attribute.desired, attribute.drifted) for attribute in change.attributes
+    ] == [
         ('data["by.hand"]', "yes", None, True),
         ("data.greeting", "hello", "hi", False),
     ]
@@ -82,7 +84,7 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
     assert not terraform.remove_state(cluster, inputs.owner, "infra")
     assert state_secret(inputs.owner, "infra") in kubectl("get", "secrets")
     removal = plan(runner, inputs, destroy=True)
-    assert [one.action for one in removal.changes] == ["delete"]
+    assert [change.action for change in removal.changes] == ["delete"]
     assert apply(runner, inputs, removal) == {}
     assert terraform.remove_state(cluster, inputs.owner, "infra")
     assert kubectl("get", "secrets,leases", "-o", "name") == ""
@@ -135,7 +137,7 @@ def test_a_module_from_git_takes_typed_values_and_shows_no_sensitive_one(runner,
     assert first.digest != second.digest == third.digest
     (change,) = second.changes
     assert (change.address, change.action) == ("module.infra.terraform_data.db", "replace")
-    assert [(one.path, one.live, one.desired) for one in change.attributes] == [
+    assert [(attribute.path, attribute.live, attribute.desired) for attribute in change.attributes] == [
         ("input.password", MASK, MASK),
         ("triggers_replace[1]", "${b}", None),
     ]
@@ -186,7 +188,7 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
     eventually(lambda: kubectl("get", "persistentvolumeclaims", "-o", "name"), timeout=120)
     runner.release(key)
     assert "Interrupt received." in runner.log(key), runner.log(key)
-    assert [one.action for one in plan(runner, inputs).changes] == ["replace"]
+    assert [change.action for change in plan(runner, inputs).changes] == ["replace"]
 
 
 ARCHIVES = """
@@ -217,7 +219,7 @@ def test_the_files_that_a_plan_wrote_are_there_at_the_apply(runner, repo, namesp
     variables = {"cloud": str(tmp_path)}
     inputs = inputs_of(repo.path, {"path": "infra"}, namespace, variables=variables, provider_mirror=mirror)
     planned = plan(runner, inputs)
-    carried = {name for name, one in open_saved(planned.saved).written.items() if one.content}
+    carried = {name for name, file in open_saved(planned.saved).written.items() if file.content}
     assert carried == {"infra/old.zip", "build/new.zip", "infra/.terraform/hidden.zip", "infra/here.zip"}
     (tmp_path / "outside.zip").write_text("of another run")
 
@@ -243,7 +245,10 @@ def test_a_variable_that_carries_a_secret_is_sensitive(runner, lines, tmp_path, 
     before = inputs_of(tmp_path, {"path": "."}, namespace, variables={"token": "Bearer hunter-2222", "plain": "a"})
     inputs = replace(before, secrets=("hunter-2222",))
     (change,) = plan(runner, inputs).changes
-    assert [(one.path, one.desired) for one in change.attributes] == [("input.plain", "a"), ("input.token", MASK)]
+    assert [(attribute.path, attribute.desired) for attribute in change.attributes] == [
+        ("input.plain", "a"),
+        ("input.token", MASK),
+    ]
 
     apply(runner, before, plan(runner, before))
     marked = plan(runner, inputs)
@@ -252,7 +257,7 @@ def test_a_variable_that_carries_a_secret_is_sensitive(runner, lines, tmp_path, 
     assert outputs == {"login": TerraformOutput("user:Bearer hunter-2222", True), "plain": TerraformOutput("a", False)}
 
     (tmp_path / "more.tf").write_text('resource "terraform_data" "each" { for_each = toset([var.token]) }')
-    assert [one.address for one in plan(runner, inputs).changes] == ['terraform_data.each["Bearer ***"]']
+    assert [change.address for change in plan(runner, inputs).changes] == ['terraform_data.each["Bearer ***"]']
 
 
 def test_a_destroy_is_of_the_whole_state(tmp_path):

@@ -149,7 +149,7 @@ def _let_the_lock_lapse(world, app):
 @fault
 def cli_races_the_daemon(world):
     """A bare path is one component, so the CLI refuses an environment that has two."""
-    app = world.random.choice([one for one in world.model.apps if not (one.is_manual or one.layout.spec)])
+    app = world.random.choice([app for app in world.model.apps if not (app.is_manual or app.layout.spec)])
     world.patch(app, suspend=True)
     world.commit([app])
 
@@ -166,7 +166,7 @@ def cli_races_the_daemon(world):
 @fault
 def name_taken_over(world):
     """Someone else replaces an object at the last moment before it is pruned."""
-    app = world.random.choice([one for one in world.model.apps if not one.is_manual])
+    app = world.random.choice([app for app in world.model.apps if not app.is_manual])
     key = app.first("ConfigMap")
 
     def rule(method, path):
@@ -185,7 +185,7 @@ def name_taken_over(world):
 @fault
 def approval_overtaken(world):
     """It comes after the next commit, which it does not cover. Each commit changes the password."""
-    app, plans = world.random.choice([one for one in world.model.apps if one.is_manual]), []
+    app, plans = world.random.choice([app for app in world.model.apps if app.is_manual]), []
 
     def pending():
         plan = world.environment(app)["status"]["pendingPlan"]
@@ -310,9 +310,9 @@ def discovery_group_broken(world):
 @fault
 def managed_group_broken(world):
     """Some environments declare an object in it and drop another. One has only a stray there, and loses its record."""
-    automatic = [one for one in world.model.apps if not one.is_manual]
-    holders = [one for one in automatic if "Widget" in one.layout.kinds][:3]
-    others, leaving = [one for one in automatic if "Widget" not in one.layout.kinds][:1], []
+    automatic = [app for app in world.model.apps if not app.is_manual]
+    holders = [app for app in automatic if "Widget" in app.layout.kinds][:3]
+    others, leaving = [app for app in automatic if "Widget" not in app.layout.kinds][:1], []
     for app in others:
         world.plant_stray(app, "Widget")
     with unanswering(world.kubectl, "soak.example", PATIENCE):

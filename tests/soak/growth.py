@@ -23,7 +23,7 @@ def held_by(world):
             children += len((task / "children").read_text().split())
     # A clone grows with the repository's history. Only what it has beyond that counts.
     history = sum(map(folders.size, world.cache.glob("git/repos/*/current/objects")))
-    cache = sum(folders.size(one) for one in world.cache.iterdir() if one.is_dir())
+    cache = sum(folders.size(folder) for folder in world.cache.iterdir() if folder.is_dir())
     cache -= min(history, folders.size(world.model.repo.path / ".git" / "objects"))
     figures = (
         int(status.get("VmRSS", "0").split()[0]) / 1024,
@@ -61,7 +61,7 @@ def judge(samples, report):
         f"{'median (highest)':<16}{'first third':>18}{'middle third':>18}{'last third':>18}{'rise':>8}{'allowed':>9}"
     )
     for name, allowed in ALLOWED.items():
-        thirds = [[one[name] for one in samples[part * length : (part + 1) * length]] for part in range(3)]
+        thirds = [[sample[name] for sample in samples[part * length : (part + 1) * length]] for part in range(3)]
         medians = [statistics.median(third) for third in thirds]
         rise = medians[2] - medians[1]
         cells = (f"{median:.1f} ({max(third):.0f})" for median, third in zip(medians, thirds, strict=True))

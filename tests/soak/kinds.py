@@ -33,7 +33,7 @@ def _deployment(name, value, password):
 
 def _in_containers(live):
     (container,) = dig(live, "spec", "template", "spec", "containers")
-    return [container["image"], *(one["value"] for one in container.get("env", ()))]
+    return [container["image"], *(variable["value"] for variable in container.get("env", ()))]
 
 
 def _service(name, value, _):

@@ -44,7 +44,7 @@ def _chart(texts, values):
 
 
 LAYOUTS = {
-    "components": Layout(_WORKLOAD, _folders, {"components": [{"name": one, "path": one} for one in PLACES]}),
+    "components": Layout(_WORKLOAD, _folders, {"components": [{"name": place, "path": place} for place in PLACES]}),
     "chart": Layout(_WORKLOAD, _chart),
     "kustomization": Layout(_WORKLOAD, _kustomization),
     "files": Layout(_SETTINGS, _files),

@@ -12,7 +12,7 @@ from tests.soak.world import World
 
 def soak(folder, seed, *, environments=50, faults=tuple(FAULTS), minutes=0, report=print):
     """With `minutes`, it goes on that long with one process, and judges whether that grows."""
-    names = [one for one in faults if not (minutes and one in RESTARTING)]
+    names = [fault for fault in faults if not (minutes and fault in RESTARTING)]
     # A short limit is set only for a fault that needs it, since a busy machine can pass it too.
     flags = ["--lease=soak"] * bool(minutes or set(names) & set(RESTARTING))
     flags += ["--git-timeout=5s"] * ("git_hangs" in names)

@@ -25,10 +25,12 @@ class Witness:
         self._claims, self._has_missed_some = [], False
 
     def watch(self, cluster, namespace):
-        listeners = {one.resource: _Objects(self, kind) for kind, one in KINDS.items()} | {
+        listeners = {entry.resource: _Objects(self, kind) for kind, entry in KINDS.items()} | {
             ENVIRONMENTS: _Statuses(self)
         }
-        self._watches = [Watch(cluster, Feed(one, namespace), listener) for one, listener in listeners.items()]
+        self._watches = [
+            Watch(cluster, Feed(resource, namespace), listener) for resource, listener in listeners.items()
+        ]
 
     def stop(self):
         for watch in self._watches:
@@ -60,7 +62,7 @@ class Witness:
         values = values_of(live)
         if app is None and before and not is_replaced and live != before:
             self._violations.append(f"the foreign {key} was changed")
-        if app and app.is_manual and any("by-hand" not in one for one in values - app.approved_values):
+        if app and app.is_manual and any("by-hand" not in value for value in values - app.approved_values):
             self._violations.append(f"an unapproved change to {key} was applied")
         for value in values:
             self.first_seen.setdefault(value, int(live["metadata"]["resourceVersion"]))
@@ -105,7 +107,7 @@ class Witness:
 
 
 def conditions_of(body):
-    return {one["type"]: one["status"] for one in body.get("status", {}).get("conditions", ())}
+    return {condition["type"]: condition["status"] for condition in body.get("status", {}).get("conditions", ())}
 
 
 class _Statuses:

@@ -164,14 +164,16 @@ class World:
 
     def until_it_doubts(self, condition, apps=None, *, can_write=True):
         """Read from the metrics, which also answer while the status cannot be written, and else from both."""
-        names = {one.name for one in apps or self.model.apps}
+        names = {app.name for app in apps or self.model.apps}
 
         def doubts():
             if not self.daemon.child.running:  # `converge` decides whether it was right to end.
                 return True
             found = samples(self.daemon.get("/metrics")[1], "reconciler_environment_status")
-            said = [one.labels for one in found if one.value and one.labels["condition"] == condition]
-            doubting = {one["environment"].partition("/")[2] for one in said if one["status"] != _WELL[condition]}
+            said = [sample.labels for sample in found if sample.value and sample.labels["condition"] == condition]
+            doubting = {
+                labels["environment"].partition("/")[2] for labels in said if labels["status"] != _WELL[condition]
+            }
             for body in self._environments() if can_write else ():
                 doubting -= {body["metadata"]["name"]} if conditions_of(body)[condition] == _WELL[condition] else set()
             assert names <= doubting, f"{sorted(names - doubting)} say {condition}={_WELL[condition]} and cannot know"
@@ -182,7 +184,7 @@ class World:
     def until_healed(self):
         def is_healed():
             has_seen_the_edits, live = self._set_by_hand <= self.witness.first_seen.keys(), dict(self.witness.live)
-            edited = [key for key, one in live.items() if any("by-hand" in value for value in values_of(one))]
+            edited = [key for key, body in live.items() if any("by-hand" in value for value in values_of(body))]
             gone = [key for key, uid in self._deleted.items() if key not in live or live[key]["metadata"]["uid"] == uid]
             assert has_seen_the_edits and not edited + gone, f"{edited + gone} are not healed"
             return True
@@ -219,7 +221,7 @@ class World:
             self.witness.check()
             self.witness.approved_plans.add(plan["id"])
             app.approve(plan["revision"])
-            app.strays -= {(one["kind"], one["name"]) for one in plan.get("resources", ())}
+            app.strays -= {(resource["kind"], resource["name"]) for resource in plan.get("resources", ())}
             spec = {"owner": {"name": metadata["name"], "uid": metadata["uid"]}, "plan": plan["id"]}
             self.cluster.create(APPROVALS, manifest(API_VERSION, "Approval", plan["id"], None, NAMESPACE, spec=spec))
 
@@ -232,19 +234,19 @@ class World:
 
     def _assert_cluster_is_as_declared(self):
         apps, witness = (*self.model.apps, self.model.by_hand), self.witness
-        live = {key: one for key, one in list(witness.live.items()) if not witness.is_foreign(key)}
+        live = {key: body for key, body in list(witness.live.items()) if not witness.is_foreign(key)}
         wanted = {
             (key, app.wanted(key), app.places[key] if "components" in app.layout.spec else "main")
             for app in apps
             for key in app.values
         }
-        found = {(key, values_of(one), one["metadata"]["labels"][COMPONENT_LABEL]) for key, one in live.items()}
+        found = {(key, values_of(body), body["metadata"]["labels"][COMPONENT_LABEL]) for key, body in live.items()}
         assert found == wanted, f"the cluster differs in {sorted({key for key, *_ in found ^ wanted})}"
 
     def _environments(self):
         try:
             found = self.cluster.objects(ENVIRONMENTS, NAMESPACE)
-            return [one for one in found if not one["metadata"]["name"].startswith("failing-")]
+            return [body for body in found if not body["metadata"]["name"].startswith("failing-")]
         except ClusterError as error:
             raise AssertionError(str(error)) from None
 

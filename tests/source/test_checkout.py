@@ -63,7 +63,7 @@ def test_a_commit_cannot_write_outside_its_tree(repo, repositories, resolve, tmp
 
 
 def test_concurrent_readers_share_a_tree_and_get_their_own_commit(repo, repositories, resolve):
-    commits = {str(n): resolve(repo.url, repo.commit({"n": str(n)})) for n in range(3)}
+    commits = {str(number): resolve(repo.url, repo.commit({"n": str(number)})) for number in range(3)}
 
     def read(n):
         with repositories.checkout(commits[n]) as root:
@@ -77,8 +77,8 @@ def test_concurrent_readers_share_a_tree_and_get_their_own_commit(repo, reposito
 def test_old_trees_go_but_not_one_in_use(repo, repositories, resolve, cache):
     repo.commit({"n": "held"})
     with repositories.checkout(resolve(repo.url)) as held:
-        for n in range(8):
-            with repositories.checkout(resolve(repo.url, repo.commit({"n": str(n)}))):
+        for number in range(8):
+            with repositories.checkout(resolve(repo.url, repo.commit({"n": str(number)}))):
                 pass
         assert {path.read_text() for path in cache.rglob("n")} == {"held", "4", "5", "6", "7"}
         repositories.evict_unused(0)
@@ -148,7 +148,7 @@ def test_too_large_a_repository_is_refused_within_bounded_memory_and_before_a_fi
             entry = "040000 tree " + repo.git("mktree", stdin="".join(f"{entry}\t{name}\n" for name in range(10)))
         repo.git("update-ref", f"refs/heads/{branch}", repo.git("commit-tree", "-m", "Multiply", entry.split()[-1]))
     files, size, history = capped(refusals_of, cache, repo.url, mib=200)
-    assert all("passes the limit of 5,000 files or 2 GiB" in one for one in (files, size))
+    assert all("passes the limit of 5,000 files or 2 GiB" in message for message in (files, size))
     assert "With its history, the repository passes the limit" in history
     assert not list(cache.rglob("0"))
 

@@ -5,7 +5,7 @@ from reconciler.source import folders
 from reconciler.source.repositories import Repositories
 
 # Enough objects for Git to keep a fetch as a pack.
-MANY_FILES = {f"many/{n}.yaml": f"n: {n}" for n in range(120)}
+MANY_FILES = {f"many/{number}.yaml": f"n: {number}" for number in range(120)}
 
 
 def bare_in(cache):

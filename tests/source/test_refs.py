@@ -53,7 +53,7 @@ def test_an_unknown_ref_does_not_fail_those_who_share_the_fetch(repo, resolve, r
     sha = repo.commit()
     with pytest.raises(RefNotFoundError, match=ref):
         resolve(repo.url, ref)
-    assert [resolve(repo.url, other).sha for other in ("main", "HEAD")] == [sha, sha]
+    assert [resolve(repo.url, other_ref).sha for other_ref in ("main", "HEAD")] == [sha, sha]
 
 
 @pytest.mark.parametrize("ref", ["", "-uecho", "main:x", "a b", "main~1", "a..b", "refs/*", "@{1}", "a\nb", "x" * 999])

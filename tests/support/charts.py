@@ -99,7 +99,9 @@ class ApiServer:
             for version in group["versions"]
         }
         kinds = {
-            f"{name}/{item['kind']}" for name, path in paths.items() for item in self._get(path).get("resources", ())
+            f"{name}/{resource['kind']}"
+            for name, path in paths.items()
+            for resource in self._get(path).get("resources", ())
         }
         return sorted({*paths, *kinds})
 

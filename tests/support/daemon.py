@@ -78,7 +78,9 @@ class Daemon:
             return 0, ""
 
     def metric(self, name, **labels):
-        found = [one.value for one in samples(self.get("/metrics")[1], name) if labels.items() <= one.labels.items()]
+        found = [
+            sample.value for sample in samples(self.get("/metrics")[1], name) if labels.items() <= sample.labels.items()
+        ]
         return sum(found) if found else None
 
     def cpu_seconds(self):
@@ -128,7 +130,9 @@ class Environment:
     def events(self, reason):
         found = self.daemon.cluster.objects(EVENTS, self.namespace)
         return [
-            one["message"] for one in found if (one["involvedObject"]["name"], one["reason"]) == (self.name, reason)
+            event["message"]
+            for event in found
+            if (event["involvedObject"]["name"], event["reason"]) == (self.name, reason)
         ]
 
     def until(self, holds=lambda status: True, timeout=45, **conditions):
@@ -139,7 +143,10 @@ class Environment:
             body = self.body
             assert body, "it does not exist"
             status = body.get("status", {})
-            found = {one["type"]: (one["status"], one["reason"]) for one in status.get("conditions", ())}
+            found = {
+                condition["type"]: (condition["status"], condition["reason"])
+                for condition in status.get("conditions", ())
+            }
             assert status.get("observedGeneration") == body["metadata"]["generation"], "no status for this generation"
             assert all(str(wanted) in found.get(name, ()) for name, wanted in conditions.items()), json.dumps(status)
             assert holds(status), json.dumps(status)
@@ -153,7 +160,9 @@ class Environment:
 
     def until_pending(self, revision=None):
         __tracebackhide__ = True
-        status = self.until(lambda one: revision in (None, one["pendingPlan"]["revision"]), Synced="ApprovalNeeded")
+        status = self.until(
+            lambda current: revision in (None, current["pendingPlan"]["revision"]), Synced="ApprovalNeeded"
+        )
         return status["pendingPlan"]
 
     def until_told(self, **conditions):
@@ -162,4 +171,4 @@ class Environment:
         return self.until(lambda status: "outbox" not in status, **conditions)
 
     def message(self, condition):
-        return {one["type"]: one["message"] for one in self.status["conditions"]}[condition]
+        return {entry["type"]: entry["message"] for entry in self.status["conditions"]}[condition]

@@ -62,7 +62,7 @@ def remove_cluster_scoped_objects(case, cluster, namespace):
     for kind, api_version in _CLUSTER_SCOPED.items():
         if f"kind: {kind}" in case.manifests:
             resource = cluster.discovery.require(api_version, kind)
-            for name in [one["metadata"]["name"] for one in cluster.objects(resource, metadata_only=True)]:
+            for name in [body["metadata"]["name"] for body in cluster.objects(resource, metadata_only=True)]:
                 if namespace in name:
                     cluster.delete(resource, "", name)
 

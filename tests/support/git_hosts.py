@@ -93,7 +93,9 @@ class _StandIn:
         return made
 
     def ours(self, number):
-        return [one for one in self.comments if (one["on"], one[self.AUTHOR]["id"]) == (number, OUR_ACCOUNT)]
+        return [
+            comment for comment in self.comments if (comment["on"], comment[self.AUTHOR]["id"]) == (number, OUR_ACCOUNT)
+        ]
 
     def answer(self, request, body):
         with self.lock:
@@ -121,13 +123,13 @@ class _StandIn:
         return 200, list(items)[(page - 1) * size : page * size]
 
     def _list_comments(self, given, number):
-        return self._page(given, [one for one in self.comments if one["on"] == int(number)])
+        return self._page(given, [comment for comment in self.comments if comment["on"] == int(number)])
 
     def _add(self, given, number):
         return self._too_long(given) or (201, self.comment(number, given["body"], OUR_ACCOUNT))
 
     def _edit(self, given, comment):
-        found = next((one for one in self.comments if one["id"] == int(comment)), None)
+        found = next((stored for stored in self.comments if stored["id"] == int(comment)), None)
         if found is None:
             return 404, {"message": "Not Found"}
         return self._too_long(given) or (200, found.update(body=given["body"]) or found)
@@ -180,12 +182,12 @@ class GitLabStandIn(_StandIn):
         )
 
     def _show(self, _, number):
-        head = next((one for one in reversed(self.pipelines) if one["on"] == int(number)), None)
+        head = next((pipeline for pipeline in reversed(self.pipelines) if pipeline["on"] == int(number)), None)
         return 200, self.pulls[int(number)] | {"head_pipeline": head}
 
     def _set_status(self, given, sha):
         wanted = {"sha": sha, "ref": given["ref"]} | ({"id": given["pipeline_id"]} if "pipeline_id" in given else {})
-        if not any(wanted.items() <= one.items() for one in self.pipelines):
+        if not any(wanted.items() <= pipeline.items() for pipeline in self.pipelines):
             if "pipeline_id" in given:
                 return 404, {"message": "404 Pipeline for pipeline_id, sha and ref Not Found"}
             number = next((number for number, pull in self.pulls.items() if pull["sha"] == sha), None)

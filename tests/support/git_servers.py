@@ -178,7 +178,7 @@ class SshGitServer:
 
     def _as_root(self):
         """Run by root, sshd needs an `sshd` account and /var/empty. It gets a private view, not a changed machine."""
-        if os.getuid() != 0 or (Path("/var/empty").is_dir() and any(u.pw_name == "sshd" for u in pwd.getpwall())):
+        if os.getuid() != 0 or (Path("/var/empty").is_dir() and any(user.pw_name == "sshd" for user in pwd.getpwall())):
             return []
         accounts = self.folder / "passwd"
         accounts.write_text(f"{self.user}:*:1000:1000::{self.folder}:/bin/sh\n")

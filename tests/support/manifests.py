@@ -30,7 +30,8 @@ def widget_definition(group, versions=("v1",), **properties):
                 "scope": "Namespaced",
                 "names": {"kind": "Widget", "plural": "widgets"},
                 "versions": [
-                    {"name": one, "served": True, "storage": one == versions[0], "schema": schema} for one in versions
+                    {"name": version, "served": True, "storage": version == versions[0], "schema": schema}
+                    for version in versions
                 ],
             },
         }

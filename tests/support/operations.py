@@ -65,7 +65,7 @@ class Site:
 
     def listed(self):
         operations = self.api.get(CLUSTERS, "", self.name).get("status", {}).get("operations", ())
-        return [(one["name"].removeprefix(f"{self.name}-"), one["phase"]) for one in operations]
+        return [(operation["name"].removeprefix(f"{self.name}-"), operation["phase"]) for operation in operations]
 
     def jobs(self):
         return [job["metadata"] for job in self.api.objects(JOBS, self.name, "reconciler.dev/action=operation")]

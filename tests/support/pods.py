@@ -82,8 +82,14 @@ class Kubelet:
             "phase": phase,
             "conditions": [{"type": "Ready", "status": str(ready), "lastTransitionTime": _TIME}],
             "containerStatuses": [
-                {"name": one["name"], "image": one["image"], "ready": ready, "restartCount": 0, "state": state}
-                for one in pod["spec"]["containers"]
+                {
+                    "name": container["name"],
+                    "image": container["image"],
+                    "ready": ready,
+                    "restartCount": 0,
+                    "state": state,
+                }
+                for container in pod["spec"]["containers"]
             ],
         }
         patch = orjson.dumps({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status})

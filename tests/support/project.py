@@ -19,7 +19,12 @@ PRUNE = "reconciler.dev/prune"
 
 def manifest(api_version, kind, name, annotations=None, namespace=None, **fields):
     metadata = {"name": name, "annotations": annotations, "namespace": namespace}
-    return {"apiVersion": api_version, "kind": kind, "metadata": {k: v for k, v in metadata.items() if v}, **fields}
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {key: value for key, value in metadata.items() if value},
+        **fields,
+    }
 
 
 def config_map(name, annotations=None, namespace=None, **data):
@@ -116,14 +121,14 @@ class Project:
     def live(self, kinds="configmaps", *flags):
         """By name, what carries the environment's label and is not being deleted."""
         found = self._kubectl.json(kinds, "-l", f"reconciler.dev/environment-id={self.owner.id}", *flags)["items"]
-        return {one["metadata"]["name"]: one for one in found if "deletionTimestamp" not in one["metadata"]}
+        return {body["metadata"]["name"]: body for body in found if "deletionTimestamp" not in body["metadata"]}
 
     def names(self, kinds="configmaps", *flags):
         return set(self.live(kinds, *flags))
 
     def record_secrets(self):
         found = self._kubectl.json("secrets", "-l", f"{RECORD}={self.owner.id}")["items"]
-        return {one["metadata"]["name"]: one for one in found}
+        return {body["metadata"]["name"]: body for body in found}
 
     def store(self):
         return Store(Cluster.over(Transport(connect(str(self._kubectl.kubeconfig), None))), self.owner)
@@ -134,8 +139,8 @@ class Project:
     def versions(self):
         """Equal only if no ConfigMap, Secret or Service was written, the record included."""
         found = self._kubectl.json("configmaps,secrets,services")["items"]
-        ours = (one["metadata"] for one in found if one["metadata"]["name"] != "kube-root-ca.crt")
-        return {one["uid"]: one["resourceVersion"] for one in ours}
+        ours = (body["metadata"] for body in found if body["metadata"]["name"] != "kube-root-ca.crt")
+        return {metadata["uid"]: metadata["resourceVersion"] for metadata in ours}
 
 
 @pytest.fixture

@@ -88,7 +88,10 @@ class Prometheus(_Server):
 
     def query(self, expression):
         """The labels and the value of each series, now."""
-        return [(one["metric"], float(one["value"][1])) for one in self.api("query", {"query": expression})["result"]]
+        return [
+            (sample["metric"], float(sample["value"][1]))
+            for sample in self.api("query", {"query": expression})["result"]
+        ]
 
     def _config(self):
         return {

@@ -52,8 +52,8 @@ class Receiver:
 
     @property
     def accepted(self):
-        return [json.loads(one.body) for one in self.requests if one.status == 200]
+        return [json.loads(request.body) for request in self.requests if request.status == 200]
 
     @property
     def events(self):
-        return [one["event"] for one in self.accepted]
+        return [payload["event"] for payload in self.accepted]

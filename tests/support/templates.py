@@ -48,14 +48,16 @@ class Platform:
         return self
 
     def __exit__(self, *_):
-        for one in self._instances:
+        for instance in self._instances:
             try:
-                self.cluster.patch(one.resource, one.namespace, one.name, canonical({"metadata": {"finalizers": None}}))
+                self.cluster.patch(
+                    instance.resource, instance.namespace, instance.name, canonical({"metadata": {"finalizers": None}})
+                )
             except ApiError as error:
                 if error.code != 404:
                     raise
             else:
-                one.delete()
+                instance.delete()
         for kind, namespace, name in self._others:
             self.cluster.delete(kind, namespace, name)
 

@@ -98,7 +98,7 @@ def leader(release, lease="reconciler-0"):
 
 def metric(node, pod, name):
     with urllib.request.urlopen(f"http://127.0.0.1:{node.reach(pod['status']['podIP'], 8080)}/metrics") as answer:
-        return sum(one.value for one in samples(answer.read().decode(), name))
+        return sum(sample.value for sample in samples(answer.read().decode(), name))
 
 
 def edit_and_see_it_healed(kubectl, timeout=60):

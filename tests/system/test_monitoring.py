@@ -26,8 +26,8 @@ class Dashboard:
 
     def __init__(self, prometheus, name, **chosen):
         self._prometheus, board = prometheus, json.loads((DASHBOARDS / name).read_text())
-        self._variables = [one for one in board["templating"]["list"] if one["type"] == "query"]
-        self._values = {one["name"]: one["allValue"] for one in self._variables} | chosen
+        self._variables = [variable for variable in board["templating"]["list"] if variable["type"] == "query"]
+        self._values = {variable["name"]: variable["allValue"] for variable in self._variables} | chosen
         self._values |= {"__rate_interval": "1m", "__range": "6h"}
         self._panels = board["panels"]
 
@@ -39,10 +39,12 @@ class Dashboard:
         return {variable["name"]: values(variable) for variable in self._variables}
 
     def panels_without_data(self):
-        return [one["title"] for one in self._panels if not all(map(self._has_data, one["targets"]))]
+        return [panel["title"] for panel in self._panels if not all(map(self._has_data, panel["targets"]))]
 
     def numbers(self):
-        return {one["title"]: value for one in self._panels if one["type"] == "stat" for _, value in self._now(one)}
+        return {
+            panel["title"]: value for panel in self._panels if panel["type"] == "stat" for _, value in self._now(panel)
+        }
 
     def rows(self, title):
         return self._now(next(panel for panel in self._panels if panel["title"] == title))
@@ -75,10 +77,12 @@ def test_drift_reaches_alertmanager_and_the_dashboards(control_plane, namespace,
         return leader.deploy(repo, name, source={"repo": repo.url, "path": name}, **spec)
 
     def firing():
-        return {(one["labels"]["alertname"], one["labels"].get("environment")) for one in alertmanager.alerts()}
+        return {(alert["labels"]["alertname"], alert["labels"].get("environment")) for alert in alertmanager.alerts()}
 
     def drift_alerts():
-        return [one for one in prometheus.api("alerts")["alerts"] if one["labels"]["alertname"] == "ReconcilerDrift"]
+        return [
+            alert for alert in prometheus.api("alerts")["alerts"] if alert["labels"]["alertname"] == "ReconcilerDrift"
+        ]
 
     install_crds(control_plane.kubeconfig)
     kubectl("create", "secret", "generic", "slack", f"--from-literal=url={slack.url}")

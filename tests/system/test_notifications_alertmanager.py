@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 def test_alerts_fire_and_resolve_also_across_a_crash(control_plane, namespace, kubectl, cli, repo, tmp_path):
     def until_firing(*names):
         def firing():
-            return {one["labels"]["alertname"].removeprefix("Reconciler"): one for one in alertmanager.alerts()}
+            return {alert["labels"]["alertname"].removeprefix("Reconciler"): alert for alert in alertmanager.alerts()}
 
         eventually(lambda: firing().keys() == set(names))
         return firing()

@@ -128,11 +128,11 @@ def components(tools, **infra):
 
 
 def names_in(kubectl):
-    return {one["metadata"]["name"] for one in kubectl.json("configmaps")["items"]}
+    return {body["metadata"]["name"] for body in kubectl.json("configmaps")["items"]}
 
 
 def drift_in(status):
-    return {(one["name"], *(field["path"] for field in one["fields"])) for one in status["drift"]}
+    return {(resource["name"], *(field["path"] for field in resource["fields"])) for resource in status["drift"]}
 
 
 def test_outputs_pass_along_once_drift_is_healed_and_teardown_runs_in_reverse(
@@ -145,7 +145,7 @@ def test_outputs_pass_along_once_drift_is_healed_and_teardown_runs_in_reverse(
         pending = until(Synced="ApprovalNeeded")["pendingPlan"]
         cli("approve", "prod", "--plan", pending["id"], "--yes")
         until(lambda status: status.get("pendingPlan", {}).get("id") != pending["id"])
-        return {(one["name"], one["state"]) for one in pending["resources"]}
+        return {(resource["name"], resource["state"]) for resource in pending["resources"]}
 
     def greeting():
         return kubectl.json("configmap/from-terraform")["data"]["greeting"]
@@ -180,7 +180,9 @@ def test_outputs_pass_along_once_drift_is_healed_and_teardown_runs_in_reverse(
     status = until(lambda status: status.get("appliedRevision") == revision, Synced=True, Drifted=False)
     assert runs() == 1
     assert kubectl.json("configmap/app")["data"] == {"schema": "from-terraform-46"}
-    assert {one["name"]: one.get("resources") for one in status["components"]}["migrate"] == ["ConfigMap shop/scripted"]
+    assert {component["name"]: component.get("resources") for component in status["components"]}["migrate"] == [
+        "ConfigMap shop/scripted"
+    ]
     assert "Apply complete! Resources: 2 added" in cli("logs", "prod", "infra").out
 
     kubectl("patch", "configmap/from-terraform", "--patch", '{"data": {"greeting": "by hand"}}')
@@ -274,7 +276,7 @@ def test_jobs_that_are_killed_stopped_or_fail_lose_track_of_nothing(daemon, kube
 
     eventually(lambda: kubectl("get", "persistentvolumeclaims", "--output=name"), PATIENCE)
     kubectl("delete", "pods", "--selector=reconciler.dev/component=evicted", "--wait=false")
-    eventually(lambda: all(one.failure for one in runs().values()), PATIENCE)
+    eventually(lambda: all(job.failure for job in runs().values()), PATIENCE)
     assert resources_in_state(daemon.cluster, owner, "evicted") == 1
     assert "exit code 137" in runs()["killed"].failure.message
     assert len(json.loads(cli("state", "pull", "rough", "large").out)["resources"]) == 1

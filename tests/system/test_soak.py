@@ -45,7 +45,7 @@ def test_the_witness_reports_each_thing_that_must_never_happen(tmp_path):
     model = Model(GitRepo(tmp_path), random.Random(1), environments=2)
     manual, witness = model.apps[1], Witness(model, "webhook-token")
     manual.approve(model.revision)
-    key, value = next(item for item in manual.values.items() if item[0][0] == "ConfigMap")
+    key, value = next(entry for entry in manual.values.items() if entry[0][0] == "ConfigMap")
     for seen in (live(key[1], value), live("foreign-a", "x"), live("foreign-b", "x")):
         witness.saw(*seen)
     witness.check()
@@ -82,6 +82,6 @@ def test_the_witness_reports_each_thing_that_must_never_happen(tmp_path):
 @pytest.mark.parametrize("name", growth.ALLOWED)
 def test_a_leak_is_told_from_warm_up_and_from_peaks(name):
     level = dict.fromkeys(growth.ALLOWED, 0)
-    growth.judge([level | {name: min(at, 30) * 10 + (at > 80) * 500} for at in range(90)], print)
+    growth.judge([level | {name: min(index, 30) * 10 + (index > 80) * 500} for index in range(90)], print)
     with pytest.raises(ViolationError, match=name):
-        growth.judge([level | {name: at * (growth.ALLOWED[name] + 1) / 30} for at in range(90)], print)
+        growth.judge([level | {name: index * (growth.ALLOWED[name] + 1) / 30} for index in range(90)], print)

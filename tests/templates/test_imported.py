@@ -56,8 +56,8 @@ def test_stakaters_manifests_and_copies_deploy_and_are_kept_as_they_were(platfor
     platform.apply(config_map("key", door="YnJhc3M=") | {"kind": "Secret", "type": "library.example/key"}, office)
     (file := tmp_path / "theirs.yaml").write_text(THEIRS.replace("ID-", f"{platform.id}-"))
     rooms, copies = platform.known(f"{platform.id}-rooms"), platform.known("copies", annex)
-    for one in read_documents(Cli("")("import", file).out.encode(), "out"):
-        platform.apply(one.value, one.value["metadata"].get("namespace", ""))
+    for document in read_documents(Cli("")("import", file).out.encode(), "out"):
+        platform.apply(document.value, document.value["metadata"].get("namespace", ""))
     rooms.until_counts(matched=1, deployed=1, Ready=True)
     copies.until(Ready=True)
 

@@ -33,7 +33,7 @@ def secret(name, **values):
 
 def records(platform, instance):
     selector = f"{RECORD_LABEL}={Owner(instance.resource.kind, instance.namespace, instance.name).id}"
-    return {one["metadata"]["namespace"] for one in platform.cluster.objects(SECRETS, "", selector)}
+    return {secret["metadata"]["namespace"] for secret in platform.cluster.objects(SECRETS, "", selector)}
 
 
 def test_an_instance_follows_its_template_and_its_namespaces_until_it_is_deleted(platform):
@@ -64,7 +64,7 @@ def test_an_instance_follows_its_template_and_its_namespaces_until_it_is_deleted
     platform.set_member(outside, False)
     instance.until_counts(matched=2, deployed=2, Synced=True)
     platform.delete(doomed, "owner")
-    assert [platform.get(outside, "owner"), *(platform.get("", one, "ClusterRole") for one in (outside, doomed))] == [
+    assert [platform.get(outside, "owner"), *(platform.get("", name, "ClusterRole") for name in (outside, doomed))] == [
         None
     ] * 3
 
@@ -146,11 +146,13 @@ def test_a_namespace_that_fails_keeps_what_it_has_and_stops_no_other(platform):
     instance.until_counts(deployed=1, failed=3, Ready=False, Synced=False)
     platform.until_data(fine, "old", None)
     assert platform.get(fine, "last", "PodTemplate")
-    messages = {one["namespace"]: one["message"] for one in instance.status["failures"]}
+    messages = {failure["namespace"]: failure["message"] for failure in instance.status["failures"]}
     assert "is not one YAML value" in messages[render]
     assert "spec.ports[0].port: Invalid value: 99999" in messages[valid]
     assert "already allocated" in messages[write]
-    assert all(platform.get(one, "old") and not platform.get(one, "last", "PodTemplate") for one in messages)
+    assert all(
+        platform.get(message, "old") and not platform.get(message, "last", "PodTemplate") for message in messages
+    )
     assert f"{valid}: Template" in cli("status", f"cti/{instance.name}").out
 
     late = [platform.namespace(f"x{number}", annotations={"port": "0"}) for number in range(9)]
@@ -160,7 +162,7 @@ def test_a_namespace_that_fails_keeps_what_it_has_and_stops_no_other(platform):
     for namespace in messages:
         platform.edit("", namespace, "Namespace", metadata={"annotations": {"port": "80", "node": None}})
     instance.until_counts(deployed=4, failed=0, Ready=True, Synced=True)
-    assert not any(platform.get(one, "old") for one in messages)
+    assert not any(platform.get(message, "old") for message in messages)
 
 
 def test_of_many_new_namespaces_a_sample_is_validated_and_one_that_is_refused_stops_no_other(platform):
@@ -194,11 +196,11 @@ def test_emptying_most_namespaces_waits_for_approval_while_new_ones_are_served(p
     platform.apply(resource("Approval", "forged", spec={"owner": owner, "plan": plan["id"]}), others[0])
     new = platform.namespace("new", labels={"keep": platform.id})
     assert instance.until_counts(deployed=2)["pendingPlan"]["id"] == plan["id"]
-    assert all(platform.get(one, "c0") for one in (new, *others))
+    assert all(platform.get(member, "c0") for member in (new, *others))
 
     cli("approve", f"clustertemplateinstance/{instance.name}", "--plan", plan["id"])
     instance.until(Synced=True)
-    assert not any(platform.get(one, "c11") for one in others)
+    assert not any(platform.get(member, "c11") for member in others)
     eventually(lambda: not list(platform.cluster.objects(APPROVALS, platform.daemon.namespace)))
 
     platform.template(many[0])
@@ -222,8 +224,8 @@ def test_a_renamed_instance_hands_its_objects_over_and_a_deleted_one_keeps_data_
     template = platform.template(claim, marked, *(config_map(f"c{number}", a="1") for number in range(11)))
 
     def uids():
-        found = (platform.get(a, *one) for one in (("data", "PersistentVolumeClaim"), ("marked",), ("c0",)))
-        return [one and "deletionTimestamp" not in one["metadata"] and one["metadata"]["uid"] for one in found]
+        found = (platform.get(a, *wanted) for wanted in (("data", "PersistentVolumeClaim"), ("marked",), ("c0",)))
+        return [body and "deletionTimestamp" not in body["metadata"] and body["metadata"]["uid"] for body in found]
 
     first = platform.instance(template, name="first")
     first.until_counts(deployed=1)
@@ -241,7 +243,7 @@ def test_a_renamed_instance_hands_its_objects_over_and_a_deleted_one_keeps_data_
     eventually(lambda: second.body is None)
     assert uids() == [*before[:2], None]
     told = f"kept, and no longer managed: ConfigMap {a}/marked, PersistentVolumeClaim {a}/data"
-    eventually(lambda: any(told in one["message"] for one in platform.cluster.objects(EVENTS, "default")))
+    eventually(lambda: any(told in event["message"] for event in platform.cluster.objects(EVENTS, "default")))
 
     # What was kept passes to the next instance. What that one cannot take over is not deleted unasked.
     platform.template(claim, config_map("c0", a="1"))
@@ -340,11 +342,13 @@ def test_copies_follow_their_sources_and_stay_masked(platform, slack):
     assert instance.until_counts(drifted=1)["drift"][0]["fields"][0]["path"] == "data.token"
     eventually(lambda: "data.token" in json.dumps(slack.messages))
     events = eventually(
-        lambda: [one for one in platform.cluster.objects(EVENTS) if one["involvedObject"]["name"] == instance.name]
+        lambda: [
+            event for event in platform.cluster.objects(EVENTS) if event["involvedObject"]["name"] == instance.name
+        ]
     )
     shown = json.dumps([instance.status, slack.messages, events]) + platform.daemon.child.output()
     values = ["first-token", "second-token", "third-token"]
-    assert not [one for value in values for one in (value, encoded(it=value)["it"]) if one in shown]
+    assert not [spelling for value in values for spelling in (value, encoded(it=value)["it"]) if spelling in shown]
     cli("sync", f"cti/{instance.name}")
     platform.until_data(a, "pull", encoded(token="second-token"), "Secret")
 
@@ -380,8 +384,8 @@ def test_what_was_withdrawn_from_a_tenant_is_not_healed_whatever_it_does_to_its_
     own.until(Ready="NotAllowed")
     platform.delete(tenant, "grant")
     own.until(Drifted=True)
-    for other in ("missing", failing, template):
-        own.patch(template=other)
+    for template_name in ("missing", failing, template):
+        own.patch(template=template_name)
         cli("sync", f"ti/{own.name}", "-n", tenant)
         own.settle()
     assert platform.get(tenant, "grant") is None
@@ -470,13 +474,13 @@ def test_two_instances_that_claim_one_object_do_not_fight(platform):
     winner = eventually(lambda: platform.data(namespaces[0], "owner"))["owner"]
     first, (second,) = both.pop(winner), both.values()
     first.until_counts(deployed=3, Ready=True)
-    before = [platform.get(one, "owner") for one in namespaces]
+    before = [platform.get(namespace, "owner") for namespace in namespaces]
     second.until_counts(failed=3, Ready="OwnedByAnother")
     assert f"belongs to ClusterTemplateInstance {first.name}." in second.message("Ready")
-    assert [one["data"]["owner"] for one in before] == [winner] * 3
+    assert [body["data"]["owner"] for body in before] == [winner] * 3
     second.delete()
     eventually(lambda: second.body is None)
-    assert [platform.get(one, "owner") for one in namespaces] == before
+    assert [platform.get(namespace, "owner") for namespace in namespaces] == before
 
 
 def test_the_brake_and_a_snooze_hold_an_instance_and_observing_writes_nothing(platform):
@@ -496,7 +500,7 @@ def test_the_brake_and_a_snooze_hold_an_instance_and_observing_writes_nothing(pl
     platform.edit(b, "one", metadata={"annotations": {"reconciler.dev/snooze-until": "2999-01-01T00:00:00Z"}})
     cli("resume", f"cti/{instance.name}")
     instance.until(Ready="Reconciled", Synced="Progressing")
-    assert [platform.data(one, "one")["v"] for one in (a, b)] == ["2", "1"]
+    assert [platform.data(member, "one")["v"] for member in (a, b)] == ["2", "1"]
     platform.edit(b, "one", metadata={"annotations": None})
     platform.until_data(b, "one", {"v": "2"})
 
@@ -584,7 +588,7 @@ def test_an_environment_deploys_them_and_the_cli_previews_them(platform, repo, t
 
     revision = repo.commit(files(OWNER, secret("pull", token="in-the-template")))
     rendered = cli("render", "-f", repo.path, "-o", "json").json["items"]
-    assert sorted((one["metadata"]["namespace"], *one["data"].values()) for one in rendered) == [
+    assert sorted((body["metadata"]["namespace"], *body["data"].values()) for body in rendered) == [
         (a, "***"),
         (a, a, "git"),
         (b, "***"),
@@ -603,7 +607,7 @@ def test_an_environment_deploys_them_and_the_cli_previews_them(platform, repo, t
     repo.commit(files(config_map("owner", home="${namespace}")))
     assert encoded(it="in-the-template")["it"] not in json.dumps(environment.until_pending())
     found = cli("diff", "-f", repo.path, "--target-namespace", b, "-o", "json", code=1).json["resources"]
-    assert [(one["namespace"], one["name"], one["state"]) for one in found] == [
+    assert [(resource["namespace"], resource["name"], resource["state"]) for resource in found] == [
         (b, "owner", "modified"),
         (b, "pull", "orphaned"),
     ]

@@ -47,7 +47,10 @@ def one_pass(platform, namespace, tmp_path):
             if writes is not None and next(count) >= writes:
                 raise HaltedError("stopped")
 
-        store, known = Store(platform.cluster, owner, namespace=namespace), {one.name: one for one in namespaces}
+        store, known = (
+            Store(platform.cluster, owner, namespace=namespace),
+            {member.name: member for member in namespaces},
+        )
         if lost:
             store.load()
             store.remove()
@@ -129,7 +132,7 @@ def test_without_sync_a_newcomer_takes_a_shared_object_as_it_stands(platform, on
         metadata = {"name": platform.id, "labels": {"version": version}}
         role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata}
         assert not one_pass(namespaces, role, config_map("own", v=version), sync=False)[1].failures
-    assert [platform.data(one.name, "own")["v"] for one in (a, b)] == ["1", "2"]
+    assert [platform.data(member.name, "own")["v"] for member in (a, b)] == ["1", "2"]
     one_pass([b], role, sync=False)
     assert platform.get("", platform.id, "ClusterRole")["metadata"]["labels"]["version"] == "1"
 
@@ -173,7 +176,7 @@ def test_an_object_that_exists_is_taken_over_only_if_it_is_what_the_template_say
     assert "exists and differs from the Template in data.b" in str(failures[homes["more"].name].error)
     assert platform.get(homes["same"].name, "default", "ServiceAccount")["imagePullSecrets"]
     one_pass(homes.values(), config_map("another"))
-    assert [platform.data(one.name, "settings") for one in homes.values()] == [None, theirs["other"], theirs["more"]]
+    assert [platform.data(home.name, "settings") for home in homes.values()] == [None, theirs["other"], theirs["more"]]
 
 
 def test_namespaces_that_cannot_be_listed_are_unknown_and_not_absent(platform, namespace):

@@ -25,23 +25,23 @@ class AlertBox(Mailbox):
 
     def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
         super().__init__(owner, uid, stored, republish)
-        self._firing = {one.topic: one for one in self._read(stored.firing)}
+        self._firing = {notice.topic: notice for notice in self._read(stored.firing)}
         self._refresh_at = -math.inf
         self._drift_was_undone = False
 
     def stored(self) -> TargetOutbox:
-        return super().stored().model_copy(update={"firing": [one.to_json() for one in self._firing.values()]})
+        return super().stored().model_copy(update={"firing": [notice.to_json() for notice in self._firing.values()]})
 
     def put(self, notice: Notice) -> int:
         if notice.topic in _MOMENTS and notice.topic not in self._firing and notice.traits.event in self.events:
-            unsent = [one for one in self.waiting if one.topic == notice.topic and not one.is_over]
+            unsent = [queued for queued in self.waiting if queued.topic == notice.topic and not queued.is_over]
             self._last_word(unsent[0].joined(notice) if unsent else notice)
         self._drift_was_undone |= notice.topic in _UNDONE_BY_US
         return 0
 
     def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
-        firing = {topic: one for topic, one in self._firing.items() if topic in unknown}
-        firing |= {one.topic: one for one in problems if one.traits.event in self.events}
+        firing = {topic: notice for topic, notice in self._firing.items() if topic in unknown}
+        firing |= {notice.topic: notice for notice in problems if notice.traits.event in self.events}
         for topic in sorted(self._firing.keys() - firing.keys()):
             last = self._firing[topic]
             # Nobody has seen to it, and Alertmanager may not have passed it on yet.
@@ -50,7 +50,7 @@ class AlertBox(Mailbox):
             )
             self._last_word(replace(last, is_over=not lingers))
         self._drift_was_undone = False
-        self.settle([one for one in self.waiting if one.topic in firing])
+        self.settle([notice for notice in self.waiting if notice.topic in firing])
         if firing != self._firing:
             self._firing, self._refresh_at = firing, -math.inf
 
@@ -70,9 +70,9 @@ class AlertBox(Mailbox):
 
     def settle(self, notices: list[Notice], ts: str | None = None) -> None:
         super().settle(notices)
-        if self._firing and all(one in notices for one in self._firing.values()):
+        if self._firing and all(notice in notices for notice in self._firing.values()):
             # On the same beat for all owners, so that one request refreshes them all.
             self._refresh_at = (time.monotonic() // REFRESH_EVERY + 1) * REFRESH_EVERY
 
     def _last_word(self, notice: Notice) -> None:
-        self._hold([*(one for one in self.waiting if one.topic != notice.topic), notice])
+        self._hold([*(queued for queued in self.waiting if queued.topic != notice.topic), notice])

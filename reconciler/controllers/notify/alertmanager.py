@@ -31,7 +31,9 @@ def alert(notice: Notice, labels: dict[str, str]) -> Json:
     """A notice with an id is sent once. One without stands for a problem that lasts."""
     owner, now = notice.owner, times.now()
     end = times.stamp(now if notice.is_over else now + (BRIEF if notice.id else _LASTING))
-    description = "\n".join(filter(None, (notice.summary, *(sentence(one, notice.owner) for one in notice.resources))))
+    description = "\n".join(
+        filter(None, (notice.summary, *(sentence(resource, notice.owner) for resource in notice.resources)))
+    )
     usual = {"severity": "warning" if notice.traits.is_warning else "info"}
     own = {"alertname": f"Reconciler{notice.topic}", "kind": owner.kind, "environment": str(owner)}
     return {

@@ -105,7 +105,7 @@ class Courier:
             try:
                 endpoint = self._endpoint()
                 self._office.check_leading()
-                ts = self.notifier.send(endpoint, [one for notices in batch.values() for one in notices], thread)
+                ts = self.notifier.send(endpoint, [notice for notices in batch.values() for notice in notices], thread)
             except HaltedError:
                 self._not_before = time.monotonic() + _FIRST_PAUSE  # It is the next leader's to send.
             except ReconcilerError as error:
@@ -128,7 +128,7 @@ class Courier:
                 if (start := max(min(due.values()), burst_ends, self._not_before)) > now:
                     self._changed.wait(start - now)
                     continue
-                ready = [box for box, at in due.items() if at <= now]
+                ready = [box for box, due_at in due.items() if due_at <= now]
                 together = [box for box in ready if box.sort == ready[0].sort][: self.notifier.most_owners]
                 self._boxes = dict.fromkeys([*(box for box in due if box not in together), *together])
                 return {box: box.take() for box in together}, together[0].thread
@@ -175,5 +175,5 @@ class Courier:
 
     def _settle(self, box: Mailbox, notices: list[Notice], ts: str | None) -> None:
         box.settle(notices, ts)
-        if any(one.id for one in notices) and not box.is_closed:
+        if any(notice.id for notice in notices) and not box.is_closed:
             box.republish()

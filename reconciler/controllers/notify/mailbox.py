@@ -37,26 +37,26 @@ class Mailbox:
         self.events: Collection[NotifyEvent] = self.USUAL_EVENTS
         self.room = ROOM
         self.waiting, self._threads = self._read(stored.waiting), stored.threads
-        self._queued = {one.get("id"): at for one in stored.waiting if isinstance(at := one.get(_QUEUED), str)}
+        self._queued = {entry.get("id"): at for entry in stored.waiting if isinstance(at := entry.get(_QUEUED), str)}
         """By id. A notice's own time is when its subject began, which can be long before."""
         self._opened = times.stamp()
         self.waits_since = -math.inf
         self.is_closed = self.is_failing = False
-        self._saved = {one.id for one in self.waiting}
+        self._saved = {notice.id for notice in self.waiting}
         self._sealed = set(self._saved)
         """These may have arrived already, so they stay as they are."""
         self._unsaved_since = math.inf
 
     def stored(self) -> TargetOutbox:
-        waiting = [self._as_stored(one) for one in self.waiting]
+        waiting = [self._as_stored(notice) for notice in self.waiting]
         return TargetOutbox(target=self._target, waiting=waiting, threads=self._threads)
 
     def put(self, notice: Notice) -> int:
         """Gives the number of messages that it pushed out."""
         if notice.traits.event not in self.events:
             return 0
-        sealed = [one for one in self.waiting if one.id in self._sealed]
-        self._hold([*sealed, *enqueue([one for one in self.waiting if one.id not in self._sealed], notice)])
+        sealed = [queued for queued in self.waiting if queued.id in self._sealed]
+        self._hold([*sealed, *enqueue([queued for queued in self.waiting if queued.id not in self._sealed], notice)])
         return self._trim()
 
     def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
@@ -64,12 +64,12 @@ class Mailbox:
 
     def forget_drift_threads(self) -> None:
         """For when all drift has ended. The follow-ups cannot tell that, since they name only the first objects."""
-        if not any(one.drifted for one in self.waiting):
-            self._threads = [one for one in self._threads if one.about != "drift"]
+        if not any(notice.drifted for notice in self.waiting):
+            self._threads = [thread for thread in self._threads if thread.about != "drift"]
 
     def note_saved(self, stored: TargetOutbox) -> None:
-        self._saved = {one.get("id", "") for one in stored.waiting}
-        if all(one.id in self._saved for one in self.waiting):
+        self._saved = {entry.get("id", "") for entry in stored.waiting}
+        if all(notice.id in self._saved for notice in self.waiting):
             self._unsaved_since = math.inf
 
     def close(self) -> None:
@@ -96,8 +96,8 @@ class Mailbox:
 
     def settle(self, notices: list[Notice], ts: str | None = None) -> None:
         """They were delivered, or given up."""
-        done = {one.id for one in notices}
-        self.waiting, self._sealed = [one for one in self.waiting if one.id not in done], self._sealed - done
+        done = {notice.id for notice in notices}
+        self.waiting, self._sealed = [notice for notice in self.waiting if notice.id not in done], self._sealed - done
         if not self.waiting:
             self._unsaved_since = math.inf
         for notice in notices:
@@ -106,7 +106,9 @@ class Mailbox:
     def hopeless(self) -> list[Notice]:
         """What is not worth another try. A deleted owner's Secret has often gone with it."""
         oldest = times.stamp(times.now() - _GIVE_UP_AFTER)
-        return [one for one in self.waiting if self.is_closed or self._queued.get(one.id, self._opened) < oldest]
+        return [
+            notice for notice in self.waiting if self.is_closed or self._queued.get(notice.id, self._opened) < oldest
+        ]
 
     def _as_stored(self, notice: Notice) -> Json:
         return notice.to_json() | ({_QUEUED: self._queued[notice.id]} if notice.id in self._queued else {})
@@ -114,8 +116,8 @@ class Mailbox:
     def _hold(self, notices: list[Notice]) -> None:
         now = time.monotonic()
         self.waits_since, self._unsaved_since = self.waits_since if self.waiting else now, min(self._unsaved_since, now)
-        self.waiting = [one if one.id else self._with_new_id(one.within(_NOTICE_SIZE)) for one in notices]
-        self._queued = {one.id: self._queued.get(one.id, self._opened) for one in self.waiting}
+        self.waiting = [notice if notice.id else self._with_new_id(notice.within(_NOTICE_SIZE)) for notice in notices]
+        self._queued = {notice.id: self._queued.get(notice.id, self._opened) for notice in self.waiting}
 
     def _with_new_id(self, notice: Notice) -> Notice:
         renamed = replace(notice, id=f"msg_{secrets.token_hex(12)}")
@@ -124,20 +126,22 @@ class Mailbox:
 
     def _trim(self) -> int:
         """Details go before whole messages do, and the oldest go first."""
-        sizes = [len(canonical(self._as_stored(one))) for one in self.waiting]
-        for at, notice in enumerate(self.waiting):
+        sizes = [len(canonical(self._as_stored(notice))) for notice in self.waiting]
+        for index, notice in enumerate(self.waiting):
             if sum(sizes) > self.room and notice.resources and notice.id not in self._sealed:
-                self.waiting[at] = self._with_new_id(notice.within(0))
-                sizes[at] = len(canonical(self._as_stored(self.waiting[at])))
-        dropped = next(at for at in range(len(sizes)) if sum(sizes[at:]) <= self.room or at == len(sizes) - 1)
+                self.waiting[index] = self._with_new_id(notice.within(0))
+                sizes[index] = len(canonical(self._as_stored(self.waiting[index])))
+        dropped = next(
+            index for index in range(len(sizes)) if sum(sizes[index:]) <= self.room or index == len(sizes) - 1
+        )
         self.settle(self.waiting[:dropped])
         return dropped
 
     def _read(self, stored: list[Json]) -> list[Notice]:
         notices = []
-        for one in stored:
+        for entry in stored:
             try:
-                notices.append(Notice.read(one, self.owner))
+                notices.append(Notice.read(entry, self.owner))
             except ValidationError:
                 log.warning("a message in the outbox is unreadable", environment=str(self.owner))
         return notices
@@ -145,7 +149,7 @@ class Mailbox:
 
 def enqueue(waiting: list[Notice], notice: Notice) -> list[Notice]:
     """Joins it with a waiting notice of its topic, unless that would change the last word on some object."""
-    place = next((at for at in reversed(range(len(waiting))) if waiting[at].topic == notice.topic), None)
+    place = next((index for index in reversed(range(len(waiting))) if waiting[index].topic == notice.topic), None)
     if place is None:
         return [*waiting, notice]
     before, (earlier, *after) = waiting[:place], waiting[place:]

@@ -34,7 +34,7 @@ def problems(owner: Owner, status: EnvironmentStatus) -> Iterator[Notice]:
     drifted, ready = status.condition("Drifted"), status.condition("Ready")
     if drifted and drifted.status == "True" and drifted.reason != "Snoozed":
         lines = [drifted.message] if status.drifted_resources > 1 or drifted.reason == "HealFight" else []
-        lines += [sentence(one, owner) for one in status.drift[:LISTED] if not one.snoozed_until]
+        lines += [sentence(resource, owner) for resource in status.drift[:LISTED] if not resource.snoozed_until]
         yield Notice("DriftDetected", owner, cut("\n".join(lines), _ALERT_LENGTH), time=drifted.last_transition_time)
     if ready and ready.status == "False":
         yield Notice("Failed", owner, ready.message, time=ready.last_transition_time)
@@ -55,9 +55,13 @@ def _failure(ready: Condition | None) -> str | None:
 
 
 def _new_revisions(before: EnvironmentStatus, after: EnvironmentStatus) -> list[RevisionStatus]:
-    known = {(one.number, one.time) for one in before.history}
+    known = {(revision.number, revision.time) for revision in before.history}
     oldest = "" if known else times.stamp(times.now() - _RECENT)
-    return [one for one in after.history if (one.number, one.time) not in known and one.time >= oldest]
+    return [
+        revision
+        for revision in after.history
+        if (revision.number, revision.time) not in known and revision.time >= oldest
+    ]
 
 
 def _applied(owner: Owner, applied: RevisionStatus) -> Notice:

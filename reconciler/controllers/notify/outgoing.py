@@ -34,7 +34,7 @@ class Outgoing:
             log.warning("the outbox has a newer format, and is passed over", environment=str(owner))
             stored = None
         self._saved = stored
-        self._inherited = {one.target: one for one in stored.targets} if stored else {}
+        self._inherited = {outbox.target: outbox for outbox in stored.targets} if stored else {}
         self._boxes: dict[str, tuple[Mailbox, Courier]] = {}
         self._is_closed = False
 
@@ -63,7 +63,7 @@ class Outgoing:
     def stored(self) -> Outbox | None:
         with self._office.lock:
             targets = [*self._inherited.values(), *(box.stored() for box, _ in self._boxes.values())]
-        kept = [one for one in targets if one.waiting or one.threads or one.firing]
+        kept = [outbox for outbox in targets if outbox.waiting or outbox.threads or outbox.firing]
         return Outbox(targets=kept) if kept else None
 
     @property

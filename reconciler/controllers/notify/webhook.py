@@ -35,7 +35,7 @@ def payload(notice: Notice) -> Json:
         "message": notice.text,
         "revision": notice.revision,
         "command": notice.command,
-        "resources": [one.to_json() for one in notice.resources],
+        "resources": [resource.to_json() for resource in notice.resources],
         "objects": notice.objects,
         "more": notice.more,
     }

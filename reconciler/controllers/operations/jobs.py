@@ -24,7 +24,7 @@ class Jobs:
         for job in jobs:
             self._stop_if_stray(job, cluster)
         pods = [pod for pod in self.cluster.objects(PODS, self.namespace, selector) if not pod_status.has_ended(pod)]
-        return next((f"the {one['kind']} {one['metadata']['name']}" for one in (*pods, *jobs)), None)
+        return next((f"the {body['kind']} {body['metadata']['name']}" for body in (*pods, *jobs)), None)
 
     def tie_log_to(self, operation: Operation) -> None:
         """Kubernetes then deletes it with the operation, which needs no finalizer once it has ended."""

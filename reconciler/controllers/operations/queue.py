@@ -50,7 +50,7 @@ class ClusterQueue:
         """Gives the seconds until the next look, if anything is under way."""
         operations = self.registry.operations_on(self.name)
         if self.settings.read_only:
-            for operation in (one for one in operations if one.is_waiting):
+            for operation in (operation for operation in operations if operation.is_waiting):
                 self._statuses.note(operation, "Pending", "ReadOnly", "the daemon is read-only, and runs nothing")
         else:
             self._advance(operations)
@@ -58,12 +58,18 @@ class ClusterQueue:
         return min(self._pauses, default=None)
 
     def _advance(self, operations: list[Operation]) -> None:
-        operations = [one if one.is_being_deleted else self._accounted_for(one) for one in operations]
-        started = [one for one in operations if (one.is_running or one.is_held) and not one.is_waiting]
-        running = [one.name for one in started if self._goes_on(one)]
+        operations = [
+            operation if operation.is_being_deleted else self._accounted_for(operation) for operation in operations
+        ]
+        started = [
+            operation
+            for operation in operations
+            if (operation.is_running or operation.is_held) and not operation.is_waiting
+        ]
+        running = [operation.name for operation in started if self._goes_on(operation)]
         ahead = running[0] if running else self._jobs.still_at_work_on(self.name)
         self._pauses += [2] if ahead and not running else []
-        for operation in (one for one in operations if one.is_waiting):
+        for operation in (operation for operation in operations if operation.is_waiting):
             if ahead:
                 self._statuses.note(operation, "Pending", "Queued", f"waits for {ahead}")
             if ahead or self._takes_its_turn(operation):

@@ -30,7 +30,7 @@ class Registry:
 
     def operations_on(self, cluster: str) -> list[Operation]:
         """In their order of creation."""
-        found = (one for one in map(Operation, self.all_of(OPERATIONS)) if one.cluster == cluster)
+        found = (operation for operation in map(Operation, self.all_of(OPERATIONS)) if operation.cluster == cluster)
         return sorted(found, key=lambda operation: operation.turn)
 
     def changed(self, key: ObjectKey, live: Json | None) -> None:
@@ -59,7 +59,7 @@ class Registry:
             has_any = dig(body, "status", "operations") or self.operations_on(name)
             return [Owner(CLUSTERS.kind, "", name)] if has_any else []
         manifests = [body] if body["kind"] == MANIFESTS.kind else self.all_of(MANIFESTS)
-        return [Owner(MANIFESTS.kind, "", one["metadata"]["name"]) for one in manifests]
+        return [Owner(MANIFESTS.kind, "", manifest["metadata"]["name"]) for manifest in manifests]
 
 
 def _trimmed(body: Json) -> Json:
@@ -67,8 +67,8 @@ def _trimmed(body: Json) -> Json:
 
 
 def _is_behind(body: Json, known: Json) -> bool:
-    one, other = body["metadata"], known["metadata"]
-    return bool(one["uid"] == other["uid"]) and int(one["resourceVersion"]) < int(other["resourceVersion"])
+    metadata, other = body["metadata"], known["metadata"]
+    return bool(metadata["uid"] == other["uid"]) and int(metadata["resourceVersion"]) < int(other["resourceVersion"])
 
 
 def _essence(body: Json | None) -> object:

@@ -94,8 +94,8 @@ def _entry(cluster: Cluster, resource: Resource, ref: NamespacedRef, key: str) -
     if body is None:
         raise MissingReferenceError(f"there is no {name}")
     text, encoded = (body.get("data"), body.get("binaryData")) if resource == CONFIG_MAPS else (None, body.get("data"))
-    entries = {one: value.encode() for one, value in (text or {}).items()}
-    entries |= {one: base64.b64decode(value) for one, value in (encoded or {}).items()}
+    entries = {entry_key: value.encode() for entry_key, value in (text or {}).items()}
+    entries |= {entry_key: base64.b64decode(value) for entry_key, value in (encoded or {}).items()}
     if key not in entries:
         raise MissingReferenceError(f"the {name} has no key {key}.{did_you_mean(key, entries)}")
     return bytes(entries[key])

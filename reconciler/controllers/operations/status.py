@@ -64,9 +64,9 @@ class Statuses:
         return self._patch_exactly(operation, {"metadata": metadata})
 
     def list_on_cluster(self, name: str) -> None:
-        summaries = [one.summary.to_json() for one in self.registry.operations_on(name)]
+        summaries = [operation.summary.to_json() for operation in self.registry.operations_on(name)]
         # A long queue must not push the one that runs off the list.
-        listed = [one for one in summaries[:-_LISTED] if one["phase"] == "Running"] + summaries[-_LISTED:]
+        listed = [summary for summary in summaries[:-_LISTED] if summary["phase"] == "Running"] + summaries[-_LISTED:]
         self._set(CLUSTERS, name, "operations", listed or None)
 
     def merge_into_manifest(self, name: str) -> None:

@@ -22,11 +22,11 @@ class VersionError(InvalidInputError):
 
 
 def local_available(manifest: Json, sets: Iterable[Json]) -> LocalAvailable | None:
-    specs = [_spec_of(one) for one in sets if _release_of(one) == _release_of(manifest)]
+    specs = [_spec_of(artifact_set) for artifact_set in sets if _release_of(artifact_set) == _release_of(manifest)]
     if not specs:
         return None
-    components = _merged((item.name, item.version_range) for spec in specs for item in spec.items)
-    docker = _merged((item.os, item.version_range) for spec in specs for item in spec.docker)
+    components = _merged((software.name, software.version_range) for spec in specs for software in spec.items)
+    docker = _merged((package.os, package.version_range) for spec in specs for package in spec.docker)
     return LocalAvailable(
         components=[Software(name=name, version_range=versions) for name, versions in components.items()],
         docker=[Docker(os=name, version_range=versions) for name, versions in docker.items()],
@@ -35,7 +35,7 @@ def local_available(manifest: Json, sets: Iterable[Json]) -> LocalAvailable | No
 
 def check(operation: Json, snapshot: Snapshot, manifests: list[Json], sets: list[Json]) -> None:
     """When nothing says which release the image has, a version that any Manifest allows will do."""
-    candidates = [Offer.of(one, sets) for one in _manifests_for(operation, manifests)]
+    candidates = [Offer.of(manifest, sets) for manifest in _manifests_for(operation, manifests)]
     errors = []
     for place, variable, version in _asked_for(snapshot):
         objections = [offer.objection(variable.removesuffix("_version"), version) for offer in candidates]
@@ -69,12 +69,12 @@ class Offer:
 
 def _manifests_for(operation: Json, manifests: list[Json]) -> list[Json]:
     if release := labels_of(operation).get(artifacts.RELEASE_LABEL):
-        labelled = [one for one in manifests if _release_of(one) == release]
+        labelled = [manifest for manifest in manifests if _release_of(manifest) == release]
         if not labelled:
             raise VersionError(f"no Manifest has the label {artifacts.RELEASE_LABEL}={release}")
         return labelled
     tag = operation["spec"]["image"].partition("@")[0].rpartition("/")[2].partition(":")[2]
-    return [one for one in manifests if tag and tag in _tags_of(one)] or manifests
+    return [manifest for manifest in manifests if tag and tag in _tags_of(manifest)] or manifests
 
 
 def _tags_of(manifest: Json) -> tuple[str | None, ...]:
@@ -84,8 +84,8 @@ def _tags_of(manifest: Json) -> tuple[str | None, ...]:
 
 def _asked_for(snapshot: Snapshot) -> Iterator[tuple[str, str, str]]:
     """What each playbook will see: `extraArgs` override the variables' file, and that the inventory."""
-    for step in (one for one in snapshot.steps if one.action.action_type == "playbook"):
-        layers = [(GROUP_VARS, snapshot.variables), *((f"{step.place}.extraArgs", one) for one in step.extra_vars)]
+    for step in (step for step in snapshot.steps if step.action.action_type == "playbook"):
+        layers = [(GROUP_VARS, snapshot.variables), *((f"{step.place}.extraArgs", layer) for layer in step.extra_vars)]
         settled = {name: (place, name, value) for place, layer in layers for name, value in layer.items()}
         of_hosts = [(HOSTS, name, value) for name, value in settings_in(snapshot.inventory) if name not in settled]
         for place, name, value in (*settled.values(), *of_hosts):
@@ -96,8 +96,8 @@ def _asked_for(snapshot: Snapshot) -> Iterator[tuple[str, str, str]]:
 
 def _ranges(source: ManifestSpec | LocalAvailable) -> dict[str, list[str]]:
     """The hosts' operating systems are not known before the run, so any one's Docker will do."""
-    docker = (("docker", one.version_range) for one in source.docker)
-    return _merged([*((one.name, one.version_range) for one in source.components), *docker])
+    docker = (("docker", package.version_range) for package in source.docker)
+    return _merged([*((component.name, component.version_range) for component in source.components), *docker])
 
 
 def _merged(ranges: Iterable[tuple[str, list[str]]]) -> dict[str, list[str]]:

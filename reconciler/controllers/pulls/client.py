@@ -88,7 +88,7 @@ class Client:
         def pick_each(items: list[Json]) -> list[T]:
             if len(items) > _PAGE:
                 raise ValueError("more than was asked for")
-            return [pick(item) for item in items]
+            return [pick(body) for body in items]
 
         found, received = list[T](), 0
         for number in range(1, _MOST_PAGES + 1):
@@ -136,7 +136,7 @@ class Client:
             return self._answers[path]
 
     def _forget_the_oldest(self) -> None:
-        kept = sum(one.kept for one in self._answers.values())
+        kept = sum(answer.kept for answer in self._answers.values())
         while kept > _KEPT_IN_ALL or len(self._answers) > _REMEMBERED_ANSWERS:
             kept -= self._answers.pop(next(iter(self._answers))).kept
 

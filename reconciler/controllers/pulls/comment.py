@@ -61,7 +61,7 @@ def _block(review: Review) -> list[str]:
 
 
 def _lines(resources: list[ResourceStatus], fields: int) -> Iterator[str]:
-    shortened = (bounded(one, fields=fields, characters=_LONGEST_LINE) for one in resources)
+    shortened = (bounded(resource, fields=fields, characters=_LONGEST_LINE) for resource in resources)
     for text, _ in text_lines(shortened, BETWEEN_COMMITS):
         # A host colours a line by its first character.
         if text.startswith(("      +", "      -")):

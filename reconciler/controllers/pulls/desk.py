@@ -44,7 +44,9 @@ class Desk:
         shared, retries = Round(self.repositories, read_secret), list[float]()
         # Pull request by pull request, so that each commit is checked out once and not for each environment.
         with suppress(HaltedError):
-            for _ in zip_longest(*(self._steps(one, shared, since, retries) for one in subscriptions)):
+            for _ in zip_longest(
+                *(self._steps(subscription, shared, since, retries) for subscription in subscriptions)
+            ):
                 pass
         return min(retries, default=None)
 
@@ -68,7 +70,7 @@ class Desk:
             errors.append(unexpected(bug))
         self._complain(managed, told, errors)
         soon = time.monotonic() + _RETRY_AFTER
-        retries += [one.until if isinstance(one, RateLimitedError) else soon for one in errors if one.retryable]
+        retries += [error.until if isinstance(error, RateLimitedError) else soon for error in errors if error.retryable]
         retries += told.retries_after(shared.started)
 
     def _client(self, api_url: str, secret: Mapping[str, bytes]) -> Client:

@@ -33,7 +33,9 @@ class GitHub(GitHost):
 
     def comments(self, pull: PullRequest, since: float) -> list[Comment]:
         path = f"{self._path}/issues/{pull.number}/comments"
-        return self.client.all(path, lambda one: Comment.of(one["id"], dig(one, "user", "id"), one["body"]), since)
+        return self.client.all(
+            path, lambda comment: Comment.of(comment["id"], dig(comment, "user", "id"), comment["body"]), since
+        )
 
     def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None:
         if replacing:

@@ -22,7 +22,9 @@ class GitLab(GitHost):
 
     def comments(self, pull: PullRequest, since: float) -> list[Comment]:
         path = f"{self._notes(pull)}?sort=asc"
-        return self.client.all(path, lambda one: Comment.of(one["id"], dig(one, "author", "id"), one["body"]), since)
+        return self.client.all(
+            path, lambda comment: Comment.of(comment["id"], dig(comment, "author", "id"), comment["body"]), since
+        )
 
     def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None:
         if replacing:
@@ -79,4 +81,4 @@ def _head_pipeline(item: Json) -> Json | None:
 
 
 def _sources(pipelines: list[Json]) -> set[str]:
-    return {str(one["source"]) for one in pipelines}
+    return {str(pipeline["source"]) for pipeline in pipelines}

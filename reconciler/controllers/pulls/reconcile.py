@@ -70,7 +70,9 @@ class Turn:
     def _sources(self) -> dict[str, Source]:
         managed, spec, *_ = self.subscription
         here = place_of(self.subscription.repo)
-        return {name: one for name, one in sources_of(managed.owner, spec).items() if place_of(one.repo) == here}
+        return {
+            name: source for name, source in sources_of(managed.owner, spec).items() if place_of(source.repo) == here
+        }
 
     def _follows(self, ref: str, branch: str) -> bool:
         return branch == (self.host.default_branch() if ref == "HEAD" else ref.removeprefix("refs/heads/"))
@@ -112,9 +114,9 @@ class Turn:
     def _publish(self, pull: PullRequest, report: Report) -> bool:
         """Whether all of it is published."""
         start = marker(self.subscription.name)
-        marked = [one for one in self.host.comments(pull, self.round.started) if one.opens_with(start)]
+        marked = [comment for comment in self.host.comments(pull, self.round.started) if comment.opens_with(start)]
         # Anyone can write the marker.
-        ours = next((one for one in marked if one.author == self.host.account()), None)
+        ours = next((comment for comment in marked if comment.author == self.host.account()), None)
         if ours is None and not report.worth_a_comment:
             return True
         if ours is None or not ours.says(report.body):

@@ -66,15 +66,23 @@ def review(
     settings: Settings,
     read_secret: Callable[[str], Mapping[str, bytes]],
 ) -> Review:
-    following = [one for one in spec.all_components if one.name in change.sources and not one.is_to_be_destroyed]
-    rendered = {one.name: _in_checkout(one, change) for one in following if one.type != "image"}
-    existed = {name: one for name, one in rendered.items() if _existed(one, change)}
-    logins = {one.helm.secret_ref.name for one in rendered.values() if one.helm and one.helm.secret_ref}
+    following = [
+        component
+        for component in spec.all_components
+        if component.name in change.sources and not component.is_to_be_destroyed
+    ]
+    rendered = {component.name: _in_checkout(component, change) for component in following if component.type != "image"}
+    existed = {name: component for name, component in rendered.items() if _existed(component, change)}
+    logins = {
+        component.helm.secret_ref.name
+        for component in rendered.values()
+        if component.helm and component.helm.secret_ref
+    }
     target = spec.target.model_copy(update={"cluster": None, "kubeconfig_from": None})
     head = _Blindfolded(
         owner,
         spec.model_copy(update={"source": Source(repo="."), "target": target}),
-        [rendered.get(one.name) or _inert(one) for one in spec.all_components],
+        [rendered.get(component.name) or _inert(component) for component in spec.all_components],
         Files(no_repositories, 0, change.head),
         settings.cache_dir,
         # A pull request has more readers than the spec, and may put its values under any name.
@@ -83,7 +91,7 @@ def review(
         logins={name: read_secret(name) for name in logins},
     )
     # They share a memory, so a chart with random values is rendered once if its inputs are the same.
-    before = [existed.get(one.name) or _inert(one) for one in spec.all_components]
+    before = [existed.get(component.name) or _inert(component) for component in spec.all_components]
     base = replace(head, components=before, files=Files(no_repositories, 0, change.base))
     plan, notes = _compared(base, head), []
     if plan.errors:
@@ -93,12 +101,13 @@ def review(
         # A pull request for another part of the repository is not blamed for what was broken before it.
         if old.keys() == new.keys() and not plan.differences and not any(map(change.touches, following)):
             return Review(plan, changes_something=False)
-    if any(is_about_a_run(one.key) for one in plan.differences):
+    if any(is_about_a_run(verdict.key) for verdict in plan.differences):
         notes.append("Scripts and Terraform are not run for a pull request. Only their files are compared.")
     # All the steps and variables of a run would be published, were it shown field by field against its stand-in.
-    new_runs = {name for name, one in rendered.items() if one.is_run and name not in existed}
+    new_runs = {name for name, component in rendered.items() if component.is_run and name not in existed}
     verdicts = [
-        replace(one, state="missing", fields=()) if one.declared.component in new_runs else one for one in plan.verdicts
+        replace(verdict, state="missing", fields=()) if verdict.declared.component in new_runs else verdict
+        for verdict in plan.verdicts
     ]
     changes_something = bool(plan.differences or plan.errors or notes)
     return Review(replace(plan, verdicts=tuple(verdicts), notes=(*notes, *plan.notes)), changes_something, head.masker)
@@ -131,9 +140,9 @@ def _in_checkout(component: Component, change: Change) -> Component:
 def _here(files: Iterable[RepositoryFile | OverlayFiles], own: Source) -> list[RepositoryFile | OverlayFiles]:
     """Those that the pull request can change."""
     return [
-        one.model_copy(update={"source": None, "ref": None})
-        for one in files
-        if place_of(one.source or own.repo) == place_of(own.repo) and one.ref in (None, own.ref)
+        file.model_copy(update={"source": None, "ref": None})
+        for file in files
+        if place_of(file.source or own.repo) == place_of(own.repo) and file.ref in (None, own.ref)
     ]
 
 
@@ -146,7 +155,7 @@ def _existed(component: Component, change: Change) -> bool:
 
 def _inert(component: Component) -> Component:
     """It reads no file and gives no object, but others can still refer to it."""
-    variables = [one for one in component.variables if isinstance(one.value, str | None)]
+    variables = [variable for variable in component.variables if isinstance(variable.value, str | None)]
     if component.is_run:
         return Component(name=component.name, type="script", deploy=["true"], variables=variables)
     image = component.image or f"<{component.name}>"

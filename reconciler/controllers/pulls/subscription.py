@@ -35,7 +35,7 @@ class Told:
 
     def retries_after(self, started: float) -> list[float]:
         """One that was due before a round started has had its chance in it, and would else come again at once."""
-        return [one.retry_at for one in self.pulls.values() if one.retry_at > started]
+        return [progress.retry_at for progress in self.pulls.values() if progress.retry_at > started]
 
 
 class Subscription(NamedTuple):

@@ -63,13 +63,18 @@ class Instance(Managed):
     @property
     def peers(self) -> list["Instance"]:
         """Those that it may have been renamed to or from."""
-        return [one for one in list(self.shared.instances) if one.owner.namespace == self.owner.namespace]
+        return [
+            instance for instance in list(self.shared.instances) if instance.owner.namespace == self.owner.namespace
+        ]
 
     @property
     def heirs(self) -> list["Instance"]:
         """The peers that want some of its objects, or have yet to say."""
-        own, staying = self.store.record.objects.keys(), (one for one in self.peers if not one.is_being_deleted)
-        return [one for one in staying if one.sync is None or not own.isdisjoint(one.lacks)]
+        own, staying = (
+            self.store.record.objects.keys(),
+            (instance for instance in self.peers if not instance.is_being_deleted),
+        )
+        return [instance for instance in staying if instance.sync is None or not own.isdisjoint(instance.lacks)]
 
     def retry_now(self) -> None:
         self.retry_at = 0.0
@@ -136,7 +141,8 @@ class Instance(Managed):
             why = "it is being deleted" if self.is_being_deleted else "sync is off, so the objects are left alone"
             unwatched = {"message": why}
             fields["conditions"] = [
-                one.model_copy(update=unwatched) if one.reason == "NothingApplied" else one for one in status.conditions
+                condition.model_copy(update=unwatched) if condition.reason == "NothingApplied" else condition
+                for condition in status.conditions
             ]
         return status.model_copy(update=fields)
 
@@ -144,7 +150,7 @@ class Instance(Managed):
         self.shared.namespaces.leave(self._namespace_changed)
         self.shared.instances.discard(self)
         self.follow(())
-        for peer in (one for one in self.peers if one.lacks):
+        for peer in (instance for instance in self.peers if instance.lacks):
             peer.retry_now()
         super().let_go()
 
@@ -155,16 +161,16 @@ class Instance(Managed):
     def _namespace_changed(self, before: Namespace | None, after: Namespace | None) -> None:
         if before and after and self._relevant(before) == self._relevant(after):
             return
-        known = [one for one in (before, after) if one]
+        known = [namespace for namespace in (before, after) if namespace]
         was_held = before is not None and self.standing is not None and before.name in self.standing.holders
-        if known and not (was_held or any(self.is_for(one, self.own_spec) for one in known)):
+        if known and not (was_held or any(self.is_for(namespace, self.own_spec) for namespace in known)):
             return
         self.watching = object()
         self.services.wake_sync(self.owner, 0)
 
 
-def _asks_the_same(one: InstanceSpec, other: InstanceSpec) -> bool:
-    return (one.template, one.parameters, one.sync) == (other.template, other.parameters, other.sync)
+def _asks_the_same(spec: InstanceSpec, other: InstanceSpec) -> bool:
+    return (spec.template, spec.parameters, spec.sync) == (other.template, other.parameters, other.sync)
 
 
 @dataclass(frozen=True)

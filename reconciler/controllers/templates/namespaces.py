@@ -31,7 +31,7 @@ class Namespaces:
 
     def leave(self, listener: Listener) -> None:
         with self._lock:
-            self._listeners = tuple(other for other in self._listeners if other != listener)
+            self._listeners = tuple(other_listener for other_listener in self._listeners if other_listener != listener)
 
     def stop(self) -> None:
         if self._watch:

@@ -79,7 +79,9 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
         _observe(instance, context, draft, SyncResult(generation, spec, request=request))
         return
     given = approvals.of(instance.owner, instance.uid, instance.services.settings.namespace)
-    new = {one.key for share in draft.wanted.values() for one in share.objects} - instance.store.record.objects.keys()
+    new = {
+        declared.key for share in draft.wanted.values() for declared in share.objects
+    } - instance.store.record.objects.keys()
     with instance.shared.claims.held(new), instance.writing:
         if instance.generation != generation:
             return  # The new spec has queued a pass of its own.
@@ -103,11 +105,11 @@ def _tell(instance: Instance, outcome: Outcome, revision: str | None) -> None:
     if done := summary([*outcome.written, *outcome.removed], done=True):
         log.info("applied", revision=revision, changes=done)
         instance.announcer.applied(done, revision, None)
-    kept = sorted(str(one.key) for one in outcome.removed if one.uid and not one.writes)
+    kept = sorted(str(verdict.key) for verdict in outcome.removed if verdict.uid and not verdict.writes)
     if kept and instance.is_being_deleted:  # Its status and its record go, so nothing else will tell what stays.
         instance.announcer.applied(f"{len(kept)} kept, and no longer managed: {', '.join(kept)}", None, None)
-    if any(one.adoptable for one in outcome.written):
-        for peer in (one for one in instance.peers if one.is_being_deleted):
+    if any(verdict.adoptable for verdict in outcome.written):
+        for peer in (peer for peer in instance.peers if peer.is_being_deleted):
             peer.retry_now()  # It has less to delete now, and may need no approval.
 
 
@@ -143,10 +145,10 @@ def _namespaces(instance: Instance) -> dict[str, Namespace]:
 
 def _draft(instance: Instance, context: Context, own: InstanceSpec | None, namespaces: dict[str, Namespace]) -> Draft:
     is_due = time.monotonic() >= instance.retry_at
-    failed = {name: one for name, one in instance.failures.items() if not (is_due and one.error.retryable)}
+    failed = {name: failure for name, failure in instance.failures.items() if not (is_due and failure.error.retryable)}
     if own is None or context.spec.teardown:
-        return Draft(failures={name: one for name, one in failed.items() if not one.attempt})
-    chosen = {name: one for name, one in namespaces.items() if instance.is_for(one, own)}
+        return Draft(failures={name: failure for name, failure in failed.items() if not failure.attempt})
+    chosen = {name: namespace for name, namespace in namespaces.items() if instance.is_for(namespace, own)}
     record = Record() if instance.is_observing else instance.store.record
     return draft_of(
         context, lambda: _blueprint(instance, context, own, chosen), chosen, record, failed, follows=own.sync
@@ -199,7 +201,7 @@ def _described(outcome: Outcome, standing: Standing) -> Outcome:
     """To the engine, a namespace that keeps what it has is applied."""
     trouble = standing.error or next(iter(standing.snoozed.values()), None)
     state = {"state": "Failed" if standing.error else "Waiting", "message": str(trouble)} if trouble else {}
-    components = [one.model_copy(update=state) for one in outcome.components]
+    components = [component.model_copy(update=state) for component in outcome.components]
     return replace(outcome, components=components, written=[], removed=[])
 
 
@@ -223,7 +225,9 @@ def _context(instance: Instance, spec: EnvironmentSpec) -> Context:
 
 def _plan_next(instance: Instance, result: SyncResult, previous: SyncResult | None) -> None:
     pacing.note_result(instance, result, previous)
-    if (result.error and result.error.retryable) or any(one.error.retryable for one in instance.failures.values()):
+    if (result.error and result.error.retryable) or any(
+        failure.error.retryable for failure in instance.failures.values()
+    ):
         pacing.back_off(instance, time.monotonic(), up_to=len(instance.failures))  # A second for each namespace.
     else:
         instance.sync_failures, instance.retry_at = 0, 0.0

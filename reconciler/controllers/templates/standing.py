@@ -28,7 +28,10 @@ class Standing:
 
     @classmethod
     def of(cls, draft: Draft, record: Record) -> Self:
-        shares, errors = recorded_shares(record), {name: one.error for name, one in sorted(draft.failures.items())}
+        shares, errors = (
+            recorded_shares(record),
+            {name: failure.error for name, failure in sorted(draft.failures.items())},
+        )
         snoozed = {name: error for name, error in errors.items() if error.reason == SnoozedError.reason}
         failed = {name: error for name, error in errors.items() if name not in snoozed}
         filled = {name for name, share in shares.items() if share.member.inputs}

@@ -60,10 +60,10 @@ def _as_a_newcomer(ask: Ask, name: str, context: Context, goal: Goal, record: Re
 
 
 def _are_alike(old: Recipe, new: Recipe) -> bool:
-    one, other = old.component, new.component
+    component, other = old.component, new.component
     if old.is_script:
-        return one.deploy == other.deploy
-    return (one.module, old.path, old.source) == (other.module, new.path, new.source)
+        return component.deploy == other.deploy
+    return (component.module, old.path, old.source) == (other.module, new.path, new.source)
 
 
 def _maybe_renamed(new: str, old: str, *, is_destroyed: bool) -> str:
@@ -147,9 +147,9 @@ def _successors_of(aim: Aim, goal: Goal, record: Record) -> list[str]:
     if aim.want == "apply" or recipe is None or runs is None:
         return []
     arriving = (
-        one.component
-        for one in (goal.releases if aim.is_given_up else ())
-        if one.recipe and one.recipe.is_script == recipe.is_script and one.component not in record.releases
+        release.component
+        for release in (goal.releases if aim.is_given_up else ())
+        if release.recipe and release.recipe.is_script == recipe.is_script and release.component not in record.releases
     )
     known = (name for name in runs.successors if name in goal.aims and not goal.aims[name].is_leaving)
     return sorted({*known, *arriving})
@@ -195,7 +195,7 @@ def _doubt(context: Context, aim: Aim, plan: SavedPlan, record: Record) -> str:
     if is_mass_deletion(len(lost), len(lost)):
         return f"it deletes or replaces {len(lost)} resources of {aim.name}"
     undone = verdicts.drift_of(aim.name, plan.model_copy(update={"made_by": "drift"}), policy)
-    if snoozed := next((one for one in undone if one.snoozed_until), None):
+    if snoozed := next((verdict for verdict in undone if verdict.snoozed_until), None):
         return f"it touches {snoozed.key}, which is snoozed"
     drifted = [change.address for change in plan.changes if change.drifted and change.address in lost]
     return f"undoing drift would delete or replace {drifted[0]}" if drifted else ""

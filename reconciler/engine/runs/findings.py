@@ -24,7 +24,7 @@ def before_run(context: Context, runs: Runs, action: Action) -> Runs:
 def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Runs:
     """A search that fails holds up nothing. It leaves a gap on record, and so is repeated."""
     name, namespaces = recipe.component.name, {recipe.namespace, context.owner.namespace}
-    former = [one for one in runs.names_of(recipe.component)[:-1] if one not in record.traits]
+    former = [former_name for former_name in runs.names_of(recipe.component)[:-1] if former_name not in record.traits]
     try:
         found, gaps = claim_labelled(context.cluster, context.owner, name, namespaces, record.objects, former)
         if gaps and runs.found_before:  # The search cannot tell whether the run has deleted these, or changed them.
@@ -40,9 +40,9 @@ def searched(context: Context, record: Record, recipe: Recipe, runs: Runs) -> Ru
         now |= known
     elif runs.found_before is not None:
         before = _by_key(runs.found_before)
-        now = {key: one for key, one in known.items() if key not in before} | {
-            key: carried_over(known[key], before[key], one) if key in known and key in before else one
-            for key, one in now.items()
+        now = {key: body for key, body in known.items() if key not in before} | {
+            key: carried_over(known[key], before[key], body) if key in known and key in before else body
+            for key, body in now.items()
         }
     gap = _gap(context, gaps[0]) if gaps else None
     return runs.but(found=[now[key] for key in sorted(now)], found_before=None, search_due=False, search_gap=gap)

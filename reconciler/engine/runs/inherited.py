@@ -27,9 +27,17 @@ def resources_left(context: Context, record: Record, leaving: Iterable[str]) -> 
 
 def earlier_runs(context: Context, record: Record, *, is_lost: bool) -> dict[str, Runs]:
     """For the scripts that a lost record may have deployed: all of them, or else those that have a log or a Job."""
-    unknown = [one for one in context.components if one.type == "script" and one.name not in record.runs]
+    unknown = [
+        component
+        for component in context.components
+        if component.type == "script" and component.name not in record.runs
+    ]
     traced = _with_a_deploy(context) if unknown and not is_lost else set()
-    return {one.name: Runs(may_have_run=True) for one in unknown if is_lost or traced & {one.name, one.renamed_from}}
+    return {
+        component.name: Runs(may_have_run=True)
+        for component in unknown
+        if is_lost or traced & {component.name, component.renamed_from}
+    }
 
 
 def _with_a_deploy(context: Context) -> set[str]:
@@ -38,7 +46,7 @@ def _with_a_deploy(context: Context) -> set[str]:
     for resource in (CONFIG_MAPS, JOBS):
         try:
             listed = home.objects(resource, context.owner.namespace, selector, metadata_only=True) if home else ()
-            found |= {labels_of(one).get(COMPONENT_LABEL, "") for one in listed}
+            found |= {labels_of(body).get(COMPONENT_LABEL, "") for body in listed}
         except ApiError as error:
             if error.code != 403:
                 raise
@@ -48,4 +56,4 @@ def _with_a_deploy(context: Context) -> set[str]:
 def _is_module(context: Context, record: Record, name: str) -> bool:
     recipe = record.recipe_of(name)
     known = (*context.components, *([recipe.component] if recipe else ()))
-    return any(one.name == name and one.type == "terraform" for one in known)
+    return any(component.name == name and component.type == "terraform" for component in known)

@@ -34,12 +34,14 @@ def digests_of(checkout: Checkout, path: str, *, is_module: bool, named: Iterabl
         for pattern in patterns_in(text.decode(errors="replace"))
         for start in (file.parent, root)  # From `path.module`, or from where Terraform runs.
     }
-    places = {Path(os.path.normpath(one)) for one in patterns}
-    outside = {one for one in places if one.is_relative_to(base) and not any(map(one.is_relative_to, folders))}
+    places = {Path(os.path.normpath(pattern)) for pattern in patterns}
+    outside = {place for place in places if place.is_relative_to(base) and not any(map(place.is_relative_to, folders))}
     if not outside:
         return digest(hashes), ""
-    others, _, _ = _hashed(checkout, [file for one in outside for file in _matching(checkout, one)], with_modules=False)
-    return digest(hashes), digest({name: one for name, one in others.items() if name not in hashes})
+    others, _, _ = _hashed(
+        checkout, [file for place in outside for file in _matching(checkout, place)], with_modules=False
+    )
+    return digest(hashes), digest({name: file_hash for name, file_hash in others.items() if name not in hashes})
 
 
 def _hashed(
@@ -67,14 +69,16 @@ def _hashed(
             if with_modules and file.name.endswith((".tf", ".tofu", ".tf.json")):
                 called = _LOCAL_MODULE.findall(code[file])
                 pending += [
-                    Path(os.path.realpath(file.parent / os.fsdecode(one))) for one in called if b"\0" not in one
+                    Path(os.path.realpath(file.parent / os.fsdecode(source)))
+                    for source in called
+                    if b"\0" not in source
                 ]
     return hashes, seen, code
 
 
 def _matching(checkout: Checkout, pattern: Path) -> list[Path]:
     base = checkout.base.resolve()
-    fixed = next(one for one in (pattern, *pattern.parents) if one == base or "*" not in str(one.relative_to(base)))
+    fixed = next(path for path in (pattern, *pattern.parents) if path == base or "*" not in str(path.relative_to(base)))
     if not (start := Path(os.path.realpath(fixed))).is_relative_to(base):
         return []
     if fixed == pattern:
@@ -84,7 +88,7 @@ def _matching(checkout: Checkout, pattern: Path) -> list[Path]:
     return [
         file
         for file in _files_under(start)
-        if any(fnmatchcase(str(file.relative_to(start)), one) for one in (wanted, f"{wanted}/*"))
+        if any(fnmatchcase(str(file.relative_to(start)), glob) for glob in (wanted, f"{wanted}/*"))
     ]
 
 

@@ -70,7 +70,8 @@ def terraform_inputs(
 ) -> terraform.TerraformInputs:
     filled = recipe.overlay_data or {}
     overlays = [
-        one.model_copy(update={"data": filled.get(one.name, one.data)}) for one in recipe.component.overlay_data
+        overlay.model_copy(update={"data": filled.get(overlay.name, overlay.data)})
+        for overlay in recipe.component.overlay_data
     ]
     return terraform.TerraformInputs(
         context.owner,

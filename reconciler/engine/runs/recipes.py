@@ -38,7 +38,7 @@ class Recipes:
         checkout = self.open(source) if source or context.files.stand_in or component.path else None
         path = path_of(component, source)
         values = self.variables.for_run(listed)
-        values |= {one.name: self.variables.scoped_secret(one) for one in component.secrets}
+        values |= {secret.name: self.variables.scoped_secret(secret) for secret in component.secrets}
         steps = step_values.steps_with_values(self.variables, listed)
         recipe = Recipe(
             component=component.model_copy(update={"destroy": False} if component.destroy is True else {}),
@@ -58,8 +58,8 @@ class Recipes:
             overlays={
                 name: _encoded(data)
                 for overlay in component.overlay_files
-                for one in overlay.paths
-                for name, data in inputs.contents(self._checkout_of(overlay, source), one).items()
+                for path in overlay.paths
+                for name, data in inputs.contents(self._checkout_of(overlay, source), path).items()
             },
         )
         files, outside = self._digests(recipe, checkout) if checkout else ("", "")
@@ -140,10 +140,10 @@ class Recipes:
 
 def _paths_named_by(recipe: Recipe) -> Iterator[str]:
     files = (
-        base64.b64decode(one).decode(errors="replace")
-        for one in (recipe.variables_file or "", *recipe.overlays.values())
+        base64.b64decode(encoded).decode(errors="replace")
+        for encoded in (recipe.variables_file or "", *recipe.overlays.values())
     )
-    for text in (*texts_in(recipe.variables), *(one.data for one in recipe.component.overlay_data), *files):
+    for text in (*texts_in(recipe.variables), *(overlay.data for overlay in recipe.component.overlay_data), *files):
         yield from patterns_in(text)
 
 

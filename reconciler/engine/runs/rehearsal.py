@@ -24,9 +24,9 @@ _POLL_SECONDS = 0.1
 
 def with_terraform(context: Context, goal: Goal, record: Record, plan: Plan, renamed: Mapping[str, str]) -> Plan:
     """A module that has yet to be renamed has its state under the former name."""
-    for recipe in (one.recipe for one in goal.releases if one.recipe and not one.recipe.is_script):
+    for recipe in (release.recipe for release in goal.releases if release.recipe and not release.recipe.is_script):
         name = recipe.component.name
-        others = [one for one in plan.verdicts if one.declared.component != name]
+        others = [verdict for verdict in plan.verdicts if verdict.declared.component != name]
         try:
             plan = replace(plan, verdicts=(*others, *_planned(context, recipe, record, renamed.get(name, name))))
         except ReconcilerError as error:

@@ -27,12 +27,12 @@ class RenamePendingError(ReconcilerError):
 
 def former_name(context: Context, record: Record, component: Component) -> str | None:
     """The name that it has yet to take over from. Raises if it cannot, or not yet."""
-    name, listed = component.name, {one.name for one in context.components}
+    name, listed = component.name, {sibling.name for sibling in context.components}
     old, is_new = _claimed_by(component, context, record), not _has_run(record, name)
     if old is None:
         return None
     place = f"component {name}: renamedFrom"
-    if old in listed or sum(one.renamed_from == old for one in context.components) > 1:
+    if old in listed or sum(sibling.renamed_from == old for sibling in context.components) > 1:
         raise InvalidInputError(f"{old} is the name, or the former name, of a component in the list", place=place)
     move = _state_move(context, component, old) if old in record.traits or is_new else None
     if old not in record.traits and move is None:
@@ -46,7 +46,7 @@ def former_name(context: Context, record: Record, component: Component) -> str |
             f"{old} and {name} have both been deployed. Remove this field; {old} is then destroyed once you approve it",
             place=place,
         )
-    under_way = (record.runs[one] for one in (old, name) if one in record.runs)
+    under_way = (record.runs[either_name] for either_name in (old, name) if either_name in record.runs)
     if any(runs.leftover or runs.attempt for runs in under_way):
         raise RenamePendingError(f"takes over from {old} once no run is under way")
     if move and (lock := move.held_lock) and not record.runs.get(old, Runs()).dead_lock:
@@ -99,11 +99,11 @@ def under_its_name(release: Release) -> Release:
 
 def _claimed_by(component: Component, context: Context, record: Record) -> str | None:
     """A commit that is taken back takes its rename back, with no mark."""
-    for other, runs in record.runs.items():
+    for recorded_name, runs in record.runs.items():
         if component.name in (runs.former_names or ()) and not _has_run(record, component.name):
-            is_free = not any(other in (one.name, one.renamed_from) for one in context.components)
-            if is_free and (recipe := record.recipe_of(other)) and recipe.component.type == component.type:
-                return other
+            is_free = not any(recorded_name in (sibling.name, sibling.renamed_from) for sibling in context.components)
+            if is_free and (recipe := record.recipe_of(recorded_name)) and recipe.component.type == component.type:
+                return recorded_name
     return component.renamed_from
 
 
@@ -139,30 +139,40 @@ def _changes(record: Record, old: str, new: str) -> dict[str, Any]:
     """The history changes too, or a rollback would deploy the old name afresh and destroy the new one."""
 
     def rekeyed(values: Mapping[str, T]) -> dict[str, T]:
-        return {new if name == old else name: one for name, one in values.items() if name != new or old not in values}
+        return {
+            new if name == old else name: value for name, value in values.items() if name != new or old not in values
+        }
 
     def traits(before: Mapping[str, Traits]) -> dict[str, Traits]:
         return {
-            name: replace(one, depends_on=tuple(sorted(new if each == old else each for each in one.depends_on)))
-            for name, one in rekeyed(before).items()
+            name: replace(
+                component_traits,
+                depends_on=tuple(
+                    sorted(new if dependency == old else dependency for dependency in component_traits.depends_on)
+                ),
+            )
+            for name, component_traits in rekeyed(before).items()
         }
 
-    def release(one: Release) -> Release:
-        return under_its_name(replace(one, component=new)) if one.component == old else one
+    def release(release: Release) -> Release:
+        return under_its_name(replace(release, component=new)) if release.component == old else release
 
-    runs = {name: one for name, one in record.runs.items() if name != new}
+    runs = {name: component_runs for name, component_runs in record.runs.items() if name != new}
     runs |= {old: _carried_over(runs[old], record.recipe_of(old), old, new)} if old in runs else {}
     rollouts = {
-        name: replace(one, release=release(one.release)) for name, one in record.rollouts.items() if name != new
+        name: replace(rollout, release=release(rollout.release))
+        for name, rollout in record.rollouts.items()
+        if name != new
     }
     return {
         "runs": rekeyed(runs),
-        "releases": rekeyed({name: release(one) for name, one in record.releases.items()}),
+        "releases": rekeyed({name: release(recorded) for name, recorded in record.releases.items()}),
         "rollouts": rekeyed(rollouts),
         "traits": traits(record.traits),
         "deletions": record.deletions - verdicts.keys_of(old),
         "history": tuple(
-            replace(one, releases=rekeyed(one.releases), traits=traits(one.traits)) for one in record.history
+            replace(revision, releases=rekeyed(revision.releases), traits=traits(revision.traits))
+            for revision in record.history
         ),
     }
 

@@ -105,8 +105,8 @@ def _after_terraform(context: Context, runs: Runs, attempt: Attempt, result: Suc
 
 
 def _with_outputs(runs: Runs, outputs: Mapping[str, terraform.TerraformOutput]) -> Runs:
-    values = {name: one.value for name, one in outputs.items()}
-    return runs.but(outputs=values, sensitive=sorted(name for name, one in outputs.items() if one.sensitive))
+    values = {name: output.value for name, output in outputs.items()}
+    return runs.but(outputs=values, sensitive=sorted(name for name, output in outputs.items() if output.sensitive))
 
 
 def _destroyed(runs: Runs) -> Runs:

@@ -24,12 +24,12 @@ def made_by_scripts(record: Record) -> dict[ObjectKey, Declared]:
         if not runs.is_watch_paused
         for body in runs.found
     )
-    return {one.key: one for one in found if record.stopped is None or not stop_switch(one.key)}
+    return {declared.key: declared for declared in found if record.stopped is None or not stop_switch(declared.key)}
 
 
 def with_script_drift(context: Context, goal: Goal, record: Record, plan: Plan) -> Plan:
     made, verdicts, notes = made_by_scripts(record), list(plan.verdicts), list(plan.notes)
-    declared = {one.key for release in goal.releases for one in release.objects} | record.objects.keys()
+    declared = {declared.key for release in goal.releases for declared in release.objects} | record.objects.keys()
     comparer = Comparer(context.cluster, context.owner, context.policy(record), made.get)
     comparer.on_live, unknown = lambda _, live: learn_live(context.masker, live), False
     for name, runs in record.runs.items():
@@ -37,12 +37,12 @@ def with_script_drift(context: Context, goal: Goal, record: Record, plan: Plan) 
             continue
         try:
             compared = comparer.compare(
-                one for one in made.values() if one.component == name and one.key not in declared
+                applied for applied in made.values() if applied.component == name and applied.key not in declared
             )
             gap = record.unwatched_scripts[name] if runs.is_watch_paused else ""
         except (ApiError, UnknownKindError) as error:
             compared, gap = [], str(error)
-        drifted = [replace(one, writes=(), problem=None) for one in compared if one.state]
+        drifted = [replace(verdict, writes=(), problem=None) for verdict in compared if verdict.state]
         verdicts, unknown = verdicts + drifted, unknown or bool(gap)
         notes += [f"The objects of the script {name} are not compared: {gap}"] if gap else []
         notes += [f"Only a run of {name} restores its objects: use apply --force or sync --force."] if drifted else []

@@ -15,7 +15,7 @@ from reconciler.render.shell_text import variable_for
 
 def secret_outputs(context: Context, component: Component) -> set[str]:
     provider, output = context.spec.target.login
-    return {one.name for one in component.outputs if one.sensitive} | (
+    return {output.name for output in component.outputs if output.sensitive} | (
         {output} if provider == component.name else set()
     )
 
@@ -23,9 +23,10 @@ def secret_outputs(context: Context, component: Component) -> set[str]:
 def with_secret_outputs(context: Context, record: Record) -> Record:
     """An output is secret as soon as the spec says so, though its component may never run again."""
     marked = {
-        one.name: runs.but(sensitive=sorted({*runs.sensitive, *added}))
-        for one in context.components
-        if (runs := record.runs.get(one.name)) and (added := secret_outputs(context, one) - set(runs.sensitive))
+        component.name: runs.but(sensitive=sorted({*runs.sensitive, *added}))
+        for component in context.components
+        if (runs := record.runs.get(component.name))
+        and (added := secret_outputs(context, component) - set(runs.sensitive))
     }
     return replace(record, runs={**record.runs, **marked}) if marked else record
 
@@ -42,15 +43,18 @@ def with_fresh_secrets(context: Context, recipe: Recipe) -> Recipe:
             if (value := read(name).get(key)) is not None:
                 fresh[variable] = variables.as_secret(value)
     secrets = sorted({*recipe.secrets, *fresh.values()})
-    scoped = {one.name for one in recipe.component.secrets}  # No reference reads these.
+    scoped = {secret.name for secret in recipe.component.secrets}  # No reference reads these.
     imported = {name: value for name, value in fresh.items() if name not in scoped}
     values = {
-        variable_for(f"{root}.vars.{name}"): one for name, one in imported.items() for root in ("env", "component")
+        variable_for(f"{root}.vars.{name}"): value for name, value in imported.items() for root in ("env", "component")
     }
     steps = {
         action: [
-            one.model_copy(update={"values": {n: values.get(n, v) for n, v in one.values.items()}}) for one in some
+            step.model_copy(
+                update={"values": {variable: values.get(variable, value) for variable, value in step.values.items()}}
+            )
+            for step in step
         ]
-        for action, some in (recipe.steps or {}).items()
+        for action, step in (recipe.steps or {}).items()
     }
     return recipe.model_copy(update={"variables": recipe.variables | fresh, "secrets": secrets, "steps": steps or None})

@@ -17,7 +17,7 @@ def steps_with_values(variables: Variables, component: Component) -> dict[str, l
 
 def unsafe_later(steps: Mapping[str, list[Step]]) -> list[str]:
     """The steps after a deploy that must not run from an older record, which has their values pasted in."""
-    later = (step for action, some in steps.items() if action != "deploy" for step in some)
+    later = (step for action, action_steps in steps.items() if action != "deploy" for step in action_steps)
     return [step.code for step in later if not shell_text.can_be_pasted(step.title, step.values.values())]
 
 
@@ -31,23 +31,29 @@ def steps_for(variables: Variables, component: Component, action: str) -> list[S
         except InvalidInputError as error:
             raise InvalidInputError(error.message, place=f"component {component.name}: {action}[{number}]") from None
         title = REFERENCE.sub(lambda found: values.get(found[1], found[0]), text)  # noqa: B023
-        steps.append(Step(title=title, code=code, values={shell_text.variable_for(r): v for r, v in values.items()}))
+        steps.append(
+            Step(
+                title=title,
+                code=code,
+                values={shell_text.variable_for(reference): value for reference, value in values.items()},
+            )
+        )
     return steps
 
 
 def overlays_for(variables: Variables, listed: Component, resolved: Component) -> dict[str, str]:
     """Those of `overlayData` that hold a reference, by name."""
     return {
-        named.name: hcl_text.filled(named.name, one.data, _values_in(one.data, variables, listed))
-        for one, named in zip(listed.overlay_data, resolved.overlay_data, strict=True)
-        if references(one.data)
+        named.name: hcl_text.filled(named.name, overlay.data, _values_in(overlay.data, variables, listed))
+        for overlay, named in zip(listed.overlay_data, resolved.overlay_data, strict=True)
+        if references(overlay.data)
     }
 
 
 def with_own_outputs(code: str, names: Container[str]) -> str:
     """Each is in the variable of its name, whether this run has set it or an earlier one."""
     parts = {reference: reference.split(".", 3) for reference in references(code)}
-    own = {reference: one[3] for reference, one in parts.items() if one[2:-1] == ["exported"] and one[1] in names}
+    own = {reference: part[3] for reference, part in parts.items() if part[2:-1] == ["exported"] and part[1] in names}
     return shell_text.as_code(code, {}, own)
 
 

@@ -38,7 +38,7 @@ class Upkeep:
                 if not recipe.is_script:
                     self._look_after(recipe, record)
                 elif ledger.runs(name).stopped != stopping:
-                    pairs = [(other, name) if stopping else (name, other) for other in unswitched]
+                    pairs = [(other_name, name) if stopping else (name, other_name) for other_name in unswitched]
                     unswitched.add(name)
                     is_turn = not any(after in graph.with_dependencies([first], edges) for first, after in pairs)
                     if is_turn and self._switched(recipe, "stop" if stopping else "start"):

@@ -53,7 +53,7 @@ def of_plan(component: str, plan: SavedPlan) -> list[Verdict]:
 def drift_of(component: str, plan: SavedPlan | None, policy: Policy) -> list[Verdict]:
     """Less what the policy ignores."""
     found = of_plan(component, plan) if plan and plan.made_by == "drift" else []
-    return [one for verdict in found for one in _under(policy, verdict)]
+    return [narrowed for verdict in found for narrowed in _under(policy, verdict)]
 
 
 def drift_on_record(record: Record, policy: Policy) -> list[Verdict]:
@@ -61,7 +61,7 @@ def drift_on_record(record: Record, policy: Policy) -> list[Verdict]:
 
 
 def _under(policy: Policy, verdict: Verdict) -> Iterator[Verdict]:
-    fields = tuple(one for one in verdict.fields if not policy.ignores(verdict.key, one.path, None))
+    fields = tuple(change for change in verdict.fields if not policy.ignores(verdict.key, change.path, None))
     if policy.mode_of(verdict.declared.body()) != "ignore" and (fields or not verdict.fields):
         yield replace(verdict, fields=fields, snoozed_until=policy.snoozed_until(verdict.key, None, times.now()))
 
@@ -72,8 +72,13 @@ def _of_change(component: str, change: Change, plan: SavedPlan) -> Verdict:
         return "cluster" if drifted or plan.made_by == "drift" else "git"
 
     fields = tuple(
-        FieldChange(paths.parse(one.path), _or_absent(one.desired), _or_absent(one.live), cause(one.drifted))
-        for one in change.attributes
+        FieldChange(
+            paths.parse(attribute.path),
+            _or_absent(attribute.desired),
+            _or_absent(attribute.live),
+            cause(attribute.drifted),
+        )
+        for attribute in change.attributes
         if not (change.action == "create" and change.drifted)
     )
     metadata = {"namespace": component, "name": change.address, "uid": digest(plan.digest)}

@@ -17,14 +17,18 @@ def compared(context: Context, draft: Draft, record: Record, namespaces: Mapping
     """`namespaces` are all that exist. Without them, only those of the draft are looked at."""
     shares = recorded_shares(record)
     if namespaces is None:
-        own = {one.key: one for name in draft.namespaces.keys() & shares.keys() for one in shares[name].objects}
+        own = {
+            declared.key: declared
+            for name in draft.namespaces.keys() & shares.keys()
+            for declared in shares[name].objects
+        }
         record = replace(record, objects=own, kept={})
         namespaces = {key.namespace: Namespace(key.namespace) for key in own if key.namespace} | dict(draft.namespaces)
     this_pass = Pass(context, draft, record, namespaces, "")
     plan = this_pass.propose(Scope(everything=True, will_write=False, record_is_known=False)).plan
     alone = draft.namespaces.keys() - draft.wanted.keys() - draft.failures.keys()
-    untouched = {one.key for name in alone for one in shares[name].objects}
-    untouched -= {one.key for share in draft.wanted.values() for one in share.objects}
+    untouched = {declared.key for name in alone for declared in shares[name].objects}
+    untouched -= {declared.key for share in draft.wanted.values() for declared in share.objects}
     verdicts = tuple(verdict for verdict in plan.verdicts if verdict.key not in untouched)
     refusals = this_pass.refusals(verdicts).values()
     note = f"Without sync, the namespaces that have their objects are left alone: {len(alone)} of them."

@@ -82,11 +82,11 @@ class Blueprint:
         self._place, resources = f"Template {spec.template}", template.resources
         self._parameters = resolved(template.parameters, spec.parameters, self._place)
         self._names = sorted(names_in(resources.model_dump(include={"manifests", "helm"})))
-        self._from_tenant = {one.name for one in spec.parameters} if context.owner.namespace else set()
+        self._from_tenant = {parameter.name for parameter in spec.parameters} if context.owner.namespace else set()
         raise_any(self._faults())
         self._copies = [self._copy(resource, key) for resource, key in _mapped(template)]
         self._chart = self._chart_of(spec.template)
-        made_from = resources.model_dump(include={"manifests", "helm"}), [one.body for one in self._copies]
+        made_from = resources.model_dump(include={"manifests", "helm"}), [manifest.body for manifest in self._copies]
         self._bare = self._chart.without_values() if self._chart else None
         self._digest = digest(_RULES, spec.template, made_from, self._bare and self._bare.digest)
 
@@ -139,7 +139,11 @@ class Blueprint:
         for manifest in own:
             context.masker.learn_secret(manifest.body if manifest.body["kind"] == SECRETS.kind else {})
         # The source itself may lie in a namespace that matches.
-        copies = [self._moved(one) for one in self._copies if one.body["metadata"]["namespace"] != namespace.name]
+        copies = [
+            self._moved(manifest)
+            for manifest in self._copies
+            if manifest.body["metadata"]["namespace"] != namespace.name
+        ]
         manifests, notes = without_waits([*own, *chart.manifests, *copies])
         objects = declare(
             manifests, Destination(context.owner, MAIN_COMPONENT, namespace.name, False, self._context.is_namespaced)
@@ -147,11 +151,13 @@ class Blueprint:
         refuse_duplicates(objects)
         sources = {key for _, key in sources_of(self._template, self._around)}
         why = "is a source of this Template, and would be overwritten"
-        raise_any(one.error(InvalidInputError, why) for one in objects if one.key in sources)
+        raise_any(declared.error(InvalidInputError, why) for declared in objects if declared.key in sources)
         raise_any(
-            one.error(NotAllowedError, f"lies outside {namespace.name}. Only a ClusterTemplateInstance may make it.")
-            for one in objects
-            if context.owner.namespace not in ("", one.key.namespace)
+            declared.error(
+                NotAllowedError, f"lies outside {namespace.name}. Only a ClusterTemplateInstance may make it."
+            )
+            for declared in objects
+            if context.owner.namespace not in ("", declared.key.namespace)
         )
         release = Release(MAIN_COMPONENT, "", content_digest(objects), tuple(objects), secrets=chart.secrets)
         revision = request.revision if request else 0
@@ -183,8 +189,8 @@ class Blueprint:
         untrusted = self._from_tenant | {name for name in self._names if name.startswith(METADATA)}
         rendered = chart.render(request, values, untrusted)
         own = {name: _ANY_VALUE for name in untrusted if name.startswith(METADATA) and values.get(name)}
-        declared = (one for one in self._template.parameters if one.name in self._from_tenant)
-        own |= {one.name: one.value or _ANY_VALUE * one.required for one in declared}
+        declared = (parameter for parameter in self._template.parameters if parameter.name in self._from_tenant)
+        own |= {parameter.name: parameter.value or _ANY_VALUE * parameter.required for parameter in declared}
         if passed := {name for name in own.keys() & chart.names if values.get(name) != own[name]}:
             chart.refuse_additions(request, rendered, values.but(own), passed)
         return rendered
@@ -237,7 +243,10 @@ class Blueprint:
 def _mapped(template: Template) -> Iterator[tuple[Resource, ObjectKey]]:
     if mappings := template.resources.resource_mappings:
         for resource, references in ((SECRETS, mappings.secrets), (CONFIG_MAPS, mappings.config_maps)):
-            yield from ((resource, ObjectKey(*resource.group_kind, one.namespace, one.name)) for one in references)
+            yield from (
+                (resource, ObjectKey(*resource.group_kind, reference.namespace, reference.name))
+                for reference in references
+            )
 
 
 def _logins(template: Template) -> dict[str, SecretKey]:

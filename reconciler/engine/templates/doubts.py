@@ -37,12 +37,18 @@ class Deletions:
 
     def _doubts(self) -> Iterator[str]:
         keys = {verdict.key for verdict in self.verdicts}
-        losses = {name: keys.intersection(one.key for one in share.objects) for name, share in self.recorded.items()}
+        losses = {
+            name: keys.intersection(declared.key for declared in share.objects) for name, share in self.recorded.items()
+        }
         emptied = [name for name, lost in losses.items() if lost and name not in self.draft.namespaces]
         size = sum(bool(share.objects) for share in self.recorded.values())
         if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in self.verdicts):
             yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
-        yield from (f"it deletes {one.key}, which is marked {one.confirm}" for one in self.verdicts if one.confirm)
+        yield from (
+            f"it deletes {verdict.key}, which is marked {verdict.confirm}"
+            for verdict in self.verdicts
+            if verdict.confirm
+        )
         if restored := sum(verdict.restored for verdict in self.verdicts):
             yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
         if wanted := sorted(keys & self.heirs.keys()):

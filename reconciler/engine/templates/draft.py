@@ -50,7 +50,9 @@ class Draft:
 
     @property
     def errors(self) -> list[ReconcilerError]:
-        return [ReconcilerError(str(one.error), place=f"in {name}") for name, one in sorted(self.failures.items())]
+        return [
+            ReconcilerError(str(failure.error), place=f"in {name}") for name, failure in sorted(self.failures.items())
+        ]
 
     def fail(self, name: str, error: ReconcilerError) -> None:
         self.wanted.pop(name, None)
@@ -65,7 +67,7 @@ class Draft:
         shares = [*(self._kept(recorded[name]) for name in sorted(staying & recorded.keys())), *self.wanted.values()]
         objects = tuple({declared.key: declared for share in shares for declared in share.objects}.values())
         members = tuple(sorted([*(share.member for share in shares), *leaving], key=lambda member: member.name))
-        inputs = f"{selector}:{digest([(one.name, one.uid, one.inputs) for one in members])}"
+        inputs = f"{selector}:{digest([(member.name, member.uid, member.inputs) for member in members])}"
         notes, secrets = tuple(sorted(self.notes)), tuple(sorted(self.secrets))
         release = Release(MAIN_COMPONENT, inputs, content_digest(objects), objects, (), secrets, notes, members=members)
         release = replace(release, pins=self.pins)
@@ -101,7 +103,9 @@ def draft_of(
     draft.pins = releases[0].pins if releases else {}
     draft.secrets = {secret for release in releases for secret in release.secrets}
     if not follows and namespaces and filled == namespaces.keys():
-        draft.failures = {name: one for name, one in failed.items() if name not in namespaces and not one.attempt}
+        draft.failures = {
+            name: failure for name, failure in failed.items() if name not in namespaces and not failure.attempt
+        }
         return draft  # Whatever has become of the Template since.
     blueprint = make_blueprint()
     draft.pins = blueprint.pins
@@ -110,15 +114,17 @@ def draft_of(
             f"{changed}. Nothing is changed. To deploy it all the same, edit the Template's resources."
         )
     draft.revision = blueprint.revision if follows else None
-    draft.inputs = {name: blueprint.inputs(one) for name, one in namespaces.items()}
+    draft.inputs = {name: blueprint.inputs(namespace) for name, namespace in namespaces.items()}
     draft.attempts = {name: f"{blueprint.revision} {inputs}" for name, inputs in draft.inputs.items()}
-    draft.failures = {name: one for name, one in failed.items() if one.attempt == draft.attempts.get(name, "")}
+    draft.failures = {
+        name: failure for name, failure in failed.items() if failure.attempt == draft.attempts.get(name, "")
+    }
     earlier = [recorded, *(shares_of(release.members, release.objects) for release in releases)]
     unknown = []
     for name in sorted(namespaces.keys() - draft.failures.keys() - (set() if follows else filled)):
         known = (shares[name] for shares in earlier if name in shares)
         if share := next(
-            (one for one in known if one == Share.of(namespaces[name], draft.inputs[name], one.objects)), None
+            (share for share in known if share == Share.of(namespaces[name], draft.inputs[name], share.objects)), None
         ):
             draft.wanted[name] = share.of_chart(blueprint.cause(namespaces[name]), share.member.revision)
         else:
@@ -128,7 +134,8 @@ def draft_of(
     # A record before version 3 names no cause, but an earlier pass of this process may have.
     before = {
         name: next(
-            (one[name] for one in earlier if one.get(name) == recorded[name] and one[name].member.cause), recorded[name]
+            (shares[name] for shares in earlier if shares.get(name) == recorded[name] and shares[name].member.cause),
+            recorded[name],
         )
         for name in filled.intersection(unknown)
     }
@@ -174,7 +181,7 @@ def _render(
 def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str, Share]) -> None:
     """Without sync a newcomer takes a shared object as it stands, if only the Template has changed since."""
     holders = {key: name for name, share in filled.items() for key in share.member.elsewhere}
-    standing = {one.key: one for name in set(holders.values()) for one in filled[name].objects}
+    standing = {declared.key: declared for name in set(holders.values()) for declared in filled[name].objects}
 
     @cache
     def as_of_now(holder: str) -> tuple[Declared, ...]:
@@ -183,12 +190,16 @@ def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str,
         except (InvalidInputError, RenderError):
             return ()
 
-    def is_outdated(one: Declared) -> bool:
-        return one.key in holders and standing.get(one.key, one) != one and one in as_of_now(holders[one.key])
+    def is_outdated(declared: Declared) -> bool:
+        return (
+            declared.key in holders
+            and standing.get(declared.key, declared) != declared
+            and declared in as_of_now(holders[declared.key])
+        )
 
     for name, share in draft.wanted.items():
         if any(map(is_outdated, share.objects)):
-            objects = (standing[one.key] if is_outdated(one) else one for one in share.objects)
+            objects = (standing[declared.key] if is_outdated(declared) else declared for declared in share.objects)
             # These inputs do not give these objects, so the share must not pass for their render once sync is on.
             stood = Share.of(draft.namespaces[name], digest(draft.inputs[name], "as it stood"), objects)
             draft.wanted[name] = stood.of_chart(share.member.cause, share.member.revision)

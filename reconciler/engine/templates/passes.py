@@ -75,7 +75,7 @@ class Pass:
         for release in (*self._record.releases.values(), *goal.releases):
             teach(self._context.masker, release)
         proposal = propose(self._context, goal, self._record, scope)
-        new = (one for key, one in proposal.checked.verdicts.items() if key not in self._record.objects)
+        new = (verdict for key, verdict in proposal.checked.verdicts.items() if key not in self._record.objects)
         self._inherited = takeover.left_by_predecessors(self._context, new)
         if self._inherited:
             spec = self._context.spec.model_copy(update={"adopt_from": sorted(set(self._inherited.values()))})
@@ -87,7 +87,9 @@ class Pass:
         if scope.record_may_be_lost and self._record.is_blank and not self._draft.follows:
             proposal = self._as_found(proposal)
         judged = (*proposal.checked.verdicts.values(), *proposal.removals)
-        self._fail({one.key: error for one in judged if (error := self._objection(one))} | self.refusals(judged))
+        self._fail(
+            {verdict.key: error for verdict in judged if (error := self._objection(verdict))} | self.refusals(judged)
+        )
         proposal, held_id = self._gated(proposal, approved_ids if writes else ())
         if not writes:
             return Result(proposal.goal, preview(proposal), held_id)
@@ -111,13 +113,13 @@ class Pass:
 
     def _as_a_prune(self, proposal: Proposal) -> Proposal:
         """An instance is also deleted by a rename or a slip in Git, so it keeps what a destroy or a prune would."""
-        context, doomed = self._context, {one.key: one for one in proposal.removals if one.writes}
+        context, doomed = self._context, {verdict.key: verdict for verdict in proposal.removals if verdict.writes}
         orphans = {key: replace(proposal.orphans[key], removal="prune") for key in doomed}
         again = judge_orphans(context.cluster, context.owner, orphans, proposal.comparer.policy, lambda _: None)
-        removals = [one for one in proposal.removals if one.key not in doomed]
-        for one in again:
-            confirm = one.confirm or doomed[one.key].confirm
-            removals.append(replace(one, destroyed_by="teardown", confirm=confirm) if one.state else one)
+        removals = [verdict for verdict in proposal.removals if verdict.key not in doomed]
+        for verdict in again:
+            confirm = verdict.confirm or doomed[verdict.key].confirm
+            removals.append(replace(verdict, destroyed_by="teardown", confirm=confirm) if verdict.state else verdict)
         return replace(proposal, orphans=proposal.orphans | orphans, removals=removals)
 
     def _as_found(self, proposal: Proposal) -> Proposal:
@@ -125,7 +127,7 @@ class Pass:
         verdicts = dict(proposal.checked.verdicts)
         filled = {key.namespace for key in proposal.record.kept}
         for name in filled & self._draft.wanted.keys():
-            for key in (one.key for one in self._draft.wanted[name].objects):
+            for key in (declared.key for declared in self._draft.wanted[name].objects):
                 verdicts[key] = Verdict(verdicts[key].declared, uid=proposal.record.uids.get(key, ""))
         return replace(proposal, checked=replace(proposal.checked, verdicts=verdicts))
 
@@ -135,11 +137,11 @@ class Pass:
         new = [share for name, share in self._draft.wanted.items() if not (name in recorded and recorded[name].objects)]
         if len(new) < _MANY:
             return frozenset()
-        sample = {one.key: one for share in new[:: len(new) // _SAMPLED] for one in share.objects}
+        sample = {declared.key: declared for share in new[:: len(new) // _SAMPLED] for declared in share.objects}
         comparer = Comparer(context.cluster, context.owner, context.policy(self._record), lambda _: None, True)
         if any(verdict.problem for verdict in comparer.compare(sample.values())):
             return frozenset()
-        return frozenset(one.key for share in new for one in share.objects)
+        return frozenset(declared.key for share in new for declared in share.objects)
 
     def _fail(self, errors: Mapping[ObjectKey, ReconcilerError]) -> None:
         if not errors:
@@ -147,7 +149,7 @@ class Pass:
         claimed = set[ObjectKey]()
         for shares in (dict(self._draft.wanted), self._recorded):
             for name, share in shares.items():
-                keys = [one.key for one in share.objects if one.key in errors]
+                keys = [declared.key for declared in share.objects if declared.key in errors]
                 claimed.update(keys)
                 if error := combine(errors[key] for key in keys):
                     self._draft.fail(name, error)
@@ -158,12 +160,16 @@ class Pass:
         """The proposal without the namespaces that have failed, and with doubtful deletions held back."""
         context, draft, record = self._context, self._draft, proposal.record
         goal = draft.goal(context, self._recorded, self._selector)
-        declared = {one.key for one in goal.releases[0].objects}
-        removals = [one for one in proposal.removals if one.key not in declared]
-        removals = [one for one in removals if one.key in record.objects or one.key.namespace not in draft.failures]
+        declared = {declared.key for declared in goal.releases[0].objects}
+        removals = [verdict for verdict in proposal.removals if verdict.key not in declared]
+        removals = [
+            verdict
+            for verdict in removals
+            if verdict.key in record.objects or verdict.key.namespace not in draft.failures
+        ]
         existing = {name: share for name, share in self._recorded.items() if name not in self._gone}
         former = selector_of(record) or self._selector
-        unapproved = [one for one in removals if one.writes and one.key not in record.deletions]
+        unapproved = [verdict for verdict in removals if verdict.writes and verdict.key not in record.deletions]
         deletions = Deletions(
             unapproved, draft, record, existing, former != self._selector, context.spec.teardown, self._heirs
         )
@@ -173,7 +179,9 @@ class Pass:
             staying = draft.namespaces.keys() | draft.failures.keys()
             leaving = [share.member for name, share in existing.items() if share.objects and name not in staying]
             goal = draft.goal(context, self._recorded, former, leaving)
-        verdicts = {one.key: proposal.checked.verdicts[one.key] for one in changed_in(goal.releases[0], record)}
+        verdicts = {
+            declared.key: proposal.checked.verdicts[declared.key] for declared in changed_in(goal.releases[0], record)
+        }
         narrowed = replace(
             proposal,
             goal=goal,

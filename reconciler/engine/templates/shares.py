@@ -21,7 +21,7 @@ class Share:
     def of(cls, namespace: Namespace, inputs: str, objects: Iterable[Declared]) -> Self:
         """Its member's digest covers the objects too, so that half of an update cannot pass for a render."""
         objects = tuple(objects)
-        elsewhere = tuple(sorted(one.key for one in objects if one.key.namespace != namespace.name))
+        elsewhere = tuple(sorted(declared.key for declared in objects if declared.key.namespace != namespace.name))
         sealed = digest(inputs, content_digest(objects))[:24]
         return cls(Member(namespace.name, namespace.uid, sealed, elsewhere), objects)
 
@@ -70,7 +70,9 @@ def vanished(record: Record, namespaces: Mapping[str, Namespace]) -> set[str]:
     """The namespaces on record that are deleted, terminating or made anew. Their objects went with them."""
     members = {member.name: member for release in reversed(releases_on(record)) for member in release.members}
     named = {key.namespace for key in (*record.objects, *record.kept)} | members.keys()
-    remade = {name for name, one in members.items() if name in namespaces and _differ(one.uid, namespaces[name].uid)}
+    remade = {
+        name for name, member in members.items() if name in namespaces and _differ(member.uid, namespaces[name].uid)
+    }
     return (named - namespaces.keys() - {""}) | remade
 
 
@@ -83,8 +85,8 @@ def without(record: Record, gone: set[str]) -> Record:
         return record
     return replace(
         record,
-        objects={key: one for key, one in record.objects.items() if key.namespace not in gone},
-        kept={key: one for key, one in record.kept.items() if key.namespace not in gone},
+        objects={key: declared for key, declared in record.objects.items() if key.namespace not in gone},
+        kept={key: declared for key, declared in record.kept.items() if key.namespace not in gone},
         uids={key: uid for key, uid in record.uids.items() if key.namespace not in gone},
         deletions=frozenset(key for key in record.deletions if key.namespace not in gone),
     )

@@ -21,7 +21,10 @@ _FIELDS_NAMED = 3
 
 def left_by_predecessors(context: Context, verdicts: Iterable[Verdict]) -> dict[ObjectKey, str]:
     """The objects of a deleted instance, as after a rename, with the name by which `adoptFrom` knows that instance."""
-    owner, contested = context.owner, [one.declared for one in verdicts if isinstance(one.problem, OwnershipError)]
+    owner, contested = (
+        context.owner,
+        [verdict.declared for verdict in verdicts if isinstance(verdict.problem, OwnershipError)],
+    )
     peer = f"{owner.kind}/{owner.namespace}/"
 
     def mark(declared: Declared, live: Json | None) -> tuple[ObjectKey, str]:
@@ -33,7 +36,7 @@ def left_by_predecessors(context: Context, verdicts: Iterable[Verdict]) -> dict[
 
     marks = reading.scan(context.cluster, owner, contested, mark)
     # One with an @ is of another cluster, whose instances we cannot see.
-    names = {key: one.removeprefix(peer) for key, one in marks if one.startswith(peer) and "@" not in one}
+    names = {key: mark.removeprefix(peer) for key, mark in marks if mark.startswith(peer) and "@" not in mark}
     deleted = set(filter(is_deleted, set(names.values()) - {""}))
     return {key: f"{owner.namespace}/{name}" for key, name in names.items() if name in deleted}
 
@@ -41,19 +44,19 @@ def left_by_predecessors(context: Context, verdicts: Iterable[Verdict]) -> dict[
 def refusals(
     context: Context, verdicts: Iterable[Verdict], inherited: Container[ObjectKey]
 ) -> Iterator[tuple[ObjectKey, ReconcilerError]]:
-    owner, existing = context.owner, [one for one in verdicts if one.adoptable and not one.problem]
+    owner, existing = context.owner, [verdict for verdict in verdicts if verdict.adoptable and not verdict.problem]
     advice = f"To hand it over, label it {ENVIRONMENT_LABEL}={owner.id}"
-    judged = [one for one in existing if one.key in inherited]
-    strangers = [one.declared for one in existing if one.key not in inherited]
+    judged = [verdict for verdict in existing if verdict.key in inherited]
+    strangers = [verdict.declared for verdict in existing if verdict.key not in inherited]
     if owner.namespace:
         # Or a tenant could have the daemon delete a quota that is not theirs to touch.
         why = f"exists, and a TemplateInstance takes nothing over. {advice}"
-        yield from ((one.key, one.error(OwnershipError, why)) for one in strangers)
+        yield from ((declared.key, declared.error(OwnershipError, why)) for declared in strangers)
     elif strangers:
         # What is no drift, such as a key that Terraform added, would still be lost with the object.
         judged += Comparer(context.cluster, owner, Policy(Drift(strict=True)), lambda _: None, True).compare(strangers)
     for verdict in judged:
-        paths = [spell(one.path) for one in verdict.fields if not _is_harmless(verdict.key, one)]
+        paths = [spell(change.path) for change in verdict.fields if not _is_harmless(verdict.key, change)]
         if paths:
             named = ", ".join(paths[:_FIELDS_NAMED]) + (" and more" if paths[_FIELDS_NAMED:] else "")
             why = f"exists and differs from the Template in {named}, so it is left alone. {advice}"

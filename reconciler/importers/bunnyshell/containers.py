@@ -62,7 +62,7 @@ class Containers:
 
     def _words(self, given: Field, component: Field) -> list[str]:
         if isinstance(given.value, list):
-            return [self.variables.text(one, component) for one in given.items()]
+            return [self.variables.text(word, component) for word in given.items()]
         try:
             return shlex.split(REFERENCE.sub(r"{{\1}}", self.variables.text(given, component)))
         except ValueError:
@@ -75,7 +75,7 @@ class Containers:
         first, rest = words[0], words[1:]
         command = {"CMD": rest, "CMD-SHELL": ["sh", "-c", " ".join(rest)]}.get(first, words)
         times = {
-            ours: _seconds(one) for theirs, ours in _PROBE_TIMES.items() if (one := labels[_PROBE % (kind, theirs)])
+            ours: _seconds(label) for theirs, ours in _PROBE_TIMES.items() if (label := labels[_PROBE % (kind, theirs)])
         }
         retries = labels[_PROBE % (kind, "retries")]
         return {"exec": {"command": command}} | times | present(failureThreshold=retries.number() if retries else None)
@@ -85,11 +85,11 @@ def service_ports(component: Field) -> list[Json]:
     """A range or a variable stays unread."""
     compose = component["dockerCompose"]
     found = [(_STATIC_PORT, _STATIC_PORT, "TCP")] if component["kind"].text() == "StaticApplication" else []
-    for one in compose["ports"].items() + compose["expose"].items():
-        if isinstance(one.value, dict):
-            outer = one["published"] or one["target"]
-            found.append((outer.number(), one["target"].number(), one["protocol"].text("tcp").upper()))
-        elif (port := _PORT.fullmatch(str(one.value))) and one.text():
+    for entry in compose["ports"].items() + compose["expose"].items():
+        if isinstance(entry.value, dict):
+            outer = entry["published"] or entry["target"]
+            found.append((outer.number(), entry["target"].number(), entry["protocol"].text("tcp").upper()))
+        elif (port := _PORT.fullmatch(str(entry.value))) and entry.text():
             found.append((int(port[1] or port[2]), int(port[2]), (port[3] or "tcp").upper()))
     ports = {(outer, protocol): inner for outer, inner, protocol in reversed(found)}
     return [

@@ -32,8 +32,8 @@ def _recognises(document: Field) -> bool:
         if is_named_so or body.get("kind") == "Environment":
             return True
         body = body["components"]
-    listed = [one for one in (body if isinstance(body, list) else [body]) if isinstance(one, dict)]
-    return any(one.get("kind") in _KINDS and "name" in one and "apiVersion" not in one for one in listed) or (
+    listed = [entry for entry in (body if isinstance(body, list) else [body]) if isinstance(entry, dict)]
+    return any(entry.get("kind") in _KINDS and "name" in entry and "apiVersion" not in entry for entry in listed) or (
         is_named_so and bool(listed)
     )
 
@@ -64,33 +64,42 @@ def _parts(document: Field) -> tuple[Field, list[Field]]:
 class _Environment:
     def __init__(self, document: Field, top: Field, listed: list[Field], name: str, conversion: Conversion) -> None:
         self._document, self._name, self._conversion = document, name, conversion
-        for one in listed:
-            if one["kind"].required() not in _KINDS:
-                raise one["kind"].error(f"should be one of {', '.join(_KINDS)}")
-        self._names = names = ComponentNames([(one["name"].required(), one["name"]) for one in listed])
-        given = {one["name"].text(): one for one in listed}
+        for component in listed:
+            if component["kind"].required() not in _KINDS:
+                raise component["kind"].error(f"should be one of {', '.join(_KINDS)}")
+        self._names = names = ComponentNames(
+            [(component["name"].required(), component["name"]) for component in listed]
+        )
+        given = {component["name"].text(): component for component in listed}
         images = {
-            own: names[own] if one["kind"].text() in _BUILDS else names.new(f"{names[own]}-image")
-            for own, one in given.items()
-            if one["kind"].text() in (*_BUILDS, "StaticApplication") or one["dockerCompose"]["build"]
+            own: names[own] if component["kind"].text() in _BUILDS else names.new(f"{names[own]}-image")
+            for own, component in given.items()
+            if component["kind"].text() in (*_BUILDS, "StaticApplication") or component["dockerCompose"]["build"]
         }
         self._variables = Variables(f"env-{name}", top, given, names, images)
         self._manifests: dict[str, list[Json]] = {}
-        deployed = {own: one for own, one in given.items() if one["kind"].text() in (*scripts.KINDS, *workloads.KINDS)}
-        self._depends_on = {names[own]: self._dependencies(one) for own, one in deployed.items()}
+        deployed = {
+            own: component
+            for own, component in given.items()
+            if component["kind"].text() in (*scripts.KINDS, *workloads.KINDS)
+        }
+        self._depends_on = {names[own]: self._dependencies(component) for own, component in deployed.items()}
 
     def spec(self) -> Json:
         variables, document = self._variables, self._document
         if variables.top["type"].text("primary") != "primary":
             variables.top["type"].note("nothing creates or removes it with a pull request. Do that in your CI.")
-        claims = [workloads.claim(one) for one in workloads.claims_of(variables.top).values()]
+        claims = [workloads.claim(volume) for volume in workloads.claims_of(variables.top).values()]
         volumes = [self._from_manifests(self._names.new("volumes"), claims) | {"wait": False}] if claims else []
         images = [self._image(variables.components[own], name) for own, name in variables.images.items()]
-        deployed = {one: made for one in variables.components.values() if (made := self._component(one))}
+        deployed = {
+            component: made for component in variables.components.values() if (made := self._component(component))
+        }
         self._leave_unused_containers()
         components = [*images, *volumes, *deployed.values()]
         needs = {
-            one["name"]: order.referred_to([one, self._manifests.get(one["name"])], variables) for one in components
+            component["name"]: order.referred_to([component, self._manifests.get(component["name"])], variables)
+            for component in components
         }
         components = order.chained(components, needs, document)
         shared = variables.for_environment()
@@ -101,20 +110,23 @@ class _Environment:
             document.note("set spec.baseDomain: the one that Bunnyshell made up is not in this file.")
         document.note("it deploys to the namespace that it is in. Give it one of its own, as Bunnyshell did.")
         source = self._place_manifests(components)
-        origins = {made["name"]: one for one, made in deployed.items()}
+        origins = {made["name"]: component for component, made in deployed.items()}
         return present(
             source=source,
             baseDomain="{{ env.unique }}.example.invalid" if "env.base_domain" in used else None,
             **shared,
-            components=[checked(Component, _tidy(one), origins.get(one["name"], document)) for one in components],
+            components=[
+                checked(Component, _tidy(component), origins.get(component["name"], document))
+                for component in components
+            ],
         )
 
     def _image(self, component: Field, name: str) -> Json:
-        settings = [one for key, one in component.entries().items() if _BUILD_FIELDS.fullmatch(key)]
+        settings = [entry for key, entry in component.entries().items() if _BUILD_FIELDS.fullmatch(key)]
         if component["kind"].text() in _BUILDS:
             settings += [component[key] for key in ("runnerImage", "runnerImageAuth", "environment", "dependsOn")]
-        for one in (*settings, component["dockerCompose"]["build"], component["dockerCompose"]["image"]):
-            one.take()
+        for setting in (*settings, component["dockerCompose"]["build"], component["dockerCompose"]["image"]):
+            setting.take()
         component.note(f"its build is left out. Build it in your CI, and set the image of the component {name}.")
         return {"name": name, "type": "image", "image": f"registry.invalid/{name}:unset"}
 
@@ -131,18 +143,23 @@ class _Environment:
 
     def _leave_unused_containers(self) -> None:
         components = self._variables.components
-        used = {str(use.value) for one in components.values() for use in one["pod"].below() if use.path[-1] == "from"}
-        for name, one in components.items():
-            if one["kind"].text() in workloads.CONTAINER_KINDS and name not in used:
-                one.take()
+        used = {
+            str(use.value)
+            for component in components.values()
+            for use in component["pod"].below()
+            if use.path[-1] == "from"
+        }
+        for name, component in components.items():
+            if component["kind"].text() in workloads.CONTAINER_KINDS and name not in used:
+                component.take()
 
     def _dependencies(self, component: Field) -> list[str]:
         """A container is deployed with the Pod that uses it, and is no component."""
         listed = component["dependsOn"].items()
         if not self._variables.top:
-            listed = [one for one in listed if str(one.value) in self._names]
-        named = [(self._names.referred_to(one.text(), one), one.text()) for one in listed]
-        kinds = {own: one["kind"].text() for own, one in self._variables.components.items()}
+            listed = [dependency for dependency in listed if str(dependency.value) in self._names]
+        named = [(self._names.referred_to(dependency.text(), dependency), dependency.text()) for dependency in listed]
+        kinds = {own: sibling["kind"].text() for own, sibling in self._variables.components.items()}
         return [name for name, own in named if kinds[own] not in workloads.CONTAINER_KINDS]
 
     def _inherited(self, component: Field) -> dict[str, str]:
@@ -168,11 +185,11 @@ class _Environment:
         wanted = self._conversion.options.manifests
         folder = (wanted or _MANIFESTS) / self._name
         source, path = home_of(folder.parent, self._conversion.options, self._document)
-        for one in components:
-            if objects := self._manifests.get(one["name"]):
-                one["path"] = inner_path(f"{path}/{self._name}/{one['path']}")
+        for component in components:
+            if objects := self._manifests.get(component["name"]):
+                component["path"] = inner_path(f"{path}/{self._name}/{component['path']}")
                 if wanted:
-                    self._conversion.files[folder / f"{one['name']}.yaml"] = dump(objects)
+                    self._conversion.files[folder / f"{component['name']}.yaml"] = dump(objects)
         what = f"{', '.join(self._manifests)} became manifests"
         again = "which are not written yet. Import again with --manifests FOLDER, and commit them."
         self._document.note(f"{what} in {folder}. Commit them." if wanted else f"{what}, {again}")

@@ -26,16 +26,18 @@ def chained(components: Iterable[Json], needs: dict[str, set[str]], field: Field
     A workload is waited for only by what asked for it. A server that is listed before its database would otherwise
     never become healthy, and the database would never start.
     """
-    by_name = {one["name"]: one for one in components}
-    edges = {name: {*one.get("dependsOn", ()), *needs[name]} & by_name.keys() for name, one in by_name.items()}
-    asked_for = {other for name, others in edges.items() for other in others if other != name}
+    by_name = {component["name"]: component for component in components}
+    edges = {
+        name: {*component.get("dependsOn", ()), *needs[name]} & by_name.keys() for name, component in by_name.items()
+    }
+    asked_for = {dependency for name, others in edges.items() for dependency in others if dependency != name}
     previous = None
     order = listed_order({name: others - ({name} & needs[name]) for name, others in edges.items()}, field)
-    for one in (by_name[name] for name in order if by_name[name].get("type") != "image"):
+    for component in (by_name[name] for name in order if by_name[name].get("type") != "image"):
         if previous:
-            one["dependsOn"] = list(dict.fromkeys([*one.get("dependsOn", ()), previous]))
-        if "type" not in one and one["name"] not in asked_for:
-            one["wait"] = False
-        if "type" in one or not one.get("wait", True):
-            previous = one["name"]
+            component["dependsOn"] = list(dict.fromkeys([*component.get("dependsOn", ()), previous]))
+        if "type" not in component and component["name"] not in asked_for:
+            component["wait"] = False
+        if "type" in component or not component.get("wait", True):
+            previous = component["name"]
     return [by_name[name] for name in order]

@@ -26,10 +26,10 @@ class Pod:
     def spec(self, component: Field) -> Json:
         main = self._named["@parent"] = self._container(component, self.containers.name, {})
         uses = {key: component["pod"][key].items() for key in ("init_containers", "sidecar_containers")}
-        added = {key: [self._added(one, component) for one in listed] for key, listed in uses.items()}
+        added = {key: [self._added(entry, component) for entry in listed] for key, listed in uses.items()}
         for key, listed in uses.items():
-            for one, container in zip(listed, added[key], strict=True):
-                for shared in one["shared_paths"].items():
+            for entry, container in zip(listed, added[key], strict=True):
+                for shared in entry["shared_paths"].items():
                     self._share(shared, container)
         return present(
             initContainers=self._seeds + added["init_containers"],
@@ -41,26 +41,28 @@ class Pod:
         variables, origin = self.containers.variables, use["from"].required()
         variables.names.referred_to(origin, use["from"])
         component, name = variables.components[origin], use["name"].text(origin)
-        for one in use.entries().values():
-            if one.value in ({}, []):  # Bunnyshell exports every key, set or not.
-                one.take()
+        for entry in use.entries().values():
+            if entry.value in ({}, []):  # Bunnyshell exports every key, set or not.
+                entry.take()
         published = {(port["targetPort"], port["protocol"]) for port in service_ports(parent)}
         for port in service_ports(component):
             if (port["targetPort"], port["protocol"]) not in published:
                 use.note(f"its port {port['targetPort']} is in no Service. If others call it, add it to this one's.")
-        valid = unused(dns_label(name), [one["name"] for one in self._named.values()])
+        valid = unused(dns_label(name), [container["name"] for container in self._named.values()])
         self._named[name] = self._container(component, valid, environment_of(use))
         return self._named[name]
 
     def _container(self, component: Field, name: str, overrides: dict[str, Field]) -> Json:
         container = self.containers.container(component, name, overrides)
         variables = self.containers.variables
-        for one in component["volumes"].items():
-            if (claim := one["name"].required()) not in self.claims:
-                one["name"].note(f"is not among the volumes. Create the PersistentVolumeClaim {dns_label(claim)}.")
+        for volume in component["volumes"].items():
+            if (claim := volume["name"].required()) not in self.claims:
+                volume["name"].note(f"is not among the volumes. Create the PersistentVolumeClaim {dns_label(claim)}.")
             self.volumes[dns_label(claim)] = {"persistentVolumeClaim": {"claimName": dns_label(claim)}}
-            one["mount"].required()
-            _mount(container, dns_label(claim), *(variables.text(one[key], component) for key in ("mount", "subPath")))
+            volume["mount"].required()
+            _mount(
+                container, dns_label(claim), *(variables.text(volume[key], component) for key in ("mount", "subPath"))
+            )
         for path, content in component["files"].entries().items():
             self.files[key := unused(dns_label(path), self.files)] = variables.text(content, component)
             self.volumes["inline-files"] = {"secret": {"secretName": f"{self.containers.name}-files"}}
@@ -73,7 +75,14 @@ class Pod:
         if (target := self._named.get(shared["target"]["container"].text("@parent"))) is None:
             raise shared["target"]["container"].error("this Pod has no such container")
         filler = {"@self": (container, path), "@target": (target, target_path)}.get(shared["initial_contents"].text())
-        mounted = next((one for one in target.get("volumeMounts", ()) if one["mountPath"] == target_path), None)
+        mounted = next(
+            (
+                volume_mount
+                for volume_mount in target.get("volumeMounts", ())
+                if volume_mount["mountPath"] == target_path
+            ),
+            None,
+        )
         if mounted:
             _mount(container, mounted["name"], path, mounted.get("subPath", ""))
             return

@@ -22,7 +22,7 @@ def script(component: Field, name: str, variables: Variables) -> Json:
         return variables.text(component[key], component)
 
     def steps(key: str) -> list[str]:
-        return [_step(one, component, name, variables) for one in component[key].items()]
+        return [_step(step, component, name, variables) for step in component[key].items()]
 
     if not component["deploy"].items():
         raise component["deploy"].error("missing")

@@ -40,10 +40,10 @@ def _pairs(given: Field) -> dict[str, Field]:
     """A map, or Compose's list of `NAME=value`."""
     if not isinstance(given.value, list):
         return given.entries()
-    if secret := next((one for one in given.items() if SECRET.search(one.marked_text().partition("=")[0])), None):
+    if secret := next((entry for entry in given.items() if SECRET.search(entry.marked_text().partition("=")[0])), None):
         raise secret.error("should be NAME=value")
-    split = [(one, *one.marked_text().partition("=")[::2]) for one in given.items()]
-    return {name: Field(value, one.reading, one.line, None, one.path) for one, name, value in split}
+    split = [(entry, *entry.marked_text().partition("=")[::2]) for entry in given.items()]
+    return {name: Field(value, entry.reading, entry.line, None, entry.path) for entry, name, value in split}
 
 
 @dataclass
@@ -83,10 +83,12 @@ class Variables:
 
     def of_groups(self, included: Field) -> dict[str, str]:
         values: dict[str, str] = {}
-        for one in included.items():
-            if (group := self.groups.get(one.text())) is None:
-                raise one.error("environmentVariablesGroups has no such group")
-            values |= {name: reference(self._renamed[f"env.varGroups.{one.text()}.{name}"]) for name in group.entries()}
+        for group_name in included.items():
+            if (group := self.groups.get(group_name.text())) is None:
+                raise group_name.error("environmentVariablesGroups has no such group")
+            values |= {
+                name: reference(self._renamed[f"env.varGroups.{group_name.text()}.{name}"]) for name in group.entries()
+            }
         return values
 
     def for_environment(self) -> Json:
@@ -143,7 +145,14 @@ class Variables:
     def _secret(self, text: str, given: Field, key: str | None = None) -> str:
         index = f"{given.place}\n{text}"
         if index not in self.secrets:
-            owner = next((name for name, one in self.components.items() if one.path == given.path[: len(one.path)]), "")
+            owner = next(
+                (
+                    name
+                    for name, component in self.components.items()
+                    if component.path == given.path[: len(component.path)]
+                ),
+                "",
+            )
             last = next((step for step in reversed(given.path) if isinstance(step, str)), "")
             self.secrets[index] = key or self._new_name(
                 self.names[owner] if owner else "", last, "SECRET" * (not owner)
@@ -203,7 +212,7 @@ class Variables:
             return self._host(component, int(host[1]), host[2], given)
         if kind == "vars" and key not in environment_of(component):
             return self._lookup(f"env.vars.{key}", given, None)
-        facts = {one: component[one] for one in ("gitRepo", "gitBranch", "gitApplicationPath")}
+        facts = {key: component[key] for key in ("gitRepo", "gitBranch", "gitApplicationPath")}
         facts |= {f"vars.{own}": value for own, value in environment_of(component).items()}
         source = (facts | {"image": component["dockerCompose"]["image"]}).get(fact)
         return self._inlined(source, component) if source else None

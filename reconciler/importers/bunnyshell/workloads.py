@@ -33,7 +33,7 @@ def workload(component: Field, name: str, variables: Variables, inherited: dict[
 
 
 def claims_of(top: Field) -> dict[str, Field]:
-    return {one["name"].required(): one for one in top["volumes"].items()}
+    return {volume["name"].required(): volume for volume in top["volumes"].items()}
 
 
 def claim(volume: Field) -> Json:
@@ -50,9 +50,9 @@ def claim(volume: Field) -> Json:
 def _strategy(given: Field, pod: Pod) -> Json:
     kind = given["type"].text()
     amounts = {key: given[key] for key in ("maxUnavailable", "maxSurge") if given[key]}
-    limits = {key: one.text() if one.text().endswith("%") else one.number() for key, one in amounts.items()}
+    limits = {key: amount.text() if amount.text().endswith("%") else amount.number() for key, amount in amounts.items()}
     # A second Pod could not mount the disk, or would write to it too.
-    if any(dns_label(name) in pod.volumes and one["type"].text() != "network" for name, one in pod.claims.items()):
+    if any(dns_label(name) in pod.volumes and claim["type"].text() != "network" for name, claim in pod.claims.items()):
         if kind == "RollingUpdate":
             given.note(f"{pod.containers.name} has a disk, so it is re-created instead. Check that this suits it.")
         return {"type": "Recreate"}
@@ -64,9 +64,9 @@ def _ingress(host: Field, number: int, service: str, component: Field, variables
         raise host["hostname"].error("missing")
     hostname, path = (variables.text(host[key], component) for key in ("hostname", "path"))
     settings, backend = host["k8s"]["ingress"], {"name": service, "port": {"number": host["servicePort"].number()}}
-    annotations = {key: variables.text(one, component) for key, one in settings["annotations"].entries().items()}
+    annotations = {key: variables.text(entry, component) for key, entry in settings["annotations"].entries().items()}
     allowed = variables.top["security"]["access"]["allowedIps"]
-    if addresses := [variables.text(one) for one in allowed.items()]:
+    if addresses := [variables.text(entry) for entry in allowed.items()]:
         allowed.note(f"became the annotation {_ALLOWED_IPS}. Any controller but ingress-nginx lets everyone in.")
     if not host["public"].flag() and addresses:
         annotations[_ALLOWED_IPS] = ",".join(addresses)

@@ -115,8 +115,8 @@ class _Template:
                 f"the hooks run before and after {self._tool.name}, in checkouts of their own, so it sees no file that "
                 "they write. Set a runnerImage that has their tools."
             )
-        chain = [one for one in (before, main, after) if one]
-        return chain[:1] + [one | {"dependsOn": [earlier["name"]]} for earlier, one in pairwise(chain)]
+        chain = [component for component in (before, main, after) if component]
+        return chain[:1] + [later | {"dependsOn": [earlier["name"]]} for earlier, later in pairwise(chain)]
 
     def _as_one_script(self) -> list[Json]:
         name, start = self._tool.name, []

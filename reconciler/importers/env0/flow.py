@@ -28,7 +28,9 @@ class Flow:
         steps = [(hook, True) for hook in _hooks(stages["setupVariables"]["after"])]
         for stage, command in commands.items():
             names = [stage] if stage == "storeState" else [f"{prefix}{stage}" for prefix in tool.prefixes]
-            before, after = ([hook for name in names for hook in _hooks(stages[name][w])] for w in ("before", "after"))
+            before, after = (
+                [hook for name in names for hook in _hooks(stages[name][when])] for when in ("before", "after")
+            )
             steps += [(hook, True) for hook in before]
             change = len(steps) if stage in _CHANGING_STAGES else change
             steps += [(command, False)] * bool(command) + [(hook, True) for hook in after]
@@ -61,7 +63,7 @@ class Flow:
 
 
 def _hooks(listed: Field) -> list[str]:
-    return [command for one in listed.items() for command in _hook(one)]
+    return [command for entry in listed.items() for command in _hook(entry)]
 
 
 def _hook(hook: Field) -> list[str]:

@@ -22,13 +22,13 @@ _EXPORT = (
 
 def split(flow: Flow, with_called: Callable[[str], str]) -> tuple[Flow | None, Flow]:
     """The hooks up to the last login, which may install its tools, and the flow without them."""
-    hooks = [at for at, (_, is_hook) in enumerate(flow.steps[: flow.change]) if is_hook]
-    last = max((at for at in hooks if _LOGS_IN.search(with_called(flow.steps[at][0]))), default=None)
+    hooks = [index for index, (_, is_hook) in enumerate(flow.steps[: flow.change]) if is_hook]
+    last = max((index for index in hooks if _LOGS_IN.search(with_called(flow.steps[index][0]))), default=None)
     if last is None:
         return None, flow
-    taken = [at for at in hooks if at <= last]
-    rest = [step for at, step in enumerate(flow.steps) if at not in taken]
-    return Flow([flow.steps[at] for at in taken], len(taken), []), replace(
+    taken = [index for index in hooks if index <= last]
+    rest = [step for index, step in enumerate(flow.steps) if index not in taken]
+    return Flow([flow.steps[index] for index in taken], len(taken), []), replace(
         flow, steps=rest, change=flow.change - len(taken)
     )
 

@@ -22,10 +22,13 @@ def _convert(document: Field, conversion: Conversion) -> None:
         raise listed.error("missing")
     metadata = conversion.environment_metadata({"name": folder.resolve().name}, document)
     names = ComponentNames(list(environments.items()))
-    components = [checked(Component, _component(names[key], one, names), one) for key, one in environments.items()]
-    listed_order({one["name"]: one.get("dependsOn", ()) for one in components}, listed)
+    components = [
+        checked(Component, _component(names[key], environment, names), environment)
+        for key, environment in environments.items()
+    ]
+    listed_order({component["name"]: component.get("dependsOn", ()) for component in components}, listed)
     listed.note(f"{state.moving_advice('env0')} Add its variables, and import each folder that has an env0.yml.")
-    lacks_source = any("source" not in one for one in components)
+    lacks_source = any("source" not in component for component in components)
     source = home_of(folder, conversion.options, document)[0] if lacks_source else None
     conversion.add_environment(metadata, present(source=source, components=components), document)
 
@@ -40,7 +43,7 @@ def _component(name: str, given: Field, names: ComponentNames) -> Json:
     else:
         files = {"type": "terraform", "path": dns_label(given["templateName"].required())}
         given["templateName"].note("only env0 knows where this template is. Set the component's type, source and path.")
-    needs = [names.referred_to(one.text(), one) for one in given["needs"].items()]
+    needs = [names.referred_to(need.text(), need) for need in given["needs"].items()]
     return {"name": name} | files | present(dependsOn=needs, autoApprove=None if approval is None else not approval)
 
 

@@ -27,12 +27,14 @@ def _traced(reference: Field, namespace: str, path: str, conversion: Conversion)
     """The generator's reference to the source, and the folder's path there."""
     name = reference["name"].text()
     generators = conversion.all_of(_GROUP, "ArtifactGenerator", namespace, near=reference)
-    made = ((one, artifact) for one in generators for artifact in _listed(one.value, "spec", "artifacts"))
+    made = (
+        (generator, artifact) for generator in generators for artifact in _listed(generator.value, "spec", "artifacts")
+    )
     generator, artifact = next((pair for pair in made if dig(pair[1], "name") == name), (None, None))
     if generator is None or not (origin := _origin(_listed(artifact, "copy"), path)):
         return None
     alias, root = origin
-    source = next((one for one in generator["spec"]["sources"].items() if one["alias"].text() == alias), None)
+    source = next((source for source in generator["spec"]["sources"].items() if source["alias"].text() == alias), None)
     if source is None:
         return None
     generator.take()

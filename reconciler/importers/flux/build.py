@@ -25,15 +25,17 @@ from reconciler.render.request import Request
 def settings(spec: Field, source: Field | None, folder: Path | None, checkout: Checkout | None) -> Json:
     components = spec["components"].texts()
     if spec["ignoreMissingComponents"].flag():
-        components = [one for one in components if folder is None or os.path.lexists(folder / one)]
+        components = [component for component in components if folder is None or os.path.lexists(folder / component)]
     added = present(
         namespace=spec["targetNamespace"].text(),
         namePrefix=spec["namePrefix"].text(),
         nameSuffix=spec["nameSuffix"].text(),
         components=components,
         images=[
-            present(name=one["name"].required(), **{key: one[key].text() for key in ("newName", "newTag", "digest")})
-            for one in spec["images"].items()
+            present(
+                name=image["name"].required(), **{key: image[key].text() for key in ("newName", "newTag", "digest")}
+            )
+            for image in spec["images"].items()
         ],
         patches=overrides.patches(spec["patches"]),
         buildMetadata=spec["buildMetadata"].texts(),

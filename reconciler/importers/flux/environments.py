@@ -32,9 +32,9 @@ _NOT_CARRIED = {
 class _Environment:
     def __init__(self, tree: Tree, folder: Node | None, release: Node | None) -> None:
         self._folder, self._release, self._conversion = folder, release, tree.conversion
-        self._nodes = [one for one in (folder, release) if one]
-        self._specs = [one.document["spec"] for one in self._nodes]
-        given, *_ = [self._conversion.metadata(one.document) for one in self._nodes]
+        self._nodes = [node for node in (folder, release) if node]
+        self._specs = [node.document["spec"] for node in self._nodes]
+        given, *_ = [self._conversion.metadata(node.document) for node in self._nodes]
         self._metadata = self._conversion.environment_metadata(given, self._nodes[0].document["metadata"]["name"])
         self._sources = Sources(tree, self._metadata.get("namespace", ""))
 
@@ -58,21 +58,21 @@ class _Environment:
                 fields = git
             components.append({"name": "chart" if components else MAIN_COMPONENT} | chart)
             target, modes = release.target(), [self._specs[-1]["driftDetection"]["mode"].text()]
-            imported = [(one, self._release.key[1]) for one in release.secrets.values()]
+            imported = [(secret, self._release.key[1]) for secret in release.secrets.values()]
         rules = [
-            one for spec in self._specs for one in spec["ignore"].items() + spec["driftDetection"]["ignore"].items()
+            rule for spec in self._specs for rule in spec["ignore"].items() + spec["driftDetection"]["ignore"].items()
         ]
         spec = fields | present(
             target=target | self._rights(),
             autoApprove=True,
-            drift=present(mode="observe", ignore=[rule for one in rules for rule in _ignored(one)]),
-            health=[rule for one in self._specs[0]["healthCheckExprs"].items() for rule in _health(one)],
-            timeout=next(filter(None, [one["timeout"].text() for one in reversed(self._specs)]), None),
-            suspend=any([one["suspend"].flag() for one in self._specs]) or None,  # noqa: C419
+            drift=present(mode="observe", ignore=[rule for ignore_rule in rules for rule in _ignored(ignore_rule)]),
+            health=[rule for check in self._specs[0]["healthCheckExprs"].items() for rule in _health(check)],
+            timeout=next(filter(None, [spec["timeout"].text() for spec in reversed(self._specs)]), None),
+            suspend=any([spec["suspend"].flag() for spec in self._specs]) or None,  # noqa: C419
             **self._variables(components, imported),
             components=components,
         )
-        documents = [one.document for one in self._nodes]
+        documents = [node.document for node in self._nodes]
         resource = self._conversion.add_environment(self._metadata, spec, documents[0])
         return App(resource, "flux", all(mode == "enabled" for mode in modes), documents + self._sources.read)
 
@@ -106,28 +106,28 @@ class _Environment:
         if account and node.key[1] not in ("", self._sources.namespace):
             spec["serviceAccountName"].note("the account {} must now be in the Environment's namespace.", account)
         # What a Kustomization applies to another cluster is deployed there by that cluster's Flux.
-        names = (dig(one.document.value, "spec", "kubeConfig", "secretRef", "name") for one in node.lineage())
+        names = (dig(node.document.value, "spec", "kubeConfig", "secretRef", "name") for node in node.lineage())
         if cluster := dns_label(str(next(filter(None, names), "")), ""):
             spec["kubeConfig"].note("create the Cluster {}, whose kubeconfRef names the Secret of that name.", cluster)
         return present(serviceAccountName=account, cluster=cluster)
 
     def _variables(self, components: list[Json], imported: list[tuple[Field, str]]) -> Json:
         holder = self._folder or self._nodes[0].parent
-        builds = [one.post_build for one in holder.lineage() if one.post_build] if holder else []
-        own = builds[0] if builds and any(one.get("substitute") for one in components) else None
+        builds = [node.post_build for node in holder.lineage() if node.post_build] if holder else []
+        own = builds[0] if builds and any(component.get("substitute") for component in components) else None
         variables = own.variables if own else []
         # A reference is what is left of a `${NAME}` whose value some Kustomization above reads from the cluster.
-        used = builds if "{{ env.vars." in str([one.document.value for one in self._nodes]) else [own] if own else []
-        sources = [(one, build.namespace) for build in reversed(used) for one in build.sources] + imported
+        used = builds if "{{ env.vars." in str([node.document.value for node in self._nodes]) else [own] if own else []
+        sources = [(source, build.namespace) for build in reversed(used) for source in build.sources] + imported
         references = [
             {
-                "secretRef" if (kind := one["kind"].text()) == "Secret" else "configMapRef": self._sources.local(
-                    one, home, kind
+                "secretRef" if (kind := reference["kind"].text()) == "Secret" else "configMapRef": self._sources.local(
+                    reference, home, kind
                 )
             }
-            for one, home in sources
+            for reference, home in sources
         ]
-        distinct = [one for at, one in enumerate(references) if one not in references[at + 1 :]]
+        distinct = [reference for index, reference in enumerate(references) if reference not in references[index + 1 :]]
         return present(variablesFrom=distinct, variables=variables)
 
 
@@ -135,21 +135,21 @@ def _has_objects(node: Node) -> bool:
     """Besides Flux itself."""
     if node.objects is None:
         return True
-    return any(labels_of(one).get("app.kubernetes.io/part-of") != "flux" for one in node.objects)
+    return any(labels_of(body).get("app.kubernetes.io/part-of") != "flux" for body in node.objects)
 
 
 def _pass_over(node: Node, keep: tuple[str, ...] = ()) -> None:
     """It only leads to others, so its settings have done their work."""
-    for key, one in node.document["spec"].entries().items():
+    for key, entry in node.document["spec"].entries().items():
         if key not in keep:
-            one.take()
+            entry.take()
 
 
 def _only_release(node: Node) -> Node | None:
-    releases = [one for one in node.children if one.is_release and is_whole(one.document)]
+    releases = [child for child in node.children if child.is_release and is_whole(child.document)]
     if len(releases) != 1:
         return None
-    own, other = (one.document.value["spec"] for one in (node, *releases))
+    own, other = (member.document.value["spec"] for member in (node, *releases))
     is_alike = own.get("serviceAccountName") == other.get("serviceAccountName") and not other.get("kubeConfig")
     return releases[0] if is_alike else None
 
@@ -181,7 +181,7 @@ def _ignored(rule: Field) -> list[Json]:
         )
         return []
     target["group"].take(), target["version"].take()
-    paths = [overrides.pointer_path(one) or "*" for one in rule["paths"].items()]
+    paths = [overrides.pointer_path(path) or "*" for path in rule["paths"].items()]
     return [present(**objects, paths=paths)] if paths else []
 
 
@@ -198,7 +198,7 @@ def _convert_all(conversion: Conversion) -> None:
     raise_any({str(error): error for error in errors}.values())
     _order(tree.nodes, apps)
     conversion.apps += dict.fromkeys(apps.values())
-    conversion.documents += [one.document for one in tree.nodes if one.document not in conversion.documents]
+    conversion.documents += [node.document for node in tree.nodes if node.document not in conversion.documents]
     for document in tree.built:
         if advice := _NOT_CARRIED.get(document.value["kind"]):
             document.remark(advice)
@@ -230,18 +230,18 @@ def _order(nodes: list[Node], apps: dict[Node, App]) -> None:
 
     for node, app in apps.items():
         for above in node.lineage():
-            for one in above.document["spec"]["dependsOn"].items():
-                key = above.key[0], one["namespace"].text(above.key[1]), one["name"].required()
+            for dependency in above.document["spec"]["dependsOn"].items():
+                key = above.key[0], dependency["namespace"].text(above.key[1]), dependency["name"].required()
                 if not (other := by_key.get(key)):
-                    one.note("does not wait for {}, which is not in this import. Add it to dependsOn.", key[2])
+                    dependency.note("does not wait for {}, which is not in this import. Add it to dependsOn.", key[2])
                     continue
-                app.come_after(standing_for(other), one)
-                for each in standing_for(other):
-                    awaited[each] |= _waits(other)
+                app.come_after(standing_for(other), dependency)
+                for awaited_app in standing_for(other):
+                    awaited[awaited_app] |= _waits(other)
     for app in (app for app, for_health in awaited.items() if not for_health):
         spec = app.resource["spec"]
         components = spec.get("components") or [{"name": MAIN_COMPONENT, "path": "."}]
-        spec["components"] = [{"name": one["name"], "wait": False} | one for one in components]
+        spec["components"] = [{"name": component["name"], "wait": False} | component for component in components]
 
 
 def _waits(node: Node) -> bool:

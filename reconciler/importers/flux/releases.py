@@ -44,14 +44,14 @@ class Release:
             helm = self._sources.repository_chart(chart, self._home)
         else:
             git, path = self._sources.git(chart["sourceRef"], self._home), inner_path(chart["chart"].required())
-            files = [posixpath.relpath(f"/{inner_path(one)}", f"/{path}") for one in chart["valuesFiles"].texts()]
+            files = [posixpath.relpath(f"/{inner_path(text)}", f"/{path}") for text in chart["valuesFiles"].texts()]
             component, helm = {"path": path}, present(valuesFiles=files)
-        renderers = [one["kustomize"] for one in spec["postRenderers"].items()]
-        patches = [patch for one in renderers for patch in overrides.patches(one["patches"])]
+        renderers = [post_renderer["kustomize"] for post_renderer in spec["postRenderers"].items()]
+        patches = [patch for renderer in renderers for patch in overrides.patches(renderer["patches"])]
         common = spec["commonMetadata"]
         return git, component | present(
             substitute=self._node.values_are_raw or None,
-            images=[image for one in renderers for given in one["images"].items() for image in _image(given)],
+            images=[image for renderer in renderers for given in renderer["images"].items() for image in _image(given)],
             patches=patches + overrides.patch_for_all(common["labels"], common["annotations"]),
             helm=helm | present(releaseName=self._release_name(), crds=self._crds(), values=self._values()),
         )
@@ -77,15 +77,17 @@ class Release:
     def _values(self) -> Json:
         """In Flux's order: whole files, then the inline values, then single values."""
         references = self._spec["valuesFrom"].items()
-        layers = [self._file(one) for one in references if not one["targetPath"].text()]
+        layers = [self._file(reference) for reference in references if not reference["targetPath"].text()]
         values: Json = reduce(partial(patched, keep_nulls=True), [*layers, charts.values_in(self._spec["values"])], {})
-        for one in (one for one in references if one["targetPath"].text()):
-            is_literal = bool(one["literal"].flag())
-            if (text := self._single(one)) is not None:
+        for reference in (reference for reference in references if reference["targetPath"].text()):
+            is_literal = bool(reference["literal"].flag())
+            if (text := self._single(reference)) is not None:
                 is_quoted = not is_literal and len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
                 text, as_text = text[1:-1] if is_quoted else text, is_quoted or is_literal or text.startswith("{{")
-                values = charts.with_pair(values, one["targetPath"].text(), text, one["targetPath"], as_text=as_text)
-        if len(names := sorted({one["name"].text() for one in self.secrets.values()})) > 1:
+                values = charts.with_pair(
+                    values, reference["targetPath"].text(), text, reference["targetPath"], as_text=as_text
+                )
+        if len(names := sorted({secret["name"].text() for secret in self.secrets.values()})) > 1:
             advice = "the keys of {} become variables, where the last of a name wins. Check that they share no key."
             self._spec["valuesFrom"].warn(advice, " and ".join(names))
         if ENCRYPTED.search(str(values)):

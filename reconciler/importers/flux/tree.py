@@ -103,7 +103,11 @@ class Tree:
 
     def data(self, kind: str, namespace: str, name: str) -> Json | None:
         """A ConfigMap or a Secret."""
-        given = (one.value for one in self.conversion.documents if key_of(one.value) == (kind, namespace, name))
+        given = (
+            document.value
+            for document in self.conversion.documents
+            if key_of(document.value) == (kind, namespace, name)
+        )
         return self._data.get((kind, namespace, name)) or next(given, None)
 
     def grow(self) -> None:
@@ -111,11 +115,15 @@ class Tree:
         roots = entries or self._outermost()
         self._follow(roots)
         # A file outside a Kustomization's folder may still be among its resources.
-        if inner := [one for one in roots if self._is_reached_from_elsewhere(one)] if not entries else []:
-            self._follow(roots := [one for one in roots if one not in inner] or roots)
-        rest = [one for one in self._given if one.reading.file.resolve() not in self._reached or one in roots]
+        if inner := [root for root in roots if self._is_reached_from_elsewhere(root)] if not entries else []:
+            self._follow(roots := [root for root in roots if root not in inner] or roots)
+        rest = [
+            document
+            for document in self._given
+            if document.reading.file.resolve() not in self._reached or document in roots
+        ]
         self.conversion.documents = list(dict.fromkeys([*rest, *roots, *self._resources.values()]))
-        for document in (one for one in rest if is_app(one) and one not in roots):
+        for document in (document for document in rest if is_app(document) and document not in roots):
             if self._is_beside(document, [] if entries else roots):
                 self.nodes.append(Node(document))
             else:
@@ -155,7 +163,7 @@ class Tree:
         for file in reached:
             self._reached.setdefault(Path(file), set()).add(node)
         # `flux bootstrap` makes one that applies itself, and people patch it.
-        for itself in [one for one in node.children if one.key in (above.key for above in node.lineage())]:
+        for itself in [child for child in node.children if child.key in (above.key for above in node.lineage())]:
             node.children.remove(itself)
             if itself.key == node.key and not is_patched:
                 node.document.take()
@@ -221,13 +229,17 @@ class Tree:
         if self.conversion.path in (None, STANDARD_INPUT):
             return None
         assert self.conversion.path
-        self._given += [one for document in self._given for one in self._synced_by(document)]
+        self._given += [synced for document in self._given for synced in self._synced_by(document)]
         self.conversion.documents = list(self._given)
-        urls = [str(dig(one.value, "spec", "url")) for one in self._given if is_kind(one, SOURCES, "GitRepository")]
-        specs = [one.value["spec"] for one in self._kustomizations()]
+        urls = [
+            str(dig(document.value, "spec", "url"))
+            for document in self._given
+            if is_kind(document, SOURCES, "GitRepository")
+        ]
+        specs = [kustomization.value["spec"] for kustomization in self._kustomizations()]
         # A generated artifact has a root of its own.
         paths = [
-            inner_path(str(one.get("path"))) for one in specs if dig(one, "sourceRef", "kind") != "ExternalArtifact"
+            inner_path(str(spec.get("path"))) for spec in specs if dig(spec, "sourceRef", "kind") != "ExternalArtifact"
         ]
         return Checkout(self.conversion.path, self.conversion.options, urls, paths)
 
@@ -245,12 +257,18 @@ class Tree:
             secretRef=present(name=sync.get("pullSecret")),
         )
         made = [_resource("source", "GitRepository", name, source), _kustomization(name, sync.get("path", "."), name)]
-        return [Field(one, Reading(reading.file), document.line) for one in made]
+        return [Field(body, Reading(reading.file), document.line) for body in made]
 
     def _entry_points(self) -> list[Field]:
         """What `flux bootstrap` or Flux Operator starts from, or else a folder that has a kustomization."""
-        folders = {one: self._located(one) for one in self._kustomizations() if key_of(one.value)[2] == _BOOTSTRAP}
-        entries = {folder: one for one, folder in folders.items() if folder and self._is_given(folder)}
+        folders = {
+            kustomization: self._located(kustomization)
+            for kustomization in self._kustomizations()
+            if key_of(kustomization.value)[2] == _BOOTSTRAP
+        }
+        entries = {
+            folder: kustomization for kustomization, folder in folders.items() if folder and self._is_given(folder)
+        }
         self._refuse_several(list(entries))
         path = self.conversion.path
         if entries or not (self.checkout and path and path.is_dir() and kustomization_files(path)):
@@ -267,19 +285,23 @@ class Tree:
         return path is not None and (path.is_file() or folder.is_relative_to(path.resolve()))
 
     def _outermost(self) -> list[Field]:
-        folders = {one: self._located(one) for one in self._kustomizations()}
-        files = {one: one.reading.file.resolve() for one in folders}
+        folders = {kustomization: self._located(kustomization) for kustomization in self._kustomizations()}
+        files = {folder: folder.reading.file.resolve() for folder in folders}
 
         def holds(outer: Field, inner: Field) -> bool:
             return (folder := folders[outer]) is not None and folder in files[inner].parents
 
-        roots = [one for one in folders if not any(holds(other, one) and not holds(one, other) for other in folders)]
-        for key in {key_of(one.value) for one in roots if folders[one] and key_of(one.value)[1]}:
-            self._refuse_several(list({files[one].parent for one in roots if key_of(one.value) == key}))
+        roots = [
+            folder
+            for folder in folders
+            if not any(holds(other_folder, folder) and not holds(folder, other_folder) for other_folder in folders)
+        ]
+        for key in {key_of(root.value) for root in roots if folders[root] and key_of(root.value)[1]}:
+            self._refuse_several(list({files[root].parent for root in roots if key_of(root.value) == key}))
         return roots
 
     def _kustomizations(self) -> list[Field]:
-        return [one for one in self._given if is_kustomization(one) and is_whole(one)]
+        return [document for document in self._given if is_kustomization(document) and is_whole(document)]
 
     def _located(self, document: Field) -> Path | None:
         """It reads a copy, so that a file that turns out to be part of a build stays unread."""
@@ -299,7 +321,7 @@ class Tree:
 
     def _is_beside(self, document: Field, roots: list[Field]) -> bool:
         """Whether it lies in the entry folder. Without any build, nothing says that Flux would not apply it."""
-        folders, above = [one.folder for one in self.nodes if one.folder], document.reading.file.resolve().parents
+        folders, above = [node.folder for node in self.nodes if node.folder], document.reading.file.resolve().parents
         is_entry = any(root.reading.file.resolve().parent in above for root in roots)
         return not folders or (is_entry and not any(folder in above for folder in folders))
 

@@ -44,12 +44,12 @@ class Registry:
 
     def archive(self, version: str) -> bytes:
         pending = [self._pinned or version.replace("+", "_")]
-        for at, reference in enumerate(pending):
+        for index, reference in enumerate(pending):
             manifest = _parsed(_checked(reference, self._get(f"manifests/{reference}", accept=_MANIFESTS)))
             for layer in maps_in(manifest.get("layers")):
                 if layer.get("mediaType") in _ARCHIVES:
                     return _checked(_digest_of(layer), self._get(f"blobs/{_digest_of(layer)}", is_archive=True))
-            pending += [] if at else list(map(_digest_of, maps_in(manifest.get("manifests"))))[:_MOST_MANIFESTS]
+            pending += [] if index else list(map(_digest_of, maps_in(manifest.get("manifests"))))[:_MOST_MANIFESTS]
         raise DownloadError("what the registry has under that name is no Helm chart")
 
     def _get(

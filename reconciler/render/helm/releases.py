@@ -38,11 +38,11 @@ def stored_release(cluster: TargetCluster, name: str, namespace: str, storage: s
         raise ClusterError(f"cannot tell whether helm has installed {name} in the namespace {namespace}: {cause}")
     found = [(secret, _decoded(secret)) for secret in sorted(orjson.loads(body)["items"] or (), key=_revision)]
     # Releases of one name for other namespaces may be stored in the same one.
-    found = [one for one in found if one[1].get("namespace", one[0]["metadata"]["namespace"]) == namespace]
+    found = [pair for pair in found if pair[1].get("namespace", pair[0]["metadata"]["namespace"]) == namespace]
     if not found:
         return None
     states, latest = [labels_of(secret).get("status") for secret, _ in found], found[-1][0]
-    since = max((at for at, state in enumerate(states) if state == "deployed"), default=0)
+    since = max((index for index, state in enumerate(states) if state == "deployed"), default=0)
     return StoredRelease(
         latest["metadata"]["namespace"],
         _revision(latest),

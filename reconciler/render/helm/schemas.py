@@ -82,5 +82,5 @@ def _parts(schema: Any, base: str, id_key: str) -> Iterator[tuple[Json, str]]:
     if isinstance(schema, dict):
         base = urljoin(base, schema[id_key]) if isinstance(schema.get(id_key), str) else base
         yield schema, base
-    for item in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _parts(item, base, id_key)
+    for child in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _parts(child, base, id_key)

@@ -88,7 +88,9 @@ def _written(request: Request, chart: Chart, output: Path) -> Iterator[tuple[str
         origin = Origin(chart.locate(name))
         try:
             documents = read_documents(path.read_bytes(), origin.file)
-            found = manifests_of((one for one in documents if not _is_only_a_test(one.value)), origin.file)
+            found = manifests_of(
+                (document for document in documents if not _is_only_a_test(document.value)), origin.file
+            )
         except InvalidInputError as error:
             raise failures.in_template(chart, origin.file, request.masker.text(error.message)) from None
         for manifest in found:

@@ -42,7 +42,7 @@ def _by_name(own: list[Any], added: list[Any]) -> list[Any]:
     entries = list(own)
     for entry in added:
         name = dig(entry, "name")
-        at = next((at for at, one in enumerate(entries) if name and dig(one, "name") == name), None)
+        at = next((index for index, entry in enumerate(entries) if name and dig(entry, "name") == name), None)
         if at is None:
             entries.append(entry)
         else:  # An old digest would win over a new tag.

@@ -115,7 +115,9 @@ class Kustomization:
         copies, place = self._layout.copies, self.name
         if _BAD_KEY.search(stderr):
             files = (copy.file for copy in copies.values() if copy.file.parsed and copy.rewritten is None)
-            if refusal := next(filter(None, (refused_key(self._inputs.content(one), one.name) for one in files)), None):
+            if refusal := next(
+                filter(None, (refused_key(self._inputs.content(file), file.name) for file in files)), None
+            ):
                 return refusal
         if not is_duplicate(stderr):
             named = (copy.file.name for staged, copy in copies.items() if staged.partition("/")[2] in stderr)

@@ -27,7 +27,10 @@ def rehashed(manifests: Sequence[Manifest], scope: Scope) -> list[Manifest]:
     if not hashes:
         return list(manifests)
     rename = partial(_HASH.sub, lambda found: hashes.get(found[0], found[0]))
-    return [replace(one, body=replace_text(one.body, rename, place=str(one.origin))) for one in manifests]
+    return [
+        replace(manifest, body=replace_text(manifest.body, rename, place=str(manifest.origin)))
+        for manifest in manifests
+    ]
 
 
 def _hash_of(body: Json) -> str:

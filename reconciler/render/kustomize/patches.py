@@ -58,13 +58,17 @@ class Patches:
     def apply(self, manifests: Sequence[Manifest]) -> list[Manifest]:
         steps = [self._step(number, patch) for number, patch in enumerate(self._patches)]
         # kustomize's time grows with the square of the number of objects, so it gets only those in question.
-        sent = {at: found for at, found in enumerate(manifests) if any(step.may_touch(found.body) for step in steps)}
+        sent = {
+            index: found for index, found in enumerate(manifests) if any(step.may_touch(found.body) for step in steps)
+        }
         bodies = self._run(sent, steps) if steps else []
         for number, step in enumerate(steps):
             if step.target is not None and not _matched(number, bodies):
                 self._require_match(sent, steps[: number + 1])
         patched = dict(_untagged(body, sent) for body in bodies)
-        return [patched.get(at, found) for at, found in enumerate(manifests) if at in patched or at not in sent]
+        return [
+            patched.get(index, found) for index, found in enumerate(manifests) if index in patched or index not in sent
+        ]
 
     def _step(self, number: int, patch: Patch) -> _Step:
         file, scope = self._files.get(patch.path or ""), self._inputs.request.scope
@@ -124,7 +128,7 @@ def _matched(number: int, bodies: list[Json]) -> bool:
 def _build(sent: dict[int, Manifest], entries: list[Json]) -> list[Json]:
     files = {
         "kustomization.yaml": dump([{"resources": ["objects.yaml"], "patches": entries}]).encode(),
-        "objects.yaml": dump(_tagged(manifest.body, at) for at, manifest in sent.items()).encode(),
+        "objects.yaml": dump(_tagged(manifest.body, index) for index, manifest in sent.items()).encode(),
     }
     return [document.value for document in read_documents(run_kustomize(files), "patches")]
 

@@ -129,9 +129,9 @@ class _Confined:
 
 
 def _kinds_of(rendered: Rendered) -> Counter[tuple[str, str]]:
-    return Counter((group_of(one.body["apiVersion"]), one.body["kind"]) for one in rendered.manifests)
+    return Counter((group_of(manifest.body["apiVersion"]), manifest.body["kind"]) for manifest in rendered.manifests)
 
 
 def _outside(rendered: Rendered, home: str) -> Counter[tuple[str, str]]:
-    keys = (ObjectKey.of(one.body) for one in rendered.manifests)
+    keys = (ObjectKey.of(manifest.body) for manifest in rendered.manifests)
     return Counter((key.kind, key.namespace) for key in keys if key.namespace not in ("", home))

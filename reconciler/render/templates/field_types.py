@@ -43,7 +43,7 @@ class FieldTypes:
         question = api_version, kind, path
         if question not in self.answers:
             schemas = self._schemas_of(api_version)
-            root = next((one for one in schemas.values() if _describes(one, api_version, kind)), None)
+            root = next((schema for schema in schemas.values() if _describes(schema, api_version, kind)), None)
             if root is None:
                 return _is_usually_text(path)
             self.answers[question] = _holds_text(_at(root, path, schemas))
@@ -77,7 +77,7 @@ def _at(schema: Json, path: Path, schemas: Json) -> Json:
 
 def _holds_text(schema: Json) -> bool:
     """A quantity may be a number too, but is stored as text, and sent as text it needs no dry run to compare."""
-    return schema.get("type") == "string" or {one.get("type") for one in schema.get("oneOf", ())} == {
+    return schema.get("type") == "string" or {choice.get("type") for choice in schema.get("oneOf", ())} == {
         "string",
         "number",
     }

@@ -19,7 +19,7 @@ REMOVED = object()
 
 def names_in(value: Any) -> set[str]:
     found = _REFERENCE.finditer(canonical(value).decode())
-    return {one["parsed"] or one["text"] for one in found if not one["escaped"]}
+    return {match["parsed"] or match["text"] for match in found if not match["escaped"]}
 
 
 def filled_text(text: str, values: Values) -> str:
@@ -36,9 +36,9 @@ def filled_text(text: str, values: Values) -> str:
 
 def filled(value: Any, values: Values, is_text: Callable[[Path], bool] = lambda _: False, path: Path = ()) -> Any:
     if isinstance(value, dict):
-        fields = ((filled_text(key, values), item) for key, item in value.items())
-        entries = ((key, filled(item, values, is_text, (*path, key))) for key, item in fields)
-        return {key: item for key, item in entries if item is not REMOVED}
+        fields = ((filled_text(key, values), child) for key, child in value.items())
+        entries = ((key, filled(child, values, is_text, (*path, key))) for key, child in fields)
+        return {key: child for key, child in entries if child is not REMOVED}
     if isinstance(value, list):
         items = (filled(item, values, is_text, (*path, None)) for item in value)
         return [item for item in items if item is not REMOVED]
