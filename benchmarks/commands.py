@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.workload import write_apps
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import server_requests
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 
@@ -47,7 +47,7 @@ def measure(objects: int, runs: int) -> Iterator[str]:
 def _run(tool: str, objects: int) -> Iterator[tuple[str, float, int]]:
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder) / "plane", controllers=False) as plane:
         write_apps(Path(folder) / "apps", objects)
-        cluster = Cluster.over(Transport(connect(str(plane.kubeconfig))))
+        cluster = Client.over(Transport(connect(str(plane.kubeconfig))))
         environment = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "KUBECACHEDIR": f"{folder}/cache"}
         for work, verb in _WORK.items():
             before, started = server_requests(cluster, _COUNTED), time.perf_counter()

@@ -14,7 +14,7 @@ from benchmarks.workload import RESOURCES, write_apps
 from reconciler.api.objects import canonical
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import server_requests
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.watch import Watch, WatchScope
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.git_repo import GitRepo
 
@@ -65,7 +65,7 @@ class _Run:
         """From sending each edit until a watch sees it undone, and until the edit's own reply."""
         editor, images, healed, floor = cluster_of(self.plane.kubeconfig, "kubectl-edit"), _Images(), [], []
         deployments = editor.discovery.require("apps/v1", "Deployment")
-        watch = Watch(editor, Feed(deployments, "default"), images)
+        watch = Watch(editor, WatchScope(deployments, "default"), images)
         images.seen.get(timeout=_PATIENCE)
         edit = canonical([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": _EDITED}])
         for name in random.Random(0).sample(self.names, min(_EDITS, len(self.names))):

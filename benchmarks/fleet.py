@@ -17,9 +17,9 @@ from reconciler.api.objects import ObjectKey, canonical, dig
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import server_requests
 from reconciler.demo.slack import SlackStandIn
-from reconciler.kube.cluster import CONFIG_MAPS, ENVIRONMENTS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, ENVIRONMENTS, SECRETS
 from reconciler.kube.parallel import concurrently
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.watch import Watch, WatchScope
 from tests.support.daemon import PROMETHEUS_ACCEPTS, Daemon, cluster_of, install_crds
 from tests.support.git_repo import GitRepo
 from tests.support.waiting import eventually
@@ -62,7 +62,7 @@ class _Fleet:
         secret = {"metadata": {"name": "slack", "namespace": "default"}, "stringData": {"url": self.slack.url}}
         self.cluster.create(SECRETS, secret)
         concurrently(self._create, self.paths)
-        running.callback(Watch(self.cluster, Feed(ENVIRONMENTS), self.statuses).stop)
+        running.callback(Watch(self.cluster, WatchScope(ENVIRONMENTS), self.statuses).stop)
         running.callback(lambda: self.daemon.child and self.daemon.child.kill())
 
     def _create(self, name: str) -> None:

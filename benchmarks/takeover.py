@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.commands import spread
 from reconciler.api.objects import canonical
 from reconciler.demo.control_plane import ControlPlane
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.client import CONFIG_MAPS
 from tests.support.daemon import Daemon, install_crds
 from tests.support.git_repo import GitRepo
 from tests.support.manifests import config_map

@@ -15,9 +15,9 @@ from statistics import median
 from benchmarks.commands import spread
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import server_requests
-from reconciler.kube.cluster import NAMESPACES, Cluster
+from reconciler.kube.client import NAMESPACES, Client
 from reconciler.kube.parallel import concurrently
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.watch import Watch, WatchScope
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.templates import Platform
 from tests.support.waiting import eventually
@@ -78,7 +78,7 @@ class _Run:
     def __init__(self, namespaces: int, running: ExitStack) -> None:
         self.folder, self._running = Path(running.enter_context(tempfile.TemporaryDirectory())), running
         self.plane = running.enter_context(ControlPlane(self.folder / "plane", controllers=False))
-        self.cluster: Cluster = cluster_of(self.plane.kubeconfig)
+        self.cluster: Client = cluster_of(self.plane.kubeconfig)
         self.names = [f"tenant-{number:05}" for number in range(namespaces)]
         install_crds(self.plane.kubeconfig)
         concurrently(self._create, self.names)
@@ -111,7 +111,7 @@ class _Run:
     def serve_newcomers(self) -> list[float]:
         """From sending each namespace until a watch sees its last object."""
         arrivals, times = _Arrivals(), []
-        watch = Watch(self.cluster, Feed(self.cluster.discovery.named(_MANIFESTS[-1]["kind"])), arrivals)
+        watch = Watch(self.cluster, WatchScope(self.cluster.discovery.named(_MANIFESTS[-1]["kind"])), arrivals)
         arrivals.time_of("listed")
         for number in range(1, _NEWCOMERS + 1):
             started = time.perf_counter()

@@ -15,7 +15,7 @@ from reconciler.demo import tools
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.slack import SlackStandIn
 from reconciler.errors import MissingToolError
-from reconciler.kube.cluster import AUTOSCALERS, ENVIRONMENTS, NAMESPACES
+from reconciler.kube.client import AUTOSCALERS, ENVIRONMENTS, NAMESPACES
 from reconciler.kube.discovery import Resource
 from tests.support.cli import Cli
 from tests.support.daemon import cluster_of

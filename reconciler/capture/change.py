@@ -13,7 +13,7 @@ class NotPlaceableError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class FieldEdit:
     declared: Declared
     path: FieldPath
     """Empty for the whole object."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reconciler.api.objects import Json, ObjectKey
-from reconciler.capture.change import Change
+from reconciler.capture.change import FieldEdit
 from reconciler.engine import audit
 from reconciler.engine.context import Context
-from reconciler.engine.goal import goal_of
+from reconciler.engine.desired import desired_state_of
 from reconciler.errors import ClusterError, ReconcilerError, raise_any
 from reconciler.plan.model import Declared
 from reconciler.plan.normalise import normalised
@@ -25,18 +25,18 @@ _OVERRIDDEN = "the edit would not take effect: a patch, a transformer or an over
 @dataclass(frozen=True)
 class Flaw:
     reason: str
-    culprits: Sequence[Change] = field(default=())
+    culprits: Sequence[FieldEdit] = field(default=())
     """Empty when it is unknown which change is to blame."""
 
 
 def rendered(context: Context) -> dict[ObjectKey, Declared]:
-    goal = goal_of(context, Record())
-    raise_any(goal.errors)
-    return {declared.key: declared for release in goal.releases for declared in release.objects}
+    desired = desired_state_of(context, Record())
+    raise_any(desired.errors)
+    return {declared.key: declared for release in desired.releases for declared in release.objects}
 
 
 def flaw_in(
-    edited: Context, changes: Sequence[Change], before: Mapping[ObjectKey, Declared], plan: Plan
+    edited: Context, changes: Sequence[FieldEdit], before: Mapping[ObjectKey, Declared], plan: Plan
 ) -> Flaw | None:
     """`before` and `plan` are the objects and the differences of the files as they were."""
     try:
@@ -48,7 +48,7 @@ def flaw_in(
 
 
 def _in_render(
-    changes: Sequence[Change], before: Mapping[ObjectKey, Declared], after: Mapping[ObjectKey, Declared]
+    changes: Sequence[FieldEdit], before: Mapping[ObjectKey, Declared], after: Mapping[ObjectKey, Declared]
 ) -> Flaw | None:
     wanted: dict[ObjectKey, Any] = {}
     for change in changes:
@@ -67,7 +67,7 @@ def _in_render(
     return None
 
 
-def _in_plan(changes: Sequence[Change], before: Plan, after: Plan) -> Flaw | None:
+def _in_plan(changes: Sequence[FieldEdit], before: Plan, after: Plan) -> Flaw | None:
     known = {error.subject for error in before.errors}
     for error in after.errors:
         if error.subject not in known:

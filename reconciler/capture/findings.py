@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reconciler.api import names
 from reconciler.api.objects import Json
-from reconciler.capture.change import Change
+from reconciler.capture.change import FieldEdit
 from reconciler.capture.defaults import is_filled_in, without_defaults
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import FieldChange, Verdict
@@ -19,11 +19,11 @@ def is_ours(field: FieldChange, verdict: Verdict) -> bool:
     return field.path == _SNOOZE or field.path in our_marks(verdict.declared.body())
 
 
-def changes_of(verdict: Verdict, fields: Sequence[FieldChange], live: Json) -> list[Change]:
+def changes_of(verdict: Verdict, fields: Sequence[FieldChange], live: Json) -> list[FieldEdit]:
     """`fields` are those of the verdict's that are to be captured."""
     body, built_in = verdict.declared.body(), is_built_in(verdict.key.group)
     left = [field.path for field in verdict.fields if not any(field is change for change in fields)]
-    changes: dict[FieldPath, Change] = {}
+    changes: dict[FieldPath, FieldEdit] = {}
     for field in fields:
         path, value, declared = field.path, field.live, value_at(body, field.path)
         order: tuple[ItemKey, ...] = ()
@@ -39,7 +39,7 @@ def changes_of(verdict: Verdict, fields: Sequence[FieldChange], live: Json) -> l
             value = without_defaults(path, value, declared) if built_in else value
             if isinstance(key := path[-1], ItemKey) and key in (keys := _keys(live, path[:-1], key.names)):
                 order = keys
-        changes[path] = Change(verdict.declared, path, value, order)
+        changes[path] = FieldEdit(verdict.declared, path, value, order)
     # An item is inserted after its live neighbour, which must be in its place by then.
     return sorted(changes.values(), key=lambda change: not change.is_reordering)
 

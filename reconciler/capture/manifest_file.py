@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from reconciler.api.objects import Json, canonical, dig
-from reconciler.capture.change import Change, NotPlaceableError
+from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.draft import Draft
 from reconciler.capture.rewrite import rewritten, values_in
 from reconciler.plan.model import Declared
@@ -15,7 +15,7 @@ from reconciler.render.manifests import manifests_of
 from reconciler.render.yaml_reader import read_documents
 
 
-def place(change: Change, file: Path, draft: Draft, *, interpolated: bool) -> None:
+def place(change: FieldEdit, file: Path, draft: Draft, *, interpolated: bool) -> None:
     original, text = (_marked(text or "", interpolated) for text in (draft.original(file), draft.read(file)))
     written = as_written(change.declared, original)
     if written is None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from reconciler.api.objects import Json
-from reconciler.capture.change import Change
+from reconciler.capture.change import FieldEdit
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, child, key_of, value_at, with_value
 
@@ -12,7 +12,7 @@ _KEPT_IN_ORDER = ("env", "initContainers", "containers")
 _REPLACE = {"$patch": "replace"}
 
 
-def patched_path(change: Change) -> FieldPath:
+def patched_path(change: FieldEdit) -> FieldPath:
     """A list that kustomize cannot merge by key is replaced whole. It knows no keys for a custom resource."""
     merges = is_built_in(change.declared.key.group)
     for index, step in enumerate(change.path):
@@ -21,7 +21,7 @@ def patched_path(change: Change) -> FieldPath:
     return change.path
 
 
-def with_change(patch: Json, change: Change, wanted: Json) -> Json:
+def with_change(patch: Json, change: FieldEdit, wanted: Json) -> Json:
     """`wanted` is the whole object as it should be built."""
     if not change.path:
         return {key: patch[key] for key in ("apiVersion", "kind", "metadata")} | {"$patch": "delete"}

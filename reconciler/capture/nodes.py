@@ -17,13 +17,13 @@ _ONLY_JSON = re.compile(r"(\\\\)|\\u[dD][89a-fA-F]..|[\x7f-\x9f\u2028\u2029\ufef
 
 
 @dataclass(frozen=True)
-class Node:
+class YamlNode:
     start: int
     """Before its anchor and its tag."""
     end: int
     """After its last character, so before any comment or blank line."""
     event: Any
-    children: tuple["Node", ...] = ()
+    children: tuple["YamlNode", ...] = ()
     """In a map, keys and values in turn."""
 
     @property
@@ -55,11 +55,11 @@ class Node:
         return str(self.event.value) if self.style else as_key(resolve(self.event.value))
 
     @property
-    def pairs(self) -> list[tuple["Node", "Node"]]:
+    def pairs(self) -> list[tuple["YamlNode", "YamlNode"]]:
         return list(zip(self.children[::2], self.children[1::2], strict=True)) if self.is_map else []
 
 
-def roots_of(text: str) -> list[Node]:
+def roots_of(text: str) -> list[YamlNode]:
     """One for each document that `read_documents` gives."""
     streams = _json_values(text) or [(0, text)]
     return [root for offset, part in streams for root in _roots(part, offset) if not _is_null(root)]
@@ -86,18 +86,18 @@ def _json_values(text: str) -> list[tuple[int, str]]:
     return []
 
 
-def _roots(text: str, offset: int) -> Iterator[Node]:
+def _roots(text: str, offset: int) -> Iterator[YamlNode]:
     next_event = yaml.CBaseLoader(text).get_event
     while not isinstance(event := next_event(), yaml.StreamEndEvent):
         if isinstance(event, yaml.NodeEvent):
             yield _node(event, next_event, text, offset)
 
 
-def _is_null(node: Node) -> bool:
+def _is_null(node: YamlNode) -> bool:
     return node.is_scalar and not node.style and resolve(node.event.value) is None
 
 
-def _node(event: Any, next_event: Callable[[], Any], text: str, offset: int) -> Node:
+def _node(event: Any, next_event: Callable[[], Any], text: str, offset: int) -> YamlNode:
     start, end = event.start_mark.index, event.end_mark.index
     if not isinstance(event, yaml.CollectionStartEvent):
         if getattr(event, "style", None) in ("|", ">"):
@@ -105,10 +105,10 @@ def _node(event: Any, next_event: Callable[[], Any], text: str, offset: int) -> 
             written = text[start:end]
             keeps = event.value.endswith("\n\n")
             end = start + (written.rfind("\n") if keeps else len(written.rstrip(" \r\n")))
-        return Node(offset + start, offset + end, event)
+        return YamlNode(offset + start, offset + end, event)
     children = []
     while not isinstance(inner := next_event(), yaml.CollectionEndEvent):
         children.append(_node(inner, next_event, text, offset))
     closing: Any = inner
     end = offset + closing.end_mark.index if event.flow_style else children[-1].end
-    return Node(offset + start, end, event, tuple(children))
+    return YamlNode(offset + start, end, event, tuple(children))

@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.api.objects import SECRET, Json, dig
 from reconciler.capture import merge_patch
-from reconciler.capture.change import Change, NotPlaceableError
+from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.draft import Draft
 from reconciler.capture.manifest_file import as_written
 from reconciler.capture.rewrite import rewritten, values_in
@@ -28,14 +28,14 @@ class Overlay:
         self._file = kustomization_files(folder)[0]
         self._base, self._objects, self._draft = base, objects, draft
 
-    def place(self, change: Change, wanted: Json) -> None:
+    def place(self, change: FieldEdit, wanted: Json) -> None:
         if _has_hash(change.declared):
             raise NotPlaceableError("a generator makes it, and new content gives it a new name. Edit its source")
         settings = self._load(self._file)
         updated = self._with_image(settings, change) or self._with_replicas(settings, change)
         self._store(self._file, updated or self._with_patch(settings, change, wanted))
 
-    def _with_image(self, settings: Json, change: Change) -> Json | None:
+    def _with_image(self, settings: Json, change: FieldEdit) -> Json | None:
         old = value_at(change.declared.body(), change.path)
         if change.path[-1:] != ("image",) or not (isinstance(old, str) and isinstance(change.value, str)):
             return None
@@ -53,7 +53,7 @@ class Overlay:
                 return updated
         return None
 
-    def _with_replicas(self, settings: Json, change: Change) -> Json | None:
+    def _with_replicas(self, settings: Json, change: FieldEdit) -> Json | None:
         if change.path != ("spec", "replicas") or change.value is ABSENT or not settings.get("replicas"):
             return None
         source = self._draft.original(self._base / change.declared.origin.file) or ""
@@ -62,7 +62,7 @@ class Overlay:
         at = next((index for index, entry in enumerate(settings["replicas"]) if entry.get("name") in names), None)
         return None if at is None else with_value(settings, ("replicas", at, "count"), change.value)
 
-    def _with_patch(self, settings: Json, change: Change, wanted: Json) -> Json:
+    def _with_patch(self, settings: Json, change: FieldEdit, wanted: Json) -> Json:
         declared, target = change.declared, self._target(change.declared, settings)
         name = _name_at_patching(declared, settings)
         label = "-".join(filter(None, (declared.key.kind, target.get("namespace"), name))).lower()

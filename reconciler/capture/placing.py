@@ -8,7 +8,7 @@ from pathlib import Path
 from reconciler.api.component import Component
 from reconciler.api.objects import Json, Manifest
 from reconciler.capture import manifest_file
-from reconciler.capture.change import Change, NotPlaceableError
+from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.draft import Draft
 from reconciler.capture.merge_patch import patched_path
 from reconciler.capture.overlay import Overlay
@@ -44,7 +44,7 @@ class Placer:
     def starts(self) -> list[Path]:
         return [self._start(component) for component in self._components.values()]
 
-    def place(self, change: Change, wanted: Json, draft: Draft) -> None:
+    def place(self, change: FieldEdit, wanted: Json, draft: Draft) -> None:
         """`wanted` is the object with this change and those before it."""
         declared, base = change.declared, self._checkout.base
         refuse_secrets(change, change.value, self._context.masker)
@@ -109,7 +109,7 @@ class Placer:
             None,
         )
 
-    def _refuse_substituted(self, change: Change, request: Request) -> None:
+    def _refuse_substituted(self, change: FieldEdit, request: Request) -> None:
         name, key = request.component.name, change.declared.key
         if name not in self._unsubstituted:
             try:
@@ -129,7 +129,7 @@ class Placer:
             ):
                 raise NotPlaceableError("its value has a ${…}. Change the variable")
 
-    def _refuse_references(self, change: Change, folder: Path, request: Request) -> None:
+    def _refuse_references(self, change: FieldEdit, folder: Path, request: Request) -> None:
         """A patch would land, and cut the field off from its variable."""
         if folder not in self._builds:
             try:

@@ -10,7 +10,7 @@ import yaml
 from reconciler.api.objects import canonical
 from reconciler.capture.alignment import sources
 from reconciler.capture.change import NotPlaceableError
-from reconciler.capture.nodes import Node, line_end, line_start, roots_of
+from reconciler.capture.nodes import YamlNode, line_end, line_start, roots_of
 from reconciler.capture.spelling import Spelling
 from reconciler.errors import InvalidInputError
 from reconciler.plan.paths import ABSENT
@@ -74,7 +74,7 @@ class _Entry(NamedTuple):
     new: Any
 
 
-def _entries(node: Node, old: Any, new: Any) -> list[_Entry]:
+def _entries(node: YamlNode, old: Any, new: Any) -> list[_Entry]:
     if not node.is_map:
         pairs = zip(sources(old, new), new, strict=True)
         return [_Entry(source, None, None if source is None else old[source], item) for source, item in pairs]
@@ -94,7 +94,7 @@ def _same(value: Any, other: Any) -> bool:
     return canonical(value) == canonical(other)
 
 
-def _can_stay(node: Node, old: Any, new: Any) -> bool:
+def _can_stay(node: YamlNode, old: Any, new: Any) -> bool:
     """Whether this collection is edited entry by entry, rather than written anew."""
     return bool(node.children and new and type(old) is type(new))
 
@@ -105,14 +105,14 @@ class _Editor:
     def __init__(self, text: str, spelling: Spelling) -> None:
         self._text, self._spelling = text, spelling
 
-    def document(self, root: Node, old: Any, new: Any) -> str:
+    def document(self, root: YamlNode, old: Any, new: Any) -> str:
         text = self._text
         if root.is_flow:
             return text[: root.start] + self._flow(root, old, new) + text[root.end :]
         start, lines = self._block(root, old, new)
         return text[:start] + lines + text[line_end(text, root.end) :]
 
-    def without(self, root: Node) -> str:
+    def without(self, root: YamlNode) -> str:
         """One separator goes with the document, and so do the comments between the two."""
         text, end = self._text, line_end(self._text, root.end)
         above = list(_SEPARATOR.finditer(text, 0, root.start))
@@ -121,7 +121,7 @@ class _Editor:
         below = _SEPARATOR.match(text, len(text) - len(text[end:].lstrip()))
         return text[: line_start(text, root.start)] + text[below.end() if below else end :]
 
-    def _block(self, node: Node, old: Any, new: Any) -> tuple[int, str]:
+    def _block(self, node: YamlNode, old: Any, new: Any) -> tuple[int, str]:
         """Where its first entry starts, and the text from there to the end of its last line."""
         text = self._text
         values = node.children[1::2] if node.is_map else node.children
@@ -146,14 +146,14 @@ class _Editor:
         start = line_start(text, heads[0])
         return (heads[0], "".join(parts).lstrip(" ")) if text[start : heads[0]].strip() else (start, "".join(parts))
 
-    def _dashes(self, node: Node, ends: list[int]) -> list[int]:
+    def _dashes(self, node: YamlNode, ends: list[int]) -> list[int]:
         # The event of a list ends at its first dash, or just after it.
         first = node.event.end_mark.index
         first -= self._text[first] != "-"
         found = (_DASH.search(self._text, end) for end in ends[:-1])
         return [first, *(dash.start(1) for dash in found if dash)]
 
-    def _block_value(self, start: int, node: Node, entry: _Entry, column: int) -> str:
+    def _block_value(self, start: int, node: YamlNode, entry: _Entry, column: int) -> str:
         """From the colon or dash at `start` to the end of the value's last line."""
         text, end = self._text, line_end(self._text, node.end)
         if _same(entry.old, entry.new):
@@ -165,7 +165,7 @@ class _Editor:
         first, lines = self._block(node, entry.old, entry.new)
         return text[start:first] + lines
 
-    def _replaced(self, start: int, node: Node, entry: _Entry, column: int) -> str:
+    def _replaced(self, start: int, node: YamlNode, entry: _Entry, column: int) -> str:
         text, spelling = self._text, self._spelling
         is_block = node.style in ("|", ">")
         depth = self._depth_of_block(node, column) if is_block else 2
@@ -182,11 +182,11 @@ class _Editor:
         keeps_place = head and spacing and not node.children and not (below and "\n" in spacing)
         return (spacing + head[1:] if keeps_place else head) + rest + below
 
-    def _depth_of_block(self, node: Node, column: int) -> int:
+    def _depth_of_block(self, node: YamlNode, column: int) -> int:
         first = re.search(r"\n( +)\S", self._text[node.start : node.end])
         return max(len(first[1]) - column, 1) if first else 2
 
-    def _flow(self, node: Node, old: Any, new: Any) -> str:
+    def _flow(self, node: YamlNode, old: Any, new: Any) -> str:
         text, spelling = self._text, self._spelling
         if _same(old, new):
             return text[node.start : node.end]

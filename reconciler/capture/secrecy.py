@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from reconciler.api.objects import SECRET, canonical
-from reconciler.capture.change import Change, NotPlaceableError
-from reconciler.capture.nodes import Node, roots_of
+from reconciler.capture.change import FieldEdit, NotPlaceableError
+from reconciler.capture.nodes import YamlNode, roots_of
 from reconciler.masking import Masker, guessed_in
 from reconciler.plan.paths import ABSENT, spell
 from reconciler.render import placeholders
@@ -14,7 +14,7 @@ from reconciler.report.values import is_open_in_a_secret, name_of
 _CLOSED_IN_A_SECRET = ("data", "stringData", "annotations")
 
 
-def refuse_secrets(change: Change, written: Any, masker: Masker) -> None:
+def refuse_secrets(change: FieldEdit, written: Any, masker: Masker) -> None:
     is_open = not change.path or is_open_in_a_secret(change.path)
     if change.declared.key.group_kind == SECRET and not is_open:
         raise NotPlaceableError("a Secret's values are never written")
@@ -37,7 +37,7 @@ def secret_lines(text: str, masker: Masker) -> set[int]:
     return found
 
 
-def _secret_nodes(node: Node, masker: Masker, *, in_secret: bool) -> Iterator[Node]:
+def _secret_nodes(node: YamlNode, masker: Masker, *, in_secret: bool) -> Iterator[YamlNode]:
     if node.is_scalar and masker.value(node.event.value) != node.event.value:
         yield node
     in_secret |= any(

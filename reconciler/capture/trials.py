@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.api.objects import SECRET, ObjectKey
 from reconciler.capture import checking, findings, shadow
-from reconciler.capture.change import Change, NotPlaceableError
+from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.checking import Flaw
 from reconciler.capture.draft import Draft
 from reconciler.capture.git_patch import file_patch
@@ -21,7 +21,7 @@ from reconciler.plan.plan import Plan
 
 
 @dataclass(frozen=True)
-class Options:
+class CaptureOptions:
     as_patch: bool = True
     deletions: bool = False
     """Remove the manifests of objects that were deleted by hand."""
@@ -32,12 +32,12 @@ class Options:
 @dataclass
 class Capture:
     draft: Draft = field(default_factory=Draft)
-    placed: list[Change] = field(default_factory=list)
-    refused: dict[Change, str] = field(default_factory=dict)
+    placed: list[FieldEdit] = field(default_factory=list)
+    refused: dict[FieldEdit, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def capture(context: Context, checkout: Checkout, options: Options) -> Capture:
+def capture(context: Context, checkout: Checkout, options: CaptureOptions) -> Capture:
     """`checkout` is the one that stands in for the repository in `context`. Nothing is written."""
     plan, result = audit.against_cluster(context), Capture()
     raise_any(plan.errors)
@@ -49,7 +49,7 @@ def capture(context: Context, checkout: Checkout, options: Options) -> Capture:
     return result
 
 
-def _wanted(verdict: Verdict, context: Context, options: Options, result: Capture) -> list[Change]:
+def _wanted(verdict: Verdict, context: Context, options: CaptureOptions, result: Capture) -> list[FieldEdit]:
     key = verdict.key
     if verdict.state == "orphaned":
         result.notes.append(f"{key} has left Git and is not brought back.")
@@ -73,8 +73,8 @@ def _wanted(verdict: Verdict, context: Context, options: Options, result: Captur
     return findings.changes_of(verdict, fields, live)
 
 
-def _deletion(verdict: Verdict, options: Options, result: Capture) -> list[Change]:
-    change = Change(verdict.declared, (), ABSENT)
+def _deletion(verdict: Verdict, options: CaptureOptions, result: Capture) -> list[FieldEdit]:
+    change = FieldEdit(verdict.declared, (), ABSENT)
     if verdict.cause == "git":
         result.notes.append(f"{verdict.key}: kept, since it is new in Git and not applied yet.")
     elif options.deletions:
@@ -85,13 +85,15 @@ def _deletion(verdict: Verdict, options: Options, result: Capture) -> list[Chang
 
 
 class _Trials:
-    def __init__(self, context: Context, checkout: Checkout, plan: Plan, options: Options, result: Capture) -> None:
+    def __init__(
+        self, context: Context, checkout: Checkout, plan: Plan, options: CaptureOptions, result: Capture
+    ) -> None:
         self._context, self._base, self._plan = context, checkout.base, plan
         self._options, self._result = options, result
         self._objects = checking.rendered(context)
         self._placer = Placer(context, checkout, self._objects.values())
 
-    def settle(self, changes: Sequence[Change]) -> None:
+    def settle(self, changes: Sequence[FieldEdit]) -> None:
         """Tries them all at once. Where a flaw names no culprit, halving finds it."""
         result = self._result
         draft, changes = self._drafted(changes)
@@ -109,7 +111,7 @@ class _Trials:
             self.settle(changes[:middle])
             self.settle(changes[middle:])
 
-    def _drafted(self, changes: Sequence[Change]) -> tuple[Draft, list[Change]]:
+    def _drafted(self, changes: Sequence[FieldEdit]) -> tuple[Draft, list[FieldEdit]]:
         """A draft of those already placed and these, less the ones that have no place."""
         draft, drafted = Draft(), []
         bodies: dict[ObjectKey, Any] = {}
@@ -126,7 +128,7 @@ class _Trials:
                 drafted += [change] if change in changes else []
         return draft, drafted
 
-    def _flaw_in(self, draft: Draft, changes: Sequence[Change]) -> Flaw | None:
+    def _flaw_in(self, draft: Draft, changes: Sequence[FieldEdit]) -> Flaw | None:
         try:
             for path, text in draft.edited.items() if self._options.as_patch else ():
                 file_patch(path.name, draft.before[path], text, self._context.masker)
@@ -136,7 +138,7 @@ class _Trials:
             return checking.flaw_in(edited, changes, self._objects, self._plan)
 
 
-def _middle(changes: Sequence[Change]) -> int:
+def _middle(changes: Sequence[FieldEdit]) -> int:
     """Between two objects if possible, since one object's changes may be valid only together."""
     borders = [
         index for index in range(1, len(changes)) if changes[index].declared.key != changes[index - 1].declared.key

@@ -12,7 +12,7 @@ from reconciler.capture import trials
 from reconciler.capture.draft import Draft
 from reconciler.capture.git_patch import file_patch
 from reconciler.cli import terminal
-from reconciler.cli.options import Access, examples, with_access
+from reconciler.cli.options import ClusterAccess, examples, with_access
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.engine.preparation import located
 from reconciler.record.store import Store
@@ -30,7 +30,7 @@ from reconciler.source import worktree
 @click.option("--write", is_flag=True, help="Edit the files in place, and print no patch.")
 @click.option("--deletions", is_flag=True, help="Remove the manifests of objects that were deleted by hand.")
 @click.option("--revert-git", is_flag=True, help="Also undo the changes to fields that Git has and the cluster lacks.")
-def capture(selection: Selection, access: Access, write: bool, deletions: bool, revert_git: bool) -> None:
+def capture(selection: Selection, access: ClusterAccess, write: bool, deletions: bool, revert_git: bool) -> None:
     """Print a patch that makes the files say what the cluster says.
 
     Exits 0 when all was placed or there is nothing to do, 1 when some field could not be placed and 2 on an error.
@@ -45,7 +45,7 @@ def capture(selection: Selection, access: Access, write: bool, deletions: bool, 
     with ExitStack() as held:
         checkout = context.files.open(context.spec.source, context.spec.source, context.credentials, held)
         context = replace(context, files=replace(context.files, stand_in=checkout))
-        result = trials.capture(context, checkout, trials.Options(not write, deletions, revert_git))
+        result = trials.capture(context, checkout, trials.CaptureOptions(not write, deletions, revert_git))
     if write:
         result.draft.save()
     elif result.draft.edited:

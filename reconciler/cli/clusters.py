@@ -1,15 +1,15 @@
 """How a prompt names the cluster that it is about."""
 
 from reconciler.api.objects import Json
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 
 
-def named(cluster: Cluster) -> str:
+def named(cluster: Client) -> str:
     connection = cluster.transport.connection
     return f"the cluster at {connection.host}" + (f" (context {connection.context})" if connection.context else "")
 
 
-def target_of(target: Json, home: Cluster) -> str:
+def target_of(target: Json, home: Client) -> str:
     """Takes a spec's `target`."""
     if name := target.get("cluster"):
         return f"the Cluster {name}, as listed in {named(home)}"

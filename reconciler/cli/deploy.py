@@ -8,7 +8,7 @@ from reconciler.api.names import MAIN_COMPONENT
 from reconciler.cli import terminal
 from reconciler.cli.dialogue import Dialogue
 from reconciler.cli.managed import refuse_to_cross_the_daemon
-from reconciler.cli.options import Access, examples, with_access, with_output, with_yes
+from reconciler.cli.options import ClusterAccess, examples, with_access, with_output, with_yes
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.engine import graph
 from reconciler.engine.context import Context
@@ -32,7 +32,7 @@ from reconciler.record.store import Store
 @click.option("--allow-mass-prune", is_flag=True, help="Approve deleting most of the environment, or an empty render.")
 @click.option("--force", is_flag=True, help="Run every script's deploy again, though nothing has changed.")
 def apply(
-    selection: Selection, access: Access, output: str, yes: bool, wait: bool, allow_mass_prune: bool, force: bool
+    selection: Selection, access: ClusterAccess, output: str, yes: bool, wait: bool, allow_mass_prune: bool, force: bool
 ) -> None:
     """Make the cluster say what the files say.
 
@@ -57,7 +57,7 @@ def apply(
 @with_output
 @with_yes
 @click.option("--allow-mass-prune", is_flag=True, help="Also approve deleting objects marked Delete=confirm.")
-def destroy(selection: Selection, access: Access, output: str, yes: bool, allow_mass_prune: bool) -> None:
+def destroy(selection: Selection, access: ClusterAccess, output: str, yes: bool, allow_mass_prune: bool) -> None:
     """Delete what the environment applied, dependents first.
 
     It works from the record, so the files may be gone. It needs a terminal or --yes.
@@ -109,18 +109,18 @@ def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> 
 
 
 def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool = False, force: bool = False) -> None:
-    goal, outcome = converge(dialogue.context, store, dialogue.operator, forget=forget, force=force)
+    desired, outcome = converge(dialogue.context, store, dialogue.prompter, forget=forget, force=force)
     error: ReconcilerError | None = outcome.error
     if wait and not error:
         try:
-            await_healthy(dialogue.context, store, goal, dialogue.operator)
+            await_healthy(dialogue.context, store, desired, dialogue.prompter)
         except UnhealthyError as unhealthy:
             error = unhealthy
-        if outcome.put_off and not error:  # The Pods that needed them have gone by now.
-            goal, outcome = converge(dialogue.context, store, dialogue.operator)
+        if outcome.postponed and not error:  # The Pods that needed them have gone by now.
+            desired, outcome = converge(dialogue.context, store, dialogue.prompter)
             error = outcome.error
-    dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in outcome.put_off)
+    dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in outcome.postponed)
     error = combine(error for error in (error, *dialogue.unhealed) if error)
-    dialogue.finish(goal.revision, error)
+    dialogue.finish(desired.revision, error)
     if error:
         raise error

@@ -8,7 +8,7 @@ from reconciler.cli import terminal
 from reconciler.cli.clusters import named, target_of
 from reconciler.cli.plans import show_plan
 from reconciler.engine.context import Context
-from reconciler.engine.converge import Operator
+from reconciler.engine.converge import Prompter
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.preparation import located
 from reconciler.errors import InvalidInputError, ReconcilerError
@@ -41,8 +41,8 @@ class Dialogue:
     _asked: bool = False
 
     @property
-    def operator(self) -> Operator:
-        return Operator(self._confirm, self._confirm_rename, self.note, self._report, self._waiting)
+    def prompter(self) -> Prompter:
+        return Prompter(self._confirm, self._confirm_rename, self.note, self._report, self._waiting)
 
     @property
     def _wording(self) -> Wording:
@@ -94,12 +94,12 @@ class Dialogue:
 
     def _seek_approval(self, plan: Plan) -> None:
         may_delete = self.allow_mass_prune or (self.destroys and not plan.asks_for_confirmation)
-        waived = not plan.approval_reason or (may_delete if plan.doubtful_deletion else self.yes)
+        waived = not plan.approval_reason or (may_delete if plan.risky_deletion else self.yes)
         if terminal.is_interactive() and not (self.yes and waived):
             self._ask(plan)
         elif not waived:
             show_plan(plan, self.output, self._wording)
-            flag = "--allow-mass-prune" if plan.doubtful_deletion else "--yes"
+            flag = "--allow-mass-prune" if plan.risky_deletion else "--yes"
             raise InvalidInputError(
                 f"this plan needs approval, because {plan.approval_reason}. To approve it, add {flag}."
             )

@@ -6,9 +6,9 @@ from reconciler.api.instance import InstanceStatus
 from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import EnvironmentStatus
-from reconciler.cli.options import Access
+from reconciler.cli.options import ClusterAccess
 from reconciler.errors import InvalidInputError, did_you_mean
-from reconciler.kube.cluster import ENVIRONMENTS, Cluster
+from reconciler.kube.client import ENVIRONMENTS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import ApiError
@@ -23,7 +23,7 @@ _SPELLINGS = {"": ENVIRONMENTS, "env": ENVIRONMENTS} | {
 
 @dataclass(frozen=True)
 class Environment:
-    cluster: Cluster
+    cluster: Client
     body: Json
     resource: Resource = ENVIRONMENTS
 
@@ -62,7 +62,7 @@ class Environment:
         return titled(self.owner)
 
 
-def named(access: Access, name: str, *, instances: bool = True) -> Environment:
+def named(access: ClusterAccess, name: str, *, instances: bool = True) -> Environment:
     kind, _, name = name.rpartition("/")
     resource = _SPELLINGS.get(kind.lower().removesuffix(f".{GROUP}"))
     if kind.lower() in ("clusteroperation", "clusteroperations"):
@@ -74,7 +74,7 @@ def named(access: Access, name: str, *, instances: bool = True) -> Environment:
     return _one(access.cluster(CLI_FIELD_MANAGER), resource, access.own_namespace, name)
 
 
-def listed(access: Access, *, everywhere: bool, selector: str = "") -> list[Environment]:
+def listed(access: ClusterAccess, *, everywhere: bool, selector: str = "") -> list[Environment]:
     """With the template instances, as far as the cluster has their kinds and these rights may list them."""
     cluster, namespace = access.cluster(CLI_FIELD_MANAGER), "" if everywhere else access.own_namespace
     found = _many(cluster, ENVIRONMENTS, namespace, selector)
@@ -87,7 +87,7 @@ def listed(access: Access, *, everywhere: bool, selector: str = "") -> list[Envi
     return found
 
 
-def _one(cluster: Cluster, resource: Resource, namespace: str, name: str) -> Environment:
+def _one(cluster: Client, resource: Resource, namespace: str, name: str) -> Environment:
     if body := cluster.get(resource, namespace, name):
         return Environment(cluster, body, resource)
     try:
@@ -99,7 +99,7 @@ def _one(cluster: Cluster, resource: Resource, namespace: str, name: str) -> Env
     raise InvalidInputError(f"there is no {resource.kind} {name}{where}.{hint or advice}")
 
 
-def _many(cluster: Cluster, resource: Resource, namespace: str, selector: str = "") -> list[Environment]:
+def _many(cluster: Client, resource: Resource, namespace: str, selector: str = "") -> list[Environment]:
     try:
         return [Environment(cluster, body, resource) for body in cluster.objects(resource, namespace, selector)]
     except ApiError as error:

@@ -8,7 +8,7 @@ import click
 from reconciler.api.objects import Json
 from reconciler.cli import terminal
 from reconciler.errors import InvalidInputError
-from reconciler.importers.conversion import SUBDOMAIN, Options
+from reconciler.importers.conversion import SUBDOMAIN, ImportOptions
 from reconciler.importers.naming import dns_label
 from reconciler.importers.notes import Urgency, report
 from reconciler.importers.repositories import without_login
@@ -72,7 +72,7 @@ def import_(
         raise click.BadParameter(
             "give a Secret's name, as in git-login or github.com/team=git-login.", param_hint="--git-secret"
         )
-    conversion = imported(path, Options(namespace, repo and without_login(repo), manifests, secrets, take_over))
+    conversion = imported(path, ImportOptions(namespace, repo and without_login(repo), manifests, secrets, take_over))
     _write(conversion.files | (_files(conversion.resources, out) if out else {}))
     if out:
         terminal.say(f"Resources written to {out}: {len(conversion.resources)}", err=True)

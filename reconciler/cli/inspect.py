@@ -12,13 +12,13 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import SECRET, Json
 from reconciler.cli import terminal
 from reconciler.cli.managed import notes_on_the_target
-from reconciler.cli.options import Access, examples, with_access, with_output
+from reconciler.cli.options import ClusterAccess, examples, with_access, with_output
 from reconciler.cli.plans import show_plan
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.cli.templates import previews_in
 from reconciler.engine import audit
 from reconciler.engine.context import Context
-from reconciler.engine.goal import goal_of
+from reconciler.engine.desired import desired_state_of
 from reconciler.engine.preparation import located
 from reconciler.errors import raise_any
 from reconciler.masking import blot, printable_lines
@@ -50,7 +50,7 @@ _with_tenant_label = click.option(
 @click.option("--show-secrets", is_flag=True, help="Print secret values, which are otherwise masked.")
 @_with_tenant_label
 def render(
-    selection: Selection, access: Access, output: str, online: bool, show_secrets: bool, tenant_label: str | None
+    selection: Selection, access: ClusterAccess, output: str, online: bool, show_secrets: bool, tenant_label: str | None
 ) -> None:
     """Print the objects that an apply would send.
 
@@ -64,11 +64,11 @@ def render(
         contexts = selection.contexts(access, access.cluster())
     objects: list[Declared] = []
     for context in contexts:
-        goal = goal_of(located(context, Record()), Record())
-        raise_any(goal.errors)
-        for note in audit.notes_of(goal):
+        desired = desired_state_of(located(context, Record()), Record())
+        raise_any(desired.errors)
+        for note in audit.notes_of(desired):
             terminal.note(note)
-        objects += sorted(audit.rendered(goal), key=lambda declared: stage_of(declared.key))
+        objects += sorted(audit.rendered(desired), key=lambda declared: stage_of(declared.key))
     for preview in previews:
         objects += sorted(preview.rendered(online=online), key=lambda declared: stage_of(declared.key))
     bodies = [declared.body() if show_secrets else _masked(declared) for declared in objects]
@@ -92,7 +92,12 @@ def render(
 @click.option("--fail-on", type=click.Choice(["git", "cluster"]), help="Exit 1 only for differences with this cause.")
 @_with_tenant_label
 def diff(
-    selection: Selection, access: Access, output: str, base: str | None, fail_on: str | None, tenant_label: str | None
+    selection: Selection,
+    access: ClusterAccess,
+    output: str,
+    base: str | None,
+    fail_on: str | None,
+    tenant_label: str | None,
 ) -> None:
     """Compare the files with the cluster, field by field.
 
@@ -113,7 +118,9 @@ def crds() -> None:
     terminal.hand_over(dump(definitions()))
 
 
-def _against_cluster(selection: Selection, access: Access, tenant_label: str | None) -> Iterator[tuple[Plan, Wording]]:
+def _against_cluster(
+    selection: Selection, access: ClusterAccess, tenant_label: str | None
+) -> Iterator[tuple[Plan, Wording]]:
     previews, has_environments = previews_in(selection, access, tenant_label)
     for context in selection.contexts(access, access.cluster()) if has_environments else ():
         plan = audit.against_cluster(context)
@@ -125,7 +132,7 @@ def _against_cluster(selection: Selection, access: Access, tenant_label: str | N
         yield plan, wording_for(plan.owner)
 
 
-def _against_base(selection: Selection, access: Access, ref: str) -> Iterator[tuple[Plan, Wording]]:
+def _against_base(selection: Selection, access: ClusterAccess, ref: str) -> Iterator[tuple[Plan, Wording]]:
     if selection.path is None:
         raise click.UsageError("--base needs PATH, in the Git repository to compare.")
     with ExitStack() as held:

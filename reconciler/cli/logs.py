@@ -4,9 +4,9 @@ import click
 
 from reconciler.api.objects import Owner
 from reconciler.cli import terminal
-from reconciler.cli.options import Access, examples, with_access
+from reconciler.cli.options import ClusterAccess, examples, with_access
 from reconciler.errors import InvalidInputError
-from reconciler.runners.reading import LogReader, Note
+from reconciler.runners.reading import LogNote, LogReader
 
 
 @click.command(
@@ -21,12 +21,12 @@ from reconciler.runners.reading import LogReader, Note
 @click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
 @click.option("--action", metavar="NAME", help="The latest run of this action, such as deploy, plan, apply or drift.")
 @with_access
-def logs(name: str, component: str | None, follow: bool, action: str | None, access: Access) -> None:
+def logs(name: str, component: str | None, follow: bool, action: str | None, access: ClusterAccess) -> None:
     """Show the log of a script or Terraform component: the run under way, or else the latest."""
     namespace = access.own_namespace
     reader = LogReader(access.cluster(), namespace, _owner(name, namespace), component or "", action or "")
     for piece in reader.read(follow=follow):
-        if isinstance(piece, Note):
+        if isinstance(piece, LogNote):
             terminal.note(piece.text)
         else:
             terminal.stream(piece)

@@ -4,7 +4,7 @@ from reconciler.api.objects import Json, dig
 from reconciler.cli.selection import Selection
 from reconciler.engine.context import Context
 from reconciler.errors import InvalidInputError
-from reconciler.kube.cluster import ENVIRONMENTS
+from reconciler.kube.client import ENVIRONMENTS
 from reconciler.kube.transport import ApiError
 
 

@@ -10,7 +10,7 @@ import click
 from reconciler.api.model import seconds
 from reconciler.api.names import FIELD_MANAGER
 from reconciler.errors import InvalidInputError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.config import Connection, connect
 from reconciler.kube.transport import Transport
 
@@ -24,7 +24,7 @@ _CONNECTION: list[Decorator] = [
 
 
 @dataclass
-class Access:
+class ClusterAccess:
     namespace: str | None
     kubeconfig: str | None
     context: str | None
@@ -37,8 +37,8 @@ class Access:
     def own_namespace(self) -> str:
         return self.namespace or self.connection.namespace
 
-    def cluster(self, manager: str = FIELD_MANAGER) -> Cluster:
-        return Cluster.over(Transport(self.connection), manager)
+    def cluster(self, manager: str = FIELD_MANAGER) -> Client:
+        return Client.over(Transport(self.connection), manager)
 
 
 def stacked(decorators: list[Decorator]) -> Decorator:
@@ -76,7 +76,9 @@ def examples(*lines: str) -> str:
 
 
 def _with_access(namespace: str) -> Decorator:
-    return bundle("access", Access, [click.option("-n", "--namespace", metavar="NS", help=namespace), *_CONNECTION])
+    return bundle(
+        "access", ClusterAccess, [click.option("-n", "--namespace", metavar="NS", help=namespace), *_CONNECTION]
+    )
 
 
 with_access = _with_access("The environment's own namespace, as in kubectl.")

@@ -12,10 +12,10 @@ from reconciler.api.status import EnvironmentStatus
 from reconciler.cli import environments, terminal
 from reconciler.cli.clusters import target_of
 from reconciler.cli.environments import Environment
-from reconciler.cli.options import Access, Decorator, examples, stacked, with_access, with_yes
+from reconciler.cli.options import ClusterAccess, Decorator, examples, stacked, with_access, with_yes
 from reconciler.cli.status import with_everywhere, with_selector
 from reconciler.errors import InvalidInputError
-from reconciler.kube.cluster import APPROVALS
+from reconciler.kube.client import APPROVALS
 from reconciler.report.environment import addressed, plan_lines, short
 
 _with_many: Decorator = stacked(
@@ -42,7 +42,7 @@ _with_many: Decorator = stacked(
 @click.option("--plan", "plan_id", metavar="ID", help="Approve only if this is the plan that waits.")
 @with_yes
 @with_access
-def approve(name: str, plan_id: str | None, yes: bool, access: Access) -> None:
+def approve(name: str, plan_id: str | None, yes: bool, access: ClusterAccess) -> None:
     """Show the plan that waits, and approve exactly that one.
 
     If what would be applied changes first, the approval is void. It needs the right to create Approvals, not the
@@ -66,7 +66,7 @@ def approve(name: str, plan_id: str | None, yes: bool, access: Access) -> None:
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Also run every script and Terraform plan again.")
 @with_access
-def sync(name: str, force: bool, access: Access) -> None:
+def sync(name: str, force: bool, access: ClusterAccess) -> None:
     """Fetch from Git now, retry what has failed, and undo drift that is not snoozed.
 
     A change from Git still needs its approval.
@@ -82,7 +82,9 @@ def sync(name: str, force: bool, access: Access) -> None:
 @click.command(epilog=examples('reconciler suspend prod --reason "incident"', "reconciler suspend --all -A"))
 @_with_many
 @click.option("--reason", help="Shown in the status.")
-def suspend(name: str | None, all_: bool, selector: str, everywhere: bool, access: Access, reason: str | None) -> None:
+def suspend(
+    name: str | None, all_: bool, selector: str, everywhere: bool, access: ClusterAccess, reason: str | None
+) -> None:
     """The brake: stop applies, heals and prunes, also mid-rollout. Detection goes on."""
     for environment in _chosen(access, name, all_, selector, everywhere):
         environment.patch_spec({"suspend": True, "suspendReason": reason})
@@ -91,7 +93,7 @@ def suspend(name: str | None, all_: bool, selector: str, everywhere: bool, acces
 
 @click.command(epilog=examples("reconciler resume prod", "reconciler resume -l tier=prod -A"))
 @_with_many
-def resume(name: str | None, all_: bool, selector: str, everywhere: bool, access: Access) -> None:
+def resume(name: str | None, all_: bool, selector: str, everywhere: bool, access: ClusterAccess) -> None:
     """End a suspension, or else a rollback.
 
     Where both hold, it ends only the suspension. --all and -l never end a rollback.
@@ -115,7 +117,7 @@ def resume(name: str | None, all_: bool, selector: str, everywhere: bool, access
 @click.command(epilog=examples("reconciler stop staging -n shop"))
 @click.argument("name")
 @with_access
-def stop(name: str, access: Access) -> None:
+def stop(name: str, access: ClusterAccess) -> None:
     """Scale the workloads to zero and suspend the CronJobs. Stopped is not drift."""
     environment = environments.named(access, name, instances=False)
     environment.patch_spec({"stopped": True})
@@ -125,7 +127,7 @@ def stop(name: str, access: Access) -> None:
 @click.command(epilog=examples("reconciler start staging -n shop"))
 @click.argument("name")
 @with_access
-def start(name: str, access: Access) -> None:
+def start(name: str, access: ClusterAccess) -> None:
     """Bring back what stop scaled down, at the size that it had."""
     environment = environments.named(access, name, instances=False)
     environment.patch_spec({"stopped": None})
@@ -136,7 +138,7 @@ def start(name: str, access: Access) -> None:
 @click.argument("name")
 @click.option("--to", type=int, metavar="N", help="A number from reconciler history. [default: the previous]")
 @with_access
-def rollback(name: str, to: int | None, access: Access) -> None:
+def rollback(name: str, to: int | None, access: ClusterAccess) -> None:
     """Apply an earlier revision from the record, without Git, and hold it until resume."""
     environment = environments.named(access, name, instances=False)
     status = environment.status
@@ -166,7 +168,7 @@ def _previous(status: EnvironmentStatus) -> int | None:
     return previous if previous >= status.history[0].number else None
 
 
-def _chosen(access: Access, name: str | None, all_: bool, selector: str, everywhere: bool) -> list[Environment]:
+def _chosen(access: ClusterAccess, name: str | None, all_: bool, selector: str, everywhere: bool) -> list[Environment]:
     if bool(name) == bool(all_ or selector):
         raise click.UsageError("Give NAME, --all or -l SELECTOR.")
     found = (

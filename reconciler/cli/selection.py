@@ -18,13 +18,13 @@ from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
 from reconciler.api.objects import Json, Manifest, Owner, group_of, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
-from reconciler.cli.options import Access, bundle, duration, with_provider_mirror
+from reconciler.cli.options import ClusterAccess, bundle, duration, with_provider_mirror
 from reconciler.engine.context import Context, Runners
 from reconciler.engine.files import Checkout, Files
-from reconciler.engine.targets import Atlas
+from reconciler.engine.targets import TargetResolver
 from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, did_you_mean
-from reconciler.kube.cluster import Cluster
-from reconciler.kube.remote import Remotes
+from reconciler.kube.client import Client
+from reconciler.kube.remote import RemoteClusters
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.plan.normalise import normalised
 from reconciler.render import limits
@@ -59,7 +59,7 @@ class Selection:
     allow_exec_plugin: tuple[str, ...]
     provider_mirror: str | None
 
-    def contexts(self, access: Access, cluster: Cluster | None, *, needs_files: bool = True) -> list[Context]:
+    def contexts(self, access: ClusterAccess, cluster: Client | None, *, needs_files: bool = True) -> list[Context]:
         """Without a cluster, a namespace that nothing names is `default`."""
         if self.filename is None and (self.env is None or (self.path is None and needs_files)):
             raise click.UsageError(f"Give {'PATH and ' if needs_files else ''}--env NAME, or -f ENV.yaml.")
@@ -73,7 +73,7 @@ class Selection:
         )
         return [self._context(Owner("Environment", namespace, name), spec, cluster) for name, namespace, spec in chosen]
 
-    def _from_files(self, filename: Path, access: Access, default: str) -> Iterator[tuple[str, str, Manifest]]:
+    def _from_files(self, filename: Path, access: ClusterAccess, default: str) -> Iterator[tuple[str, str, Manifest]]:
         found = [manifest for manifest in resources_in(filename) if manifest.body["kind"] == "Environment"]
         names = [manifest.body["metadata"]["name"] for manifest in found]
         if not found or (self.env and self.env not in names):
@@ -98,7 +98,7 @@ class Selection:
                     )
                 yield name, namespace, manifest
 
-    def _context(self, owner: Owner, manifest: Manifest | None, cluster: Cluster | None) -> Context:
+    def _context(self, owner: Owner, manifest: Manifest | None, cluster: Client | None) -> Context:
         spec = self._with_flags(_spec_of(manifest) if manifest else EnvironmentSpec())
         if manifest:
             components = spec.all_components
@@ -121,10 +121,12 @@ class Selection:
             only=frozenset(self.only),
             labels=labels_of(manifest.body) if manifest else {},
             can_run=self._runners(owner, cluster) if cluster else None,
-            atlas=Atlas(cluster, Remotes(cluster.transport), None, self.allow_exec_plugin) if cluster else None,
+            resolver=TargetResolver(cluster, RemoteClusters(cluster.transport), None, self.allow_exec_plugin)
+            if cluster
+            else None,
         )
 
-    def _runners(self, owner: Owner, cluster: Cluster) -> Runners:
+    def _runners(self, owner: Owner, cluster: Client) -> Runners:
         def show(line: str) -> None:
             terminal.say(f"  {line}", err=True)
 

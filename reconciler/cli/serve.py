@@ -10,7 +10,7 @@ from reconciler.api.model import seconds
 from reconciler.api.notify import NotifyTarget
 from reconciler.cache import cache_dir
 from reconciler.cli.options import (
-    Access,
+    ClusterAccess,
     Decorator,
     duration,
     examples,
@@ -100,7 +100,7 @@ _OPTIONS = [
 )
 @with_daemon_access
 @stacked(_OPTIONS)
-def run(access: Access, log_format: str, log_level: str, **flags: Any) -> None:
+def run(access: ClusterAccess, log_format: str, log_level: str, **flags: Any) -> None:
     """Run the daemon.
 
     --namespace is the daemon's own. Only Environments there may act with the daemon's rights; any other has to name
@@ -115,7 +115,7 @@ def run(access: Access, log_format: str, log_level: str, **flags: Any) -> None:
     Daemon(access.connection, settings).run()
 
 
-def _settings(access: Access, flags: dict[str, Any]) -> Settings:
+def _settings(access: ClusterAccess, flags: dict[str, Any]) -> Settings:
     if flags["shard"] >= flags["shards"]:
         raise click.UsageError(f"--shard counts from 0, so with --shards {flags['shards']} it must be below that.")
     link_local = flags.pop("allow_link_local")

@@ -12,7 +12,7 @@ from reconciler.api.names import ENVIRONMENT_LABEL, SNOOZE_ANNOTATION
 from reconciler.api.objects import dig
 from reconciler.cli import environments, terminal
 from reconciler.cli.environments import Environment
-from reconciler.cli.options import Access, duration, examples, with_access
+from reconciler.cli.options import ClusterAccess, duration, examples, with_access
 from reconciler.errors import ReconcilerError, did_you_mean
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
@@ -33,7 +33,7 @@ _TERRAFORM = "Terraform"
 )
 @click.option("--reason", default="", help="Shown in the status.")
 @with_access
-def snooze(name: str, subject: str | None, length: str, reason: str, access: Access) -> None:
+def snooze(name: str, subject: str | None, length: str, reason: str, access: ClusterAccess) -> None:
     """Keep a hot fix: no heal and no alert, for one object or for all.
 
     Snooze first and then edit, or the edit may be healed in between.

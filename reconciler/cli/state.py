@@ -7,7 +7,7 @@ import click
 from reconciler.api.objects import Owner
 from reconciler.cli import terminal
 from reconciler.cli.clusters import target_of
-from reconciler.cli.options import Access, examples, with_access, with_yes
+from reconciler.cli.options import ClusterAccess, examples, with_access, with_yes
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.record.ledger import Ledger
 from reconciler.record.runs import Runs
@@ -25,7 +25,7 @@ def state(ctx: click.Context) -> None:
 @click.argument("name")
 @click.argument("component")
 @with_access
-def pull(name: str, component: str, access: Access) -> None:
+def pull(name: str, component: str, access: ClusterAccess) -> None:
     """Print the errored.tfstate that a failed apply left. It holds secrets in the clear."""
     _, runs = _opened(access, name, component)
     if not runs.unsaved:
@@ -38,7 +38,7 @@ def pull(name: str, component: str, access: Access) -> None:
 @click.argument("component")
 @with_yes
 @with_access
-def discard(name: str, component: str, yes: bool, access: Access) -> None:
+def discard(name: str, component: str, yes: bool, access: ClusterAccess) -> None:
     """Go on from the state that the backend holds, even if that is older or empty.
 
     Terraform then knows nothing of the resources that it lacks, and creates them again. It needs a terminal or --yes.
@@ -56,7 +56,7 @@ def discard(name: str, component: str, yes: bool, access: Access) -> None:
     terminal.say(f"{component} goes on from the state in its backend, at the next apply or sync.")
 
 
-def _opened(access: Access, name: str, component: str) -> tuple[Store, Runs]:
+def _opened(access: ClusterAccess, name: str, component: str) -> tuple[Store, Runs]:
     store = Store(access.cluster(), Owner("Environment", access.own_namespace, name))
     record = store.load()
     if not store.exists:

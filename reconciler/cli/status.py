@@ -4,7 +4,7 @@ import click
 
 from reconciler.api.objects import Json
 from reconciler.cli import environments, terminal
-from reconciler.cli.options import Access, examples, with_access, with_output
+from reconciler.cli.options import ClusterAccess, examples, with_access, with_output
 from reconciler.report import environment as views
 
 with_everywhere = click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help="In every namespace.")
@@ -24,7 +24,7 @@ with_selector = click.option("-l", "--selector", default="", help="Only those wi
 @with_selector
 @with_access
 @with_output
-def status(name: str | None, everywhere: bool, selector: str, access: Access, output: str) -> None:
+def status(name: str | None, everywhere: bool, selector: str, access: ClusterAccess, output: str) -> None:
     """Show one Environment with its graph, drift and pending plan, or list them.
 
     A template instance is named KIND/NAME, here and in the other commands: ti/NAME or cti/NAME for short.
@@ -55,7 +55,7 @@ def status(name: str | None, everywhere: bool, selector: str, access: Access, ou
 @click.argument("name")
 @with_access
 @with_output
-def history(name: str, access: Access, output: str) -> None:
+def history(name: str, access: ClusterAccess, output: str) -> None:
     """List the last ten applied revisions, what each changed, and how it fared."""
     revisions = environments.named(access, name).status.history
     if output == "json":

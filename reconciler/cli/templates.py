@@ -13,15 +13,15 @@ from reconciler.api.objects import Manifest, Owner
 from reconciler.api.template import TEMPLATE, Template, template_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
-from reconciler.cli.options import Access
+from reconciler.cli.options import ClusterAccess
 from reconciler.cli.selection import Selection, at_field_lines, body_of, refuse, resources_in
 from reconciler.engine.context import Context
 from reconciler.engine.templates.audit import compared
-from reconciler.engine.templates.blueprint import Blueprint, Surroundings, admit, reads_cluster
-from reconciler.engine.templates.draft import Draft, draft_of
+from reconciler.engine.templates.rendering import RenderedInstance, render_instance
+from reconciler.engine.templates.resolved import ResolvedTemplate, TemplateSettings, admit, reads_cluster
 from reconciler.engine.templates.settings import engine_spec, no_files
 from reconciler.errors import MissingReferenceError, raise_any
-from reconciler.kube.cluster import NAMESPACES, Cluster
+from reconciler.kube.client import NAMESPACES, Client
 from reconciler.kube.templates import INSTANCE_RESOURCES, TEMPLATES
 from reconciler.kube.transport import ApiError
 from reconciler.plan.model import Declared
@@ -33,7 +33,7 @@ from reconciler.render.templates.parameters import Namespace
 _NO_RECORD = "Its record may not be read with these rights, so objects that have left the Template are not shown."
 
 
-def previews_in(selection: Selection, access: Access, tenant_label: str | None) -> tuple[list["Preview"], bool]:
+def previews_in(selection: Selection, access: ClusterAccess, tenant_label: str | None) -> tuple[list["Preview"], bool]:
     """Also tells whether there are Environments to work on."""
     found = resources_in(selection.filename) if selection.filename else []
     templates = {manifest.body["metadata"]["name"]: manifest for manifest in found if manifest.body["kind"] == TEMPLATE}
@@ -54,7 +54,7 @@ class Preview:
     spec: InstanceSpec
     template: Template | None
     """If the files hold it. Otherwise it is the cluster's."""
-    access: Access
+    access: ClusterAccess
     only: str | None
     tenant_label: str | None
 
@@ -63,12 +63,14 @@ class Preview:
         for_all = not (is_tenant or self.only)
         asks = online or for_all or self.template is None or reads_cluster(self.template, is_tenant=is_tenant)
         context = self._context(self.access.cluster() if asks else None)
-        draft, _ = self._draft(context, Record(), self._home(context), follows=True)
-        raise_any(draft.errors)
-        for note in sorted(draft.notes):
+        rendered, _ = self._rendered_instance(context, Record(), self._home(context), follows=True)
+        raise_any(rendered.errors)
+        for note in sorted(rendered.notes):
             terminal.note(note)
         return list(
-            {declared.key: declared for _, share in sorted(draft.wanted.items()) for declared in share.objects}.values()
+            {
+                declared.key: declared for _, share in sorted(rendered.wanted.items()) for declared in share.objects
+            }.values()
         )
 
     def against_cluster(self) -> Plan:
@@ -81,11 +83,11 @@ class Preview:
             if error.code != 403:
                 raise
             notes.append(_NO_RECORD)
-        draft, namespaces = self._draft(context, record, home, follows=self.spec.sync)
-        plan = compared(context, draft, record, None if self.only or context.owner.namespace else namespaces)
+        rendered, namespaces = self._rendered_instance(context, record, home, follows=self.spec.sync)
+        plan = compared(context, rendered, record, None if self.only or context.owner.namespace else namespaces)
         return replace(plan, notes=(*plan.notes, *notes))
 
-    def _context(self, cluster: Cluster | None) -> Context:
+    def _context(self, cluster: Client | None) -> Context:
         kind, metadata = self.manifest.body["kind"], self.manifest.body["metadata"]
         default = self.access.own_namespace if cluster else self.access.namespace or "default"
         owner = Owner(kind, "" if kind == CLUSTER_INSTANCE else metadata.get("namespace") or default, metadata["name"])
@@ -110,9 +112,9 @@ class Preview:
         live = cluster.get(INSTANCE_RESOURCES[owner.kind], owner.namespace, owner.name) if cluster else None
         return InstanceStatus.read(live.get("status")).daemon_namespace if live else None
 
-    def _draft(
+    def _rendered_instance(
         self, context: Context, record: Record, home: str | None, *, follows: bool
-    ) -> tuple[Draft, dict[str, Namespace]]:
+    ) -> tuple[RenderedInstance, dict[str, Namespace]]:
         """Also gives the namespaces that it has read."""
         spec, template = self.spec, self.template or self._from_cluster(context.cluster)
         if name := self.only or context.owner.namespace:
@@ -125,9 +127,9 @@ class Preview:
             admit(spec.template, template, chosen[context.owner.namespace])
         if not chosen:
             terminal.note(f"No namespace matches the selector of {context.owner}.")
-        around = Surroundings(home or self.access.namespace or "default", self.tenant_label)
-        blueprint = Blueprint(context, spec, template, None, around)
-        return draft_of(context, lambda: blueprint, chosen, record, {}, follows=follows), namespaces
+        template_settings = TemplateSettings(home or self.access.namespace or "default", self.tenant_label)
+        resolved_template = ResolvedTemplate(context, spec, template, None, template_settings)
+        return render_instance(context, lambda: resolved_template, chosen, record, {}, follows=follows), namespaces
 
     def _one(self, context: Context, name: str) -> Namespace:
         if context.target is None:
@@ -138,7 +140,7 @@ class Preview:
             terminal.note(f"The namespace {name} {why}. This is what it would get.")
         return found or Namespace(name)
 
-    def _from_cluster(self, cluster: Cluster) -> Template:
+    def _from_cluster(self, cluster: Client) -> Template:
         name = self.spec.template
         if (live := cluster.get(TEMPLATES, "", name)) is None:
             message = f"the Template {name} is neither in these files nor in the cluster"

@@ -1,4 +1,4 @@
-"""Decides what is news: drift once when it appears and once when it ends, never once for each check."""
+"""Decides what is reported: drift once when it appears and once when it ends, never once for each check."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,8 +6,8 @@ from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.delivery import Delivery
-from reconciler.controllers.health_news import HealthNews
-from reconciler.controllers.notify import news
+from reconciler.controllers.health_transitions import HealthTransitions
+from reconciler.controllers.notify import transitions
 from reconciler.controllers.pauses import Pauses
 from reconciler.masking import Masker
 from reconciler.plan.model import Declared, Verdict
@@ -31,42 +31,42 @@ class Announcer:
         masker: Masker,
         pauses: Pauses,
     ) -> None:
-        self.pauses, self.health = pauses, HealthNews(owner, status)
+        self.pauses, self.health = pauses, HealthTransitions(owner, status)
         self._owner, self._uid, self._delivery, self._masker = owner, uid, delivery, masker
-        self._outgoing = delivery.open(owner, uid, status.outbox, targets, republish, masker)
+        self._outbox = delivery.open(owner, uid, status.outbox, targets, republish, masker)
         remembered = status.announced
-        self._told: dict[ObjectKey, set[str]] = {}
+        self._reported: dict[ObjectKey, set[str]] = {}
         self._healed: set[ObjectKey] = set()
         self._snoozes = {entry for entry in remembered if entry.startswith(_SNOOZE)}
         for entry in remembered:
             name, _, marks = entry.rpartition("#")
             if len(parts := name.split("/", 3)) == len(ObjectKey._fields):
-                self._told[ObjectKey(*parts)] = set(marks.split(","))
+                self._reported[ObjectKey(*parts)] = set(marks.split(","))
 
     @property
     def remembered(self) -> list[str]:
         """For the status, from which a restarted daemon takes it."""
-        told = sorted(self._told.items())[:_REMEMBERED_OBJECTS]
-        return [*sorted(self._snoozes), *(f"{'/'.join(key)}#{','.join(sorted(marks))}" for key, marks in told)]
+        reported = sorted(self._reported.items())[:_REMEMBERED_OBJECTS]
+        return [*sorted(self._snoozes), *(f"{'/'.join(key)}#{','.join(sorted(marks))}" for key, marks in reported)]
 
     def before_publishing(
         self, before: EnvironmentStatus, after: EnvironmentStatus, failed: Iterable[Declared]
     ) -> EnvironmentStatus:
-        """One write holds both the news and the messages that tell it."""
+        """One write holds both the changes and the messages that report them."""
         paused, pauses = self.pauses.take()
-        for notice in (*paused, *news.changes(self._owner, before, after), *self.health.changes(after, failed)):
-            self._outgoing.put(notice)
+        for notice in (*paused, *transitions.changes(self._owner, before, after), *self.health.changes(after, failed)):
+            self._outbox.put(notice)
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)
-        lasting = [*news.unknown(after), *["Unhealthy"] * self.health.is_told]
-        self._outgoing.stand([*news.problems(self._owner, after), *self.health.problems(after)], lasting)
-        if not self._told:
-            self._outgoing.forget_drift_threads()
+        lasting = [*transitions.unknown(after), *["Unhealthy"] * self.health.is_reported]
+        self._outbox.set_firing([*transitions.problems(self._owner, after), *self.health.problems(after)], lasting)
+        if not self._reported:
+            self._outbox.forget_drift_threads()
         announced = [*pauses, *self.health.remembered, *self.remembered]
-        return after.model_copy(update={"announced": announced, "outbox": self._outgoing.stored()})
+        return after.model_copy(update={"announced": announced, "outbox": self._outbox.stored()})
 
     def published(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
-        self._outgoing.note_saved(after.outbox)
+        self._outbox.note_saved(after.outbox)
 
     def applied(self, summary: str, revision: str | None, subject: str | None) -> None:
         """Each pass that writes gets an Event. The targets hear of a rollout once, when it enters the history."""
@@ -75,28 +75,28 @@ class Announcer:
 
     def close(self) -> None:
         """The owner is gone."""
-        self._delivery.close(self._outgoing)
+        self._delivery.close(self._outbox)
 
     def _send(self, notice: Notice) -> None:
         self._delivery.record(notice, self._uid)
-        self._outgoing.put(notice)
+        self._outbox.put(notice)
 
-    def drift(self, verdicts: Iterable[Verdict], is_old_news: Callable[[Verdict], bool]) -> int:
+    def drift(self, verdicts: Iterable[Verdict], is_already_reported: Callable[[Verdict], bool]) -> int:
         """Gives the number of objects with new drift, told or not."""
         new = []
         for verdict in verdicts:
             if verdict.snoozed_until:
-                self._told.get(verdict.key, set()).clear()  # It is news again when the snooze ends.
-            elif not (marks := _marks(verdict)) <= self._told.get(verdict.key, set()):
+                self._reported.get(verdict.key, set()).clear()  # It is reported again when the snooze ends.
+            elif not (marks := _marks(verdict)) <= self._reported.get(verdict.key, set()):
                 new.append(verdict)
-                if verdict.key in self._told or not is_old_news(verdict):
-                    self._told[verdict.key] = marks
-        self.about("DriftDetected", [verdict for verdict in new if not is_old_news(verdict)])
+                if verdict.key in self._reported or not is_already_reported(verdict):
+                    self._reported[verdict.key] = marks
+        self.about("DriftDetected", [verdict for verdict in new if not is_already_reported(verdict)])
         return len(new)
 
     def about(self, topic: Topic, verdicts: list[Verdict], text: str = "") -> None:
         if verdicts:
-            self._told |= {verdict.key: _marks(verdict) for verdict in verdicts}
+            self._reported |= {verdict.key: _marks(verdict) for verdict in verdicts}
             resources = tuple(bounded(describe(verdict, self._masker), fields=5) for verdict in verdicts[:LISTED])
             self._send(Notice(topic, self._owner, text, resources, len(verdicts[LISTED:])))
 
@@ -105,14 +105,14 @@ class Announcer:
         by = f"Revision {short(revision)}" if revision else "A new revision"
         self.about("Overwritten", verdicts, f"{by} has overwritten this hand edit. To have it back, commit it.")
         for verdict in verdicts:  # Its drift has ended, and this was the message that says so.
-            del self._told[verdict.key]
+            del self._reported[verdict.key]
 
     def note_heal(self, key: ObjectKey) -> None:
-        if key in self._told:
+        if key in self._reported:
             self._healed.add(key)
 
     def ended(self, is_over: Callable[[ObjectKey], bool]) -> None:
-        over = sorted(filter(is_over, self._told))
+        over = sorted(filter(is_over, self._reported))
         endings: dict[Topic, tuple[str, list[ObjectKey]]] = {
             "Healed": ("Restored to what was last applied:", [key for key in over if key in self._healed]),
             "DriftResolved": ("No longer differs:", [key for key in over if key not in self._healed]),
@@ -123,8 +123,8 @@ class Announcer:
                     Notice(topic, self._owner, text, objects=tuple(map(str, keys[:LISTED])), more=len(keys[LISTED:]))
                 )
         for key in over:
-            del self._told[key]
-        self._healed &= self._told.keys()
+            del self._reported[key]
+        self._healed &= self._reported.keys()
 
     def snoozes_ending(self, snoozes: Iterable[SnoozeStatus]) -> None:
         ending = {f"{_SNOOZE}{digest(snooze.subject, snooze.until)[:8]}": snooze for snooze in snoozes}
@@ -136,6 +136,6 @@ class Announcer:
 
 
 def _marks(verdict: Verdict) -> set[str]:
-    """A person's next edit of a field is news, and a controller's is not. No value goes in, since one may be secret."""
+    """A person's next edit of a field is reported, and a controller's is not. No value goes in: it may be secret."""
     fields = sorted(verdict.fields, key=lambda change: change.time or "", reverse=True)[:_REMEMBERED_FIELDS]
     return {digest(str(change.path), change.by_hand and change.time)[:6] for change in fields} or {str(verdict.state)}

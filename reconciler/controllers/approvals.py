@@ -7,11 +7,11 @@ from reconciler.api.instance import CLUSTER_INSTANCE
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
 from reconciler.errors import ClusterError, ManyErrors, ReconcilerError, SourceError
-from reconciler.kube.cluster import APPROVALS, Cluster
+from reconciler.kube.client import APPROVALS, Client
 
 
 class Approvals:
-    def __init__(self, cluster: Cluster, on_new: Callable[[Owner], None]) -> None:
+    def __init__(self, cluster: Client, on_new: Callable[[Owner], None]) -> None:
         self._cluster, self._on_new = cluster, on_new
         self._known: dict[ObjectKey, Json] = {}
         self._lock = threading.Lock()

@@ -27,7 +27,7 @@ def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
         hosts=services.settings.hosts,
         labels=labels_of(managed.body),
         can_run=_runners(managed, spec),
-        atlas=services.atlas,
+        resolver=services.resolver,
         seen=_seen(managed),
     )
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from reconciler.api.objects import Json, dig, maps_in
 from reconciler.controllers.managed import Managed
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.proposal import is_applied
 from reconciler.errors import InvalidInputError, MissingReferenceError, UnknownKindError
-from reconciler.kube.cluster import ENVIRONMENTS
+from reconciler.kube.client import ENVIRONMENTS
 from reconciler.record.model import Record
 from reconciler.source.urls import identity
 
@@ -16,30 +16,32 @@ from reconciler.source.urls import identity
 _LACKS = (UnknownKindError.reason, MissingReferenceError.reason)
 
 
-def after_dependencies(managed: Managed, context: Context, goal: Goal, record: Record) -> Goal:
+def after_dependencies(managed: Managed, context: Context, desired: DesiredState, record: Record) -> DesiredState:
     """They are read only while there is something to apply, so a poll that finds nothing new costs nothing more."""
-    new = [aim for aim in goal.aims.values() if _is_new(aim, record)]
-    if not (context.spec.depends_on and new) or goal.rollback_to:
-        return goal
+    new = [component for component in desired.components.values() if _is_new(component, record)]
+    if not (context.spec.depends_on and new) or desired.rollback_to:
+        return desired
     for name in context.spec.depends_on:
-        if obstacle := _obstacle(_read(managed, name), context, goal):
+        if obstacle := _obstacle(_read(managed, name), context, desired):
             _refuse_a_cycle(managed, [managed.owner.name, name], set())
             waits_for = f"waits for the Environment {name}, which {obstacle}"
-            held = {aim.name: replace(aim, release=None, error=None, waits_for=waits_for) for aim in new}
-            return replace(goal, aims=goal.aims | held)
-    return goal
+            held = {
+                component.name: replace(component, release=None, error=None, waits_for=waits_for) for component in new
+            }
+            return replace(desired, components=desired.components | held)
+    return desired
 
 
-def _is_new(aim: Aim, record: Record) -> bool:
-    if aim.want != "apply" or aim.waits_for:
+def _is_new(component: DesiredComponent, record: Record) -> bool:
+    if component.action != "apply" or component.waits_for:
         return False
-    if aim.error or aim.release is None:
-        return aim.error is not None and aim.error.reason in _LACKS
-    rollout = record.rollouts.get(aim.name)
-    return not is_applied(aim, record) and not (rollout and rollout.release.digest == aim.release.digest)
+    if component.error or component.release is None:
+        return component.error is not None and component.error.reason in _LACKS
+    rollout = record.rollouts.get(component.name)
+    return not is_applied(component, record) and not (rollout and rollout.release.digest == component.release.digest)
 
 
-def _obstacle(other: Json | None, context: Context, goal: Goal) -> str | None:
+def _obstacle(other: Json | None, context: Context, desired: DesiredState) -> str | None:
     if other is None:
         return "does not exist"
     conditions = {condition["type"]: condition for condition in maps_in(dig(other, "status", "conditions"))}
@@ -50,7 +52,7 @@ def _obstacle(other: Json | None, context: Context, goal: Goal) -> str | None:
     is_observed = synced.get("reason") == "Observing"
     if not is_observed and (synced.get("status") != "True" or synced.get("reason") in ("TornDown", "Stopped")):
         return f"is not applied ({synced.get('reason', 'Unknown')})"
-    if not is_observed and _lags(other, context, goal):
+    if not is_observed and _lags(other, context, desired):
         return "is at another commit"
     components = maps_in(dig(other, "spec", "components"))
     is_awaited = not components or any(component.get("wait", True) for component in components)
@@ -59,13 +61,13 @@ def _obstacle(other: Json | None, context: Context, goal: Goal) -> str | None:
     return None
 
 
-def _lags(other: Json, context: Context, goal: Goal) -> bool:
+def _lags(other: Json, context: Context, desired: DesiredState) -> bool:
     """One commit may change both, and the other may not have seen it yet."""
     own, theirs = context.spec.source, dig(other, "spec", "source") or {}
     if own is None or (identity(own.repo), own.ref) != (identity(theirs.get("repo", "")), theirs.get("ref", "HEAD")):
         return False
     revision = dig(other, "status", "appliedRevision")
-    return bool(revision and goal.revision) and revision != goal.revision
+    return bool(revision and desired.revision) and revision != desired.revision
 
 
 def _refuse_a_cycle(managed: Managed, chain: list[str], seen: set[str]) -> None:

@@ -13,7 +13,7 @@ from reconciler.controllers.fights import writers_of
 from reconciler.controllers.managed import Managed
 from reconciler.engine.context import policy_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
-from reconciler.engine.runs.upkeep import unchecked
+from reconciler.engine.runs.maintenance import unchecked
 from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
 from reconciler.errors import ClusterError, HaltedError, ReconcilerError, raise_any, unexpected
 from reconciler.kube.transport import UnreachableError
@@ -61,21 +61,21 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     tracker, requests = managed.tracker, managed.requests
     asked = requests.heal
     everything = requests.full_comparison
-    rechecks.doubt_what_is_due(managed, asked=asked)
-    if spec.drift.mode != "observe" and (tracker.has_doubts or everything or managed.tracked is None):
+    rechecks.mark_due_as_dirty(managed, asked=asked)
+    if spec.drift.mode != "observe" and (tracker.is_dirty or everything or managed.tracked is None):
         managed.store.load()  # The CLI may have applied something while we were suspended.
     _note_completions(managed)
     _note_terraform_drift(managed, spec)
-    baseline.refresh(managed, spec, again=tracker.findings().blind is not None)
+    baseline.refresh(managed, spec, again=tracker.findings().watch_error is not None)
     managed.fights.forget_settled(set(tracker.findings().drift), time.monotonic())
     failures: list[ReconcilerError] = []
     for _ in range(_ROUNDS):
-        if tracker.has_doubts or everything:
+        if tracker.is_dirty or everything:
             healed, failures = _round(managed, spec, asked=asked, everything=everything)
             everything = False
             baseline.refresh(managed, spec)  # The server's answers to the heals are part of it.
             if healed:
-                tracker.doubt(key for key, verdict in tracker.findings().drift.items() if verdict.problem)
+                tracker.mark_dirty(key for key, verdict in tracker.findings().drift.items() if verdict.problem)
             elif failures:
                 break
     _release_jobs(managed, spec)
@@ -85,7 +85,7 @@ def _check_and_heal(managed: Managed, spec: EnvironmentSpec) -> None:
     # Not kept for what cannot be read: it could linger, and undo a later fix.
     requests.heal = asked and managed.store.locked_by is not None
     raise_any(failures)
-    if not tracker.has_doubts:
+    if not tracker.is_dirty:
         managed.announcer.pauses.saw_all(tracker.baseline.objects)
 
 
@@ -134,7 +134,7 @@ def _round(
             new_uids[key] = live["metadata"]["uid"]
 
     comparer = Comparer(managed.target(spec), owner, tracker.baseline.policy, tracker.baseline.applied)
-    if everything:  # No sooner, or a failure would skip it. From here on, what gets no verdict stays in doubt.
+    if everything:  # No sooner, or a failure would skip it. From here on, what gets no verdict stays dirty.
         managed.requests.full_comparison = False
     objects, trusted = tracker.begin_check(everything=everything)
     verdicts: list[Verdict] = []
@@ -173,12 +173,12 @@ def _compare(
 
 
 def _announce(managed: Managed, drifted: list[Verdict]) -> None:
-    def is_old_news(verdict: Verdict) -> bool:
+    def is_already_reported(verdict: Verdict) -> bool:
         fights = managed.fights
         return fights.is_known_writer(verdict) or (healing.wants_heal(managed, verdict) and fights.is_repeat(verdict))
 
     healing.announce_fights(managed, drifted)
-    managed.counts["drift"] += managed.announcer.drift(drifted, is_old_news)
+    managed.counts["drift"] += managed.announcer.drift(drifted, is_already_reported)
     for verdict in drifted[:_LOGGED]:
         fields = [spell(change.path) for change in verdict.fields[:_LOGGED]]
         log.info("drift", object=str(verdict.key), state=verdict.state, fields=fields, managers=writers_of(verdict))

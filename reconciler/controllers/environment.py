@@ -10,13 +10,13 @@ from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.contexts import context_of
 from reconciler.controllers.dependencies import after_dependencies
 from reconciler.controllers.managed import Managed, SyncResult
+from reconciler.engine.attribution import attributed_commit
 from reconciler.engine.context import Context
-from reconciler.engine.credit import credited
-from reconciler.engine.execution import Consent, execute, preview
-from reconciler.engine.goal import Goal, goal_of
+from reconciler.engine.desired import DesiredState, desired_state_of
+from reconciler.engine.execution import ExecuteOptions, execute, preview
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.preparation import located, prepare
-from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.proposal import PlanScope, propose
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.targets import left_behind
 from reconciler.errors import HaltedError, InvalidInputError, combine
@@ -36,7 +36,7 @@ def reconcile_environment(managed: Managed, approvals: Approvals) -> None:
         with managed.syncing(generation):
             _reconcile(managed, approvals, generation)
     finally:
-        if pacing.has_news(managed, previous):
+        if pacing.has_changed(managed, previous):
             managed.services.wake_drift(managed.owner, 0)  # It checks what was written, and publishes the status.
     if managed.sync and managed.sync is not previous:
         pacing.plan_next(managed, managed.sync, previous)
@@ -69,8 +69,8 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
     asked = request not in (None, managed.acknowledged)
     given = approvals.of(managed.owner, managed.uid)
     if spec.drift.mode == "observe":
-        goal = goal_of(_noted(managed, located(context, Record())), Record())
-        managed.sync = SyncResult(generation, spec, goal, error=combine(goal.errors), request=request)
+        desired = desired_state_of(_noted(managed, located(context, Record())), Record())
+        managed.sync = SyncResult(generation, spec, desired, error=combine(desired.errors), request=request)
         return
     at_rest = pacing.is_at_rest(managed, generation) and not asked
     with managed.writing:
@@ -84,29 +84,33 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         context = _noted(managed, prepared.context)
         ran = _note_heals(managed, prepared.finished)
     # Fetching and rendering are slow, and heals must not wait for them.
-    goal = after_dependencies(managed, context, goal_of(context, prepared.record, store), prepared.record)
-    _announce(managed, ran, context, goal, prepared.record)
+    desired = after_dependencies(managed, context, desired_state_of(context, prepared.record, store), prepared.record)
+    _announce(managed, ran, context, desired, prepared.record)
     with managed.writing:
         if managed.generation != generation:
             return  # A snooze or a protection may have come meanwhile. The new spec has queued a pass of its own.
         last = managed.sync
-        if last and not asked and pacing.still_holds(managed, last, pacing.inputs_of(managed, generation, goal, given)):
-            managed.sync = replace(last, spec=spec, goal=goal)
+        if (
+            last
+            and not asked
+            and pacing.still_holds(managed, last, pacing.inputs_of(managed, generation, desired, given))
+        ):
+            managed.sync = replace(last, spec=spec, desired=desired)
             return
         if at_rest and _reload(managed):
             managed.services.wake_sync(managed.owner, 0)
             return
         applied = store.record.objects
-        outcome, held_id = _one_pass(managed, context, goal, set(given.values()), retry=asked)
-        managed.announce_overwritten(outcome, applied, goal.revision)
+        outcome, held_id = _one_pass(managed, context, desired, set(given.values()), retry=asked)
+        managed.announce_overwritten(outcome, applied, desired.revision)
         managed.requests.heal |= asked
         for verdict in outcome.written:  # It may be the fix for what had failed before this process began.
             managed.tracker.failed_since.pop(verdict.declared.component, None)
-        inputs = pacing.inputs_of(managed, generation, goal, given)
+        inputs = pacing.inputs_of(managed, generation, desired, given)
         error = combine(error for error in [outcome.error] if error and error.reason != HaltedError.reason)
         lean = replace(outcome, written=[], removed=[])
-        managed.sync = SyncResult(generation, spec, goal, lean, error, inputs, request)
-    _announce(managed, [*outcome.written, *outcome.removed], context, goal, prepared.record)
+        managed.sync = SyncResult(generation, spec, desired, lean, error, inputs, request)
+    _announce(managed, [*outcome.written, *outcome.removed], context, desired, prepared.record)
     target_error = context.location.error if context.location else None
     approvals.discard_spent(given, held_id, outcome, filter(None, [target_error]))
 
@@ -120,20 +124,20 @@ def _reload(managed: Managed) -> bool:
 
 
 def _one_pass(
-    managed: Managed, context: Context, goal: Goal, approved_ids: set[str], *, retry: bool
+    managed: Managed, context: Context, desired: DesiredState, approved_ids: set[str], *, retry: bool
 ) -> tuple[Outcome, str | None]:
     """Also gives the id of the plan that needed approval, whether or not it had it."""
     store, deleting = managed.store, managed.is_being_deleted and context.spec.teardown
     record = left_behind(store.record) if context.move else store.record
     record = settled(record, context.cluster, context.owner, context.policy(record))
     was_applied = bool(managed.status.history) or deleting
-    proposal = propose(context, goal, record, Scope(record_may_be_lost=was_applied))
+    proposal = propose(context, desired, record, PlanScope(record_may_be_lost=was_applied))
     held_id = proposal.held.plan.id if proposal.held.plan else None
     if managed.is_suspended:
         outcome = preview(proposal)
     else:
         approved = held_id in approved_ids or (deleting and not proposal.plan.asks_for_confirmation)
-        outcome = execute(context, store, proposal, Consent(approved, retry, forget=deleting))
+        outcome = execute(context, store, proposal, ExecuteOptions(approved, retry, forget=deleting))
     if outcome.pending and not store.exists:
         store.save(store.record)  # It holds the key of the plan's id, which has to outlast a restart.
     return outcome, held_id
@@ -155,9 +159,11 @@ def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
     return [verdict for verdict in finished if verdict not in healed]
 
 
-def _announce(managed: Managed, changes: list[Verdict], context: Context, goal: Goal, before: Record) -> None:
+def _announce(
+    managed: Managed, changes: list[Verdict], context: Context, desired: DesiredState, before: Record
+) -> None:
     if done := summary(changes, done=True):
-        log.info("applied", revision=goal.revision, changes=done)
+        log.info("applied", revision=desired.revision, changes=done)
         managed.announcer.applied(
-            done, *credited(context, goal, before, {verdict.declared.component for verdict in changes})
+            done, *attributed_commit(context, desired, before, {verdict.declared.component for verdict in changes})
         )

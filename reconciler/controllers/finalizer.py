@@ -3,7 +3,7 @@
 from reconciler.api.names import DESTROY_FINALIZER
 from reconciler.api.objects import canonical
 from reconciler.controllers.managed import Managed
-from reconciler.kube.cluster import NAMESPACES, SECRETS
+from reconciler.kube.client import NAMESPACES, SECRETS
 from reconciler.kube.transport import ApiError
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from reconciler.controllers.managed import Managed
-from reconciler.engine.releases import teach, teach_record
+from reconciler.engine.releases import learn_record, learn_release
 from reconciler.report.resources import describe
 
 # An old value can come back, as with `kubectl rollout undo`, so it has to be past both before it goes.
@@ -17,9 +17,9 @@ def forget_old_secrets(fleet: Callable[[], Iterable[Managed]]) -> None:
         masker, record, unused_since = managed.masker, managed.store.record, time.monotonic() - _UNUSED_FOR
         if not masker.surplus(unused_since, _SPARED):
             continue
-        teach_record(masker, record)
+        learn_record(masker, record)
         for release in list(managed.memory.releases.values()):
-            teach(masker, release)
+            learn_release(masker, release)
         # These may be from a release that is on record no more.
         for declared in (*record.objects.values(), *record.kept.values(), *managed.tracker.baseline.objects.values()):
             masker.text(declared.data.decode())

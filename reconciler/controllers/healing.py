@@ -70,7 +70,7 @@ def heal(
         managed.announcer.note_heal(verdict.key)
         managed.counts["heals"] += 1
         log.info("healed", object=str(verdict.key), managers=writers_of(verdict))
-    managed.tracker.doubt(verdict.key for verdict in restored)
+    managed.tracker.mark_dirty(verdict.key for verdict in restored)
     return bool(restored)
 
 

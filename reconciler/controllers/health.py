@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from reconciler.api import times
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import EnvironmentStatus
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.plan.health import SILENT, UNSEEN, Health
 from reconciler.plan.health_rules import GRACE
 from reconciler.plan.model import Declared
@@ -54,7 +54,7 @@ class PodCauses:
     _next_look: float = 0
 
     def update(
-        self, cluster: Cluster, found: dict[ObjectKey, Health], objects: Mapping[ObjectKey, Declared]
+        self, cluster: Client, found: dict[ObjectKey, Health], objects: Mapping[ObjectKey, Declared]
     ) -> float | None:
         """Gives the seconds until the next look. What its controller has not seen has no Pods."""
         shown, now = (

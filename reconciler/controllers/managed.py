@@ -15,17 +15,17 @@ from reconciler.controllers.announcer import Announcer
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
 from reconciler.controllers.health import PodCauses, failed_since
-from reconciler.controllers.health_news import CrashLoops
+from reconciler.controllers.health_transitions import CrashLoops
 from reconciler.controllers.pauses import Pauses
 from reconciler.controllers.settings import Settings
-from reconciler.controllers.tracker import Findings, Tracker
+from reconciler.controllers.tracker import DriftFindings, Tracker
 from reconciler.engine.context import Memory
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.targets import Atlas, Location
+from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, drop_frames, unexpected
-from reconciler.kube.cluster import ENVIRONMENTS, Cluster
-from reconciler.kube.feeds import Feeds
+from reconciler.kube.client import ENVIRONMENTS, Client
+from reconciler.kube.shared_watches import SharedWatches
 from reconciler.masking import Masker
 from reconciler.plan import hand_edits
 from reconciler.plan.model import Declared
@@ -36,11 +36,11 @@ from reconciler.source.repositories import Repositories
 
 @dataclass(frozen=True)
 class Services:
-    cluster: Cluster
+    cluster: Client
     """With the daemon's own rights."""
     settings: Settings
-    feeds: Feeds
-    atlas: Atlas
+    watches: SharedWatches
+    resolver: TargetResolver
     repositories: Repositories
     delivery: Delivery
     wake_sync: Callable[[Owner, float], None]
@@ -49,7 +49,7 @@ class Services:
     halted: threading.Event
     check_leading: Callable[[], None]
     """Raises HaltedError once this process may no longer act."""
-    deposed: str | None
+    expired_holder: str | None
     """The leader before this one, if it did not stop in order."""
 
 
@@ -57,7 +57,7 @@ class Services:
 class SyncResult:
     generation: int
     spec: EnvironmentSpec | None = None
-    goal: Goal | None = None
+    desired: DesiredState | None = None
     outcome: Outcome | None = None
     error: ReconcilerError | None = None
     inputs: Hashable = None
@@ -65,13 +65,15 @@ class SyncResult:
     request: str | None = None
 
     def __post_init__(self) -> None:
-        drop_frames(self.error, *(aim.error for aim in (self.goal.aims.values() if self.goal else ())))
+        drop_frames(
+            self.error, *(component.error for component in (self.desired.components.values() if self.desired else ()))
+        )
         if self.outcome:
             drop_frames(*self.outcome.errors.values(), *self.outcome.unhealthy.values())
 
 
 @dataclass
-class Requests:
+class PendingWork:
     """Set by the watches, the schedule and the sync; taken by the next reconcile."""
 
     fetched_since: float = field(default_factory=time.monotonic)
@@ -90,9 +92,9 @@ class Managed:
         self.uid: str = body["metadata"]["uid"]
         self.status = self.published = EnvironmentStatus.read(body.get("status"))
         """The metrics show the first, also while the second cannot be written."""
-        self.store = Store(services.cluster, self.owner, deposed=services.deposed)
+        self.store = Store(services.cluster, self.owner, expired_holder=services.expired_holder)
         self.tracker = Tracker(self.owner, partial(services.wake_drift, self.owner), failed_since(self.status))
-        self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), Requests()
+        self.fights, self.memory, self.masker, self.requests = Fights(), Memory(), Masker(), PendingWork()
         self.described_drift = Descriptions(self.masker)
         self.announcer = Announcer(
             self.owner,
@@ -126,7 +128,7 @@ class Managed:
         self.counts = self.memory.counts
         self.forgotten = False
         self.located: tuple[Target, Location] | None = None
-        self.feeds = services.feeds
+        self.watches = services.watches
         """Those of its target."""
         self.update(body)
 
@@ -177,11 +179,11 @@ class Managed:
         self.body: Json = {"metadata": body["metadata"] | {"managedFields": None}, "spec": body.get("spec")}
         self.announcer.pauses.saw_owner(body, self.spec.requests.snoozes if self.spec else ())
 
-    def target(self, spec: EnvironmentSpec) -> Cluster:
+    def target(self, spec: EnvironmentSpec) -> Client:
         located = self.located
         return located[1].cluster if located and located[0] == spec.target else self.at_home(spec)
 
-    def at_home(self, spec: EnvironmentSpec) -> Cluster:
+    def at_home(self, spec: EnvironmentSpec) -> Client:
         account, cluster = spec.target.service_account_name, self.services.cluster
         return cluster.as_service_account(self.owner.namespace, account) if account else cluster
 
@@ -189,7 +191,7 @@ class Managed:
         """Those among its objects that can drift."""
         return objects
 
-    def completed(self, status: EnvironmentStatus, findings: Findings) -> EnvironmentStatus:
+    def completed(self, status: EnvironmentStatus, findings: DriftFindings) -> EnvironmentStatus:
         """With the fields that only its own kind has."""
         return status
 
@@ -227,8 +229,8 @@ class Managed:
         if self.is_suspended or self.is_observing or self.forgotten or self.services.halted.is_set():
             raise HaltedError("writing was stopped part way")
 
-    def let_go(self) -> None:
-        self.feeds.follow(self.tracker, {})
+    def close(self) -> None:
+        self.watches.follow(self.tracker, {})
         self.announcer.close()
 
     def _admitted(self, spec: EnvironmentSpec) -> EnvironmentSpec:

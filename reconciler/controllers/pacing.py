@@ -8,9 +8,9 @@ import structlog
 from reconciler.api.model import seconds
 from reconciler.api.objects import ObjectKey
 from reconciler.controllers.managed import Managed, SyncResult
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.runs.upkeep import next_due_in
+from reconciler.engine.runs.maintenance import next_due_in
 
 log = structlog.get_logger()
 
@@ -24,27 +24,27 @@ def is_at_rest(managed: Managed, generation: int) -> bool:
     """Nobody else has a reason to write its record, so a poll that finds nothing new need not read it."""
     last = managed.sync
     outcome = last.outcome if last and last.generation == generation and not last.error else None
-    is_done = outcome and outcome.is_complete and not outcome.yet_to_go
+    is_done = outcome and outcome.is_complete and not outcome.pending_deletions
     is_fresh = time.monotonic() < managed.loaded_at + _REREAD_RECORD_EVERY
     return bool(is_done and is_fresh) and not (managed.is_suspended or managed.store.record.runs)
 
 
-def inputs_of(managed: Managed, generation: int, goal: Goal, approvals: dict[ObjectKey, str]) -> Hashable:
-    aims = tuple(
+def inputs_of(managed: Managed, generation: int, desired: DesiredState, approvals: dict[ObjectKey, str]) -> Hashable:
+    components = tuple(
         (
-            aim.name,
-            aim.traits.depends_on,
-            aim.release and aim.release.inputs,
-            str(aim.error),
-            aim.waits_for,
-            str(aim.outputs),
-            str(aim.destroy_steps),
-            aim.resources_left,
+            component.name,
+            component.traits.depends_on,
+            component.release and component.release.inputs,
+            str(component.error),
+            component.waits_for,
+            str(component.outputs),
+            str(component.destroy_steps),
+            component.resources_left,
         )
-        for aim in goal.aims.values()
+        for component in desired.components.values()
     )
     site = managed.located and managed.located[1].site
-    return generation, managed.store.version, aims, site, frozenset(approvals), managed.was_drifted
+    return generation, managed.store.version, components, site, frozenset(approvals), managed.was_drifted
 
 
 def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
@@ -53,7 +53,7 @@ def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
     if outcome is None or inputs != last.inputs or _is_under_way(outcome) or managed.store.record.unsearched:
         return False
     if (
-        outcome.yet_to_go
+        outcome.pending_deletions
         or managed.tracker.outside
         or ((due := next_due_in(managed.store.record)) is not None and due <= 0)
     ):
@@ -62,21 +62,27 @@ def still_holds(managed: Managed, last: SyncResult, inputs: Hashable) -> bool:
         return time.monotonic() < managed.retry_at
     plan = outcome.pending
     return not (
-        plan and plan.approval_reason and not plan.doubtful_deletion and plan.approval_reason not in _doubts(last)
+        plan
+        and plan.approval_reason
+        and not plan.risky_deletion
+        and plan.approval_reason not in _approval_reasons(last)
     )
 
 
-def has_news(managed: Managed, previous: SyncResult | None) -> bool:
+def has_changed(managed: Managed, previous: SyncResult | None) -> bool:
     """For the drift check and the status. A poll that planned nothing and saw no new commit has none."""
     result = managed.sync
-    if not (result and previous and result.outcome and result.goal and previous.goal) or managed.store.record.runs:
+    if (
+        not (result and previous and result.outcome and result.desired and previous.desired)
+        or managed.store.record.runs
+    ):
         return True
-    return result.outcome is not previous.outcome or result.goal.revision != previous.goal.revision
+    return result.outcome is not previous.outcome or result.desired.revision != previous.desired.revision
 
 
 def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None) -> None:
     error, outcome, now = result.error, result.outcome, time.monotonic()
-    wake, unfetched = managed.services.wake_sync, result.goal is not None and result.goal.is_out_of_reach
+    wake, unfetched = managed.services.wake_sync, result.desired is not None and result.desired.is_out_of_reach
     note_result(managed, result, previous)
     if error is None:
         managed.sync_failures, managed.retry_at = 0, 0.0
@@ -89,11 +95,14 @@ def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None)
         wake(managed.owner, due)
     if outcome and outcome.again:
         wake(managed.owner, 0)
-    elif outcome and (_is_under_way(outcome) or any(aim.waits_for for aim in (result.goal or Goal({})).aims.values())):
+    elif outcome and (
+        _is_under_way(outcome)
+        or any(component.waits_for for component in (result.desired or DesiredState({})).components.values())
+    ):
         # Health wakes it sooner. This is for hooks and outputs, which no watch of ours need cover.
-        waited = managed.memory.waited(("pass", tuple(outcome.waits), result.goal and result.goal.revision))
+        waited = managed.memory.waited(("pass", tuple(outcome.waits), result.desired and result.desired.revision))
         wake(managed.owner, min(0.5 + waited / 10, _LONGEST_WAIT))
-    elif outcome and outcome.yet_to_go:
+    elif outcome and outcome.pending_deletions:
         return_to_deletions(managed, outcome)
     elif outcome and not error:
         managed.memory.waits.clear()
@@ -101,7 +110,7 @@ def plan_next(managed: Managed, result: SyncResult, previous: SyncResult | None)
 
 def return_to_deletions(managed: Managed, outcome: Outcome) -> None:
     """Neither Pods nor what is being deleted are watched, and either may stay for good."""
-    waited = managed.memory.waited(("put off", outcome.yet_to_go))
+    waited = managed.memory.waited(("put off", outcome.pending_deletions))
     managed.services.wake_sync(managed.owner, min(1 + waited / 5, _BACK_OFF_BOUNDS[1]))
 
 
@@ -124,14 +133,14 @@ def back_off(managed: Managed, now: float, up_to: float) -> None:
 
 def is_backing_off_git(managed: Managed) -> bool:
     return (
-        bool(managed.sync and managed.sync.goal and managed.sync.goal.is_out_of_reach)
+        bool(managed.sync and managed.sync.desired and managed.sync.desired.is_out_of_reach)
         and time.monotonic() < managed.retry_at
     )
 
 
-def _doubts(result: SyncResult) -> set[str]:
+def _approval_reasons(result: SyncResult) -> set[str]:
     """Unlike a snooze, these do not end by themselves."""
-    return {release.doubt for release in (result.goal.releases if result.goal else ())}
+    return {release.approval_reason for release in (result.desired.releases if result.desired else ())}
 
 
 def _is_under_way(outcome: Outcome) -> bool:

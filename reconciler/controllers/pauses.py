@@ -31,7 +31,7 @@ class Pauses:
         self._untracked_until = None if _TRACKED in status.announced else status.observed_generation
         """A status that never tracked pauses does not say which are new, so those found first are taken as old."""
         self._annotated: dict[ObjectKey, str] = {}
-        self._news: list[tuple[Topic, str]] = []
+        self._changes: list[tuple[Topic, str]] = []
 
     def saw_owner(self, body: Json, snoozes: Collection[Snooze]) -> None:
         found: dict[str, tuple[Topic, str] | None] = {
@@ -45,15 +45,15 @@ class Pauses:
         if held_at := dig(body, "spec", "requests", "rollback", "to"):
             found[_ROLLED_BACK] = None  # It is told as the revision that it applies.
         with self._lock:
-            news = [told for name, told in found.items() if told and name not in self._in_spec]
+            changes = [change for name, change in found.items() if change and name not in self._in_spec]
             ended, self._in_spec = self._in_spec - found.keys(), set(found)
             if _SUSPENDED in ended:
                 held = f" The rollback to revision {held_at} still holds." if held_at else ""
-                news.append(("Resumed", f"The suspension has ended, so applies, heals and prunes go on.{held}"))
+                changes.append(("Resumed", f"The suspension has ended, so applies, heals and prunes go on.{held}"))
             if _ROLLED_BACK in ended:
-                news.append(("Resumed", "The rollback has ended, so it follows Git again."))
+                changes.append(("Resumed", "The rollback has ended, so it follows Git again."))
             if body["metadata"]["generation"] != self._untracked_until:
-                self._news += news
+                self._changes += changes
 
     def saw(self, key: ObjectKey, live: Json | None, longest: str) -> None:
         """One of its objects, before that is judged."""
@@ -71,7 +71,9 @@ class Pauses:
             if end > now and not self._untracked_until:
                 who = f" that {found.manager} set" if found.manager else ""
                 cap = f" It asks for longer than drift.maxSnooze, which is {longest}." if end < found.until else ""
-                self._news.append(("Snoozed", f"{key} is snoozed until {times.stamp(end)} by an annotation{who}.{cap}"))
+                self._changes.append(
+                    ("Snoozed", f"{key} is snoozed until {times.stamp(end)} by an annotation{who}.{cap}")
+                )
 
     def saw_all(self, objects: Collection[ObjectKey]) -> None:
         """Each of these has been seen, and the owner has no others."""
@@ -83,14 +85,14 @@ class Pauses:
                     del self._since[name]
 
     def take(self) -> tuple[list[Notice], list[str]]:
-        """The news, and what the status is to remember along with it."""
+        """The notices, and what the status is to remember along with them."""
         with self._lock:
-            news, self._news = self._news, []
+            changes, self._changes = self._changes, []
             remembered = [_TRACKED] * (not self._untracked_until) + [_IN_SPEC + name for name in sorted(self._in_spec)]
             annotations = sorted(self._since.items())[:_REMEMBERED]
         remembered += [f"{_ON_OBJECT}{name}@{times.stamp(since)}" for name, since in annotations]
-        notices = [Notice(topic, self._owner, text) for topic, text in news if topic != "Snoozed"]
-        if lines := [text for topic, text in news if topic == "Snoozed"]:
+        notices = [Notice(topic, self._owner, text) for topic, text in changes if topic != "Snoozed"]
+        if lines := [text for topic, text in changes if topic == "Snoozed"]:
             notices.append(Notice("Snoozed", self._owner, "\n".join(lines[:LISTED]), more=len(lines[LISTED:])))
         return notices, remembered
 

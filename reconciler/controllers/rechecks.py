@@ -7,14 +7,14 @@ from reconciler.api import times
 from reconciler.controllers import status
 from reconciler.controllers.healing import wants_heal
 from reconciler.controllers.managed import Managed
-from reconciler.controllers.tracker import Findings
+from reconciler.controllers.tracker import DriftFindings
 from reconciler.plan.model import Verdict
 
 _SNOOZE_WARNING = timedelta(minutes=15)
 _LONGEST_RETRY = 30
 
 
-def doubt_what_is_due(managed: Managed, *, asked: bool) -> None:
+def mark_due_as_dirty(managed: Managed, *, asked: bool) -> None:
     findings, now = managed.tracker.findings(), times.now()
     retry = asked or time.monotonic() >= managed.recheck_at
 
@@ -27,8 +27,8 @@ def doubt_what_is_due(managed: Managed, *, asked: bool) -> None:
             return retry
         return bool(verdict.writes) and (asked or not managed.fights.pause_left(verdict.key, time.monotonic()))
 
-    managed.tracker.doubt(key for key, verdict in findings.drift.items() if is_due(verdict))
-    managed.tracker.doubt(findings.undecided if retry else ())
+    managed.tracker.mark_dirty(key for key, verdict in findings.drift.items() if is_due(verdict))
+    managed.tracker.mark_dirty(findings.undecided if retry else ())
 
 
 def plan_next(managed: Managed, *, failed: bool) -> None:
@@ -38,7 +38,7 @@ def plan_next(managed: Managed, *, failed: bool) -> None:
         *(managed.fights.pause_left(key, clock) for key in findings.drift),
         managed.fights.forget_settled(set(findings.drift), clock) or 0,
         _retry_delay(managed, findings, failed),
-        0.01 if managed.tracker.has_doubts and not failed else 0,
+        0.01 if managed.tracker.is_dirty and not failed else 0,
     ]
     if delay := min((delay for delay in delays if delay > 0), default=None):
         managed.services.wake_drift(managed.owner, delay)
@@ -54,7 +54,7 @@ def plan_next(managed: Managed, *, failed: bool) -> None:
             managed.services.wake_sync(managed.owner, 0)
 
 
-def _snooze_delays(managed: Managed, findings: Findings, *, announce: bool) -> list[float]:
+def _snooze_delays(managed: Managed, findings: DriftFindings, *, announce: bool) -> list[float]:
     snoozes, now = status.snoozes_in_force(managed, findings), times.now()
     ends = {snooze.until: times.parse_stamp(snooze.until) or now for snooze in snoozes}
     if announce:
@@ -66,12 +66,12 @@ def _snooze_delays(managed: Managed, findings: Findings, *, announce: bool) -> l
     return [(moment - now).total_seconds() for moment in (*moments, *exact)] + (ended if announce else [])
 
 
-def _retry_delay(managed: Managed, findings: Findings, failed: bool) -> float:
+def _retry_delay(managed: Managed, findings: DriftFindings, failed: bool) -> float:
     unhealed = any(
         (verdict.problem or key in managed.heal_errors or managed.store.locked_by) and wants_heal(managed, verdict)
         for key, verdict in findings.drift.items()
     )
-    if not (failed or unhealed or findings.undecided or findings.blind):
+    if not (failed or unhealed or findings.undecided or findings.watch_error):
         managed.drift_failures = 0
         return 0
     if time.monotonic() >= managed.recheck_at:

@@ -18,10 +18,10 @@ from reconciler.api.status import (
 from reconciler.controllers import conditions
 from reconciler.controllers.fights import writers_of
 from reconciler.controllers.health import with_timeouts
-from reconciler.controllers.health_news import history_with_health
+from reconciler.controllers.health_transitions import history_with_health
 from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.controllers.pauses import subject_of
-from reconciler.controllers.tracker import Findings
+from reconciler.controllers.tracker import DriftFindings
 from reconciler.engine.notes import lasting_notes
 from reconciler.errors import ReconcilerError
 from reconciler.kube.transport import ApiError
@@ -42,7 +42,7 @@ def publish(managed: Managed, result: SyncResult | None, drift_error: Reconciler
     unhealthy = _unhealthy(managed, findings)
     states = {
         "Drifted": conditions.drifted(managed, findings, drift_error),
-        "Healthy": conditions.healthy(managed, unhealthy, drift_error or findings.blind),
+        "Healthy": conditions.healthy(managed, unhealthy, drift_error or findings.watch_error),
     }
     changes = _drift_fields(managed, findings)
     if result is None and not (drift_error or managed.tracker.baseline.objects):
@@ -73,7 +73,7 @@ def publish(managed: Managed, result: SyncResult | None, drift_error: Reconciler
         managed.published = status
 
 
-def snoozes_in_force(managed: Managed, findings: Findings) -> list[SnoozeStatus]:
+def snoozes_in_force(managed: Managed, findings: DriftFindings) -> list[SnoozeStatus]:
     asked = managed.spec.requests.snoozes if managed.spec else []
     snoozes = [
         SnoozeStatus(
@@ -101,7 +101,7 @@ def _is_current(managed: Managed) -> bool:
     return is_checked and not (record.change_count or record.rollouts or managed.is_observing)
 
 
-def _unhealthy(managed: Managed, findings: Findings) -> dict[ObjectKey, Health]:
+def _unhealthy(managed: Managed, findings: DriftFindings) -> dict[ObjectKey, Health]:
     spec, objects = managed.spec, managed.tracker.baseline.objects
     if spec is None:
         return {}
@@ -121,7 +121,7 @@ def _unhealthy(managed: Managed, findings: Findings) -> dict[ObjectKey, Health]:
     return {key: health if health.state == "Failed" else overdue.get(key, health) for key, health in found.items()}
 
 
-def _drift_fields(managed: Managed, findings: Findings) -> dict[str, object]:
+def _drift_fields(managed: Managed, findings: DriftFindings) -> dict[str, object]:
     def noted(verdict: Verdict) -> Verdict:
         if verdict.key in managed.fights:
             writers = ", ".join(writers_of(verdict)) or "another writer"
@@ -138,30 +138,30 @@ def _drift_fields(managed: Managed, findings: Findings) -> dict[str, object]:
 
 
 def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
-    goal, outcome, record = result.goal, result.outcome, managed.store.record
+    desired, outcome, record = result.desired, result.outcome, managed.store.record
     fields: dict[str, object] = {
         "observed_generation": result.generation,
-        "requests": Acknowledged(sync=result.request, rollback=goal.rollback_to if goal else None),
+        "requests": Acknowledged(sync=result.request, rollback=desired.rollback_to if desired else None),
     }
-    if goal and managed.is_observing:
+    if desired and managed.is_observing:
         counted = [
             ComponentStatus(
-                name=aim.name,
-                state="Observed" if aim.release else "Failed" if aim.error else "Waiting",
-                depends_on=list(aim.traits.depends_on),
-                objects=len(aim.release.objects) if aim.release else 0,
+                name=component.name,
+                state="Observed" if component.release else "Failed" if component.error else "Waiting",
+                depends_on=list(component.traits.depends_on),
+                objects=len(component.release.objects) if component.release else 0,
             )
-            for aim in goal.aims.values()
+            for component in desired.components.values()
         ]
         return fields | {"components": counted, "pending_plan": None}
-    if goal is None or outcome is None:
-        return fields | {"components": list(map(_without_old_news, managed.status.components))}
-    notes = list(lasting_notes(goal, record, {}))
-    notes += [f"{verdict.key} {verdict.note}." for verdict in outcome.put_off[:_NOTES_LISTED]]
+    if desired is None or outcome is None:
+        return fields | {"components": list(map(_without_stale_state, managed.status.components))}
+    notes = list(lasting_notes(desired, record, {}))
+    notes += [f"{verdict.key} {verdict.note}." for verdict in outcome.postponed[:_NOTES_LISTED]]
     notes += [
         f"{verdict.key} is being deleted, held by {', '.join(verdict.finalizers)}." for verdict in outcome.finalizing
     ]
-    kept = sorted(record.kept.keys() - outcome.yet_to_go)
+    kept = sorted(record.kept.keys() - outcome.pending_deletions)
     notes += [f"{key} is kept, though no longer declared." for key in kept[:_NOTES_LISTED]]
     fields |= {
         "components": list(map(_with_short_outputs, outcome.components)),
@@ -169,12 +169,12 @@ def _sync_fields(managed: Managed, result: SyncResult) -> dict[str, object]:
         "unfinished_rollout": bool(record.change_count) or None,
     }
     if (
-        outcome.pending or goal.releases or not goal.is_out_of_reach
+        outcome.pending or desired.releases or not desired.is_out_of_reach
     ):  # While Git is out of reach, the plan that waited still waits.
-        fields["pending_plan"] = _pending(managed, outcome.pending, goal.revision) if outcome.pending else None
+        fields["pending_plan"] = _pending(managed, outcome.pending, desired.revision) if outcome.pending else None
     if record.history or outcome.is_complete:  # A lost record leaves the old history, as the sign that it was lost.
         fields["history"] = [revision.summary for revision in record.history]
-    return fields | ({"applied_revision": goal.revision} if outcome.is_complete else {})
+    return fields | ({"applied_revision": desired.revision} if outcome.is_complete else {})
 
 
 def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
@@ -196,7 +196,7 @@ def _pending(managed: Managed, plan: Plan, revision: str | None) -> PendingPlan:
     )
 
 
-def _without_old_news(component: ComponentStatus) -> ComponentStatus:
+def _without_stale_state(component: ComponentStatus) -> ComponentStatus:
     """A pass that failed as a whole has looked at no component, so why one had failed or waited may no longer hold."""
     is_settled = component.state in ("Applied", "Observed", "Skipped", "Protected", "Destroyed")
     return (
@@ -239,7 +239,9 @@ def _with_health(
     ]
 
 
-def _conditions(managed: Managed, states: dict[str, conditions.State], generation: int | None) -> list[Condition]:
+def _conditions(
+    managed: Managed, states: dict[str, conditions.ConditionState], generation: int | None
+) -> list[Condition]:
     def condition(name: str) -> Condition | None:
         before, state = managed.status.condition(name), states.get(name)
         if state is None:

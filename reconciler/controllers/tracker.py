@@ -11,8 +11,8 @@ from reconciler.api.names import SNOOZE_ANNOTATION
 from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner, annotations_of, canonical
 from reconciler.controllers.completions import Completions
 from reconciler.errors import ClusterError, OwnershipError
-from reconciler.kube.cluster import AUTOSCALERS
-from reconciler.kube.watch import Feed
+from reconciler.kube.client import AUTOSCALERS
+from reconciler.kube.watch import WatchScope
 from reconciler.plan.health import HEALTHY, SILENT, Health, has_health, health_of, health_of_missing
 from reconciler.plan.health_rules import Rules
 from reconciler.plan.judge import Case, judge_locally
@@ -32,7 +32,7 @@ class Baseline:
 
     objects: Mapping[ObjectKey, Declared] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
-    feeds: Mapping[Feed, frozenset[ObjectKey]] = field(default_factory=dict)
+    watches: Mapping[WatchScope, frozenset[ObjectKey]] = field(default_factory=dict)
     owner: Owner | None = None
     """As these objects name it."""
     impersonates: bool = False
@@ -46,13 +46,13 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Findings:
+class DriftFindings:
     drift: dict[ObjectKey, Verdict]
     undecided: dict[ObjectKey, Verdict]
     """The server refused the dry run that would have told."""
     unhealthy: dict[ObjectKey, tuple[Health, float]]
     """With the time since when."""
-    blind: ClusterError | None
+    watch_error: ClusterError | None
 
 
 class Tracker:
@@ -73,22 +73,22 @@ class Tracker:
         self._undecided: dict[ObjectKey, Verdict] = {}
         self._unhealthy: dict[ObjectKey, tuple[Health, float]] = {}
         self._autoscalers: dict[ObjectKey, Autoscaler] = {}
-        self._broken: dict[Feed, ClusterError] = {}
+        self._broken: dict[WatchScope, ClusterError] = {}
         self.outside: dict[ObjectKey, Verdict] = {}
         """Drift that no watch can see, and a Terraform plan has found."""
 
     @property
-    def has_doubts(self) -> bool:
+    def is_dirty(self) -> bool:
         return bool(self._dirty)
 
     def is_in_sync(self, key: ObjectKey) -> bool:
         with self._lock:
             return key not in self._drift and key not in self._undecided and key not in self._dirty
 
-    def findings(self) -> Findings:
+    def findings(self) -> DriftFindings:
         with self._lock:
-            blind = next(iter(self._broken.values()), None)
-            return Findings(self._drift | self.outside, dict(self._undecided), dict(self._unhealthy), blind)
+            watch_error = next(iter(self._broken.values()), None)
+            return DriftFindings(self._drift | self.outside, dict(self._undecided), dict(self._unhealthy), watch_error)
 
     def hold_against(self, baseline: Baseline) -> None:
         with self._lock:
@@ -113,14 +113,14 @@ class Tracker:
             self._dirty |= ended & (self._drift.keys() | self._unhealthy.keys())
             if old.rules != baseline.rules:
                 self._dirty.update(key for key in baseline.objects if baseline.rules.differs(old.rules, key.group_kind))
-            self._broken = {feed: error for feed, error in self._broken.items() if feed in baseline.feeds}
+            self._broken = {scope: error for scope, error in self._broken.items() if scope in baseline.watches}
 
-    def doubt(self, keys: Iterable[ObjectKey]) -> None:
+    def mark_dirty(self, keys: Iterable[ObjectKey]) -> None:
         with self._lock:
             self._dirty.update(key for key in keys if key in self.baseline.objects)
 
     def begin_check(self, *, everything: bool = False) -> tuple[list[Declared], set[ObjectKey]]:
-        """The objects to compare, and those among them that nothing had cast doubt on."""
+        """The objects to compare, and those among them that were not dirty."""
         with self._lock:
             trusted = self.baseline.objects.keys() - self._dirty - self._drift.keys() if everything else set()
             self._checking = dict.fromkeys(self.baseline.objects if everything else self._dirty)
@@ -139,7 +139,7 @@ class Tracker:
             self._note_health(key, health if live and version > _version(live) else self._health(key, live))
 
     def end_check(self, verdicts: Iterable[Verdict]) -> set[ObjectKey]:
-        """Gives the objects that changed meanwhile. Those without a verdict stay in doubt."""
+        """Gives the objects that changed meanwhile. Those without a verdict stay dirty."""
         with self._lock:
             overtaken = {key for key, event in self._checking.items() if event not in (None, self._seen.get(key))}
             heard_of = {key for key, event in self._checking.items() if event is not None}
@@ -166,24 +166,24 @@ class Tracker:
                     self._dirty.add(key)
                     self._wake(0)
 
-    def listed(self, feed: Feed, present: set[ObjectKey]) -> None:
+    def listed(self, scope: WatchScope, present: set[ObjectKey]) -> None:
         with self._lock:
-            gone = self.baseline.feeds.get(feed, frozenset()) - present
-            if feed.resource == AUTOSCALERS and not feed.selector:
-                gone |= {key for key in self._autoscalers.keys() - present if feed.namespace in ("", key.namespace)}
+            gone = self.baseline.watches.get(scope, frozenset()) - present
+            if scope.resource == AUTOSCALERS and not scope.selector:
+                gone |= {key for key in self._autoscalers.keys() - present if scope.namespace in ("", key.namespace)}
             self.completions.lost_sight_of(gone)
             for key in gone:
                 self.changed(key, None)
-            if self._broken.pop(feed, None):
+            if self._broken.pop(scope, None):
                 # Its kind may be back, so that what could not be healed now can.
-                self._dirty |= self._drift.keys() & self.baseline.feeds.get(feed, ())
+                self._dirty |= self._drift.keys() & self.baseline.watches.get(scope, ())
                 self._wake(0)
 
-    def broke(self, feed: Feed, error: ClusterError) -> None:
+    def broke(self, scope: WatchScope, error: ClusterError) -> None:
         with self._lock:
-            if feed in self.baseline.feeds and feed not in self._broken:
-                self._broken[feed] = error
-                self._dirty |= self.baseline.feeds[feed] if getattr(error, "code", None) == 404 else set()
+            if scope in self.baseline.watches and scope not in self._broken:
+                self._broken[scope] = error
+                self._dirty |= self.baseline.watches[scope] if getattr(error, "code", None) == 404 else set()
                 self._wake(0)
 
     def _note_event(self, declared: Declared, live: Json | None) -> None:

@@ -75,7 +75,7 @@ class Fleet:
     def stop(self) -> None:
         self._shared.namespaces.stop()
         for managed in self.all():
-            managed.feeds.stop()
+            managed.watches.stop()
 
     def fetch_now(self, owner: Owner) -> None:
         if managed := self._managed.get(owner):
@@ -86,18 +86,18 @@ class Fleet:
         managed = self._managed.get(owner)
         return (dig(managed.body, "spec", "source", "repo") or owner, managed.other_cluster) if managed else owner
 
-    def share_news(self, managed: Managed) -> None:
+    def share_revision(self, managed: Managed) -> None:
         """One environment's fetch has found a commit, so those on the same branch need not wait for their turn."""
-        goal, branch = managed.sync.goal if managed.sync else None, _branch_of(managed)
-        if goal is None or goal.revision is None or goal.rollback_to or branch is None:
+        desired, branch = managed.sync.desired if managed.sync else None, _branch_of(managed)
+        if desired is None or desired.revision is None or desired.rollback_to or branch is None:
             return
         # Components with sources of their own can give two environments of one branch different revisions for good.
-        before, managed.revision = managed.revision, goal.revision
-        if before != goal.revision:
+        before, managed.revision = managed.revision, desired.revision
+        if before != desired.revision:
             self.version = object()
-        if before in (None, goal.revision) or self._revisions.get(branch) == goal.revision:
+        if before in (None, desired.revision) or self._revisions.get(branch) == desired.revision:
             return
-        self._revisions[branch] = goal.revision
+        self._revisions[branch] = desired.revision
         for sibling in self.all():
             if sibling is not managed and _branch_of(sibling) == branch:
                 self._services.wake_sync(sibling.owner, 0)
@@ -132,7 +132,7 @@ class Fleet:
         self.version = object()
         for job in (self._poll, self._compare_in_full):
             self._scheduler.remove_job(f"{job.__name__}/{managed.uid}")
-        managed.let_go()
+        managed.close()
         self._departed.setdefault(managed.owner, managed)
         self._services.wake_sync(managed.owner, 0)
 

@@ -9,16 +9,16 @@ import structlog
 from reconciler.controllers.settings import Settings
 from reconciler.daemon.hook_relay import HookRelay
 from reconciler.daemon.hook_senders import sender_of
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 
 log = structlog.get_logger()
 
 LARGEST_BODY = 5 * 1024 * 1024
 
 
-class Answer(Enum):
+class HookResponse(Enum):
     """None depends on which environments exist. The name, in lower case, is the metric's `result`."""
 
     ACCEPTED = 202, "accepted"
@@ -36,42 +36,46 @@ class Answer(Enum):
 
 
 class GitHooks:
-    """`hear` gets the news that reaches this process, and `on_result` a word for each request."""
+    """`on_event` gets each event that reaches this process, and `on_result` a word for each request."""
 
     def __init__(
-        self, settings: Settings, cluster: Cluster, hear: Callable[[News], None], on_result: Callable[[str], None]
+        self,
+        settings: Settings,
+        cluster: Client,
+        on_event: Callable[[GitEvent], None],
+        on_result: Callable[[str], None],
     ) -> None:
-        self._secret_file, self._hear, self._on_result = settings.hook_secret_file, hear, on_result
+        self._secret_file, self._on_event, self._on_result = settings.hook_secret_file, on_event, on_result
         self._relay = None
         if settings.lease and self._secret_file:
-            self._relay = HookRelay(cluster, settings.namespace, f"{settings.lease}-hooks", hear)
+            self._relay = HookRelay(cluster, settings.namespace, f"{settings.lease}-hooks", on_event)
 
-    def count(self, answer: Answer) -> None:
+    def count(self, answer: HookResponse) -> None:
         self._on_result(answer.name.lower())
 
-    def receive(self, headers: Message, body: bytes) -> Answer:
+    def receive(self, headers: Message, body: bytes) -> HookResponse:
         if not (secret := self._secret()):
-            return Answer.DISABLED
+            return HookResponse.DISABLED
         sender = sender_of(headers)
         if sender is None or not sender.is_genuine(headers, body, secret):
-            return Answer.UNAUTHORIZED
+            return HookResponse.UNAUTHORIZED
         try:
             topics = sender.topics(headers, body)
         except ValueError:
-            return Answer.MALFORMED
-        return self._spread(News(topics)) if topics else Answer.IGNORED
+            return HookResponse.MALFORMED
+        return self._spread(GitEvent(topics)) if topics else HookResponse.IGNORED
 
-    def _spread(self, news: News) -> Answer:
+    def _spread(self, event: GitEvent) -> HookResponse:
         if self._relay is None:
-            self._hear(news)
-            return Answer.ACCEPTED
+            self._on_event(event)
+            return HookResponse.ACCEPTED
         try:
-            self._relay.publish(news)
+            self._relay.publish(event)
         except ClusterError as error:
             log.warning("hook not passed on", error=str(error))
-            self._hear(news)
-            return Answer.NOT_RELAYED
-        return Answer.ACCEPTED
+            self._on_event(event)
+            return HookResponse.NOT_RELAYED
+        return HookResponse.ACCEPTED
 
     def _secret(self) -> bytes:
         """Read each time, since the kubelet swaps the file when its Secret is rotated."""

@@ -1,4 +1,4 @@
-"""Passes news from the replica that a Service happened to pick to all replicas, through one small Lease.
+"""Passes Git events from the replica that a Service happened to pick to all replicas, through one small Lease.
 
 Each event overwrites the last, so writers never conflict. None is lost by that, since a watch shows every version of an
 object. Only a watch that had to list anew may have missed some, and then everything is fetched.
@@ -13,12 +13,12 @@ import structlog
 
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, dig, digest
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.lease import LEASES
 from reconciler.kube.transport import ApiError
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.watch import Watch, WatchScope
 
 log = structlog.get_logger()
 
@@ -29,15 +29,15 @@ _WRITE_WITHIN = 4
 
 
 class HookRelay:
-    def __init__(self, cluster: Cluster, namespace: str, name: str, hear: Callable[[News], None]) -> None:
+    def __init__(self, cluster: Client, namespace: str, name: str, on_event: Callable[[GitEvent], None]) -> None:
         self._cluster = replace(cluster, transport=replace(cluster.transport, timeout=_WRITE_WITHIN))
-        self._namespace, self._name, self._hear = namespace, name, hear
-        self._label, self._trouble = digest(name)[:16], ""
-        self.watch = Watch(cluster, Feed(LEASES, namespace, f"{_KEY}={self._label}"), self)
+        self._namespace, self._name, self._on_event = namespace, name, on_event
+        self._label, self._problem = digest(name)[:16], ""
+        self.watch = Watch(cluster, WatchScope(LEASES, namespace, f"{_KEY}={self._label}"), self)
 
-    def publish(self, news: News) -> None:
+    def publish(self, event: GitEvent) -> None:
         # The id makes a second push to one branch a change of the object.
-        note = {"version": _VERSION, "id": secrets.token_hex(8), "topics": sorted(news.topics or ())}
+        note = {"version": _VERSION, "id": secrets.token_hex(8), "topics": sorted(event.topics or ())}
         metadata = {
             "name": self._name,
             "labels": {_KEY: self._label},
@@ -53,23 +53,23 @@ class HookRelay:
 
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         if live:
-            self._hear(_read(dig(live, "metadata", "annotations", _KEY)))
+            self._on_event(_read(dig(live, "metadata", "annotations", _KEY)))
 
     def listed(self, present: set[ObjectKey]) -> None:
-        self._trouble = ""
+        self._problem = ""
         if present:
-            self._hear(News(None))
+            self._on_event(GitEvent(None))
 
     def broke(self, error: ClusterError) -> None:
-        if str(error) != self._trouble:
-            self._trouble = str(error)
-            log.warning("cannot hear of hooks", lease=self._name, error=self._trouble)
+        if str(error) != self._problem:
+            self._problem = str(error)
+            log.warning("cannot hear of hooks", lease=self._name, error=self._problem)
 
 
-def _read(text: str | None) -> News:
+def _read(text: str | None) -> GitEvent:
     """What a later release wrote, during an upgrade, may concern anyone."""
     try:
         note = orjson.loads(text or "")
-        return News(frozenset(note["topics"]) if note["version"] == _VERSION else None)
+        return GitEvent(frozenset(note["topics"]) if note["version"] == _VERSION else None)
     except (ValueError, LookupError, TypeError):
-        return News(None)
+        return GitEvent(None)

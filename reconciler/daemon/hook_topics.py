@@ -13,7 +13,7 @@ _ANY_REF, _PULL_REQUESTS = "any ref", "pull requests"
 
 
 @dataclass(frozen=True)
-class News:
+class GitEvent:
     topics: frozenset[str] | None
     """None when events may have been missed, which concerns everyone."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry
 
 from reconciler.daemon.exposition import Exposition
-from reconciler.daemon.git_hooks import LARGEST_BODY, Answer, GitHooks
+from reconciler.daemon.git_hooks import LARGEST_BODY, GitHooks, HookResponse
 from reconciler.errors import InvalidInputError
 
 Probe = Callable[[], str | None]
@@ -97,8 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             self._answer(200, *self.server.exposition.answer(self.headers.get("Accept", "")))
         elif path in self.server.probes:
-            trouble = self.server.probes[path]()
-            self._answer(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())
+            problem = self.server.probes[path]()
+            self._answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
         elif path == _HOOKS:
             self._answer(405, b"send events by POST\n")
         else:
@@ -112,28 +112,28 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.hooks.count(answer)
         self._answer(answer.code, f"{answer.text}\n".encode())
 
-    def _take_hook(self) -> Answer:
+    def _take_hook(self) -> HookResponse:
         stated = self.headers.get("Content-Length", "").strip()
         if "Transfer-Encoding" in self.headers or not stated.isdecimal():
-            return Answer.NO_LENGTH
+            return HookResponse.NO_LENGTH
         if len(stated) > 12 or (length := int(stated)) > LARGEST_BODY:
-            return Answer.TOO_LARGE
+            return HookResponse.TOO_LARGE
         if length <= _SMALL_BODY:
             return self._read_hook(length)
         if not self.server.large_bodies.acquire(timeout=self._incoming.time_left):
-            return Answer.TOO_SLOW
+            return HookResponse.TOO_SLOW
         try:
             return self._read_hook(length)
         finally:
             self.server.large_bodies.release()
 
-    def _read_hook(self, length: int) -> Answer:
+    def _read_hook(self, length: int) -> HookResponse:
         self._incoming.allowance = length
         try:
             body = self.rfile.read(length)
         except OSError:
-            return Answer.TOO_SLOW
-        return self.server.hooks.receive(self.headers, body) if len(body) == length else Answer.TOO_SLOW
+            return HookResponse.TOO_SLOW
+        return self.server.hooks.receive(self.headers, body) if len(body) == length else HookResponse.TOO_SLOW
 
     def _answer(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
         self.send_response(code)

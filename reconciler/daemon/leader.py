@@ -21,23 +21,23 @@ from reconciler.controllers.templates.reconcile import reconcile_instance
 from reconciler.daemon import memory
 from reconciler.daemon.clock import follow_clock
 from reconciler.daemon.fleet import Fleet
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from reconciler.daemon.metrics import Metrics
-from reconciler.daemon.mirror import Mirror, Registry
 from reconciler.daemon.operations import Operations
 from reconciler.daemon.pull_watch import PullWatch
 from reconciler.daemon.queue import WorkQueue
+from reconciler.daemon.reflector import Reflector, ReflectorStore
 from reconciler.daemon.workers import Workers, note_progress
-from reconciler.engine.targets import Atlas
-from reconciler.kube.cluster import APPROVALS, CLUSTERS, ENVIRONMENTS, Cluster
+from reconciler.engine.targets import TargetResolver
+from reconciler.kube.client import APPROVALS, CLUSTERS, ENVIRONMENTS, Client
 from reconciler.kube.config import Connection
 from reconciler.kube.discovery import Resource
-from reconciler.kube.feeds import Feeds
 from reconciler.kube.lease import Lease
-from reconciler.kube.remote import Remotes
+from reconciler.kube.remote import RemoteClusters
+from reconciler.kube.shared_watches import SharedWatches
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import Transport
-from reconciler.kube.watch import Feed
+from reconciler.kube.watch import WatchScope
 from reconciler.source.repositories import Repositories
 
 # Most of them wait for Git. One repository that hangs, or one other cluster, can hold only a few.
@@ -52,7 +52,7 @@ _STUCK_AFTER, _STUCK_AFTER_GIT_TIMEOUTS = 900, 10
 
 class Leader:
     def __init__(self, connection: Connection, settings: Settings, metrics: Metrics, lease: Lease | None) -> None:
-        self._settings, self._metrics, self._mirrors = settings, metrics, list[Mirror]()
+        self._settings, self._metrics, self._reflectors = settings, metrics, list[Reflector]()
         self._sync_queue = WorkQueue[Owner](lambda owner: self.fleet.repository_of(owner), _SYNC_WORKERS_PER_REPOSITORY)
         self._drift_queue = WorkQueue[Owner](self._cluster_of, _DRIFT_WORKERS_PER_OTHER_CLUSTER)
         self._scheduler = BackgroundScheduler(
@@ -60,7 +60,7 @@ class Leader:
         )
         self._stopped = threading.Event()
         check_leading = lease.check_held if lease else lambda: None
-        cluster = Cluster.over(Transport(connection, on_response=self._note_response, before_write=check_leading))
+        cluster = Client.over(Transport(connection, on_response=self._note_response, before_write=check_leading))
         repositories = Repositories(
             settings.cache_dir / "git",
             allow_local=settings.allow_local_repos,
@@ -68,28 +68,28 @@ class Leader:
             on_fetch=self._note_fetch,
             hosts=settings.hosts.git,
         )
-        remotes = Remotes(cluster.transport, settings.hosts.cluster)
+        remotes = RemoteClusters(cluster.transport, settings.hosts.cluster)
         self.services = Services(
             cluster,
             settings,
-            Feeds(cluster),
-            Atlas(cluster, remotes, settings.namespace, settings.exec_plugins),
+            SharedWatches(cluster),
+            TargetResolver(cluster, remotes, settings.namespace, settings.exec_plugins),
             repositories,
             Delivery(cluster, settings, metrics.note_notification, check_leading),
             self._sync_queue.add,
             self._drift_queue.add,
             halted=threading.Event(),
             check_leading=check_leading,
-            deposed=lease.deposed if lease else None,
+            expired_holder=lease.expired_holder if lease else None,
         )
         self.fleet: Fleet = Fleet(self.services, self._scheduler)
         self._approvals = Approvals(cluster, self.fleet.fetch_now)
         self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find_to_sync, self._sync, metrics)
         self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
         self._pulls = PullWatch(self.services, self.fleet, self._scheduler)
-        self._clusters = Clusters(self.services.atlas, settings, self._retarget)
+        self._clusters = Clusters(self.services.resolver, settings, self._retarget)
         self._operations = Operations(cluster, settings, metrics)
-        metrics.watches.set_function(self.services.feeds.__len__)
+        metrics.watches.set_function(self.services.watches.__len__)
 
     def start(self) -> None:
         self._scheduler.start()
@@ -98,28 +98,32 @@ class Leader:
         self._scheduler.add_job(forget_old_secrets, "interval", [self.fleet.all], hours=1)
         self._scheduler.add_job(memory.collect_young, "interval", seconds=2)
         self._scheduler.add_job(memory.release_freed, "interval", seconds=30)
-        self._mirrors = [
-            *self._mirrors_of(APPROVALS, self._approvals),
-            *self._mirrors_of(ENVIRONMENTS, self.fleet),
-            *self._mirrors_of(CLUSTERS, self._clusters, optional=True),
-            *self._operations.watch(partial(self._mirrors_of, optional=True)),
+        self._reflectors = [
+            *self._reflectors_of(APPROVALS, self._approvals),
+            *self._reflectors_of(ENVIRONMENTS, self.fleet),
+            *self._reflectors_of(CLUSTERS, self._clusters, optional=True),
+            *self._operations.watch(partial(self._reflectors_of, optional=True)),
         ]
         # An instance needs its Template and the namespaces, which are cluster-scoped.
         for resource in () if self._settings.watched_namespaces else INSTANCE_RESOURCES.values():
-            self._mirrors += self._mirrors_of(resource, self.fleet, optional=True)
+            self._reflectors += self._reflectors_of(resource, self.fleet, optional=True)
 
-    def hear(self, news: News) -> None:
-        for managed in filter(news.moves, self.fleet.all()):
+    def on_event(self, event: GitEvent) -> None:
+        for managed in filter(event.moves, self.fleet.all()):
             self.fleet.fetch_now(managed.owner)
-        self._pulls.hear(news)
+        self._pulls.on_event(event)
 
-    def illness(self) -> str | None:
+    def liveness_problem(self) -> str | None:
         limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout
-        return self._syncers.illness(limit) or self._healers.illness(limit) or self._operations.workers.illness(limit)
+        return (
+            self._syncers.liveness_problem(limit)
+            or self._healers.liveness_problem(limit)
+            or self._operations.workers.liveness_problem(limit)
+        )
 
-    def trouble(self) -> str | None:
-        troubles = (mirror.trouble for mirror in self._mirrors if mirror.trouble and not mirror.optional)
-        return next(troubles, None) if self._mirrors else "starting"
+    def problem(self) -> str | None:
+        problems = (reflector.problem for reflector in self._reflectors if reflector.problem and not reflector.optional)
+        return next(problems, None) if self._reflectors else "starting"
 
     def stop(self) -> None:
         """The watches go on to the end, so that the brake still works on the work in hand."""
@@ -134,20 +138,20 @@ class Leader:
             self._syncers.join(_HALT_WITHIN)
         self._drift_queue.close(drain=True)
         self._healers.join(_PUBLISH_WITHIN)
-        for mirror in self._mirrors:
-            mirror.watch.stop()
+        for reflector in self._reflectors:
+            reflector.watch.stop()
         self._scheduler.shutdown(wait=False)
         self._clusters.stop()
         self.fleet.stop()
-        self.services.feeds.stop()
+        self.services.watches.stop()
         self.services.delivery.flush(_DELIVER_WITHIN)
 
-    def _mirrors_of(self, resource: Resource, registry: Registry, *, optional: bool = False) -> list[Mirror]:
+    def _reflectors_of(self, resource: Resource, store: ReflectorStore, *, optional: bool = False) -> list[Reflector]:
         """A daemon that is limited to some namespaces watches no cluster-scoped kind."""
         watched = self._settings.watched_namespaces
         namespaces = ("",) if not watched else watched if resource.namespaced else ()
         return [
-            Mirror(self.services.cluster, Feed(resource, namespace), registry, optional=optional)
+            Reflector(self.services.cluster, WatchScope(resource, namespace), store, optional=optional)
             for namespace in namespaces
         ]
 
@@ -156,7 +160,7 @@ class Leader:
             reconcile_instance(managed, self._approvals)
             return
         reconcile_environment(managed, self._approvals)
-        self.fleet.share_news(managed)
+        self.fleet.share_revision(managed)
 
     def _retarget(self, cluster: str) -> None:
         for managed in self.fleet.all():

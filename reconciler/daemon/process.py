@@ -8,10 +8,10 @@ import structlog
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import http
 from reconciler.daemon.git_hooks import GitHooks
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.config import Connection
 from reconciler.kube.lease import Lease
 from reconciler.kube.transport import Transport
@@ -29,7 +29,7 @@ class Daemon:
         self._metrics = Metrics(lambda: leader.fleet.all() if (leader := self._leader) else [])
         self._metrics.expect_shards(settings.shards)
         self._metrics.leader.labels(settings.shard).set_function(lambda: self._leader is not None)
-        self._cluster = Cluster.over(Transport(connection))
+        self._cluster = Client.over(Transport(connection))
         """For what a standby does too. No Lease guards its writes."""
         self._lease = self._new_lease()
 
@@ -38,7 +38,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         probes = {"/healthz": self._liveness, "/readyz": self._readiness}
-        hooks = GitHooks(settings, self._cluster, self._hear, self._metrics.note_hook)
+        hooks = GitHooks(settings, self._cluster, self._on_event, self._metrics.note_hook)
         host, port = http.serve(settings.listen, self._metrics.registry, probes, hooks).server_address[:2]
         log.info("started", listen=f"{host!s}:{port}", namespace=settings.namespace)
         while not stop.is_set() and (self._lease is None or self._elected(self._lease, stop)):
@@ -53,7 +53,7 @@ class Daemon:
         leader.start()
         while not stop.wait(_CHECK_LEASE_EVERY if lease else None):
             if lease and not lease.is_held:
-                cause = lease.trouble or "it was not renewed in time"
+                cause = lease.problem or "it was not renewed in time"
                 log.error(f"lost the Lease {lease.name} ({cause}), so this process writes no more until it leads again")
                 # The old one stays lapsed, so that a worker that hangs now cannot write in a later term.
                 self._leader, self._lease = None, self._new_lease()
@@ -75,15 +75,15 @@ class Daemon:
             log.info("leading", lease=lease.name)
         return elected
 
-    def _hear(self, news: News) -> None:
+    def _on_event(self, event: GitEvent) -> None:
         if leader := self._leader:
-            leader.hear(news)
+            leader.on_event(event)
 
     def _liveness(self) -> str | None:
-        return leader.illness() if (leader := self._leader) else None
+        return leader.liveness_problem() if (leader := self._leader) else None
 
     def _readiness(self) -> str | None:
         """A standby is ready, or a rolling update would wait for it for ever."""
         if leader := self._leader:
-            return leader.trouble()
-        return self._lease.trouble if self._lease else "starting"
+            return leader.problem()
+        return self._lease.problem if self._lease else "starting"

@@ -9,10 +9,10 @@ from apscheduler.schedulers.base import BaseScheduler
 
 from reconciler.api.model import seconds
 from reconciler.controllers.managed import Services
-from reconciler.controllers.pulls.desk import Desk
+from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.daemon.fleet import Fleet
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from reconciler.daemon.queue import WorkQueue
 
 _WORKERS, _WORKERS_PER_NAMESPACE = 4, 2
@@ -38,20 +38,20 @@ class _Group:
 
 class PullWatch:
     def __init__(self, services: Services, fleet: Fleet, scheduler: BaseScheduler) -> None:
-        self._desk, self._fleet = Desk(services), fleet
+        self._controller, self._fleet = PullRequestController(services), fleet
         self._queue = WorkQueue[_Key](lambda key: key.namespace, _WORKERS_PER_NAMESPACE)
         self._groups: dict[_Key, _Group] = {}
         self._grouped: object = None
         self._lock = threading.Lock()
         scheduler.add_job(self._queue_due, "interval", seconds=1)
-        scheduler.add_job(self._desk.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
+        scheduler.add_job(self._controller.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
         for _ in range(_WORKERS):
             threading.Thread(target=self._work, name="pulls", daemon=True).start()
 
-    def hear(self, news: News) -> None:
+    def on_event(self, event: GitEvent) -> None:
         with self._lock:
             for key, group in self._groups.items():
-                if news.touches_pull_requests(key.repo):
+                if event.touches_pull_requests(key.repo):
                     group.since = time.monotonic()
                     self._queue.add(key)
 
@@ -91,7 +91,7 @@ class PullWatch:
         while key := self._queue.take():
             try:
                 group = self._groups.get(key)
-                if group and (retry_at := self._desk.reconcile(group.subscriptions, group.since)):
+                if group and (retry_at := self._controller.reconcile(group.subscriptions, group.since)):
                     self._queue.add(key, max(retry_at - time.monotonic(), 0.1))
             finally:
                 self._queue.done(key)

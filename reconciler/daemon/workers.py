@@ -66,7 +66,7 @@ class Workers(Generic[S]):
         for thread in self._threads:
             thread.start()
 
-    def illness(self, stuck_after: float) -> str | None:
+    def liveness_problem(self, stuck_after: float) -> str | None:
         for owner, task in list(self._tasks.items()):
             if (idle := time.monotonic() - task.progress_at) > stuck_after:
                 return f"a {self._name} worker has been stuck on {owner} for {idle:.0f} s"

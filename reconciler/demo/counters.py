@@ -6,7 +6,7 @@ from collections.abc import Collection
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 
 
 def samples(page: str, name: str) -> list[Sample]:
@@ -14,7 +14,7 @@ def samples(page: str, name: str) -> list[Sample]:
     return [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
 
 
-def server_requests(cluster: Cluster, resources: Collection[str] | None = None) -> Counter[str]:
+def server_requests(cluster: Client, resources: Collection[str] | None = None) -> Counter[str]:
     """The API server's own count, as `VERB resource`. Watches are left out, and dry runs are marked."""
     counts = Counter[str]()
     for sample in samples(cluster.read("/metrics")[1].decode(), "apiserver_request_total"):

@@ -21,7 +21,7 @@ from reconciler.demo.child import Child, free_port
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.slack import SlackStandIn
 from reconciler.errors import MissingToolError, ReconcilerError
-from reconciler.kube.cluster import ENVIRONMENTS, Cluster
+from reconciler.kube.client import ENVIRONMENTS, Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 from reconciler.render.yaml_writer import dump
@@ -90,8 +90,8 @@ class Stage:
         except queue.Empty:
             raise self._stalled() from None
 
-    def _cluster(self) -> Cluster:
-        return Cluster.over(Transport(connect(str(self.kubeconfig))))
+    def _cluster(self) -> Client:
+        return Client.over(Transport(connect(str(self.kubeconfig))))
 
     def _stalled(self) -> ReconcilerError:
         return ReconcilerError(

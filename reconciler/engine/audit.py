@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim, Goal, goal_of
+from reconciler.engine.desired import DesiredComponent, DesiredState, desired_state_of
 from reconciler.engine.notes import waiting_notes
 from reconciler.engine.orphans import with_destroyer
 from reconciler.engine.preparation import located
-from reconciler.engine.proposal import Scope, propose
+from reconciler.engine.proposal import PlanScope, propose
 from reconciler.engine.runs import renames
-from reconciler.engine.runs.rehearsal import with_terraform
 from reconciler.engine.runs.script_drift import with_script_drift
+from reconciler.engine.runs.speculative_plan import with_terraform
 from reconciler.engine.runs.verdicts import of_release, of_removal
 from reconciler.engine.targets import left_behind
 from reconciler.kube.transport import ApiError
@@ -40,28 +40,32 @@ def against_cluster(context: Context) -> Plan:
         record = left_behind(record)
         notes.append(f"An apply needs approval, because {move}.")
     record = settled(record, context.cluster, context.owner, context.policy(record))
-    scope = Scope(everything=True, will_write=False, record_is_known=not notes and context.spec.drift.mode != "observe")
+    scope = PlanScope(
+        everything=True, will_write=False, record_is_known=not notes and context.spec.drift.mode != "observe"
+    )
     record, renamed = renames.foreseen(context, record)
     notes += [f"An apply renames {old} to {name}." for name, old in renamed.items()]
-    goal = goal_of(context, record, store)
+    desired = desired_state_of(context, record, store)
     try:
-        plan = propose(context, goal, record, scope).plan
+        plan = propose(context, desired, record, scope).plan
     except ApiError as error:
         if error.code != 403:
             raise
-        plan = _readable_part(context, goal, record, scope)
-    plan = with_script_drift(context, goal, record, plan)
-    return with_terraform(context, goal, record, replace(plan, notes=(*plan.notes, *notes)), renamed)
+        plan = _readable_part(context, desired, record, scope)
+    plan = with_script_drift(context, desired, record, plan)
+    return with_terraform(context, desired, record, replace(plan, notes=(*plan.notes, *notes)), renamed)
 
 
 def against_base(base: Context | None, head: Context) -> Plan:
     """Without a `base`, everything is new."""
-    before = goal_of(replace(base, placeholders=True), Record()) if base else Goal({})
-    after = goal_of(replace(head, placeholders=True), Record())
-    unknown = {name for goal in (before, after) for name, aim in goal.aims.items() if aim.is_unknown}
+    before = desired_state_of(replace(base, placeholders=True), Record()) if base else DesiredState({})
+    after = desired_state_of(replace(head, placeholders=True), Record())
+    unknown = {
+        name for desired in (before, after) for name, component in desired.components.items() if component.is_unknown
+    }
 
-    def known(goal: Goal) -> list[Declared]:
-        return [declared for declared in rendered(goal) if declared.component not in unknown]
+    def known(desired: DesiredState) -> list[Declared]:
+        return [declared for declared in rendered(desired) if declared.component not in unknown]
 
     verdicts = (*changes_between(known(before), known(after)), *_changed_runs(before, after, unknown))
     verdicts = tuple(with_destroyer(head, after, verdicts))
@@ -69,28 +73,30 @@ def against_base(base: Context | None, head: Context) -> Plan:
     return Plan(head.owner, after.revision, verdicts, notes_of(after), errors, incomplete=bool(unknown))
 
 
-def _changed_runs(before: Goal, after: Goal, unknown: set[str]) -> list[Verdict]:
-    old, new = ({release.component: release for release in goal.releases if release.recipe} for goal in (before, after))
+def _changed_runs(before: DesiredState, after: DesiredState, unknown: set[str]) -> list[Verdict]:
+    old, new = (
+        {release.component: release for release in desired.releases if release.recipe} for desired in (before, after)
+    )
     changed = [of_release(release, old.get(name)) for name, release in new.items() if name not in unknown]
     gone = [release.recipe for name, release in old.items() if name not in new and name not in unknown]
     return [*(verdict for verdict in changed if verdict.fields), *map(of_removal, filter(None, gone))]
 
 
-def rendered(goal: Goal) -> list[Declared]:
-    return [declared for release in goal.releases for declared in (*release.objects, *release.hooks)]
+def rendered(desired: DesiredState) -> list[Declared]:
+    return [declared for release in desired.releases for declared in (*release.objects, *release.hooks)]
 
 
-def notes_of(goal: Goal) -> tuple[str, ...]:
-    return *(note for release in goal.releases for note in release.notes), *waiting_notes(goal)
+def notes_of(desired: DesiredState) -> tuple[str, ...]:
+    return *(note for release in desired.releases for note in release.notes), *waiting_notes(desired)
 
 
-def _readable_part(context: Context, goal: Goal, record: Record, scope: Scope) -> Plan:
+def _readable_part(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> Plan:
     """An account that may not read Secrets, as the usual `view` role may not, still learns of everything else."""
-    objects = [*(declared for release in goal.releases for declared in release.objects), *record.objects.values()]
+    objects = [*(declared for release in desired.releases for declared in release.objects), *record.objects.values()]
     hidden = unreadable(context.cluster, objects)
-    aims = {name: _without(aim, hidden) for name, aim in goal.aims.items()}
+    components = {name: _without(component, hidden) for name, component in desired.components.items()}
     known = replace(record, objects={key: declared for key, declared in record.objects.items() if key not in hidden})
-    plan = propose(context, replace(goal, aims=aims), known, scope).plan
+    plan = propose(context, replace(desired, components=components), known, scope).plan
     policy = context.policy(record)
     unknown = sorted(
         {declared.key for declared in objects if declared.key in hidden and policy.mode_of(declared.body()) != "ignore"}
@@ -102,8 +108,8 @@ def _readable_part(context: Context, goal: Goal, record: Record, scope: Scope) -
     return replace(plan, notes=(*plan.notes, note), incomplete=True)
 
 
-def _without(aim: Aim, keys: set[ObjectKey]) -> Aim:
-    if aim.release is None:
-        return aim
-    objects = tuple(declared for declared in aim.release.objects if declared.key not in keys)
-    return replace(aim, release=replace(aim.release, objects=objects))
+def _without(component: DesiredComponent, keys: set[ObjectKey]) -> DesiredComponent:
+    if component.release is None:
+        return component
+    objects = tuple(declared for declared in component.release.objects if declared.key not in keys)
+    return replace(component, release=replace(component.release, objects=objects))

@@ -22,7 +22,7 @@ from reconciler.plan.paths import child
 from reconciler.plan.rollout_order import hooks_run_by
 from reconciler.plan.tracking import was_applied_by
 from reconciler.record.model import Record, Release
-from reconciler.render.request import Prepared, Request, TargetCluster
+from reconciler.render.request import PreparedRender, Request, TargetCluster
 from reconciler.sync import live as reading
 
 _TRACER = 918273645
@@ -34,7 +34,7 @@ class ChartRenderer:
     context: Context
     record: Record
     request: Request
-    prepared: Prepared
+    prepared: PreparedRender
     render: Callable[[Request], Release]
 
     def next_release(self, done: Release | None) -> Release:
@@ -42,7 +42,7 @@ class ChartRenderer:
         name = self.request.component.name
         rollout = self.record.rollouts.get(name)
         if done is None:
-            return replace(self._first(), is_fleeting=True)
+            return replace(self._first(), is_unrepeatable=True)
         past = (
             revision.releases[name].get("revision", 1) for revision in self.record.history if name in revision.releases
         )
@@ -57,7 +57,7 @@ class ChartRenderer:
             # Only patches, images or hosts have changed. An object with a generated name is meant to be made anew.
             fields = self._generated(request, release, _all_of(done))
             if not any(field.path == ("metadata", "name") and field.declared in release.objects for field in fields):
-                return replace(_with_old_values(release, fields, generated.old_values(fields)), is_fleeting=True)
+                return replace(_with_old_values(release, fields, generated.old_values(fields)), is_unrepeatable=True)
         return self._naming_new_values(request, release, [*self.record.objects.values(), *done.hooks])
 
     def like(self, earlier: Release) -> Release:
@@ -73,8 +73,14 @@ class ChartRenderer:
                 break
         release = tried[-1] if tried[-1].digest == earlier.digest else tried[0]
         if earlier.digest != getattr(self.record.releases.get(earlier.component), "digest", ""):  # It is yet to start.
-            doubt, remarks = release.doubt or earlier.doubt, earlier.remarks
-            release = replace(release, takeover=earlier.takeover, remarks=remarks, doubt=doubt, is_fleeting=True)
+            approval_reason, remarks = release.approval_reason or earlier.approval_reason, earlier.remarks
+            release = replace(
+                release,
+                takeover=earlier.takeover,
+                remarks=remarks,
+                approval_reason=approval_reason,
+                is_unrepeatable=True,
+            )
         return replace(
             release, leftovers=earlier.leftovers, secrets=tuple(sorted({*release.secrets, *earlier.secrets}))
         )
@@ -125,7 +131,7 @@ class ChartRenderer:
         if takeover:
             request = replace(request, upgrade=True, revision=max(request.revision, takeover.revision + 1))
         elif rollout:
-            request = replace(request, upgrade=rollout.event == "upgrade")
+            request = replace(request, upgrade=rollout.trigger == "upgrade")
         else:
             request = self._as_last_applied(release, live)
         release = release if request == first else self.render(request)
@@ -186,7 +192,7 @@ class ChartRenderer:
             return release
         fields = self._generated(request, release, before)
         values = generated.old_values(fields)
-        return replace(_with_old_values(release, fields, values), is_fleeting=len(values) < len(fields))
+        return replace(_with_old_values(release, fields, values), is_unrepeatable=len(values) < len(fields))
 
     def _naming_new_values(self, request: Request, release: Release, before: list[Declared]) -> Release:
         olds = {declared.key: declared for declared in before}
@@ -199,9 +205,11 @@ class ChartRenderer:
         fields = self._generated(request, release, before) if secrets else []
         keys = generated.secret_keys(field for field in fields if field.declared in secrets and field.new != field.old)
         note = f"The chart of {release.component} has changed, and makes these values anew: {keys}."
-        return replace(release, remarks=(note,) if keys else (), is_fleeting=True)
+        return replace(release, remarks=(note,) if keys else (), is_unrepeatable=True)
 
-    def _generated(self, request: Request, release: Release, before: Sequence[Declared]) -> list[generated.Field]:
+    def _generated(
+        self, request: Request, release: Release, before: Sequence[Declared]
+    ) -> list[generated.GeneratedField]:
         return generated.fields_of(_all_of(release), self._probe(request, release), before)
 
     def _probe(self, request: Request, release: Release) -> list[Declared]:
@@ -251,13 +259,21 @@ class _BeforeInstall:
         )
 
 
-def _with_old_values(release: Release, fields: list[generated.Field], values: dict[int, Any]) -> Release:
+def _with_old_values(release: Release, fields: list[generated.GeneratedField], values: dict[int, Any]) -> Release:
     objects, hooks = (tuple(generated.with_values(part, fields, values)) for part in (release.objects, release.hooks))
     lost = generated.secret_keys(
         field for index, field in enumerate(fields) if values.get(index, field.new) != field.old
     )
-    doubt = f"the chart makes these values anew, though its input is not known to have changed: {lost}" if lost else ""
-    return replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)), doubt=doubt)
+    approval_reason = (
+        f"the chart makes these values anew, though its input is not known to have changed: {lost}" if lost else ""
+    )
+    return replace(
+        release,
+        objects=objects,
+        hooks=hooks,
+        digest=content_digest((*objects, *hooks)),
+        approval_reason=approval_reason,
+    )
 
 
 def _all_of(release: Release) -> list[Declared]:

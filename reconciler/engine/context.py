@@ -11,11 +11,11 @@ from pathlib import Path
 from reconciler.api.component import Component
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, Owner, group_of
-from reconciler.engine.files import Files, Reading
-from reconciler.engine.targets import Atlas, Location
+from reconciler.engine.files import Files, FilesRead
+from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import InvalidInputError, MissingReferenceError
 from reconciler.hosts import Hosts
-from reconciler.kube.cluster import CONFIG_MAPS, SECRETS, Cluster
+from reconciler.kube.client import CONFIG_MAPS, SECRETS, Client
 from reconciler.kube.credentials import read_credentials
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
@@ -55,7 +55,7 @@ class Memory:
     waits: dict[Hashable, float] = field(default_factory=dict)
     file_digests: dict[str, dict[bool, tuple[object, tuple[str, str]]]] = field(default_factory=dict)
     """For each run: a place in a checkout and the digests of its files, for its commit and for the one on record."""
-    reads: dict[str, list[Reading]] = field(default_factory=dict)
+    reads: dict[str, list[FilesRead]] = field(default_factory=dict)
     """What each component was last made from, which shows the commit that changed it."""
     run_progress: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
@@ -97,15 +97,15 @@ class Context:
     components: list[Component]
     files: Files
     cache_dir: Path
-    home: Cluster | None = None
+    home: Client | None = None
     """Reads the Secrets and ConfigMaps that the spec names. None, like `target`, when rendering offline."""
-    target: Cluster | None = None
+    target: Client | None = None
     """With the owner's rights."""
     masker: Masker = field(default_factory=Masker)
     memory: Memory = field(default_factory=Memory)
     progress: Progress = field(default_factory=Progress)
     read_only: bool = False
-    """Nothing will be applied, so a doubt that would stop an apply is only noted."""
+    """Nothing will be applied, so a problem that would stop an apply is only noted."""
     follows_health: bool = False
     """The daemon, or `apply --wait`, stays to see how every Job ends."""
     placeholders: bool = False
@@ -117,9 +117,9 @@ class Context:
     labels: Mapping[str, str] = field(default_factory=dict)
     """The owner's own."""
     can_run: Runners | None = None
-    atlas: Atlas | None = None
+    resolver: TargetResolver | None = None
     location: Location | None = None
-    at_home: Cluster | None = None
+    at_home: Client | None = None
     """Both are set once `target` is the cluster that the spec names. This is what it was before."""
     move: str = ""
     """Why deploying would strand the objects on record."""
@@ -137,7 +137,7 @@ class Context:
         return bool(self.spec.target.cluster or self.spec.target.kubeconfig_from)
 
     @property
-    def cluster(self) -> Cluster:
+    def cluster(self) -> Client:
         if self.target is None:
             raise InvalidInputError("this needs a cluster")
         return self.target

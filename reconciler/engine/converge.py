@@ -10,17 +10,17 @@ from reconciler.api.environment import SyncRequest
 from reconciler.api.model import seconds
 from reconciler.engine import stopping
 from reconciler.engine.context import Context
-from reconciler.engine.execution import Consent, execute, preview
-from reconciler.engine.goal import Goal, goal_of
+from reconciler.engine.desired import DesiredState, desired_state_of
+from reconciler.engine.execution import ExecuteOptions, execute, preview
 from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
-from reconciler.engine.preparation import Prepared, located, prepare
-from reconciler.engine.proposal import Scope, propose
-from reconciler.engine.rivalry import Rivalry
+from reconciler.engine.preparation import PreparedPass, located, prepare
+from reconciler.engine.proposal import PlanScope, propose
 from reconciler.engine.rollout import await_health
 from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.runs.requests import answering
+from reconciler.engine.supersede import SupersedeCheck
 from reconciler.errors import ClusterError, LockedError, UnhealthyError
 from reconciler.plan.plan import Plan
 from reconciler.record.ledger import Ledger
@@ -33,7 +33,7 @@ _POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Operator:
+class Prompter:
     """The person, or the script, that asked."""
 
     confirm: Callable[[Plan, bool], None]
@@ -46,40 +46,42 @@ class Operator:
 
 
 def converge(
-    context: Context, store: Store, operator: Operator, *, forget: bool = False, force: bool = False
-) -> tuple[Goal, Outcome]:
+    context: Context, store: Store, prompter: Prompter, *, forget: bool = False, force: bool = False
+) -> tuple[DesiredState, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
     try:
-        return _passes(context, store, operator, forget=forget, force=force)
+        return _passes(context, store, prompter, forget=forget, force=force)
     except KeyboardInterrupt:
         if context.can_run and (local := context.can_run.local) and local.interrupt():
             why = "Stopping. The runs under way finish and record what they have begun, which can take minutes."
-            _await_own_runs(context, store, operator, why)
+            _await_own_runs(context, store, prompter, why)
         raise
 
 
-def _passes(context: Context, store: Store, operator: Operator, *, forget: bool, force: bool) -> tuple[Goal, Outcome]:
+def _passes(
+    context: Context, store: Store, prompter: Prompter, *, forget: bool, force: bool
+) -> tuple[DesiredState, Outcome]:
     request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6))
     left: Record | None = None
     while True:
-        _await_lock(store, operator)
-        rivalry = Rivalry(left, store.record) if left else None
+        _await_lock(store, prompter)
+        supersede_check = SupersedeCheck(left, store.record) if left else None
         try:
-            prepared = _prepared(context, store, operator, request, force=force)
-            operator.report(Outcome(written=prepared.finished))
-            goal = goal_of(prepared.context, prepared.record, store)
-            if rivalry and (superseded := rivalry.error(prepared.context, goal)):
+            prepared = _prepared(context, store, prompter, request, force=force)
+            prompter.report(Outcome(written=prepared.finished))
+            desired = desired_state_of(prepared.context, prepared.record, store)
+            if supersede_check and (superseded := supersede_check.error(prepared.context, desired)):
                 why = "Another command has taken over. This one stops once its runs have ended."
-                _await_own_runs(context, store, operator, why)
-                return goal, Outcome(errors={WHOLE_PLAN: superseded})
+                _await_own_runs(context, store, prompter, why)
+                return desired, Outcome(errors={WHOLE_PLAN: superseded})
             try:
-                outcome = _one_pass(prepared, goal, store, operator, is_first=request is not None, forget=forget)
+                outcome = _one_pass(prepared, desired, store, prompter, is_first=request is not None, forget=forget)
             finally:
                 left = store.record
         except (LoggingInError, LockedError) as pending:
             if not store.record.runs:  # Nobody holds the lock while a run goes on, so others may write meanwhile.
                 raise
-            operator.waiting(str(pending))
+            prompter.waiting(str(pending))
             time.sleep(_POLL_SECONDS)
             continue
         context = prepared.context
@@ -87,16 +89,16 @@ def _passes(context: Context, store: Store, operator: Operator, *, forget: bool,
             request = None
         if outcome.running:
             for name, message in outcome.waits.items():
-                operator.waiting(f"{name} {message}")
+                prompter.waiting(f"{name} {message}")
             time.sleep(0 if outcome.again else _POLL_SECONDS)
-        elif outcome.is_complete or not _may_go_on(context, outcome, operator):
-            return goal, outcome
+        elif outcome.is_complete or not _may_go_on(context, outcome, prompter):
+            return desired, outcome
 
 
 def _prepared(
-    context: Context, store: Store, operator: Operator, request: SyncRequest | None, *, force: bool
-) -> Prepared:
-    prepared = prepare(context, store, request, operator.confirm_rename)
+    context: Context, store: Store, prompter: Prompter, request: SyncRequest | None, *, force: bool
+) -> PreparedPass:
+    prepared = prepare(context, store, request, prompter.confirm_rename)
     context, record = prepared.context, prepared.record
     if request and force:  # Not stored before the pass, which the operator may yet refuse.
         record = answering(context, record, SyncRequest(id=f"{request.id}-force", force=True))
@@ -104,21 +106,21 @@ def _prepared(
 
 
 def _one_pass(
-    prepared: Prepared, goal: Goal, store: Store, operator: Operator, *, is_first: bool, forget: bool
+    prepared: PreparedPass, desired: DesiredState, store: Store, prompter: Prompter, *, is_first: bool, forget: bool
 ) -> Outcome:
     context, record = prepared.context, prepared.record
-    proposal = propose(context, goal, record, Scope(everything=is_first, record_may_be_lost=is_first and forget))
+    proposal = propose(context, desired, record, PlanScope(everything=is_first, record_may_be_lost=is_first and forget))
     if WHOLE_PLAN in (refused := preview(proposal)).errors:
         return refused
-    operator.confirm(proposal.plan, proposal.runs_hooks)
-    operator.note(lasting_notes(goal, proposal.record, proposal.starts))
-    operator.note([f"Take care: {context.move}."] if context.move else [])
-    outcome = execute(context, store, proposal, Consent(approved=True, retry=is_first, forget=forget))
-    operator.report(outcome)
+    prompter.confirm(proposal.plan, proposal.runs_hooks)
+    prompter.note(lasting_notes(desired, proposal.record, proposal.starts))
+    prompter.note([f"Take care: {context.move}."] if context.move else [])
+    outcome = execute(context, store, proposal, ExecuteOptions(approved=True, retry=is_first, forget=forget))
+    prompter.report(outcome)
     return outcome
 
 
-def _await_own_runs(context: Context, store: Store, operator: Operator, why: str) -> None:
+def _await_own_runs(context: Context, store: Store, prompter: Prompter, why: str) -> None:
     """They would end with this process, half done and with no result on record."""
     context = replace(context, components=[], spec=context.spec.model_copy(update={"suspend": True}))
     while any(
@@ -127,17 +129,17 @@ def _await_own_runs(context: Context, store: Store, operator: Operator, why: str
         and (attempt.started or context.runners.of(attempt).state(key_of(context, attempt)))
         for attempt in (runs.attempt for runs in store.record.runs.values())
     ):
-        operator.waiting(why)
+        prompter.waiting(why)
         time.sleep(_POLL_SECONDS)
-        _await_lock(store, operator)
+        _await_lock(store, prompter)
         with suppress(LockedError):
-            operator.report(Outcome(written=prepare(context, store, None).finished))
+            prompter.report(Outcome(written=prepare(context, store, None).finished))
 
 
-def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator) -> None:
+def await_healthy(context: Context, store: Store, desired: DesiredState, prompter: Prompter) -> None:
     context = located(context, store.record)
     try:
-        _await_components(context, store, goal, operator)
+        _await_components(context, store, desired, prompter)
     finally:
         if jobs := results.unknown(store.record):
             with (
@@ -147,20 +149,24 @@ def await_healthy(context: Context, store: Store, goal: Goal, operator: Operator
                 results.collect(context.cluster, ledger, context.check_halt, context.masker, jobs)
 
 
-def _await_components(context: Context, store: Store, goal: Goal, operator: Operator) -> None:
-    aims = [aim for aim in goal.aims.values() if aim.want == "apply" and aim.release]
-    while aims:
+def _await_components(context: Context, store: Store, desired: DesiredState, prompter: Prompter) -> None:
+    components = [
+        component for component in desired.components.values() if component.action == "apply" and component.release
+    ]
+    while components:
         waits = {
-            aim.name: await_health(context, aim, aim.release.objects if aim.release else (), store.record)
-            for aim in aims
+            component.name: await_health(
+                context, component, component.release.objects if component.release else (), store.record
+            )
+            for component in components
         }
-        aims = [aim for aim in aims if waits[aim.name]]
-        for aim in aims:
-            operator.waiting(f"{aim.name} waits for {waits[aim.name]}")
-        time.sleep(_POLL_SECONDS if aims else 0)
+        components = [component for component in components if waits[component.name]]
+        for component in components:
+            prompter.waiting(f"{component.name} waits for {waits[component.name]}")
+        time.sleep(_POLL_SECONDS if components else 0)
 
 
-def _may_go_on(context: Context, outcome: Outcome, operator: Operator) -> bool:
+def _may_go_on(context: Context, outcome: Outcome, prompter: Prompter) -> bool:
     if WHOLE_PLAN in outcome.errors or outcome.again:
         return WHOLE_PLAN not in outcome.errors
     if not outcome.waits and (outcome.errors or outcome.unhealthy):
@@ -175,17 +181,17 @@ def _may_go_on(context: Context, outcome: Outcome, operator: Operator) -> bool:
         outcome.errors[WHOLE_PLAN] = UnhealthyError(f"after {context.spec.timeout}, {'; '.join(stalled)}")
         return False
     for message in stalled:
-        operator.waiting(message)
+        prompter.waiting(message)
     time.sleep(_POLL_SECONDS)
     return True
 
 
-def _await_lock(store: Store, operator: Operator) -> None:
+def _await_lock(store: Store, prompter: Prompter) -> None:
     """Long enough for the lock of a killed process to lapse. One that is still renewed is then an error."""
     deadline = time.monotonic() + LOCK_SECONDS + 2
     store.load()
     while (holder := store.locked_by) and time.monotonic() < deadline:
-        operator.waiting(f"{store.owner} is locked by {holder}")
+        prompter.waiting(f"{store.owner} is locked by {holder}")
         time.sleep(_POLL_SECONDS)
         store.load()
     store.refuse_if_locked()

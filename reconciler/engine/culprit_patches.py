@@ -7,7 +7,7 @@ from typing import Any
 from reconciler.api.objects import Json, dig
 from reconciler.api.overrides import Patch
 from reconciler.errors import ReconcilerError
-from reconciler.plan.blame import Steps
+from reconciler.plan.blame import IndexPath
 from reconciler.plan.paths import value_at
 from reconciler.render.culprits import gives
 from reconciler.render.yaml_reader import Document, read_documents
@@ -17,7 +17,7 @@ _ITEM_KEYS = ("name", "mountPath", "containerPort", "port")
 
 
 def patch_that_set(
-    sent: Json, field: Steps, own: Sequence[Patch], files: Iterable[tuple[str, list[Document]]]
+    sent: Json, field: IndexPath, own: Sequence[Patch], files: Iterable[tuple[str, list[Document]]]
 ) -> str | None:
     """Its place. `own` are the component's patches, which come last and so win."""
     for number, patch in reversed(list(enumerate(own))):
@@ -28,7 +28,7 @@ def patch_that_set(
     )
 
 
-def _places(file: str, document: Document, sent: Json, field: Steps) -> Iterator[str]:
+def _places(file: str, document: Document, sent: Json, field: IndexPath) -> Iterator[str]:
     if path := _path_in(document.value, sent, field):
         yield f"{file}:{document.line_of(*path)}"
     for key in _INLINE_IN:
@@ -44,7 +44,7 @@ def _parsed(text: Any) -> list[Any]:
     return []
 
 
-def _path_in(patch: Any, sent: Json, field: Steps) -> Steps | None:
+def _path_in(patch: Any, sent: Json, field: IndexPath) -> IndexPath | None:
     if not isinstance(patch, list):
         return _within(patch, sent, field) if sent.get("kind") in (None, dig(patch, "kind")) else None
     for index, operation in enumerate(patch):
@@ -59,7 +59,7 @@ def _path_in(patch: Any, sent: Json, field: Steps) -> Steps | None:
     return None
 
 
-def _within(written: Any, sent: Any, field: Steps) -> Steps | None:
+def _within(written: Any, sent: Any, field: IndexPath) -> IndexPath | None:
     """An item of a list is found by its key, since a merge moves it."""
     if not field:
         return () if gives(written, sent) else None

@@ -13,7 +13,7 @@ from reconciler.engine.culprit_patches import patch_that_set
 from reconciler.engine.files import path_of
 from reconciler.engine.variables import Variables
 from reconciler.errors import ManyErrors, ReconcilerError, RefusedError
-from reconciler.plan.blame import Steps, field_named
+from reconciler.plan.blame import IndexPath, field_named
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.paths import value_at
 from reconciler.render import placeholders
@@ -47,7 +47,7 @@ def _moved(context: Context, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def patch_of(context: Context, component_name: str, origin: str, sent: Json, field: Steps) -> str | None:
+def patch_of(context: Context, component_name: str, origin: str, sent: Json, field: IndexPath) -> str | None:
     listed = next((component for component in context.components if component.name == component_name), None)
     if listed is None:
         return None

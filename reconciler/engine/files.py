@@ -14,7 +14,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.source import worktree
 
 if TYPE_CHECKING:
-    from reconciler.source.changes import Change
+    from reconciler.source.changes import LastChange
     from reconciler.source.repositories import Commit, Repositories
 
 
@@ -58,14 +58,14 @@ Found = Checkout | Committed
 
 
 @dataclass(frozen=True)
-class Reading:
+class FilesRead:
     """The files and folders that one component has read in one repository."""
 
     files: Found
     root: Path
     paths: frozenset[str]
 
-    def last_change(self, since: str | None) -> "Change | None":
+    def last_change(self, since: str | None) -> "LastChange | None":
         if isinstance(self.files, Checkout):
             return worktree.last_change(Path(min(self.paths)), self.files.revision or "HEAD", since, self.paths)
         roots = (self.root, self.root.resolve())

@@ -16,7 +16,7 @@ _TRACEABLE_LENGTH = 8
 
 
 @dataclass(frozen=True)
-class Field:
+class GeneratedField:
     """One that differs between two renders of the same input."""
 
     declared: Declared
@@ -26,12 +26,14 @@ class Field:
     old: Any
 
 
-def fields_of(objects: Sequence[Declared], again: Iterable[Declared], before: Iterable[Declared]) -> list[Field]:
+def fields_of(
+    objects: Sequence[Declared], again: Iterable[Declared], before: Iterable[Declared]
+) -> list[GeneratedField]:
     twins = _counterparts(objects, again, objects)
     renamed = [declared for declared, twin in twins.items() if twin.key != declared.key]
     olds = _counterparts(objects, before, renamed)
     return [
-        Field(declared, *found)
+        GeneratedField(declared, *found)
         for declared, twin in twins.items()
         if twin != declared
         for found in _differences(
@@ -40,7 +42,7 @@ def fields_of(objects: Sequence[Declared], again: Iterable[Declared], before: It
     ]
 
 
-def old_values(fields: Sequence[Field]) -> dict[int, Any]:
+def old_values(fields: Sequence[GeneratedField]) -> dict[int, Any]:
     """By position, what each field is to hold so that nothing changes. One that is left out stays as it was made."""
     values = {index: field.old for index, field in enumerate(fields) if _can_be_kept(field)}
     swaps = [
@@ -62,7 +64,9 @@ def old_values(fields: Sequence[Field]) -> dict[int, Any]:
     )
 
 
-def with_values(objects: Iterable[Declared], fields: Sequence[Field], values: dict[int, Any]) -> list[Declared]:
+def with_values(
+    objects: Iterable[Declared], fields: Sequence[GeneratedField], values: dict[int, Any]
+) -> list[Declared]:
     bodies = {fields[index].declared: fields[index].declared.body() for index in values}
     for index, value in values.items():
         field = fields[index]
@@ -73,7 +77,7 @@ def with_values(objects: Iterable[Declared], fields: Sequence[Field], values: di
     ]
 
 
-def secret_keys(fields: Iterable[Field]) -> str:
+def secret_keys(fields: Iterable[GeneratedField]) -> str:
     """Such as `Secret shop/db (password, token)`. Empty if none is a Secret's key that had a value."""
     keys: dict[ObjectKey, list[str]] = {}
     for field in fields:
@@ -119,7 +123,7 @@ def _differences(path: FieldPath, new: Any, again: Any, old: Any) -> Iterator[tu
         yield path, new, again, old
 
 
-def _can_be_kept(field: Field) -> bool:
+def _can_be_kept(field: GeneratedField) -> bool:
     """Not a file with a password in it, if its other lines have changed."""
     new, again, old = (set(_plain(value).splitlines()) for value in (field.new, field.again, field.old))
     if type(field.old) is not type(field.new) or field.old == "":

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from reconciler.api import times
 from reconciler.api.status import RevisionStatus
+from reconciler.engine.attribution import attributed_commit
 from reconciler.engine.context import Context
-from reconciler.engine.credit import credited
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.plan.model import Verdict
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import HISTORY_LENGTH, Revision
@@ -15,19 +15,21 @@ from reconciler.record.store import Store
 _SUBJECT_LENGTH = 100
 
 
-def note_revision(context: Context, ledger: Ledger, store: Store, goal: Goal, put_off: Iterable[Verdict]) -> None:
-    """Deletions are `put_off` for good if the new Pods never start, which is just when a rollback is needed."""
+def note_revision(
+    context: Context, ledger: Ledger, store: Store, desired: DesiredState, postponed: Iterable[Verdict]
+) -> None:
+    """Deletions are `postponed` for good if the new Pods never start, which is just when a rollback is needed."""
     record = ledger.record
     last = record.history[-1] if record.history else None
     before = {name: release["digest"] for name, release in last.releases.items()} if last else {}
-    left_alone = {name for name, aim in goal.aims.items() if aim.want in ("skip", "protect")}
-    if record.rollouts.keys() - left_alone or record.deletions - {verdict.key for verdict in put_off}:
+    left_alone = {name for name, component in desired.components.items() if component.action in ("skip", "protect")}
+    if record.rollouts.keys() - left_alone or record.deletions - {verdict.key for verdict in postponed}:
         return
     changes, count = ledger.take_changes()
     if before == {name: release.digest for name, release in record.releases.items()}:
         return  # Nothing has changed, or a rollout that failed has been taken back.
     changed = (name for name, release in record.releases.items() if before.get(name) != release.digest)
-    commit, subject = credited(context, goal, record, changed)
+    commit, subject = attributed_commit(context, desired, record, changed)
     summary = RevisionStatus(
         number=last.summary.number + 1 if last else 1,
         revision=commit,
@@ -35,7 +37,7 @@ def note_revision(context: Context, ledger: Ledger, store: Store, goal: Goal, pu
         time=times.stamp(),
         changes=sorted(changes),
         more_changes=count - len(changes) or None,
-        rollback_to=goal.rollback_to,
+        rollback_to=desired.rollback_to,
     )
     revision = Revision(summary, store.stored_form(record.releases), record.traits)
     ledger.update(lambda record: {"history": (*record.history, revision)[-HISTORY_LENGTH:]})

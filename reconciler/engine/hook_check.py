@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import FOUNDATION_STAGE, WORKLOAD_STAGE, stage_of
@@ -12,7 +12,7 @@ from reconciler.plan.refusal import Refusal
 from reconciler.sync.write import send
 
 
-def refused_hooks(cluster: Cluster, hooks: Iterable[Declared]) -> list[Verdict]:
+def refused_hooks(cluster: Client, hooks: Iterable[Declared]) -> list[Verdict]:
     checked = concurrently(lambda hook: _refusal(cluster, hook), filter(_may_be_renamed, hooks))
     return [verdict for verdict in checked if verdict]
 
@@ -22,7 +22,7 @@ def _may_be_renamed(hook: Declared) -> bool:
     return FOUNDATION_STAGE < stage_of(hook.key) <= WORKLOAD_STAGE and hook.key.kind != "Service"
 
 
-def _refusal(cluster: Cluster, hook: Declared) -> Verdict | None:
+def _refusal(cluster: Client, hook: Declared) -> Verdict | None:
     """Under another name, since the hook's last run may still be there, and a Job cannot be changed."""
     body, key = hook.body(), hook.key
     body["metadata"]["name"] = name = f"{key.name[:40].rstrip('.-')}-dry-run"

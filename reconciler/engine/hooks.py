@@ -7,7 +7,7 @@ from itertools import groupby
 from reconciler.api.names import ROLLOUT_ANNOTATION
 from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical, dig
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim
+from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.late_kinds import lacking
 from reconciler.errors import HookError, OwnershipError
 from reconciler.kube.transport import ApiError
@@ -16,9 +16,9 @@ from reconciler.plan.health import HEALTHY, SILENT, UNSEEN, Health, health_of
 from reconciler.plan.health_rules import Rules
 from reconciler.plan.kinds import defined_by, is_built_in
 from reconciler.plan.model import Declared
-from reconciler.plan.prune import Removal, reason_to_keep
+from reconciler.plan.prune import RemovalMode, reason_to_keep
 from reconciler.plan.refusal import Refusal
-from reconciler.plan.rollout_order import Hook, Step, is_awaited_workload, is_marked_as_hook, spent_after
+from reconciler.plan.rollout_order import Hook, RolloutStep, is_awaited_workload, is_marked_as_hook, spent_after
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Rollout
 from reconciler.sync import health as live_health
@@ -36,16 +36,16 @@ RUNNABLE = ("Job", "Pod", "ClusterOperation", "Workflow", "AnalysisRun", "Pipeli
 class HookRunner:
     context: Context
     ledger: Ledger
-    aim: Aim
+    component: DesiredComponent
 
-    def is_done(self, step: Step) -> bool:
+    def is_done(self, step: RolloutStep) -> bool:
         return all(self._rollout.hooks.get(_name(step, hook)) == DONE for hook in step.hooks)
 
-    def is_under_way(self, step: Step) -> bool:
+    def is_under_way(self, step: RolloutStep) -> bool:
         states = [self._rollout.hooks.get(_name(step, hook)) for hook in step.hooks]
         return any(states) and set(states) <= {None, STARTED, DONE} and not self.is_done(step)
 
-    def advance(self, step: Step) -> str | None:
+    def advance(self, step: RolloutStep) -> str | None:
         """What is being waited for, or None once every hook has succeeded."""
         if self.is_done(step):
             return None
@@ -60,18 +60,20 @@ class HookRunner:
                 return starting
         # A success has to be on record before the only other proof of it is deleted.
         self.ledger.checkpoint()
-        for hook in reversed(spent_after(step, self._rollout.release.hooks, self._rollout.event)):
+        for hook in reversed(spent_after(step, self._rollout.release.hooks, self._rollout.trigger)):
             if "hooksucceeded" in hook.delete_policies:
                 self.remove(hook.declared)
         return None
 
-    def remove(self, declared: Declared, removal: Removal = "prune") -> None:
+    def remove(self, declared: Declared, removal: RemovalMode = "prune") -> None:
         """By the rules for any orphan, except that the record lists no UID for a hook."""
         live = None if self.ledger.applied(declared.key) else reading.read_one(self.context.cluster, declared)
         if live and tracking.was_applied_by(live, self.context.owner) and not reason_to_keep(removal, declared, live):
             self._delete(declared, live)
 
-    def forget(self, hooks: list[Declared], declared: Container[ObjectKey], removal: Removal | None = "prune") -> None:
+    def forget(
+        self, hooks: list[Declared], declared: Container[ObjectKey], removal: RemovalMode | None = "prune"
+    ) -> None:
         """Takes them off the record, and with a `removal` out of the cluster, unless another component has them."""
         for hook in hooks:
             if removal and hook.key not in declared:
@@ -85,7 +87,7 @@ class HookRunner:
 
     @property
     def _rollout(self) -> Rollout:
-        rollout = self.ledger.rollout(self.aim.name)
+        rollout = self.ledger.rollout(self.component.name)
         assert rollout is not None
         return rollout
 
@@ -100,7 +102,7 @@ class HookRunner:
             return None
         token = f"{self._rollout.token}/{name.partition(':')[0]}"
         cluster = self.context.cluster
-        if state is None and self._rollout.event != "delete" and (lack := lacking(cluster, declared)):
+        if state is None and self._rollout.trigger != "delete" and (lack := lacking(cluster, declared)):
             return self._waiting(name, hook, Health("Progressing", lack))
         live = reading.read_one(cluster, declared)
         if state is None and not (live and annotations_of(live).get(ROLLOUT_ANNOTATION) == token):
@@ -128,7 +130,7 @@ class HookRunner:
         if health == UNSEEN and name.startswith("pre:") and self._brings_the_operator(declared):
             health = SILENT
         # The hook's age is by the server's clock, which may be ahead of ours.
-        has_lapsed = health == SILENT and self._waited(name) > min(rules.grace, self.aim.timeout)
+        has_lapsed = health == SILENT and self._waited(name) > min(rules.grace, self.component.timeout)
         return HEALTHY if has_lapsed else health
 
     def _brings_the_operator(self, hook: Declared) -> bool:
@@ -148,16 +150,16 @@ class HookRunner:
         applied = self.ledger.applied(hook.key)
         if applied is None:
             return False
-        return applied.component != self.aim.name or any(
+        return applied.component != self.component.name or any(
             declared.key == hook.key for declared in self._rollout.release.objects
         )
 
     def _make_way(self, declared: Declared, live: Json) -> bool:
         """Deletes the hook's last run, and says whether that lingers. What is to be kept is applied over instead."""
         owner = self.context.owner
-        rival = tracking.rival_of(live, declared.body(), owner)
-        if rival and rival.adopt_as not in self.context.spec.adopt_from:
-            raise declared.error(OwnershipError, rival.refusal)
+        other_owner = tracking.other_owner_of(live, declared.body(), owner)
+        if other_owner and other_owner.adopt_as not in self.context.spec.adopt_from:
+            raise declared.error(OwnershipError, other_owner.refusal)
         if declared.key.kind not in RUNNABLE and reason_to_keep("prune", declared, live):
             return False
         if not (tracking.has_label(live, owner) or is_marked_as_hook(live)):
@@ -165,7 +167,7 @@ class HookRunner:
         return self._delete(declared, live)
 
     def _waiting(self, name: str, hook: Hook, health: Health, live: Json | None = None) -> str:
-        found, cluster, timeout = {hook.declared.key: health}, self.context.cluster, self.aim.timeout
+        found, cluster, timeout = {hook.declared.key: health}, self.context.cluster, self.component.timeout
         detail = [] if live and is_built_in(hook.declared.key.group) else [health.message]
         detail += ["it is suspended"] if dig(live, "spec", "suspend") else []
         if health.state != "Failed" and (health == SILENT or self._waited(name) <= timeout):
@@ -203,10 +205,10 @@ class HookRunner:
 
     def _set(self, name: str, state: str) -> None:
         rollout = replace(self._rollout, hooks={**self._rollout.hooks, name: state})
-        self.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.aim.name: rollout}})
+        self.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.component.name: rollout}})
 
 
-def _name(step: Step, hook: Hook) -> str:
+def _name(step: RolloutStep, hook: Hook) -> str:
     """Hooks may share a name or a `generateName`. Each then has its turn, in place of the one before."""
     namesakes = sorted({sibling.declared.data for sibling in step.hooks if sibling.declared.key == hook.declared.key})
     turn = namesakes.index(hook.declared.data)

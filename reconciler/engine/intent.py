@@ -4,58 +4,61 @@ import secrets
 from dataclasses import replace
 
 from reconciler.engine.approval import Held
-from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.hooks import DONE, ON_FAILURE, STARTED
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.proposal import Proposal
-from reconciler.engine.runs.consent import approved_deletions, with_successors
+from reconciler.engine.runs.approval import approved_deletions, with_successors
 from reconciler.engine.runs.verdicts import keys_of
 from reconciler.record.model import Record, Release, Rollout
 
 
 def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) -> dict[str, object]:
     """The fields of the record that change."""
-    goal = proposal.goal
+    desired = proposal.desired
     rollouts = {
-        name: _retried(rollout, goal.aims.get(name)) if retry else rollout for name, rollout in record.rollouts.items()
+        name: _retried(rollout, desired.components.get(name)) if retry else rollout
+        for name, rollout in record.rollouts.items()
     }
     former_hooks = dict(record.former_hooks)
-    for name, event in proposal.starts.items():
-        if name not in held.components and (release := goal.aims[name].release):
+    for name, trigger in proposal.starts.items():
+        if name not in held.components and (release := desired.components[name].release):
             earlier = (record.releases.get(name), rollouts[name].release if name in rollouts else None)
             former_hooks |= {hook.key: hook for release in earlier if release for hook in release.hooks}
             for hook in release.hooks:
                 former_hooks.pop(hook.key, None)
             snoozed = (verdict for verdict in proposal.checked.verdicts.values() if verdict.snoozed_until)
             overridden = frozenset(verdict.key for verdict in snoozed if verdict.declared.component == name)
-            rollouts[name] = Rollout(release, event, secrets.token_hex(6), overridden_snoozes=overridden)
+            rollouts[name] = Rollout(release, trigger, secrets.token_hex(6), overridden_snoozes=overridden)
     known = record.traits.keys() | rollouts.keys() | record.runs.keys()
-    traits = {name: aim.traits for name, aim in goal.aims.items() if name in known}
+    traits = {name: component.traits for name, component in desired.components.items() if name in known}
     # An approval to delete does not outlast the object's return to Git.
-    staying = {key for name, aim in goal.aims.items() if not aim.is_leaving for key in keys_of(name)}
-    deletions = record.deletions and approved_deletions(goal, record) - declared_keys(goal) - staying
-    approved = {verdict.key for verdict in proposal.removals if verdict.writes and not held.deletions}
-    runs = with_successors(goal, record)
-    for name, ask in proposal.asks.items():
-        if ask.plan and name not in held.components:
-            runs[name] = runs[name].but(approved=ask.plan.digest)
-    changes = {"rollouts": rollouts, "traits": traits, "deletions": deletions | approved}
-    return changes | {"former_hooks": former_hooks, "runs": runs, "waiting": _waiting(goal, held, record)}
-
-
-def _waiting(goal: Goal, held: Held, record: Record) -> dict[str, Release]:
-    """So that a plan with generated values keeps its id over a restart, and over an outage of Git."""
-    staying = held.components | {name for name, aim in goal.aims.items() if aim.is_unknown}
-    fleeting = {
-        release.component: release
-        for release in goal.releases
-        if release.is_fleeting and release.component in held.components
+    staying = {
+        key for name, component in desired.components.items() if not component.is_leaving for key in keys_of(name)
     }
-    return {name: release for name, release in record.waiting.items() if name in staying} | fleeting
+    deletions = record.deletions and approved_deletions(desired, record) - declared_keys(desired) - staying
+    approved = {verdict.key for verdict in proposal.removals if verdict.writes and not held.deletions}
+    runs = with_successors(desired, record)
+    for name, pending_run in proposal.pending_runs.items():
+        if pending_run.plan and name not in held.components:
+            runs[name] = runs[name].but(approved=pending_run.plan.digest)
+    changes = {"rollouts": rollouts, "traits": traits, "deletions": deletions | approved}
+    return changes | {"former_hooks": former_hooks, "runs": runs, "waiting": _waiting(desired, held, record)}
 
 
-def _retried(rollout: Rollout, aim: Aim | None) -> Rollout:
-    release = aim.release if aim else None
+def _waiting(desired: DesiredState, held: Held, record: Record) -> dict[str, Release]:
+    """So that a plan with generated values keeps its id over a restart, and over an outage of Git."""
+    staying = held.components | {name for name, component in desired.components.items() if component.is_unknown}
+    unrepeatable = {
+        release.component: release
+        for release in desired.releases
+        if release.is_unrepeatable and release.component in held.components
+    }
+    return {name: release for name, release in record.waiting.items() if name in staying} | unrepeatable
+
+
+def _retried(rollout: Rollout, component: DesiredComponent | None) -> Rollout:
+    release = component.release if component else None
     if release and release.recipe and release.recipe.is_script and release.digest == rollout.release.digest:
         return replace(rollout, release=release)  # The newest commit may have mended a file outside its path.
     sound = {name: state for name, state in rollout.hooks.items() if state in (DONE, STARTED)}

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from reconciler.api.objects import CRD, Manifest, annotations_of, group_of
 from reconciler.errors import UnknownKindError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.plan.declare import Destination, declare
 from reconciler.plan.health import has_health
 from reconciler.plan.kinds import WORKLOAD_STAGE, is_built_in, stage_of
@@ -15,11 +15,11 @@ from reconciler.plan.rollout_order import is_hook, steps_of
 
 _Type = tuple[str, str]
 """An API version and a kind."""
-_SLIP = 0.9
+_TYPO_SIMILARITY = 0.9
 
 
 def declare_with_late_kinds(
-    cluster: Cluster | None, manifests: Sequence[Manifest], destination: Destination
+    cluster: Client | None, manifests: Sequence[Manifest], destination: Destination
 ) -> list[Declared]:
     """A late kind is taken to be namespaced, which `rescoped` can undo."""
     if cluster is None:
@@ -44,7 +44,7 @@ def declare_with_late_kinds(
     return declared if late == unknown else declared_with(late.__contains__)
 
 
-def lacking(cluster: Cluster, declared: Declared) -> str | None:
+def lacking(cluster: Client, declared: Declared) -> str | None:
     """Why it cannot be applied yet, if that is for want of its kind."""
     if is_built_in(declared.key.group):
         return None
@@ -54,7 +54,7 @@ def lacking(cluster: Cluster, declared: Declared) -> str | None:
     return f"the cluster has no kind {declared.key.kind} in {declared.api_version} yet"
 
 
-def rescoped(cluster: Cluster, objects: list[Declared]) -> dict[Declared, Declared]:
+def rescoped(cluster: Client, objects: list[Declared]) -> dict[Declared, Declared]:
     """Those whose kind has turned out to be cluster-scoped, each without its namespace."""
     types = {
         _type_of(declared) for declared in objects if declared.key.namespace and not is_built_in(declared.key.group)
@@ -75,12 +75,12 @@ def rescoped(cluster: Cluster, objects: list[Declared]) -> dict[Declared, Declar
     }
 
 
-def _out_of_reach(cluster: Cluster, declared: list[Declared], unknown: set[_Type]) -> set[_Type]:
+def _out_of_reach(cluster: Client, declared: list[Declared], unknown: set[_Type]) -> set[_Type]:
     """The kinds that look like a slip, or that are needed before anything could make them."""
     objects, hooks = [candidate for candidate in declared if not is_hook(candidate)], tuple(filter(is_hook, declared))
     too_early: set[Declared] = set()
-    for event in ("install", "upgrade"):
-        for step in steps_of(objects, hooks, event):
+    for trigger in ("install", "upgrade"):
+        for step in steps_of(objects, hooks, trigger):
             together = [*step.objects, *(hook.declared for hook in step.hooks)]
             first = next(
                 (
@@ -94,13 +94,13 @@ def _out_of_reach(cluster: Cluster, declared: list[Declared], unknown: set[_Type
             too_early.update(together if first is None else [*step.objects, *together[: together.index(first)]])
             if first:
                 break
-    slips = {api_type for api_type in unknown if _is_a_slip(cluster, *api_type)}
-    doubtful = (
+    typos = {api_type for api_type in unknown if _is_a_typo(cluster, *api_type)}
+    suspect = (
         candidate
         for candidate in declared
-        if _type_of(candidate) in unknown and (candidate in too_early or _type_of(candidate) in slips)
+        if _type_of(candidate) in unknown and (candidate in too_early or _type_of(candidate) in typos)
     )
-    return {_type_of(candidate) for candidate in doubtful if not _is_announced(candidate)}
+    return {_type_of(candidate) for candidate in suspect if not _is_announced(candidate)}
 
 
 def _may_make_a_kind(declared: Declared) -> bool:
@@ -108,13 +108,13 @@ def _may_make_a_kind(declared: Declared) -> bool:
     return is_hook(declared) if key.group_kind == CRD else has_health(key) and stage_of(key) >= WORKLOAD_STAGE
 
 
-def _is_a_slip(cluster: Cluster, api_version: str, kind: str) -> bool:
+def _is_a_typo(cluster: Client, api_version: str, kind: str) -> bool:
     kinds = [
         served_kind
         for version, served_kind in cluster.discovery.catalogue().resources
         if group_of(version) == group_of(api_version)
     ]
-    return bool(get_close_matches(kind, kinds, cutoff=_SLIP))
+    return bool(get_close_matches(kind, kinds, cutoff=_TYPO_SIMILARITY))
 
 
 def _is_announced(declared: Declared) -> bool:

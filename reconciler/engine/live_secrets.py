@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.api.objects import SECRET, Json, ObjectKey
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.client import SECRETS, Client
 from reconciler.kube.parallel import concurrently
 from reconciler.masking import Masker, secret_values, sounds_secret, texts_in
 from reconciler.plan.model import Declared, Verdict
@@ -24,7 +24,7 @@ def learn_live(masker: Masker, live: Json | None) -> None:
         masker.learn_secret({"data": _data(live)})
 
 
-def learn_referred(masker: Masker, cluster: Cluster, verdicts: Iterable[Verdict], others: Collection[Declared]) -> None:
+def learn_referred(masker: Masker, cluster: Client, verdicts: Iterable[Verdict], others: Collection[Declared]) -> None:
     """Someone may have pasted in the value of a Secret that is not ours, and that their workload refers to.
 
     Secrets are read only where another writer has changed some text. `cluster` has the owner's rights.

@@ -7,18 +7,18 @@ from collections import Counter
 from collections.abc import Iterator
 from posixpath import basename
 
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.plan.model import Declared
 from reconciler.record.model import Record
 from reconciler.render.files import skipped_files
 from reconciler.render.triage import has_tool_name
 
 
-def suspect_files(leaving: list[Declared], goal: Goal, record: Record) -> Iterator[str]:
+def suspect_files(leaving: list[Declared], desired: DesiredState, record: Record) -> Iterator[str]:
     origins = {declared.origin.file for declared in leaving}
     names = set(map(basename, origins))
-    for component, aim in goal.aims.items():
-        if not (leaving and aim.release and (skipped := skipped_files(aim.release.notes))):
+    for component, desired_component in desired.components.items():
+        if not (leaving and desired_component.release and (skipped := skipped_files(desired_component.release.notes))):
             continue
         own = [declared for declared in leaving if declared.component == component]
         before = _skipped_before(component, own, record)

@@ -1,48 +1,50 @@
-"""Which recorded objects the goal no longer wants."""
+"""Which recorded objects are no longer in the desired state."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from reconciler.api.objects import NAMESPACE, ObjectKey
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.errors import ClusterError
 from reconciler.plan.model import Declared, Verdict
-from reconciler.plan.prune import Orphan, Removal
+from reconciler.plan.prune import Orphan, RemovalMode
 from reconciler.record.model import Record
 from reconciler.sync.search import find_applied
 
 
-def orphans_of(context: Context, goal: Goal, record: Record) -> dict[ObjectKey, Orphan]:
+def orphans_of(context: Context, desired: DesiredState, record: Record) -> dict[ObjectKey, Orphan]:
     """None while any component is unknown: an object may have moved into it."""
-    if any(aim.is_unknown for aim in goal.aims.values()):
+    if any(component.is_unknown for component in desired.components.values()):
         return {}
-    declared = declared_keys(goal)
+    declared = declared_keys(desired)
     in_use = {ObjectKey(*NAMESPACE, "", name) for name in {key.namespace for key in declared}}
     inherited = {
         leftover.key: Orphan(leftover, leftover.body()["metadata"]["uid"], "prune")
-        for release in (() if goal.rollback_to else goal.releases)
+        for release in (() if desired.rollback_to else desired.releases)
         for leftover in release.leftovers
         if leftover.key not in declared and context.spec.prune and "uid" in leftover.body()["metadata"]
     }
     return inherited | {
         key: Orphan(applied, record.uids.get(key, ""), removal, not applied.component and key in in_use)
         for key, applied in (*record.objects.items(), *record.kept.items())
-        if key not in declared and (removal := _removal_of(context, goal, applied))
+        if key not in declared and (removal := _removal_of(context, desired, applied))
     }
 
 
-def with_strays(context: Context, goal: Goal, record: Record) -> Record:
+def with_strays(context: Context, desired: DesiredState, record: Record) -> Record:
     """A lost record, with all that carries our marks found again.
 
     Even what is declared: its component may be skipped or held back now, and a destroy must still know of it.
     Of a record that was begun anew, only the groups that did not answer then are searched.
     """
-    namespaces = {key.namespace for key in declared_keys(goal)}
+    namespaces = {key.namespace for key in declared_keys(desired)}
     namespaces |= {context.spec.target.namespace or "", context.owner.namespace}
-    hooks = {hook.key for aim in goal.aims.values() if aim.release for hook in aim.release.hooks}
+    hooks = {
+        hook.key for component in desired.components.values() if component.release for hook in component.release.hooks
+    }
     groups = None if record.is_blank else record.unsearched
-    found = find_applied(context.cluster, context.owner, namespaces - {""}, declared_keys(goal), groups)
+    found = find_applied(context.cluster, context.owner, namespaces - {""}, declared_keys(desired), groups)
     if found.hides_objects and context.spec.teardown:  # No record would be left to search again.
         silent = ", ".join(sorted(found.unsearched))
         raise ClusterError(f"the record was lost and the API {silent} does not answer, so its objects are unknown")
@@ -56,9 +58,9 @@ def with_strays(context: Context, goal: Goal, record: Record) -> Record:
     )
 
 
-def with_destroyer(context: Context, goal: Goal, verdicts: Iterable[Verdict]) -> list[Verdict]:
+def with_destroyer(context: Context, desired: DesiredState, verdicts: Iterable[Verdict]) -> list[Verdict]:
     """Tells the deletions that were asked for from those of what has left the files."""
-    destroyed = {name for name, aim in goal.aims.items() if aim.want == "destroy"}
+    destroyed = {name for name, component in desired.components.items() if component.action == "destroy"}
     teardown = context.spec.teardown
     return [
         replace(verdict, destroyed_by="teardown" if teardown else "component")
@@ -68,19 +70,21 @@ def with_destroyer(context: Context, goal: Goal, verdicts: Iterable[Verdict]) ->
     ]
 
 
-def declared_keys(goal: Goal) -> set[ObjectKey]:
-    releases = [aim.release for aim in goal.aims.values() if aim.release]
-    namespaces = {aim.creates_namespace for aim in goal.aims.values() if aim.creates_namespace}
+def declared_keys(desired: DesiredState) -> set[ObjectKey]:
+    releases = [component.release for component in desired.components.values() if component.release]
+    namespaces = {
+        component.creates_namespace for component in desired.components.values() if component.creates_namespace
+    }
     keys = {declared.key for release in releases for declared in (*release.objects, *release.hooks)}
     return keys | {ObjectKey(*NAMESPACE, "", name) for name in namespaces}
 
 
-def _removal_of(context: Context, goal: Goal, applied: Declared) -> Removal | None:
-    aim, spec = goal.aims.get(applied.component), context.spec
-    if aim is None and (context.only or spec.selective_reconcile or goal.rollback_to):
+def _removal_of(context: Context, desired: DesiredState, applied: Declared) -> RemovalMode | None:
+    component, spec = desired.components.get(applied.component), context.spec
+    if component is None and (context.only or spec.selective_reconcile or desired.rollback_to):
         return None
-    if aim is not None and aim.want in ("skip", "protect"):
+    if component is not None and component.action in ("skip", "protect"):
         return None
-    if spec.teardown or (aim is not None and aim.want == "destroy"):
+    if spec.teardown or (component is not None and component.action == "destroy"):
         return "destroy"
     return "prune" if spec.prune else "keep"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import ComponentStatus
-from reconciler.engine.goal import Aim
+from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.errors import ReconcilerError, combine
 from reconciler.plan.model import Verdict
@@ -25,7 +25,7 @@ class Outcome:
     written: list[Verdict] = field(default_factory=list)
     removed: list[Verdict] = field(default_factory=list)
     """Deleted, or kept with a note."""
-    put_off: list[Verdict] = field(default_factory=list)
+    postponed: list[Verdict] = field(default_factory=list)
     """Deletions that wait for Pods. The environment is applied all the same, and a later pass makes them."""
     finalizing: list[Verdict] = field(default_factory=list)
     """Deleted, and still held by an operator."""
@@ -55,8 +55,8 @@ class Outcome:
         )
 
     @property
-    def yet_to_go(self) -> frozenset[ObjectKey]:
-        return frozenset(verdict.key for verdict in (*self.put_off, *self.finalizing))
+    def pending_deletions(self) -> frozenset[ObjectKey]:
+        return frozenset(verdict.key for verdict in (*self.postponed, *self.finalizing))
 
     @property
     def is_complete(self) -> bool:
@@ -69,48 +69,50 @@ def describe_components(proposal: Proposal, record: Record, outcome: Outcome) ->
     for declared in record.objects.values():
         counts[declared.component] = counts.get(declared.component, 0) + 1
     described: dict[str, ComponentStatus] = {}
-    for name, aim in proposal.goal.aims.items():
-        before = [described[dependency] for dependency in aim.traits.depends_on if dependency in described]
+    for name, component in proposal.desired.components.items():
+        before = [described[dependency] for dependency in component.traits.depends_on if dependency in described]
         state, message = _state_of(
-            aim, record, outcome, [component for component in before if component.state not in _SETTLED]
+            component, record, outcome, [component for component in before if component.state not in _SETTLED]
         )
         found = record.runs[name].found if name in record.runs else []
-        if aim.want != "prune" or name in record.traits:
+        if component.action != "prune" or name in record.traits:
             described[name] = ComponentStatus(
                 name=name,
                 state=state,
                 message=message,
-                depends_on=list(aim.traits.depends_on),
+                depends_on=list(component.traits.depends_on),
                 objects=counts.get(name, 0) + len(found),
-                outputs=dict(aim.outputs) or None,
+                outputs=dict(component.outputs) or None,
                 resources=[str(ObjectKey.of(body)) for body in found[:_FOUND_LISTED]] or None,
             )
     return list(described.values())
 
 
-def _state_of(aim: Aim, record: Record, outcome: Outcome, awaited: list[ComponentStatus]) -> tuple[str, str | None]:
-    if aim.want in ("skip", "protect"):
-        return ("Skipped", None) if aim.want == "skip" else ("Protected", "kept by destroyProtection")
-    if error := aim.error or outcome.errors.get(aim.name):
+def _state_of(
+    component: DesiredComponent, record: Record, outcome: Outcome, awaited: list[ComponentStatus]
+) -> tuple[str, str | None]:
+    if component.action in ("skip", "protect"):
+        return ("Skipped", None) if component.action == "skip" else ("Protected", "kept by destroyProtection")
+    if error := component.error or outcome.errors.get(component.name):
         return "Failed", str(error)
-    if error := outcome.unhealthy.get(aim.name):
+    if error := outcome.unhealthy.get(component.name):
         return "Blocked", str(error)
-    if aim.is_leaving and aim.name not in record.traits:
+    if component.is_leaving and component.name not in record.traits:
         return "Destroyed", None
-    if not aim.is_leaving and is_applied(aim, record):
+    if not component.is_leaving and is_applied(component, record):
         return (
-            ("Progressing", outcome.waits[aim.name])
-            if (outcome.runs_left or outcome.removals_left) and aim.name in outcome.waits
+            ("Progressing", outcome.waits[component.name])
+            if (outcome.runs_left or outcome.removals_left) and component.name in outcome.waits
             else ("Applied", None)
         )
     stuck = [component.name for component in awaited if component.state in ("Failed", "Blocked")]
-    if stuck and not aim.is_leaving:
+    if stuck and not component.is_leaving:
         return "Blocked", f"waits for {stuck[0]}, which has failed or is blocked"
-    if waiting := outcome.waits.get(aim.name):
+    if waiting := outcome.waits.get(component.name):
         return "Progressing", waiting
-    if aim.waits_for:
-        return "Waiting", aim.waits_for
+    if component.waits_for:
+        return "Waiting", component.waits_for
     if outcome.pending:
-        return "Pending", "waits for approval" + (" to be deleted" if aim.is_leaving else "")
+        return "Pending", "waits for approval" + (" to be deleted" if component.is_leaving else "")
     turn = f"waits for {awaited[0].name}" if awaited else "is not applied yet"
-    return "Waiting", "is to be deleted" if aim.is_leaving else turn
+    return "Waiting", "is to be deleted" if component.is_leaving else turn

@@ -18,14 +18,14 @@ from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
 from reconciler.record.runs import Attempt, Leftover, Runs
 from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
-from reconciler.runners.model import Failed, RunKey, Running, State
+from reconciler.runners.model import Failed, RunKey, Running, RunState
 
 _LOST = "its run has gone without a result, and may have done some or all of its work"
 _SEARCH_AGAIN_AFTER = 120
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedPass:
     context: Context
     record: Record
     finished: list[Verdict]
@@ -37,7 +37,7 @@ def prepare(
     store: Store,
     request: SyncRequest | None,
     confirm_rename: Callable[[str, str], None] = lambda old, new: None,
-) -> Prepared:
+) -> PreparedPass:
     """A `request` retries the runs that have failed, and looks for Terraform's drift."""
     finished: list[Verdict] = []
     if store.record.runs or any(component.renamed_from for component in context.components):
@@ -65,20 +65,20 @@ def prepare(
 
 def located(context: Context, record: Record) -> Context:
     """With the target that the spec names in place of the home cluster."""
-    if context.atlas is None or context.target is None:
+    if context.resolver is None or context.target is None:
         return context
     at_home = context.at_home or context.target
-    location = context.atlas.locate(context.owner, context.spec.target, record, at_home)
+    location = context.resolver.locate(context.owner, context.spec.target, record, at_home)
     if location.remote:
         context.masker.learn(*credentials_in(location.remote.kubeconfig))
     return replace(context, owner=location.owner, target=location.cluster, at_home=at_home, location=location)
 
 
-def _after_any_move(context: Context, record: Record, finished: list[Verdict]) -> Prepared:
+def _after_any_move(context: Context, record: Record, finished: list[Verdict]) -> PreparedPass:
     move = context.location.move_from(record) if context.location else ""
     if move and context.spec.teardown:
         raise TargetChangedError(f"nothing is destroyed, because {move}. Put the old target back first.")
-    return Prepared(replace(context, move=move), left_behind(record) if move else record, finished)
+    return PreparedPass(replace(context, move=move), left_behind(record) if move else record, finished)
 
 
 def _collect(context: Context, ledger: Ledger, name: str) -> list[Verdict]:
@@ -120,7 +120,7 @@ def _tidy_up(context: Context, ledger: Ledger, name: str) -> None:
             ledger.note_runs(name, runs.but(leftover=None))
 
 
-def _state_of(context: Context, attempt: Attempt) -> State | None:
+def _state_of(context: Context, attempt: Attempt) -> RunState | None:
     if attempt.process in (None, THIS_PROCESS):
         return context.runners.of(attempt).state(key_of(context, attempt))
     if age(attempt.alive_until) < 0:

@@ -1,31 +1,31 @@
-"""From the goal, the record and the cluster to what would be done. Nothing here writes."""
+"""From the desired state, the record and the cluster to what would be done. Nothing here writes."""
 
 from dataclasses import dataclass, field, replace
 
 from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey
 from reconciler.engine import approval, validation
+from reconciler.engine.blocking_orphans import BlockingOrphans
 from reconciler.engine.context import Context
-from reconciler.engine.events import event_of, is_ours
+from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.field_lines import with_field_lines
-from reconciler.engine.goal import Aim, Goal
-from reconciler.engine.handover import Handover
 from reconciler.engine.hook_check import refused_hooks
+from reconciler.engine.hook_triggers import is_ours, trigger_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
-from reconciler.engine.runs.consent import Ask, asks_of, removals_of
+from reconciler.engine.runs.approval import PendingRun, pending_runs_of, removals_of
 from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.errors import OwnershipError
-from reconciler.kube.cluster import NAMESPACES
+from reconciler.kube.client import NAMESPACES
 from reconciler.plan import hand_edits
 from reconciler.plan.declare import declare_namespace
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.plan import Plan
 from reconciler.plan.prune import Orphan, may_outlive_its_component, reason_to_keep
 from reconciler.plan.replicas import Autoscaler
-from reconciler.plan.rollout_order import Event, hooks_run_by
+from reconciler.plan.rollout_order import HookTrigger, hooks_run_by
 from reconciler.plan.tracking import was_applied_by
 from reconciler.record.model import Record, Release
 from reconciler.record.runs import Runs
@@ -34,7 +34,7 @@ from reconciler.sync.prune import judge_orphans
 
 
 @dataclass(frozen=True)
-class Scope:
+class PlanScope:
     everything: bool = False
     """Also compare what Git has not changed, and so find drift."""
     will_write: bool = True
@@ -42,33 +42,33 @@ class Scope:
     """Otherwise the record is blank only because it is not consulted."""
     record_may_be_lost: bool = False
     """There is reason to think that something was applied, whatever the cluster shows of the declared objects."""
-    vouched: frozenset[ObjectKey] = frozenset()
+    prevalidated: frozenset[ObjectKey] = frozenset()
     """Their like has passed a dry run, so creating them needs none."""
 
 
 @dataclass(frozen=True)
 class Proposal:
-    goal: Goal
+    desired: DesiredState
     record: Record
     comparer: Comparer
     checked: validation.Checked
-    starts: dict[str, Event | None]
+    starts: dict[str, HookTrigger | None]
     """The components with a release that is neither applied nor approved, and the hooks that it would run."""
     orphans: dict[ObjectKey, Orphan]
     removals: list[Verdict]
     plan: Plan
     held: approval.Held
-    asks: dict[str, Ask] = field(default_factory=dict)
+    pending_runs: dict[str, PendingRun] = field(default_factory=dict)
 
     @property
     def runs_hooks(self) -> bool:
-        return any(hooks_run_by(self.starts.get(release.component), release.hooks) for release in self.goal.releases)
+        return any(hooks_run_by(self.starts.get(release.component), release.hooks) for release in self.desired.releases)
 
 
-def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Proposal:
-    fresh = [release for release in _unblocked(goal) if _is_fresh(release, record)]
-    wanted = [declared for release in goal.releases for declared in release.objects]
-    leaving = _leaving_autoscalers(context, goal, record)
+def propose(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> Proposal:
+    fresh = [release for release in _unblocked(desired) if _is_fresh(release, record)]
+    wanted = [declared for release in desired.releases for declared in release.objects]
+    leaving = _leaving_autoscalers(context, desired, record)
     comparer = Comparer(
         context.cluster,
         context.owner,
@@ -78,8 +78,8 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         autoscalers_among(wanted, (declared.key for declared in leaving)),
         on_live=lambda _, live: learn_live(context.masker, live),
         progress=context.progress,
-        vouched=scope.vouched,
-        predecessors={declared.key: declared for release in goal.releases for declared in release.leftovers},
+        prevalidated=scope.prevalidated,
+        predecessors={declared.key: declared for release in desired.releases for declared in release.leftovers},
     )
     changed = [declared for release in fresh for declared in changed_in(release, record)]
     # A workload whose autoscaler leaves goes back to Git's count in the same plan.
@@ -90,7 +90,7 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
         else []
     )
     namespaces = (
-        _namespaces_to_create(context, goal, record, scope) if fresh or record.rollouts or scope.everything else []
+        _namespaces_to_create(context, desired, record, scope) if fresh or record.rollouts or scope.everything else []
     )
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
     learn_referred(context.masker, context.cluster, checked.verdicts.values(), wanted)
@@ -99,28 +99,28 @@ def propose(context: Context, goal: Goal, record: Record, scope: Scope) -> Propo
     earlier = _scripts_that_may_have_run(context, record, checked, scope)
     is_lost = record.is_blank and (was_applied or scope.record_may_be_lost or bool(earlier))
     if (is_lost or record.unsearched) and scope.record_is_known and has_target:
-        record = with_strays(context, goal, record)
+        record = with_strays(context, desired, record)
     record = replace(record, runs={**record.runs, **earlier}) if earlier else record
-    orphans = _without_aliases(orphans_of(context, goal, record), wanted, record, checked)
+    orphans = _without_aliases(orphans_of(context, desired, record), wanted, record, checked)
     removals = judge_orphans(
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
-    removals = with_destroyer(context, goal, [*removals, *removals_of(context, goal, record)])
-    checked = Handover(comparer, removals).allowing_for(checked)
+    removals = with_destroyer(context, desired, [*removals, *removals_of(context, desired, record)])
+    checked = BlockingOrphans(comparer, removals).allowing_for(checked)
     starts = {
-        release.component: event_of(release, record, checked.verdicts, rolls_back=bool(goal.rollback_to))
+        release.component: trigger_of(release, record, checked.verdicts, rolls_back=bool(desired.rollback_to))
         for release in fresh
     }
     hooks = [hook for release in fresh for hook in hooks_run_by(starts[release.component], release.hooks)]
     compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
-    asks = asks_of(context, goal, record, starts)
-    compared += [verdict for ask in asks.values() for verdict in ask.verdicts]
-    plan = _plan(context, goal, record, compared, starts, removals, scope)
-    held = approval.held(context, goal, record, plan, starts, removals, asks)
-    if held.plan and any(ask.precedes_a_loss for ask in asks.values()):
-        held = replace(held, plan=replace(held.plan, doubtful_deletion=True))
+    pending_runs = pending_runs_of(context, desired, record, starts)
+    compared += [verdict for pending_run in pending_runs.values() for verdict in pending_run.verdicts]
+    plan = _plan(context, desired, record, compared, starts, removals, scope)
+    held = approval.held(context, desired, record, plan, starts, removals, pending_runs)
+    if held.plan and any(pending_run.precedes_a_loss for pending_run in pending_runs.values()):
+        held = replace(held, plan=replace(held.plan, risky_deletion=True))
     plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
-    return Proposal(goal, record, comparer, checked, starts, orphans, removals, plan, held, asks)
+    return Proposal(desired, record, comparer, checked, starts, orphans, removals, plan, held, pending_runs)
 
 
 def _without_aliases(
@@ -136,7 +136,7 @@ def _without_aliases(
 
 
 def _scripts_that_may_have_run(
-    context: Context, record: Record, checked: validation.Checked, scope: Scope
+    context: Context, record: Record, checked: validation.Checked, scope: PlanScope
 ) -> dict[str, Runs]:
     """A destroy always reckons with a lost record, and leaves the objects that hold data. Neither shows a loss."""
     ours = (verdict.declared for verdict in checked.verdicts.values() if is_ours(verdict))
@@ -144,11 +144,11 @@ def _scripts_that_may_have_run(
     return earlier_runs(context, record, is_lost=is_lost and not context.spec.teardown) if scope.record_is_known else {}
 
 
-def is_applied(aim: Aim, record: Record) -> bool:
-    done = record.releases.get(aim.name)
-    if aim.release is None or done is None or aim.name in record.rollouts:
+def is_applied(component: DesiredComponent, record: Record) -> bool:
+    done = record.releases.get(component.name)
+    if component.release is None or done is None or component.name in record.rollouts:
         return False
-    return done.digest == aim.release.digest and not _lags(aim.release, record)
+    return done.digest == component.release.digest and not _lags(component.release, record)
 
 
 def _lags(release: Release, record: Record) -> bool:
@@ -160,40 +160,44 @@ def _lags(release: Release, record: Record) -> bool:
 
 def _is_fresh(release: Release, record: Record) -> bool:
     if rollout := record.rollouts.get(release.component):
-        return rollout.event == "delete" or rollout.release.digest != release.digest
+        return rollout.trigger == "delete" or rollout.release.digest != release.digest
     done = record.releases.get(release.component)
     return done is None or done.digest != release.digest or _lags(release, record)
 
 
-def _leaving_autoscalers(context: Context, goal: Goal, record: Record) -> list[Declared]:
+def _leaving_autoscalers(context: Context, desired: DesiredState, record: Record) -> list[Declared]:
     if not any(key.group_kind == AUTOSCALER for key in record.objects):
         return []
     return [
         orphan.applied
-        for key, orphan in orphans_of(context, goal, record).items()
+        for key, orphan in orphans_of(context, desired, record).items()
         if key.group_kind == AUTOSCALER and key in record.objects
         if not reason_to_keep(orphan.removal, orphan.applied, orphan.applied.body())
     ]
 
 
-def _unblocked(goal: Goal) -> list[Release]:
+def _unblocked(desired: DesiredState) -> list[Release]:
     """A component that comes after an unknown one gets a later plan."""
     blocked: set[str] = set()
-    for name, aim in goal.aims.items():
-        if aim.want == "apply" and (aim.is_unknown or blocked.intersection(aim.traits.depends_on)):
+    for name, component in desired.components.items():
+        if component.action == "apply" and (component.is_unknown or blocked.intersection(component.traits.depends_on)):
             blocked.add(name)
-    return [release for release in goal.releases if release.component not in blocked]
+    return [release for release in desired.releases if release.component not in blocked]
 
 
-def _namespaces_to_create(context: Context, goal: Goal, record: Record, scope: Scope) -> list[Declared]:
+def _namespaces_to_create(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> list[Declared]:
     """One that exists already is someone else's, so that environments can share it."""
     declared = {
         declared.key.name
-        for release in goal.releases
+        for release in desired.releases
         for declared in release.objects
         if declared.key.group_kind == NAMESPACE
     }
-    wanted = {aim.creates_namespace for aim in goal.aims.values() if aim.creates_namespace and aim.want == "apply"}
+    wanted = {
+        component.creates_namespace
+        for component in desired.components.values()
+        if component.creates_namespace and component.action == "apply"
+    }
 
     def is_ours_to_make(namespace: Declared) -> bool:
         if namespace.key in record.objects:
@@ -206,12 +210,12 @@ def _namespaces_to_create(context: Context, goal: Goal, record: Record, scope: S
 
 def _plan(
     context: Context,
-    goal: Goal,
+    desired: DesiredState,
     record: Record,
     compared: list[Verdict],
-    starts: dict[str, Event | None],
+    starts: dict[str, HookTrigger | None],
     removals: list[Verdict],
-    scope: Scope,
+    scope: PlanScope,
 ) -> Plan:
     verdicts = [
         verdict for verdict in compared if verdict.state or verdict.adoptable or verdict.note or verdict.problem
@@ -220,19 +224,21 @@ def _plan(
     errors = [verdict.problem for verdict in verdicts if verdict.problem and _blocks(verdict, record, scope)]
     return Plan(
         context.owner,
-        goal.revision,
+        desired.revision,
         tuple(sorted(verdicts, key=lambda verdict: (verdict.key.namespace, verdict.key.kind, verdict.key.name))),
         (
             *hand_edits.notes_on(hand_edits.overwritten(verdicts, record.objects)),
-            *lasting_notes(goal, record, starts),
-            *waiting_notes(goal),
+            *lasting_notes(desired, record, starts),
+            *waiting_notes(desired),
         ),
-        (*goal.errors, *errors),
-        incomplete=any(aim.is_unknown and aim.want == "apply" for aim in goal.aims.values()),
+        (*desired.errors, *errors),
+        incomplete=any(
+            component.is_unknown and component.action == "apply" for component in desired.components.values()
+        ),
     )
 
 
-def _blocks(verdict: Verdict, record: Record, scope: Scope) -> bool:
+def _blocks(verdict: Verdict, record: Record, scope: PlanScope) -> bool:
     """Drift that cannot be healed holds up no commit. To a mere report, another owner's object is no error either."""
     unchanged = record.objects.get(verdict.key) == verdict.declared
     if scope.will_write:

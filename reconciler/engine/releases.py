@@ -13,7 +13,7 @@ from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
 from reconciler.engine import causes
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of, patch_of
-from reconciler.engine.files import Checkout, Committed, Found, Reading, path_of
+from reconciler.engine.files import Checkout, Committed, FilesRead, Found, path_of
 from reconciler.engine.late_kinds import declare_with_late_kinds
 from reconciler.engine.lazy import Placeholders
 from reconciler.engine.runs.recipes import Recipes
@@ -25,12 +25,12 @@ from reconciler.plan.declare import Destination, scopes_defined_by
 from reconciler.plan.kinds import GroupKind
 from reconciler.plan.model import Declared
 from reconciler.plan.rollout_order import is_hook
-from reconciler.plan.tracking import Visitor, mark_of
+from reconciler.plan.tracking import RemoteOwner, mark_of
 from reconciler.record.model import Record, Release
 from reconciler.render.culprits import at_culprits
 from reconciler.render.interpolate import references
 from reconciler.render.prepare import file_references, prepare
-from reconciler.render.request import Prepared, Request
+from reconciler.render.request import PreparedRender, Request
 
 # Part of the digests on record, so it stays as it is.
 _DECLARATION_RULES = 1
@@ -58,7 +58,7 @@ class Renderer:
             checkout.reached.clear()
         release = self._release(listed)
         read = ((self._found[name], checkout) for name, checkout in self._checkouts.items() if checkout.reached)
-        if readings := [Reading(found, checkout.root, frozenset(checkout.reached)) for found, checkout in read]:
+        if readings := [FilesRead(found, checkout.root, frozenset(checkout.reached)) for found, checkout in read]:
             self._context.memory.reads[listed.name] = readings
         return release
 
@@ -89,17 +89,17 @@ class Renderer:
         self._scopes |= scopes_defined_by(
             declared.body() for declared in release.objects if declared.key.group_kind == CRD
         )
-        teach(self._context.masker, release)
+        learn_release(self._context.masker, release)
         return release
 
     def _checked_run(self, release: Release) -> Release:
         recipe = release.recipe
         assert recipe is not None
         if known := self._known(release):
-            release = replace(release, doubt=known.doubt, is_fleeting=known.is_fleeting)
+            release = replace(release, approval_reason=known.approval_reason, is_unrepeatable=known.is_unrepeatable)
         else:
             commit = recipe.commit if recipe.source or recipe.files else ""
-            release = self._doubted(release, is_uncaused=self._is_uncaused(release, commit))
+            release = self._with_approval_reason(release, is_uncaused=self._is_uncaused(release, commit))
         self._context.memory.releases[release.component] = release
         return release
 
@@ -155,7 +155,12 @@ class Renderer:
         return next((release for release in alike if release.renderer == wanted.renderer), None)
 
     def _render(
-        self, listed: Component, request: Request, prepared: Prepared, destination: Destination, commit: str | None
+        self,
+        listed: Component,
+        request: Request,
+        prepared: PreparedRender,
+        destination: Destination,
+        commit: str | None,
     ) -> Release:
         place = destination.namespace, destination.force_namespace, mark_of(destination.owner)
         wanted = replace(_heading(prepared, destination), cause=f"{prepared.cause()}:{digest(place)[:8]}")
@@ -172,10 +177,15 @@ class Renderer:
             is_uncaused = is_uncaused or causes.passes_over_files(request, applied, release)
             if is_uncaused and prepared.release and not same:
                 release = self._release_like(wanted, applied, request, prepared, destination)
-        return self._doubted(release, is_uncaused=is_uncaused)
+        return self._with_approval_reason(release, is_uncaused=is_uncaused)
 
     def _release_like(
-        self, wanted: Release, earlier: Release | None, request: Request, prepared: Prepared, destination: Destination
+        self,
+        wanted: Release,
+        earlier: Release | None,
+        request: Request,
+        prepared: PreparedRender,
+        destination: Destination,
     ) -> Release:
         """A chart keeps the revision and the generated values of `earlier`, or else goes on to its next revision."""
         if not prepared.release:
@@ -202,25 +212,27 @@ class Renderer:
             return False
         return causes.has_same_cause(applied, wanted) or causes.was_seen(self._context, self._record, applied, commit)
 
-    def _doubted(self, release: Release, *, is_uncaused: bool) -> Release:
+    def _with_approval_reason(self, release: Release, *, is_uncaused: bool) -> Release:
         name = release.component
         applied, rollout = self._applied(name), self._record.rollouts.get(name)
         if applied and applied.digest == release.digest:
-            self._context.memory.confirmed[name] = release = replace(release, doubt="")
+            self._context.memory.confirmed[name] = release = replace(release, approval_reason="")
             return release
-        if doubt := causes.republished(release.pins, applied, rollout.release if rollout else None):
-            return replace(release, doubt=doubt)
+        if approval_reason := causes.republished(release.pins, applied, rollout.release if rollout else None):
+            return replace(release, approval_reason=approval_reason)
         if is_uncaused:
-            return replace(release, doubt=causes.RENDERED_DIFFERENTLY)
+            return replace(release, approval_reason=causes.RENDERED_DIFFERENTLY)
         # A later commit does not approve what still waits.
-        unapproved = (earlier for earlier in self._earlier(name) if earlier.doubt == causes.RENDERED_DIFFERENTLY)
+        unapproved = (
+            earlier for earlier in self._earlier(name) if earlier.approval_reason == causes.RENDERED_DIFFERENTLY
+        )
         if applied and applied.renderer != release.renderer and not rollout and any(unapproved):
-            return replace(release, doubt=causes.RENDERED_DIFFERENTLY, is_fleeting=True)
+            return replace(release, approval_reason=causes.RENDERED_DIFFERENTLY, is_unrepeatable=True)
         # After a restart, nothing else would show that a commit which still waits was its cause.
         is_first = (done := self._record.releases.get(name)) and done.renderer != release.renderer
-        return replace(release, is_fleeting=True) if is_first and self._context.seen is not None else release
+        return replace(release, is_unrepeatable=True) if is_first and self._context.seen is not None else release
 
-    def _run(self, wanted: Release, prepared: Prepared, destination: Destination) -> Release:
+    def _run(self, wanted: Release, prepared: PreparedRender, destination: Destination) -> Release:
         name = destination.component
         self._context.memory.counts["renders"] += 1
         with (
@@ -296,11 +308,11 @@ class Renderer:
         return self._context.is_namespaced(api_version, kind) if known is None else known
 
 
-def _heading(prepared: Prepared, destination: Destination) -> Release:
+def _heading(prepared: PreparedRender, destination: Destination) -> Release:
     """What is known of a release before it is rendered."""
     place = destination.namespace, destination.force_namespace
     inputs = digest(_DECLARATION_RULES, prepared.digest, *place)
-    if isinstance(destination.owner, Visitor):
+    if isinstance(destination.owner, RemoteOwner):
         inputs = digest(inputs, destination.owner.home)
     renderer = causes.renderer_with(prepared.tools)
     return Release(destination.component, inputs, "", renderer=renderer, pins=prepared.pins)
@@ -328,16 +340,16 @@ def content_digest(objects: Iterable[Declared]) -> str:
     return hashlib.sha256(b"\n".join(sorted(declared.data for declared in objects))).hexdigest()
 
 
-def teach_record(masker: Masker, record: Record) -> None:
+def learn_record(masker: Masker, record: Record) -> None:
     for release in (*record.releases.values(), *(rollout.release for rollout in record.rollouts.values())):
-        teach(masker, release)
+        learn_release(masker, release)
     for name, runs in record.runs.items():
         masker.learn(*runs.secrets, *(recipe.secrets if (recipe := record.recipe_of(name)) else ()))
         for body in (body for body in runs.found if body["kind"] == SECRET[1]):
             masker.learn_secret(body)
 
 
-def teach(masker: Masker, release: Release) -> None:
+def learn_release(masker: Masker, release: Release) -> None:
     masker.learn(*release.secrets)
     for declared in (*release.objects, *release.hooks):
         if declared.key.kind == SECRET[1]:

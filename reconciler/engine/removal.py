@@ -6,31 +6,31 @@ from dataclasses import dataclass
 from reconciler.api.model import seconds
 from reconciler.engine import graph
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim
+from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.hooks import HookRunner
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.outcome import WHOLE_PLAN
 from reconciler.engine.proposal import Proposal
 from reconciler.engine.runs import steps
+from reconciler.engine.runs.approval import recipe_to_destroy
 from reconciler.engine.runs.attempts import Attempts
-from reconciler.engine.runs.consent import recipe_to_destroy
 from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.errors import UnhealthyError
 from reconciler.plan.model import Verdict
-from reconciler.plan.rollout_order import Step, hooks_of
+from reconciler.plan.rollout_order import RolloutStep, hooks_of
 from reconciler.record.model import Release, Rollout
 from reconciler.sync.prune import Pruner, goes_last
 
 
 @dataclass(frozen=True)
-class Removal:
+class Remover:
     context: Context
     proposal: Proposal
     pruner: Pruner
 
     def advance(self) -> tuple[str, str] | None:
         """The component that waits and what for, or None once all is removed."""
-        goal, foundation = self.proposal.goal, []
+        desired, foundation = self.proposal.desired, []
         self.pruner.finalizing += [
             verdict for verdict in self.proposal.removals if verdict.finalizers and not verdict.writes
         ]
@@ -45,19 +45,23 @@ class Removal:
                 by_component.setdefault(verdict.declared.component, []).append(verdict)
         # Where the graph leaves the order open, resources go before the components that may hold their operators.
         finalized = {verdict.declared.component for verdict in self.proposal.removals if verdict.finalizers}
-        for name in graph.dependents_first(dict(sorted(goal.edges.items(), key=lambda edge: edge[0] in finalized))):
-            aim, verdicts = goal.aims[name], by_component.pop(name, [])
-            if aim.is_leaving and name == provider:  # The target, or the way to it, may go with it.
+        for name in graph.dependents_first(dict(sorted(desired.edges.items(), key=lambda edge: edge[0] in finalized))):
+            component, verdicts = desired.components[name], by_component.pop(name, [])
+            if component.is_leaving and name == provider:  # The target, or the way to it, may go with it.
                 self.pruner.prune([*by_component.pop("", []), *foundation])
                 foundation = []
                 for key in self.pruner.ledger.record.kept:
                     self.pruner.ledger.note_gone(key)
-            if waiting := self._remove_component(aim, verdicts) if aim.is_leaving else self._prune(verdicts):
+            if (
+                waiting := self._remove_component(component, verdicts)
+                if component.is_leaving
+                else self._prune(verdicts)
+            ):
                 return name, waiting
         if waiting := self._prune([verdict for verdicts in by_component.values() for verdict in verdicts]):
             return WHOLE_PLAN, waiting
         self.pruner.prune(foundation)
-        self.pruner.ledger.update(lambda _: {"deletions": frozenset(verdict.key for verdict in self.pruner.put_off)})
+        self.pruner.ledger.update(lambda _: {"deletions": frozenset(verdict.key for verdict in self.pruner.postponed)})
         return None
 
     def _prune(self, verdicts: list[Verdict]) -> str | None:
@@ -72,43 +76,47 @@ class Removal:
             )
         return f"waits for {awaited.key} to go, which is held by {finalizers}"
 
-    def _remove_component(self, aim: Aim, verdicts: list[Verdict]) -> str | None:
+    def _remove_component(self, component: DesiredComponent, verdicts: list[Verdict]) -> str | None:
         ledger, record = self.pruner.ledger, self.proposal.record
-        if aim.name in record.runs:
-            recipe = recipe_to_destroy(self.context, aim, record)
-            if waiting := steps.destroy(Attempts(self.context, ledger), aim.name, recipe):
+        if component.name in record.runs:
+            recipe = recipe_to_destroy(self.context, component, record)
+            if waiting := steps.destroy(Attempts(self.context, ledger), component.name, recipe):
                 return waiting
-        rollout = ledger.rollout(aim.name)
-        release = record.releases.get(aim.name) or (rollout.release if rollout else Release(aim.name, "", ""))
-        declared = declared_keys(self.proposal.goal)
+        rollout = ledger.rollout(component.name)
+        release = record.releases.get(component.name) or (
+            rollout.release if rollout else Release(component.name, "", "")
+        )
+        declared = declared_keys(self.proposal.desired)
         # A component whose objects live on under another name is not being uninstalled.
         uninstalls = any(verdict.writes for verdict in verdicts) and not any(
             applied.key in declared for applied in release.objects
         )
-        resumes = rollout is not None and rollout.event == "delete"
+        resumes = rollout is not None and rollout.trigger == "delete"
         if uninstalls and not resumes:
             begun = Rollout(release, "delete", secrets.token_hex(6))
             cut_short = {hook.key: hook for hook in rollout.release.hooks} if rollout else {}
             ledger.update(
                 lambda record: {
-                    "rollouts": {**record.rollouts, aim.name: begun},
+                    "rollouts": {**record.rollouts, component.name: begun},
                     "former_hooks": {**record.former_hooks, **cut_short},
                 }
             )
-        hooks, runner = release.hooks if uninstalls or resumes else (), HookRunner(self.context, ledger, aim)
-        if waiting := runner.advance(Step("pre-delete", hooks=hooks_of(hooks, "pre-delete"))):
+        hooks, runner = release.hooks if uninstalls or resumes else (), HookRunner(self.context, ledger, component)
+        if waiting := runner.advance(RolloutStep("pre-delete", hooks=hooks_of(hooks, "pre-delete"))):
             return waiting
         if waiting := self._prune(verdicts):
             return waiting
-        if waiting := runner.advance(Step("post-delete", hooks=hooks_of(hooks, "post-delete"))):
+        if waiting := runner.advance(RolloutStep("post-delete", hooks=hooks_of(hooks, "post-delete"))):
             return waiting
-        former = [hook for hook in ledger.record.former_hooks.values() if hook.component == aim.name]
+        former = [hook for hook in ledger.record.former_hooks.values() if hook.component == component.name]
         left = {hook.key: hook for hook in (*former, *(rollout.release.hooks if rollout else ()), *release.hooks)}
         # Under a new name, a component still needs what its install hooks made.
         lives_on = any(applied.key in declared for applied in release.objects)
-        deletes = not lives_on and (aim.want == "destroy" or self.context.spec.prune)
+        deletes = not lives_on and (component.action == "destroy" or self.context.spec.prune)
         runner.forget(
-            list(left.values()), declared, ("destroy" if aim.want == "destroy" else "prune") if deletes else None
+            list(left.values()),
+            declared,
+            ("destroy" if component.action == "destroy" else "prune") if deletes else None,
         )
-        ledger.forget_component(aim.name)
+        ledger.forget_component(component.name)
         return None

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from reconciler.api.objects import CRD
 from reconciler.engine import validation
+from reconciler.engine.blocking_orphans import BlockingOrphans
 from reconciler.engine.context import Context
+from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.field_lines import with_field_lines
-from reconciler.engine.goal import Aim
-from reconciler.engine.handover import Handover
 from reconciler.engine.hooks import ON_FAILURE, HookRunner
 from reconciler.engine.late_kinds import lacking, rescoped
 from reconciler.engine.releases import content_digest
@@ -19,7 +19,7 @@ from reconciler.errors import HookError, OwnershipError, RefusedError, Unhealthy
 from reconciler.plan.health import SILENT
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Declared, Verdict
-from reconciler.plan.rollout_order import Step, hooks_of, steps_of
+from reconciler.plan.rollout_order import RolloutStep, hooks_of, steps_of
 from reconciler.record.model import Record, Rollout
 from reconciler.sync import health, results
 from reconciler.sync.apply import Applier
@@ -30,9 +30,15 @@ from reconciler.sync.waiting import wait_until
 _IN_FORCE_WITHIN = 5
 
 
-def await_health(context: Context, aim: Aim, objects: Iterable[Declared], record: Record) -> str | None:
+def await_health(
+    context: Context, component: DesiredComponent, objects: Iterable[Declared], record: Record
+) -> str | None:
     """What is not healthy yet. Raises once something has failed, or the component's time is up."""
-    objects, memory, wait = tuple(objects), context.memory, (aim.name, aim.release and aim.release.digest)
+    objects, memory, wait = (
+        tuple(objects),
+        context.memory,
+        (component.name, component.release and component.release.digest),
+    )
     rules = health.rules_for(context.cluster, context.spec.health, objects)
     # An operator that starts beside its resources can say nothing until it runs, so their grace starts then.
     busy, began = (wait, "last busy"), memory.waits.get(wait, time.monotonic())
@@ -41,26 +47,26 @@ def await_health(context: Context, aim: Aim, objects: Iterable[Declared], record
     if any(health != SILENT for health in found.values()):
         memory.waits[busy] = time.monotonic()
         found = {key: health for key, health in found.items() if health != SILENT}
-    elif not found or memory.waited(wait) > min(rules.grace, aim.timeout):
+    elif not found or memory.waited(wait) > min(rules.grace, component.timeout):
         memory.waits.pop(wait, None)
         memory.waits.pop(busy, None)
         return None
     text = health.describe(found, health.causes_in_pods(context.cluster, found, objects))
     if any(health.state == "Failed" for health in found.values()):
-        raise UnhealthyError(f"{aim.name} has failed: {text}")
-    if memory.waited(wait) > aim.timeout and SILENT not in found.values():
-        raise UnhealthyError(f"{aim.name} is not healthy after {aim.timeout:g} s: {text}")
+        raise UnhealthyError(f"{component.name} has failed: {text}")
+    if memory.waited(wait) > component.timeout and SILENT not in found.values():
+        raise UnhealthyError(f"{component.name} is not healthy after {component.timeout:g} s: {text}")
     return text
 
 
 @dataclass
 class ComponentRollout:
     context: Context
-    aim: Aim
+    component: DesiredComponent
     rollout: Rollout
     applier: Applier
     checked: validation.Checked
-    handover: Handover
+    blocking_orphans: BlockingOrphans
     pruner: Pruner
     is_awaited: bool
     """Something outside the component waits until it is healthy."""
@@ -69,8 +75,10 @@ class ComponentRollout:
         """What it waits for, or None once it is applied."""
         if self._rescope():
             return "has found that a new kind is cluster-scoped"
-        hooks = HookRunner(self.context, self.applier.ledger, self.aim)
-        on_failure = Step(ON_FAILURE, hooks=hooks_of(self.rollout.release.hooks, f"failed-{self.rollout.event}"))
+        hooks = HookRunner(self.context, self.applier.ledger, self.component)
+        on_failure = RolloutStep(
+            ON_FAILURE, hooks=hooks_of(self.rollout.release.hooks, f"failed-{self.rollout.trigger}")
+        )
         if hooks.is_under_way(on_failure):
             with suppress(HookError):  # It is raised again below, beside the failure that it was run for.
                 if waiting := hooks.advance(on_failure):
@@ -96,7 +104,7 @@ class ComponentRollout:
         )
         release = replace(release, objects=objects, hooks=hooks, digest=content_digest((*objects, *hooks)))
         rollout = replace(self.rollout, release=release)
-        self.applier.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.aim.name: rollout}})
+        self.applier.ledger.update(lambda record: {"rollouts": {**record.rollouts, self.component.name: rollout}})
         return True
 
     def _advance(self, hooks: HookRunner) -> str | None:
@@ -105,14 +113,14 @@ class ComponentRollout:
             key: verdict for key, verdict in self.checked.verdicts.items() if key not in self.checked.deferred
         }
         self._seen = set(self._known)
-        steps = steps_of(release.objects, release.hooks, self.rollout.event)
+        steps = steps_of(release.objects, release.hooks, self.rollout.trigger)
         self._awaited = {declared.key for step in steps for declared in step.after_healthy}
         for step in steps:
             pending = self._pending(step.objects)
             if not pending and hooks.is_done(step):
                 continue
             if step.after_healthy and (
-                waiting := await_health(self.context, self.aim, step.after_healthy, self.applier.ledger.record)
+                waiting := await_health(self.context, self.component, step.after_healthy, self.applier.ledger.record)
             ):
                 return f"waits for {waiting}"
             if step.name != "foundation" and (pending or not self.rollout.hooks):
@@ -129,10 +137,10 @@ class ComponentRollout:
 
     def _await_kinds(self, late: dict[Declared, str]) -> str | None:
         for declared, lack in late.items():
-            if self.context.memory.waited((self.rollout.token, lack)) > self.aim.timeout:
+            if self.context.memory.waited((self.rollout.token, lack)) > self.component.timeout:
                 advice = "Check its apiVersion and kind, or install its CRD."
                 raise declared.error(
-                    UnhealthyError, f"{lack.removesuffix(' yet')} after {self.aim.timeout:g} s. {advice}"
+                    UnhealthyError, f"{lack.removesuffix(' yet')} after {self.component.timeout:g} s. {advice}"
                 )
             return f"waits to apply {declared.key}: {lack}"
         return None
@@ -140,9 +148,11 @@ class ComponentRollout:
     def _await_replaced(self, objects: list[Declared]) -> str | None:
         """After the step's other objects, since a claim goes only once its Pods have."""
         for declared in (declared for declared in objects if declared.key in self.applier.lingering):
-            if self.context.memory.waited((self.rollout.token, declared.key)) > self.aim.timeout:
+            if self.context.memory.waited((self.rollout.token, declared.key)) > self.component.timeout:
                 advice = "See what holds its finalizers. A later apply creates it again."
-                raise declared.error(UnhealthyError, f"is still being deleted after {self.aim.timeout:g} s. {advice}")
+                raise declared.error(
+                    UnhealthyError, f"is still being deleted after {self.component.timeout:g} s. {advice}"
+                )
             return f"waits for the old {declared.key} to go"
         return None
 
@@ -151,7 +161,7 @@ class ComponentRollout:
         if snoozed := next(filter(self._is_newly_snoozed, verdicts), None):
             return f"waits for the snooze of {snoozed.key} to end"
         if in_the_way := {
-            orphan.key: orphan for verdict in verdicts for orphan in self.handover.in_the_way_of(verdict)
+            orphan.key: orphan for verdict in verdicts for orphan in self.blocking_orphans.in_the_way_of(verdict)
         }:
             if unapproved := in_the_way.keys() - self.applier.ledger.record.deletions:
                 return f"waits for approval to delete {min(unapproved)}, which is in its way"
@@ -196,7 +206,7 @@ class ComponentRollout:
 
         def passes() -> bool:
             again = validation.check(self.applier.comparer, unchecked, (*release.objects, *release.hooks))
-            again = self.handover.allowing_for(again)
+            again = self.blocking_orphans.allowing_for(again)
             self._known |= {key: verdict for key, verdict in again.verdicts.items() if key not in again.deferred}
             found[:] = [verdict for verdict in again.verdicts.values() if verdict.problem]
             return not found

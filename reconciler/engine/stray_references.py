@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.api.names import GROUP
 from reconciler.api.objects import SECRET
 from reconciler.errors import Culprit, InvalidInputError
-from reconciler.plan.blame import Steps
+from reconciler.plan.blame import IndexPath
 from reconciler.plan.model import Declared
 from reconciler.record.model import Record
 from reconciler.render.interpolate import REFERENCE
@@ -41,7 +41,7 @@ def refuse_stray_references(objects: Iterable[Declared], record: Record) -> None
                 )
 
 
-def _texts(value: Any, path: Steps) -> Iterator[tuple[Steps, str]]:
+def _texts(value: Any, path: IndexPath) -> Iterator[tuple[IndexPath, str]]:
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, dict | list):

@@ -60,7 +60,7 @@ def leftovers_of(
 ) -> tuple[list[Declared], list[str]]:
     """The old release's objects that the chart no longer renders: those to delete, and a note on each that stays."""
     old = {stub.key: stub for stub in _stubs(context, takeover, namespace, component) if stub.key not in declared}
-    doomed, notes = [], []
+    to_delete, notes = [], []
     for stub, live in reading.scan(context.cluster, context.owner, old.values(), lambda *both: both):
         body = stub.body()
         body["metadata"] |= {"annotations": _marks(release, namespace), "uid": live and live["metadata"]["uid"]}
@@ -69,8 +69,8 @@ def leftovers_of(
         if reason := reason_to_keep("prune" if context.spec.prune else "keep", stub, live):
             notes.append(f"{stub.key} is left over from the Helm release {release}, and stays: {reason}.")
         else:
-            doomed.append(Declared.of(body, component, LEFT_BY_HELM))
-    return doomed, sorted(notes)
+            to_delete.append(Declared.of(body, component, LEFT_BY_HELM))
+    return to_delete, sorted(notes)
 
 
 def predecessors_of(takeover: Takeover, namespace: str, objects: Collection[Declared]) -> Iterator[Declared]:

@@ -8,9 +8,9 @@ from reconciler.api.cluster import ClusterSpec
 from reconciler.api.environment import Target
 from reconciler.api.objects import Json, Owner, labels_of
 from reconciler.errors import ClusterError, InvalidInputError, MissingReferenceError, ReconcilerError
-from reconciler.kube.cluster import CLUSTERS, CONFIG_MAPS, NAMESPACES, SECRETS, Cluster
-from reconciler.kube.remote import Remote, Remotes, uid_of, unusable
-from reconciler.plan.tracking import Visitor
+from reconciler.kube.client import CLUSTERS, CONFIG_MAPS, NAMESPACES, SECRETS, Client
+from reconciler.kube.remote import RemoteCluster, RemoteClusters, uid_of, unusable
+from reconciler.plan.tracking import RemoteOwner
 from reconciler.record.model import Record, Site
 from reconciler.record.runs import Runs
 
@@ -31,11 +31,11 @@ class TargetRefusedError(ReconcilerError):
 
 @dataclass(frozen=True)
 class Location:
-    cluster: Cluster
+    cluster: Client
     """With `error`, every request to it raises that."""
     owner: Owner
     """As its objects there name it."""
-    remote: Remote | None = None
+    remote: RemoteCluster | None = None
     site: Site | None = None
     """None for the home cluster."""
     error: ReconcilerError | None = None
@@ -52,14 +52,14 @@ class Location:
 
 
 @dataclass(frozen=True)
-class Atlas:
-    home: Cluster
-    remotes: Remotes
+class TargetResolver:
+    home: Client
+    remotes: RemoteClusters
     daemon_namespace: str | None = None
     """None in the CLI, where the user's own rights decide which Clusters can be read."""
     exec_plugins: Collection[str] = ()
 
-    def locate(self, owner: Owner, target: Target, record: Record, at_home: Cluster) -> Location:
+    def locate(self, owner: Owner, target: Target, record: Record, at_home: Client) -> Location:
         """`at_home` is the home cluster with the owner's rights."""
         if not (target.cluster or target.kubeconfig_from):
             return Location(at_home, owner)
@@ -73,9 +73,9 @@ class Atlas:
         except ReconcilerError as error:
             return Location(unusable(self.home, error), owner, remote, record.site, error)
         site = Site(name, remote.cluster.transport.connection.host, remote.uid, home)
-        return Location(remote.cluster, Visitor(owner.kind, owner.namespace, owner.name, home), remote, site)
+        return Location(remote.cluster, RemoteOwner(owner.kind, owner.namespace, owner.name, home), remote, site)
 
-    def remote_of(self, cluster: Json) -> Remote:
+    def remote_of(self, cluster: Json) -> RemoteCluster:
         place = f"Cluster {cluster['metadata']['name']}"
         reference = ClusterSpec.parse(cluster.get("spec"), place=place).kubeconf_ref
         if reference is None:
@@ -91,7 +91,7 @@ class Atlas:
             raise MissingReferenceError(f"there is no Secret {'/'.join(where)} with the key config", place=place)
         return self.remotes.of(data[key], self.exec_plugins, place)
 
-    def _listed(self, owner: Owner, name: str) -> Remote:
+    def _listed(self, owner: Owner, name: str) -> RemoteCluster:
         cluster = self.home.get(CLUSTERS, "", name)
         if self._is_trusted(owner):
             if cluster is None:
@@ -105,7 +105,7 @@ class Atlas:
         live = self.home.get(NAMESPACES, "", namespace) if selector else None
         return bool(selector and live and selector.matches(labels_of(live)))
 
-    def _exported(self, owner: Owner, target: Target, record: Record) -> Remote:
+    def _exported(self, owner: Owner, target: Target, record: Record) -> RemoteCluster:
         component, output = target.login
         runs, place = record.runs.get(component), f"target.kubeconfigFrom {target.kubeconfig_from}"
         if runs is None or output not in runs.outputs:
@@ -130,7 +130,7 @@ def left_behind(record: Record) -> Record:
         uids={},
         releases={name: release for name, release in record.releases.items() if release.recipe},
         rollouts={name: rollout for name, rollout in record.rollouts.items() if rollout.release.recipe},
-        runs={name: _let_go(runs) if _uses_target(record, name) else runs for name, runs in record.runs.items()},
+        runs={name: _abandoned(runs) if _uses_target(record, name) else runs for name, runs in record.runs.items()},
         deletions=frozenset(),
         unsettled=False,
         unsearched=frozenset(),
@@ -144,7 +144,7 @@ def _uses_target(record: Record, name: str) -> bool:
     return recipe is not None and recipe.uses_target
 
 
-def _let_go(runs: Runs) -> Runs:
+def _abandoned(runs: Runs) -> Runs:
     """Nothing of it is in the new cluster, so nothing is destroyed there. A run under way counts for the old one."""
     attempt = runs.attempt and runs.attempt.model_copy(update={"purpose": ""})
     return runs.unsearched().but(

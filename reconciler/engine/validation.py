@@ -41,12 +41,12 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collectio
 
     rest = [declared for declared in objects if stage_of(declared.key) != FOUNDATION_STAGE]
     compared = comparer.compare(declared for declared in rest if not cannot_exist(declared.key))
-    unborn = [
+    not_creatable = [
         Verdict(declared, "missing", "cluster" if comparer.applied(declared.key) else "git")
         for declared in rest
         if cannot_exist(declared.key)
     ]
-    verdicts = {verdict.key: verdict for verdict in (*foundation, *compared, *unborn)}
+    verdicts = {verdict.key: verdict for verdict in (*foundation, *compared, *not_creatable)}
     changing = {key for key, verdict in verdicts.items() if verdict.state} | {declared.key for declared in upcoming}
     names = {key.name for key in changing}
     defined = {
@@ -72,7 +72,7 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collectio
         )
         return any(wave_of(declared) < wave for declared in others)
 
-    put_off = [
+    postponed = [
         verdict
         for verdict in compared
         if _may_pass_later(verdict, changed_kinds, names)
@@ -80,12 +80,12 @@ def check(comparer: Comparer, objects: Collection[Declared], upcoming: Collectio
         or awaits_its_kind(verdict)
         or awaits_an_earlier_wave(verdict)
     ]
-    verdicts |= {verdict.key: replace(verdict, problem=None, unconfirmed=False) for verdict in put_off}
+    verdicts |= {verdict.key: replace(verdict, problem=None, unconfirmed=False) for verdict in postponed}
     verdicts |= {
-        verdict.key: replace(verdicts[verdict.key], note=_LATE) for verdict in put_off if awaits_its_kind(verdict)
+        verdict.key: replace(verdicts[verdict.key], note=_LATE) for verdict in postponed if awaits_its_kind(verdict)
     }
     verdicts |= {key: _with_plain_problem(verdict) for key, verdict in verdicts.items() if verdict.problem}
-    return Checked(verdicts, frozenset(verdict.key for verdict in (*unborn, *put_off)))
+    return Checked(verdicts, frozenset(verdict.key for verdict in (*not_creatable, *postponed)))
 
 
 def _kinds_of(verdicts: Iterable[Verdict]) -> set[tuple[str, str]]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from reconciler.engine.blocking_orphans import BlockingOrphans
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim, outputs_have_changed
-from reconciler.engine.handover import Handover
+from reconciler.engine.desired import DesiredComponent, outputs_have_changed
 from reconciler.engine.hooks import RUNNABLE, HookRunner
 from reconciler.engine.orphans import declared_keys
 from reconciler.engine.outcome import Outcome
@@ -46,12 +46,12 @@ class Walk:
     outcome: Outcome
 
     def __post_init__(self) -> None:
-        self._goal, self._ledger = self.proposal.goal, self.applier.ledger
-        self._handover = Handover(self.applier.comparer, self.proposal.removals)
+        self._desired, self._ledger = self.proposal.desired, self.applier.ledger
+        self._blocking_orphans = BlockingOrphans(self.applier.comparer, self.proposal.removals)
 
     @property
-    def rolling(self) -> list[Aim]:
-        return [aim for aim in self._goal.aims.values() if self._is_rolling(aim)]
+    def rolling(self) -> list[DesiredComponent]:
+        return [component for component in self._desired.components.values() if self._is_rolling(component)]
 
     def advance(self) -> None:
         self._advance_all()
@@ -66,71 +66,75 @@ class Walk:
         if not left and not self.applier.written:
             return
         while not self.outcome.again:
-            ready = [aim for aim in left if self._may_start(aim)]
+            ready = [component for component in left if self._may_start(component)]
             # Read after the health checks: an output may be a field that only a healthy object has.
-            self.outcome.again = outputs_have_changed(self.context, self._goal)
+            self.outcome.again = outputs_have_changed(self.context, self._desired)
             if self.outcome.again or not ready:
                 return
-            left = [aim for aim in left if aim not in ready]
+            left = [component for component in left if component not in ready]
             concurrently(self._advance, ready, _COMPONENTS_AT_ONCE)
 
-    def _is_rolling(self, aim: Aim) -> bool:
-        rollout = self._ledger.rollout(aim.name)
-        if rollout is None or aim.release is None or aim.want != "apply":
+    def _is_rolling(self, component: DesiredComponent) -> bool:
+        rollout = self._ledger.rollout(component.name)
+        if rollout is None or component.release is None or component.action != "apply":
             return False
-        return rollout.event != "delete" and rollout.release.digest == aim.release.digest
+        return rollout.trigger != "delete" and rollout.release.digest == component.release.digest
 
-    def _may_start(self, aim: Aim) -> bool:
-        record, aims = self._ledger.record, self._goal.aims
-        with failing(aim.name, self.outcome, self._ledger):
-            for dependency in (aims[name] for name in aim.traits.depends_on if aims[name].want == "apply"):
+    def _may_start(self, component: DesiredComponent) -> bool:
+        record, components = self._ledger.record, self._desired.components
+        with failing(component.name, self.outcome, self._ledger):
+            for dependency in (
+                components[name] for name in component.traits.depends_on if components[name].action == "apply"
+            ):
                 if not is_applied(dependency, record):
                     return False
                 objects = dependency.release.objects if dependency.release and dependency.wait else ()
                 if waiting := await_health(self.context, dependency, objects, record):
-                    self.outcome.waits[aim.name] = f"waits for {dependency.name}: {waiting}"
+                    self.outcome.waits[component.name] = f"waits for {dependency.name}: {waiting}"
                     return False
             return True
         return False
 
-    def _advance(self, aim: Aim) -> None:
-        rollout = self._ledger.rollout(aim.name)
+    def _advance(self, component: DesiredComponent) -> None:
+        rollout = self._ledger.rollout(component.name)
         assert rollout is not None
-        self.outcome.waits.pop(aim.name, None)
-        self.outcome.unhealthy.pop(aim.name, None)
-        with failing(aim.name, self.outcome, self._ledger):
+        self.outcome.waits.pop(component.name, None)
+        self.outcome.unhealthy.pop(component.name, None)
+        with failing(component.name, self.outcome, self._ledger):
             if recipe := rollout.release.recipe:
                 waiting = steps.deploy(Attempts(self.context, self._ledger), recipe)
             else:
                 waiting = ComponentRollout(
                     self.context,
-                    aim,
+                    component,
                     rollout,
                     self.applier,
                     self.proposal.checked,
-                    self._handover,
+                    self._blocking_orphans,
                     self.pruner,
-                    self._is_awaited(aim),
+                    self._is_awaited(component),
                 ).advance()
             if waiting == steps.AWAITS_APPROVAL:
                 return
             if waiting:
-                self.outcome.waits[aim.name] = waiting
+                self.outcome.waits[component.name] = waiting
                 return
-            self._remove_former_hooks(aim)
+            self._remove_former_hooks(component)
             self._ledger.note_released(rollout.release)
             if any(
-                dependent.waits_for and aim.name in dependent.traits.depends_on
-                for dependent in self._goal.aims.values()
+                dependent.waits_for and component.name in dependent.traits.depends_on
+                for dependent in self._desired.components.values()
             ):
                 self.outcome.again = True
 
-    def _is_awaited(self, aim: Aim) -> bool:
-        has_dependents = any(aim.name in other_aim.traits.depends_on for other_aim in self._goal.aims.values())
-        return self.context.follows_health or (aim.wait and has_dependents)
+    def _is_awaited(self, component: DesiredComponent) -> bool:
+        has_dependents = any(
+            component.name in other_aim.traits.depends_on for other_aim in self._desired.components.values()
+        )
+        return self.context.follows_health or (component.wait and has_dependents)
 
-    def _remove_former_hooks(self, aim: Aim) -> None:
+    def _remove_former_hooks(self, component: DesiredComponent) -> None:
         """Only finished runs. A chart may render a Secret on install alone, and its Pods go on reading it."""
-        former = [hook for hook in self._ledger.record.former_hooks.values() if hook.component == aim.name]
+        former = [hook for hook in self._ledger.record.former_hooks.values() if hook.component == component.name]
         if runs := [hook for hook in former if hook.key.kind in RUNNABLE and self.context.spec.prune]:
-            HookRunner(self.context, self._ledger, aim).forget(runs, declared_keys(self._goal))
+            HookRunner(self.context, self._ledger, component).forget(runs, declared_keys(self._desired))

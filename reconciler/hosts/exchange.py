@@ -30,7 +30,7 @@ class DistrustedError(NoAnswerError):
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpResponse:
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -46,7 +46,7 @@ class Caller:
     most_bytes: int
     tls: ssl.SSLContext | None = None
 
-    def request(self, method: str, url: str, body: bytes | None, headers: Mapping[str, str]) -> Answer:
+    def request(self, method: str, url: str, body: bytes | None, headers: Mapping[str, str]) -> HttpResponse:
         self.rule.check_name(host_of(url))
         try:
             with gate(self.rule, self.within) as proxy, _explained(), route.to_proxy(urlsplit(proxy)) as line:
@@ -59,7 +59,7 @@ class Caller:
 
     def _exchange(
         self, line: socket.socket, method: str, url: Url, body: bytes | None, headers: Mapping[str, str]
-    ) -> Answer:
+    ) -> HttpResponse:
         if url.scheme not in ("http", "https") or not url.host:
             raise NoAnswerError("its address is no http or https URL")
         is_secure = url.scheme == "https"
@@ -76,14 +76,16 @@ class Caller:
             raise NoAnswerError("its host is not allowed")
         return (self.tls or trusting()).wrap_socket(line, server_hostname=host.strip("[]").rstrip("."))
 
-    def _read(self, response: http.client.HTTPResponse) -> Answer:
+    def _read(self, response: http.client.HTTPResponse) -> HttpResponse:
         data = bytearray()
         while len(data) <= self.most_bytes and (chunk := response.read1(_CHUNK)):
             data += chunk
         is_cut = len(data) > self.most_bytes
         if response.length and not is_cut:
             raise NoAnswerError("its answer broke off")
-        return Answer(response.status, HTTPHeaderDict(response.getheaders()), bytes(data[: self.most_bytes]), is_cut)
+        return HttpResponse(
+            response.status, HTTPHeaderDict(response.getheaders()), bytes(data[: self.most_bytes]), is_cut
+        )
 
 
 @contextmanager

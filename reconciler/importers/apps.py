@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.notes import Urgency
 from reconciler.importers.shaping import present
 
@@ -21,11 +21,11 @@ class App:
     resource: Json
     tool: str
     heals: bool
-    documents: list[Field]
+    documents: list[InputField]
     """All that it was made of, its own first."""
     after: list["App"] = field(default_factory=list)
 
-    def come_after(self, others: Iterable["App"], origin: Field) -> None:
+    def come_after(self, others: Iterable["App"], origin: InputField) -> None:
         for other_app in others:
             if other_app is self or other_app in self.after:
                 continue

@@ -11,9 +11,9 @@ from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import charts, overrides
 from reconciler.importers.apps import App
 from reconciler.importers.argocd_overlays import without_patches
-from reconciler.importers.checkout import Checkout
+from reconciler.importers.checkout import InputCheckout
 from reconciler.importers.conversion import Conversion, Importer, is_kind
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.repositories import address, git_address, inner_path
 from reconciler.importers.shaping import carried, present
@@ -33,7 +33,7 @@ _WAVE, _TRACKING = "argocd.argoproj.io/sync-wave", "argocd.argoproj.io/tracking-
 _JQ_STEP = re.compile(r'\.([A-Za-z_]\w*)|\.?\["([^"\\]+)"\]|\."([^"\\]+)"|\[[0-9]*\]\??')
 
 
-def _recognises(document: Field) -> bool:
+def _recognises(document: InputField) -> bool:
     return is_kind(document, r"argoproj\.io", "Application", "ApplicationSet")
 
 
@@ -43,7 +43,7 @@ def _convert_all(conversion: Conversion) -> None:
     checkout = None
     if documents and conversion.path:
         urls, paths = ([str(source.get(key, "")) for source in written] for key in ("repoURL", "path"))
-        checkout = Checkout(conversion.path, conversion.options, urls, list(map(inner_path, paths)))
+        checkout = InputCheckout(conversion.path, conversion.options, urls, list(map(inner_path, paths)))
     apps, errors = [], list[ReconcilerError]()
     for document in documents:
         try:
@@ -55,20 +55,20 @@ def _convert_all(conversion: Conversion) -> None:
     conversion.apps += apps
 
 
-def _written_sources(document: Field) -> list[Json]:
+def _written_sources(document: InputField) -> list[Json]:
     return maps_in(dig(document.value, "spec", "sources")) or maps_in([dig(document.value, "spec", "source")])
 
 
-def _folder(source: object, checkout: Checkout | None) -> Path | None:
+def _folder(source: object, checkout: InputCheckout | None) -> Path | None:
     url, path = dig(source, "repoURL"), dig(source, "path")
     return checkout.folder(str(url), inner_path(str(path))) if checkout and path else None
 
 
-def _folders(document: Field, checkout: Checkout | None) -> list[Path]:
+def _folders(document: InputField, checkout: InputCheckout | None) -> list[Path]:
     return [folder for source in _written_sources(document) if (folder := _folder(source, checkout))]
 
 
-def _order(apps: list[App], owners: dict[Path, Field]) -> None:
+def _order(apps: list[App], owners: dict[Path, InputField]) -> None:
     """Waves order the Applications that one parent applies."""
     families = defaultdict[str, dict[int, list[App]]](lambda: defaultdict(list))
     for app in apps:
@@ -83,7 +83,7 @@ def _order(apps: list[App], owners: dict[Path, Field]) -> None:
                 app.come_after(waves[earlier], app.documents[0])
 
 
-def _parent(document: Field, owners: dict[Path, Field]) -> str:
+def _parent(document: InputField, owners: dict[Path, InputField]) -> str:
     metadata = document.value["metadata"]
     labels = (dig(metadata, "labels", f"{prefix}/instance") for prefix in ("argocd.argoproj.io", "app.kubernetes.io"))
     if mark := dig(metadata, "annotations", _TRACKING) or next(filter(None, labels), None):
@@ -96,7 +96,7 @@ def _parent(document: Field, owners: dict[Path, Field]) -> str:
 
 
 class _Application:
-    def __init__(self, document: Field, conversion: Conversion, checkout: Checkout | None) -> None:
+    def __init__(self, document: InputField, conversion: Conversion, checkout: InputCheckout | None) -> None:
         self._document, self._conversion, self._checkout = document, conversion, checkout
 
     def apps(self) -> list[App]:
@@ -165,7 +165,7 @@ class _Application:
             raise spec["sources"].error("none has a path or a chart")
         return components
 
-    def _type_of(self, source: Field) -> str | None:
+    def _type_of(self, source: InputField) -> str | None:
         """In Argo CD's words, and None if neither the Application nor the checkout tells."""
         for key, name in (("chart", "Helm"), ("helm", "Helm"), ("kustomize", "Kustomize"), ("directory", "Directory")):
             if source[key]:
@@ -174,7 +174,7 @@ class _Application:
             return None
         return "Helm" if is_chart(folder) else "Kustomize" if kustomization_files(folder) else "Directory"
 
-    def _component(self, source: Field, kind: object, refs: dict[str, Field], application: str) -> Json:
+    def _component(self, source: InputField, kind: object, refs: dict[str, InputField], application: str) -> Json:
         helm = source["helm"]
         if source["chart"].text():
             repo = address(source["repoURL"])
@@ -202,7 +202,7 @@ class _Application:
             source["path"].remark("if it holds .jsonnet files, they are not run. Commit what they render.")
         return fields | present(directory=directory.model_dump(exclude_defaults=True))
 
-    def _holds_applications(self, source: Field) -> bool:
+    def _holds_applications(self, source: InputField) -> bool:
         if kinds := self._reported_kinds():
             return any(kind in _OWN_KINDS[:2] for kind in kinds)
         return any(_DECLARES_ONE.search(text) and b"argoproj.io/" in text for text in self._texts(source.value))
@@ -234,7 +234,7 @@ class _Application:
         return [file.read_bytes() for file in files if os.access(file, os.R_OK) and file.is_file()]
 
 
-def _files_in_repository(helm: Field, refs: dict[str, Field], fields: Json, folder: Path | None) -> list[str]:
+def _files_in_repository(helm: InputField, refs: dict[str, InputField], fields: Json, folder: Path | None) -> list[str]:
     """A `$ref/` counts only if it names the chart's own repository and revision."""
     up, files = "../" * len([part for part in fields["path"].split("/") if part != "."]), []
     for value_file in helm["valueFiles"].items():
@@ -253,11 +253,11 @@ def _files_in_repository(helm: Field, refs: dict[str, Field], fields: Json, fold
     return files
 
 
-def _git(source: Field) -> Json:
+def _git(source: InputField) -> Json:
     return present(repo=git_address(source["repoURL"]), ref=source["targetRevision"].text())
 
 
-def _helm(helm: Field, application: str) -> Json:
+def _helm(helm: InputField, application: str) -> Json:
     if helm["valuesObject"]:
         helm["values"].take()  # Argo CD passes over it too.
     for setting in (setting for name in ("parameters", "valueFiles") for setting in helm[name].below()):
@@ -271,7 +271,7 @@ def _helm(helm: Field, application: str) -> Json:
     )
 
 
-def _files_from_ref(files: Field, refs: dict[str, Field]) -> tuple[Json, list[str]]:
+def _files_from_ref(files: InputField, refs: dict[str, InputField]) -> tuple[Json, list[str]]:
     """A component has one repository, so the first `$ref/` that is named becomes it."""
     named = [
         (file, *str(file.value)[1:].partition("/")[::2]) for file in files.items() if str(file.value).startswith("$")
@@ -281,7 +281,7 @@ def _files_from_ref(files: Field, refs: dict[str, Field]) -> tuple[Json, list[st
     return {} if ref is None else {"source": _git(refs[ref]), "path": "."}, paths
 
 
-def _kustomize(settings: Field) -> Json:
+def _kustomize(settings: InputField) -> Json:
     for setting in settings.below():
         if isinstance(setting.value, str) and "ARGOCD_" in setting.value:
             setting.warn("Argo CD's build variables are not replaced. Write {{ env.name }} or {{ env.k8s.namespace }}.")
@@ -292,7 +292,7 @@ def _kustomize(settings: Field) -> Json:
         raise settings.error(str(error)) from None
 
 
-def _options(options: Field) -> set[str]:
+def _options(options: InputField) -> set[str]:
     for option in options.items():
         if option.text() == "Prune=confirm":
             option.note("with automatic sync, this becomes prune: false. To approve each plan, switch autoApprove off.")
@@ -301,7 +301,7 @@ def _options(options: Field) -> set[str]:
     return set(options.texts())
 
 
-def _target(destination: Field, options: set[str]) -> Json:
+def _target(destination: InputField, options: set[str]) -> Json:
     where, cluster = destination["name"] if destination["name"].text() else destination["server"], ""
     if where.text() and where.text().rstrip("/") not in _HERE:
         cluster = dns_label(re.sub(r"^\w+://([^/]*@)?", "", where.text()))
@@ -310,7 +310,7 @@ def _target(destination: Field, options: set[str]) -> Json:
     return present(namespace=destination["namespace"].text(), createNamespace=creates, cluster=cluster)
 
 
-def _ignored(rule: Field) -> list[Json]:
+def _ignored(rule: InputField) -> list[Json]:
     """Argo CD ignores what matches a path or a manager, and one of our rules needs both to match."""
     if rule["group"].text() not in ("", "*") and rule["kind"].text("*") == "*":
         rule["group"].note("left out, so the rule holds for every kind. Narrow it by kind.")

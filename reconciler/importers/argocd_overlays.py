@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from reconciler.api.objects import dig, maps_in
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.render.markers import KUSTOMIZATION_FILES
 
 _BUILT = "Use: kustomize build OVERLAY | reconciler import -"
 
 
-def without_patches(applications: list[Field], documents: list[Field]) -> list[Field]:
+def without_patches(applications: list[InputField], documents: list[InputField]) -> list[InputField]:
     """Warns of those that Argo CD may have got in another form, or not at all."""
     kustomizations = {
         document.reading.file.resolve(): document.value

@@ -2,7 +2,7 @@
 
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.secrecy import warn_if_in_clear
 from reconciler.render.set_values import with_parameter
 from reconciler.render.yaml_reader import read_documents
@@ -10,7 +10,7 @@ from reconciler.render.yaml_reader import read_documents
 _REMEDY = "Move it to a values file that SOPS encrypts."
 
 
-def values_in(field: Field) -> Json:
+def values_in(field: InputField) -> Json:
     """A map, or text that holds one."""
     if not isinstance(field.value, str):
         for setting in field.below():
@@ -25,7 +25,7 @@ def values_in(field: Field) -> Json:
     return documents[0].value if documents else {}
 
 
-def with_pairs(values: Json, pairs: Field) -> Json:
+def with_pairs(values: Json, pairs: InputField) -> Json:
     """After helm's `--set`, or `--set-string` under `forceString`."""
     for pair in pairs.items():
         name, text, is_text = pair["name"].required(), pair["value"].text(), pair["forceString"].flag()
@@ -34,7 +34,7 @@ def with_pairs(values: Json, pairs: Field) -> Json:
     return values
 
 
-def with_pair(values: Json, name: str, text: str, origin: Field, *, as_text: bool = False) -> Json:
+def with_pair(values: Json, name: str, text: str, origin: InputField, *, as_text: bool = False) -> Json:
     try:
         changed: Json = with_parameter(values, name, text, as_text=as_text)
     except InvalidInputError as error:

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from reconciler.importers.conversion import Options
+from reconciler.importers.conversion import ImportOptions
 from reconciler.importers.inputs import STANDARD_INPUT
 from reconciler.importers.repositories import host_and_path, origin_of, without_login
 from reconciler.source import worktree
 
 
-class Checkout:
-    def __init__(self, given: Path, options: Options, urls: Collection[str], paths: Collection[str]) -> None:
+class InputCheckout:
+    def __init__(self, given: Path, options: ImportOptions, urls: Collection[str], paths: Collection[str]) -> None:
         """`urls` and `paths` are those that the input names. They tell where a copy without `.git` has its root."""
         self._given, is_piped = given, given == STANDARD_INPUT
         start = Path.cwd() if is_piped else (given if given.is_dir() else given.parent).resolve()

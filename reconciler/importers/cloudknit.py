@@ -10,7 +10,7 @@ from reconciler.api.names import TEAM_LABEL
 from reconciler.api.objects import Json
 from reconciler.api.runs import Aws, Module, OverlayData, RepositoryFile
 from reconciler.importers.conversion import Conversion, Importer, is_kind
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import ComponentNames, dns_label
 from reconciler.importers.ordering import listed_order
 from reconciler.importers.repositories import address, git_address, home_of, inner_path
@@ -23,7 +23,7 @@ _LOCAL = re.compile(r"\$\{zlocals\.([^}]+)\}")
 _OUTPUT = re.compile(r"(?:data\.terraform_remote_state\.([^.]+)\.outputs|([^.]+))\.([\w-]+)(.*)", re.DOTALL)
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
+def _convert(document: InputField, conversion: Conversion) -> None:
     given = conversion.metadata(document)
     spec = _with_locals(document["spec"])
     team, short_name = dns_label(spec["teamName"].text(), ""), spec["envName"].text()
@@ -62,7 +62,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
     conversion.add_environment(metadata, fields, document)
 
 
-def _with_locals(spec: Field) -> Field:
+def _with_locals(spec: InputField) -> InputField:
     """They can stand in names, where a variable cannot, so their values are filled in."""
     values = {local["name"].required(): local["value"].text() for local in spec["zlocals"].items()}
     if values:
@@ -75,7 +75,7 @@ def _with_locals(spec: Field) -> Field:
     return replace(spec, value=filled)
 
 
-def _component(component: Field, names: ComponentNames, secrets: dict[str, str]) -> Json:
+def _component(component: InputField, names: ComponentNames, secrets: dict[str, str]) -> Json:
     kind = component["type"].text("terraform")
     if kind not in ("terraform", "helm", "argocd"):
         raise component["type"].error("should be terraform, helm or argocd")
@@ -94,7 +94,7 @@ def _component(component: Field, names: ComponentNames, secrets: dict[str, str])
     )
 
 
-def _terraform(component: Field, secrets: dict[str, str]) -> Json:
+def _terraform(component: InputField, secrets: dict[str, str]) -> Json:
     source, file = address(component["module"]["source"]), component["variablesFile"]
     is_for_aws = source == "aws" or "terraform-aws-" in source
     return {
@@ -109,18 +109,18 @@ def _terraform(component: Field, secrets: dict[str, str]) -> Json:
     }
 
 
-def _manifests(component: Field, variables: list[Json]) -> Json:
+def _manifests(component: InputField, variables: list[Json]) -> Json:
     where = component["source"] or component["module"]
     source = present(repo=git_address(where["repo"] or where["source"]), ref=(where["ref"] or where["version"]).text())
     values = {variable["name"]: f"{{{{ component.vars.{variable['name']} }}}}" for variable in variables}
     return {"source": source, "path": inner_path(where["path"].text()), "helm": present(values=values)}
 
 
-def _repository(file: Field) -> Json:
+def _repository(file: InputField) -> Json:
     return present(source=address(file["source"]) if file["source"] else None, ref=file["ref"].text())
 
 
-def _overlay(overlay: Field) -> Json:
+def _overlay(overlay: InputField) -> Json:
     given = (overlay["paths"], overlay["path"])
     paths = [
         path for entry in given for path in (entry.texts() if isinstance(entry.value, list) else [entry.text()]) if path
@@ -128,7 +128,7 @@ def _overlay(overlay: Field) -> Json:
     return _repository(overlay) | {"paths": paths}
 
 
-def _variable(variable: Field, names: ComponentNames) -> Json:
+def _variable(variable: InputField, names: ComponentNames) -> Json:
     name, value, source = variable["name"].required(), variable["value"], variable["valueFrom"]
     if not source.text():
         warn_if_in_clear(name, value, "Move it to secrets.")
@@ -142,7 +142,7 @@ def _variable(variable: Field, names: ComponentNames) -> Json:
     return {"name": name, "valueFrom": f"{names.referred_to(found[1] or found[2], source)}.{found[3]}{found[4]}"}
 
 
-def _secret(secret: Field, secrets: dict[str, str]) -> Json:
+def _secret(secret: InputField, secrets: dict[str, str]) -> Json:
     key, scope = secret["key"].required(), secret["scope"].text("environment")
     scope = "environment" if scope == "component" else scope
     if scope not in secrets:

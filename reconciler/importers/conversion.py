@@ -9,9 +9,9 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import API_VERSION, MAIN_COMPONENT
 from reconciler.api.objects import Json, dig
 from reconciler.importers.apps import App
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label, unused
-from reconciler.importers.notes import Note
+from reconciler.importers.notes import ImportNote
 from reconciler.importers.repositories import host_and_path
 from reconciler.importers.shaping import checked, present
 
@@ -32,7 +32,7 @@ _LABEL_VALUE = re.compile(r"(?=.{0,63}$)([A-Za-z0-9]([-\w.]*[A-Za-z0-9])?)?", re
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     namespace: str | None = None
     repo: str | None = None
     manifests: Path | None = None
@@ -53,30 +53,32 @@ class Options:
 
 @dataclass
 class Conversion:
-    options: Options
-    documents: list[Field]
+    options: ImportOptions
+    documents: list[InputField]
     path: Path | None = None
     """What they were read from."""
     apps: list[App] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[ImportNote] = field(default_factory=list)
     resources: list[Json] = field(default_factory=list)
     files: dict[Path, str] = field(default_factory=dict)
     """Manifests that the resources count on, to be written once all is well."""
-    _origins: dict[tuple[str, str, str], tuple[Field, Json]] = field(default_factory=dict)
+    _origins: dict[tuple[str, str, str], tuple[InputField, Json]] = field(default_factory=dict)
     _environments: dict[str, set[str]] = field(default_factory=dict)
 
-    def find(self, near: Field, group: str, kind: str, name: str, namespace: str) -> Field | None:
+    def find(self, near: InputField, group: str, kind: str, name: str, namespace: str) -> InputField | None:
         return next(iter(self.all_of(group, kind, namespace, near=near, name=name)), None)
 
-    def all_of(self, group: str, kind: str, namespace: str, *, near: Field, name: str | None = None) -> list[Field]:
+    def all_of(
+        self, group: str, kind: str, namespace: str, *, near: InputField, name: str | None = None
+    ) -> list[InputField]:
         """Those in the nearest folder first. One that names no namespace is given it by a kustomization."""
 
-        def fits(document: Field) -> bool:
+        def fits(document: InputField) -> bool:
             if not is_kind(document, group, kind) or name not in (None, dig(document.value, "metadata", "name")):
                 return False
             return not namespace or dig(document.value, "metadata", "namespace") in (None, namespace)
 
-        def nearness(document: Field) -> int:
+        def nearness(document: InputField) -> int:
             return len(
                 {near.reading.file, *near.reading.file.parents}
                 & {document.reading.file, *document.reading.file.parents}
@@ -84,7 +86,7 @@ class Conversion:
 
         return sorted(filter(fits, self.documents), key=nearness, reverse=True)
 
-    def metadata(self, document: Field, *, namespaced: bool = True, whole: bool = True) -> Json:
+    def metadata(self, document: InputField, *, namespaced: bool = True, whole: bool = True) -> Json:
         """Of a Kubernetes resource. One that becomes no resource of ours is not read `whole`."""
         metadata = document["metadata"]
         for setting in (
@@ -110,7 +112,7 @@ class Conversion:
             annotations=_untracked(metadata["annotations"], None),
         )
 
-    def environment_metadata(self, metadata: Json, origin: Field) -> Json:
+    def environment_metadata(self, metadata: Json, origin: InputField) -> Json:
         """With a valid name that no other Environment of this import has."""
         namespace = self.options.namespace or metadata.get("namespace", "")
         taken = self._environments.setdefault(namespace, set())
@@ -121,19 +123,19 @@ class Conversion:
         rest = {key: value for key, value in metadata.items() if key not in ("name", "namespace")}
         return present(name=name, namespace=namespace) | rest
 
-    def add_environment(self, metadata: Json, spec: Json, origin: Field) -> Json:
+    def add_environment(self, metadata: Json, spec: Json, origin: InputField) -> Json:
         if metadata.get("namespace") != self.options.namespace and not dig(spec, "target", "serviceAccountName"):
             advice = "Unless that is the daemon's, set target.serviceAccountName, or choose another with -n."
             origin.note(f"the Environment goes in the namespace {{}}. {advice}", metadata["namespace"])
         self.add("Environment", metadata, {"spec": checked(EnvironmentSpec, _simplified(spec), origin)}, origin)
         return self.resources[-1]
 
-    def add(self, kind: str, metadata: Json, body: Json, origin: Field) -> None:
+    def add(self, kind: str, metadata: Json, body: Json, origin: InputField) -> None:
         if not SUBDOMAIN.fullmatch(metadata["name"]):
             raise origin["metadata"]["name"].error("is not a valid name. Use lower-case letters, digits and dashes")
         self.keep({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata} | body, origin)
 
-    def keep(self, resource: Json, origin: Field) -> None:
+    def keep(self, resource: Json, origin: InputField) -> None:
         kind, metadata = resource["kind"], resource["metadata"]
         key = (kind, metadata.get("namespace", ""), metadata["name"])
         earlier, first = self._origins.setdefault(key, (origin, resource))
@@ -148,8 +150,8 @@ class Importer:
     name: str
     marks: str
     """A regular expression that finds this tool in a file's name or text, even if the file does not parse."""
-    recognises: Callable[[Field], bool]
-    convert: Callable[[Field, Conversion], None] | None = None
+    recognises: Callable[[InputField], bool]
+    convert: Callable[[InputField, Conversion], None] | None = None
     advice: Mapping[str, str] = field(default_factory=dict)
     """What to do about an unread field, by a regular expression for the end of its path, which has no indexes.
     A field whose advice is empty needs nothing, and is not named."""
@@ -159,7 +161,7 @@ class Importer:
     """In place of `convert`, for a tool whose documents bear on each other."""
 
 
-def is_kind(document: Field, group: str, *kinds: str) -> bool:
+def is_kind(document: InputField, group: str, *kinds: str) -> bool:
     """`group` is a regular expression."""
     if not isinstance(body := document.value, dict):
         return False
@@ -167,7 +169,7 @@ def is_kind(document: Field, group: str, *kinds: str) -> bool:
     return "apiVersion" in body and body.get("kind") in kinds and re.fullmatch(group, found) is not None
 
 
-def _untracked(given: Field, valid: re.Pattern[str] | None) -> dict[str, str]:
+def _untracked(given: InputField, valid: re.Pattern[str] | None) -> dict[str, str]:
     kept = {}
     for key, entry in given.entries().items():
         if _BOOKKEEPING.fullmatch(key):

@@ -10,49 +10,49 @@ from typing import Any
 import yaml
 
 from reconciler.errors import InvalidInputError, did_you_mean
-from reconciler.importers.notes import Note, Urgency
+from reconciler.importers.notes import ImportNote, Urgency
 from reconciler.plan.paths import spell
 
-Steps = tuple[str | int, ...]
+InputPath = tuple[str | int, ...]
 
 
 @dataclass
-class Reading:
+class DocumentUsage:
     """What has been done with one document."""
 
     file: Path
-    notes: list[Note] = field(default_factory=list)
-    taken: set[Steps] = field(default_factory=set)
+    notes: list[ImportNote] = field(default_factory=list)
+    taken: set[InputPath] = field(default_factory=set)
     """Accounted for, with all below them."""
-    opened: dict[Steps, set[str]] = field(default_factory=dict)
+    opened: dict[InputPath, set[str]] = field(default_factory=dict)
     """Maps and lists that were looked into, with the keys that were asked for."""
     secret_mark: re.Pattern[str] | None = None
     """How this format marks a secret. Only `marked_text` gives text that has one."""
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class InputField:
     """False when it is absent or null. Only a typed read, `take` and `leave` count as reading; `value` does not."""
 
     value: Any = field(repr=False)
-    reading: Reading
+    reading: DocumentUsage
     line: int
     node: yaml.Node | None = field(default=None, repr=False)
-    path: Steps = ()
+    path: InputPath = ()
 
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def __getitem__(self, key: str) -> "Field":
+    def __getitem__(self, key: str) -> "InputField":
         self._expect(dict, "a map")
         self.reading.opened.setdefault(self.path, set()).add(key)
         return self._child(key)
 
-    def entries(self) -> dict[str, "Field"]:
+    def entries(self) -> dict[str, "InputField"]:
         self._expect(dict, "a map")
         return {key: self[key] for key in self.value or ()}
 
-    def items(self) -> list["Field"]:
+    def items(self) -> list["InputField"]:
         if self.value != {}:  # PHP writes an empty list so.
             self._expect(list, "a list")
         self.reading.opened.setdefault(self.path, set())
@@ -99,7 +99,7 @@ class Field:
             raise self.error("should be a whole number")
         return int(text)
 
-    def below(self) -> Iterator["Field"]:
+    def below(self) -> Iterator["InputField"]:
         """This field and every one in it. It reads none."""
         yield self
         for child in self._children():
@@ -114,7 +114,9 @@ class Field:
 
     def note(self, advice: str, about: str = "", urgency: Urgency = Urgency.TO_DO) -> None:
         """Notes with the same `advice` are shown as one, so what differs goes in `about`, for its `{}`."""
-        self.reading.notes.append(Note(str(self.reading.file), self.line, advice, spell(self.path), about, urgency))
+        self.reading.notes.append(
+            ImportNote(str(self.reading.file), self.line, advice, spell(self.path), about, urgency)
+        )
 
     def warn(self, advice: str, about: str = "") -> None:
         self.note(advice, about, Urgency.WARNING)
@@ -126,7 +128,7 @@ class Field:
         if self.take() is not None:
             self.remark(advice)
 
-    def unread(self) -> Iterator[tuple["Field", str]]:
+    def unread(self) -> Iterator[tuple["InputField", str]]:
         """The outermost fields that nothing accounted for, each with a guess at the key that was meant."""
         if self.path in self.reading.taken:
             return
@@ -138,7 +140,7 @@ class Field:
                 absent = [key for key in sorted(asked) if key not in self.value]
                 yield child, did_you_mean(str(child.path[-1]), absent)
 
-    def repeated(self) -> list["Field"]:
+    def repeated(self) -> list["InputField"]:
         """The keys of this map that the file gives more than once."""
         if not isinstance(self.node, yaml.MappingNode) or not isinstance(self.value, dict):
             return []
@@ -150,15 +152,17 @@ class Field:
             quotes = ". Put it in quotes" if words == "text" and isinstance(self.value, dict) else ""
             raise self.error(f"should be {words}{quotes}")
 
-    def _children(self) -> list["Field"]:
+    def _children(self) -> list["InputField"]:
         if isinstance(self.value, list):
             return [self._child(index) for index in range(len(self.value))]
         return [self._child(key) for key in self.value] if isinstance(self.value, dict) else []
 
-    def _child(self, step: str | int) -> "Field":
+    def _child(self, step: str | int) -> "InputField":
         value = self.value[step] if isinstance(step, int) else (self.value or {}).get(step)
         start, node = _locate(self.node, step) or (None, None)
-        return Field(value, self.reading, start.start_mark.line + 1 if start else self.line, node, (*self.path, step))
+        return InputField(
+            value, self.reading, start.start_mark.line + 1 if start else self.line, node, (*self.path, step)
+        )
 
 
 def _locate(parent: yaml.Node | None, step: str | int) -> tuple[yaml.Node, yaml.Node] | None:

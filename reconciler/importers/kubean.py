@@ -8,7 +8,7 @@ from reconciler.api.model import Model
 from reconciler.api.objects import dig
 from reconciler.api.operation import OperationSpec
 from reconciler.importers.conversion import Conversion, Importer, is_kind
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.shaping import carried, checked, present
 
 _GROUP = r"kubean\.io"
@@ -27,7 +27,7 @@ _PATCHES_KUBEAN = (
 )
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
+def _convert(document: InputField, conversion: Conversion) -> None:
     kind = document.value["kind"]
     if kind == "ClusterOperation":
         if dig(document.value, "status", "status"):
@@ -48,14 +48,14 @@ def _convert(document: Field, conversion: Conversion) -> None:
     conversion.add(kind, metadata, {"spec": spec}, document)
 
 
-def _bring_config_map(reference: Field, conversion: Conversion) -> None:
+def _bring_config_map(reference: InputField, conversion: Conversion) -> None:
     """Never a Secret, such as the SSH key: it stays where it is."""
     name, namespace = reference["name"].text(), reference["namespace"].text()
     if found := conversion.find(reference, "", "ConfigMap", name, namespace):
         _keep_config_map(found, namespace, conversion)
 
 
-def _bring_inputs_beside(operation: Field, conversion: Conversion) -> None:
+def _bring_inputs_beside(operation: InputField, conversion: Conversion) -> None:
     """A scale or an upgrade comes with a new inventory or new variables, and without the Cluster that names them."""
     if conversion.find(operation, _GROUP, "Cluster", operation["spec"]["cluster"].text(), ""):
         return
@@ -66,7 +66,7 @@ def _bring_inputs_beside(operation: Field, conversion: Conversion) -> None:
             _keep_config_map(config_map, "", conversion)
 
 
-def _keep_config_map(found: Field, namespace: str, conversion: Conversion) -> None:
+def _keep_config_map(found: InputField, namespace: str, conversion: Conversion) -> None:
     for entry in found["data"].entries().values():
         if _PASSWORD.search(entry.text()):
             entry.note("holds a password, which is carried over in clear, as it stood. Prefer a key in sshAuthRef.")

@@ -6,7 +6,7 @@ from collections.abc import Container
 from itertools import count
 
 from reconciler.errors import did_you_mean
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 
 LONGEST = 63
 
@@ -34,7 +34,7 @@ def unused(name: str, taken: Container[str], joint: str = "-") -> str:
 class ComponentNames:
     """The valid name of each component, by the name that the input gives it."""
 
-    def __init__(self, given: list[tuple[str, Field]]) -> None:
+    def __init__(self, given: list[tuple[str, InputField]]) -> None:
         self._names: dict[str, str] = {}
         self._taken = {name for name, _ in given if dns_label(name) == name}
         for name, field in given:
@@ -50,7 +50,7 @@ class ComponentNames:
     def __getitem__(self, name: str) -> str:
         return self._names[name]
 
-    def referred_to(self, name: str, by: Field) -> str:
+    def referred_to(self, name: str, by: InputField) -> str:
         if name not in self._names:
             raise by.error(f"there is no component {name}.{did_you_mean(name, self._names)}")
         return self._names[name]

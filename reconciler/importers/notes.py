@@ -15,7 +15,7 @@ class Urgency(IntEnum):
     LEFT_OUT = 2
 
 
-class Note(NamedTuple):
+class ImportNote(NamedTuple):
     file: str
     line: int
     advice: str
@@ -38,7 +38,7 @@ class Note(NamedTuple):
         return f"{self.place}: {self.text}"
 
 
-def report(notes: Iterable[Note], *, each: bool) -> list[tuple[Urgency, str]]:
+def report(notes: Iterable[ImportNote], *, each: bool) -> list[tuple[Urgency, str]]:
     """One entry for each kind, or for `each` note."""
     kinds = defaultdict(list)
     for note in notes:
@@ -49,7 +49,7 @@ def report(notes: Iterable[Note], *, each: bool) -> list[tuple[Urgency, str]]:
     return [(group[0].urgency, _summary(group)) for group in groups]
 
 
-def _summary(group: Sequence[Note]) -> str:
+def _summary(group: Sequence[ImportNote]) -> str:
     first = group[0]
     if len(group) == 1:
         return str(first)

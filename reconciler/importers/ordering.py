@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 
 
-def listed_order(edges: Mapping[str, Collection[str]], field: Field) -> list[str]:
+def listed_order(edges: Mapping[str, Collection[str]], field: InputField) -> list[str]:
     """As listed, except that a component waits for what it depends on. Refuses a cycle."""
     sorter = TopologicalSorter(edges)
     try:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.source import worktree
 from reconciler.source.command import Git, GitFailedError
 from reconciler.source.urls import parse_url
 
 if TYPE_CHECKING:
-    from reconciler.importers.conversion import Options
+    from reconciler.importers.conversion import ImportOptions
 
 _GIT_SECONDS = 10
 _LOGIN = re.compile(r"((?:https?|oci)://)[^/\s]+@|(ssh://[^/\s:@]+):[^/\s]+(?=@)", re.I)
@@ -29,7 +29,7 @@ def host_and_path(url: str) -> str:
     return re.sub(r":([0-9]+/|/)?", "/", bare, count=1).rstrip("/").removesuffix(".git")
 
 
-def address(field: Field, url: str | None = None) -> str:
+def address(field: InputField, url: str | None = None) -> str:
     """`url` is the field's text, if that needed translating."""
     given = field.required() if url is None else url
     if (clean := without_login(given)) != given:
@@ -37,7 +37,7 @@ def address(field: Field, url: str | None = None) -> str:
     return clean
 
 
-def git_address(field: Field, url: str | None = None) -> str:
+def git_address(field: InputField, url: str | None = None) -> str:
     clean = address(field, url)
     try:
         if "{{" not in clean:
@@ -52,7 +52,7 @@ def inner_path(text: str) -> str:
     return posixpath.normpath(text.lstrip("/") or ".")
 
 
-def home_of(folder: Path, options: "Options", origin: Field) -> tuple[Json, str]:
+def home_of(folder: Path, options: "ImportOptions", origin: InputField) -> tuple[Json, str]:
     """The `source` that holds this folder, if it is known, and the folder's path there."""
     root = worktree.toplevel(folder)
     repo = options.repo or (origin_of(root) if root else None)

@@ -2,7 +2,7 @@
 
 import re
 
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 
 _SECRET_NAME = re.compile(r"(password|passwd|[_-]pass|secret|token|(api|access|priv(ate)?|secret)[_-]?key)$", re.I)
 # In `existingSecret` and its like stands the name of a Secret.
@@ -13,7 +13,7 @@ def sounds_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _NAMES_A_SECRET.search(name)
 
 
-def warn_if_in_clear(name: str, value: Field, remedy: str) -> None:
+def warn_if_in_clear(name: str, value: InputField, remedy: str) -> None:
     """Only a name says so, and the input did not hide it either, so it is carried over."""
     is_literal = isinstance(value.value, str) and value.value and not re.search(r"\{\{|\$\{", value.value)
     names_one = name.endswith("Secret") and re.fullmatch(r"[a-z0-9.-]+-secrets?", str(value.value))

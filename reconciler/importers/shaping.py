@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from reconciler.api.model import Model
 from reconciler.api.objects import Json
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 
 
 def present(**fields: Any) -> Json:
@@ -16,14 +16,14 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def checked(model: type[Model], value: Json, origin: Field) -> Json:
+def checked(model: type[Model], value: Json, origin: InputField) -> Json:
     """`value` in its own order, without what the model would assume anyway."""
     needed = model.parse(value, place=origin.place).model_dump(mode="json", exclude_defaults=True)
     tidy: Json = _within(value, needed)
     return tidy
 
 
-def carried(model: type[Model], field: Field, but: Collection[str] = ()) -> Json:
+def carried(model: type[Model], field: InputField, but: Collection[str] = ()) -> Json:
     """The fields that `model` has under the same names. The others stay unread."""
     wanted = {to_camel(name): info.annotation for name, info in model.model_fields.items()}
     for name in wanted:
@@ -39,7 +39,7 @@ def _may_be_empty(model: type[Model], name: str) -> bool:
     return info.annotation in (str, Any, str | None) and not info.metadata
 
 
-def _carried(annotation: Any, field: Field) -> Any:
+def _carried(annotation: Any, field: InputField) -> Any:
     kinds = list(_alternatives(annotation))
     kind = kinds[0] if len(kinds) == 1 else Any
     if isinstance(kind, type) and issubclass(kind, Model):

@@ -9,7 +9,7 @@ from reconciler.api.names import DRIFT_ANNOTATION
 from reconciler.api.objects import Json, dig
 from reconciler.api.template import TEMPLATE, Template
 from reconciler.importers.conversion import Conversion, Importer, is_kind
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.repositories import address
 from reconciler.importers.secrecy import warn_if_in_clear
 from reconciler.importers.shaping import carried, checked, present
@@ -32,7 +32,7 @@ _TEXT_ADVICE = {
 }
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
+def _convert(document: InputField, conversion: Conversion) -> None:
     kind = document.value["kind"]
     metadata = conversion.metadata(document, namespaced=kind == INSTANCE)
     if kind == TEMPLATE:
@@ -42,7 +42,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
         conversion.add(INSTANCE if kind == INSTANCE else CLUSTER_INSTANCE, metadata, {"spec": spec}, document)
 
 
-def _template(document: Field, name: str, conversion: Conversion) -> Json:
+def _template(document: InputField, name: str, conversion: Conversion) -> Json:
     resources, template = document["resources"], carried(Template, document)
     document["spec"].entries()
     document.note("a field or an object that you drop from a Template is now removed too, under sync: true.")
@@ -75,18 +75,18 @@ def _template(document: Field, name: str, conversion: Conversion) -> Json:
     return checked(Template, template | {"resources": ours} | allowed, document)
 
 
-def _is_labelled(manifest: Field) -> bool:
+def _is_labelled(manifest: InputField) -> bool:
     return any(_IGNORE_LABEL.fullmatch(label) for label in manifest["metadata"]["labels"].mapping())
 
 
-def _rule_for(manifest: Field) -> Json:
+def _rule_for(manifest: InputField) -> Json:
     """Stakater leaves edits to a ServiceAccount or a labelled object alone, yet restores one that is deleted."""
     if (kind := manifest["kind"].required()) != "ServiceAccount" and not _is_labelled(manifest):
         return {}
     return present(kind=kind, name=_PARAMETER.sub("*", manifest["metadata"]["name"].text()), paths=["*"])
 
 
-def _keep_ignoring(manifest: Json, origin: Field, *, has_instances: bool) -> None:
+def _keep_ignoring(manifest: Json, origin: InputField, *, has_instances: bool) -> None:
     """Only an instance's rule tells an edit from a deletion, so the annotation is the second choice."""
     origin["apiVersion"].required()
     if not (rule := _rule_for(origin)):
@@ -107,14 +107,14 @@ def _instances_of(template: str, conversion: Conversion, *kinds: str) -> list[Js
     return [instance for instance in found if dig(instance, "spec", "template") == template]
 
 
-def _chart_address(field: Field, url: str) -> str:
+def _chart_address(field: InputField, url: str) -> str:
     if "://" not in url and "${" not in url:
         field.note("has no scheme, so https:// is assumed. Check it.")
         url = f"https://{url}"
     return address(field, url)
 
 
-def _allowed(mappings: Field, name: str, conversion: Conversion) -> Json:
+def _allowed(mappings: InputField, name: str, conversion: Conversion) -> Json:
     """A Template that copies Secrets serves no TemplateInstance until it says whose."""
     found: list[Any] = [
         dig(instance, "metadata", "namespace") for instance in _instances_of(name, conversion, INSTANCE)
@@ -126,7 +126,7 @@ def _allowed(mappings: Field, name: str, conversion: Conversion) -> Json:
     return {"allowedNamespaces": selector} if namespaces else {}
 
 
-def _instance(given: Field, conversion: Conversion, *, is_namespaced: bool) -> Json:
+def _instance(given: InputField, conversion: Conversion, *, is_namespaced: bool) -> Json:
     model = InstanceSpec if is_namespaced else ClusterInstanceSpec
     spec = carried(model, given)
     template = conversion.find(given, _GROUP, TEMPLATE, given["template"].required(), "")

@@ -11,14 +11,14 @@ from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers.argocd import ARGO_CD
 from reconciler.importers.bunnyshell.environment import BUNNYSHELL
 from reconciler.importers.cloudknit import CLOUDKNIT
-from reconciler.importers.conversion import Conversion, Importer, Options
+from reconciler.importers.conversion import Conversion, Importer, ImportOptions
 from reconciler.importers.env0.environment import ENV0
 from reconciler.importers.env0.workflow import ENV0_WORKFLOW
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.flux.environments import FLUX
 from reconciler.importers.inputs import documents_at
 from reconciler.importers.kubean import KUBEAN
-from reconciler.importers.notes import Note, Urgency, report
+from reconciler.importers.notes import ImportNote, Urgency, report
 from reconciler.importers.repositories import host_and_path
 from reconciler.importers.stakater import STAKATER
 
@@ -28,7 +28,7 @@ _NO_COUNTERPART = "has no counterpart, and is left out. Check whether you need i
 _FILES_NAMED = 3
 
 
-def imported(path: Path, options: Options) -> Conversion:
+def imported(path: Path, options: ImportOptions) -> Conversion:
     documents, notes = documents_at(path, _MARKS)
     conversion = converted(documents, options, path)
     conversion.notes = list(dict.fromkeys([*sorted(notes + conversion.notes), *_others(conversion.documents, path)]))
@@ -41,9 +41,9 @@ def imported(path: Path, options: Options) -> Conversion:
     return conversion
 
 
-def converted(documents: list[Field], options: Options, path: Path | None = None) -> Conversion:
+def converted(documents: list[InputField], options: ImportOptions, path: Path | None = None) -> Conversion:
     conversion = Conversion(options, documents, path)
-    readers: dict[Field, Importer] = {}
+    readers: dict[InputField, Importer] = {}
     errors: list[ReconcilerError] = []
     for importer, work in _work(conversion):
         try:
@@ -94,11 +94,11 @@ def _name_git_secrets(conversion: Conversion) -> None:
         )
 
 
-def _was_read(document: Field) -> bool:
+def _was_read(document: InputField) -> bool:
     return bool(document.reading.opened or document.reading.taken)
 
 
-def _name_the_unread(document: Field, importer: Importer) -> None:
+def _name_the_unread(document: InputField, importer: Importer) -> None:
     for field, guess in document.unread():
         path = ".".join(step for step in field.path if isinstance(step, str))
         tables = ((importer.warnings, field.warn), (importer.advice, field.remark))
@@ -106,7 +106,7 @@ def _name_the_unread(document: Field, importer: Importer) -> None:
         tell, advice = next(fitting, (field.note, _NO_COUNTERPART + guess))
         if advice:
             tell(advice)
-    for field in (repeated for field in document.below() for repeated in field.repeated()):
+    for field in (repeated for parent in document.below() for repeated in parent.repeated()):
         field.note("is given more than once, and only this last one counts. Remove the others.")
 
 
@@ -114,7 +114,7 @@ def _ends_with(path: str, pattern: str) -> bool:
     return re.search(rf"(^|\.)({pattern})$", path) is not None
 
 
-def _others(documents: list[Field], path: Path) -> list[Note]:
+def _others(documents: list[InputField], path: Path) -> list[ImportNote]:
     """One note for each stray document in a file that was imported, and one for all the files that were not."""
     by_file = defaultdict(list)
     for document in documents:
@@ -128,9 +128,9 @@ def _others(documents: list[Field], path: Path) -> list[Note]:
             kind = document.value.get("kind") if isinstance(document.value, dict) else None
             what = kind if isinstance(kind, str) and kind.isalnum() else "document"
             advice = "this {} is not imported. If it is needed, keep it."
-            notes.append(Note(str(file), document.line, advice, "", what, Urgency.LEFT_OUT))
+            notes.append(ImportNote(str(file), document.line, advice, "", what, Urgency.LEFT_OUT))
     if files:
         more = f" and {len(files) - _FILES_NAMED} more" if len(files) > _FILES_NAMED else ""
         advice = f"nothing to import in {', '.join(files[:_FILES_NAMED])}{more}."
-        notes.append(Note(str(path), 0, advice, urgency=Urgency.LEFT_OUT))
+        notes.append(ImportNote(str(path), 0, advice, urgency=Urgency.LEFT_OUT))
     return notes

@@ -4,12 +4,12 @@ import base64
 import codecs
 
 from reconciler.errors import InvalidInputError, MissingReferenceError
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.client import SECRETS, Client
 
 _ACCOUNT_TOKEN = "kubernetes.io/service-account-token"
 
 
-def read_credentials(cluster: Cluster, namespace: str, name: str) -> dict[str, bytes]:
+def read_credentials(cluster: Client, namespace: str, name: str) -> dict[str, bytes]:
     secret = cluster.get(SECRETS, namespace, name)
     if secret is None:
         raise MissingReferenceError(f"the Secret {namespace}/{name} does not exist")

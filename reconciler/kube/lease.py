@@ -13,9 +13,9 @@ from reconciler.api import times
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, dig
 from reconciler.errors import ClusterError, HaltedError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.watch import Watch, WatchScope
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", True)
 _LABEL = f"{GROUP}/lease"
@@ -35,18 +35,16 @@ def _now() -> float:
 
 
 class Lease:
-    def __init__(
-        self, cluster: Cluster, namespace: str, name: str, identity: str, timing: Timing | None = None
-    ) -> None:
+    def __init__(self, cluster: Client, namespace: str, name: str, identity: str, timing: Timing | None = None) -> None:
         self._timing = timing or Timing()
         self._cluster = replace(cluster, transport=replace(cluster.transport, timeout=self._timing.renew_every))
         self._namespace, self.name, self._identity = namespace, name, identity
         self._live: Json | None = None
         self._seen_at = self._write_until = 0.0
-        self._news, self._released = threading.Event(), threading.Event()
+        self._changed, self._released = threading.Event(), threading.Event()
         self._writing = threading.Lock()
-        self.trouble: str | None = f"the Lease {name} is not read yet"
-        self.deposed: str | None = None
+        self.problem: str | None = f"the Lease {name} is not read yet"
+        self.expired_holder: str | None = None
         """Whom it was taken from. That process writes no more."""
 
     @property
@@ -59,12 +57,14 @@ class Lease:
 
     def acquire(self, stop: threading.Event) -> bool:
         """Waits until it leads, and from then on renews. False if it was told to stop first."""
-        watch = Watch(self._cluster, Feed(LEASES, self._namespace, f"{_LABEL}={self.name[-63:].strip('-.')}"), self)
+        watch = Watch(
+            self._cluster, WatchScope(LEASES, self._namespace, f"{_LABEL}={self.name[-63:].strip('-.')}"), self
+        )
         look_at = 0.0
         try:
             while not stop.is_set():
-                if self._news.wait(0.1) or _now() >= look_at:
-                    self._news.clear()
+                if self._changed.wait(0.1) or _now() >= look_at:
+                    self._changed.clear()
                     look_at = self._try_to_take()
                 if self.is_held:
                     threading.Thread(target=self._keep, name="lease", daemon=True).start()
@@ -83,10 +83,10 @@ class Lease:
 
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         if key.name == self.name:
-            self._news.set()
+            self._changed.set()
 
     def listed(self, present: set[ObjectKey]) -> None:
-        self._news.set()
+        self._changed.set()
 
     def broke(self, error: ClusterError) -> None:
         """It is also read on a timer, which will say what is wrong."""
@@ -99,15 +99,15 @@ class Lease:
             was_deleted = live is None and self._seen_at > 0
             if dig(live, "spec") != dig(self._live, "spec"):
                 self._seen_at = _now()
-            self._live, self.trouble, holder = live, None, dig(live, "spec", "holderIdentity")
+            self._live, self.problem, holder = live, None, dig(live, "spec", "holderIdentity")
             lapses_at = self._seen_at + (dig(live, "spec", "leaseDurationSeconds") or self._timing.duration)
             if (was_deleted or holder not in (None, "", self._identity)) and _now() < lapses_at:
                 return lapses_at
             self._hold()
-            self.deposed = holder if holder != self._identity else self.deposed
+            self.expired_holder = holder if holder != self._identity else self.expired_holder
         except ClusterError as error:
             if getattr(error, "code", None) != 409:
-                self.trouble = f"cannot use the Lease {self.name}: {error}"
+                self.problem = f"cannot use the Lease {self.name}: {error}"
         return _now() + 1
 
     def _keep(self) -> None:
@@ -120,7 +120,7 @@ class Lease:
                     self._renew()
                     pause = self._timing.renew_every
                 except ClusterError as error:
-                    self.trouble, pause = str(error), self._timing.renew_every / 5
+                    self.problem, pause = str(error), self._timing.renew_every / 5
 
     def _renew(self) -> None:
         try:
@@ -131,14 +131,14 @@ class Lease:
             # Our own write may have succeeded and lost its reply.
             self._live = self._cluster.get(LEASES, self._namespace, self.name)
             if self._live and dig(self._live, "spec", "holderIdentity") != self._identity:
-                self._write_until, self.trouble = 0.0, "another process has taken it"
+                self._write_until, self.problem = 0.0, "another process has taken it"
             else:
                 self._hold()
 
     def _hold(self) -> None:
         started = _now()
         self._write(self._identity)
-        self._write_until, self.trouble = started + self._timing.write_for, None
+        self._write_until, self.problem = started + self._timing.write_for, None
 
     def _write(self, holder: str) -> None:
         now, before = times.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ"), dig(self._live, "spec") or {}

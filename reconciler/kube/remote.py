@@ -12,10 +12,10 @@ from weakref import WeakValueDictionary
 from reconciler.api.objects import Json, dig
 from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.kube.cluster import NAMESPACES, Cluster
+from reconciler.kube.client import NAMESPACES, Client
 from reconciler.kube.config import connect_with
-from reconciler.kube.feeds import Feeds
 from reconciler.kube.kubeconfig import entries, parsed
+from reconciler.kube.shared_watches import SharedWatches
 from reconciler.kube.transport import ApiError, Transport
 
 _ALLOWED = {
@@ -26,11 +26,11 @@ _HARMLESS = {"extensions", "disable-compression"}
 _PROBE_WITHIN, _PROBE_HOLDS_FOR = 5, 2
 
 
-class Remote:
+class RemoteCluster:
     """Shared by all who hold the same kubeconfig, and so are its watches."""
 
-    def __init__(self, kubeconfig: bytes, cluster: Cluster) -> None:
-        self.kubeconfig, self.cluster, self.feeds = kubeconfig, cluster, Feeds(cluster)
+    def __init__(self, kubeconfig: bytes, cluster: Client) -> None:
+        self.kubeconfig, self.cluster, self.watches = kubeconfig, cluster, SharedWatches(cluster)
         self.version, self.uid = "", ""
         self._error: ClusterError | None = None
         self._probed_at = -float("inf")
@@ -56,16 +56,16 @@ class Remote:
 
 
 @dataclass
-class Remotes:
+class RemoteClusters:
     like: Transport
     """Its counters and its guard on writes serve for the other clusters too."""
     hosts: HostRule = field(default_factory=HostRule)
 
     def __post_init__(self) -> None:
-        self._open = WeakValueDictionary[bytes, Remote]()
+        self._open = WeakValueDictionary[bytes, RemoteCluster]()
         self._lock = threading.Lock()
 
-    def of(self, kubeconfig: bytes, exec_plugins: Collection[str], place: str) -> Remote:
+    def of(self, kubeconfig: bytes, exec_plugins: Collection[str], place: str) -> RemoteCluster:
         config = _admitted(kubeconfig, exec_plugins, place)
         key = hashlib.sha256(kubeconfig).digest()
         if remote := self._open.get(key):
@@ -73,10 +73,10 @@ class Remotes:
         self.hosts.check_url(config["clusters"][0]["cluster"]["server"])
         transport = replace(self.like, connection=connect_with(config, place), impersonated=None)
         with self._lock:
-            return self._open.setdefault(key, Remote(kubeconfig, Cluster.over(transport)))
+            return self._open.setdefault(key, RemoteCluster(kubeconfig, Client.over(transport)))
 
 
-def uid_of(cluster: Cluster) -> str:
+def uid_of(cluster: Client) -> str:
     """That of kube-system, which lives as long as its cluster. Empty without the right to read it."""
     try:
         return str(dig(cluster.get(NAMESPACES, "", "kube-system"), "metadata", "uid") or "")
@@ -86,7 +86,7 @@ def uid_of(cluster: Cluster) -> str:
         return ""
 
 
-def unusable(like: Cluster, error: ReconcilerError) -> Cluster:
+def unusable(like: Client, error: ReconcilerError) -> Client:
     """Stands in for a target that cannot be reached, so that only what needs it fails."""
 
     class Refusing(Transport):
@@ -95,7 +95,7 @@ def unusable(like: Cluster, error: ReconcilerError) -> Cluster:
 
         open = send
 
-    return Cluster.over(Refusing(like.transport.connection))
+    return Client.over(Refusing(like.transport.connection))
 
 
 def _admitted(kubeconfig: bytes, exec_plugins: Collection[str], place: str) -> Json:

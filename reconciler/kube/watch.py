@@ -15,7 +15,7 @@ import urllib3
 
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
 
@@ -27,13 +27,13 @@ _LONGEST_PAUSE = 4.0
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
+class WatchScope:
     resource: Resource
     namespace: str = ""
     selector: str = ""
 
 
-class Listener(Protocol):
+class WatchHandler(Protocol):
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         """None: it was deleted, or it no longer matches the selector."""
 
@@ -45,14 +45,16 @@ class Listener(Protocol):
 
 
 class Watch:
-    def __init__(self, cluster: Cluster, feed: Feed, listener: Listener, silence_limit: float = SILENCE_LIMIT) -> None:
-        self._cluster, self._feed, self._listener, self._silence_limit = cluster, feed, listener, silence_limit
+    def __init__(
+        self, cluster: Client, scope: WatchScope, listener: WatchHandler, silence_limit: float = SILENCE_LIMIT
+    ) -> None:
+        self._cluster, self._scope, self._listener, self._silence_limit = cluster, scope, listener, silence_limit
         self._stopped = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None
         self._version = ""
         self._present: set[ObjectKey] | None = None
         self._failures = 0
-        threading.Thread(target=self._run, name=f"watch-{feed.resource.plural}", daemon=True).start()
+        threading.Thread(target=self._run, name=f"watch-{scope.resource.plural}", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -82,7 +84,7 @@ class Watch:
 
     def _list(self) -> str:
         present, version = set(), ""
-        for page in self._cluster.pages(self._feed.resource, self._feed.namespace, self._feed.selector):
+        for page in self._cluster.pages(self._scope.resource, self._scope.namespace, self._scope.selector):
             version = page["metadata"]["resourceVersion"]
             for live in page.pop("items"):
                 present.add(key := ObjectKey.of(live))
@@ -109,8 +111,8 @@ class Watch:
 
     def _events(self) -> Iterator[Json]:
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._version}
-        query |= {"labelSelector": self._feed.selector, "timeoutSeconds": str(random.randint(1800, 3600))}
-        url = f"{self._feed.resource.path(self._feed.namespace)}?{urlencode(query)}"
+        query |= {"labelSelector": self._scope.selector, "timeoutSeconds": str(random.randint(1800, 3600))}
+        url = f"{self._scope.resource.path(self._scope.namespace)}?{urlencode(query)}"
         self._response = response = self._cluster.transport.open("GET", url, streamed_within=self._silence_limit)
         try:
             if response.status != 200:

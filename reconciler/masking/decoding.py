@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 Span = tuple[int, int]
-Reading = tuple[bytes, Callable[[int, int], Span]]
+Decoding = tuple[bytes, Callable[[int, int], Span]]
 
 _LETTERS = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 _ESCAPES: dict[bytes, Callable[[bytes], bytes]] = {
@@ -65,7 +65,7 @@ class Sieved:
         return [place for place, byte in enumerate(self.whole) if byte not in dropped]
 
 
-def unescaped(text: bytes) -> Reading | None:
+def unescaped(text: bytes) -> Decoding | None:
     """With one layer of URL, JSON, shell and HTML escapes undone. None if it has none."""
     if not _MAY_BE_ESCAPED.search(text):
         return None
@@ -87,7 +87,7 @@ def unescaped(text: bytes) -> Reading | None:
     return (b"".join([*parts, text[sources[-1] :]]), span) if parts else None
 
 
-def as_base64(text: bytes) -> Iterator[Reading]:
+def as_base64(text: bytes) -> Iterator[Decoding]:
     """All of it, from each of the four places at which an encoding can be in step."""
     digits = Sieved(text, _NOT_BASE64)
 

@@ -53,7 +53,7 @@ def with_accepted(body: Json, live: Json, case: Case) -> tuple[Json, frozenset[s
     controllers = {manager.name for manager, _ in owners.claims if policy.is_controller(manager)}
     if not (known or controllers):
         return body, frozenset()
-    walk = _Walk(None if known else controllers)
+    walk = _DepartureWalk(None if known else controllers)
     found = list(walk.below((), body, live, owners if owners.claims else Ownership.of(with_usual_keys(live))))
     kept = [
         departure
@@ -100,13 +100,13 @@ def _rewrites(declared: Json, stored: Json) -> list[_Departure]:
 
     return [
         departure
-        for departure in _Walk(None).below((), declared, stored, Ownership.of(stored))
+        for departure in _DepartureWalk(None).below((), declared, stored, Ownership.of(stored))
         if not is_usual(departure)
     ]
 
 
 @dataclass(frozen=True, slots=True)
-class _Walk:
+class _DepartureWalk:
     only_under: set[str] | None
     """Look no further than the fields of these managers."""
 

@@ -59,7 +59,7 @@ class Additions:
         return frozenset((*map(_name_of, self._clients), *inherited, *at_rest))
 
     def _judged(self) -> tuple[list[FieldPath], list[str]]:
-        case, walk = self._case, _Walk({manager.name for manager in self._suspects})
+        case, walk = self._case, _AdditionWalk({manager.name for manager in self._suspects})
         found = list(walk.below((), self._live, self._declared, self._owners))
         deployers = walk.deployers if case.policy.drift.mode == "observe" else ()
         first = {manager for manager in self._clients if self._came_first(manager) or manager.name in deployers}
@@ -104,7 +104,7 @@ class Additions:
 
 
 @dataclass(frozen=True, slots=True)
-class _Walk:
+class _AdditionWalk:
     managers: set[str]
     deployers: set[str] = field(default_factory=set)
     """Those that were seen to hold a declared value."""

@@ -8,7 +8,7 @@ from typing import Any
 from reconciler.plan.estimate import is_quantity
 from reconciler.plan.paths import key_of
 
-Steps = tuple[str | int, ...]
+IndexPath = tuple[str | int, ...]
 
 _ITEM = re.compile(r'\[(?:(\d+)|((?:\w+=(?:"(?:[^"\\]|\\.)*"|[^,\]"]+),?)+))\]')
 _KEY_FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*"|[^,\]"]+)')
@@ -16,7 +16,7 @@ _ENDS_A_NAME = ("", ".", "[", ":", " ", ",")
 _QUANTITY_MAPS = ("requests", "limits", "hard", "capacity", "overhead")
 
 
-def field_named(message: str, value: Any) -> Steps:
+def field_named(message: str, value: Any) -> IndexPath:
     """The longest part that `value` has of the path with which the message starts.
 
     The server does not quote a key that holds dots, so only the value can tell where one ends.
@@ -33,7 +33,7 @@ def field_named(message: str, value: Any) -> Steps:
     return ()
 
 
-def bad_quantities(value: Any, path: Steps = ()) -> Iterator[Steps]:
+def bad_quantities(value: Any, path: IndexPath = ()) -> Iterator[IndexPath]:
     """The server says that there is one, and not where."""
     if isinstance(value, dict | list):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
@@ -42,7 +42,7 @@ def bad_quantities(value: Any, path: Steps = ()) -> Iterator[Steps]:
         yield path
 
 
-def _takes_quantity(path: Steps) -> bool:
+def _takes_quantity(path: IndexPath) -> bool:
     return len(path) > 2 and (path[-2] in _QUANTITY_MAPS or path[-1] == "sizeLimit")
 
 

@@ -20,7 +20,7 @@ from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import ABSENT, nulls_in, value_at, with_value
 from reconciler.plan.policy import is_deployer
 from reconciler.plan.refusal import Refusal, make_room
-from reconciler.plan.replacement import Answer
+from reconciler.plan.replacement import DryRunResult
 from reconciler.plan.sweep import Sweep
 from reconciler.plan.usual_keys import with_usual_keys
 
@@ -38,26 +38,26 @@ class Comparison:
         self.former = declared if case.is_unchanged_in_git else last.body() if last else None
         self.body = with_live_bookkeeping(declared, self.former, live)
         """What to send."""
-        self.rival = tracking.rival_of(live, declared, case.owner)
+        self.other_owner = tracking.other_owner_of(live, declared, case.owner)
         self.adoptable = case.applied is None and not tracking.has_label(live, case.owner)
         self.additions = Additions(live, declared, case, adoptable=self.adoptable)
         self.sweep = Sweep(declared, self._left_git(), live, self.policy, unwanted=self.additions.unwanted())
 
-    def run(self) -> Generator[Write, Answer, Verdict]:
+    def run(self) -> Generator[Write, DryRunResult, Verdict]:
         verdict = self._verdict([], ()) if self._proven_in_sync() else (yield from self._ask_the_server())
         if verdict.writes:
             verdict = replace(verdict, accepted=self.accepted | self.additions.inherited())
-        if self.rival is None or self.rival.adopt_as in self.policy.adopt_from:
+        if self.other_owner is None or self.other_owner.adopt_as in self.policy.adopt_from:
             return verdict
-        problem = self.case.declared.error(OwnershipError, self.rival.refusal)
-        return replace(verdict, problem=problem, writes=(), note=f"belongs to {self.rival.title}")
+        problem = self.case.declared.error(OwnershipError, self.other_owner.refusal)
+        return replace(verdict, problem=problem, writes=(), note=f"belongs to {self.other_owner.title}")
 
     def _left_git(self) -> Json | None:
         """What may hold fields to remove. Under another API version, the old field names mean nothing."""
         same_version = self.former is not None and self.former["apiVersion"] == self.declared["apiVersion"]
         former = self.former if same_version and not self.case.is_unchanged_in_git else None
-        if self.rival and self.rival.adopt_as in self.policy.adopt_from:
-            for mark in self.rival.marks:  # Left in place, they would let the old owner prune the object.
+        if self.other_owner and self.other_owner.adopt_as in self.policy.adopt_from:
+            for mark in self.other_owner.marks:  # Left in place, they would let the old owner prune the object.
                 former = with_value(former, mark, value_at(self.live, mark))
         return former
 
@@ -77,7 +77,7 @@ class Comparison:
         )
         return one_version and self.sweep.of(self.live) is self.live
 
-    def _ask_the_server(self) -> Generator[Write, Answer, Verdict]:
+    def _ask_the_server(self) -> Generator[Write, DryRunResult, Verdict]:
         if not self.live["metadata"].get("managedFields"):
             self.live = with_usual_keys(self.live)
         self._pin_exempt_fields()
@@ -106,11 +106,11 @@ class Comparison:
         for change in exempt:
             self.body = with_live_value(self.body, change.path, self.live)
 
-    def _dry_run(self, write: Write) -> Generator[Write, Answer, Answer]:
+    def _dry_run(self, write: Write) -> Generator[Write, DryRunResult, DryRunResult]:
         answer = yield write
         return allocations.without_new(answer, self.body, self.live) if isinstance(answer, dict) else answer
 
-    def _to_patch(self, applied: Answer) -> Json | None:
+    def _to_patch(self, applied: DryRunResult) -> Json | None:
         """What the object should become, if an apply alone does not get it there."""
         if isinstance(applied, Refusal) and (applied.code == 422 or self._cannot_convert(applied)):
             return merged(self.sweep.of(self.live), self.body, Ownership.of(self.live))
@@ -118,10 +118,12 @@ class Comparison:
             return swept
         return None
 
-    def _cannot_convert(self, applied: Answer) -> bool:
+    def _cannot_convert(self, applied: DryRunResult) -> bool:
         return isinstance(applied, Refusal) and applied.failed_to_convert and versions.names_other_versions(self.live)
 
-    def _try_patching(self, start: Json, applied: Answer) -> Generator[Write, Answer, tuple[Write | None, Answer]]:
+    def _try_patching(
+        self, start: Json, applied: DryRunResult
+    ) -> Generator[Write, DryRunResult, tuple[Write | None, DryRunResult]]:
         shape, first_refusal = Ownership.of(self.live, start), None
         for _ in range(_ATTEMPTS_TO_MAKE_ROOM):
             changes = merge_patch(content(self.live), content(start))
@@ -140,7 +142,7 @@ class Comparison:
             start = roomier
         return None, first_refusal
 
-    def _reclaims(self, applied: Answer) -> bool:
+    def _reclaims(self, applied: DryRunResult) -> bool:
         """Owning our fields again makes the next check local. It is not worth a rollout for a mere reordering."""
         return (
             isinstance(applied, dict)
@@ -148,7 +150,7 @@ class Comparison:
             and content(applied) == content(self.live)
         )
 
-    def _refused(self, refusal: Refusal) -> Generator[Write, Answer, Verdict]:
+    def _refused(self, refusal: Refusal) -> Generator[Write, DryRunResult, Verdict]:
         verdict, successor = self._estimate(()), self.as_if_new if self.accepted else self.body
         if replacement.is_allowed(verdict, refusal, self.live) and (
             replaced := (yield from replacement.replaced(verdict, refusal, successor, self.live))
@@ -170,7 +172,7 @@ class Comparison:
 
     def _fields(self, target: Json) -> list[FieldChange]:
         if self.adoptable:
-            marks = [*tracking.our_marks(self.body), *(self.rival.marks if self.rival else ())]
+            marks = [*tracking.our_marks(self.body), *(self.other_owner.marks if self.other_owner else ())]
             target = tracking.marked_like(target, self.live, marks)
         sides = self._sides()
         return [change for change in differences(target, sides) if not is_exempt(change, sides)]

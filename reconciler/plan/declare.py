@@ -64,13 +64,15 @@ def spare_copies(objects: Sequence[Declared], recorded: Mapping[ObjectKey, Decla
         return declared.key in recorded and recorded[declared.key].component == declared.component
 
     shared = {declared.key for declared in objects if declared.is_shared}
-    rivals = sorted(
+    conflicting = sorted(
         (declared for declared in objects if declared.key in shared),
         key=lambda declared: (declared.is_shared, not has_it(declared)),
     )
-    holders = {declared.key: declared for declared in reversed(rivals)}
+    holders = {declared.key: declared for declared in reversed(conflicting)}
     return {
-        declared for declared in rivals if declared.is_shared and holders[declared.key].component != declared.component
+        declared
+        for declared in conflicting
+        if declared.is_shared and holders[declared.key].component != declared.component
     }
 
 

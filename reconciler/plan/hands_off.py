@@ -9,7 +9,7 @@ from reconciler.plan.case import Case
 from reconciler.plan.comparison import Comparison
 from reconciler.plan.model import Verdict, Write
 from reconciler.plan.ownership import Ownership
-from reconciler.plan.replacement import Answer
+from reconciler.plan.replacement import DryRunResult
 
 
 def applies_to(case: Case, body: Json) -> bool:
@@ -22,7 +22,7 @@ def applies_to(case: Case, body: Json) -> bool:
     return case.declared.is_shared and not _is_ours(case, body)
 
 
-def left_alone(case: Case, body: Json) -> Generator[Write, Answer, Verdict]:
+def left_alone(case: Case, body: Json) -> Generator[Write, DryRunResult, Verdict]:
     """With no UID unless it is ours, so that no prune reaches it."""
     verdict = case.quiet_verdict()
     if not _is_ours(case, body):
@@ -42,7 +42,7 @@ def left_alone(case: Case, body: Json) -> Generator[Write, Answer, Verdict]:
 def _is_ours(case: Case, body: Json) -> bool:
     """One that we applied stays ours when somebody removes its label."""
     live = case.live
-    if live is None or tracking.rival_of(live, body, case.owner):
+    if live is None or tracking.other_owner_of(live, body, case.owner):
         return False
     was_applied = case.applied is not None and Ownership.of(live).our_fields is not None
     return was_applied or tracking.has_label(live, case.owner)

@@ -86,7 +86,7 @@ def has_completed(key: ObjectKey, live: Json) -> bool:
     return _condition(status, "Complete").get("status") == "True"
 
 
-def pod_trouble(pod: Json) -> str | None:
+def pod_problem(pod: Json) -> str | None:
     """Why a Pod does not run, such as `container app: ImagePullBackOff`."""
     status = _map(pod.get("status"))
     for container in [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]:
@@ -179,11 +179,11 @@ def _job(live: Json, status: Json) -> Health:
 
 def _pod(live: Json, status: Json) -> Health:
     if status.get("phase") == "Failed":
-        return Health("Failed", pod_trouble(live) or _worded("Failed", status.get("reason")))
+        return Health("Failed", pod_problem(live) or _worded("Failed", status.get("reason")))
     runs_on = dig(live, "spec", "restartPolicy") == "Always" and _condition(status, "Ready").get("status") == "True"
     if runs_on or status.get("phase") == "Succeeded":
         return HEALTHY
-    return _progressing(pod_trouble(live) or f"it is {status.get('phase', 'Pending')}")
+    return _progressing(pod_problem(live) or f"it is {status.get('phase', 'Pending')}")
 
 
 def _claim(live: Json, status: Json, rules: Rules) -> Health:

@@ -11,7 +11,7 @@ from reconciler.errors import ReconcilerError
 from reconciler.plan.paths import FieldPath
 
 Cause = Literal["cluster", "git"]
-State = Literal["modified", "missing", "orphaned"]
+ObjectState = Literal["modified", "missing", "orphaned"]
 
 CREATE_NAMESPACE = Origin("createNamespace")
 
@@ -78,7 +78,7 @@ class Verdict:
     """How one live object stands to what is declared, and the writes that would make them agree."""
 
     declared: Declared
-    state: State | None = None
+    state: ObjectState | None = None
     cause: Cause = "cluster"
     fields: tuple[FieldChange, ...] = ()
     writes: tuple[Write, ...] = ()

@@ -14,8 +14,8 @@ from reconciler.plan.paths import with_value
 OPERATION = (GROUP, "ClusterOperation")
 HELD_TTL = 30 * 86400
 
-_Path = tuple[str, ...]
-_TTLS: dict[tuple[str, str], tuple[_Path, ...]] = {
+_TtlPath = tuple[str, ...]
+_TTLS: dict[tuple[str, str], tuple[_TtlPath, ...]] = {
     JOB: (("spec", "ttlSecondsAfterFinished"),),
     ("argoproj.io", "Workflow"): tuple(
         ("spec", "ttlStrategy", f"secondsAfter{end}") for end in ("Completion", "Success", "Failure")
@@ -57,6 +57,6 @@ def release_patch(declared: Declared, live: Json) -> Json:
     return patch
 
 
-def _short_ttls(key: ObjectKey, body: Json) -> list[_Path]:
+def _short_ttls(key: ObjectKey, body: Json) -> list[_TtlPath]:
     paths = _TTLS.get(key.group_kind, ())
     return [path for path in paths if isinstance(ttl := dig(body, *path), int) and 0 <= ttl < HELD_TTL]

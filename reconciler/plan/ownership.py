@@ -11,7 +11,7 @@ import orjson
 
 from reconciler.api.names import CLI_FIELD_MANAGER, FIELD_MANAGER
 from reconciler.api.objects import Json
-from reconciler.plan.paths import FieldPath, ItemKey, Step, key_of
+from reconciler.plan.paths import FieldPath, ItemKey, PathStep, key_of
 
 # Nothing that Git declares is written through these, and an apply cannot undo what is.
 _FOREIGN_SUBRESOURCES = ("status", "ephemeralcontainers")
@@ -51,7 +51,7 @@ class Ownership:
             ]
         )
 
-    def child(self, step: Step) -> "Ownership":
+    def child(self, step: PathStep) -> "Ownership":
         if isinstance(step, ItemKey):
             return Ownership(self._by_item().get(step, []))
         name = f"f:{step}"

@@ -39,8 +39,8 @@ class ItemKey(NamedTuple):
         )
 
 
-Step = str | int | ItemKey
-FieldPath = tuple[Step, ...]
+PathStep = str | int | ItemKey
+FieldPath = tuple[PathStep, ...]
 
 
 def key_of(item: Any, names: tuple[str, ...]) -> ItemKey:
@@ -50,14 +50,14 @@ def key_of(item: Any, names: tuple[str, ...]) -> ItemKey:
     return ItemKey(names, tuple(_hashable(fields.get(name, _KEY_DEFAULTS.get(name))) for name in names))
 
 
-def child(value: Any, step: Step) -> Any:
+def child(value: Any, step: PathStep) -> Any:
     if isinstance(step, str):
         return value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
     index = _index(value, step)
     return ABSENT if index is None else value[index]
 
 
-def value_at(value: Any, path: Iterable[Step]) -> Any:
+def value_at(value: Any, path: Iterable[PathStep]) -> Any:
     for step in path:
         value = child(value, step)
     return value
@@ -108,7 +108,7 @@ def spell(path: FieldPath, *, quoted: bool = True) -> str:
 
 def resolve(text: str, value: Any) -> FieldPath:
     """The longest start of the spelled path that exists in `value`. Items go by position, name or port."""
-    path: list[Step] = []
+    path: list[PathStep] = []
     for field, item in _parse(text):
         step = field if item is None else _find_item(value, item)
         if step is None or (value := child(value, step)) is ABSENT:
@@ -146,7 +146,7 @@ def _parse(text: str) -> list[tuple[str | None, str | None]]:
     return steps
 
 
-def _find_item(items: Any, label: str) -> Step | None:
+def _find_item(items: Any, label: str) -> PathStep | None:
     if isinstance(items, dict):  # The server spells map keys as `data[key]` in its errors.
         return label
     if not isinstance(items, list):

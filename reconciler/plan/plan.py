@@ -21,7 +21,7 @@ class Plan:
     id: str = ""
     approval_reason: str = ""
     """Why even `autoApprove` does not approve it."""
-    doubtful_deletion: bool = False
+    risky_deletion: bool = False
     """That reason is what it deletes."""
 
     @property

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from reconciler.api.objects import Json, dig
-from reconciler.plan.health import pod_trouble
+from reconciler.plan.health import pod_problem
 
 
 def cause_among(pods: Iterable[Json]) -> str | None:
     """Such as `Pod web-1: container app: CrashLoopBackOff; 5 restarts, last state OOMKilled with exit code 137`."""
     staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-    for explain in (pod_trouble, _unready):
+    for explain in (pod_problem, _unready):
         for pod in staying:
-            if trouble := explain(pod):
-                return f"Pod {pod['metadata']['name']}: {trouble}{_last_state(pod)}"
+            if problem := explain(pod):
+                return f"Pod {pod['metadata']['name']}: {problem}{_last_state(pod)}"
     return None
 
 

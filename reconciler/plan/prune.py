@@ -12,7 +12,7 @@ from reconciler.plan.model import Declared, Verdict, Write
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.policy import Policy
 
-Removal = Literal["prune", "destroy", "keep"]
+RemovalMode = Literal["prune", "destroy", "keep"]
 
 MASS_DELETION = 10
 LEFT_BY_HELM = Origin("the Helm release that was taken over")
@@ -25,7 +25,7 @@ class Orphan:
 
     applied: Declared
     uid: str
-    removal: Removal
+    removal: RemovalMode
     is_in_use: bool = False
     """A Namespace that `createNamespace` made, and that declared objects are still in."""
 
@@ -45,7 +45,7 @@ def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims
     if applied.origin == LEFT_BY_HELM:
         if not is_still_helms(live, applied.body()):
             return Verdict(applied, note="is left alone: it no longer belongs to the Helm release")
-    elif not tracking.has_label(live, owner) or tracking.rival_of(live, applied.body(), owner):
+    elif not tracking.has_label(live, owner) or tracking.other_owner_of(live, applied.body(), owner):
         return Verdict(applied, note="is left alone: it no longer carries this environment's label alone")
     if orphan.is_in_use:
         return Verdict(applied, uid=orphan.uid)
@@ -85,7 +85,7 @@ def may_outlive_its_component(declared: Declared) -> bool:
     return holds_data(body) or declared.is_shared or marks.first_on(marks.KEPT_BY_DESTROY, body) is not None
 
 
-def reason_to_keep(removal: Removal, applied: Declared, live: Json, *, owns_claims: bool = False) -> str | None:
+def reason_to_keep(removal: RemovalMode, applied: Declared, live: Json, *, owns_claims: bool = False) -> str | None:
     both = (live, applied.body())
     if mark := marks.first_on(marks.KEPT_BY_DESTROY if removal == "destroy" else marks.KEPT_BY_PRUNE, *both):
         return f"it is marked {mark}"

@@ -10,7 +10,7 @@ from reconciler.errors import ReconcilerError, RefusedError
 from reconciler.plan.blame import bad_quantities
 from reconciler.plan.model import Declared, FieldChange
 from reconciler.plan.ownership import Ownership
-from reconciler.plan.paths import ABSENT, FieldPath, Step, child, key_of, resolve, spell, value_at, with_value
+from reconciler.plan.paths import ABSENT, FieldPath, PathStep, child, key_of, resolve, spell, value_at, with_value
 
 _IMMUTABLE = re.compile(
     r"immutable|(may not|cannot) (change|be (changed|modified|updated))|updates to .* are forbidden"
@@ -135,7 +135,7 @@ def make_room(body: Json, declared: Json, refusal: Refusal, shape: Ownership) ->
 
 
 def _by_key(path: FieldPath, body: Any, shape: Ownership) -> FieldPath:
-    steps: list[Step] = []
+    steps: list[PathStep] = []
     for step in path:
         body, names = child(body, step), shape.item_key_names
         steps.append(key_of(body, names) if isinstance(step, int) and names is not None else step)
@@ -153,11 +153,11 @@ def _in_the_way(path: FieldPath, message: str, body: Json, declared: Json) -> li
             (*path[:-2], key) for key in keys if value_at(body, (*path[:-2], key, path[-1])) == value_at(body, path)
         ]
         return [twin for twin in twins if value_at(declared, twin) is ABSENT]
-    rivals = (_undeclared_rivals(place, body, declared) for place in (path[:-1], path) if place)
-    return next(filter(None, rivals), [])
+    conflicting = (_undeclared_conflicts(place, body, declared) for place in (path[:-1], path) if place)
+    return next(filter(None, conflicting), [])
 
 
-def _undeclared_rivals(path: FieldPath, body: Json, declared: Json) -> list[FieldPath]:
+def _undeclared_conflicts(path: FieldPath, body: Json, declared: Json) -> list[FieldPath]:
     """Members of a union are maps, but for a few scalars."""
     fields = value_at(body, path)
     if not isinstance(fields, dict) or path[0] == "metadata":

@@ -16,7 +16,7 @@ from reconciler.plan.refusal import Refusal
 
 _QUOTA = re.compile(r"exceeded quota: \S+ requested: (\S+), used: (\S+), limited: (\S+)")
 
-Answer = Json | Refusal | None
+DryRunResult = Json | Refusal | None
 
 
 def is_allowed(verdict: Verdict, refusal: Refusal, live: Json) -> bool:
@@ -31,7 +31,9 @@ def is_allowed(verdict: Verdict, refusal: Refusal, live: Json) -> bool:
     return marks.REPLACE.is_on(body) and any(path.startswith(refused) for path in committed)
 
 
-def replaced(verdict: Verdict, refusal: Refusal, body: Json, live: Json) -> Generator[Write, Answer, Verdict | None]:
+def replaced(
+    verdict: Verdict, refusal: Refusal, body: Json, live: Json
+) -> Generator[Write, DryRunResult, Verdict | None]:
     """None if the refusal is not about what changes."""
     # A freeze refuses every update, even an empty one, and is not to be got round.
     if refusal.is_denied_by_admission and isinstance((yield Write("patch", b"{}")), Refusal):

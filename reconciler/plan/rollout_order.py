@@ -13,7 +13,7 @@ from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Declared
 from reconciler.plan.usage import WORKLOADS
 
-Event = Literal["install", "upgrade", "rollback", "delete"]
+HookTrigger = Literal["install", "upgrade", "rollback", "delete"]
 
 _HELM_HOOK, _ARGO_HOOK = "helm.sh/hook", "argocd.argoproj.io/hook"
 WAVES = (WAVE_ANNOTATION, "argocd.argoproj.io/sync-wave")
@@ -47,7 +47,7 @@ class Hook:
 
 
 @dataclass(frozen=True)
-class Step:
+class RolloutStep:
     """Objects to apply, or hooks to run one after the other."""
 
     name: str
@@ -81,7 +81,9 @@ def hooks_of(hooks: Iterable[Declared], phase: str) -> tuple[Hook, ...]:
     return tuple(sorted(chosen, key=lambda hook: (hook.weight, stage_of(hook.declared.key), hook.declared.key.name)))
 
 
-def steps_of(objects: Iterable[Declared], hooks: tuple[Declared, ...], event: Event | None) -> list[Step]:
+def steps_of(
+    objects: Iterable[Declared], hooks: tuple[Declared, ...], trigger: HookTrigger | None
+) -> list[RolloutStep]:
     """With no event, no hook runs."""
     waves = {declared.key: wave_of(declared) for declared in objects}
     first = tuple(declared for declared in objects if stage_of(declared.key) == FOUNDATION_STAGE)
@@ -90,27 +92,27 @@ def steps_of(objects: Iterable[Declared], hooks: tuple[Declared, ...], event: Ev
         key=lambda declared: waves[declared.key],
     )
     by_wave = {wave: tuple(group) for wave, group in groupby(rest, key=lambda declared: waves[declared.key])}
-    during = hooks_of(hooks, f"during-{event}")
-    steps = [Step("foundation", first), Step("pre", hooks=hooks_of(hooks, f"pre-{event}"))]
+    during = hooks_of(hooks, f"during-{trigger}")
+    steps = [RolloutStep("foundation", first), RolloutStep("pre", hooks=hooks_of(hooks, f"pre-{trigger}"))]
     previous: tuple[Declared, ...] = ()
     for wave in sorted({*by_wave, *(hook.weight for hook in during)}):
         own_hooks = tuple(hook for hook in during if hook.weight == wave)
-        steps.append(Step(f"wave {wave}", by_wave.get(wave, ()), own_hooks, previous))
+        steps.append(RolloutStep(f"wave {wave}", by_wave.get(wave, ()), own_hooks, previous))
         previous += by_wave.get(wave, ())
     # Helm runs its hooks at once, and some charts need them in order to become healthy. Argo CD waits.
-    steps.append(Step("post", hooks=hooks_of(hooks, f"post-{event}")))
-    steps.append(Step("healthy", hooks=hooks_of(hooks, f"healthy-{event}"), after_healthy=tuple(rest)))
+    steps.append(RolloutStep("post", hooks=hooks_of(hooks, f"post-{trigger}")))
+    steps.append(RolloutStep("healthy", hooks=hooks_of(hooks, f"healthy-{trigger}"), after_healthy=tuple(rest)))
     return [step for step in steps if step.objects or step.hooks]
 
 
-def hooks_run_by(event: Event | None, hooks: tuple[Declared, ...]) -> list[Declared]:
+def hooks_run_by(trigger: HookTrigger | None, hooks: tuple[Declared, ...]) -> list[Declared]:
     """In the order of their first runs."""
-    return list(dict.fromkeys(hook.declared for step in steps_of((), hooks, event) for hook in step.hooks))
+    return list(dict.fromkeys(hook.declared for step in steps_of((), hooks, trigger) for hook in step.hooks))
 
 
-def spent_after(step: Step, hooks: tuple[Declared, ...], event: Event | None) -> list[Hook]:
+def spent_after(step: RolloutStep, hooks: tuple[Declared, ...], trigger: HookTrigger | None) -> list[Hook]:
     """What a policy for success may delete now. Argo CD's hooks last for the whole sync, as later ones may use them."""
-    steps = steps_of((), hooks, event)
+    steps = steps_of((), hooks, trigger)
     if step.name not in (listed.name for listed in steps):
         return list(step.hooks)
 

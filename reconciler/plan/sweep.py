@@ -7,7 +7,7 @@ from reconciler.api.names import ENVIRONMENT_LABEL, FIELD_MANAGER, SNOOZE_ANNOTA
 from reconciler.api.objects import JOB, Json, ObjectKey, dig, labels_of
 from reconciler.plan.normalise import SERVER_ANNOTATIONS
 from reconciler.plan.ownership import Manager, Ownership
-from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, Step, child, key_of, value_at, with_value
+from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, PathStep, child, key_of, value_at, with_value
 from reconciler.plan.policy import Policy, is_deployer
 from reconciler.plan.replicas import count_path
 
@@ -76,7 +76,7 @@ class _Place:
     former: Any
     owners: Ownership
 
-    def below(self, step: Step, live: Any) -> "_Place":
+    def below(self, step: PathStep, live: Any) -> "_Place":
         return _Place(
             (*self.path, step), live, child(self.declared, step), child(self.former, step), self.owners.child(step)
         )
@@ -110,7 +110,7 @@ def _without_former(live: Any, former: Any) -> Any:
     return {name: value for name, value in rest.items() if value or name not in former}
 
 
-def _is_hollow(rest: Any, step: Step) -> bool:
+def _is_hollow(rest: Any, step: PathStep) -> bool:
     """Left with only its name, a controller's variable would be set to nothing, which nobody meant."""
     return not rest or (isinstance(step, ItemKey) and isinstance(rest, dict) and rest.keys() <= set(step.names))
 

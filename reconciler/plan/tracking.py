@@ -19,7 +19,7 @@ _FLUX_MANAGERS = ("kustomize-controller", "helm-controller")
 
 
 @dataclass(frozen=True)
-class Rival:
+class OtherOwner:
     """Another owner that tracks an object."""
 
     adopt_as: str
@@ -37,7 +37,7 @@ class Rival:
 
 
 @dataclass(frozen=True, slots=True)
-class Visitor(Owner):
+class RemoteOwner(Owner):
     """An owner in a cluster other than its own, where one of the same name may have come from elsewhere."""
 
     home: str = ""
@@ -45,7 +45,7 @@ class Visitor(Owner):
 
 
 def mark_of(owner: Owner) -> str:
-    return f"{owner.spelled_out}@{owner.home}" if isinstance(owner, Visitor) and owner.home else owner.spelled_out
+    return f"{owner.spelled_out}@{owner.home}" if isinstance(owner, RemoteOwner) and owner.home else owner.spelled_out
 
 
 def labelled(body: Json, owner: Owner, component: str) -> Json:
@@ -95,11 +95,11 @@ def restorers_of(live: Json, owner: Owner) -> set[str]:
     return {manager.name for manager, _ in holders.claims} or {""}
 
 
-def rival_of(live: Json, declared: Json, owner: Owner) -> Rival | None:
+def other_owner_of(live: Json, declared: Json, owner: Owner) -> OtherOwner | None:
     return _other_environment(live, owner) or _flux(live, declared) or _argo(live, declared)
 
 
-def _other_environment(live: Json, owner: Owner) -> Rival | None:
+def _other_environment(live: Json, owner: Owner) -> OtherOwner | None:
     mark = annotations_of(live).get(names.OWNER_ANNOTATION, mark_of(owner))
     (spelled_out, _, home), label = mark.partition("@"), labels_of(live).get(names.ENVIRONMENT_LABEL)
     is_namesake = spelled_out == owner.spelled_out
@@ -108,18 +108,18 @@ def _other_environment(live: Json, owner: Owner) -> Rival | None:
     kind, _, name = spelled_out.partition("/")
     kind = f"the cluster {home}'s {kind}" if home else f"that cluster's own {kind}" if is_namesake else kind
     advice = f'annotate it {names.PRUNE_ANNOTATION}: "false" there and remove it from that environment'
-    return Rival(name, f"{kind} {name.removeprefix('/')}", advice)
+    return OtherOwner(name, f"{kind} {name.removeprefix('/')}", advice)
 
 
-def _flux(live: Json, declared: Json) -> Rival | None:
+def _flux(live: Json, declared: Json) -> OtherOwner | None:
     claims = [mark for mark in _FLUX_NAMES if _is_claim(mark, live, declared, _FLUX_MANAGERS)]
     if not claims:
         return None
     advice = "suspend that Flux resource, then delete it while it is suspended"
-    return Rival("flux", f"Flux ({value_at(live, claims[0])})", advice, (*_FLUX_NAMES, *_FLUX_NAMESPACES))
+    return OtherOwner("flux", f"Flux ({value_at(live, claims[0])})", advice, (*_FLUX_NAMES, *_FLUX_NAMESPACES))
 
 
-def _argo(live: Json, declared: Json) -> Rival | None:
+def _argo(live: Json, declared: Json) -> OtherOwner | None:
     marks = [_ARGO_LABEL]
     # Argo CD too disregards a tracking id that was copied from another object.
     tracked = annotations_of(live).get(_ARGO_TRACKING[-1], "")
@@ -132,11 +132,11 @@ def _argo(live: Json, declared: Json) -> Rival | None:
     if not claims:
         return None
     advice = "delete that Application with `argocd app delete --cascade=false`"
-    return Rival("argocd", f"Argo CD ({value_at(live, claims[0]).partition(':')[0]})", advice, tuple(claims))
+    return OtherOwner("argocd", f"Argo CD ({value_at(live, claims[0]).partition(':')[0]})", advice, tuple(claims))
 
 
 def _is_claim(mark: tuple[str, ...], live: Json, declared: Json, managers: tuple[str, ...]) -> bool:
-    """A mark that Git itself declares, as in an exported manifest, counts only while the rival alone holds it."""
+    """A mark that Git itself declares, as in an exported manifest, counts only while the other owner alone holds it."""
     value = dig(live, *mark)
     return bool(value) and (value != dig(declared, *mark) or _is_held_only_by(mark, live, managers))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from reconciler.api.names import RECORD_LABEL
 from reconciler.api.objects import Json, Owner
 from reconciler.errors import RecordError
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.client import SECRETS, Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 
@@ -42,7 +42,7 @@ def secret_of(owner: Owner, name: str, field: str, data: bytes, namespace: str) 
 
 
 class Chunks:
-    def __init__(self, cluster: Cluster, owner: Owner, namespace: str, key: str, stored: Iterable[str] = ()) -> None:
+    def __init__(self, cluster: Client, owner: Owner, namespace: str, key: str, stored: Iterable[str] = ()) -> None:
         self._cluster, self._owner, self._namespace, self._key = cluster, owner, namespace, key.encode()
         self._stored = {bucket.partition(":")[0]: bucket for bucket in stored}
         self._unwritten: dict[str, bytes] = {}

@@ -20,7 +20,14 @@ from reconciler.record.runs import Recipe, Runs
 VERSION = 3
 _STARTED_AT = times.stamp()
 _TABLE = "$table"
-_PLAIN_FIELDS = ("cause", "renderer", "doubt", "revision", "upgrade")
+# A release's fields, by their stored keys.
+_PLAIN_FIELDS = {
+    "cause": "cause",
+    "renderer": "renderer",
+    "doubt": "approval_reason",
+    "revision": "revision",
+    "upgrade": "upgrade",
+}
 M = TypeVar("M", bound=Model)
 
 
@@ -90,7 +97,7 @@ class Encoder:
             **({"leftovers": self._objects(release.leftovers)} if release.leftovers else {}),
             **({"pins": sorted(release.pins.items())} if release.pins else {}),
             **({"remarks": release.remarks} if release.remarks else {}),
-            **{name: value for name in _PLAIN_FIELDS if (value := getattr(release, name))},
+            **{key: value for key, name in _PLAIN_FIELDS.items() if (value := getattr(release, name))},
         }
 
     def _model(self, model: Model) -> Json:
@@ -99,7 +106,7 @@ class Encoder:
     def _rollout(self, rollout: Rollout) -> Json:
         return {
             "release": self.release(rollout.release),
-            "event": rollout.event,
+            "event": rollout.trigger,
             "token": rollout.token,
             "overriddenSnoozes": sorted(map(list, rollout.overridden_snoozes)),
             "hooks": dict(rollout.hooks),
@@ -182,7 +189,7 @@ class Decoder:
                 leftovers=self._objects(release.get("leftovers", {_TABLE: []})),
                 pins=dict(release.get("pins", ())),
                 remarks=tuple(release.get("remarks", ())),
-                **{field: release[field] for field in _PLAIN_FIELDS if field in release},
+                **{field: release[key] for key, field in _PLAIN_FIELDS.items() if key in release},
             )
             for name, release in stored.items()
         }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import RevisionStatus
 from reconciler.plan.model import Declared
-from reconciler.plan.rollout_order import Event
+from reconciler.plan.rollout_order import HookTrigger
 from reconciler.record.runs import Recipe, Runs
 
 HISTORY_LENGTH = 10
@@ -52,7 +52,7 @@ class Release:
     """The digest of those inputs that somebody chose: not a tool's version, the cluster's APIs or a chart's README."""
     renderer: str = field(default="", compare=False)
     """The digest of our code and of the tools' versions. Both digests are empty before version 3."""
-    doubt: str = field(default="", compare=False)
+    approval_reason: str = field(default="", compare=False)
     """Why even `autoApprove` does not approve it, to follow "because"."""
     remarks: tuple[str, ...] = field(default=(), compare=False)
     """Notes for the plan that starts it."""
@@ -63,7 +63,7 @@ class Release:
     """The digest of each chart version that was downloaded for it."""
     leftovers: tuple[Declared, ...] = field(default=(), compare=False, repr=False)
     """Of the Helm release that it took over: objects to delete, with a UID, and the last copy of those that change."""
-    is_fleeting: bool = field(default=False, compare=False)
+    is_unrepeatable: bool = field(default=False, compare=False)
     """Another render may not give it again, so it is stored while it waits for approval."""
 
 
@@ -99,7 +99,7 @@ class Rollout:
     """The intent: an approved release on its way into the cluster, or on its way out."""
 
     release: Release
-    event: Event | None
+    trigger: HookTrigger | None
     """Which hooks run, if any."""
     token: str
     """Marks the hook objects of this rollout, so that a restart finds them and runs none twice."""
@@ -133,7 +133,7 @@ class Record:
     releases: Mapping[str, Release] = field(default_factory=dict)
     """Each component's last completed rollout."""
     waiting: Mapping[str, Release] = field(default_factory=dict)
-    """The fleeting releases that wait for approval."""
+    """The unrepeatable releases that wait for approval."""
     traits: Mapping[str, Traits] = field(default_factory=dict)
     rollouts: Mapping[str, Rollout] = field(default_factory=dict)
     deletions: frozenset[ObjectKey] = frozenset()

@@ -9,10 +9,10 @@ from reconciler.api.model import Model
 from reconciler.api.objects import Json
 from reconciler.masking import texts_in
 
-Action = Literal["deploy", "start", "stop", "destroy", "plan", "apply", "drift", "heal", "destroy-plan"]
+RunAction = Literal["deploy", "start", "stop", "destroy", "plan", "apply", "drift", "heal", "destroy-plan"]
 
 
-class Step(Model):
+class ScriptStep(Model):
     """A step whose references have become variables, so that their values are text."""
 
     title: str
@@ -26,7 +26,7 @@ class Recipe(Model):
 
     component: Component
     """With its references replaced, but for those to its own outputs. That is what plans show and digests cover."""
-    steps: dict[str, list[Step]] | None = Field(default=None, repr=False)
+    steps: dict[str, list[ScriptStep]] | None = Field(default=None, repr=False)
     """What runs in place of the component's steps, for each action that has a reference."""
     overlay_data: dict[str, str] | None = Field(default=None, repr=False)
     """Likewise for its `overlayData`, by name."""
@@ -56,12 +56,12 @@ class Recipe(Model):
     def is_script(self) -> bool:
         return self.component.type == "script"
 
-    def steps_of(self, action: str) -> list[Step]:
+    def steps_of(self, action: str) -> list[ScriptStep]:
         written = getattr(self.component, action)
-        plain = [Step(title=text, code=text) for text in written] if isinstance(written, list) else []
+        plain = [ScriptStep(title=text, code=text) for text in written] if isinstance(written, list) else []
         return (self.steps or {}).get(action, plain)
 
-    def destroyed_by(self, steps: list[Step]) -> "Recipe":
+    def destroyed_by(self, steps: list[ScriptStep]) -> "Recipe":
         component = self.component.model_copy(update={"destroy": [step.title for step in steps]})
         return self.model_copy(update={"component": component, "steps": (self.steps or {}) | {"destroy": steps}})
 
@@ -73,7 +73,7 @@ class Recipe(Model):
 class Attempt(Model):
     """A run that is on record before it starts, so that a restart finds it and starts no second one."""
 
-    action: Action
+    action: RunAction
     purpose: str
     token: str
     recipe: Recipe
@@ -84,8 +84,8 @@ class Attempt(Model):
     """That process moves this on for as long as it lives."""
 
 
-class Failure(Model):
-    action: Action
+class RunFailure(Model):
+    action: RunAction
     purpose: str
     message: str
     time: str
@@ -94,7 +94,7 @@ class Failure(Model):
 class Leftover(Model):
     """A Job whose result is on record, and which may not have been removed yet."""
 
-    action: Action
+    action: RunAction
     token: str
 
 
@@ -114,7 +114,7 @@ class Attribute(Model):
     """It was changed behind Terraform's back."""
 
 
-class Change(Model):
+class ResourceChange(Model):
     """What a plan does to one resource. Sensitive values are masked already."""
 
     address: str
@@ -127,10 +127,10 @@ class Change(Model):
 
 
 class SavedPlan(Model):
-    made_by: Action
+    made_by: RunAction
     purpose: str
     digest: str
-    changes: list[Change]
+    changes: list[ResourceChange]
     data: str = Field(repr=False)
     """In base64."""
     leaves_resources: bool | None = None
@@ -145,7 +145,7 @@ class Runs(Model):
     """Where one component's runs stand."""
 
     attempt: Attempt | None = None
-    failure: Failure | None = None
+    failure: RunFailure | None = None
     deployed: str = ""
     """The purpose of the last deploy, if it ran to its end."""
     touched: bool = False

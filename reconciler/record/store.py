@@ -16,7 +16,7 @@ from reconciler.api import times
 from reconciler.api.names import OWNER_ANNOTATION, RECORD_LABEL
 from reconciler.api.objects import Json, Owner, canonical, dig
 from reconciler.errors import ClusterError, LockedError, ReconcilerError, RecordError
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.client import SECRETS, Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.record.chunks import ChunkMissingError, Chunks, secret_of
@@ -36,10 +36,12 @@ class _Head:
 
 
 class Store:
-    def __init__(self, cluster: Cluster, owner: Owner, *, deposed: str | None = None, namespace: str = "") -> None:
-        """The lock of the `deposed` process, which lost its Lease, is void. The default `namespace` is the owner's."""
+    def __init__(
+        self, cluster: Client, owner: Owner, *, expired_holder: str | None = None, namespace: str = ""
+    ) -> None:
+        """The lock of the `expired_holder`, which lost its Lease, is void. The default `namespace` is the owner's."""
         self._namespace = namespace or owner.namespace
-        self._cluster, self.owner, self._deposed = cluster, owner, deposed
+        self._cluster, self.owner, self._expired_holder = cluster, owner, expired_holder
         self._name = f"reconciler-record-{owner.id}"
         self._head = _Head({})
         self._writing = threading.RLock()
@@ -57,7 +59,7 @@ class Store:
     def locked_by(self) -> str | None:
         """Another process that holds the lock."""
         holder, expires = dig(self._head.lock, "holder"), times.parse_stamp(dig(self._head.lock, "expires"))
-        is_another = holder not in (THIS_PROCESS, self._deposed)
+        is_another = holder not in (THIS_PROCESS, self._expired_holder)
         return str(holder) if is_another and expires and expires > times.now() else None
 
     def refuse_if_locked(self) -> None:

@@ -9,7 +9,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.render import limits, submodules
 
 
-class Tree(Protocol):
+class FileTree(Protocol):
     @property
     def root(self) -> Path:
         """Nothing outside this folder is read."""
@@ -23,7 +23,7 @@ class Tree(Protocol):
         """Every file and folder that was asked for, so that just these can be checked for damage afterwards."""
 
 
-def inside(tree: Tree, path: Path) -> Path:
+def inside(tree: FileTree, path: Path) -> Path:
     """The real location of `path`, which need not exist. A relative path starts at `tree.base`."""
     if "\0" in str(path):
         raise InvalidInputError("a path holds a NUL character")
@@ -34,7 +34,7 @@ def inside(tree: Tree, path: Path) -> Path:
     return Path(real)
 
 
-def shown(tree: Tree, path: Path) -> str:
+def shown(tree: FileTree, path: Path) -> str:
     """The name for messages. It does not depend on where the checkout lies."""
     path = tree.base / path
     # A resolved path is named from the resolved base, since the base itself may lie behind a symlink.
@@ -42,7 +42,7 @@ def shown(tree: Tree, path: Path) -> str:
     return os.fsencode(os.path.relpath(path, start)).decode(errors="replace")
 
 
-def existing(tree: Tree, path: Path) -> Path:
+def existing(tree: FileTree, path: Path) -> Path:
     """Like `inside`, for a path that must exist."""
     real = inside(tree, path)
     if os.path.exists(real):  # noqa: PTH110 - Path.exists raises on a name that is too long.
@@ -56,13 +56,13 @@ def existing(tree: Tree, path: Path) -> Path:
     raise InvalidInputError(f"no such file or folder.{_suggestion(tree, real, parent)}", place=shown(tree, path))
 
 
-def refuse_submodule(tree: Tree, real: Path, ignore_file: str = "") -> None:
+def refuse_submodule(tree: FileTree, real: Path, ignore_file: str = "") -> None:
     if submodules.is_unfetched(tree.root, real):
         otherwise = f", and list this folder in {ignore_file}" if ignore_file else ""
         raise InvalidInputError(f"this is {submodules.UNFETCHED}{otherwise}.", place=shown(tree, real))
 
 
-def read_file(tree: Tree, path: Path) -> bytes:
+def read_file(tree: FileTree, path: Path) -> bytes:
     real = existing(tree, path)
     try:
         if not real.is_file():
@@ -74,7 +74,7 @@ def read_file(tree: Tree, path: Path) -> bytes:
         raise unreadable(tree, path, error) from None
 
 
-def unreadable(tree: Tree, path: Path, error: OSError) -> InvalidInputError:
+def unreadable(tree: FileTree, path: Path, error: OSError) -> InvalidInputError:
     return InvalidInputError(f"cannot be read: {error.strerror}", place=shown(tree, path))
 
 
@@ -83,7 +83,7 @@ def _is_under(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def _suggestion(tree: Tree, missing: Path, parent: Path) -> str:
+def _suggestion(tree: FileTree, missing: Path, parent: Path) -> str:
     wrong, *rest = missing.relative_to(parent).parts
     try:
         names = [entry.name for entry in inside(tree, parent).iterdir()]

@@ -7,13 +7,13 @@ from typing import Any
 
 from reconciler.api.objects import dig
 from reconciler.errors import ManyErrors, ReconcilerError, combine
-from reconciler.plan.blame import Steps
+from reconciler.plan.blame import IndexPath
 from reconciler.plan.paths import value_at
 from reconciler.render import placeholders
 from reconciler.render.document import Document
 
 Reader = Callable[[str], list[Document]]
-PatchFinder = Callable[[str, Any, Steps], str | None]
+PatchFinder = Callable[[str, Any, IndexPath], str | None]
 """From an object's file, the object and a field to the place of the patch that set the field."""
 
 
@@ -30,7 +30,7 @@ def at_culprits(read: Reader, patch_of: PatchFinder = lambda *_: None) -> Iterat
         raise combine(moved) or raised from None
 
 
-def object_at(documents: list[Document], start: int) -> tuple[Document, Steps] | None:
+def object_at(documents: list[Document], start: int) -> tuple[Document, IndexPath] | None:
     """The document of the object that starts on this line, and the path to it if that is a List."""
     document = next((document for document in reversed(documents) if document.line <= start), None)
     if document is None:
@@ -58,7 +58,7 @@ def _moved(error: ReconcilerError, read: Reader, patch_of: PatchFinder) -> Recon
     return error
 
 
-def _holding(value: Any, path: Steps) -> Any:
+def _holding(value: Any, path: IndexPath) -> Any:
     """As much of the object as an error knows."""
     for step in reversed(path):
         value = [value] * (step + 1) if isinstance(step, int) else {step: value}

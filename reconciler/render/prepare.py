@@ -20,7 +20,7 @@ from reconciler.render.markers import CHART_FILE, KUSTOMIZATION_FILES, is_chart,
 from reconciler.render.overrides import is_among, set_hosts, set_images
 from reconciler.render.placeholders import fill_manifest
 from reconciler.render.process import tool_version
-from reconciler.render.request import Prepared, Rendered, Request
+from reconciler.render.request import PreparedRender, Rendered, Request
 from reconciler.render.substitution import Substitution
 from reconciler.render.unrendered import refuse_unrendered
 
@@ -49,7 +49,7 @@ _TYPES: tuple[tuple[Callable[[Path], object], InputType, Callable[[Inputs, Path]
 )
 
 
-def prepare(request: Request) -> Prepared:
+def prepare(request: Request) -> PreparedRender:
     request = _at_folder(request)
     request, notes = with_overrides(request, _path(request))
     substitution = None if request.variables is None else Substitution(request.variables, request.masker)
@@ -61,7 +61,7 @@ def prepare(request: Request) -> Prepared:
     patches = Patches(inputs, _folder(request))
     if reader := read(inputs, _path(request)) if read else None:
         fingerprint = reader.fingerprint()
-        plain = Prepared(
+        plain = PreparedRender(
             fingerprint, partial(_interpolated, request, reader), cause=lambda: fingerprint * reader.can_move
         )
     else:
@@ -147,7 +147,9 @@ def _interpolated(request: Request, reader: _Reader) -> Rendered:
     return replace(rendered, manifests=tuple(fill_manifest(manifest, request.scope) for manifest in rendered.manifests))
 
 
-def _selected(request: Request, plain: Prepared, substitution: Substitution | None, notes: tuple[str, ...]) -> Rendered:
+def _selected(
+    request: Request, plain: PreparedRender, substitution: Substitution | None, notes: tuple[str, ...]
+) -> Rendered:
     rendered, unwanted = plain.run(), request.component.exclude_kinds or ()
     manifests = [manifest for manifest in rendered.manifests if not (unwanted and is_among(manifest.body, unwanted))]
     secrets: tuple[str, ...] = ()
@@ -160,7 +162,7 @@ def _selected(request: Request, plain: Prepared, substitution: Substitution | No
     )
 
 
-def _run(inputs: Inputs, plain: Prepared, patches: Patches) -> Rendered:
+def _run(inputs: Inputs, plain: PreparedRender, patches: Patches) -> Rendered:
     request, rendered = inputs.request, plain.run()
     if len(rendered.manifests) > limits.OBJECTS:
         raise InvalidInputError(f"holds {limits.TOO_MANY_OBJECTS}", place=shown(request, _path(request)))

@@ -69,7 +69,7 @@ class Rendered:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedRender:
     """A render that has not run yet. Equal digests mean that the earlier result can stand in for it."""
 
     digest: str

@@ -34,7 +34,7 @@ def as_code(step: str, values: Mapping[str, str], names: Mapping[str, str] | Non
     if not variables.keys() & set(REFERENCE.findall(step)):
         return step
     try:
-        return _Step(step, values, variables).commands()
+        return _ShellScanner(step, values, variables).commands()
     except RecursionError:
         raise InvalidInputError("a step nests its quotes or brackets too deeply") from None
 
@@ -69,7 +69,7 @@ def in_arguments(text: str, values: Mapping[str, str]) -> str:
     return re.sub(rf"""{REFERENCE.pattern}|\\[\\"]|['"]""", replaced, text)
 
 
-class _Step:
+class _ShellScanner:
     """Each method reads up to the end of one construct, and gives it back with its references replaced."""
 
     def __init__(self, text: str, values: Mapping[str, str], variables: Mapping[str, str]) -> None:
@@ -177,7 +177,7 @@ class _Step:
         """As `$( )`, in which backslashes need no doubling."""
         self._at = found.end()
         inner = re.sub(r'\\([$`\\"])' if quoting else r"\\([$`\\])", r"\1", found[1])
-        code = _Step(inner, self._values, self._variables).commands()
+        code = _ShellScanner(inner, self._values, self._variables).commands()
         return found[0] if code == inner else f"$( {code}\n)"
 
     def _heredoc(self, opening: re.Match[str]) -> tuple[str, str]:
@@ -188,7 +188,7 @@ class _Step:
         body = self._take((last.start() if last else len(self._text)) - self._at)
         closing, is_quoted = self._take_match("[^\n]*\n?"), word != _unquoted(word)
         lines = re.sub(r"([\\$`])", r"\\\1", body) if is_quoted else body
-        code = _Step(lines, self._values, self._variables)._double_quoted("")
+        code = _ShellScanner(lines, self._values, self._variables)._double_quoted("")
         if code == lines or not is_quoted:
             return opening[0], (body if is_quoted else code) + closing
         delimiter = f"END_{digest(body)[:12]}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from reconciler.api.objects import Json, Manifest, dig, group_of, maps_in
 from reconciler.errors import Culprit, InvalidInputError
-from reconciler.plan.blame import Steps
+from reconciler.plan.blame import IndexPath
 from reconciler.plan.kinds import is_built_in
 
 _POD_SPECS = (("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec"))
@@ -27,7 +27,7 @@ def refuse_unrendered(manifests: Iterable[Manifest]) -> None:
                 )
 
 
-def _never_templates(body: Json) -> Iterator[tuple[str, Steps, Any]]:
+def _never_templates(body: Json) -> Iterator[tuple[str, IndexPath, Any]]:
     yield "metadata.name", ("metadata", "name"), body["metadata"]["name"]
     yield "metadata.namespace", ("metadata", "namespace"), body["metadata"].get("namespace")
     # A custom kind may fill in an image itself, as a workflow does.

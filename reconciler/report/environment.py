@@ -153,7 +153,10 @@ def _mermaid(components: list[ComponentStatus]) -> Iterator[str]:
     # Numbered, since a component may be called `end` or `graph`.
     nodes = {component.name: f"c{number}" for number, component in enumerate(components)}
     for component in components:
-        yield f'  {nodes[component.name]}["{component.name}<br/>{", ".join(filter(None, (component.state, component.health)))}"]'
+        yield (
+            f'  {nodes[component.name]}["{component.name}<br/>'
+            f'{", ".join(filter(None, (component.state, component.health)))}"]'
+        )
     yield from (
         f"  {nodes[dependency]} --> {nodes[component.name]}"
         for component in components

@@ -35,7 +35,7 @@ Topic = Literal[
 ]
 
 
-class Traits(NamedTuple):
+class TopicTraits(NamedTuple):
     event: NotifyEvent | None = None
     """By which a target filters it. With none, it is only a Kubernetes Event."""
     headline: str = ""
@@ -44,24 +44,24 @@ class Traits(NamedTuple):
     """The event whose follow-up it is."""
 
 
-TOPICS: dict[Topic, Traits] = {
-    "DriftDetected": Traits("drift", "Drift in {}", is_warning=True),
-    "HealFight": Traits("drift", "Another writer keeps undoing a heal in {}", is_warning=True),
-    "SnoozeEnding": Traits("drift", "A snooze in {} ends soon"),
-    "Healed": Traits("healed", "Healed in {}", follows="drift"),
-    "DriftResolved": Traits("healed", "Drift resolved in {}", follows="drift"),
-    "Overwritten": Traits("healed", "A hand edit was overwritten in {}", is_warning=True, follows="drift"),
-    "ApprovalNeeded": Traits("approvalNeeded", "Approval needed in {}"),
-    "Applied": Traits("applied", "Applied in {}", follows="approvalNeeded"),
-    "Failed": Traits("failed", "Failed in {}", is_warning=True),
-    "Recovered": Traits("recovered", "Recovered in {}", follows="failed"),
-    "Unhealthy": Traits("unhealthy", "Unhealthy in {}", is_warning=True),
-    "Healthy": Traits("healthy", "Healthy again in {}", follows="unhealthy"),
-    "Suspended": Traits("paused", "Suspended in {}"),
-    "Resumed": Traits("paused", "Resumed in {}"),
-    "Snoozed": Traits("paused", "Snoozed in {}"),
-    "NotificationFailed": Traits(is_warning=True),
-    "PullRequestFailed": Traits(is_warning=True),
+TOPICS: dict[Topic, TopicTraits] = {
+    "DriftDetected": TopicTraits("drift", "Drift in {}", is_warning=True),
+    "HealFight": TopicTraits("drift", "Another writer keeps undoing a heal in {}", is_warning=True),
+    "SnoozeEnding": TopicTraits("drift", "A snooze in {} ends soon"),
+    "Healed": TopicTraits("healed", "Healed in {}", follows="drift"),
+    "DriftResolved": TopicTraits("healed", "Drift resolved in {}", follows="drift"),
+    "Overwritten": TopicTraits("healed", "A hand edit was overwritten in {}", is_warning=True, follows="drift"),
+    "ApprovalNeeded": TopicTraits("approvalNeeded", "Approval needed in {}"),
+    "Applied": TopicTraits("applied", "Applied in {}", follows="approvalNeeded"),
+    "Failed": TopicTraits("failed", "Failed in {}", is_warning=True),
+    "Recovered": TopicTraits("recovered", "Recovered in {}", follows="failed"),
+    "Unhealthy": TopicTraits("unhealthy", "Unhealthy in {}", is_warning=True),
+    "Healthy": TopicTraits("healthy", "Healthy again in {}", follows="unhealthy"),
+    "Suspended": TopicTraits("paused", "Suspended in {}"),
+    "Resumed": TopicTraits("paused", "Resumed in {}"),
+    "Snoozed": TopicTraits("paused", "Snoozed in {}"),
+    "NotificationFailed": TopicTraits(is_warning=True),
+    "PullRequestFailed": TopicTraits(is_warning=True),
 }
 LISTED = 10
 _EVENT_LENGTH = 1024
@@ -107,7 +107,7 @@ class Notice:
         return len(canonical(self.to_json()))
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> TopicTraits:
         return TOPICS[self.topic]
 
     @property

@@ -15,7 +15,7 @@ from reconciler.masking import Masker, printable_json
 from reconciler.plan.model import FieldChange, Verdict
 from reconciler.plan.paths import spell
 from reconciler.plan.plan import Plan
-from reconciler.report.values import Values
+from reconciler.report.values import MaskedValues
 
 _LISTED_NOTES = 5
 _LOOKS_LIKE_NO_TEXT = re.compile(r"|true|false|\(absent\)|-?\d+(\.\d+)?")
@@ -23,7 +23,7 @@ _LOOKS_LIKE_NO_TEXT = re.compile(r"|true|false|\(absent\)|-?\d+(\.\d+)?")
 
 def describe(verdict: Verdict, masker: Masker) -> ResourceStatus:
     key, note = verdict.key, verdict.problem.message if verdict.problem and not verdict.note else verdict.note
-    values = Values(verdict, masker)
+    values = MaskedValues(verdict, masker)
     return ResourceStatus(
         api_version=verdict.declared.api_version,
         kind=key.kind,
@@ -121,7 +121,7 @@ def shown(value: Any) -> str:
     return value if plain and not _LOOKS_LIKE_NO_TEXT.fullmatch(value) else printable_json(orjson.dumps(value).decode())
 
 
-def _field(change: FieldChange, values: Values) -> FieldStatus:
+def _field(change: FieldChange, values: MaskedValues) -> FieldStatus:
     desired, live, diff = values.sides(change)
     return FieldStatus(
         path=spell(values.path(change.path)),

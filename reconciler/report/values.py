@@ -30,7 +30,7 @@ def name_of(path: FieldPath, declared: Json) -> str:
     return next((step for step in reversed(path) if isinstance(step, str)), "")
 
 
-class Values:
+class MaskedValues:
     def __init__(self, verdict: Verdict, masker: Masker) -> None:
         self._verdict, self._masker, self._guesser = verdict, masker, Guesser()
 

@@ -9,7 +9,7 @@ from reconciler.api import times
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, dig, labels_of
 from reconciler.errors import ClusterError, InvalidInputError, LockedError
-from reconciler.kube.cluster import EVENTS, PODS, SECRETS, Cluster
+from reconciler.kube.client import EVENTS, PODS, SECRETS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
@@ -20,13 +20,13 @@ from reconciler.runners.job_spec import (
     RESULT,
     STEPS,
     TIMEOUT_ANNOTATION,
-    Site,
+    JobSettings,
     check_version,
     job_name,
     orders_secret,
 )
 from reconciler.runners.kept_logs import KeptLogs, bounded
-from reconciler.runners.model import Failed, Result, Run, RunKey, Running, State, Succeeded
+from reconciler.runners.model import Failed, Run, RunKey, Running, RunResult, RunState, Succeeded
 from reconciler.runners.transcript import KEPT_LINES
 
 JOBS = Resource("batch/v1", "Job", "jobs", True)
@@ -40,7 +40,7 @@ _LONGEST_START = 1800
 class JobRunner:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: Client,
         namespace: str,
         service_account: str | None,
         helper_image: str,
@@ -49,7 +49,7 @@ class JobRunner:
     ) -> None:
         """`cluster` has the daemon's rights. The ServiceAccount needs none."""
         self._cluster, self._namespace, self._masker = cluster, namespace, masker
-        self._site = Site(namespace, service_account, helper_image, helper_pull_policy)
+        self._settings = JobSettings(namespace, service_account, helper_image, helper_pull_policy)
         self._logs = KeptLogs(cluster, namespace)
 
     def start(self, key: RunKey, run: Run) -> None:
@@ -58,10 +58,10 @@ class JobRunner:
         if self._job(key) or self._pods(key) or self._logs.of_run(key):
             return
         self._make_way(key)
-        inputs = self._site.inputs(key, run)
-        job = self._site.job(key, run, inputs, restricted=False)
+        inputs = self._settings.inputs(key, run)
+        job = self._settings.job(key, run, inputs, restricted=False)
         if self._must_be_restricted(job):
-            job = self._site.job(key, run, inputs, restricted=True)
+            job = self._settings.job(key, run, inputs, restricted=True)
         try:
             concurrently(lambda secret: self._create(SECRETS, secret), inputs)
             self._create(JOBS, job)
@@ -70,7 +70,7 @@ class JobRunner:
                 concurrently(lambda secret: self._delete(SECRETS, secret), inputs)
             raise
 
-    def state(self, key: RunKey) -> State | None:
+    def state(self, key: RunKey) -> RunState | None:
         job, pods = self._job(key), self._pods(key)
         if unfinished := [pod for pod in pods if not pod_status.has_ended(pod)]:
             return self._progress(key, job, unfinished[0])
@@ -166,7 +166,7 @@ class JobRunner:
             self._cluster.patch(JOBS, self._namespace, job["metadata"]["name"], canonical(patch))
         return Running(message)
 
-    def _result(self, job: Json, pod: Json) -> Result:
+    def _result(self, job: Json, pod: Json) -> RunResult:
         result = None
         if pod_status.container(pod, RESULT, "terminated"):
             orders = self._cluster.get(SECRETS, self._namespace, orders_secret(job))

@@ -53,7 +53,7 @@ def orders_secret(job: Json) -> str:
 
 
 @dataclass(frozen=True)
-class Site:
+class JobSettings:
     """Where runs take place, and as whom."""
 
     namespace: str

@@ -7,7 +7,7 @@ from typing import Self
 from reconciler.api.names import COMPONENT_LABEL
 from reconciler.api.objects import Json, Owner, digest, labels_of
 from reconciler.errors import RecordError
-from reconciler.kube.cluster import CONFIG_MAPS, Cluster
+from reconciler.kube.client import CONFIG_MAPS, Client
 from reconciler.kube.transport import ApiError
 from reconciler.runners import labels
 from reconciler.runners.model import RunKey
@@ -51,7 +51,7 @@ def bounded(text: str) -> str:
 
 @dataclass(frozen=True)
 class KeptLogs:
-    cluster: Cluster
+    cluster: Client
     namespace: str
 
     def keep(self, key: RunKey, text: str, *, failed: bool) -> None:

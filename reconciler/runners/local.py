@@ -14,13 +14,13 @@ from pathlib import Path
 
 from reconciler.api.objects import Owner, digest
 from reconciler.errors import InvalidInputError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.kubeconfig import credentials_in
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
 from reconciler.runners import bundle, kubeconfigs
 from reconciler.runners.kept_logs import KeptLogs, bounded
-from reconciler.runners.model import Failed, Result, Run, RunKey, Running, State
+from reconciler.runners.model import Failed, Run, RunKey, Running, RunResult, RunState
 from reconciler.runners.shell import REMAINS
 from reconciler.runners.supervision import Orders, Supervision, with_remains
 from reconciler.runners.transcript import KEPT_LINES
@@ -29,7 +29,7 @@ from reconciler.runners.transcript import KEPT_LINES
 class LocalRunner:
     """Its runs stop with this process. What says what they made stays in their folder until it is on record."""
 
-    def __init__(self, cluster: Cluster, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]) -> None:
+    def __init__(self, cluster: Client, kubeconfig: bytes, masker: Masker, on_line: Callable[[str], None]) -> None:
         self._cluster, self._kubeconfig, self._masker, self._on_line = cluster, kubeconfig, masker, on_line
         self._processes: dict[RunKey, _Process] = {}
         self._released: dict[RunKey, str] = {}
@@ -42,7 +42,7 @@ class LocalRunner:
             if key not in self._processes and key not in self._released:
                 self._processes[key] = _Process(key, run, self._kubeconfig, self._masker, self._on_line)
 
-    def state(self, key: RunKey) -> State | None:
+    def state(self, key: RunKey) -> RunState | None:
         process = self._processes.get(key)
         return process.state() if process else _left_in(_folder_of(key))
 
@@ -94,7 +94,7 @@ def _claim(link: Path, target: Path) -> bool:
     return True
 
 
-def _left_in(folder: Path) -> State | None:
+def _left_in(folder: Path) -> RunState | None:
     """Of a run whose process has ended before it put the result on record."""
     if not folder.is_dir() or folder.lstat().st_uid != os.getuid():
         return None
@@ -133,7 +133,7 @@ class _Process:
     ) -> None:
         self._lines: deque[str] = deque(maxlen=KEPT_LINES + 1)
         self._on_line, self.keeps_log = on_line, run.keeps_log
-        self._result: Result | None = None
+        self._result: RunResult | None = None
         self._inherited = {name: value for name, value in os.environ.items() if not name.startswith(run.not_inherited)}
         self._link = _link_of(key) if run.same_path else None
         (folder := _folder_of(key)).mkdir(0o700)
@@ -154,7 +154,7 @@ class _Process:
         atexit.register(self.stop)
         self._watcher.start()
 
-    def state(self) -> State:
+    def state(self) -> RunState:
         transcript = self._supervision.transcript
         return self._result or Running(transcript.current_step() if transcript.step else "starting")
 
@@ -180,7 +180,7 @@ class _Process:
         command = ["/bin/sh", str(folder / "supervisor.sh"), str(folder)]
         link = self._link if self._link and _claim(self._link, folder / "repo") else None
         command += [str(link)] if link else []
-        result: Result = Failed("the run could not be watched to its end")
+        result: RunResult = Failed("the run could not be watched to its end")
         try:
             with (folder / "alive").open("wb") as alive:
                 fcntl.flock(alive, fcntl.LOCK_EX)  # The supervisor shares it, and so holds it if we are killed.

@@ -107,15 +107,15 @@ class Failed:
     """What a step put in `$RECONCILER_RUN/salvage`, as the only copy. Empty if it was too large to hand back."""
 
 
-Result = Succeeded | Failed
-State = Running | Succeeded | Failed
+RunResult = Succeeded | Failed
+RunState = Running | Succeeded | Failed
 
 
 class Runner(Protocol):
     def start(self, key: RunKey, run: Run) -> None:
         """Safe to repeat after a crash at any point."""
 
-    def state(self, key: RunKey) -> State | None:
+    def state(self, key: RunKey) -> RunState | None:
         """None when there is no trace of the run. It never waits for it."""
 
     def log(self, key: RunKey) -> str:

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 from reconciler.api import times
 from reconciler.api.objects import Json, dig
-from reconciler.kube.cluster import PODS
+from reconciler.kube.client import PODS
 from reconciler.plan.health import HARMLESS_WAITS
 from reconciler.runners.job_spec import LOG, RESULT, STEPS, UNPACK
 

@@ -10,7 +10,7 @@ import urllib3
 from reconciler.api.names import COMPONENT_LABEL
 from reconciler.api.objects import Json, Owner, labels_of
 from reconciler.errors import InvalidInputError, did_you_mean
-from reconciler.kube.cluster import PODS, Cluster
+from reconciler.kube.client import PODS, Client
 from reconciler.kube.transport import ApiError
 from reconciler.runners import labels, pod_status
 from reconciler.runners.job import JOBS
@@ -23,7 +23,7 @@ _LOOKS_FOR_DRIFT = "drift"
 
 
 @dataclass(frozen=True)
-class Note:
+class LogNote:
     """Our own words, as against the log's."""
 
     text: str
@@ -31,13 +31,13 @@ class Note:
 
 @dataclass(frozen=True)
 class LogReader:
-    cluster: Cluster
+    cluster: Client
     namespace: str
     owner: Owner
     component: str = ""
     action: str = ""
 
-    def read(self, *, follow: bool) -> Iterator[str | Note]:
+    def read(self, *, follow: bool) -> Iterator[str | LogNote]:
         """The run that is under way, or else the latest."""
         selector = labels.selecting(self.owner, self.component, self.action)
         jobs = self.cluster.objects(JOBS, self.namespace, selector, metadata_only=True)
@@ -46,12 +46,12 @@ class LogReader:
             yield from self._kept(self._latest())
             return
         found = labels_of(job)
-        yield Note(
+        yield LogNote(
             f"{found.get(COMPONENT_LABEL)}: {found.get(labels.ACTION_LABEL)}, as the Job {job['metadata']['name']}"
         )
         yield from self._live(job, follow)
 
-    def _live(self, job: Json, follow: bool) -> Iterator[str | Note]:
+    def _live(self, job: Json, follow: bool) -> Iterator[str | LogNote]:
         run_id, said = labels_of(job).get(labels.RUN_ID_LABEL, ""), ""
         while self.cluster.get(JOBS, self.namespace, job["metadata"]["name"]):
             pod = next(self.cluster.objects(PODS, self.namespace, labels.selecting_run(run_id)), None)
@@ -60,7 +60,7 @@ class LogReader:
                 return
             cause = pod_status.why_waiting(pod) if pod else ""
             if (waiting := f"its Pod has not started{cause and ': '}{cause}") != said:
-                yield Note(said := waiting)
+                yield LogNote(said := waiting)
             if not follow:
                 return
             time.sleep(_PAUSE)
@@ -84,8 +84,8 @@ class LogReader:
         finally:
             response.close()
 
-    def _kept(self, log: KeptLog) -> Iterator[str | Note]:
-        yield Note(f"{log.component}: {log.action}, {'failed' if log.failed else 'ended'} at {log.ended[:19]}Z")
+    def _kept(self, log: KeptLog) -> Iterator[str | LogNote]:
+        yield LogNote(f"{log.component}: {log.action}, {'failed' if log.failed else 'ended'} at {log.ended[:19]}Z")
         yield log.text
 
     def _latest(self) -> KeptLog:

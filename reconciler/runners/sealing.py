@@ -12,7 +12,7 @@ import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from reconciler.runners.model import Failed, Result, Succeeded, Written
+from reconciler.runners.model import Failed, RunResult, Succeeded, Written
 
 _HEADER = b"reconciler-result 1"
 _NONCE = 12
@@ -25,7 +25,7 @@ def new_key() -> bytes:
     return AESGCM.generate_key(256)
 
 
-def seal(result: Result, key: bytes) -> bytes:
+def seal(result: RunResult, key: bytes) -> bytes:
     packed = _packed(result)
     if len(packed) > _LARGEST and isinstance(result, Failed) and result.salvage:
         packed = _packed(replace(result, salvage=b""))
@@ -38,7 +38,7 @@ def seal(result: Result, key: bytes) -> bytes:
     return b"\n".join([_HEADER, *(text[start : start + _LINE] for start in range(0, len(text), _LINE)), b""])
 
 
-def unseal(sealed: bytes, key: bytes) -> Result | None:
+def unseal(sealed: bytes, key: bytes) -> RunResult | None:
     """None for anything but a whole result that was sealed with this key."""
     try:
         data = base64.b64decode(sealed.removeprefix(_HEADER))
@@ -61,5 +61,5 @@ def _decoded(text: str | None) -> bytes | None:
     return None if text is None else base64.b64decode(text)
 
 
-def _packed(result: Result) -> bytes:
+def _packed(result: RunResult) -> bytes:
     return zlib.compress(orjson.dumps(asdict(result), default=lambda data: base64.b64encode(data).decode()))

@@ -15,7 +15,7 @@ from typing import Self
 
 from reconciler.masking import Masker
 from reconciler.runners.bundle import place_of
-from reconciler.runners.model import Failed, Result, Run, Succeeded
+from reconciler.runners.model import Failed, Run, RunResult, Succeeded
 from reconciler.runners.shell import read_exports
 from reconciler.runners.transcript import Transcript
 from reconciler.runners.written import written_since
@@ -57,7 +57,7 @@ class Supervision:
     def stop(self) -> None:
         self._stopping.set()
 
-    def watch(self, control: int) -> Result:
+    def watch(self, control: int) -> RunResult:
         """`control` is the supervisor's standard input, which breaks when the run has ended, however it did."""
         try:
             timed_out = self._follow(control)
@@ -111,7 +111,7 @@ class Supervision:
         subject = self.transcript.current_step() if step else "the run"
         return Failed("\n".join([f"{subject} {what}{':' if lines else ''}", *lines]), step, timed_out)
 
-    def _collect(self, exports: dict[str, str]) -> Result:
+    def _collect(self, exports: dict[str, str]) -> RunResult:
         if unset := [name for name in self._orders.exports if name not in exports]:
             return Failed(f"the steps never set {', '.join(unset)}, which the run is to export")
         artifacts = {}

@@ -17,7 +17,7 @@ from reconciler.api.component import Output
 from reconciler.api.objects import Json, dig, digest
 from reconciler.errors import RecordError
 from reconciler.masking import MASK, Masker, texts_in
-from reconciler.record.runs import Attribute, Change
+from reconciler.record.runs import Attribute, ResourceChange
 from reconciler.runners.model import Succeeded, Written
 from reconciler.runners.terraform_module import LAST
 from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in
@@ -37,7 +37,7 @@ _Steps = tuple[str | int, ...]
 class TerraformPlan:
     saved: bytes = field(repr=False)
     """For `apply_run`. It holds secrets in the clear."""
-    changes: tuple[Change, ...]
+    changes: tuple[ResourceChange, ...]
     digest: str
     """The same for two plans that would do the same. Secret values are among its inputs, so key it before it shows."""
     resources_before: int | None = None
@@ -201,7 +201,7 @@ def _address(entry: Json) -> str:
     return str(entry["address"]) + (f" (deposed {entry['deposed']})" if entry.get("deposed") else "")
 
 
-def _change(entry: Json, drift: Json | None, masker: Masker) -> Change:
+def _change(entry: Json, drift: Json | None, masker: Masker) -> ResourceChange:
     change, action = entry["change"], _action(entry)
     assert action
     is_gone = drift is not None and drift["actions"] == ["delete"]
@@ -218,7 +218,7 @@ def _change(entry: Json, drift: Json | None, masker: Masker) -> Change:
         # What a provider will fill in by itself says nothing of the change.
         if after != UNKNOWN or action == "update" or _touches(steps, change.get("replace_paths") or ())
     ]
-    return Change(
+    return ResourceChange(
         address=masker.text(_address(entry)),
         action=action,
         drifted=is_gone or any(attribute.drifted for attribute in attributes),

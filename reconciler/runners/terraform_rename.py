@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from reconciler.api.objects import Json, Owner, canonical, dig, labels_of
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.client import SECRETS, Client
 from reconciler.kube.lease import LEASES
 from reconciler.runners.terraform_state import SUFFIX_LABEL, delete_states, resources_in_state, state_suffix, states_of
 
@@ -18,7 +18,7 @@ def moved_blocks(names: list[str]) -> dict[str, bytes]:
 
 @dataclass(frozen=True)
 class StateMove:
-    cluster: Cluster
+    cluster: Client
     owner: Owner
     old: str
     new: str

@@ -9,7 +9,7 @@ from typing import IO
 import orjson
 
 from reconciler.api.objects import Json, Owner, digest
-from reconciler.kube.cluster import SECRETS, Cluster
+from reconciler.kube.client import SECRETS, Client
 from reconciler.kube.lease import LEASES
 from reconciler.kube.transport import ApiError
 from reconciler.runners.labels import readable_name
@@ -28,7 +28,7 @@ def state_secret(owner: Owner, component: str, workspace: str = "default") -> st
     return f"tfstate-{workspace}-{state_suffix(owner, component)}"
 
 
-def states_of(cluster: Cluster, owner: Owner, component: str) -> list[Json]:
+def states_of(cluster: Client, owner: Owner, component: str) -> list[Json]:
     """Its Secrets, in whichever workspace."""
     try:
         return list(cluster.objects(SECRETS, owner.namespace, f"{SUFFIX_LABEL}={state_suffix(owner, component)}"))
@@ -38,7 +38,7 @@ def states_of(cluster: Cluster, owner: Owner, component: str) -> list[Json]:
         return []
 
 
-def lacks_state(cluster: Cluster, owner: Owner, component: str) -> bool:
+def lacks_state(cluster: Client, owner: Owner, component: str) -> bool:
     try:
         return cluster.get(SECRETS, owner.namespace, state_secret(owner, component)) is None
     except ApiError as error:
@@ -47,19 +47,19 @@ def lacks_state(cluster: Cluster, owner: Owner, component: str) -> bool:
         return False
 
 
-def resources_in_state(cluster: Cluster, owner: Owner, component: str) -> int:
+def resources_in_state(cluster: Client, owner: Owner, component: str) -> int:
     """As far as can be told: a state in another backend, or one that cannot be read, gives none."""
     return sum(_count_resources(state) or 0 for state in states_of(cluster, owner, component))
 
 
-def state_with_resources(cluster: Cluster, owner: Owner, component: str) -> str:
+def state_with_resources(cluster: Client, owner: Owner, component: str) -> str:
     """The name of a Secret in which this component's state lists resources."""
     return next(
         (state["metadata"]["name"] for state in states_of(cluster, owner, component) if _count_resources(state)), ""
     )
 
 
-def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
+def remove_state(cluster: Client, owner: Owner, component: str) -> bool:
     """After a destroy. Whether it is gone: a state that still lists a resource, or cannot be read, is kept."""
     states = states_of(cluster, owner, component)
     if any(_count_resources(state) != 0 for state in states):
@@ -68,7 +68,7 @@ def remove_state(cluster: Cluster, owner: Owner, component: str) -> bool:
     return True
 
 
-def delete_states(cluster: Cluster, states: list[Json]) -> None:
+def delete_states(cluster: Client, states: list[Json]) -> None:
     for metadata in (state["metadata"] for state in states):
         cluster.delete(SECRETS, metadata["namespace"], metadata["name"], resource_version=metadata["resourceVersion"])
         cluster.delete(LEASES, metadata["namespace"], f"lock-{metadata['name']}")

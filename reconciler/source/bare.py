@@ -12,7 +12,7 @@ from reconciler.source import folders, limits
 from reconciler.source.command import Git, GitFailedError
 from reconciler.source.failures import gist
 from reconciler.source.refs import RefTable
-from reconciler.source.remote import Remote
+from reconciler.source.remote import GitRemote
 
 # Finding out again costs a download up to the limit.
 _REFUSED_FOR = 600
@@ -21,7 +21,7 @@ _REFUSED_FOR = 600
 class BareCache:
     """Reading through `git` needs no lock. Writing takes one, since CLI processes share the folder."""
 
-    def __init__(self, folder: Path, remote: Remote, timeout: float) -> None:
+    def __init__(self, folder: Path, remote: GitRemote, timeout: float) -> None:
         self.folder = folder
         self._remote = remote
         self._timeout = timeout

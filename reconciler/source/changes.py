@@ -11,13 +11,13 @@ from reconciler.source.command import Git, GitFailedError
 _MOST_PATHS = 500
 
 
-class Change(NamedTuple):
+class LastChange(NamedTuple):
     time: int
     sha: str
     subject: str
 
 
-def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -> Change | None:
+def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -> LastChange | None:
     """None if they are as they were at `since`. `read` has files and folders, from the repository's root."""
     changed = _changed_files(git, head, since)
     # A folder in which no file is named was read whole. In any other, only a file that has gone can have mattered.
@@ -34,7 +34,7 @@ def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -
     listing = git.ask("--literal-pathspecs", "rev-list", "--max-count=1", "--format=%ct %s", head, "--", *paths)
     header, _, rest = listing.decode(errors="replace").rstrip("\n").partition("\n")
     time, _, subject = rest.partition(" ")
-    return Change(int(time), header.removeprefix("commit "), subject) if header else None
+    return LastChange(int(time), header.removeprefix("commit "), subject) if header else None
 
 
 def _changed_files(git: Git, head: str, since: str | None) -> dict[str, bool]:

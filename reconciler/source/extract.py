@@ -21,7 +21,7 @@ _DEEPEST = 200
 _PATH_ERRORS = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ)
 
 
-class _Entry(NamedTuple):
+class _TreeEntry(NamedTuple):
     mode: str
     sha: str
     path: str
@@ -50,9 +50,9 @@ def extract(git: Git, sha: str, root: Path) -> None:
         raise SourceError(f"Commit {sha[:12]} cannot be written to {root}: {error.strerror}. Check the disk.") from None
 
 
-def _list(git: Git, sha: str) -> list[_Entry]:
+def _list(git: Git, sha: str) -> list[_TreeEntry]:
     """Counted as it arrives: a few small trees that each hold the next many times can list billions of files."""
-    entries: list[_Entry] = []
+    entries: list[_TreeEntry] = []
     total = 0
     with git.stream("ls-tree", "-r", "-z", "--long", "--full-tree", sha) as listing:
         for line in _lines(listing):
@@ -60,7 +60,7 @@ def _list(git: Git, sha: str) -> list[_Entry]:
             if {"", ".", "..", ".git"} & set(path.lower().split("/")) or path.count("/") > _DEEPEST:
                 raise _unwritable(sha, path)
             mode, _, blob, size = details.split()
-            entries.append(_Entry(mode, blob, path))
+            entries.append(_TreeEntry(mode, blob, path))
             total += len(line) + (int(size) if size.isdecimal() else 0)
             if len(entries) > limits.CHECKOUT_FILES or total > limits.CHECKOUT_BYTES:
                 raise InvalidInputError(
@@ -77,7 +77,7 @@ def _lines(listing: IO[bytes]) -> Iterator[bytes]:
         yield from lines
 
 
-def _write_blobs(git: Git, entries: list[_Entry], root: Path) -> None:
+def _write_blobs(git: Git, entries: list[_TreeEntry], root: Path) -> None:
     with tempfile.TemporaryFile(dir=root.parent) as wanted:
         wanted.writelines(f"{entry.sha}\n".encode() for entry in entries)
         wanted.seek(0)
@@ -89,7 +89,7 @@ def _write_blobs(git: Git, entries: list[_Entry], root: Path) -> None:
         raise GitFailedError("a file's content is missing or damaged")
 
 
-def _write_blob(blobs: IO[bytes], entry: _Entry, path: Path) -> bool:
+def _write_blob(blobs: IO[bytes], entry: _TreeEntry, path: Path) -> bool:
     header = blobs.readline().split()
     if len(header) != 3 or header[:2] != [entry.sha.encode(), b"blob"]:
         return False

@@ -13,7 +13,7 @@ from reconciler.errors import SourceError
 from reconciler.source import refs
 from reconciler.source.bare import BareCache
 from reconciler.source.command import GitFailedError
-from reconciler.source.refs import RefTable, Revision
+from reconciler.source.refs import RefTable, RefTarget
 
 _Value = TypeVar("_Value")
 
@@ -23,7 +23,7 @@ class _Fetch:
     started: float
     extra_refs: frozenset[str]
     outcome: RefTable | SourceError
-    sought: dict[str, Revision | SourceError] = field(default_factory=dict)
+    sought: dict[str, RefTarget | SourceError] = field(default_factory=dict)
     """Answers for commits that are not at the tip of a ref. They hold for as long as this fetch is reused."""
 
     def serves(self, ref: str, since: float) -> bool:
@@ -40,7 +40,7 @@ class Mirror:
         self._fetching = threading.Lock()
         self._latest: _Fetch | None = None
         self._table: RefTable | None = None
-        self._pins: dict[str, Revision] = {}
+        self._pins: dict[str, RefTarget] = {}
         self._asked: dict[str, float] = {}
         self._repaired: tuple[float, SourceError | None] = (-math.inf, None)
 
@@ -48,7 +48,7 @@ class Mirror:
     def busy(self) -> bool:
         return self._fetching.locked()
 
-    def resolve(self, ref: str, since: float) -> Revision:
+    def resolve(self, ref: str, since: float) -> RefTarget:
         if refs.may_be_sha(ref) or refs.is_extra(ref):
             self._asked[ref] = time.monotonic()
         if pinned := self._pins.get(ref) or self._pin_from_cache(ref, since):
@@ -80,7 +80,7 @@ class Mirror:
                 self._asked.pop(ref, None)
                 self._pins.pop(ref, None)
 
-    def _pin_from_cache(self, ref: str, since: float) -> Revision | None:
+    def _pin_from_cache(self, ref: str, since: float) -> RefTarget | None:
         """A commit never changes, so one that is cached needs no fetch."""
         if not refs.may_be_sha(ref):
             return None
@@ -90,7 +90,7 @@ class Mirror:
             return None
         return self._pin(ref)
 
-    def _pin(self, ref: str) -> Revision | None:
+    def _pin(self, ref: str) -> RefTarget | None:
         tips = self._table.revisions.values() if self._table and refs.is_full_sha(ref) else ()
         revision = next((tip for tip in tips if tip.sha == ref), None) or refs.read_revision(self.cache.git, ref)
         # Git would also take `deadbeef` for a branch of that name, and a branch moves.
@@ -133,7 +133,7 @@ class Mirror:
         self._latest = _Fetch(started, extra_refs, outcome)
         return self._latest
 
-    def _seek_commit(self, ref: str, table: RefTable) -> Revision | SourceError:
+    def _seek_commit(self, ref: str, table: RefTable) -> RefTarget | SourceError:
         revision = self._pin(ref)
         if revision is None and refs.is_full_sha(ref):
             try:

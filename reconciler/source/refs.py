@@ -15,7 +15,7 @@ _FORBIDDEN = re.compile(r"^[-/]|[ ~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|[/.
 _LONGEST = 250
 
 
-class Revision(NamedTuple):
+class RefTarget(NamedTuple):
     sha: str
     subject: str
 
@@ -47,7 +47,7 @@ def refspecs(extra_refs: frozenset[str]) -> list[str]:
 class RefTable:
     """What each ref pointed at after one fetch. Refs that lead to no commit are left out."""
 
-    revisions: Mapping[str, Revision]
+    revisions: Mapping[str, RefTarget]
 
     @classmethod
     def read(cls, git: Git) -> Self:
@@ -58,12 +58,12 @@ class RefTable:
             name, *values = line.split("\0")
             kind, sha, subject = values[3:] if values[0] == "tag" else values[:3]
             if kind == "commit":
-                revisions[name] = Revision(sha, subject)
+                revisions[name] = RefTarget(sha, subject)
             elif kind == "tag" and (revision := read_revision(git, sha)):
                 revisions[name] = revision
         return cls(revisions)
 
-    def find(self, ref: str, address: str) -> Revision | None:
+    def find(self, ref: str, address: str) -> RefTarget | None:
         if ref == "HEAD":
             return self.revisions.get(_DEFAULT_BRANCH)
         if ref.startswith("refs/"):
@@ -90,11 +90,11 @@ class RefTable:
         return RefNotFoundError(problem + (hint or f" Set ref to one that exists, such as {some}."), subject=address)
 
 
-def read_revision(git: Git, name: str) -> Revision | None:
+def read_revision(git: Git, name: str) -> RefTarget | None:
     """The commit that a name leads to, if the repository holds it."""
     try:
         listing = git.run("rev-list", "--max-count=1", "--format=%s", "--end-of-options", f"{name}^{{commit}}", "--")
     except GitFailedError:
         return None
     header, _, subject = listing.decode(errors="replace").partition("\n")
-    return Revision(header.removeprefix("commit "), subject.rstrip("\n")) if header else None
+    return RefTarget(header.removeprefix("commit "), subject.rstrip("\n")) if header else None

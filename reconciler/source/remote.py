@@ -25,7 +25,7 @@ _FLAGS = ("--quiet", "--prune", "--no-tags", "--no-recurse-submodules", "--no-au
 
 
 @dataclass(frozen=True)
-class Remote:
+class GitRemote:
     url: RepoUrl
     credentials: Credentials
     hosts: HostRule

@@ -13,14 +13,14 @@ from reconciler.hosts import HostRule
 from reconciler.source import folders
 from reconciler.source.bare import BareCache
 from reconciler.source.branching import branching
-from reconciler.source.changes import Change, last_change
+from reconciler.source.changes import LastChange, last_change
 from reconciler.source.command import GitFailedError
 from reconciler.source.credentials import read_credentials
 from reconciler.source.extract import extract
 from reconciler.source.failures import gist
 from reconciler.source.mirror import Mirror
 from reconciler.source.refs import check_ref
-from reconciler.source.remote import Remote
+from reconciler.source.remote import GitRemote
 from reconciler.source.trees import Trees
 from reconciler.source.urls import identity, parse_url
 
@@ -31,7 +31,7 @@ __all__ = ["Commit", "Repositories", "identity"]
 class Commit:
     sha: str
     subject: str
-    remote: Remote = field(repr=False, compare=False)
+    remote: GitRemote = field(repr=False, compare=False)
 
 
 class Repositories:
@@ -71,7 +71,7 @@ class Repositories:
         if location.host:
             self._hosts.check_name(location.host)
         check_ref(ref)
-        remote = Remote(location, read_credentials(location, secret, ambient=self._ambient_credentials), self._hosts)
+        remote = GitRemote(location, read_credentials(location, secret, ambient=self._ambient_credentials), self._hosts)
         return Commit(*self._mirror(remote).resolve(ref, fetched_since), remote)
 
     def checkout(self, commit: Commit) -> AbstractContextManager[Path]:
@@ -90,7 +90,7 @@ class Repositories:
         found = branching(self._mirror(head.remote).cache.git, target.sha, head.sha)
         return Commit(found.base, "", head.remote), found.paths
 
-    def last_change(self, commit: Commit, since: str | None, read: Collection[str]) -> Change | None:
+    def last_change(self, commit: Commit, since: str | None, read: Collection[str]) -> LastChange | None:
         return last_change(self._mirror(commit.remote).cache.git, commit.sha, since, read)
 
     def evict_unused(self, older_than_seconds: float) -> None:
@@ -106,7 +106,7 @@ class Repositories:
             if folder.name not in kept:
                 folders.remove_unless_held(folder, idle_for=older_than_seconds)
 
-    def _mirror(self, remote: Remote) -> Mirror:
+    def _mirror(self, remote: GitRemote) -> Mirror:
         with self._lock:
             if remote.key not in self._mirrors:
                 cache = BareCache(self._caches / remote.key, remote, self._timeout)

@@ -40,7 +40,7 @@ def revision(path: Path) -> str | None:
     return head[1].decode() + ("-dirty" if re.search(rb"^[^#]", status, re.MULTILINE) else "")
 
 
-def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> changes.Change | None:
+def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> changes.LastChange | None:
     """In the repository that holds `path`. `read` has whole paths."""
     top = toplevel(path)
     inside = {os.path.relpath(path, top) for path in read if top and Path(path).is_relative_to(top)}

@@ -9,7 +9,7 @@ import orjson
 
 from reconciler.api import times
 from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner
-from reconciler.kube.cluster import AUTOSCALERS, Cluster
+from reconciler.kube.client import AUTOSCALERS, Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan.judge import Case, FindAutoscaler, judge, judge_locally
@@ -26,7 +26,7 @@ _CONFLICT_RETRIES = 5
 
 @dataclass
 class Comparer:
-    cluster: Cluster
+    cluster: Client
     """With the owner's rights."""
     owner: Owner
     policy: Policy
@@ -37,7 +37,7 @@ class Comparer:
     """HPAs as they will be once the plan is applied. None: it will be gone."""
     on_live: Callable[[ObjectKey, Json | None], None] | None = None
     progress: Progress = field(default_factory=Progress)
-    vouched: Container[ObjectKey] = ()
+    prevalidated: Container[ObjectKey] = ()
     """Where these are missing, they are created with no dry run."""
     predecessors: Mapping[ObjectKey, Declared] = field(default_factory=dict)
     """What a Helm release that is taken over last wrote."""
@@ -106,7 +106,7 @@ class Comparer:
         resource = self.cluster.discovery.find(case.declared.api_version, key.kind)
         if resource is None:
             return Refusal(404, f"the cluster does not serve {key.kind} as {case.declared.api_version}")
-        if key[:3] in self._read_only or (case.live is None and key in self.vouched):
+        if key[:3] in self._read_only or (case.live is None and key in self.prevalidated):
             return None
         data = write.data
         if case.live is not None and exactly and write.verb != "create":

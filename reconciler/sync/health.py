@@ -7,7 +7,7 @@ from typing import Literal
 from reconciler.api.health import HealthRule
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import PODS, Cluster
+from reconciler.kube.client import PODS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
 from reconciler.plan.health import HEALTHY, Health, has_health, health_of, health_of_missing
@@ -23,7 +23,7 @@ _STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses
 _PROMISES = frozenset({"READY", "AVAILABLE", "HEALTHY"})
 
 
-def rules_for(cluster: Cluster, own: Iterable[HealthRule], objects: Collection[Declared]) -> Rules:
+def rules_for(cluster: Client, own: Iterable[HealthRule], objects: Collection[Declared]) -> Rules:
     samples = {declared.key.group_kind: declared for declared in objects}
     custom = {kind: _reports(cluster, declared) for kind, declared in samples.items() if not is_built_in(kind[0])}
     reports = {kind: how for kind, how in custom.items() if how}
@@ -31,7 +31,7 @@ def rules_for(cluster: Cluster, own: Iterable[HealthRule], objects: Collection[D
 
 
 def unhealthy(
-    cluster: Cluster, owner: Owner, objects: Iterable[Declared], record: Record, rules: Rules
+    cluster: Client, owner: Owner, objects: Iterable[Declared], record: Record, rules: Rules
 ) -> dict[ObjectKey, Health]:
     completed, failures = record.completed_keys, record.failed_keys
 
@@ -43,7 +43,7 @@ def unhealthy(
     return {key: health for key, health in checked if health != HEALTHY}
 
 
-def _reports(cluster: Cluster, sample: Declared) -> Literal["maybe", "always"] | None:
+def _reports(cluster: Client, sample: Declared) -> Literal["maybe", "always"] | None:
     """Many a kind has a status that nothing writes. One that prints a Ready column means it."""
     try:
         resource = reading.resource_of(cluster, sample)
@@ -54,7 +54,7 @@ def _reports(cluster: Cluster, sample: Declared) -> Literal["maybe", "always"] |
     return "maybe" if resource and resource.has_status else None
 
 
-def _late_classes(cluster: Cluster) -> frozenset[str] | None:
+def _late_classes(cluster: Client) -> frozenset[str] | None:
     """Not with the owner's account, which seldom has rights beyond its namespace."""
     ourselves = replace(cluster, transport=replace(cluster.transport, impersonated=None))
     try:
@@ -81,7 +81,7 @@ def describe(found: dict[ObjectKey, Health], causes: dict[ObjectKey, str]) -> st
 
 
 def causes_in_pods(
-    cluster: Cluster, found: dict[ObjectKey, Health], objects: Iterable[Declared]
+    cluster: Client, found: dict[ObjectKey, Health], objects: Iterable[Declared]
 ) -> dict[ObjectKey, str]:
     """For the objects that `describe` shows. A workload's own status never says ImagePullBackOff."""
     shown = set(worst_first(found)[:_EXPLAINED])
@@ -89,7 +89,7 @@ def causes_in_pods(
     return {key: cause for key, cause in causes.items() if cause}
 
 
-def _cause(cluster: Cluster, declared: Declared) -> str | None:
+def _cause(cluster: Client, declared: Declared) -> str | None:
     body, key = declared.body(), declared.key
     labels = {"job-name": key.name} if key.kind == "Job" else dig(body, "spec", "selector", "matchLabels")
     if not isinstance(labels, dict) or not labels:

@@ -6,18 +6,18 @@ from dataclasses import replace
 from reconciler.api import names
 from reconciler.api.objects import Json, ObjectKey, Owner, annotations_of, canonical, labels_of
 from reconciler.errors import ClusterError, UnknownKindError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError, UnreachableError
 from reconciler.plan.snapshot import snapshot
-from reconciler.plan.tracking import has_label, mark_of, rival_of
+from reconciler.plan.tracking import has_label, mark_of, other_owner_of
 from reconciler.sync.search import find_labelled, searchable_kinds
 
 _LONGEST_LABEL_NAME = 63
 
 
 def claim_labelled(
-    cluster: Cluster,
+    cluster: Client,
     owner: Owner,
     component: str,
     namespaces: Iterable[str],
@@ -48,7 +48,7 @@ def claim_labelled(
         listed, resource = found[key], cluster.discovery.require(found[key]["apiVersion"], key.kind)
         if listed["metadata"].keys() & {"ownerReferences", "deletionTimestamp"} or snapshot(listed) is None:
             return None
-        if key in applied or rival_of(listed, {}, owner):
+        if key in applied or other_owner_of(listed, {}, owner):
             return None
         marks = {"labels": labels_of(listed) | ours, "annotations": {names.OWNER_ANNOTATION: mark_of(owner)}}
         is_marked = ours.items() <= labels_of(listed).items() and names.OWNER_ANNOTATION in annotations_of(listed)
@@ -69,7 +69,7 @@ def claim_labelled(
     return list(filter(None, concurrently(claim, sorted(found)))), sorted(gaps)
 
 
-def read_again(cluster: Cluster, owner: Owner, claimed: Iterable[Json], *, must_read: bool) -> list[Json]:
+def read_again(cluster: Client, owner: Owner, claimed: Iterable[Json], *, must_read: bool) -> list[Json]:
     """Each as it is now, but for those that have gone, have lost our label or may not be read.
 
     Without `must_read`, one whose API fails counts as unchanged.

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from reconciler.api.names import ENVIRONMENT_LABEL
 from reconciler.api.objects import Json, ObjectKey, Owner
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
@@ -21,13 +21,13 @@ R = TypeVar("R")
 _Wanted = dict[ObjectKey, Declared]
 
 
-def resource_of(cluster: Cluster, declared: Declared) -> Resource | None:
+def resource_of(cluster: Client, declared: Declared) -> Resource | None:
     """Where the object can be read, which may be under another version. None: the cluster has no such kind."""
     discovery, key = cluster.discovery, declared.key
     return discovery.find(declared.api_version, key.kind) or discovery.find_any_version(key.group, key.kind)
 
 
-def read_one(cluster: Cluster, declared: Declared) -> Json | None:
+def read_one(cluster: Client, declared: Declared) -> Json | None:
     resource = resource_of(cluster, declared)
     try:
         return cluster.get(resource, declared.key.namespace, declared.key.name) if resource else None
@@ -43,7 +43,7 @@ def naming(error: ApiError, declared: Declared) -> ApiError:
     return error
 
 
-def unreadable(cluster: Cluster, objects: Collection[Declared]) -> set[ObjectKey]:
+def unreadable(cluster: Client, objects: Collection[Declared]) -> set[ObjectKey]:
     """Those that these rights may not read, judging by one object of each kind in each namespace."""
 
     def is_forbidden(declared: Declared) -> bool:
@@ -61,7 +61,7 @@ def unreadable(cluster: Cluster, objects: Collection[Declared]) -> set[ObjectKey
 
 
 def scan(
-    cluster: Cluster, owner: Owner, objects: Iterable[Declared], visit: Callable[[Declared, Json | None], R]
+    cluster: Client, owner: Owner, objects: Iterable[Declared], visit: Callable[[Declared, Json | None], R]
 ) -> list[R]:
     """Visits each object as its page arrives, so that the whole environment is never in memory at once."""
     kinds: dict[tuple[str, str], _Wanted] = {}
@@ -77,7 +77,7 @@ def scan(
     return [result for results in listed for result in results] + fetched
 
 
-def _listed(cluster: Cluster, owner: Owner, wanted: _Wanted) -> Iterator[tuple[Declared, Json | None]]:
+def _listed(cluster: Client, owner: Owner, wanted: _Wanted) -> Iterator[tuple[Declared, Json | None]]:
     """Takes out of `wanted` whatever lists can settle."""
     resource = resource_of(cluster, next(iter(wanted.values())))
     if resource is None:
@@ -97,7 +97,7 @@ def _listed(cluster: Cluster, owner: Owner, wanted: _Wanted) -> Iterator[tuple[D
         yield wanted.popitem()[1], None
 
 
-def _list(cluster: Cluster, resource: Resource, namespaces: set[str], selector: str) -> Iterator[Json]:
+def _list(cluster: Client, resource: Resource, namespaces: set[str], selector: str) -> Iterator[Json]:
     if len(namespaces) > _FEW_NAMESPACES:
         try:
             yield from cluster.objects(resource, "", selector)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json, ObjectKey, dig
-from reconciler.kube.cluster import PODS, Cluster
+from reconciler.kube.client import PODS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
 from reconciler.plan import usage
@@ -19,7 +19,7 @@ _STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets", True)
 class Needs:
     """For one pass: a namespace's Pods are listed once."""
 
-    cluster: Cluster
+    cluster: Client
     staying: Callable[[], Iterable[Declared]]
     _users: dict[str, dict[tuple[str, str], list[Json]] | None] = field(default_factory=dict)
 
@@ -73,7 +73,7 @@ class Needs:
         return reading.read_one(self.cluster, declared) or {}
 
 
-def owners_of_claims(cluster: Cluster, namespace: str) -> set[str]:
+def owners_of_claims(cluster: Client, namespace: str) -> set[str]:
     """Their UIDs, also through a StatefulSet. Where claims may not be listed, only the kind can tell of data."""
     try:
         direct = {uid for claim in cluster.objects(_CLAIMS, namespace, metadata_only=True) for uid in _owners(claim)}
@@ -87,7 +87,7 @@ def owners_of_claims(cluster: Cluster, namespace: str) -> set[str]:
         return set()
 
 
-def claim_on(cluster: Cluster, volume: Declared) -> str | None:
+def claim_on(cluster: Client, volume: Declared) -> str | None:
     """The claim that is bound to a PersistentVolume and is not being deleted, or why we cannot tell."""
     reference = dig(reading.read_one(cluster, volume), "spec", "claimRef") or {}
     try:

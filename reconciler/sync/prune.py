@@ -8,7 +8,7 @@ from itertools import groupby
 from reconciler.api import times
 from reconciler.api.objects import NAMESPACE, VOLUME, Json, ObjectKey, Owner
 from reconciler.errors import RefusedError
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan import usage
@@ -27,7 +27,7 @@ _CONFLICT_RETRIES = 6
 
 
 def judge_orphans(
-    cluster: Cluster,
+    cluster: Client,
     owner: Owner,
     orphans: Mapping[ObjectKey, Orphan],
     policy: Policy,
@@ -48,7 +48,7 @@ def judge_orphans(
 
 @dataclass
 class Pruner:
-    cluster: Cluster
+    cluster: Client
     owner: Owner
     ledger: Ledger
     before_write: Callable[[], None]
@@ -59,7 +59,7 @@ class Pruner:
     results: list[Verdict] = field(default_factory=list)
     """What was deleted, and what was kept with a note."""
 
-    put_off: list[Verdict] = field(default_factory=list)
+    postponed: list[Verdict] = field(default_factory=list)
     """What something alive still needs, each with a note. The rest goes on without it."""
     finalizing: list[Verdict] = field(default_factory=list)
     """What an operator is still cleaning up after. That operator may be among what is left to delete."""
@@ -104,7 +104,7 @@ class Pruner:
             return False
         reason = self._needs.reason_to_wait(verdict.declared, self._deleted)
         if reason:
-            self.put_off.append(replace(verdict, state=None, writes=(), note=f"is not deleted yet: {reason}"))
+            self.postponed.append(replace(verdict, state=None, writes=(), note=f"is not deleted yet: {reason}"))
         return reason is not None
 
     def _prune(self, planned: Verdict) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import orjson
 
 from reconciler.api.objects import JOB, Json, canonical
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
@@ -20,7 +20,7 @@ from reconciler.sync import health
 from reconciler.sync import live as reading
 
 
-def held(cluster: Cluster, declared: Declared, body: Json) -> Json:
+def held(cluster: Client, declared: Declared, body: Json) -> Json:
     """`body` as it is where a policy refuses so long a TTL."""
     key, longer = declared.key, one_offs.held(declared.key, body)
     try:
@@ -34,7 +34,7 @@ def held(cluster: Cluster, declared: Declared, body: Json) -> Json:
     return longer
 
 
-def holding(cluster: Cluster, verdict: Verdict) -> Verdict:
+def holding(cluster: Client, verdict: Verdict) -> Verdict:
     """With a Job that it would create held."""
     creates = verdict.state == "missing" or any(write.verb == "delete" for write in verdict.writes)
     if not (creates and verdict.writes and one_offs.expires(verdict.declared)):
@@ -44,7 +44,7 @@ def holding(cluster: Cluster, verdict: Verdict) -> Verdict:
     return replace(verdict, writes=(*before, replace(create, data=canonical(body))))
 
 
-def release(cluster: Cluster, ledger: Ledger, before_write: Callable[[], None], declared: Declared, live: Json) -> None:
+def release(cluster: Client, ledger: Ledger, before_write: Callable[[], None], declared: Declared, live: Json) -> None:
     """Stores the ledger first, which has to hold the result."""
     if not (patch := one_offs.release_patch(declared, live)):
         return
@@ -72,7 +72,7 @@ def unknown(record: Record) -> list[Declared]:
 
 
 def collect(
-    cluster: Cluster, ledger: Ledger, before_write: Callable[[], None], masker: Masker, jobs: Iterable[Declared]
+    cluster: Client, ledger: Ledger, before_write: Callable[[], None], masker: Masker, jobs: Iterable[Declared]
 ) -> None:
     """Puts the results of those that have ended on record, and lets them expire."""
     read = concurrently(lambda job: (job, reading.read_one(cluster, job)), list(jobs))

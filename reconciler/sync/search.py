@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reconciler.api.names import COMPONENT_LABEL, ENVIRONMENT_LABEL, RECORD_LABEL
 from reconciler.api.objects import CRD, Json, ObjectKey, Origin, Owner, annotations_of, group_of, labels_of
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import API_SERVICES, Cluster
+from reconciler.kube.client import API_SERVICES, Client
 from reconciler.kube.discovery import Catalogue, Resource
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
@@ -21,7 +21,7 @@ _MADE_FOR_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-
 
 
 @dataclass(frozen=True)
-class Findings:
+class SearchResult:
     uids: dict[Declared, str]
     unsearched: frozenset[str]
     """The API groups that did not answer."""
@@ -30,12 +30,12 @@ class Findings:
 
 
 def find_applied(
-    cluster: Cluster,
+    cluster: Client,
     owner: Owner,
     namespaces: Iterable[str],
     declared: Container[ObjectKey],
     groups: Container[str] | None = None,
-) -> Findings:
+) -> SearchResult:
     """What this owner applied, in those API groups or in all."""
     catalogue = cluster.discovery.catalogue(max_age=1)
     kinds = [resource for resource in _deletable_kinds(catalogue) if groups is None or resource.group_kind[0] in groups]
@@ -50,17 +50,17 @@ def find_applied(
     ours = filter(is_ours, found)
     silent = {version for version in _unsearchable(catalogue) if groups is None or group_of(version) in groups}
     uids = {_from_live(live): live["metadata"]["uid"] for live in ours}
-    return Findings(uids, frozenset(map(group_of, silent)), bool(silent & _known_to_hold_objects(catalogue)))
+    return SearchResult(uids, frozenset(map(group_of, silent)), bool(silent & _known_to_hold_objects(catalogue)))
 
 
-def searchable_kinds(cluster: Cluster) -> tuple[list[Resource], set[str]]:
+def searchable_kinds(cluster: Client) -> tuple[list[Resource], set[str]]:
     """Also the API versions whose kinds are missing from them, since they do not answer."""
     catalogue = cluster.discovery.catalogue(max_age=1)
     return _deletable_kinds(catalogue), _unsearchable(catalogue)
 
 
 def find_labelled(
-    cluster: Cluster,
+    cluster: Client,
     selector: str,
     namespaces: Iterable[str],
     kinds: list[Resource],
@@ -87,7 +87,7 @@ def find_labelled(
     return [live for found in concurrently(search, kinds) for live in found]
 
 
-def foreign_content(cluster: Cluster, container: Declared, owner: Owner, leaving: Container[str]) -> str | None:
+def foreign_content(cluster: Client, container: Declared, owner: Owner, leaving: Container[str]) -> str | None:
     """Something that deleting this Namespace or CRD would take with it, or why we cannot tell. `leaving` are UIDs."""
     try:
         if container.key.group_kind == CRD:
@@ -104,7 +104,7 @@ def foreign_content(cluster: Cluster, container: Declared, owner: Owner, leaving
         return f"what it holds is unknown: {error}"
 
 
-def _contents(cluster: Cluster, namespace: str) -> list[Json]:
+def _contents(cluster: Client, namespace: str) -> list[Json]:
     catalogue = cluster.discovery.catalogue(max_age=0)
     for version in catalogue.stale:
         # Discovery is slow to drop an API that we have just deleted.
@@ -145,7 +145,7 @@ def _is_deletable(resource: Resource) -> bool:
     return {"list", "delete"} <= resource.verbs and resource.kind != "Event"
 
 
-def _is_foreign(cluster: Cluster, live: Json, owner: Owner, leaving: Container[str]) -> bool:
+def _is_foreign(cluster: Client, live: Json, owner: Owner, leaving: Container[str]) -> bool:
     key, labels = ObjectKey.of(live), labels_of(live)
     if _is_leaving(live, leaving) or (key.kind, key.name) in _MADE_FOR_EVERY_NAMESPACE:
         return False
@@ -159,7 +159,7 @@ def _is_foreign(cluster: Cluster, live: Json, owner: Owner, leaving: Container[s
     )
 
 
-def _is_namespaced(cluster: Cluster, parent: Json) -> bool:
+def _is_namespaced(cluster: Client, parent: Json) -> bool:
     resource = cluster.discovery.find_any_version(group_of(parent["apiVersion"]), parent["kind"])
     return resource is None or resource.namespaced
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from reconciler.api.objects import Json, ObjectKey, Owner
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.plan.accepted import accepted_unseen
 from reconciler.plan.model import Declared
 from reconciler.plan.policy import Policy
@@ -12,27 +12,27 @@ from reconciler.record.model import Record
 from reconciler.sync.compare import Comparer
 
 
-def in_doubt(record: Record) -> list[Declared]:
+def unsettled_objects(record: Record) -> list[Declared]:
     """Intended writes that the record does not show as done, though they may be."""
     rollouts = (
-        [rollout for rollout in record.rollouts.values() if rollout.event != "delete"] if record.unsettled else []
+        [rollout for rollout in record.rollouts.values() if rollout.trigger != "delete"] if record.unsettled else []
     )
     intended = (declared for rollout in rollouts for declared in rollout.release.objects)
     return [declared for declared in intended if record.objects.get(declared.key) != declared]
 
 
-def settled(record: Record, cluster: Cluster, owner: Owner, policy: Policy) -> Record:
+def settled(record: Record, cluster: Client, owner: Owner, policy: Policy) -> Record:
     if not record.unsettled:
         return record
-    doubtful = {declared.key: declared for declared in in_doubt(record)}
+    unsettled = {declared.key: declared for declared in unsettled_objects(record)}
     ours: dict[ObjectKey, str] = {}
     rewrites: dict[ObjectKey, frozenset[str]] = {}
 
     def note(key: ObjectKey, live: Json | None) -> None:
         if live is not None and was_applied_by(live, owner):
-            ours[key], rewrites[key] = live["metadata"]["uid"], accepted_unseen(doubtful[key].body(), live)
+            ours[key], rewrites[key] = live["metadata"]["uid"], accepted_unseen(unsettled[key].body(), live)
 
-    verdicts = Comparer(cluster, owner, policy, record.objects.get, on_live=note).compare(doubtful.values())
+    verdicts = Comparer(cluster, owner, policy, record.objects.get, on_live=note).compare(unsettled.values())
     written = {
         verdict.key: verdict.declared
         for verdict in verdicts

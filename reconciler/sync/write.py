@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from reconciler.api.objects import Json, ObjectKey, canonical
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
 from reconciler.plan.blame import field_named
@@ -17,7 +17,7 @@ from reconciler.plan.refusal import Refusal
 from reconciler.plan.repeats import lists_with_repeats, with_repeats, without_repeats
 
 
-def send(cluster: Cluster, resource: Resource, key: ObjectKey, data: bytes, *, how: str, dry_run: bool = False) -> Json:
+def send(cluster: Client, resource: Resource, key: ObjectKey, data: bytes, *, how: str, dry_run: bool = False) -> Json:
     """`how` is `apply` or `patch`."""
     target = _Target(cluster, resource, key)
     if how == "apply" and not is_built_in(key.group) and b":null" in data:
@@ -29,7 +29,7 @@ def send(cluster: Cluster, resource: Resource, key: ObjectKey, data: bytes, *, h
 
 @dataclass(frozen=True)
 class _Target:
-    cluster: Cluster
+    cluster: Client
     resource: Resource
     key: ObjectKey
 

@@ -8,7 +8,7 @@ import orjson
 from reconciler.api.objects import ObjectKey
 from reconciler.demo.control_plane import ControlPlane
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import NAMESPACES, PODS
+from reconciler.kube.client import NAMESPACES, PODS
 from reconciler.kube.discovery import Resource
 from reconciler.sync.search import searchable_kinds
 from tests.support.daemon import cluster_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from reconciler.kube.cluster import NAMESPACES
+from reconciler.kube.client import NAMESPACES
 from tests.conformance import stored
 from tests.support.cli import Cli
 

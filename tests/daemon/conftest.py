@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually

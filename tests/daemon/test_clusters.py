@@ -12,9 +12,9 @@ from reconciler.api.environment import Target
 from reconciler.api.objects import Owner
 from reconciler.demo import tools
 from reconciler.demo.control_plane import ControlPlane
-from reconciler.engine.targets import Atlas
+from reconciler.engine.targets import TargetResolver
 from reconciler.errors import InvalidInputError
-from reconciler.kube.remote import Remotes
+from reconciler.kube.remote import RemoteClusters
 from reconciler.record.model import Record
 from reconciler.record.runs import Runs
 from tests.support.daemon import Daemon, cluster_of
@@ -62,7 +62,7 @@ def settings(colour="blue"):
     ],
 )
 def test_a_kubeconfig_may_name_no_file_and_no_plugin_that_is_not_allowed(control_plane, user, named):
-    remotes = Remotes(cluster_of(control_plane.kubeconfig).transport)
+    remotes = RemoteClusters(cluster_of(control_plane.kubeconfig).transport)
     with pytest.raises(InvalidInputError, match=named):
         remotes.of(flattened(control_plane, **user).encode(), ["echo"], "a test")
 
@@ -79,7 +79,7 @@ def test_its_server_is_reached_directly_and_over_tls(control_plane, fields, name
     config = yaml.safe_load(flattened(control_plane))
     config["clusters"][0]["cluster"] |= fields
     with pytest.raises(InvalidInputError, match=named):
-        Remotes(cluster_of(control_plane.kubeconfig).transport).of(yaml.safe_dump(config).encode(), [], "a test")
+        RemoteClusters(cluster_of(control_plane.kubeconfig).transport).of(yaml.safe_dump(config).encode(), [], "a test")
 
 
 def test_the_flags_limit_the_servers_of_other_clusters(start_daemon, control_plane, cli, kubectl, tmp_path):
@@ -103,12 +103,12 @@ def test_an_allowed_plugin_gives_the_credentials_but_not_to_a_team(control_plane
     answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": control_plane.token}})
     kubeconfig = flattened(control_plane, exec={"apiVersion": version, "command": "echo", "args": [answer]})
     home, record = cluster_of(control_plane.kubeconfig), Record(runs={"login": Runs(outputs={"CONFIG": kubeconfig})})
-    atlas, target = (
-        Atlas(home, Remotes(home.transport), "daemon", ["echo"]),
+    resolver, target = (
+        TargetResolver(home, RemoteClusters(home.transport), "daemon", ["echo"]),
         Target.parse({"kubeconfigFrom": "login.CONFIG"}),
     )
     own, teams = (
-        atlas.locate(Owner("Environment", place, "app"), target, record, home) for place in ("daemon", "team")
+        resolver.locate(Owner("Environment", place, "app"), target, record, home) for place in ("daemon", "team")
     )
     assert own.error is None and own.remote.uid
     assert "--allow-exec-plugin does not allow here" in str(teams.error)

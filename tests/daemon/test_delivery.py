@@ -11,10 +11,10 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyTarget, TargetOutbox, valid_targets
 from reconciler.api.objects import Owner, canonical
 from reconciler.api.status import Condition, EnvironmentStatus, FieldStatus, ResourceStatus, RevisionStatus
-from reconciler.controllers.notify import alertmanager, news, threads, webhook
-from reconciler.controllers.notify.alert_box import AlertBox
+from reconciler.controllers.notify import alertmanager, threads, transitions, webhook
+from reconciler.controllers.notify.alert_queue import AlertQueue
 from reconciler.controllers.notify.endpoint import DeliveryError, Endpoint, retry_after
-from reconciler.controllers.notify.mailbox import ROOM, Mailbox, enqueue
+from reconciler.controllers.notify.notice_queue import ROOM, NoticeQueue, enqueue
 from reconciler.controllers.notify.notifiers import NOTIFIERS
 from reconciler.errors import InvalidInputError
 from reconciler.hosts import HostRefusedError, HostRule
@@ -37,8 +37,8 @@ def spelled(notices):
     return " ".join(signs[notice.topic] + "".join(notice.objects) for notice in notices)
 
 
-def empty(sort=Mailbox):
-    return sort(OWNER, "uid", TargetOutbox(target="any"), lambda: None)
+def empty(queue_type=NoticeQueue):
+    return queue_type(OWNER, "uid", TargetOutbox(target="any"), lambda: None)
 
 
 def send(kind, secret, hosts=None, thread=None, **more):
@@ -68,39 +68,39 @@ def test_a_burst_is_joined_without_changing_the_last_word_on_an_object(sent, wai
 
 
 def test_a_message_that_may_have_arrived_keeps_its_id_and_content():
-    box = empty()
-    box.put(notice("-a"))
-    [tried] = box.take()
-    box.put(notice("-b"))
-    restarted = Mailbox(OWNER, "uid", box.stored(), lambda: None)
+    queue = empty()
+    queue.put(notice("-a"))
+    [tried] = queue.take()
+    queue.put(notice("-b"))
+    restarted = NoticeQueue(OWNER, "uid", queue.stored(), lambda: None)
     restarted.put(notice("-c"))
     assert (spelled(restarted.waiting), restarted.take()) == ("-a -b -c", [tried])
     assert len({queued.id for queued in restarted.waiting}) == 3
 
 
 def test_the_outbox_is_bounded_and_gives_up_details_first_then_the_oldest():
-    box, long = empty(), [FieldStatus(path="data.key", live="x" * 300)] * 5
+    queue, long = empty(), [FieldStatus(path="data.key", live="x" * 300)] * 5
     common = {"api_version": "v1", "kind": "ConfigMap", "state": "modified", "cause": "cluster", "fields": long}
     for turn in range(60):
         resources = tuple(ResourceStatus(name=f"{turn}-{number}", **common) for number in range(10))
-        assert box.put(Notice("DriftDetected", OWNER, resources=resources)) == 0
-        assert box.put(Notice("Healed", OWNER, objects=(f"ConfigMap {turn}-0", f"ConfigMap {turn + 1}-0"))) == 0
-    assert len(canonical(box.stored().to_json())) < ROOM + 100
-    assert sum(len(queued.drifted) + queued.more for queued in box.waiting if queued.topic == "DriftDetected") == 600
-    box.room, held = 100, len(box.waiting)
-    assert (box.put(notice("F")), spelled(box.waiting)) == (held, "F")
+        assert queue.put(Notice("DriftDetected", OWNER, resources=resources)) == 0
+        assert queue.put(Notice("Healed", OWNER, objects=(f"ConfigMap {turn}-0", f"ConfigMap {turn + 1}-0"))) == 0
+    assert len(canonical(queue.stored().to_json())) < ROOM + 100
+    assert sum(len(queued.drifted) + queued.more for queued in queue.waiting if queued.topic == "DriftDetected") == 600
+    queue.room, held = 100, len(queue.waiting)
+    assert (queue.put(notice("F")), spelled(queue.waiting)) == (held, "F")
 
 
-@pytest.mark.parametrize("sort", [Mailbox, AlertBox])
-def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject(sort, monkeypatch):
-    box, now, old = empty(sort), times.now(), Notice("Failed", OWNER, time="2020-01-05T09:30:00Z")
-    box.put(old)
-    box.stand([old], ())
-    box.stand([], ())
+@pytest.mark.parametrize("queue_type", [NoticeQueue, AlertQueue])
+def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject(queue_type, monkeypatch):
+    queue, now, old = empty(queue_type), times.now(), Notice("Failed", OWNER, time="2020-01-05T09:30:00Z")
+    queue.put(old)
+    queue.set_firing([old], ())
+    queue.set_firing([], ())
     for hours, lost in ((0, ""), (23, ""), (25, "F")):
         monkeypatch.setattr(times, "now", lambda hours=hours: now + timedelta(hours=hours))
-        box = sort(OWNER, "uid", box.stored(), lambda: None)
-        assert (spelled(box.waiting), spelled(box.hopeless())) == ("F", lost)
+        queue = queue_type(OWNER, "uid", queue.stored(), lambda: None)
+        assert (spelled(queue.waiting), spelled(queue.expired())) == ("F", lost)
 
 
 @pytest.mark.parametrize(
@@ -123,15 +123,15 @@ def test_a_follow_up_answers_the_message_about_its_subject(sent, answers, left):
 
 
 def test_a_drift_thread_outlasts_its_follow_up_and_no_more_even_if_that_names_other_objects():
-    box = empty()
-    box.put(notice("-a"))
-    box.settle(box.take(), "1.0")
-    box.put(notice("+z"))
-    box.forget_drift_threads()
-    assert box.thread == "1.0"
-    box.settle(box.take(), "2.0")
-    box.forget_drift_threads()
-    assert box.stored().threads == []
+    queue = empty()
+    queue.put(notice("-a"))
+    queue.settle(queue.take(), "1.0")
+    queue.put(notice("+z"))
+    queue.forget_drift_threads()
+    assert queue.thread == "1.0"
+    queue.settle(queue.take(), "2.0")
+    queue.forget_drift_threads()
+    assert queue.stored().threads == []
 
 
 def test_a_failure_is_news_once_however_its_numbers_vary():
@@ -140,35 +140,35 @@ def test_a_failure_is_news_once_however_its_numbers_vary():
         return EnvironmentStatus(conditions=[Condition(**ready, last_transition_time="")])
 
     story = [EnvironmentStatus(), *map(failing, ["", "slow: 3 ms", "slow: 41 ms", "refused", "", ""])]
-    told = [spelled(news.changes(OWNER, *story[index : index + 2])) for index in range(len(story) - 1)]
+    told = [spelled(transitions.changes(OWNER, *story[index : index + 2])) for index in range(len(story) - 1)]
     assert told == ["", "F", "", "F", "R", ""]
 
 
 def test_each_new_revision_is_news_but_not_the_history_of_a_record_that_was_found():
     old, new = (RevisionStatus(number=number, time="2020-01-05T09:30:00Z") for number in (1, 2))
     found, later = EnvironmentStatus(history=[old]), EnvironmentStatus(history=[old, new])
-    assert list(news.changes(OWNER, EnvironmentStatus(), found)) == []
-    assert [change.text for change in news.changes(OWNER, found, later)] == ["Revision 2"]
+    assert list(transitions.changes(OWNER, EnvironmentStatus(), found)) == []
+    assert [change.text for change in transitions.changes(OWNER, found, later)] == ["Revision 2"]
 
 
 def test_an_alert_outlasts_a_blind_spell_and_a_restart_and_is_then_resolved():
-    box = empty(AlertBox)
-    box.stand([notice("-")], ())
-    box = AlertBox(OWNER, "uid", box.stored(), lambda: None)
-    box.stand([], ["DriftDetected"])
-    assert [queued.is_over for queued in box.take()] == [False]
-    box.stand([], ())
-    assert [queued.is_over for queued in box.take()] == [True]
+    queue = empty(AlertQueue)
+    queue.set_firing([notice("-")], ())
+    queue = AlertQueue(OWNER, "uid", queue.stored(), lambda: None)
+    queue.set_firing([], ["DriftDetected"])
+    assert [queued.is_over for queued in queue.take()] == [False]
+    queue.set_firing([], ())
+    assert [queued.is_over for queued in queue.take()] == [True]
 
 
 @pytest.mark.parametrize("stands", [False, True], ids=["at once", "on the second try"])
 def test_the_alert_of_a_healed_drift_outlasts_the_default_group_interval(stands):
-    box = empty(AlertBox)
-    box.put(notice("-a"))
-    box.stand([notice("-")] * stands, ())
-    box.put(notice("+a"))
-    box.stand([], ())
-    (alert,) = (alertmanager.alert(queued, {}) for queued in box.take())
+    queue = empty(AlertQueue)
+    queue.put(notice("-a"))
+    queue.set_firing([notice("-")] * stands, ())
+    queue.put(notice("+a"))
+    queue.set_firing([], ())
+    (alert,) = (alertmanager.alert(queued, {}) for queued in queue.take())
     assert times.parse_stamp(alert["endsAt"]) - times.now() > timedelta(minutes=5, seconds=30)
 
 
@@ -182,17 +182,17 @@ def test_an_alert_keeps_its_own_labels_and_passes_no_markup_on():
 def test_the_stored_format_keeps_opening():
     outbox = EnvironmentStatus.read(json.loads(SAMPLE.read_text())).outbox
     stored = {target.target.partition("-")[0]: target for target in outbox.targets}
-    boxes = {kind: NOTIFIERS[kind].box(OWNER, "uid", outbox, lambda: None) for kind, outbox in stored.items()}
-    assert {kind: box.stored() for kind, box in boxes.items()} == stored
-    assert [queued.topic for queued in boxes["webhook"].waiting] == ["Applied", "DriftDetected", "ApprovalNeeded"]
-    assert boxes["webhook"].waiting[1].resources[0].fields[0].live == "red"
+    queues = {kind: NOTIFIERS[kind].queue(OWNER, "uid", outbox, lambda: None) for kind, outbox in stored.items()}
+    assert {kind: queue.stored() for kind, queue in queues.items()} == stored
+    assert [queued.topic for queued in queues["webhook"].waiting] == ["Applied", "DriftDetected", "ApprovalNeeded"]
+    assert queues["webhook"].waiting[1].resources[0].fields[0].live == "red"
     assert threads.thread_of(stored["slack"].threads, notice("+a"))
-    assert {queued.topic for queued in boxes["alertmanager"].take()} == {"DriftDetected", "ApprovalNeeded"}
+    assert {queued.topic for queued in queues["alertmanager"].take()} == {"DriftDetected", "ApprovalNeeded"}
 
 
 def test_a_message_that_cannot_be_read_does_not_hold_up_the_rest():
     stored = TargetOutbox(target="any", waiting=[{"topic": "Unheard"}, {"topic": "Failed", "id": "1", "newer": 1}])
-    assert spelled(Mailbox(OWNER, "uid", stored, lambda: None).waiting) == "F"
+    assert spelled(NoticeQueue(OWNER, "uid", stored, lambda: None).waiting) == "F"
 
 
 @pytest.mark.parametrize(

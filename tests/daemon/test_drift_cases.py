@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from reconciler.api.status import EnvironmentStatus
-from reconciler.kube.cluster import ENVIRONMENTS
+from reconciler.kube.client import ENVIRONMENTS
 from reconciler.report.environment import status_lines
 from reconciler.report.wording import FROM_GIT
 from tests.support.daemon import Daemon

@@ -17,7 +17,7 @@ from reconciler.daemon import http
 from reconciler.daemon.git_hooks import LARGEST_BODY, GitHooks
 from reconciler.daemon.hook_relay import HookRelay
 from reconciler.daemon.hook_senders import sender_of
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from tests.support.caps import capped
 from tests.support.daemon import cluster_of
 from tests.support.git_hosts import deliver, pull_request_event, push, signed
@@ -28,11 +28,11 @@ URL, SSH_URL = "https://git.example/Team/shop.git", "git@git.example:Team/shop.g
 HOSTS = ("github", "gitlab", "gitea")
 
 
-def news_of(headers, body):
+def git_event_of(headers, body):
     message = Message()
     for name, value in headers.items():
         message[name] = value
-    return News(sender_of(message).topics(message, body))
+    return GitEvent(sender_of(message).topics(message, body))
 
 
 def environment(**spec):
@@ -67,15 +67,15 @@ def with_component(ref, **more):
 )
 def test_a_push_wakes_what_follows_its_ref(spec, pushed, wakes):
     for host in HOSTS:
-        assert news_of(*push(host, "s", URL, pushed, SSH_URL)).moves(environment(**spec)) == wakes, host
+        assert git_event_of(*push(host, "s", URL, pushed, SSH_URL)).moves(environment(**spec)) == wakes, host
 
 
 @pytest.mark.parametrize(("host", "refs"), [("github", "pull"), ("gitlab", "merge-requests"), ("gitea", "pull")])
 def test_a_pull_request_event_wakes_only_what_follows_that_pull_request(host, refs):
-    news = news_of(*pull_request_event(host, "s", URL, 7))
-    assert news.touches_pull_requests(SSH_URL)
-    assert news.moves(environment(**following(ref=f"refs/{refs}/7/head")))
-    assert not news.moves(environment(**following()))
+    git_event = git_event_of(*pull_request_event(host, "s", URL, 7))
+    assert git_event.touches_pull_requests(SSH_URL)
+    assert git_event.moves(environment(**following(ref=f"refs/{refs}/7/head")))
+    assert not git_event.moves(environment(**following()))
 
 
 @contextmanager
@@ -146,7 +146,7 @@ def test_forms_large_events_pings_and_broken_events(endpoint):
         ("push", event | {"ref": 7}, 400),
     ]:
         assert deliver(endpoint.address, *signed("github", kind, body, "first"))[0] == code
-    assert [news.moves(environment(**following())) for news in endpoint.heard] == [True, True]
+    assert [git_event.moves(environment(**following())) for git_event in endpoint.heard] == [True, True]
 
 
 def test_no_client_ties_the_daemon_up(endpoint, monkeypatch):
@@ -180,13 +180,13 @@ def test_the_relay_loses_no_event_of_a_burst(control_plane, kubectl, namespace, 
     monkeypatch.setattr("reconciler.daemon.hook_relay._WRITE_WITHIN", 60)
     cluster, heard = cluster_of(control_plane.kubeconfig), ([], [])
     relays = [HookRelay(cluster, namespace, "hooks", received.append) for received in heard]
-    eventually(lambda: relays[0].publish(News(frozenset({"first"}))) or all(heard))
-    burst = [News(frozenset({str(number)})) for number in range(30)]
+    eventually(lambda: relays[0].publish(GitEvent(frozenset({"first"}))) or all(heard))
+    burst = [GitEvent(frozenset({str(number)})) for number in range(30)]
     with ThreadPoolExecutor(10) as pool:
         list(pool.map(lambda number: relays[number % 2].publish(burst[number]), range(30)))
     eventually(lambda: all(set(burst) <= set(received) for received in heard))
 
-    everything, late = News(None), []
+    everything, late = GitEvent(None), []
     relays.append(HookRelay(cluster, namespace, "hooks", late.append))
     eventually(lambda: everything in late)
     heard[0].clear()

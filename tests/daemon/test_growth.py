@@ -12,9 +12,9 @@ from reconciler.controllers.managed import SyncResult
 from reconciler.controllers.tracker import Tracker
 from reconciler.daemon import memory
 from reconciler.engine.context import Memory
-from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.templates.draft import Failure
+from reconciler.engine.templates.rendering import FailedNamespace
 from reconciler.errors import ManyErrors, SourceError
 from reconciler.masking import Masker
 from reconciler.plan.model import Declared, FieldChange, Origin, Verdict
@@ -35,10 +35,12 @@ def test_a_cycle_that_has_outlived_the_young_collections_is_freed():
     "keep",
     [
         lambda error: SyncResult(1, error=ManyErrors([error])),
-        lambda error: SyncResult(1, goal=Goal({"main": Aim("main", "apply", Traits(), True, 1, error=error)})),
+        lambda error: SyncResult(
+            1, desired=DesiredState({"main": DesiredComponent("main", "apply", Traits(), True, 1, error=error)})
+        ),
         lambda error: SyncResult(1, outcome=Outcome(errors={"main": error})),
         lambda error: SyncResult(1, outcome=Outcome(unhealthy={"main": error})),
-        lambda error: Failure(error, ""),
+        lambda error: FailedNamespace(error, ""),
     ],
 )
 def test_a_failed_pass_does_not_hold_on_to_the_one_before(keep):

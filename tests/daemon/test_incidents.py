@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from reconciler.api import times
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.client import CONFIG_MAPS
 from reconciler.kube.parallel import REQUESTS_AT_ONCE
 from tests.support.daemon import Daemon, cluster_of
 from tests.support.manifests import config_map

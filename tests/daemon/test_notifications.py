@@ -6,7 +6,7 @@ import json
 import shlex
 
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.client import CONFIG_MAPS
 from tests.support.manifests import config_map
 from tests.support.waiting import eventually
 

@@ -9,11 +9,11 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.api.pull_requests import PullRequests
 from reconciler.controllers.pulls import client as client_module
-from reconciler.controllers.pulls.client import Client, GitHostError, RateLimitedError, pause_asked
+from reconciler.controllers.pulls.client import GitHostClient, GitHostError, RateLimitedError, pause_asked
 from reconciler.controllers.pulls.comment import report
 from reconciler.controllers.pulls.host import Status
 from reconciler.controllers.pulls.providers import PROVIDERS, address_of
-from reconciler.controllers.pulls.review import Change, review
+from reconciler.controllers.pulls.review import PullRequestDiff, review
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.sources import place_of
 from reconciler.engine.files import Checkout
@@ -66,7 +66,7 @@ def test_an_unusable_address_is_refused(given):
 
 
 def client_of(host, before_write=lambda: None, **secret):
-    return Client(host.url, {"token": f"{host.token}\n".encode()} | secret, HostRule(), before_write)
+    return GitHostClient(host.url, {"token": f"{host.token}\n".encode()} | secret, HostRule(), before_write)
 
 
 @pytest.mark.parametrize(("provider", "stand_in"), [("github", GitHubStandIn), ("gitlab", GitLabStandIn)])
@@ -121,11 +121,11 @@ def test_ssh_over_port_443_names_the_same_repository():
 
 
 def test_the_client_is_careful_with_its_token_and_its_turn():
-    def deposed():
+    def expired_holder():
         raise HaltedError("no longer leading")
 
     with GitHubStandIn() as host, GitHubStandIn() as elsewhere:
-        client = client_of(host, deposed)
+        client = client_of(host, expired_holder)
         with pytest.raises(HaltedError):
             client.write("POST", "/repos/team/shop/issues/1/comments", {"body": "late"})
         host.answers += [
@@ -197,7 +197,7 @@ def reported(tmp_path_factory):
         paths = tuple(name for name in before | after if before.get(name) != after.get(name))
         spec = EnvironmentSpec.parse(spec)
         sources = {component.name: Source(repo="unused", path="app") for component in spec.all_components}
-        change = Change(checkout(before), checkout(after), paths, sources)
+        change = PullRequestDiff(checkout(before), checkout(after), paths, sources)
         owner, settings = Owner("Environment", "shop", "prod"), Settings("", "", tmp_path_factory.mktemp("cache"))
         return report("prod", SHA, review(owner, spec, change, settings, pytest.fail))
 

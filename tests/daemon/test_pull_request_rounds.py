@@ -9,14 +9,14 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from reconciler.api.names import GROUP
 from reconciler.api.objects import ObjectKey, Owner
-from reconciler.controllers.pulls.desk import Desk
+from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.controllers.settings import Settings
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.pull_watch import PullWatch
-from reconciler.kube.cluster import EVENTS, SECRETS
+from reconciler.kube.client import EVENTS, SECRETS
 from reconciler.kube.config import connect
 from reconciler.kube.discovery import Resource
 from tests.support.git_hosts import GitHubStandIn
@@ -57,13 +57,13 @@ def test_a_render_that_may_succeed_later_is_due_again_long_before_the_interval(s
     receiver.status = 503
     helm = {"repo": receiver.url, "chart": "shop", "version": "1.0.0", "valuesFiles": ["values.yaml"]}
     subscriptions = [Subscription.of(shop.declare(components=[{"name": "web", "helm": helm}]))]
-    desk, began = Desk(shop.services), time.monotonic()
-    due = desk.reconcile(subscriptions, began)
+    controller, began = PullRequestController(shop.services), time.monotonic()
+    due = controller.reconcile(subscriptions, began)
     assert [status[2] for status in shop.github.statuses] == ["failure"]
     assert began + 30 <= due <= time.monotonic() + 30
-    assert desk.reconcile(subscriptions, began) == due
+    assert controller.reconcile(subscriptions, began) == due
     shop.github.pulls.clear()
-    assert desk.reconcile(subscriptions, time.monotonic()) is None
+    assert controller.reconcile(subscriptions, time.monotonic()) is None
 
 
 def test_a_service_accounts_token_is_not_sent(shop, namespace):
@@ -71,7 +71,7 @@ def test_a_service_accounts_token_is_not_sent(shop, namespace):
     shop.cluster.create(Resource("v1", "ServiceAccount", "serviceaccounts", True), {"metadata": metadata})
     secret = {"metadata": metadata, "type": "kubernetes.io/service-account-token", "stringData": {"token": "made-up"}}
     shop.cluster.create(SECRETS, secret)
-    Desk(shop.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
+    PullRequestController(shop.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
     [event] = eventually(lambda: list(shop.cluster.objects(EVENTS, namespace)))
     assert ("service-account-token, which is sent to no host" in event["message"], shop.github.log) == (True, [])
 

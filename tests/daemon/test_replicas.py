@@ -17,7 +17,7 @@ from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.workers import Workers, note_progress
 from reconciler.errors import ClusterError, HaltedError, SourceError
-from reconciler.kube.cluster import CONFIG_MAPS, Cluster
+from reconciler.kube.client import CONFIG_MAPS, Client
 from reconciler.kube.lease import Lease, Timing
 from reconciler.masking import Masker
 from tests.support.daemon import cluster_of
@@ -83,7 +83,7 @@ def test_a_lease_is_handed_over_on_release_and_its_rights_end_when_it_is_taken(c
     assert lease.acquire(never)
     standby = threading.Thread(target=other.acquire, args=(never,), daemon=True)
     standby.start()
-    eventually(lambda: other.trouble is None)
+    eventually(lambda: other.problem is None)
     assert not other.is_held
     lease.release()
     eventually(lambda: other.is_held)
@@ -120,9 +120,9 @@ def test_without_its_lease_a_leader_can_read_and_cannot_write(control_plane, nam
     assert lease.acquire(threading.Event())
     cluster.create(CONFIG_MAPS, config_map("settings", namespace=namespace))
     lease.release()
-    for transport in (cluster.transport, leader.services.atlas.remotes.like):
+    for transport in (cluster.transport, leader.services.resolver.remotes.like):
         with pytest.raises(HaltedError):
-            Cluster.over(transport).delete(CONFIG_MAPS, namespace, "settings")
+            Client.over(transport).delete(CONFIG_MAPS, namespace, "settings")
     assert cluster.get(CONFIG_MAPS, namespace, "settings")
 
 
@@ -179,10 +179,10 @@ def test_a_worker_is_ill_when_it_is_stuck_and_not_while_its_calls_fail():
 
     workers = Workers("sync", 1, queue, lambda owner: SimpleNamespace(masker=Masker()), reconcile, Metrics(list))
     queue.add(Owner("Environment", "shop", "prod"))
-    eventually(lambda: workers.illness(-1))
-    assert workers.illness(30) is None
+    eventually(lambda: workers.liveness_problem(-1))
+    assert workers.liveness_problem(30) is None
     failing.set()
-    assert "stuck on shop/prod" in eventually(lambda: workers.illness(0.5))
+    assert "stuck on shop/prod" in eventually(lambda: workers.liveness_problem(0.5))
     stuck.set()
-    eventually(lambda: workers.illness(-1) is None)
+    eventually(lambda: workers.liveness_problem(-1) is None)
     queue.close(drain=False)

@@ -15,9 +15,9 @@ from reconciler.controllers.settings import Settings
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
-from reconciler.engine.targets import Atlas, Location, unusable
+from reconciler.engine.targets import Location, TargetResolver, unusable
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import APPROVALS, ENVIRONMENTS, SECRETS
+from reconciler.kube.client import APPROVALS, ENVIRONMENTS, SECRETS
 from reconciler.kube.transport import ApiError
 from reconciler.record.model import Record, Site
 from reconciler.sync.prune import Pruner
@@ -58,7 +58,7 @@ def shop(crds, control_plane, namespace, repo, tmp_path):
         yield SimpleNamespace(
             start=start, hear=hear, run=run, fleets=fleets, approvals=approvals, admin=admin, proxy=proxy
         )
-        services.feeds.stop()
+        services.watches.stop()
         services.delivery.flush(60)
 
 
@@ -73,7 +73,7 @@ def test_an_approval_outlasts_an_outage_of_the_target(shop, namespace, monkeypat
     shop.approvals.changed(ObjectKey.of(approval), approval)
     with monkeypatch.context() as outage:
         down = Location(unusable(shop.admin, DOWN), managed.owner, error=DOWN)
-        outage.setattr(Atlas, "locate", lambda *_: down)
+        outage.setattr(TargetResolver, "locate", lambda *_: down)
         reconcile_environment(managed, shop.approvals)
     assert managed.sync.error and shop.admin.get(APPROVALS, namespace, "yes")
     managed.retry_at = 0
@@ -91,7 +91,7 @@ def test_the_watch_sends_no_request_for_a_deleted_environment(shop, namespace):
 
 def test_a_full_comparison_that_fails_is_made_up_for(shop, colour):
     managed = shop.start()
-    managed.feeds.follow(managed.tracker, {})
+    managed.watches.follow(managed.tracker, {})
     colour("red")
     managed.requests.full_comparison = True
     shop.proxy.rule = lambda method, path: CUT if "/secrets/" in path else None
@@ -108,7 +108,7 @@ def test_a_full_comparison_that_fails_is_made_up_for(shop, colour):
 )
 def test_an_unknown_field_stops_applies_and_only_in_the_target_heals(shop, repo, colour, more, drifted, then):
     before = shop.start()
-    before.feeds.follow(before.tracker, {})
+    before.watches.follow(before.tracker, {})
     repo.commit({"settings.json": json.dumps(config_map("settings", colour="green"))})
     colour("red")
     status = shop.run(shop.hear(shop.fleets[1], **more)).status

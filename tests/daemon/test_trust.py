@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.api.objects import Origin, Owner
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.client import CONFIG_MAPS
 from reconciler.plan.model import Declared
 from reconciler.record.model import Record
 from reconciler.record.store import Store

@@ -10,7 +10,7 @@ import orjson
 import pytest
 
 from reconciler.api.objects import ObjectKey, Owner, canonical
-from reconciler.kube.cluster import CONFIG_MAPS, NAMESPACES, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, NAMESPACES, SECRETS
 from reconciler.record.chunks import Chunks
 from reconciler.record.store import Store
 from tests.support.daemon import Daemon, Environment, cluster_of

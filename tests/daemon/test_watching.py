@@ -3,7 +3,7 @@
 import json
 
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import CONFIG_MAPS, ENVIRONMENTS
+from reconciler.kube.client import CONFIG_MAPS, ENVIRONMENTS
 from tests.support.daemon import Daemon
 from tests.support.manifests import config_map, deployment, widget, widget_definition
 from tests.support.pods import Kubelet

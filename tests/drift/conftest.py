@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 import pytest
 import yaml
 
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 
@@ -12,7 +12,7 @@ from reconciler.kube.transport import Transport
 @pytest.fixture
 def client(control_plane):
     """Quicker than kubectl, and recorded under the name of `kubectl edit`."""
-    return Cluster.over(Transport(connect()), manager="kubectl-edit")
+    return Client.over(Transport(connect()), manager="kubectl-edit")
 
 
 @dataclass

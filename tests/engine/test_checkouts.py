@@ -10,8 +10,8 @@ import pytest
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.engine.context import Context, Runners
+from reconciler.engine.desired import desired_state_of
 from reconciler.engine.files import Files
-from reconciler.engine.goal import goal_of
 from reconciler.engine.runs.launch import run_for
 from reconciler.errors import SourceError
 from reconciler.record.model import Record
@@ -39,13 +39,13 @@ def context(repo, repositories, tmp_path):
 
 
 @pytest.fixture
-def aim(context):
+def component(context):
     """What one environment makes of the repository as it is now."""
 
     def fetch_and_render(*applied, **fields):
         objects = {declared.key: declared for release in applied for declared in release.objects}
         record = Record(objects=objects, releases={release.component: release for release in applied})
-        return goal_of(context(**fields), record).aims["main"]
+        return desired_state_of(context(**fields), record).components["main"]
 
     return fetch_and_render
 
@@ -66,11 +66,11 @@ def trusted(repo, repositories, monkeypatch):
     return check_out
 
 
-def test_a_poll_that_finds_the_same_commit_checks_nothing_out(repo, aim, tmp_path):
+def test_a_poll_that_finds_the_same_commit_checks_nothing_out(repo, component, tmp_path):
     repo.commit({"app/a.json": config_map("a")})
-    first = aim().release
+    first = component().release
     folders.remove(tmp_path / "cache/trees")
-    assert aim(first).release is first
+    assert component(first).release is first
     assert not (tmp_path / "cache/trees").exists()
 
 
@@ -84,18 +84,18 @@ def test_a_poll_that_finds_the_same_commit_checks_nothing_out(repo, aim, tmp_pat
     ],
     ids=["a new file", "a file's content", "a linked file", "a linked file of a renamed component"],
 )
-def test_what_a_trusted_checkout_loses_has_not_left_git(repo, trusted, aim, damage, was_named):
+def test_what_a_trusted_checkout_loses_has_not_left_git(repo, trusted, component, damage, was_named):
     repo.commit({"app/a.json": config_map("a"), "shared/b.json": config_map("b")})
     (repo.path / "app/b.json").symlink_to("../shared/b.json")
     repo.commit()
-    applied = aim().release
+    applied = component().release
     renamed = tuple(replace(declared, component=was_named) for declared in applied.objects)
     applied = replace(applied, component=was_named, objects=renamed)
     repo.commit({"app/new/new.json": config_map("new")})
     damage(trusted())
 
-    assert isinstance(aim(applied).error, SourceError)
-    assert sorted(declared.key.name for declared in aim(applied).release.objects) == ["a", "b", "new"]
+    assert isinstance(component(applied).error, SourceError)
+    assert sorted(declared.key.name for declared in component(applied).release.objects) == ["a", "b", "new"]
 
 
 OVERLAY = {
@@ -114,39 +114,41 @@ MODULE = {
 TERRAFORM = [{"name": "main", "type": "terraform", "path": ".", "overlayFiles": [{"paths": ["extra"]}]}]
 
 
-def test_a_damaged_base_is_not_applied(repo, trusted, aim):
+def test_a_damaged_base_is_not_applied(repo, trusted, component):
     repo.commit(OVERLAY)
     (trusted() / "base/a.env").write_text("key=val")
-    assert isinstance(aim().error, SourceError)
-    assert aim().release.objects[0].body()["data"] == {"key": "value"}
+    assert isinstance(component().error, SourceError)
+    assert component().release.objects[0].body()["data"] == {"key": "value"}
 
 
-def test_a_file_lost_from_a_linked_folder_is_missed(repo, trusted, aim):
+def test_a_file_lost_from_a_linked_folder_is_missed(repo, trusted, component):
     repo.commit({"app/a.json": config_map("a"), "shared/deep/b.json": config_map("b")})
     (repo.path / "app/shared").symlink_to("../shared")
     repo.commit()
     (trusted() / "shared/deep/b.json").unlink()
-    assert isinstance(aim().error, SourceError)
-    assert len(aim().release.objects) == 2
+    assert isinstance(component().error, SourceError)
+    assert len(component().release.objects) == 2
 
 
-def test_a_render_does_not_walk_the_folders_of_other_environments(repo, trusted, aim):
+def test_a_render_does_not_walk_the_folders_of_other_environments(repo, trusted, component):
     repo.commit(OVERLAY)
     (trusted() / "other/b.json").unlink()
-    assert aim().error is None
+    assert component().error is None
 
 
 @pytest.mark.parametrize("lost", ["app/database.tf", "names/main.tf", "extra/more.tf"])
-def test_no_recipe_is_made_from_a_damaged_checkout(repo, trusted, aim, lost):
+def test_no_recipe_is_made_from_a_damaged_checkout(repo, trusted, component, lost):
     repo.commit(MODULE)
     (trusted() / lost).unlink()
-    assert isinstance(aim(components=TERRAFORM).error, SourceError)
-    assert len(aim(components=TERRAFORM).release.recipe.overlays) == 2
+    assert isinstance(component(components=TERRAFORM).error, SourceError)
+    assert len(component(components=TERRAFORM).release.recipe.overlays) == 2
 
 
-def test_a_run_is_not_packed_from_a_checkout_that_lost_a_file_at_the_last_moment(repo, trusted, aim, context, tmp_path):
+def test_a_run_is_not_packed_from_a_checkout_that_lost_a_file_at_the_last_moment(
+    repo, trusted, component, context, tmp_path
+):
     repo.commit(MODULE)
-    root, recipe, packed = trusted(), aim(components=TERRAFORM).release.recipe, io.BytesIO()
+    root, recipe, packed = trusted(), component(components=TERRAFORM).release.recipe, io.BytesIO()
     with ExitStack() as held:
         run = run_for(context(), recipe, "plan", Runs(), held)
         (root / "app/database.tf").unlink()

@@ -7,7 +7,7 @@ import pytest
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import COMPONENT_LABEL, ENVIRONMENT_LABEL
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.engine.orphans import with_strays
 from reconciler.errors import ClusterError
 from reconciler.record.model import Record
@@ -73,7 +73,7 @@ def test_a_teardown_without_a_record_waits_for_a_group_that_is_known_to_hold_obj
     with unanswering(kubectl, group):
         cluster.discovery.catalogue(max_age=0)
         with pytest.raises(ClusterError, match=f"the API {group} does not answer"):
-            with_strays(context, Goal({}), Record())
+            with_strays(context, DesiredState({}), Record())
         with pytest.raises(ClusterError, match="does not answer"):
             cluster.discovery.find_any_version(group, "Gadget")
 

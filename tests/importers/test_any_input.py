@@ -7,7 +7,7 @@ import re
 import pytest
 
 from reconciler.errors import ReconcilerError
-from reconciler.importers.conversion import Options
+from reconciler.importers.conversion import ImportOptions
 from reconciler.importers.inputs import documents_in
 from reconciler.importers.table import converted
 from reconciler.plan.paths import spell
@@ -40,7 +40,7 @@ def with_value(values, path, new):
 
 def convert(values, file):
     """All that would be printed or written, and the notes."""
-    result = converted(documents_in(dump(values).encode(), file), Options(repo=REPO, manifests=FIXTURES))
+    result = converted(documents_in(dump(values).encode(), file), ImportOptions(repo=REPO, manifests=FIXTURES))
     return dump(result.resources) + "".join(result.files.values()), [note.text for note in result.notes]
 
 

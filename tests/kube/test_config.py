@@ -7,7 +7,7 @@ import urllib3
 import yaml
 
 from reconciler.errors import InvalidInputError
-from reconciler.kube.cluster import SECRETS
+from reconciler.kube.client import SECRETS
 from reconciler.kube.config import connect, connect_with
 from reconciler.kube.credentials import read_credentials
 from reconciler.kube.transport import Transport, UnreachableError

@@ -6,8 +6,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from reconciler.demo.control_plane import ControlPlane
-from reconciler.kube.cluster import CONFIG_MAPS
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.client import CONFIG_MAPS
+from reconciler.kube.watch import Watch, WatchScope
 from tests.support.daemon import cluster_of
 from tests.support.kubectl import Kubectl
 from tests.support.proxy import Proxy
@@ -56,7 +56,7 @@ def proxy(plane, tmp_path):
 @contextmanager
 def watching(kubeconfig, **options):
     seen = Seen()
-    watch = Watch(cluster_of(kubeconfig), Feed(CONFIG_MAPS, "default"), seen, **options)
+    watch = Watch(cluster_of(kubeconfig), WatchScope(CONFIG_MAPS, "default"), seen, **options)
     try:
         eventually(lambda: seen.lists == 1 and seen.names == {"before"})
         yield seen

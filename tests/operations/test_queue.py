@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api.objects import Owner, canonical
 from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS
-from reconciler.kube.cluster import CLUSTERS, PODS, SECRETS
+from reconciler.kube.client import CLUSTERS, PODS, SECRETS
 from reconciler.kube.transport import ApiError
 from reconciler.record.store import Store
 from reconciler.runners.job import JOBS

@@ -67,7 +67,7 @@ def test_a_stored_record_of_version_3_opens(project, kubectl):
     assert (list(done.pins.values()), [leftover.key.name for leftover in done.leftovers]) == (["content-1"], ["debug"])
     assert [(member.cause, member.revision) for member in done.members] == [("cause-3", 2)]
     assert record.upgraded_at == "2026-01-01T00:00:00Z"
-    assert "published again" in waiting.doubt and waiting.remarks == ("A made-up remark.",)
+    assert "published again" in waiting.approval_reason and waiting.remarks == ("A made-up remark.",)
     assert {declared.key.kind: declared.is_shared for declared in waiting.objects} == {
         "Secret": False,
         "CustomResourceDefinition": True,
@@ -99,7 +99,7 @@ def test_a_stored_record_of_version_1_opens(project, kubectl):
     assert record.uids.keys() == record.objects.keys() | record.kept.keys()
     assert (record.traits["db"].protected, record.traits["db"].tags) == (True, {"layer": "data"})
     assert record.traits["api"].depends_on == ("db",)
-    assert (record.rollouts["api"].event, len(record.rollouts["api"].release.hooks)) == ("upgrade", 1)
+    assert (record.rollouts["api"].trigger, len(record.rollouts["api"].release.hooks)) == ("upgrade", 1)
     assert [past.summary.number for past in record.history] == [1, 2]
     first = store.releases_of(record.history[0])["api"]
     assert {declared.key.name: declared.body().get("data") for declared in first.objects} == {

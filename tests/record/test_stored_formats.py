@@ -12,7 +12,7 @@ from reconciler.api.component import Component
 from reconciler.api.objects import Owner
 from reconciler.controllers.pulls.comment import marker
 from reconciler.daemon.hook_relay import HookRelay
-from reconciler.daemon.hook_topics import News
+from reconciler.daemon.hook_topics import GitEvent
 from reconciler.errors import RecordError
 from reconciler.masking import Masker
 from reconciler.record.runs import SavedPlan
@@ -103,13 +103,13 @@ def test_the_hook_lease(cluster, kubectl, namespace):
         assert news.touches_pull_requests("https://git.example/shop.git")
         assert not news.touches_pull_requests("https://git.example/other.git")
 
-        eventually(lambda: News(None) in heard)  # The end of the first list.
+        eventually(lambda: GitEvent(None) in heard)  # The end of the first list.
         heard.clear()
         note = json.loads(json.loads(sample.read_text())["metadata"]["annotations"]["reconciler.dev/hooks"])
         kubectl(
             "annotate", "leases", "--all", "--overwrite", f"reconciler.dev/hooks={json.dumps(note | {'version': 2})}"
         )
-        assert eventually(lambda: heard) == [News(None)]
+        assert eventually(lambda: heard) == [GitEvent(None)]
     finally:
         relay.watch.stop()
 

@@ -12,7 +12,7 @@ from reconciler.plan import paths
 from reconciler.render import placeholders, triage
 from reconciler.render.interpolate import Scope, interpolate
 from reconciler.render.manifests import manifests_in
-from reconciler.render.templates.parameters import Namespace, Values
+from reconciler.render.templates.parameters import Namespace, ParameterValues
 from reconciler.render.templates.substitution import filled
 from reconciler.render.yaml_reader import read_documents
 from tests.support.rendering import SECRET_TEXT, deployment
@@ -47,7 +47,7 @@ def read(text):
 def substituted(text):
     """The damage falls on the references, or on the value that one of them parses."""
     references, _, value = text.partition("=")
-    values = Values({"A": value, "KEY": SECRET_TEXT}, Namespace("team"))
+    values = ParameterValues({"A": value, "KEY": SECRET_TEXT}, Namespace("team"))
     return filled({references: [references, "${{A}}"], "whole": "${{A}}"}, values)
 
 

@@ -9,7 +9,7 @@ from reconciler.errors import ClusterError, RenderError
 from reconciler.hosts.rule import NO_HOST
 from reconciler.masking import Masker
 from reconciler.render.helm import prepare_chart, proxy, releases
-from reconciler.render.helm.capabilities import Target
+from reconciler.render.helm.capabilities import ChartTarget
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.lookups import Lookups
 from reconciler.render.helm.workspace import workspace
@@ -130,7 +130,7 @@ def test_a_broken_lookup_never_makes_a_new_password(cluster, namespace, monkeypa
 
 
 def test_the_proxy_passes_only_plain_gets_that_carry_its_token(cluster):
-    lookups = Lookups(Target(cluster, "v1.34.0", frozenset(), {}), Chart("app", {}, {}, ()), Masker())
+    lookups = Lookups(ChartTarget(cluster, "v1.34.0", frozenset(), {}), Chart("app", {}, {}, ()), Masker())
     with workspace(NO_HOST) as space, proxy.serving(space, lookups.answer):
         config = json.loads((space.folder / "kubeconfig").read_text())
         server, token = config["clusters"][0]["cluster"], config["users"][0]["user"]["token"]

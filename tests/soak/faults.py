@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from reconciler.api.objects import Owner, canonical
-from reconciler.kube.cluster import APPROVALS, SECRETS
+from reconciler.kube.client import APPROVALS, SECRETS
 from reconciler.kube.lease import LEASES
 from tests.soak.kinds import KINDS
 from tests.soak.witness import conditions_of
@@ -197,7 +197,7 @@ def approval_overtaken(world):
         plans.append(world.until(pending))
     world.approve(world.environment(app), plans[0])
     world.until(lambda: world.cluster.get(APPROVALS, NAMESPACE, plans[0]["id"]) is None)
-    world.until_it_doubts("Synced", [app])
+    world.until_unknown("Synced", [app])
 
 
 @fault
@@ -230,7 +230,7 @@ def versions_expired(world):
     with _ruled(world, lambda _, path: 410 if "watch=true" in path else None):
         world.proxy.cut("/configmaps")
         world.stir()
-        world.until_it_doubts("Drifted")
+        world.until_unknown("Drifted")
 
 
 @fault
@@ -255,7 +255,7 @@ def second_page_fails(world):
     with _ruled(world, rule):
         world.proxy.cut("/configmaps")
         world.stir()
-        world.until_it_doubts("Drifted")
+        world.until_unknown("Drifted")
     world.proxy.page_size = None
 
 
@@ -265,8 +265,8 @@ def token_expired(world):
         world.proxy.cut("/configmaps")
         world.commit(apps := world.some())
         world.edit_by_hand()
-        world.until_it_doubts("Drifted", can_write=False)
-        world.until_it_doubts("Synced", apps, can_write=False)
+        world.until_unknown("Drifted", can_write=False)
+        world.until_unknown("Synced", apps, can_write=False)
         world.proxy.rotate_token()
 
 
@@ -285,7 +285,7 @@ def api_server_restart(world):
     world.stir()
     world.plane.stop_api_server()
     world.commit()
-    world.until_it_doubts("Drifted", can_write=False)
+    world.until_unknown("Drifted", can_write=False)
     world.plane.start_api_server()
 
 
@@ -325,7 +325,7 @@ def managed_group_broken(world):
         world.model.commit()
         world.until(lambda: all(conditions_of(world.environment(app))["Ready"] == "False" for app in holders))
         world.until(lambda: all("does not answer" in str(world.environment(app)["status"]["notes"]) for app in others))
-        world.until_it_doubts("Synced", holders)
+        world.until_unknown("Synced", holders)
         assert set(leaving) <= world.witness.live.keys(), "it pruned while a declared object could not be applied"
 
 
@@ -342,7 +342,7 @@ def webhook_down(world):
         for app in apps:
             world.model.change(app, leaving=app.first("ConfigMap"))
         world.model.commit()
-        world.until_it_doubts("Synced", apps)
+        world.until_unknown("Synced", apps)
 
 
 def _fails(call):
@@ -354,10 +354,10 @@ def _fails(call):
 
 def _without_git(world):
     """Heals need no Git."""
-    world.until_it_doubts("Synced")
+    world.until_unknown("Synced")
     world.edit_by_hand()
     world.until_healed()
-    world.until_it_doubts("Synced")  # A heal must not have put the doubt to rest.
+    world.until_unknown("Synced")  # A heal must not have put the doubt to rest.
 
 
 @fault
@@ -397,7 +397,7 @@ def path_lost(world):
     for app in apps:
         (root / app.name).rename(root / f"moved-{app.name}")
     world.model.commit()
-    world.until_it_doubts("Synced", apps)
+    world.until_unknown("Synced", apps)
     for app in apps:
         (root / f"moved-{app.name}").rename(root / app.name)
     world.commit(apps)
@@ -463,8 +463,8 @@ def record_damaged(world):
     world.cluster.patch(SECRETS, NAMESPACE, f"reconciler-record-{_record_of(app)}", damage)
     world.edit_by_hand([app])
     world.commit([app])
-    world.until_it_doubts("Synced", [app])
-    world.until_it_doubts("Drifted", [app])
+    world.until_unknown("Synced", [app])
+    world.until_unknown("Drifted", [app])
     _delete_record(world, app)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from reconciler.api.objects import dig
-from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from reconciler.kube.discovery import Resource
 from tests.support.project import definition, deployment, manifest, service
 

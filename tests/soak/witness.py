@@ -4,8 +4,8 @@ import base64
 import json
 import math
 
-from reconciler.kube.cluster import ENVIRONMENTS
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.client import ENVIRONMENTS
+from reconciler.kube.watch import Watch, WatchScope
 from tests.soak.kinds import KINDS, SECRET_MARK, values_of
 
 
@@ -29,7 +29,7 @@ class Witness:
             ENVIRONMENTS: _Statuses(self)
         }
         self._watches = [
-            Watch(cluster, Feed(resource, namespace), listener) for resource, listener in listeners.items()
+            Watch(cluster, WatchScope(resource, namespace), listener) for resource, listener in listeners.items()
         ]
 
     def stop(self):

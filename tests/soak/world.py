@@ -14,7 +14,7 @@ from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import samples
 from reconciler.demo.slack import SlackStandIn
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import APPROVALS, ENVIRONMENTS, EVENTS
+from reconciler.kube.client import APPROVALS, ENVIRONMENTS, EVENTS
 from reconciler.kube.transport import ApiError
 from tests.soak.kinds import KINDS, SECRET_MARK, WIDGET_DEFINITION, values_of
 from tests.soak.model import Model
@@ -162,24 +162,24 @@ class World:
 
         return eventually(check, PATIENCE, longest_pause=1 if len(self.model.apps) > 10 else 0.25)
 
-    def until_it_doubts(self, condition, apps=None, *, can_write=True):
+    def until_unknown(self, condition, apps=None, *, can_write=True):
         """Read from the metrics, which also answer while the status cannot be written, and else from both."""
         names = {app.name for app in apps or self.model.apps}
 
-        def doubts():
+        def is_unknown():
             if not self.daemon.child.running:  # `converge` decides whether it was right to end.
                 return True
             found = samples(self.daemon.get("/metrics")[1], "reconciler_environment_status")
             said = [sample.labels for sample in found if sample.value and sample.labels["condition"] == condition]
-            doubting = {
+            unknown = {
                 labels["environment"].partition("/")[2] for labels in said if labels["status"] != _WELL[condition]
             }
             for body in self._environments() if can_write else ():
-                doubting -= {body["metadata"]["name"]} if conditions_of(body)[condition] == _WELL[condition] else set()
-            assert names <= doubting, f"{sorted(names - doubting)} say {condition}={_WELL[condition]} and cannot know"
+                unknown -= {body["metadata"]["name"]} if conditions_of(body)[condition] == _WELL[condition] else set()
+            assert names <= unknown, f"{sorted(names - unknown)} say {condition}={_WELL[condition]} and cannot know"
             return True
 
-        self.until(doubts)
+        self.until(is_unknown)
 
     def until_healed(self):
         def is_healed():

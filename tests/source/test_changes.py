@@ -2,7 +2,7 @@ from reconciler.source import worktree
 
 
 def test_a_change_is_put_down_to_the_last_commit_that_touched_what_was_read(repo):
-    def credited(since, *read):
+    def attributed_commit(since, *read):
         head = repo.git("rev-parse", "HEAD")
         change = worktree.last_change(repo.path, head, since, {str(repo.path / path) for path in read})
         return change and change.subject
@@ -15,8 +15,8 @@ def test_a_change_is_put_down_to_the_last_commit_that_touched_what_was_read(repo
         "readme": {"shop/README.md": "1", "other/a.yaml": "1"},
     }.items():
         repo.commit(files, subject)
-    assert credited(first, "shop", "shop/a.yaml") == "delete"
-    assert credited(first, "shop", "shop/a.yaml", "base/c.yaml") == "base"
-    assert credited(first, "chart") == "chart"
-    assert credited(first, "shop/a.yaml") is None
-    assert credited(None, "shop/a.yaml") == credited("0" * 40, "shop/a.yaml") == "all"
+    assert attributed_commit(first, "shop", "shop/a.yaml") == "delete"
+    assert attributed_commit(first, "shop", "shop/a.yaml", "base/c.yaml") == "base"
+    assert attributed_commit(first, "chart") == "chart"
+    assert attributed_commit(first, "shop/a.yaml") is None
+    assert attributed_commit(None, "shop/a.yaml") == attributed_commit("0" * 40, "shop/a.yaml") == "all"

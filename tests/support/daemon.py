@@ -14,7 +14,7 @@ from reconciler.api.names import API_VERSION
 from reconciler.api.objects import canonical
 from reconciler.demo.child import Child, free_port
 from reconciler.demo.counters import samples
-from reconciler.kube.cluster import ENVIRONMENTS, EVENTS, Cluster
+from reconciler.kube.client import ENVIRONMENTS, EVENTS, Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 from tests.support.kubectl import Kubectl
@@ -24,7 +24,7 @@ PROMETHEUS_ACCEPTS = "application/openmetrics-text;version=1.0.0,text/plain;vers
 
 
 def cluster_of(kubeconfig, manager="test"):
-    return Cluster.over(Transport(connect(str(kubeconfig))), manager)
+    return Client.over(Transport(connect(str(kubeconfig))), manager)
 
 
 def install_crds(kubeconfig):

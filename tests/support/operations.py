@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import canonical
 from reconciler.controllers.operations.model import OPERATIONS
-from reconciler.kube.cluster import CLUSTERS, CONFIG_MAPS, Cluster
+from reconciler.kube.client import CLUSTERS, CONFIG_MAPS, Client
 from reconciler.runners.job import JOBS
 from tests.support.waiting import eventually
 
@@ -19,7 +19,7 @@ def resource(kind, name, spec, **metadata):
 class Site:
     """The Cluster has the name of the namespace that holds its inputs, and the operations' names begin with it."""
 
-    api: Cluster
+    api: Client
     name: str
     image: str = "registry.example/spray-job:v1"
 

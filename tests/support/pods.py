@@ -5,7 +5,7 @@ from collections import Counter
 
 import orjson
 
-from reconciler.kube.cluster import PODS, Cluster
+from reconciler.kube.client import PODS, Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import ApiError, Transport
 
@@ -17,7 +17,7 @@ class Kubelet:
     """For the length of a `with` block, Pods in the namespaces become Ready, and those that are to end succeed."""
 
     def __init__(self, kubeconfig, *namespaces):
-        self._cluster = Cluster.over(Transport(connect(str(kubeconfig), None)), "kubelet")
+        self._cluster = Client.over(Transport(connect(str(kubeconfig), None)), "kubelet")
         self._namespaces = namespaces
         self._fates = {}
         self._jobs = {}

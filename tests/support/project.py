@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from reconciler.api.objects import Owner
-from reconciler.kube.cluster import Cluster
+from reconciler.kube.client import Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 from reconciler.record.store import Store
@@ -131,7 +131,7 @@ class Project:
         return {body["metadata"]["name"]: body for body in found}
 
     def store(self):
-        return Store(Cluster.over(Transport(connect(str(self._kubectl.kubeconfig), None))), self.owner)
+        return Store(Client.over(Transport(connect(str(self._kubectl.kubeconfig), None))), self.owner)
 
     def lose_record(self):
         self._kubectl("delete", "secrets", "-l", f"{RECORD}={self.owner.id}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import canonical
-from reconciler.kube.cluster import NAMESPACES
+from reconciler.kube.client import NAMESPACES
 from reconciler.kube.templates import CLUSTER_INSTANCES, INSTANCES, TEMPLATES
 from reconciler.kube.transport import ApiError
 from tests.support.daemon import Daemon, Environment, cluster_of

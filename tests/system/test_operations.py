@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reconciler.kube.cluster import CONFIG_MAPS, PODS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, PODS, SECRETS
 from tests.support.cli import Cli
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.git_servers import ssh_key

@@ -8,7 +8,7 @@ import pytest
 from reconciler.api.names import RECORD_LABEL
 from reconciler.api.objects import Owner
 from reconciler.demo.counters import server_requests
-from reconciler.kube.cluster import APPROVALS, EVENTS, SECRETS
+from reconciler.kube.client import APPROVALS, EVENTS, SECRETS
 from reconciler.kube.transport import ApiError
 from tests.support.chart_servers import PASSWORD, ChartRepository
 from tests.support.charts import config_map as chart_config_map

@@ -12,13 +12,13 @@ from reconciler.api.objects import Owner
 from reconciler.api.template import Template
 from reconciler.controllers.templates.namespaces import Namespaces
 from reconciler.engine.context import Context
-from reconciler.engine.proposal import Scope
-from reconciler.engine.templates.blueprint import Blueprint, Surroundings
-from reconciler.engine.templates.draft import draft_of
+from reconciler.engine.proposal import PlanScope
 from reconciler.engine.templates.passes import Pass
+from reconciler.engine.templates.rendering import render_instance
+from reconciler.engine.templates.resolved import ResolvedTemplate, TemplateSettings
 from reconciler.engine.templates.settings import engine_spec, no_files
 from reconciler.errors import ClusterError, HaltedError, InvalidInputError
-from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from reconciler.record.store import Store
 from reconciler.render.helm import prepare
 from reconciler.render.templates.parameters import Namespace
@@ -58,10 +58,10 @@ def one_pass(platform, namespace, tmp_path):
         template = Template.parse(
             {"resources": {"manifests": list(manifests), "resourceMappings": mappings, "helm": chart}}
         )
-        blueprint = Blueprint(context, spec, template, "1", Surroundings(namespace, None))
-        draft = draft_of(context, lambda: blueprint, known, store.load(), {}, follows=sync)
-        this_pass = Pass(replace(context, check_halt=check_halt), draft, store.record, known, "")
-        return this_pass.run(store, Scope(record_may_be_lost=lost), ids, writes=not suspended).outcome, draft
+        resolved_template = ResolvedTemplate(context, spec, template, "1", TemplateSettings(namespace, None))
+        rendered = render_instance(context, lambda: resolved_template, known, store.load(), {}, follows=sync)
+        this_pass = Pass(replace(context, check_halt=check_halt), rendered, store.record, known, "")
+        return this_pass.run(store, PlanScope(record_may_be_lost=lost), ids, writes=not suspended).outcome, rendered
 
     return run
 
@@ -111,8 +111,8 @@ def test_namespaces_share_an_object_while_they_agree_on_it_and_until_the_last_ha
     made = platform.get("", platform.id, "ClusterRole")
     assert made
 
-    _, draft = one_pass([a, b], role | {"metadata": {"name": platform.id, "labels": {"for": "${namespace}"}}})
-    assert ["each render it differently" in str(error) for error in draft.errors] == [True, True]
+    _, rendered = one_pass([a, b], role | {"metadata": {"name": platform.id, "labels": {"for": "${namespace}"}}})
+    assert ["each render it differently" in str(error) for error in rendered.errors] == [True, True]
     one_pass([b], role)
     assert platform.get("", platform.id, "ClusterRole") == made
 

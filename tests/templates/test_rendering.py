@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api.template import TemplateHelm
 from reconciler.render.templates.chart_values import chart_values
-from reconciler.render.templates.parameters import Namespace, Values
+from reconciler.render.templates.parameters import Namespace, ParameterValues
 from tests.support.cli import Cli
 from tests.support.daemon import install_crds
 from tests.support.templates import config_map, pairs, resource
@@ -132,4 +132,4 @@ def test_hooks_and_waves_make_nothing_wait(render):
 def test_set_values_are_typed_as_helm_types_them_and_a_parameter_sets_only_its_own(entry, expected):
     chart = {"repository": {"name": "app", "repoUrl": "oci://registry.example"}}
     helm = TemplateHelm.parse({"chart": chart, "values": "a: {kept: 1}", "setValues": [entry]})
-    assert chart_values(helm, Values({"X": "1,b=2", "L": "[1]"}, Namespace("team")), "") == expected
+    assert chart_values(helm, ParameterValues({"X": "1,b=2", "L": "[1]"}, Namespace("team")), "") == expected

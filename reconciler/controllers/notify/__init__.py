@@ -1,1 +1,1 @@
-"""From a notice to Slack, Alertmanager or a webhook: what waits, who carries it, and how each is spoken to."""
+"""From a notice to Slack, Alertmanager or a webhook: what waits, what sends it, and how each is spoken to."""

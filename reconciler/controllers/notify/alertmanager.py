@@ -8,7 +8,7 @@ import orjson
 
 from reconciler.api import times
 from reconciler.api.objects import Json
-from reconciler.controllers.notify.alert_box import BRIEF
+from reconciler.controllers.notify.alert_queue import BRIEF
 from reconciler.controllers.notify.endpoint import Endpoint
 from reconciler.report.notice import Notice, cut, sentence
 

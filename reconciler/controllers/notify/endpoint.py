@@ -12,7 +12,7 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyTarget
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.exchange import Answer, Caller, NoAnswerError
+from reconciler.hosts.exchange import Caller, HttpResponse, NoAnswerError
 
 _ANSWER_WITHIN = 30
 _LONGEST_ANSWER = 1 << 20
@@ -52,7 +52,7 @@ class Endpoint:
             raise self._refusal(answer)
         return answer.body
 
-    def _refusal(self, answer: Answer) -> DeliveryError:
+    def _refusal(self, answer: HttpResponse) -> DeliveryError:
         code = error_code(answer.body[:100].decode(errors="replace")) if self.target.type == "slack" else ""
         why = "a redirect, which is not followed" if 300 <= answer.status < 400 else code
         return DeliveryError(

@@ -10,7 +10,7 @@ import structlog
 from reconciler.api import times
 from reconciler.api.names import API_VERSION
 from reconciler.errors import ReconcilerError
-from reconciler.kube.cluster import EVENTS, Cluster
+from reconciler.kube.client import EVENTS, Client
 from reconciler.report.notice import Notice, event_messages
 
 log = structlog.get_logger()
@@ -19,7 +19,7 @@ _LONGEST_QUEUE = 5000
 
 
 class Recorder:
-    def __init__(self, cluster: Cluster, room: int = _LONGEST_QUEUE) -> None:
+    def __init__(self, cluster: Client, room: int = _LONGEST_QUEUE) -> None:
         self._cluster, self._room = cluster, room
         self._waiting = queue.SimpleQueue[tuple[Notice, str] | None]()
         self._is_overrun = self._is_closed = False

@@ -8,7 +8,7 @@ _OPENERS = ("DriftDetected", "HealFight", "Failed", "Unhealthy", "ApprovalNeeded
 
 
 def thread_of(threads: list[Thread], notice: Notice) -> str | None:
-    """The latest one about its objects. News never goes into a thread, where nobody would see it."""
+    """The latest one about its objects. A new problem never goes into a thread, where nobody would see it."""
     fitting = [thread for thread in threads if thread.about == notice.traits.follows]
     closest = [thread for thread in fitting if notice.drifted.intersection(thread.objects)] or fitting
     return closest[-1].ts if closest else None

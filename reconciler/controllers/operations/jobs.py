@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reconciler.api.names import API_VERSION, COMPONENT_LABEL, OWNER_ANNOTATION
 from reconciler.api.objects import Json, Owner, annotations_of, labels_of
 from reconciler.controllers.operations.model import OPERATIONS, RUN_ACTION, Operation
-from reconciler.kube.cluster import CONFIG_MAPS, PODS, Cluster
+from reconciler.kube.client import CONFIG_MAPS, PODS, Client
 from reconciler.runners import labels, pod_status
 from reconciler.runners.job import JOBS
 from reconciler.runners.model import Runner
@@ -13,7 +13,7 @@ from reconciler.runners.model import Runner
 
 @dataclass(frozen=True)
 class Jobs:
-    cluster: Cluster
+    cluster: Client
     namespace: str
     runner: Runner
 

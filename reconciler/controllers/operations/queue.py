@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from reconciler.api import times
 from reconciler.api.operation import Phase
 from reconciler.controllers.operations import script, versions
+from reconciler.controllers.operations.cache import OperationCache
 from reconciler.controllers.operations.jobs import Jobs
 from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, Operation
-from reconciler.controllers.operations.registry import Registry
 from reconciler.controllers.operations.snapshot import Snapshot
 from reconciler.controllers.operations.status import Statuses, tail
 from reconciler.controllers.settings import Settings
 from reconciler.errors import InvalidInputError, ReconcilerError
-from reconciler.kube.cluster import CLUSTERS, Cluster
+from reconciler.kube.client import CLUSTERS, Client
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
 from reconciler.runners.job import JobRunner
 from reconciler.runners.job_spec import job_name
-from reconciler.runners.model import Failed, Run, Running, State
+from reconciler.runners.model import Failed, Run, Running, RunState
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10
 _LOST = "its Job was removed before the result was read. The steps may have run, so it is not started again."
@@ -34,21 +34,21 @@ class ClusterQueue:
     """One pass over the operations on the Cluster `name`."""
 
     name: str
-    cluster: Cluster
+    cluster: Client
     settings: Settings
-    registry: Registry
+    cache: OperationCache
     masker: Masker
 
     def __post_init__(self) -> None:
         namespace, image, policy = self.settings.namespace, self.settings.helper_image, self.settings.helper_pull_policy
         self._runner = JobRunner(self.cluster, namespace, None, image or "", policy or "", self.masker)
         self._jobs = Jobs(self.cluster, namespace, self._runner)
-        self._statuses = Statuses(self.cluster, self.registry, self.masker)
+        self._statuses = Statuses(self.cluster, self.cache, self.masker)
         self._pauses: list[float] = []
 
     def reconcile(self) -> float | None:
         """Gives the seconds until the next look, if anything is under way."""
-        operations = self.registry.operations_on(self.name)
+        operations = self.cache.operations_on(self.name)
         if self.settings.read_only:
             for operation in (operation for operation in operations if operation.is_waiting):
                 self._statuses.note(operation, "Pending", "ReadOnly", "the daemon is read-only, and runs nothing")
@@ -86,7 +86,7 @@ class ClusterQueue:
 
     def _takes_its_turn(self, operation: Operation) -> bool:
         """False when it is refused. One that lacks something keeps its place, since later ones may build on it."""
-        if self.registry.find(CLUSTERS, self.name) is None:
+        if self.cache.find(CLUSTERS, self.name) is None:
             self._statuses.note(operation, "Pending", "MissingReference", f"there is no Cluster {self.name}")
             return True
         if not self.settings.helper_image:
@@ -146,7 +146,7 @@ class ClusterQueue:
             return self._statuses.note(operation, "Running", "Starting", message)
         return self._statuses.note(operation, "Failed", "JobRefused", message, endTime=times.stamp())
 
-    def _publish(self, operation: Operation, state: State) -> Operation:
+    def _publish(self, operation: Operation, state: RunState) -> Operation:
         key, note = operation.run_key, self._statuses.note
         found = {
             "jobRef": {"namespace": self.settings.namespace, "name": job_name(key)},

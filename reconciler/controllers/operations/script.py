@@ -3,7 +3,7 @@
 import shlex
 
 from reconciler.api.operation import Action, OperationSpec
-from reconciler.controllers.operations.snapshot import GROUP_VARS, HOSTS, KEY, Snapshot, Step
+from reconciler.controllers.operations.snapshot import GROUP_VARS, HOSTS, KEY, OperationStep, Snapshot
 from reconciler.errors import InvalidInputError
 from reconciler.runners.model import Run
 
@@ -47,7 +47,7 @@ def headline(action: str) -> str:
     return f"{first[:_LONGEST_TITLE]} …" if more or len(first) > _LONGEST_TITLE else first
 
 
-def _title(step: Step) -> str:
+def _title(step: OperationStep) -> str:
     hook = step.place.removeprefix("spec").lstrip(".").partition("[")[0]
     return f"{hook}: {step.action.action}" if hook else step.action.action
 
@@ -56,7 +56,7 @@ def _path(action: Action) -> str:
     return f"{_PLAYBOOKS if action.action_type == 'playbook' else '/bin'}/{action.action}"
 
 
-def _command(step: Step, *, with_key: bool) -> str:
+def _command(step: OperationStep, *, with_key: bool) -> str:
     action = step.action
     if action.action_type == "shell":
         return shlex.join([_path(action), *step.words]) if action.action_source_ref else action.action

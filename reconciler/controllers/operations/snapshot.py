@@ -10,7 +10,7 @@ from reconciler.api.objects import Json
 from reconciler.api.operation import Action, OperationSpec
 from reconciler.controllers.operations import arguments, variables
 from reconciler.errors import InvalidInputError, MissingReferenceError, did_you_mean
-from reconciler.kube.cluster import CLUSTERS, CONFIG_MAPS, SECRETS, Cluster
+from reconciler.kube.client import CLUSTERS, CONFIG_MAPS, SECRETS, Client
 from reconciler.kube.discovery import Resource
 
 HOSTS, GROUP_VARS, KEY = "hosts.yml", "group_vars.yml", "ssh-privatekey"
@@ -18,7 +18,7 @@ _CONFIG_MAP_KEY = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
 
 
 @dataclass(frozen=True)
-class Step:
+class OperationStep:
     """The action, or one of its hooks."""
 
     place: str
@@ -41,17 +41,17 @@ class Step:
         return cls(place, action, words, variables.of_arguments(words, f"{place}.extraArgs") if is_playbook else [])
 
 
-def steps_of(spec: OperationSpec) -> list[Step]:
+def steps_of(spec: OperationSpec) -> list[OperationStep]:
     return [
-        *(Step.of(f"spec.preHook[{number}]", hook) for number, hook in enumerate(spec.pre_hook)),
-        Step.of("spec", spec),
-        *(Step.of(f"spec.postHook[{number}]", hook) for number, hook in enumerate(spec.post_hook)),
+        *(OperationStep.of(f"spec.preHook[{number}]", hook) for number, hook in enumerate(spec.pre_hook)),
+        OperationStep.of("spec", spec),
+        *(OperationStep.of(f"spec.postHook[{number}]", hook) for number, hook in enumerate(spec.post_hook)),
     ]
 
 
 @dataclass(frozen=True, repr=False)
 class Snapshot:
-    steps: list[Step]
+    steps: list[OperationStep]
     hosts: bytes
     group_vars: bytes
     key: bytes | None
@@ -61,7 +61,7 @@ class Snapshot:
     """The actions that come from ConfigMaps, by their steps' places."""
 
     @classmethod
-    def take(cls, cluster: Cluster, spec: OperationSpec) -> Self:
+    def take(cls, cluster: Client, spec: OperationSpec) -> Self:
         steps = steps_of(spec)
         body = cluster.get(CLUSTERS, "", spec.cluster)
         if body is None:
@@ -89,7 +89,7 @@ class Snapshot:
         return tuple(sorted(found | ({self.key.decode(errors="replace")} if self.key else set())))
 
 
-def _entry(cluster: Cluster, resource: Resource, ref: NamespacedRef, key: str) -> bytes:
+def _entry(cluster: Client, resource: Resource, ref: NamespacedRef, key: str) -> bytes:
     body, name = cluster.get(resource, ref.namespace, ref.name), f"{resource.kind} {ref.namespace}/{ref.name}"
     if body is None:
         raise MissingReferenceError(f"there is no {name}")

@@ -8,6 +8,7 @@ import structlog
 from reconciler.api.objects import Json, annotations_of, canonical, dig
 from reconciler.api.operation import Phase
 from reconciler.controllers.operations import versions
+from reconciler.controllers.operations.cache import OperationCache
 from reconciler.controllers.operations.model import (
     ARTIFACT_SETS,
     FINALIZER,
@@ -16,8 +17,7 @@ from reconciler.controllers.operations.model import (
     STARTED_ANNOTATION,
     Operation,
 )
-from reconciler.controllers.operations.registry import Registry
-from reconciler.kube.cluster import CLUSTERS, Cluster
+from reconciler.kube.client import CLUSTERS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker, printable_lines
 
@@ -34,8 +34,8 @@ def tail(text: str) -> str | None:
 
 @dataclass(frozen=True)
 class Statuses:
-    cluster: Cluster
-    registry: Registry
+    cluster: Client
+    cache: OperationCache
     masker: Masker = field(default_factory=Masker)
 
     def note(self, operation: Operation, phase: Phase, reason: str, message: str, **more: Any) -> Operation:
@@ -64,18 +64,18 @@ class Statuses:
         return self._patch_exactly(operation, {"metadata": metadata})
 
     def list_on_cluster(self, name: str) -> None:
-        summaries = [operation.summary.to_json() for operation in self.registry.operations_on(name)]
+        summaries = [operation.summary.to_json() for operation in self.cache.operations_on(name)]
         # A long queue must not push the one that runs off the list.
         listed = [summary for summary in summaries[:-_LISTED] if summary["phase"] == "Running"] + summaries[-_LISTED:]
         self._set(CLUSTERS, name, "operations", listed or None)
 
     def merge_into_manifest(self, name: str) -> None:
-        if manifest := self.registry.find(MANIFESTS, name):
-            merged = versions.local_available(manifest, self.registry.all_of(ARTIFACT_SETS))
+        if manifest := self.cache.find(MANIFESTS, name):
+            merged = versions.local_available(manifest, self.cache.all_of(ARTIFACT_SETS))
             self._set(MANIFESTS, name, "localAvailable", merged and merged.to_json())
 
     def _set(self, resource: Resource, name: str, key: str, value: Any) -> None:
-        body = self.registry.find(resource, name)
+        body = self.cache.find(resource, name)
         if body and dig(body, "status", key) != value:
             self._patch(resource, name, {"status": {key: value}}, "status")
 
@@ -86,5 +86,5 @@ class Statuses:
 
     def _patch(self, resource: Resource, name: str, patch: Json, subresource: str) -> Json:
         stored = self.cluster.patch(resource, "", name, canonical(patch), subresource=subresource)
-        self.registry.wrote(stored)
+        self.cache.wrote(stored)
         return stored

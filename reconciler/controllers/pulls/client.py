@@ -14,7 +14,7 @@ from reconciler.api.objects import Json, dig
 from reconciler.controllers.notify.endpoint import retry_after
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.exchange import Answer, Caller, DistrustedError, NoAnswerError
+from reconciler.hosts.exchange import Caller, DistrustedError, HttpResponse, NoAnswerError
 from reconciler.hosts.tls import trusting
 from reconciler.masking import Masker
 
@@ -59,7 +59,7 @@ class _Remembered:
     kept: int
 
 
-class Client:
+class GitHostClient:
     def __init__(
         self, url: str, secret: Mapping[str, bytes], hosts: HostRule, before_write: Callable[[], None]
     ) -> None:
@@ -140,7 +140,7 @@ class Client:
         while kept > _KEPT_IN_ALL or len(self._answers) > _REMEMBERED_ANSWERS:
             kept -= self._answers.pop(next(iter(self._answers))).kept
 
-    def _send(self, method: str, url: str, body: Json | None = None, etag: str | None = None) -> Answer:
+    def _send(self, method: str, url: str, body: Json | None = None, etag: str | None = None) -> HttpResponse:
         if time.monotonic() < self._paused_until:
             raise RateLimitedError(self._paused_until)
         sent = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
@@ -156,7 +156,7 @@ class Client:
             raise GitHostError(f"{asked} was answered with {code}{self._cause(code, answer.body)}", code)
         return answer
 
-    def _exchange(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> Answer:
+    def _exchange(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> HttpResponse:
         if method != "GET":
             self._before_write()
         try:

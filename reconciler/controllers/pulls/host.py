@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconciler.api.objects import digest
-from reconciler.controllers.pulls.client import Client
+from reconciler.controllers.pulls.client import GitHostClient
 from reconciler.source.refs import is_full_sha
 
 
@@ -58,7 +58,7 @@ class Status:
 class GitHost(ABC):
     """One repository on it."""
 
-    client: Client
+    client: GitHostClient
     project: str
     since: float
     """Answers that were asked for at or after this `time.monotonic()` are fresh enough."""

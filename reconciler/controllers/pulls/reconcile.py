@@ -10,8 +10,8 @@ from reconciler.api.component import Source
 from reconciler.controllers.pulls.client import RateLimitedError
 from reconciler.controllers.pulls.comment import Report, marker, report
 from reconciler.controllers.pulls.host import GitHost, PullRequest
-from reconciler.controllers.pulls.review import Change, Review, review
-from reconciler.controllers.pulls.subscription import Progress, Subscription, Told
+from reconciler.controllers.pulls.review import PullRequestDiff, Review, review
+from reconciler.controllers.pulls.subscription import PullRequestState, Subscription, SubscriptionState
 from reconciler.controllers.sources import place_of, sources_of
 from reconciler.engine.files import Checkout
 from reconciler.errors import HaltedError, ReconcilerError
@@ -21,7 +21,7 @@ from reconciler.source.repositories import Commit, Repositories
 _FIRST_RETRY, _LAST_RETRY = 30, 3600
 
 
-class Round:
+class SharedLookups:
     """What the environments that take their turns together look up only once."""
 
     def __init__(self, repositories: Repositories, read_secret: Callable[[str], Mapping[str, bytes]]) -> None:
@@ -30,18 +30,18 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Turn:
+class SubscriptionPass:
     subscription: Subscription
     host: GitHost
-    round: Round
+    lookups: SharedLookups
 
-    def steps(self, told: Told) -> Iterator[ReconcilerError | None]:
+    def steps(self, state: SubscriptionState) -> Iterator[ReconcilerError | None]:
         """One for each pull request, with what went wrong there, which does not hold up the others."""
         pulls = self.host.open_pull_requests()
-        told.pulls = {pull.number: told.pulls[pull.number] for pull in pulls if pull.number in told.pulls}
+        state.pulls = {pull.number: state.pulls[pull.number] for pull in pulls if pull.number in state.pulls}
         for pull in pulls:
             try:
-                self._reconcile_one(pull, told)
+                self._reconcile_one(pull, state)
             except (RateLimitedError, HaltedError):
                 raise
             except ReconcilerError as error:
@@ -49,13 +49,13 @@ class Turn:
             else:
                 yield None
 
-    def _reconcile_one(self, pull: PullRequest, told: Told) -> None:
+    def _reconcile_one(self, pull: PullRequest, state: SubscriptionState) -> None:
         if pull.from_fork and not self.subscription.settings.forks:
             return
         sources = {name: source for name, source in self._sources.items() if self._follows(source.ref, pull.target)}
-        if not sources and pull.number not in told.pulls:
+        if not sources and pull.number not in state.pulls:
             return
-        progress = told.pulls.setdefault(pull.number, Progress())
+        progress = state.pulls.setdefault(pull.number, PullRequestState())
         if not sources:  # It has been pointed at another branch.
             progress.rendered_from = None
         if 0 < progress.retry_at <= time.monotonic():
@@ -77,7 +77,7 @@ class Turn:
     def _follows(self, ref: str, branch: str) -> bool:
         return branch == (self.host.default_branch() if ref == "HEAD" else ref.removeprefix("refs/heads/"))
 
-    def _look_at(self, pull: PullRequest, sources: dict[str, Source], progress: Progress) -> None:
+    def _look_at(self, pull: PullRequest, sources: dict[str, Source], progress: PullRequestState) -> None:
         owner = self.subscription.managed.owner
         found = self._review(pull, sources, progress) if sources else Review(Plan(owner), changes_something=False)
         if found is None:
@@ -89,32 +89,32 @@ class Turn:
         else:
             progress.failures, progress.retry_at = 0, 0
 
-    def _review(self, pull: PullRequest, sources: dict[str, Source], progress: Progress) -> Review | None:
+    def _review(self, pull: PullRequest, sources: dict[str, Source], progress: PullRequestState) -> Review | None:
         """None if the last one still holds."""
         managed, spec, *_ = self.subscription
-        source, repositories = next(iter(sources.values())), self.round.repositories
-        secret = self.round.read_secret(source.secret_ref.name) if source.secret_ref else None
+        source, repositories = next(iter(sources.values())), self.lookups.repositories
+        secret = self.lookups.read_secret(source.secret_ref.name) if source.secret_ref else None
         target, head = (
-            repositories.resolve(source.repo, ref, secret, fetched_since=self.round.started)
+            repositories.resolve(source.repo, ref, secret, fetched_since=self.lookups.started)
             for ref in (f"refs/heads/{pull.target}", pull.head)
         )
-        base, paths = self.round.branching(target, head)
+        base, paths = self.lookups.branching(target, head)
         if progress.rendered_from == (rendered_from := (base.sha, head.sha, spec, tuple(sources))):
             return None
         with ExitStack() as held:
-            change = Change(self._checkout(base, held), self._checkout(head, held), paths, sources)
-            found = review(managed.owner, spec, change, managed.services.settings, self.round.read_secret)
+            change = PullRequestDiff(self._checkout(base, held), self._checkout(head, held), paths, sources)
+            found = review(managed.owner, spec, change, managed.services.settings, self.lookups.read_secret)
         progress.rendered_from = rendered_from
         return found
 
     def _checkout(self, commit: Commit, held: ExitStack) -> Checkout:
-        root = held.enter_context(self.round.repositories.checkout(commit))
+        root = held.enter_context(self.lookups.repositories.checkout(commit))
         return Checkout(root, root, commit.sha)
 
     def _publish(self, pull: PullRequest, report: Report) -> bool:
         """Whether all of it is published."""
         start = marker(self.subscription.name)
-        marked = [comment for comment in self.host.comments(pull, self.round.started) if comment.opens_with(start)]
+        marked = [comment for comment in self.host.comments(pull, self.lookups.started) if comment.opens_with(start)]
         # Anyone can write the marker.
         ours = next((comment for comment in marked if comment.author == self.host.account()), None)
         if ours is None and not report.worth_a_comment:

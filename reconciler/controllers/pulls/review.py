@@ -26,7 +26,7 @@ from reconciler.plan.plan import Plan
 
 
 @dataclass(frozen=True)
-class Change:
+class PullRequestDiff:
     base: Checkout
     head: Checkout
     paths: tuple[str, ...]
@@ -50,7 +50,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class _Blindfolded(Context):
+class _SandboxedContext(Context):
     """Reads no Secret but the logins of charts that the spec itself names, which no template sees."""
 
     logins: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict, repr=False)
@@ -62,7 +62,7 @@ class _Blindfolded(Context):
 def review(
     owner: Owner,
     spec: EnvironmentSpec,
-    change: Change,
+    change: PullRequestDiff,
     settings: Settings,
     read_secret: Callable[[str], Mapping[str, bytes]],
 ) -> Review:
@@ -79,7 +79,7 @@ def review(
         if component.helm and component.helm.secret_ref
     }
     target = spec.target.model_copy(update={"cluster": None, "kubeconfig_from": None})
-    head = _Blindfolded(
+    head = _SandboxedContext(
         owner,
         spec.model_copy(update={"source": Source(repo="."), "target": target}),
         [rendered.get(component.name) or _inert(component) for component in spec.all_components],
@@ -120,7 +120,7 @@ def _compared(base: Context | None, head: Context) -> Plan:
         return Plan(head.owner, errors=(error,))
 
 
-def _in_checkout(component: Component, change: Change) -> Component:
+def _in_checkout(component: Component, change: PullRequestDiff) -> Component:
     helm = component.helm
     if helm and not helm.chart:
         # The pull request could name any host as a dependency's repository, and would be sent the password.
@@ -146,7 +146,7 @@ def _here(files: Iterable[RepositoryFile | OverlayFiles], own: Source) -> list[R
     ]
 
 
-def _existed(component: Component, change: Change) -> bool:
+def _existed(component: Component, change: PullRequestDiff) -> bool:
     """If the pull request brings its folder, all of it is new."""
     folder = change.folder_of(component)
     is_there = [os.path.lexists(side.root / folder) for side in (change.base, change.head)]

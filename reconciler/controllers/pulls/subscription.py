@@ -7,13 +7,13 @@ from reconciler.api.component import Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.pull_requests import PullRequests
 from reconciler.controllers.managed import Managed
-from reconciler.controllers.pulls.client import Client
+from reconciler.controllers.pulls.client import GitHostClient
 from reconciler.controllers.pulls.comment import Report
 from reconciler.controllers.sources import sources_of
 
 
 @dataclass
-class Progress:
+class PullRequestState:
     """Of one pull request. It only saves work: the comment itself is found again by its marker."""
 
     looked_at: object = None
@@ -27,10 +27,10 @@ class Progress:
 
 
 @dataclass
-class Told:
-    pulls: dict[int, Progress] = field(default_factory=dict)
-    troubles: set[str] = field(default_factory=set)
-    client: Client | None = None
+class SubscriptionState:
+    pulls: dict[int, PullRequestState] = field(default_factory=dict)
+    problems: set[str] = field(default_factory=set)
+    client: GitHostClient | None = None
     """It lives, with its ETags, for as long as some environment holds it here."""
 
     def retries_after(self, started: float) -> list[float]:

@@ -10,15 +10,15 @@ from reconciler.api.status import EnvironmentStatus
 from reconciler.controllers.managed import Managed, Services
 from reconciler.controllers.templates.claims import Claims
 from reconciler.controllers.templates.namespaces import Namespaces
-from reconciler.controllers.templates.standing import Standing
-from reconciler.controllers.tracker import Findings
-from reconciler.engine.templates.draft import Failure
+from reconciler.controllers.templates.summary import NamespaceSummary
+from reconciler.controllers.tracker import DriftFindings
+from reconciler.engine.templates.rendering import FailedNamespace
 from reconciler.engine.templates.settings import engine_spec
 from reconciler.engine.templates.shares import vanished
 from reconciler.errors import ClusterError
 from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import INSTANCE_RESOURCES
-from reconciler.kube.watch import Feed
+from reconciler.kube.watch import WatchScope
 from reconciler.plan.model import Declared
 from reconciler.record.store import Store
 from reconciler.render.templates.field_types import Answers
@@ -39,8 +39,8 @@ class Instance(Managed):
         self.resource, self.shared = INSTANCE_RESOURCES[body["kind"]], shared
         self.own_spec: InstanceSpec | None = None
         """The latest valid one. `spec` is what the engine makes of it."""
-        self.failures: Mapping[str, Failure] = {}
-        self.standing: Standing | None = None
+        self.failures: Mapping[str, FailedNamespace] = {}
+        self.namespace_summary: NamespaceSummary | None = None
         self.admitted: int | None = None
         """The generation whose objects on record are known to come from a Template that allows its namespace."""
         self.field_types: Answers = {}
@@ -55,8 +55,8 @@ class Instance(Managed):
         self.status = self.published = InstanceStatus.read(body.get("status"))
         # The daemon restores what the record says with its own rights, so no tenant may be able to write it.
         home = services.settings.namespace
-        self.store = Store(services.cluster, self.owner, deposed=services.deposed, namespace=home)
-        self._follower = _Sources(self)
+        self.store = Store(services.cluster, self.owner, expired_holder=services.expired_holder, namespace=home)
+        self._subscriber = _Sources(self)
         shared.namespaces.listen(self._namespace_changed)
         shared.instances.add(self)
 
@@ -68,7 +68,7 @@ class Instance(Managed):
         ]
 
     @property
-    def heirs(self) -> list["Instance"]:
+    def successors(self) -> list["Instance"]:
         """The peers that want some of its objects, or have yet to say."""
         own, staying = (
             self.store.record.objects.keys(),
@@ -106,13 +106,13 @@ class Instance(Managed):
 
     def follow(self, sources: Iterable[tuple[Resource, ObjectKey]]) -> None:
         """A change of any of them wakes it from now on."""
-        wanted: dict[Feed, set[ObjectKey]] = {}
+        wanted: dict[WatchScope, set[ObjectKey]] = {}
         self.sources = set(sources)
         for resource, key in self.sources:
-            wanted.setdefault(Feed(resource, key.namespace), set()).add(key)
-        self.services.feeds.follow(self._follower, wanted)
+            wanted.setdefault(WatchScope(resource, key.namespace), set()).add(key)
+        self.services.watches.follow(self._subscriber, wanted)
         if self.forgotten:  # It was deleted while we worked.
-            self.services.feeds.follow(self._follower, {})
+            self.services.watches.follow(self._subscriber, {})
 
     def note_read(self, names: set[str]) -> None:
         """Of a namespace's annotations, only those that the Template names wake it."""
@@ -122,17 +122,17 @@ class Instance(Managed):
             self.services.wake_sync(self.owner, 0)
 
     def to_watch(self, objects: dict[ObjectKey, Declared]) -> dict[ObjectKey, Declared]:
-        if not (objects and self.is_watched) or self.is_being_deleted:  # An heir's takeover is no drift.
+        if not (objects and self.is_watched) or self.is_being_deleted:  # A successor's takeover is no drift.
             return {}
         namespaces = self.shared.namespaces.last_known()
         gone = vanished(self.store.record, namespaces)
         present = (namespaces.keys() - gone) | {""}
         return {key: declared for key, declared in objects.items() if key.namespace in present}
 
-    def completed(self, status: EnvironmentStatus, findings: Findings) -> EnvironmentStatus:
+    def completed(self, status: EnvironmentStatus, findings: DriftFindings) -> EnvironmentStatus:
         fields: dict[str, object] = {"daemon_namespace": self.services.settings.namespace}
-        if self.standing:
-            fields |= self.standing.fields(findings.drift.keys(), self.masker)
+        if self.namespace_summary:
+            fields |= self.namespace_summary.fields(findings.drift.keys(), self.masker)
         elif isinstance(status, InstanceStatus):  # No pass has ended since the start, but drift is known.
             drifted = len({key.namespace for key in findings.drift})
             fields["namespaces"] = status.namespaces.model_copy(update={"drifted": drifted})
@@ -146,13 +146,13 @@ class Instance(Managed):
             ]
         return status.model_copy(update=fields)
 
-    def let_go(self) -> None:
+    def close(self) -> None:
         self.shared.namespaces.leave(self._namespace_changed)
         self.shared.instances.discard(self)
         self.follow(())
         for peer in (instance for instance in self.peers if instance.lacks):
             peer.retry_now()
-        super().let_go()
+        super().close()
 
     def _relevant(self, namespace: Namespace) -> object:
         read = {key: value for key, value in namespace.annotations.items() if key in self._annotations_read}
@@ -162,7 +162,9 @@ class Instance(Managed):
         if before and after and self._relevant(before) == self._relevant(after):
             return
         known = [namespace for namespace in (before, after) if namespace]
-        was_held = before is not None and self.standing is not None and before.name in self.standing.holders
+        was_held = (
+            before is not None and self.namespace_summary is not None and before.name in self.namespace_summary.holders
+        )
         if known and not (was_held or any(self.is_for(namespace, self.own_spec) for namespace in known)):
             return
         self.watching = object()
@@ -182,8 +184,8 @@ class _Sources:
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         self.instance.services.wake_sync(self.instance.owner, 0)
 
-    def listed(self, feed: Feed, present: set[ObjectKey]) -> None:
+    def listed(self, scope: WatchScope, present: set[ObjectKey]) -> None:
         self.instance.services.wake_sync(self.instance.owner, 0)
 
-    def broke(self, feed: Feed, error: ClusterError) -> None:
+    def broke(self, scope: WatchScope, error: ClusterError) -> None:
         """The list that ends the trouble wakes it, and until then it is polled."""

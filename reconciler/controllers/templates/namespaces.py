@@ -5,31 +5,31 @@ from collections.abc import Callable
 
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.errors import ClusterError
-from reconciler.kube.cluster import NAMESPACES, Cluster
-from reconciler.kube.watch import Feed, Watch
+from reconciler.kube.client import NAMESPACES, Client
+from reconciler.kube.watch import Watch, WatchScope
 from reconciler.render.templates.parameters import Namespace
 
-Listener = Callable[[Namespace | None, Namespace | None], None]
+NamespaceHandler = Callable[[Namespace | None, Namespace | None], None]
 """Takes a namespace as it was and as it is. With neither, any may have changed."""
 
 _LISTED_WITHIN = 10
 
 
 class Namespaces:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Client) -> None:
         self._cluster, self._known = cluster, dict[str, Namespace]()
-        self._listeners: tuple[Listener, ...] = ()
+        self._listeners: tuple[NamespaceHandler, ...] = ()
         self._watch: Watch | None = None
         self._answered, self._was_listed = threading.Event(), False
         self._error: ClusterError | None = ClusterError("the namespaces are not listed yet")
         self._lock = threading.Lock()
 
-    def listen(self, listener: Listener) -> None:
+    def listen(self, listener: NamespaceHandler) -> None:
         with self._lock:
             self._listeners += (listener,)
-            self._watch = self._watch or Watch(self._cluster, Feed(NAMESPACES), self)
+            self._watch = self._watch or Watch(self._cluster, WatchScope(NAMESPACES), self)
 
-    def leave(self, listener: Listener) -> None:
+    def leave(self, listener: NamespaceHandler) -> None:
         with self._lock:
             self._listeners = tuple(other_listener for other_listener in self._listeners if other_listener != listener)
 

@@ -15,17 +15,17 @@ from reconciler.controllers import finalizer, pacing
 from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.managed import SyncResult
 from reconciler.controllers.templates.instance import Instance
-from reconciler.controllers.templates.standing import Standing
+from reconciler.controllers.templates.summary import NamespaceSummary
 from reconciler.engine.context import Context
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.proposal import Scope
-from reconciler.engine.releases import teach
-from reconciler.engine.templates.blueprint import Blueprint, NotAllowedError, Surroundings, admit, sources_of
-from reconciler.engine.templates.draft import Draft, draft_of
-from reconciler.engine.templates.passes import Pass, Result
+from reconciler.engine.proposal import PlanScope
+from reconciler.engine.releases import learn_release
+from reconciler.engine.templates.passes import InstanceResult, Pass
+from reconciler.engine.templates.rendering import RenderedInstance, render_instance
+from reconciler.engine.templates.resolved import NotAllowedError, ResolvedTemplate, TemplateSettings, admit, sources_of
 from reconciler.engine.templates.settings import no_files, selector_digest
 from reconciler.errors import HaltedError, MissingReferenceError, RecordError
-from reconciler.kube.cluster import NAMESPACES
+from reconciler.kube.client import NAMESPACES
 from reconciler.kube.templates import TEMPLATES
 from reconciler.record.model import Record
 from reconciler.render.templates.parameters import Namespace
@@ -35,7 +35,7 @@ from reconciler.report.wording import titled
 
 log = structlog.get_logger()
 
-_WAIT_FOR_HEIRS, _WAIT_FOR_DELETIONS = 0.3, 5
+_WAIT_FOR_SUCCESSORS, _WAIT_FOR_DELETIONS = 0.3, 5
 
 
 def reconcile_instance(instance: Instance, approvals: Approvals) -> None:
@@ -68,35 +68,39 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
     if not instance.is_observing:
         with instance.writing:
             instance.store.load()
-    if deleting and _waits_for_heirs(instance):
+    if deleting and _waits_for_successors(instance):
         return
     # Rendering a chart for each namespace is slow, and heals must not wait for it.
-    draft = _draft(instance, context, own, namespaces)
+    rendered = _rendered_instance(instance, context, own, namespaces)
     may_patch = not (deleting or instance.services.settings.read_only)
     if may_patch and not finalizer.set_held(instance, not instance.is_observing):
         return
     if instance.is_observing:
-        _observe(instance, context, draft, SyncResult(generation, spec, request=request))
+        _observe(instance, context, rendered, SyncResult(generation, spec, request=request))
         return
     given = approvals.of(instance.owner, instance.uid, instance.services.settings.namespace)
     new = {
-        declared.key for share in draft.wanted.values() for declared in share.objects
+        declared.key for share in rendered.wanted.values() for declared in share.objects
     } - instance.store.record.objects.keys()
     with instance.shared.claims.held(new), instance.writing:
         if instance.generation != generation:
             return  # The new spec has queued a pass of its own.
-        heirs = {key: titled(heir.owner) for heir in instance.heirs for key in heir.lacks} if deleting else {}
-        this_pass = Pass(context, draft, instance.store.record, namespaces, selector_digest(own), heirs)
-        scope = Scope(record_may_be_lost=bool(instance.status.history))
+        successors = (
+            {key: titled(successor.owner) for successor in instance.successors for key in successor.lacks}
+            if deleting
+            else {}
+        )
+        this_pass = Pass(context, rendered, instance.store.record, namespaces, selector_digest(own), successors)
+        scope = PlanScope(record_may_be_lost=bool(instance.status.history))
         applied = instance.store.record.objects
         result = this_pass.run(instance.store, scope, set(given.values()), writes=not instance.is_suspended)
-        instance.announce_overwritten(result.outcome, applied, draft.revision)
+        instance.announce_overwritten(result.outcome, applied, rendered.revision)
         instance.lacks = (
-            (instance.lacks | new) - instance.store.record.objects.keys() if draft.failures else frozenset()
+            (instance.lacks | new) - instance.store.record.objects.keys() if rendered.failures else frozenset()
         )
-        _conclude(instance, draft, result, SyncResult(generation, spec, request=request))
-    _tell(instance, result.outcome, draft.revision)
-    approvals.discard_spent(given, result.held_id, result.outcome, draft.errors)
+        _conclude(instance, rendered, result, SyncResult(generation, spec, request=request))
+    _tell(instance, result.outcome, rendered.revision)
+    approvals.discard_spent(given, result.held_id, result.outcome, rendered.errors)
     if deleting and result.outcome.is_complete and not instance.store.exists:
         finalizer.set_held(instance, False)
 
@@ -125,13 +129,13 @@ def _has_nothing_to_delete(instance: Instance) -> bool:
     return True
 
 
-def _waits_for_heirs(instance: Instance) -> bool:
+def _waits_for_successors(instance: Instance) -> bool:
     """After a rename the new instance takes over first, so that nothing is deleted only to be made again."""
-    late = [heir for heir in instance.heirs if heir.tried_at < instance.updated_at]
-    for heir in late:
-        heir.retry_now()
+    late = [successor for successor in instance.successors if successor.tried_at < instance.updated_at]
+    for successor in late:
+        successor.retry_now()
     if late:
-        instance.services.wake_sync(instance.owner, _WAIT_FOR_HEIRS)
+        instance.services.wake_sync(instance.owner, _WAIT_FOR_SUCCESSORS)
     return bool(late)
 
 
@@ -143,22 +147,26 @@ def _namespaces(instance: Instance) -> dict[str, Namespace]:
     return namespaces
 
 
-def _draft(instance: Instance, context: Context, own: InstanceSpec | None, namespaces: dict[str, Namespace]) -> Draft:
+def _rendered_instance(
+    instance: Instance, context: Context, own: InstanceSpec | None, namespaces: dict[str, Namespace]
+) -> RenderedInstance:
     is_due = time.monotonic() >= instance.retry_at
     failed = {name: failure for name, failure in instance.failures.items() if not (is_due and failure.error.retryable)}
     if own is None or context.spec.teardown:
-        return Draft(failures={name: failure for name, failure in failed.items() if not failure.attempt})
+        return RenderedInstance(failures={name: failure for name, failure in failed.items() if not failure.attempt})
     chosen = {name: namespace for name, namespace in namespaces.items() if instance.is_for(namespace, own)}
     record = Record() if instance.is_observing else instance.store.record
-    return draft_of(
-        context, lambda: _blueprint(instance, context, own, chosen), chosen, record, failed, follows=own.sync
+    return render_instance(
+        context, lambda: _resolve_template(instance, context, own, chosen), chosen, record, failed, follows=own.sync
     )
 
 
-def _blueprint(instance: Instance, context: Context, own: InstanceSpec, chosen: dict[str, Namespace]) -> Blueprint:
+def _resolve_template(
+    instance: Instance, context: Context, own: InstanceSpec, chosen: dict[str, Namespace]
+) -> ResolvedTemplate:
     """Each thing is followed before it is read, so that no change falls in between."""
     settings, key = instance.services.settings, ObjectKey(*TEMPLATES.group_kind, "", own.template)
-    around = Surroundings(settings.namespace, settings.tenant_label, instance.field_types)
+    template_settings = TemplateSettings(settings.namespace, settings.tenant_label, instance.field_types)
     instance.follow({*instance.sources, (TEMPLATES, key)})
     body = context.cluster.get(TEMPLATES, "", own.template)
     if body is None:
@@ -171,36 +179,40 @@ def _blueprint(instance: Instance, context: Context, own: InstanceSpec, chosen: 
         instance.admitted = None
         raise
     instance.note_read(names_in(template.resources.to_json()))
-    instance.follow({*sources_of(template, around), (TEMPLATES, key)})
-    return Blueprint(context, own, template, str(body["metadata"]["generation"]), around)
+    instance.follow({*sources_of(template, template_settings), (TEMPLATES, key)})
+    return ResolvedTemplate(context, own, template, str(body["metadata"]["generation"]), template_settings)
 
 
-def _observe(instance: Instance, context: Context, draft: Draft, begun: SyncResult) -> None:
-    goal = draft.goal(context, {}, "")
-    instance.memory.releases[MAIN_COMPONENT] = goal.releases[0]
-    teach(instance.masker, goal.releases[0])
-    instance.failures, instance.standing = draft.failures, Standing.of(draft, Record())
-    instance.sync = replace(begun, goal=goal, error=instance.standing.error)
+def _observe(instance: Instance, context: Context, rendered: RenderedInstance, begun: SyncResult) -> None:
+    desired = rendered.desired(context, {}, "")
+    instance.memory.releases[MAIN_COMPONENT] = desired.releases[0]
+    learn_release(instance.masker, desired.releases[0])
+    instance.failures, instance.namespace_summary = rendered.failures, NamespaceSummary.of(rendered, Record())
+    instance.sync = replace(begun, desired=desired, error=instance.namespace_summary.error)
 
 
-def _conclude(instance: Instance, draft: Draft, result: Result, begun: SyncResult) -> None:
+def _conclude(instance: Instance, rendered: RenderedInstance, result: InstanceResult, begun: SyncResult) -> None:
     # One that began to terminate during the pass has refused its objects, which is no failure.
-    for name in (draft.failures.keys() & draft.namespaces.keys()) - instance.shared.namespaces.last_known().keys():
-        del draft.failures[name]
-    if draft.follows and instance.owner.namespace in draft.wanted and result.outcome.is_complete:
+    for name in (
+        rendered.failures.keys() & rendered.namespaces.keys()
+    ) - instance.shared.namespaces.last_known().keys():
+        del rendered.failures[name]
+    if rendered.follows and instance.owner.namespace in rendered.wanted and result.outcome.is_complete:
         instance.admitted = begun.generation
         instance.requests.heal |= begun.request not in (None, instance.acknowledged)  # It could not be granted before.
-    standing = Standing.of(draft, instance.store.record)
-    instance.failures, instance.standing = draft.failures, standing
+    namespace_summary = NamespaceSummary.of(rendered, instance.store.record)
+    instance.failures, instance.namespace_summary = rendered.failures, namespace_summary
     whole = result.outcome.error
-    error = whole if whole and whole.reason != HaltedError.reason else standing.error
-    instance.sync = replace(begun, goal=result.goal, outcome=_described(result.outcome, standing), error=error)
+    error = whole if whole and whole.reason != HaltedError.reason else namespace_summary.error
+    instance.sync = replace(
+        begun, desired=result.desired, outcome=_described(result.outcome, namespace_summary), error=error
+    )
 
 
-def _described(outcome: Outcome, standing: Standing) -> Outcome:
+def _described(outcome: Outcome, namespace_summary: NamespaceSummary) -> Outcome:
     """To the engine, a namespace that keeps what it has is applied."""
-    trouble = standing.error or next(iter(standing.snoozed.values()), None)
-    state = {"state": "Failed" if standing.error else "Waiting", "message": str(trouble)} if trouble else {}
+    problem = namespace_summary.error or next(iter(namespace_summary.snoozed.values()), None)
+    state = {"state": "Failed" if namespace_summary.error else "Waiting", "message": str(problem)} if problem else {}
     components = [component.model_copy(update=state) for component in outcome.components]
     return replace(outcome, components=components, written=[], removed=[])
 
@@ -235,5 +247,5 @@ def _plan_next(instance: Instance, result: SyncResult, previous: SyncResult | No
         instance.services.wake_sync(instance.owner, 0)
     elif result.outcome and result.outcome.waits:  # For a finalizer, which no watch of ours need cover.
         instance.services.wake_sync(instance.owner, _WAIT_FOR_DELETIONS)
-    elif result.outcome and result.outcome.yet_to_go:
+    elif result.outcome and result.outcome.pending_deletions:
         pacing.return_to_deletions(instance, result.outcome)

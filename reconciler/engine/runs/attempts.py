@@ -11,12 +11,12 @@ from reconciler.engine.runs import findings
 from reconciler.engine.runs.launch import run_for
 from reconciler.errors import InvalidInputError, RunError
 from reconciler.record.ledger import Ledger
-from reconciler.record.runs import Action, Attempt, Failure, Recipe, Runs
+from reconciler.record.runs import Attempt, Recipe, RunAction, RunFailure, Runs
 from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS
 from reconciler.runners.model import RunKey
 
 # A plan changes nothing, so it alone is tried again unasked.
-HARMLESS: tuple[Action, ...] = ("plan", "drift", "destroy-plan")
+HARMLESS: tuple[RunAction, ...] = ("plan", "drift", "destroy-plan")
 RETRY_PLAN_AFTER = 120
 
 
@@ -33,7 +33,7 @@ def age(stamp: str | None) -> float:
     return (times.now() - then).total_seconds() if then else float("inf")
 
 
-def error_of(context: Context, name: str, failure: Failure) -> RunError:
+def error_of(context: Context, name: str, failure: RunFailure) -> RunError:
     owner, is_local = context.owner, context.runners.local is not None
     again = (
         "Run this again to retry it." if is_local else f"To retry it: reconciler sync {owner.name} -n {owner.namespace}"
@@ -53,7 +53,7 @@ class Attempts:
             return None
         return f"{attempt.action}: {self.context.memory.run_progress.get(name, 'starting')}"
 
-    def begin(self, recipe: Recipe, action: Action, purpose: str) -> str:
+    def begin(self, recipe: Recipe, action: RunAction, purpose: str) -> str:
         """Gives what there is to wait for. Raises if this very run has failed before."""
         context, name = self.context, recipe.component.name
         if busy := self.busy(name):
@@ -91,17 +91,17 @@ class Attempts:
             runs = runs.but(attempt=attempt.model_copy(update={"started": True}))
         self.ledger.note_runs(name, runs)
 
-    def _attempt(self, runs: Runs, recipe: Recipe, action: Action, purpose: str, process: str | None) -> Attempt:
-        """One whose start is in doubt keeps its token, so that starting it again cannot make a second run."""
-        if doubtful := runs.attempt:
-            if (doubtful.action, doubtful.purpose, doubtful.process) == (action, purpose, process):
-                return doubtful
-            self.context.runners.of(doubtful).release(key_of(self.context, doubtful))
+    def _attempt(self, runs: Runs, recipe: Recipe, action: RunAction, purpose: str, process: str | None) -> Attempt:
+        """One whose start is unconfirmed keeps its token, so that starting it again cannot make a second run."""
+        if unconfirmed := runs.attempt:
+            if (unconfirmed.action, unconfirmed.purpose, unconfirmed.process) == (action, purpose, process):
+                return unconfirmed
+            self.context.runners.of(unconfirmed).release(key_of(self.context, unconfirmed))
         token, until = secrets.token_hex(6), alive_until() if process else None
         return Attempt(action=action, purpose=purpose, token=token, recipe=recipe, process=process, alive_until=until)
 
 
-def _stands_in_the_way(failure: Failure, action: Action, purpose: str) -> bool:
+def _stands_in_the_way(failure: RunFailure, action: RunAction, purpose: str) -> bool:
     if failure.purpose != purpose or action == "drift":
         return False
     if failure.action in HARMLESS:

@@ -8,11 +8,11 @@ from reconciler.engine.context import Context
 from reconciler.errors import ClusterError, UnknownKindError
 from reconciler.plan.paths import ABSENT
 from reconciler.record.model import Record
-from reconciler.record.runs import Action, Recipe, Runs, SearchGap
+from reconciler.record.runs import Recipe, RunAction, Runs, SearchGap
 from reconciler.sync.labelled import claim_labelled, read_again
 
 
-def before_run(context: Context, runs: Runs, action: Action) -> Runs:
+def before_run(context: Context, runs: Runs, action: RunAction) -> Runs:
     """Only a deploy starts afresh. For any other run, what it changes has to be told from earlier edits."""
     if action == "deploy":
         return runs.but(found_before=None)

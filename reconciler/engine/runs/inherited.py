@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from reconciler.api.names import COMPONENT_LABEL
 from reconciler.api.objects import labels_of
 from reconciler.engine.context import Context
-from reconciler.kube.cluster import CONFIG_MAPS
+from reconciler.kube.client import CONFIG_MAPS
 from reconciler.kube.transport import ApiError
 from reconciler.record.model import Record
 from reconciler.record.runs import Runs

@@ -17,7 +17,7 @@ from reconciler.engine.files import Checkout
 from reconciler.engine.runs import state_checks
 from reconciler.engine.runs.step_values import with_own_outputs
 from reconciler.errors import InvalidInputError, RunError
-from reconciler.record.runs import Action, Recipe, Runs
+from reconciler.record.runs import Recipe, RunAction, Runs
 from reconciler.runners import terraform
 from reconciler.runners.model import Run
 from reconciler.runners.shell import SHELL_NAME
@@ -27,7 +27,7 @@ from reconciler.runners.terraform_rename import moved_blocks
 _APPLY_TIMEOUT = 3 * 3600
 
 
-def run_for(context: Context, recipe: Recipe, action: Action, runs: Runs, held: ExitStack) -> Run:
+def run_for(context: Context, recipe: Recipe, action: RunAction, runs: Runs, held: ExitStack) -> Run:
     """Its checkout stays for as long as `held` is open."""
     checkout = _checkout(context, recipe, held)
     return _confirming(_run_in(context, recipe, action, runs, checkout.base if checkout else None), checkout)
@@ -37,7 +37,7 @@ def _confirming(run: Run, checkout: Checkout | None) -> Run:
     return replace(run, confirm=partial(checkout.confirm, whole=True)) if checkout else run
 
 
-def _run_in(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:
+def _run_in(context: Context, recipe: Recipe, action: RunAction, runs: Runs, checkout: Path | None) -> Run:
     if recipe.is_script:
         return _script(context, recipe, action, runs, checkout)
     inputs = _with_access(context, recipe, runs, checkout)
@@ -51,7 +51,7 @@ def _run_in(context: Context, recipe: Recipe, action: Action, runs: Runs, checko
     return terraform.apply_run(inputs, base64.b64decode(runs.plan.data), action == "destroy")
 
 
-def rehearsal_of(context: Context, recipe: Recipe, runs: Runs, held: ExitStack, state_of: str) -> Run:
+def speculative_plan_run(context: Context, recipe: Recipe, runs: Runs, held: ExitStack, state_of: str) -> Run:
     """A plan that writes nothing, and so cannot get in the way of an apply or replace its log."""
     checkout = _checkout(context, recipe, held)
     inputs = _with_access(context, recipe, runs, checkout.base if checkout else None)
@@ -60,7 +60,7 @@ def rehearsal_of(context: Context, recipe: Recipe, runs: Runs, held: ExitStack, 
     return _confirming(replace(run, keeps_log=False), checkout)
 
 
-def steps_of(recipe: Recipe, action: Action) -> list[str]:
+def steps_of(recipe: Recipe, action: RunAction) -> list[str]:
     steps = getattr(recipe.component, action)
     return steps if isinstance(steps, list) else []
 
@@ -99,7 +99,7 @@ def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | 
     return replace(inputs, secrets=(*inputs.secrets, *runs.secrets))  # An error may quote an earlier output.
 
 
-def _script(context: Context, recipe: Recipe, action: Action, runs: Runs, checkout: Path | None) -> Run:
+def _script(context: Context, recipe: Recipe, action: RunAction, runs: Runs, checkout: Path | None) -> Run:
     component, deploys = recipe.component, action == "deploy"
     # A deploy starts afresh, or an export that it no longer sets would pass with its old value.
     earlier = {} if deploys else runs.outputs | (runs.unfinished or {})

@@ -63,7 +63,7 @@ def refuse_if_due(context: Context, record: Record, component: Component) -> Non
 
 
 def carry_out(context: Context, ledger: Ledger, confirm: Callable[[str, str], None]) -> list[Verdict]:
-    """It changes nothing that the runs made, and so needs no approval. The goal reports what stands in its way."""
+    """It changes nothing that the runs made, and so needs no approval. The desired state says what blocks it."""
     done, record = [], ledger.record
     for component in context.components:
         if (old := _claimed_by(component, context, record)) and old in record.runs:

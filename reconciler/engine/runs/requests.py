@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from reconciler.api.environment import SyncRequest
 from reconciler.engine.context import Context
-from reconciler.engine.goal import is_selected
+from reconciler.engine.desired import is_selected
 from reconciler.record.model import Record, Traits
 from reconciler.record.runs import Recipe, Runs
 

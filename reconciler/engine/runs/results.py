@@ -9,16 +9,16 @@ from reconciler.engine.runs import state_checks
 from reconciler.engine.runs.attempts import HARMLESS, key_of
 from reconciler.engine.runs.launch import terraform_inputs
 from reconciler.errors import ClusterError, ReconcilerError
-from reconciler.record.runs import Attempt, Failure, Runs, SavedPlan
+from reconciler.record.runs import Attempt, RunFailure, Runs, SavedPlan
 from reconciler.runners import terraform
 from reconciler.runners.job_spec import job_name
-from reconciler.runners.model import Failed, Result, Succeeded
+from reconciler.runners.model import Failed, RunResult, Succeeded
 
 _AFTER_A_PUSH = ("plan", "show")
 _JOBS_KEPT = 5
 
 
-def concluded(context: Context, runs: Runs, attempt: Attempt, result: Result) -> Runs:
+def concluded(context: Context, runs: Runs, attempt: Attempt, result: RunResult) -> Runs:
     runs = runs.but(attempt=None, search_due=attempt.recipe.is_script and attempt.recipe.uses_target, search_gap=None)
     if attempt.action in HARMLESS and (isinstance(result, Succeeded) or terraform.failed_step(result) in _AFTER_A_PUSH):
         runs = runs.but(unsaved=None)
@@ -55,7 +55,7 @@ def saved_plan(context: Context, runs: Runs, attempt: Attempt, result: Succeeded
 
 
 def _failed(context: Context, runs: Runs, attempt: Attempt, message: str) -> Runs:
-    failure = Failure(
+    failure = RunFailure(
         action=attempt.action, purpose=attempt.purpose, message=context.masker.text(message), time=times.stamp()
     )
     # The plan that found drift goes on describing it.

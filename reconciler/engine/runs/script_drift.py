@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.engine.live_secrets import learn_live
 from reconciler.errors import UnknownKindError
 from reconciler.kube.transport import ApiError
@@ -27,13 +27,13 @@ def made_by_scripts(record: Record) -> dict[ObjectKey, Declared]:
     return {declared.key: declared for declared in found if record.stopped is None or not stop_switch(declared.key)}
 
 
-def with_script_drift(context: Context, goal: Goal, record: Record, plan: Plan) -> Plan:
+def with_script_drift(context: Context, desired: DesiredState, record: Record, plan: Plan) -> Plan:
     made, verdicts, notes = made_by_scripts(record), list(plan.verdicts), list(plan.notes)
-    declared = {declared.key for release in goal.releases for declared in release.objects} | record.objects.keys()
+    declared = {declared.key for release in desired.releases for declared in release.objects} | record.objects.keys()
     comparer = Comparer(context.cluster, context.owner, context.policy(record), made.get)
     comparer.on_live, unknown = lambda _, live: learn_live(context.masker, live), False
     for name, runs in record.runs.items():
-        if name not in goal.aims or goal.aims[name].want != "apply":
+        if name not in desired.components or desired.components[name].action != "apply":
             continue
         try:
             compared = comparer.compare(

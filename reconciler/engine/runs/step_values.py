@@ -5,23 +5,23 @@ from collections.abc import Container, Mapping
 from reconciler.api.component import Component
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError
-from reconciler.record.runs import Step
+from reconciler.record.runs import ScriptStep
 from reconciler.render import hcl_text, shell_text
 from reconciler.render.interpolate import REFERENCE, references
 
 
-def steps_with_values(variables: Variables, component: Component) -> dict[str, list[Step]]:
+def steps_with_values(variables: Variables, component: Component) -> dict[str, list[ScriptStep]]:
     found = {action: steps_for(variables, component, action) for action in ("deploy", "start", "stop", "destroy")}
     return {action: steps for action, steps in found.items() if any(step.values for step in steps)}
 
 
-def unsafe_later(steps: Mapping[str, list[Step]]) -> list[str]:
+def unsafe_later(steps: Mapping[str, list[ScriptStep]]) -> list[str]:
     """The steps after a deploy that must not run from an older record, which has their values pasted in."""
     later = (step for action, action_steps in steps.items() if action != "deploy" for step in action_steps)
     return [step.code for step in later if not shell_text.can_be_pasted(step.title, step.values.values())]
 
 
-def steps_for(variables: Variables, component: Component, action: str) -> list[Step]:
+def steps_for(variables: Variables, component: Component, action: str) -> list[ScriptStep]:
     """The references to its own outputs stay, since those are known only once it has run."""
     written, steps = getattr(component, action), []
     for number, text in enumerate(written if isinstance(written, list) else ()):
@@ -32,7 +32,7 @@ def steps_for(variables: Variables, component: Component, action: str) -> list[S
             raise InvalidInputError(error.message, place=f"component {component.name}: {action}[{number}]") from None
         title = REFERENCE.sub(lambda found: values.get(found[1], found[0]), text)  # noqa: B023
         steps.append(
-            Step(
+            ScriptStep(
                 title=title,
                 code=code,
                 values={shell_text.variable_for(reference): value for reference, value in values.items()},

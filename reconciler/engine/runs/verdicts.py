@@ -8,12 +8,12 @@ from reconciler.api import times
 from reconciler.api.names import API_VERSION, GROUP
 from reconciler.api.objects import ObjectKey, Origin, digest
 from reconciler.plan import paths
-from reconciler.plan.model import Cause, Declared, FieldChange, State, Verdict, Write
+from reconciler.plan.model import Cause, Declared, FieldChange, ObjectState, Verdict, Write
 from reconciler.plan.policy import Policy
 from reconciler.record.model import Record, Release
-from reconciler.record.runs import Change, Recipe, SavedPlan
+from reconciler.record.runs import Recipe, ResourceChange, SavedPlan
 
-_STATES: dict[str, State] = {"create": "missing", "delete": "orphaned"}
+_STATES: dict[str, ObjectState] = {"create": "missing", "delete": "orphaned"}
 _KINDS = {"script": "Script", "terraform": "Terraform"}
 
 
@@ -66,7 +66,7 @@ def _under(policy: Policy, verdict: Verdict) -> Iterator[Verdict]:
         yield replace(verdict, fields=fields, snoozed_until=policy.snoozed_until(verdict.key, None, times.now()))
 
 
-def _of_change(component: str, change: Change, plan: SavedPlan) -> Verdict:
+def _of_change(component: str, change: ResourceChange, plan: SavedPlan) -> Verdict:
     def cause(drifted: bool) -> Cause:
         # The code is what was applied, so whatever such a plan finds has moved outside it.
         return "cluster" if drifted or plan.made_by == "drift" else "git"

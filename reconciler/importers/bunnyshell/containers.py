@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from reconciler.api.model import seconds
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
-from reconciler.importers.bunnyshell.variables import Variables, environment_of
-from reconciler.importers.fields import Field
+from reconciler.importers.bunnyshell.variables import BunnyshellVariables, environment_of
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import shell_name, unused
 from reconciler.importers.shaping import present
 from reconciler.render.interpolate import REFERENCE
@@ -25,11 +25,11 @@ class Containers:
     """Those of one Pod."""
 
     name: str
-    variables: Variables
+    variables: BunnyshellVariables
     inherited: dict[str, str]
     secret_data: dict[str, str] = field(default_factory=dict)
 
-    def container(self, component: Field, name: str, overrides: dict[str, Field]) -> Json:
+    def container(self, component: InputField, name: str, overrides: dict[str, InputField]) -> Json:
         compose, built = component["dockerCompose"], self.variables.images.get(component["name"].text())
         if not built and not compose["image"].marked_text():
             raise compose.error("needs an image or a build")
@@ -60,7 +60,7 @@ class Containers:
         self.secret_data[key] = value
         return {"name": name, "valueFrom": {"secretKeyRef": {"name": f"{self.name}-env", "key": key}}}
 
-    def _words(self, given: Field, component: Field) -> list[str]:
+    def _words(self, given: InputField, component: InputField) -> list[str]:
         if isinstance(given.value, list):
             return [self.variables.text(word, component) for word in given.items()]
         try:
@@ -68,7 +68,7 @@ class Containers:
         except ValueError:
             raise given.error("has a quote that is not closed") from None
 
-    def _probe(self, component: Field, kind: str) -> Json:
+    def _probe(self, component: InputField, kind: str) -> Json:
         labels = component["dockerCompose"]["labels"]
         if not isinstance(labels.value, dict) or not (words := self._words(labels[_PROBE % (kind, "test")], component)):
             return {}
@@ -81,7 +81,7 @@ class Containers:
         return {"exec": {"command": command}} | times | present(failureThreshold=retries.number() if retries else None)
 
 
-def service_ports(component: Field) -> list[Json]:
+def service_ports(component: InputField) -> list[Json]:
     """A range or a variable stays unread."""
     compose = component["dockerCompose"]
     found = [(_STATIC_PORT, _STATIC_PORT, "TCP")] if component["kind"].text() == "StaticApplication" else []
@@ -98,20 +98,20 @@ def service_ports(component: Field) -> list[Json]:
     ]
 
 
-def _seconds(given: Field) -> int:
+def _seconds(given: InputField) -> int:
     try:
         return round(seconds(given.text()))
     except (InvalidInputError, OverflowError):
         raise given.error("is not a duration. Write it like 30s") from None
 
 
-def _amounts(given: Field) -> Json:
+def _amounts(given: InputField) -> Json:
     """Compose's `1G` is 1Gi."""
     size = _BYTES.fullmatch(memory := given["memory"].text())
     return present(cpu=given["cpus"].text(), memory=f"{size[1]}{size[2].upper()}i" if size else memory)
 
 
-def _security(compose: Field) -> Json:
+def _security(compose: InputField) -> Json:
     ids = re.fullmatch(r"([0-9]{1,9})(?::([0-9]{1,9}))?", str(compose["user"].value))
     if ids:
         compose["user"].take()

@@ -6,9 +6,9 @@ from pathlib import Path
 from reconciler.api.component import Component
 from reconciler.api.objects import Json
 from reconciler.importers.bunnyshell import order, scripts, workloads
-from reconciler.importers.bunnyshell.variables import SECRET, Variables, reference
+from reconciler.importers.bunnyshell.variables import SECRET, BunnyshellVariables, reference
 from reconciler.importers.conversion import Conversion, Importer
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import ComponentNames
 from reconciler.importers.repositories import home_of, inner_path
 from reconciler.importers.shaping import checked, present
@@ -23,7 +23,7 @@ _MANIFESTS = Path("manifests")
 _FIRST = ("name", "type", "source", "path", "dependsOn")
 
 
-def _recognises(document: Field) -> bool:
+def _recognises(document: InputField) -> bool:
     body = document.value
     if isinstance(body, dict) and "apiVersion" in body:
         return False
@@ -38,7 +38,7 @@ def _recognises(document: Field) -> bool:
     )
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
+def _convert(document: InputField, conversion: Conversion) -> None:
     document.reading.secret_mark = SECRET
     top, listed = _parts(document)
     if top["kind"].text("Environment") != "Environment":
@@ -46,12 +46,12 @@ def _convert(document: Field, conversion: Conversion) -> None:
     file = document.reading.file
     fallback = file.resolve().parent.name if file.stem == "bunnyshell" else file.stem
     metadata = conversion.environment_metadata({"name": top["name"].text(fallback)}, top["name"] or document)
-    spec = _Environment(document, top, listed, metadata["name"], conversion).spec()
+    spec = _BunnyshellEnvironment(document, top, listed, metadata["name"], conversion).spec()
     conversion.add_environment(metadata, spec, document)
 
 
-def _parts(document: Field) -> tuple[Field, list[Field]]:
-    absent = Field(None, document.reading, document.line, path=("environment",))
+def _parts(document: InputField) -> tuple[InputField, list[InputField]]:
+    absent = InputField(None, document.reading, document.line, path=("environment",))
     if isinstance(document.value, list):
         return absent, document.items()
     if document.value.get("kind") in _KINDS:
@@ -61,8 +61,10 @@ def _parts(document: Field) -> tuple[Field, list[Field]]:
     return document, listed
 
 
-class _Environment:
-    def __init__(self, document: Field, top: Field, listed: list[Field], name: str, conversion: Conversion) -> None:
+class _BunnyshellEnvironment:
+    def __init__(
+        self, document: InputField, top: InputField, listed: list[InputField], name: str, conversion: Conversion
+    ) -> None:
         self._document, self._name, self._conversion = document, name, conversion
         for component in listed:
             if component["kind"].required() not in _KINDS:
@@ -76,7 +78,7 @@ class _Environment:
             for own, component in given.items()
             if component["kind"].text() in (*_BUILDS, "StaticApplication") or component["dockerCompose"]["build"]
         }
-        self._variables = Variables(f"env-{name}", top, given, names, images)
+        self._variables = BunnyshellVariables(f"env-{name}", top, given, names, images)
         self._manifests: dict[str, list[Json]] = {}
         deployed = {
             own: component
@@ -121,7 +123,7 @@ class _Environment:
             ],
         )
 
-    def _image(self, component: Field, name: str) -> Json:
+    def _image(self, component: InputField, name: str) -> Json:
         settings = [entry for key, entry in component.entries().items() if _BUILD_FIELDS.fullmatch(key)]
         if component["kind"].text() in _BUILDS:
             settings += [component[key] for key in ("runnerImage", "runnerImageAuth", "environment", "dependsOn")]
@@ -130,7 +132,7 @@ class _Environment:
         component.note(f"its build is left out. Build it in your CI, and set the image of the component {name}.")
         return {"name": name, "type": "image", "image": f"registry.invalid/{name}:unset"}
 
-    def _component(self, component: Field) -> Json:
+    def _component(self, component: InputField) -> Json:
         kind, name = component["kind"].text(), self._names[component["name"].text()]
         if kind in scripts.KINDS:
             made = scripts.script(component, name, self._variables)
@@ -153,7 +155,7 @@ class _Environment:
             if component["kind"].text() in workloads.CONTAINER_KINDS and name not in used:
                 component.take()
 
-    def _dependencies(self, component: Field) -> list[str]:
+    def _dependencies(self, component: InputField) -> list[str]:
         """A container is deployed with the Pod that uses it, and is no component."""
         listed = component["dependsOn"].items()
         if not self._variables.top:
@@ -162,7 +164,7 @@ class _Environment:
         kinds = {own: sibling["kind"].text() for own, sibling in self._variables.components.items()}
         return [name for name, own in named if kinds[own] not in workloads.CONTAINER_KINDS]
 
-    def _inherited(self, component: Field) -> dict[str, str]:
+    def _inherited(self, component: InputField) -> dict[str, str]:
         """Every container gets the environment's variables, but for the exports of what comes after it."""
         later = {self._names[component["name"].text()]}
         while more := {name for name, others in self._depends_on.items() if later.intersection(others)} - later:

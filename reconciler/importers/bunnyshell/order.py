@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from reconciler.api.objects import Json
-from reconciler.importers.bunnyshell.variables import Variables
-from reconciler.importers.fields import Field
+from reconciler.importers.bunnyshell.variables import BunnyshellVariables
+from reconciler.importers.fields import InputField
 from reconciler.importers.ordering import listed_order
 from reconciler.render.interpolate import references
 
 
-def referred_to(value: Any, variables: Variables) -> set[str]:
+def referred_to(value: Any, variables: BunnyshellVariables) -> set[str]:
     """The components that it names, directly or through the environment's variables."""
     pending, seen = references(value), set()
     while pending:
@@ -20,7 +20,7 @@ def referred_to(value: Any, variables: Variables) -> set[str]:
     return {reference.split(".")[1] for reference in seen if reference.startswith("components.")}
 
 
-def chained(components: Iterable[Json], needs: dict[str, set[str]], field: Field) -> list[Json]:
+def chained(components: Iterable[Json], needs: dict[str, set[str]], field: InputField) -> list[Json]:
     """Each follows the one before it, unless its own dependencies say otherwise.
 
     A workload is waited for only by what asked for it. A server that is listed before its database would otherwise

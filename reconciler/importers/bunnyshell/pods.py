@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from reconciler.api.objects import Json
 from reconciler.importers.bunnyshell.containers import Containers, service_ports
 from reconciler.importers.bunnyshell.variables import environment_of
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.shaping import present
 
@@ -16,14 +16,14 @@ _FILL = '[ "$(id -u)" != 0 ] || keep=p; [ ! -d "$0" ] || cp -R$keep "$0/." /.sha
 @dataclass
 class Pod:
     containers: Containers
-    claims: dict[str, Field]
+    claims: dict[str, InputField]
     """The environment's volumes, by name."""
     files: dict[str, str] = field(default_factory=dict)
     volumes: dict[str, Json] = field(default_factory=dict)
     _named: dict[str, Json] = field(default_factory=dict)
     _seeds: list[Json] = field(default_factory=list)
 
-    def spec(self, component: Field) -> Json:
+    def spec(self, component: InputField) -> Json:
         main = self._named["@parent"] = self._container(component, self.containers.name, {})
         uses = {key: component["pod"][key].items() for key in ("init_containers", "sidecar_containers")}
         added = {key: [self._added(entry, component) for entry in listed] for key, listed in uses.items()}
@@ -37,7 +37,7 @@ class Pod:
             volumes=[{"name": name} | source for name, source in self.volumes.items()],
         )
 
-    def _added(self, use: Field, parent: Field) -> Json:
+    def _added(self, use: InputField, parent: InputField) -> Json:
         variables, origin = self.containers.variables, use["from"].required()
         variables.names.referred_to(origin, use["from"])
         component, name = variables.components[origin], use["name"].text(origin)
@@ -52,7 +52,7 @@ class Pod:
         self._named[name] = self._container(component, valid, environment_of(use))
         return self._named[name]
 
-    def _container(self, component: Field, name: str, overrides: dict[str, Field]) -> Json:
+    def _container(self, component: InputField, name: str, overrides: dict[str, InputField]) -> Json:
         container = self.containers.container(component, name, overrides)
         variables = self.containers.variables
         for volume in component["volumes"].items():
@@ -69,7 +69,7 @@ class Pod:
             _mount(container, "inline-files", path, key)
         return container
 
-    def _share(self, shared: Field, container: Json) -> None:
+    def _share(self, shared: InputField, container: Json) -> None:
         """A folder that both see. An init container fills it, since a mount hides what the image has there."""
         path, target_path = shared["path"].required(), shared["target"]["path"].required()
         if (target := self._named.get(shared["target"]["container"].text("@parent"))) is None:

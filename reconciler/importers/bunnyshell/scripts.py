@@ -4,8 +4,8 @@ import re
 
 from reconciler.api.objects import Json
 from reconciler.importers import state
-from reconciler.importers.bunnyshell.variables import Variables, environment_of
-from reconciler.importers.fields import Field
+from reconciler.importers.bunnyshell.variables import BunnyshellVariables, environment_of
+from reconciler.importers.fields import InputField
 from reconciler.importers.repositories import git_address, inner_path
 from reconciler.importers.secrecy import sounds_secret
 from reconciler.importers.shaping import present
@@ -17,7 +17,7 @@ _KUSTOMIZE_INIT = "/bns/helpers/kubernetes/bns_kustomize_init"
 _THEIR_OWN = re.compile(r"/bns/[\w/.-]+|(?<=\$)BNS_\w+|(?<=\$\{)BNS_\w+|\bbns-(nginx|network-sc|disk-sc)\b")
 
 
-def script(component: Field, name: str, variables: Variables) -> Json:
+def script(component: InputField, name: str, variables: BunnyshellVariables) -> Json:
     def text(key: str) -> str:
         return variables.text(component[key], component)
 
@@ -45,7 +45,7 @@ def script(component: Field, name: str, variables: Variables) -> Json:
     )
 
 
-def _step(step: Field, component: Field, name: str, variables: Variables) -> str:
+def _step(step: InputField, component: InputField, name: str, variables: BunnyshellVariables) -> str:
     text = variables.text(step, component).replace(f"instance-{component['name'].text()}:bns", f"instance-{name}:bns")
     labels = f"app.kubernetes.io/instance-{name}:bns,app.kubernetes.io/part-of:env-{{{{ env.unique }}}}"
     text = text.replace(f"instance-{component['name'].text()}=bns", f"instance-{name}=bns")

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json
-from reconciler.importers.fields import Field, Steps
+from reconciler.importers.fields import InputField, InputPath
 from reconciler.importers.naming import ComponentNames, shell_name, unused
 from reconciler.importers.secrecy import sounds_secret, warn_if_in_clear
 from reconciler.importers.shaping import present
@@ -32,36 +32,36 @@ def reference(variable: str) -> str:
     return f"{{{{ env.vars.{variable} }}}}"
 
 
-def environment_of(component: Field) -> dict[str, Field]:
+def environment_of(component: InputField) -> dict[str, InputField]:
     return _pairs(component["environment"]) | _pairs(component["dockerCompose"]["environment"])
 
 
-def _pairs(given: Field) -> dict[str, Field]:
+def _pairs(given: InputField) -> dict[str, InputField]:
     """A map, or Compose's list of `NAME=value`."""
     if not isinstance(given.value, list):
         return given.entries()
     if secret := next((entry for entry in given.items() if SECRET.search(entry.marked_text().partition("=")[0])), None):
         raise secret.error("should be NAME=value")
     split = [(entry, *entry.marked_text().partition("=")[::2]) for entry in given.items()]
-    return {name: Field(value, entry.reading, entry.line, None, entry.path) for entry, name, value in split}
+    return {name: InputField(value, entry.reading, entry.line, None, entry.path) for entry, name, value in split}
 
 
 @dataclass
-class Variables:
+class BunnyshellVariables:
     store: str
     """The name of the Secret and of the ConfigMap that hold what the file does not."""
-    top: Field
-    components: dict[str, Field]
+    top: InputField
+    components: dict[str, InputField]
     names: ComponentNames
     images: dict[str, str]
     """Our image component for each of theirs that is built."""
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """The key for each secret, by its place and its text, which goes no further."""
     _lacking: dict[str, str] = field(default_factory=dict)
-    _defined: dict[str, Field] = field(default_factory=dict)
+    _defined: dict[str, InputField] = field(default_factory=dict)
     _renamed: dict[str, str] = field(default_factory=dict)
-    _inlining: list[Steps] = field(default_factory=list)
-    _worked_out: dict[Steps, str] = field(default_factory=dict)
+    _inlining: list[InputPath] = field(default_factory=list)
+    _worked_out: dict[InputPath, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._defined = dict(self.shared)
@@ -74,14 +74,14 @@ class Variables:
                 self._defined[own] = value
 
     @property
-    def shared(self) -> dict[str, Field]:
+    def shared(self) -> dict[str, InputField]:
         return self.top["environmentVariables"].entries()
 
     @property
-    def groups(self) -> dict[str, Field]:
+    def groups(self) -> dict[str, InputField]:
         return self.top["environmentVariablesGroups"].entries()
 
-    def of_groups(self, included: Field) -> dict[str, str]:
+    def of_groups(self, included: InputField) -> dict[str, str]:
         values: dict[str, str] = {}
         for group_name in included.items():
             if (group := self.groups.get(group_name.text())) is None:
@@ -103,12 +103,12 @@ class Variables:
         sources += [{"secretRef": {"name": self.store}}] * bool(self.secrets)
         return present(variablesFrom=sources, variables=variables)
 
-    def value(self, name: str, given: Field, owner: Field | None = None) -> str:
+    def value(self, name: str, given: InputField, owner: InputField | None = None) -> str:
         if not SECRET.search(given.marked_text()):
             warn_if_in_clear(name, given, "Write it SECRET[...] and import again.")
         return self.text(given, owner)
 
-    def text(self, given: Field, owner: Field | None = None) -> str:
+    def text(self, given: InputField, owner: InputField | None = None) -> str:
         """`owner` is the component that `component.` means."""
         text = given.marked_text()
         secret = _WHOLE_SECRET if _WHOLE_SECRET.fullmatch(text) else SECRET
@@ -142,7 +142,7 @@ class Variables:
         taken = {*self._defined, *self.secrets.values(), *self._lacking.values()}
         return unused(shell_name(*words), taken, "_")
 
-    def _secret(self, text: str, given: Field, key: str | None = None) -> str:
+    def _secret(self, text: str, given: InputField, key: str | None = None) -> str:
         index = f"{given.place}\n{text}"
         if index not in self.secrets:
             owner = next(
@@ -162,7 +162,7 @@ class Variables:
             )
         return reference(self.secrets[index])
 
-    def _twig(self, text: str, given: Field, owner: Field | None) -> str:
+    def _twig(self, text: str, given: InputField, owner: InputField | None) -> str:
         def translated(found: re.Match[str]) -> str:
             if found["verbatim"] is not None:
                 return found["verbatim"]
@@ -179,7 +179,7 @@ class Variables:
 
         return _TWIG.sub(translated, text)
 
-    def _lookup(self, path: str, given: Field, owner: Field | None) -> str | None:
+    def _lookup(self, path: str, given: InputField, owner: InputField | None) -> str | None:
         root, _, rest = path.partition(".")
         if path in _SAME:
             return f"{{{{ {path} }}}}"
@@ -197,7 +197,7 @@ class Variables:
             return self._about(self.components[name], rest, given)
         return None
 
-    def _about(self, component: Field, fact: str, given: Field) -> str | None:
+    def _about(self, component: InputField, fact: str, given: InputField) -> str | None:
         """What is known before a deployment is filled in, since a reference would add a dependency."""
         name, (kind, _, key) = component["name"].text(), fact.partition(".")
         if fact == "name":
@@ -217,13 +217,13 @@ class Variables:
         source = (facts | {"image": component["dockerCompose"]["image"]}).get(fact)
         return self._inlined(source, component) if source else None
 
-    def _host(self, component: Field, index: int, part: str | None, given: Field) -> str:
+    def _host(self, component: InputField, index: int, part: str | None, given: InputField) -> str:
         if index >= len(hosts := component["hosts"].items()):
             raise given.error(f"{component['name'].text()} has no hosts[{index}]")
         hostname, path = (self._inlined(hosts[index][key], component) for key in ("hostname", "path"))
         return {"url": f"https://{hostname}{path or '/'}", "path": path or "/"}.get(part or "", hostname)
 
-    def _inlined(self, source: Field, owner: Field) -> str:
+    def _inlined(self, source: InputField, owner: InputField) -> str:
         if source.path not in self._worked_out:
             if len(self._inlining) > _DEEPEST or source.path in self._inlining:
                 raise source.error("is defined in terms of itself")
@@ -232,7 +232,7 @@ class Variables:
             self._inlining.pop()
         return self._worked_out[source.path]
 
-    def _choose(self, expression: str, given: Field) -> str | None:
+    def _choose(self, expression: str, given: InputField) -> str | None:
         choice = _CHOICE.fullmatch(expression)
         condition = self.top["templateVariables"][choice[1]] if choice else None
         if not choice or not condition or not isinstance(condition.value, bool | int):
@@ -240,7 +240,7 @@ class Variables:
         given.note(f"decided for today's value of {choice[1]}, and no longer follows it. Edit it when that changes.")
         return choice[2 if condition.value else 3].strip("'\"")
 
-    def _ask(self, expression: str, given: Field) -> str:
+    def _ask(self, expression: str, given: InputField) -> str:
         """For what only Bunnyshell knows or can work out. Until the user supplies it, nothing deploys."""
         is_name = _PATH.fullmatch(expression)
         kind, keys = ("Secret", self.secrets) if is_name and sounds_secret(expression) else ("ConfigMap", self._lacking)

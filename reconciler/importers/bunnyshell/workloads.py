@@ -3,8 +3,8 @@
 from reconciler.api.objects import Json
 from reconciler.importers.bunnyshell.containers import Containers, service_ports
 from reconciler.importers.bunnyshell.pods import Pod
-from reconciler.importers.bunnyshell.variables import Variables
-from reconciler.importers.fields import Field
+from reconciler.importers.bunnyshell.variables import BunnyshellVariables
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label
 from reconciler.importers.shaping import present
 
@@ -13,7 +13,7 @@ CONTAINER_KINDS = ("InitContainer", "SidecarContainer")
 _ALLOWED_IPS = "nginx.ingress.kubernetes.io/whitelist-source-range"
 
 
-def workload(component: Field, name: str, variables: Variables, inherited: dict[str, str]) -> list[Json]:
+def workload(component: InputField, name: str, variables: BunnyshellVariables, inherited: dict[str, str]) -> list[Json]:
     pod = Pod(Containers(name, variables, inherited), claims_of(variables.top))
     labels, replicas = {"app.kubernetes.io/name": name}, component["dockerCompose"]["deploy"]["replicas"]
     template = {"metadata": {"labels": labels}, "spec": pod.spec(component)}
@@ -32,11 +32,11 @@ def workload(component: Field, name: str, variables: Variables, inherited: dict[
     return objects + [_ingress(host, number, name, component, variables) for number, host in enumerate(hosts, 1)]
 
 
-def claims_of(top: Field) -> dict[str, Field]:
+def claims_of(top: InputField) -> dict[str, InputField]:
     return {volume["name"].required(): volume for volume in top["volumes"].items()}
 
 
-def claim(volume: Field) -> Json:
+def claim(volume: InputField) -> Json:
     if is_shared := volume["type"].text() == "network":
         volume["type"].note("give this claim a storageClassName that offers ReadWriteMany, unless the default does.")
     size = volume["size"].required().removesuffix("B")
@@ -47,7 +47,7 @@ def claim(volume: Field) -> Json:
     return _object("v1", "PersistentVolumeClaim", dns_label(volume["name"].text()), spec=spec)
 
 
-def _strategy(given: Field, pod: Pod) -> Json:
+def _strategy(given: InputField, pod: Pod) -> Json:
     kind = given["type"].text()
     amounts = {key: given[key] for key in ("maxUnavailable", "maxSurge") if given[key]}
     limits = {key: amount.text() if amount.text().endswith("%") else amount.number() for key, amount in amounts.items()}
@@ -59,7 +59,9 @@ def _strategy(given: Field, pod: Pod) -> Json:
     return present(type=kind, rollingUpdate=limits if kind != "Recreate" else None)
 
 
-def _ingress(host: Field, number: int, service: str, component: Field, variables: Variables) -> Json:
+def _ingress(
+    host: InputField, number: int, service: str, component: InputField, variables: BunnyshellVariables
+) -> Json:
     if not host["hostname"]:
         raise host["hostname"].error("missing")
     hostname, path = (variables.text(host[key], component) for key in ("hostname", "path"))

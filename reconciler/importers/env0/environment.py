@@ -11,7 +11,7 @@ from reconciler.importers import state
 from reconciler.importers.conversion import Conversion, Importer
 from reconciler.importers.env0 import login, tools
 from reconciler.importers.env0.flow import Flow
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.repositories import home_of
 from reconciler.importers.shaping import present
 
@@ -31,11 +31,11 @@ _EXPORTED = ("ENV0_ROOT_DIR", "ENV0_TEMPLATE_DIR", "ENV0_DEPLOYMENT_TYPE")
 _EITHER_BINARY = 'command -v terraform >/dev/null || terraform() { tofu "$@"; }'
 
 
-def _recognises(document: Field) -> bool:
+def _recognises(document: InputField) -> bool:
     return bool(re.fullmatch(_FILE, document.reading.file.name))
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
+def _convert(document: InputField, conversion: Conversion) -> None:
     folder = document.reading.file.parent
     document["version"].take()
     if document["shell"].text() == "bash":
@@ -55,7 +55,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
 
 
 class _Template:
-    def __init__(self, document: Field, tool: tools.Tool, folder: Path, path: str) -> None:
+    def __init__(self, document: InputField, tool: tools.Tool, folder: Path, path: str) -> None:
         self._document, self._tool, self._folder, self._path = document, tool, folder, path
         self._deploy = Flow.read(document["deploy"], dict(tool.deploy), tool)
         self._destroy = Flow.read(document["destroy"], dict(tool.destroy), tool)

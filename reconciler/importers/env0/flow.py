@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from reconciler.importers.env0.tools import Tool
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.secrecy import warn_if_in_clear
 
 _CHANGES_THE_SHELL = re.compile(r"\b(cd|exit|set|export|trap|source|umask)\b|#|\n")
@@ -23,7 +23,7 @@ class Flow:
     on_failure: list[str]
 
     @classmethod
-    def read(cls, given: Field, commands: dict[str, str], tool: Tool) -> "Flow":
+    def read(cls, given: InputField, commands: dict[str, str], tool: Tool) -> "Flow":
         stages, change = given["steps"], 0
         steps = [(hook, True) for hook in _hooks(stages["setupVariables"]["after"])]
         for stage, command in commands.items():
@@ -62,11 +62,11 @@ class Flow:
         return steps
 
 
-def _hooks(listed: Field) -> list[str]:
+def _hooks(listed: InputField) -> list[str]:
     return [command for entry in listed.items() for command in _hook(entry)]
 
 
-def _hook(hook: Field) -> list[str]:
+def _hook(hook: InputField) -> list[str]:
     """Steps share one shell, so a hook that could change it gets one of its own."""
     lines = []
     if not isinstance(hook.value, dict) or not ({"run", "use"} & hook.value.keys()):

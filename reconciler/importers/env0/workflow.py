@@ -6,7 +6,7 @@ from reconciler.api.component import Component
 from reconciler.api.objects import Json
 from reconciler.importers import state
 from reconciler.importers.conversion import Conversion, Importer
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.naming import ComponentNames, dns_label
 from reconciler.importers.ordering import listed_order
 from reconciler.importers.repositories import git_address, home_of, inner_path
@@ -16,7 +16,7 @@ _FILE = r"env0\.workflow\.ya?ml"
 _TYPES = {"terraform": "terraform", "opentofu": "terraform", "k8s": "manifests", "helm": "manifests"}
 
 
-def _convert(document: Field, conversion: Conversion) -> None:
+def _convert(document: InputField, conversion: Conversion) -> None:
     folder, listed = document.reading.file.parent, document["environments"]
     if not (environments := listed.entries()):
         raise listed.error("missing")
@@ -33,7 +33,7 @@ def _convert(document: Field, conversion: Conversion) -> None:
     conversion.add_environment(metadata, present(source=source, components=components), document)
 
 
-def _component(name: str, given: Field, names: ComponentNames) -> Json:
+def _component(name: str, given: InputField, names: ComponentNames) -> Json:
     vcs, approval = given["vcs"], given["requiresApproval"].flag()
     if vcs:
         if (kind := _TYPES.get(vcs["type"].text("terraform"))) is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.api.objects import dig
 from reconciler.importers.conversion import Conversion
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.repositories import inner_path
 
 _GROUP = r"source\.extensions\.fluxcd\.io"
@@ -15,7 +15,7 @@ _FROM = re.compile(r"@([^/]+)/((?:[^/*?{\[]+/)*)\*\*")
 _TO = re.compile(r"@artifact/((?:[^/]+/)*)")
 
 
-def source_of(kustomization: Field, conversion: Conversion) -> tuple[Field, str]:
+def source_of(kustomization: InputField, conversion: Conversion) -> tuple[InputField, str]:
     """The reference to the source that has its files, and their path there."""
     reference, path = kustomization["spec"]["sourceRef"], inner_path(kustomization["spec"]["path"].text())
     namespace = reference["namespace"].text(kustomization["metadata"]["namespace"].text())
@@ -23,7 +23,7 @@ def source_of(kustomization: Field, conversion: Conversion) -> tuple[Field, str]
     return (is_generated and _traced(reference, namespace, path, conversion)) or (reference, path)
 
 
-def _traced(reference: Field, namespace: str, path: str, conversion: Conversion) -> tuple[Field, str] | None:
+def _traced(reference: InputField, namespace: str, path: str, conversion: Conversion) -> tuple[InputField, str] | None:
     """The generator's reference to the source, and the folder's path there."""
     name = reference["name"].text()
     generators = conversion.all_of(_GROUP, "ArtifactGenerator", namespace, near=reference)

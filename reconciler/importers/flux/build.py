@@ -12,8 +12,8 @@ from reconciler.api.component import Component
 from reconciler.api.objects import Json, Manifest
 from reconciler.errors import ReconcilerError
 from reconciler.importers import overrides
-from reconciler.importers.checkout import Checkout
-from reconciler.importers.fields import Field
+from reconciler.importers.checkout import InputCheckout
+from reconciler.importers.fields import InputField
 from reconciler.importers.shaping import present
 from reconciler.masking import Masker
 from reconciler.render import sops
@@ -22,7 +22,7 @@ from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import Request
 
 
-def settings(spec: Field, source: Field | None, folder: Path | None, checkout: Checkout | None) -> Json:
+def settings(spec: InputField, source: InputField | None, folder: Path | None, checkout: InputCheckout | None) -> Json:
     components = spec["components"].texts()
     if spec["ignoreMissingComponents"].flag():
         components = [component for component in components if folder is None or os.path.lexists(folder / component)]
@@ -77,7 +77,7 @@ def _request(root: Path, folder: Path, fields: Json) -> Request:
     return Request(root, root, path, component, "default", Masker(), root, sealed=True)
 
 
-def _ignored(rules: Field, root: Path, folder: Path) -> list[str]:
+def _ignored(rules: InputField, root: Path, folder: Path) -> list[str]:
     """A GitRepository's rules start at its root and ours at the folder, so the files that they match are listed."""
     try:
         spec = GitIgnoreSpec.from_lines(rules.text().splitlines())

@@ -14,10 +14,10 @@ from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import overrides
 from reconciler.importers.apps import App
 from reconciler.importers.conversion import Conversion, Importer
-from reconciler.importers.fields import Field
-from reconciler.importers.flux.releases import Release
+from reconciler.importers.fields import InputField
+from reconciler.importers.flux.releases import FluxRelease
 from reconciler.importers.flux.sources import Sources
-from reconciler.importers.flux.tree import FLUX_KINDS, Node, Tree, is_app, is_whole
+from reconciler.importers.flux.tree import FLUX_KINDS, FluxNode, FluxTree, is_app, is_whole
 from reconciler.importers.flux.variables import ENCRYPTED
 from reconciler.importers.naming import dns_label
 from reconciler.importers.shaping import present
@@ -29,8 +29,8 @@ _NOT_CARRIED = {
 }
 
 
-class _Environment:
-    def __init__(self, tree: Tree, folder: Node | None, release: Node | None) -> None:
+class _FluxEnvironment:
+    def __init__(self, tree: FluxTree, folder: FluxNode | None, release: FluxNode | None) -> None:
         self._folder, self._release, self._conversion = folder, release, tree.conversion
         self._nodes = [node for node in (folder, release) if node]
         self._specs = [node.document["spec"] for node in self._nodes]
@@ -40,7 +40,7 @@ class _Environment:
 
     def app(self) -> App:
         fields, target, components = dict[str, object](), dict[str, object](), list[Json]()
-        modes, imported = [], list[tuple[Field, str]]()
+        modes, imported = [], list[tuple[InputField, str]]()
         if self._folder and _has_objects(self._folder):
             fields, component = self._manifests(self._folder)
             target = present(namespace=self._specs[0]["targetNamespace"].text())
@@ -48,7 +48,7 @@ class _Environment:
         elif self._folder:
             _pass_over(self._folder, keep=("suspend", "healthCheckExprs"))
         if self._release:
-            release = Release(self._release, self._sources)
+            release = FluxRelease(self._release, self._sources)
             git, chart = release.component()
             if components:  # The chart may be what makes them healthy.
                 components[0]["wait"] = False
@@ -76,7 +76,7 @@ class _Environment:
         resource = self._conversion.add_environment(self._metadata, spec, documents[0])
         return App(resource, "flux", all(mode == "enabled" for mode in modes), documents + self._sources.read)
 
-    def _manifests(self, node: Node) -> tuple[Json, Json]:
+    def _manifests(self, node: FluxNode) -> tuple[Json, Json]:
         spec, common = node.document["spec"], node.document["spec"]["commonMetadata"]
         fields, path = self._sources.folder(node.document, is_here=node.folder is not None)
         fields["prune"], decryption = bool(spec["prune"].flag()), spec["decryption"]
@@ -111,7 +111,7 @@ class _Environment:
             spec["kubeConfig"].note("create the Cluster {}, whose kubeconfRef names the Secret of that name.", cluster)
         return present(serviceAccountName=account, cluster=cluster)
 
-    def _variables(self, components: list[Json], imported: list[tuple[Field, str]]) -> Json:
+    def _variables(self, components: list[Json], imported: list[tuple[InputField, str]]) -> Json:
         holder = self._folder or self._nodes[0].parent
         builds = [node.post_build for node in holder.lineage() if node.post_build] if holder else []
         own = builds[0] if builds and any(component.get("substitute") for component in components) else None
@@ -131,21 +131,21 @@ class _Environment:
         return present(variablesFrom=distinct, variables=variables)
 
 
-def _has_objects(node: Node) -> bool:
+def _has_objects(node: FluxNode) -> bool:
     """Besides Flux itself."""
     if node.objects is None:
         return True
     return any(labels_of(body).get("app.kubernetes.io/part-of") != "flux" for body in node.objects)
 
 
-def _pass_over(node: Node, keep: tuple[str, ...] = ()) -> None:
+def _pass_over(node: FluxNode, keep: tuple[str, ...] = ()) -> None:
     """It only leads to others, so its settings have done their work."""
     for key, entry in node.document["spec"].entries().items():
         if key not in keep:
             entry.take()
 
 
-def _only_release(node: Node) -> Node | None:
+def _only_release(node: FluxNode) -> FluxNode | None:
     releases = [child for child in node.children if child.is_release and is_whole(child.document)]
     if len(releases) != 1:
         return None
@@ -154,7 +154,7 @@ def _only_release(node: Node) -> Node | None:
     return releases[0] if is_alike else None
 
 
-def _health(rule: Field) -> list[Json]:
+def _health(rule: InputField) -> list[Json]:
     group, kind = rule["apiVersion"].required().rpartition("/")[0], rule["kind"].text("*")
     fields = present(
         kind=f"{kind}.{group}" if group else kind,
@@ -170,7 +170,7 @@ def _health(rule: Field) -> list[Json]:
     return [] if group.endswith(".fluxcd.io") else [fields]
 
 
-def _ignored(rule: Field) -> list[Json]:
+def _ignored(rule: InputField) -> list[Json]:
     target = rule["target"]
     objects = {key: target[key].text().replace(".*", "*") for key in ("kind", "name")}
     is_narrower = any(target[key] for key in ("namespace", "labelSelector", "annotationSelector"))
@@ -186,9 +186,9 @@ def _ignored(rule: Field) -> list[Json]:
 
 
 def _convert_all(conversion: Conversion) -> None:
-    tree = Tree(conversion)
+    tree = FluxTree(conversion)
     tree.grow()
-    apps: dict[Node, App] = {}
+    apps: dict[FluxNode, App] = {}
     errors = list(tree.errors)
     for node in tree.nodes:
         try:
@@ -206,7 +206,7 @@ def _convert_all(conversion: Conversion) -> None:
             document.take()
 
 
-def _apps_of(node: Node, tree: Tree) -> dict[Node, App]:
+def _apps_of(node: FluxNode, tree: FluxTree) -> dict[FluxNode, App]:
     if not is_whole(node.document):
         node.document["spec"].entries()
         node.document.leave("not imported: it names no source, as a patch does. Import the overlay's folder.")
@@ -216,14 +216,14 @@ def _apps_of(node: Node, tree: Tree) -> dict[Node, App]:
         tree.conversion.metadata(node.document, whole=False)
         _pass_over(node)
         return {}
-    return dict.fromkeys(filter(None, (folder, release)), _Environment(tree, folder, release).app())
+    return dict.fromkeys(filter(None, (folder, release)), _FluxEnvironment(tree, folder, release).app())
 
 
-def _order(nodes: list[Node], apps: dict[Node, App]) -> None:
+def _order(nodes: list[FluxNode], apps: dict[FluxNode, App]) -> None:
     """What a Kustomization waits for, all below it wait for too, since they exist only once it is applied."""
     by_key, awaited = {node.key: node for node in nodes}, defaultdict[App, bool](bool)
 
-    def standing_for(node: Node) -> Iterator[App]:
+    def standing_for(node: FluxNode) -> Iterator[App]:
         yield from [apps[node]] if node in apps else ()
         for child in node.children if _waits(node) or node not in apps else ():
             yield from standing_for(child)
@@ -244,7 +244,7 @@ def _order(nodes: list[Node], apps: dict[Node, App]) -> None:
         spec["components"] = [{"name": component["name"], "wait": False} | component for component in components]
 
 
-def _waits(node: Node) -> bool:
+def _waits(node: FluxNode) -> bool:
     """Whether Flux calls it ready only once its objects are."""
     return node.is_release or any(dig(node.document.value, "spec", key) for key in ("wait", "healthChecks"))
 

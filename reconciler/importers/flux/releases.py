@@ -6,9 +6,9 @@ from functools import partial, reduce
 
 from reconciler.api.objects import Json, dig
 from reconciler.importers import charts, overrides
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.flux.sources import Sources
-from reconciler.importers.flux.tree import Node
+from reconciler.importers.flux.tree import FluxNode
 from reconciler.importers.flux.variables import ENCRYPTED, with_references
 from reconciler.importers.repositories import inner_path
 from reconciler.importers.shaping import present
@@ -18,11 +18,11 @@ from reconciler.render.set_values import patched
 _LONGEST_NAME, _HASH = 53, 12
 
 
-class Release:
-    def __init__(self, node: Node, sources: Sources) -> None:
+class FluxRelease:
+    def __init__(self, node: FluxNode, sources: Sources) -> None:
         self._node, self._sources, self._spec = node, sources, node.document["spec"]
         _, self._home, self._name = node.key
-        self.secrets: dict[str, Field] = {}
+        self.secrets: dict[str, InputField] = {}
         """The references to Secrets whose keys its values use, by key."""
 
     def target(self) -> Json:
@@ -94,14 +94,14 @@ class Release:
             self._spec["values"].warn("has values that SOPS encrypts. Move them to a file under helm.valuesFiles.")
         return values
 
-    def _file(self, reference: Field) -> Json:
+    def _file(self, reference: InputField) -> Json:
         if (text := self._from_git(reference)) is None:
             self._lacking(reference)
             return {}
-        values = charts.values_in(Field(text, reference.reading, reference.line, None, reference.path))
+        values = charts.values_in(InputField(text, reference.reading, reference.line, None, reference.path))
         return self._settled(values)
 
-    def _single(self, reference: Field) -> str | None:
+    def _single(self, reference: InputField) -> str | None:
         if (text := self._from_git(reference)) is not None:
             return str(self._settled({"text": text})["text"])
         key = reference["valuesKey"].text("values.yaml")
@@ -111,7 +111,7 @@ class Release:
             return None
         return f"{{{{ env.vars.{key} }}}}"
 
-    def _from_git(self, reference: Field) -> str | None:
+    def _from_git(self, reference: InputField) -> str | None:
         kind, name, key = reference["kind"].required(), reference["name"].required(), reference["valuesKey"]
         reference["optional"].take()
         body = self._sources.tree.data(kind, self._home, name) if kind == "ConfigMap" else None
@@ -127,7 +127,7 @@ class Release:
         settled: Json = replace_text(with_references(values), lambda text: text.replace("$", dollar), place="")
         return settled
 
-    def _lacking(self, reference: Field) -> None:
+    def _lacking(self, reference: InputField) -> None:
         reference.warn(
             "left out, so the chart renders without the values of {}. Put them in a file under helm.valuesFiles, "
             "which SOPS may encrypt.",
@@ -135,6 +135,6 @@ class Release:
         )
 
 
-def _image(given: Field) -> list[Json]:
+def _image(given: InputField) -> list[Json]:
     version = "".join(f"{mark}{given[key].text()}" for key, mark in (("newTag", ":"), ("digest", "@")) if given[key])
     return overrides.image(given, given["name"].required(), given["newName"].text(), version)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import Json, dig
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.flux import artifacts
-from reconciler.importers.flux.tree import Tree, key_of
+from reconciler.importers.flux.tree import FluxTree, key_of
 from reconciler.importers.repositories import address, git_address
 from reconciler.importers.shaping import present
 
@@ -14,19 +14,19 @@ from reconciler.importers.shaping import present
 class Sources:
     """For one Environment."""
 
-    tree: Tree
+    tree: FluxTree
     namespace: str
     """The Environment's own."""
-    read: list[Field] = field(default_factory=list)
+    read: list[InputField] = field(default_factory=list)
 
-    def folder(self, document: Field, *, is_here: bool) -> tuple[Json, str]:
+    def folder(self, document: InputField, *, is_here: bool) -> tuple[Json, str]:
         """A Kustomization's `source` and `interval`, and its path there."""
         reference, path = artifacts.source_of(document, self.tree.conversion)
         document["spec"]["sourceRef"]["apiVersion"].take()
         home = document["spec"]["sourceRef"]["namespace"].text(key_of(document.value)[1])
         return self.git(reference, home, is_here=is_here), path
 
-    def git(self, reference: Field, home: str, *, is_here: bool = False) -> Json:
+    def git(self, reference: InputField, home: str, *, is_here: bool = False) -> Json:
         """`home` is the referrer's namespace. The checkout stands in only for files that are in it."""
         if not (found := self._find(reference, home, "GitRepository")):
             kind, checkout = reference["kind"].text(), self.tree.checkout
@@ -45,7 +45,7 @@ class Sources:
         source = present(repo=repo, ref=ref.removeprefix("refs/heads/"), secretRef=login)
         return present(source=source, interval=spec["interval"].text())
 
-    def repository_chart(self, chart: Field, home: str) -> Json:
+    def repository_chart(self, chart: InputField, home: str) -> Json:
         version = chart["version"].text()
         named = present(chart=chart["chart"].required(), version=version if version != "*" else "")
         if not (found := self._find(chart["sourceRef"], home, "HelmRepository")):
@@ -53,7 +53,7 @@ class Sources:
         found["spec"]["type"].take()
         return {"repo": address(found["spec"]["url"])} | named | self._access(found)
 
-    def registry_chart(self, reference: Field, home: str) -> Json:
+    def registry_chart(self, reference: InputField, home: str) -> Json:
         if not (found := self._find(reference, home, "OCIRepository", "HelmChart")):
             return _unknown_repository(reference) | {"chart": reference["name"].text()}
         spec = found["spec"]
@@ -67,7 +67,7 @@ class Sources:
             tell("left out: a chart is chosen by its version. Check helm.version.")
         return present(repo=repo, chart=chart, version=version) | self._access(found)
 
-    def local(self, reference: Field, home: str, kind: str = "Secret") -> Json:
+    def local(self, reference: InputField, home: str, kind: str = "Secret") -> Json:
         name = reference["name"].text()
         if not name or home in ("", self.namespace):
             return present(name=name)
@@ -85,7 +85,7 @@ class Sources:
         body = self.tree.data(kind, namespace, name) or {}
         return present(data=body.get("data"), stringData=body.get("stringData"))
 
-    def _find(self, reference: Field, home: str, *kinds: str) -> Field | None:
+    def _find(self, reference: InputField, home: str, *kinds: str) -> InputField | None:
         kind, name = reference["kind"].required(), reference["name"].required()
         reference["apiVersion"].take()
         namespace = reference["namespace"].text(home)
@@ -96,7 +96,7 @@ class Sources:
             self.read.append(found)
         return found
 
-    def _access(self, source: Field) -> Json:
+    def _access(self, source: InputField) -> Json:
         spec = source["spec"]
         if spec["secretRef"] and spec["url"].text().startswith("oci://"):
             spec["secretRef"].note("this Secret needs the keys username and password, and not a Docker config.")
@@ -104,7 +104,7 @@ class Sources:
         return present(secretRef=login, plainHttp=spec["insecure"].flag())
 
 
-def _unknown_repository(reference: Field) -> Json:
+def _unknown_repository(reference: InputField) -> Json:
     name = f"{reference['kind'].text()} {reference['name'].text()}"
     reference.warn("the {} is not among the files. Import a folder that holds both, or set helm.repo.", name)
     return {"repo": "https://charts.invalid"}

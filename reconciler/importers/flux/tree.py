@@ -11,9 +11,9 @@ from typing import Any
 
 from reconciler.api.objects import Json, Manifest, dig
 from reconciler.errors import InvalidInputError, ReconcilerError
-from reconciler.importers.checkout import Checkout
+from reconciler.importers.checkout import InputCheckout
 from reconciler.importers.conversion import Conversion, is_kind
-from reconciler.importers.fields import Field, Reading
+from reconciler.importers.fields import DocumentUsage, InputField
 from reconciler.importers.flux import artifacts, build
 from reconciler.importers.flux.variables import PostBuild, reshaped_unknowns, with_references
 from reconciler.importers.inputs import STANDARD_INPUT
@@ -32,14 +32,14 @@ Key = tuple[str, str, str]
 
 
 @dataclass(eq=False)
-class Node:
+class FluxNode:
     """A Kustomization or a HelmRelease, as its parent would apply it."""
 
-    document: Field
-    parent: "Node | None" = None
+    document: InputField
+    parent: "FluxNode | None" = None
     values_are_raw: bool = False
     """A release's values keep their `${NAME}`, since the cluster has the variables."""
-    children: list["Node"] = field(default_factory=list)
+    children: list["FluxNode"] = field(default_factory=list)
     settings: Json = field(default_factory=dict)
     """The component's fields for a Kustomization's folder."""
     post_build: PostBuild | None = None
@@ -55,7 +55,7 @@ class Node:
     def is_release(self) -> bool:
         return self.key[0] == "HelmRelease"
 
-    def lineage(self) -> Iterator["Node"]:
+    def lineage(self) -> Iterator["FluxNode"]:
         yield self
         yield from self.parent.lineage() if self.parent else ()
 
@@ -65,38 +65,38 @@ def key_of(body: Any) -> Key:
     return str(dig(body, "kind")), metadata[0], metadata[1]
 
 
-def is_kustomization(document: Field) -> bool:
+def is_kustomization(document: InputField) -> bool:
     return is_kind(document, r"kustomize\.toolkit\.fluxcd\.io", "Kustomization")
 
 
-def is_app(document: Field) -> bool:
+def is_app(document: InputField) -> bool:
     return is_kustomization(document) or is_kind(document, r"helm\.toolkit\.fluxcd\.io", "HelmRelease")
 
 
-def is_whole(document: Field) -> bool:
+def is_whole(document: InputField) -> bool:
     """A patch names no source."""
     paths = (("sourceRef",), ("chartRef",), ("chart", "spec", "sourceRef"))
     return any(dig(document.value, "spec", *path) for path in paths)
 
 
-class Tree:
+class FluxTree:
     def __init__(self, conversion: Conversion) -> None:
         self.conversion, self._given = conversion, list(conversion.documents)
-        self.nodes: list[Node] = []
+        self.nodes: list[FluxNode] = []
         self.errors: list[ReconcilerError] = []
         self.copied: dict[Key, str] = {}
         """For each Secret or ConfigMap that has to be copied to a namespace, the namespace that it comes from."""
-        self._resources: dict[Key, Field] = {}
+        self._resources: dict[Key, InputField] = {}
         self._data: dict[Key, Json] = {}
-        self._reached: dict[Path, set[Node]] = {}
+        self._reached: dict[Path, set[FluxNode]] = {}
         self.checkout = self._checkout()
 
     @property
-    def built(self) -> list[Field]:
+    def built(self) -> list[InputField]:
         """Flux's own resources, from all the builds."""
         return list(self._resources.values())
 
-    def find(self, near: Field, kind: str, namespace: str, name: str) -> Field | None:
+    def find(self, near: InputField, kind: str, namespace: str, name: str) -> InputField | None:
         """A source. What was built wins over a file, which may be a patch or another cluster's."""
         built = self._resources.get((kind, namespace, name))
         return built or self.conversion.find(near, SOURCES, kind, name, namespace)
@@ -125,15 +125,15 @@ class Tree:
         self.conversion.documents = list(dict.fromkeys([*rest, *roots, *self._resources.values()]))
         for document in (document for document in rest if is_app(document) and document not in roots):
             if self._is_beside(document, [] if entries else roots):
-                self.nodes.append(Node(document))
+                self.nodes.append(FluxNode(document))
             else:
                 document.take()
                 document.remark("not imported, since no Kustomization leads here: {}.", key_of(document.value)[2])
 
-    def _follow(self, roots: list[Field]) -> None:
+    def _follow(self, roots: list[InputField]) -> None:
         self.conversion.documents, self.nodes, self.errors = list(self._given), [], []
         self._resources, self._data, self._reached = {}, {}, {}
-        pending = deque(Node(root) for root in roots)
+        pending = deque(FluxNode(root) for root in roots)
         while pending:
             self.nodes.append(node := pending.popleft())
             try:
@@ -143,7 +143,7 @@ class Tree:
                 self.errors.append(error)
             pending += node.children
 
-    def _build(self, node: Node, *, is_patched: bool = False) -> None:
+    def _build(self, node: FluxNode, *, is_patched: bool = False) -> None:
         spec = node.document["spec"]
         node.post_build = PostBuild(spec["postBuild"], node.key[1])
         node.folder, source = self._folder_of(node.document)
@@ -172,7 +172,7 @@ class Tree:
                 self._build(node, is_patched=True)
                 return
 
-    def _take_in(self, node: Node, manifests: list[Manifest]) -> None:
+    def _take_in(self, node: FluxNode, manifests: list[Manifest]) -> None:
         assert node.post_build
         substitution = node.post_build.substitution(self.data) if node.post_build.is_on else None
         node.objects, node.children = [], []
@@ -189,7 +189,7 @@ class Tree:
         for name in sorted(substitution.unset) if substitution else ():
             node.document["spec"]["postBuild"].note("sets no {}, so that is replaced with nothing, as in Flux.", name)
 
-    def _take_resource(self, node: Node, manifest: Manifest, substitution: Substitution | None) -> None:
+    def _take_resource(self, node: FluxNode, manifest: Manifest, substitution: Substitution | None) -> None:
         assert self.checkout and node.post_build
         body, origin, raw, reshaped = manifest.body, manifest.origin, None, []
         if substitution:
@@ -200,18 +200,18 @@ class Tree:
             if raw:
                 body["spec"]["values"] = raw
         file = Path(origin.file) if "//" in origin.file else self.checkout.shown(self.checkout.root / origin.file)
-        document = self._resources[key_of(body)] = Field(body, Reading(file), origin.line or 1)
+        document = self._resources[key_of(body)] = InputField(body, DocumentUsage(file), origin.line or 1)
         self.conversion.documents.append(document)
         for name in reshaped:
             document.warn(
                 "an operator on {} is left out, since only the cluster has the value. Write the result.", name
             )
         if is_app(document):
-            node.children.append(Node(document, node, raw is not None))
+            node.children.append(FluxNode(document, node, raw is not None))
         for source in self._synced_by(document)[:1]:
             self._resources.setdefault(key_of(source.value), source)
 
-    def _folder_of(self, document: Field) -> tuple[Path | None, Field | None]:
+    def _folder_of(self, document: InputField) -> tuple[Path | None, InputField | None]:
         """Where a Kustomization's files are in this checkout, and its GitRepository."""
         reference, path = artifacts.source_of(document, self.conversion)
         kind, name = reference["kind"].text(), reference["name"].text()
@@ -225,7 +225,7 @@ class Tree:
         is_own_root = path == "." and name == _BOOTSTRAP and document.reading.file.exists()
         return self.checkout.root if is_own_root else self.checkout.folder(url, path), source
 
-    def _checkout(self) -> Checkout | None:
+    def _checkout(self) -> InputCheckout | None:
         if self.conversion.path in (None, STANDARD_INPUT):
             return None
         assert self.conversion.path
@@ -241,9 +241,9 @@ class Tree:
         paths = [
             inner_path(str(spec.get("path"))) for spec in specs if dig(spec, "sourceRef", "kind") != "ExternalArtifact"
         ]
-        return Checkout(self.conversion.path, self.conversion.options, urls, paths)
+        return InputCheckout(self.conversion.path, self.conversion.options, urls, paths)
 
-    def _synced_by(self, document: Field) -> list[Field]:
+    def _synced_by(self, document: InputField) -> list[InputField]:
         """The GitRepository and the Kustomization that Flux Operator makes of a FluxInstance, or of its chart."""
         body = document.value
         path = {"FluxInstance": ("spec",), "HelmRelease": ("spec", "values", "instance")}.get(key_of(body)[0])
@@ -257,9 +257,9 @@ class Tree:
             secretRef=present(name=sync.get("pullSecret")),
         )
         made = [_resource("source", "GitRepository", name, source), _kustomization(name, sync.get("path", "."), name)]
-        return [Field(body, Reading(reading.file), document.line) for body in made]
+        return [InputField(body, DocumentUsage(reading.file), document.line) for body in made]
 
-    def _entry_points(self) -> list[Field]:
+    def _entry_points(self) -> list[InputField]:
         """What `flux bootstrap` or Flux Operator starts from, or else a folder that has a kustomization."""
         folders = {
             kustomization: self._located(kustomization)
@@ -277,18 +277,18 @@ class Tree:
             return []
         inner = os.path.relpath(path.resolve(), self.checkout.root)
         made = _kustomization(_BOOTSTRAP if inner == "." else f"{path.resolve().name}-root", inner, _BOOTSTRAP)
-        return [Field(made, Reading(kustomization_files(path)[0]), 1)]
+        return [InputField(made, DocumentUsage(kustomization_files(path)[0]), 1)]
 
     def _is_given(self, folder: Path) -> bool:
         """Whoever names a part of the tree does not want all of it."""
         path = self.conversion.path
         return path is not None and (path.is_file() or folder.is_relative_to(path.resolve()))
 
-    def _outermost(self) -> list[Field]:
+    def _outermost(self) -> list[InputField]:
         folders = {kustomization: self._located(kustomization) for kustomization in self._kustomizations()}
         files = {folder: folder.reading.file.resolve() for folder in folders}
 
-        def holds(outer: Field, inner: Field) -> bool:
+        def holds(outer: InputField, inner: InputField) -> bool:
             return (folder := folders[outer]) is not None and folder in files[inner].parents
 
         roots = [
@@ -300,13 +300,13 @@ class Tree:
             self._refuse_several(list({files[root].parent for root in roots if key_of(root.value) == key}))
         return roots
 
-    def _kustomizations(self) -> list[Field]:
+    def _kustomizations(self) -> list[InputField]:
         return [document for document in self._given if is_kustomization(document) and is_whole(document)]
 
-    def _located(self, document: Field) -> Path | None:
+    def _located(self, document: InputField) -> Path | None:
         """It reads a copy, so that a file that turns out to be part of a build stays unread."""
         with suppress(InvalidInputError):
-            return self._folder_of(replace(document, reading=Reading(document.reading.file)))[0]
+            return self._folder_of(replace(document, reading=DocumentUsage(document.reading.file)))[0]
         return None
 
     def _refuse_several(self, folders: list[Path]) -> None:
@@ -315,11 +315,11 @@ class Tree:
             message = f"holds the entry points of several clusters: {names}. Import one of these folders."
             raise InvalidInputError(message, place=str(self.conversion.path))
 
-    def _is_reached_from_elsewhere(self, root: Field) -> bool:
+    def _is_reached_from_elsewhere(self, root: InputField) -> bool:
         readers = self._reached.get(root.reading.file.resolve(), ())
         return any(list(node.lineage())[-1].document.reading.file != root.reading.file for node in readers)
 
-    def _is_beside(self, document: Field, roots: list[Field]) -> bool:
+    def _is_beside(self, document: InputField, roots: list[InputField]) -> bool:
         """Whether it lies in the entry folder. Without any build, nothing says that Flux would not apply it."""
         folders, above = [node.folder for node in self.nodes if node.folder], document.reading.file.resolve().parents
         is_entry = any(root.reading.file.resolve().parent in above for root in roots)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reconciler.api.objects import Json
-from reconciler.importers.fields import Field
+from reconciler.importers.fields import InputField
 from reconciler.importers.secrecy import warn_if_in_clear
 from reconciler.render.interpolate import replace_text
 from reconciler.render.substitution import Substitution
@@ -27,7 +27,7 @@ class _Values(dict[str, str]):
 
 
 class PostBuild:
-    def __init__(self, given: Field, namespace: str) -> None:
+    def __init__(self, given: InputField, namespace: str) -> None:
         self.namespace, self.sources = namespace, given["substituteFrom"].items()
         for name, value in given["substitute"].entries().items():
             warn_if_in_clear(name, value, "Move it to a Secret under variablesFrom.")

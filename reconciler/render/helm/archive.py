@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
 
-Files = dict[str, bytes]
+ChartFiles = dict[str, bytes]
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Allowance:
             raise InvalidInputError(f"the chart has more than {limits.SUBCHARTS} subcharts", place=place)
 
 
-def unpack(data: bytes, place: str, allowance: Allowance) -> Files:
+def unpack(data: bytes, place: str, allowance: Allowance) -> ChartFiles:
     """The archive's files, by their names below its top folder."""
     try:
         tar = gzip.GzipFile(fileobj=io.BytesIO(data)).read(allowance.size + 1)
@@ -45,7 +45,7 @@ def unpack(data: bytes, place: str, allowance: Allowance) -> Files:
         raise InvalidInputError("is not a chart archive, as `helm package` makes one", place=place) from None
 
 
-def pack(files: Files) -> bytes:
+def pack(files: ChartFiles) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=0) as archive:
         for name, data in sorted(files.items()):

@@ -25,14 +25,14 @@ class CustomKind(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Target:
+class ChartTarget:
     cluster: TargetCluster
     version: str
     api_versions: frozenset[str]
     observed: Json
 
 
-def of_target(cluster: TargetCluster, chart: Chart, values: list[str]) -> Target:
+def of_target(cluster: TargetCluster, chart: Chart, values: list[str]) -> ChartTarget:
     version, api_versions = cluster.version(), set(cluster.api_versions())
     observed: Json = {}
     if "kubeVersion" in chart.metadata or any(actions.mentioning("KubeVersion", chart, values)):
@@ -43,7 +43,7 @@ def of_target(cluster: TargetCluster, chart: Chart, values: list[str]) -> Target
             api_versions |= {own.group_version, f"{own.group_version}/{own.kind}"}
         asked = _asked_for(uses)
         observed["apiVersions"] = sorted(api_versions if asked is None else api_versions & asked)
-    return Target(cluster, version, frozenset(api_versions), observed)
+    return ChartTarget(cluster, version, frozenset(api_versions), observed)
 
 
 def own_kinds(chart: Chart, *, optional: bool = False) -> Iterator[CustomKind]:

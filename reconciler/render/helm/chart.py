@@ -9,7 +9,7 @@ from typing import Self
 
 from reconciler.api.objects import Json, digest
 from reconciler.errors import InvalidInputError
-from reconciler.render.helm.archive import Allowance, Files, unpack
+from reconciler.render.helm.archive import Allowance, ChartFiles, unpack
 from reconciler.render.helm.sources import readable
 from reconciler.render.yaml_reader import read_documents
 
@@ -22,7 +22,7 @@ class Chart:
     place: str
     """What messages call its folder or archive."""
     metadata: Json
-    files: Files
+    files: ChartFiles
     """Its own files, without those under `charts/`."""
     subcharts: tuple["Chart", ...]
     pin: tuple[str, str] | None = None
@@ -33,7 +33,7 @@ class Chart:
         return cls.from_files(unpack(data, place, allowance), place, allowance)
 
     @classmethod
-    def from_files(cls, files: Files, place: str, allowance: Allowance) -> Self:
+    def from_files(cls, files: ChartFiles, place: str, allowance: Allowance) -> Self:
         allowance.spend_on_chart(place)
         own = {
             name: readable(name, data, f"{place}/{name}".removeprefix("./"))
@@ -81,10 +81,10 @@ class Chart:
                     return subchart.locate(below)
         return self.place_of(file)
 
-    def by_place(self) -> Files:
+    def by_place(self) -> ChartFiles:
         return {part.place_of(name): data for part in self.walk() for name, data in part.files.items()}
 
-    def all_files(self) -> Files:
+    def all_files(self) -> ChartFiles:
         files = dict(self.files)
         for index, subchart in enumerate(self.subcharts):
             folder = f"charts/{subchart.name}-{index}"
@@ -92,7 +92,7 @@ class Chart:
         return files
 
 
-def hashes_of(files: Files) -> dict[str, str]:
+def hashes_of(files: ChartFiles) -> dict[str, str]:
     return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
 
 
@@ -111,7 +111,7 @@ def dependencies_in(listing: Json, file: str) -> list[Json]:
     return entries
 
 
-def _metadata(files: Files, place: str) -> Json:
+def _metadata(files: ChartFiles, place: str) -> Json:
     if "Chart.yaml" not in files:
         raise InvalidInputError("is not a chart: it has no Chart.yaml", place=place)
     file = f"{place}/Chart.yaml".removeprefix("./")
@@ -122,7 +122,7 @@ def _metadata(files: Files, place: str) -> Json:
 
 
 def _vendored(files: Mapping[str, bytes], place: str, allowance: Allowance) -> Iterator[Chart]:
-    entries: dict[str, Files] = defaultdict(dict)
+    entries: dict[str, ChartFiles] = defaultdict(dict)
     for name, data in files.items():
         if name.startswith("charts/") and not name.startswith(("charts/_", "charts/.")):
             entry, _, below = name.removeprefix("charts/").partition("/")

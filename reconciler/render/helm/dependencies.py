@@ -12,7 +12,7 @@ from reconciler.render.download import origin
 from reconciler.render.helm import folder
 from reconciler.render.helm.archive import Allowance
 from reconciler.render.helm.chart import Chart, dependencies_in, read_map
-from reconciler.render.helm.repositories import Access, CredentialsRefusedError, RemoteChart, fetch
+from reconciler.render.helm.repositories import CredentialsRefusedError, RemoteChart, RepositoryAccess, fetch
 from reconciler.render.request import Request
 
 _LOCKED_FIELDS = ("name", "version", "repository", "condition", "tags", "enabled", "import-values", "alias")
@@ -49,7 +49,7 @@ def _download(request: Request, chart: Chart, entry: Json, repository: str) -> C
             place=chart.place_of("Chart.yaml"),
         )
     remote = RemoteChart(repository, str(entry["name"]), str(entry.get("version") or ""))
-    access = Access.of(request)
+    access = RepositoryAccess.of(request)
     # Whoever edits a chart chooses its dependencies, so only the Secret can say where its login may go.
     meant_for = request.chart_credentials.get("url", b"").decode(errors="replace").split()
     if origin(repository) in {origin(url) for url in meant_for} - {None} or not access.password:

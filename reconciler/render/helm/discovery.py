@@ -4,18 +4,18 @@ import re
 from collections import defaultdict
 
 from reconciler.api.objects import Json
-from reconciler.render.helm.capabilities import Target
+from reconciler.render.helm.capabilities import ChartTarget
 
 # In this form helm needs no request for each group, so any such request comes from a `lookup`.
 AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 
-def version(target: Target) -> Json:
+def version(target: ChartTarget) -> Json:
     major, minor, *_ = [*re.findall(r"\d+", target.version), "", ""]
     return {"gitVersion": target.version, "major": major, "minor": minor}
 
 
-def groups(target: Target, *, core: bool) -> Json:
+def groups(target: ChartTarget, *, core: bool) -> Json:
     served: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for entry in sorted(target.api_versions):
         group, name, *kinds = ("", *entry.split("/")) if entry.partition("/")[0] == "v1" else entry.split("/")

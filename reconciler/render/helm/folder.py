@@ -23,7 +23,7 @@ def load(request: Request, path: Path, allowance: Allowance) -> Chart:
     ignore_file = path / ".helmignore"
     lines = _text(read_file(request, ignore_file)) if ignore_file.exists() else ""
     rules = [rule for line in lines.splitlines() if (rule := line.strip()) and not rule.startswith("#")]
-    folder = _Folder(request, path, (*rules, *_ALWAYS_IGNORED), allowance)
+    folder = _ChartFolder(request, path, (*rules, *_ALWAYS_IGNORED), allowance)
     return Chart.from_files(dict(folder.files(path, ())), place, allowance)
 
 
@@ -39,7 +39,7 @@ def _read(request: Request, path: Path, allowance: Allowance) -> bytes:
 
 
 @dataclass(frozen=True)
-class _Folder:
+class _ChartFolder:
     request: Request
     top: Path
     rules: tuple[str, ...]

@@ -13,7 +13,7 @@ from reconciler.api.objects import Json, dig
 from reconciler.errors import ReconcilerError
 from reconciler.masking import Masker, secret_values
 from reconciler.render.helm import discovery
-from reconciler.render.helm.capabilities import CustomKind, Target, own_kinds
+from reconciler.render.helm.capabilities import ChartTarget, CustomKind, own_kinds
 from reconciler.render.helm.chart import Chart
 
 _STEP = r"(?!\.\.?(?:/|$))[^/]+"
@@ -24,7 +24,7 @@ _READABLE = re.compile(
 )
 
 
-class Answer(NamedTuple):
+class LookupResponse(NamedTuple):
     status: int
     body: Json
     content_type: str = "application/json"
@@ -34,19 +34,21 @@ class Answer(NamedTuple):
 class Lookups:
     """The reads of one render."""
 
-    target: Target
+    target: ChartTarget
     chart: Chart
     masker: Masker
     secrets: set[str] = field(default_factory=set, repr=False)
     failures: list[str] = field(default_factory=list)
 
-    def answer(self, path_and_query: str, accept: str) -> Answer:
+    def answer(self, path_and_query: str, accept: str) -> LookupResponse:
         quoted, _, query = path_and_query.partition("?")
         path = unquote(quoted)
         if path == "/version":
-            return Answer(HTTPStatus.OK, discovery.version(self.target))
+            return LookupResponse(HTTPStatus.OK, discovery.version(self.target))
         if path in ("/api", "/apis") and discovery.AGGREGATED in accept:
-            return Answer(HTTPStatus.OK, discovery.groups(self.target, core=path == "/api"), discovery.AGGREGATED)
+            return LookupResponse(
+                HTTPStatus.OK, discovery.groups(self.target, core=path == "/api"), discovery.AGGREGATED
+            )
         if re.fullmatch(r"/api(/namespaces/[^/]+)?(/[^/]+)?", path) and path != "/api/v1":
             # helm asks for this when a group that is served lacks the kind, so there is no such object.
             return status_answer(HTTPStatus.NOT_FOUND, "no such kind")
@@ -61,7 +63,7 @@ class Lookups:
         except ReconcilerError as error:
             return self._fail(str(error))
 
-    def _kinds(self, path: str, group_version: str) -> Answer:
+    def _kinds(self, path: str, group_version: str) -> LookupResponse:
         status, body = self._read(path)
         coming = self._coming(group_version)
         if status == HTTPStatus.NOT_FOUND and not coming:
@@ -69,22 +71,24 @@ class Lookups:
         if status not in (HTTPStatus.OK, HTTPStatus.NOT_FOUND) or (status == HTTPStatus.OK and "resources" not in body):
             return self._fail(_complaint(path, status, body))
         resources = [*body.get("resources", ()), *({"name": own.plural, "kind": own.kind} for own in coming)]
-        return Answer(HTTPStatus.OK, {"kind": "APIResourceList", "groupVersion": group_version, "resources": resources})
+        return LookupResponse(
+            HTTPStatus.OK, {"kind": "APIResourceList", "groupVersion": group_version, "resources": resources}
+        )
 
-    def _objects(self, path: str, group_version: str, plural: str) -> Answer:
+    def _objects(self, path: str, group_version: str, plural: str) -> LookupResponse:
         if any(own.plural == plural for own in self._coming(group_version)):
             return status_answer(HTTPStatus.NOT_FOUND, "the chart has yet to install this kind")
         status, body = self._read(path)
         # A chart takes "not found" as leave to make a new password, so it counts only from the API server itself.
         if status == HTTPStatus.NOT_FOUND and body.get("kind") == "Status":
-            return Answer(status, body)
+            return LookupResponse(status, body)
         if status != HTTPStatus.OK or "kind" not in body:
             return self._fail(_complaint(path, status, body))
         if (group_version, plural) == ("v1", "secrets"):
             values = [value for secret in body.get("items") or [body] for value in secret_values(secret)]
             self.masker.learn(*values)
             self.secrets.update(values)
-        return Answer(status, body)
+        return LookupResponse(status, body)
 
     def _coming(self, group_version: str) -> list[CustomKind]:
         """Kinds that the chart brings and that the cluster lacks. `helm install` would have created them by now."""
@@ -111,14 +115,14 @@ class Lookups:
             body = None
         return status, body if isinstance(body, dict) else {}
 
-    def _fail(self, cause: str) -> Answer:
+    def _fail(self, cause: str) -> LookupResponse:
         self.failures.append(cause)
         return status_answer(HTTPStatus.FORBIDDEN, cause)
 
 
-def status_answer(code: HTTPStatus, message: str) -> Answer:
+def status_answer(code: HTTPStatus, message: str) -> LookupResponse:
     body = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.value, "message": message}
-    return Answer(code, {**body, "reason": code.phrase.replace(" ", "")})
+    return LookupResponse(code, {**body, "reason": code.phrase.replace(" ", "")})
 
 
 def _complaint(path: str, status: int, body: Json) -> str:

@@ -10,15 +10,15 @@ from reconciler.render.confine import existing
 from reconciler.render.helm import actions, capabilities, cause, encrypted, values
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.dependencies import load_with_dependencies
-from reconciler.render.helm.repositories import Access, RemoteChart, fetch
-from reconciler.render.helm.template import Release, render
+from reconciler.render.helm.repositories import RemoteChart, RepositoryAccess, fetch
+from reconciler.render.helm.template import ChartRelease, render
 from reconciler.render.process import tool_version
-from reconciler.render.request import Prepared, Request
+from reconciler.render.request import PreparedRender, Request
 
 _RELEASE_NAME = re.compile(r"(?=.{1,53}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
-def prepare_chart(request: Request) -> Prepared:
+def prepare_chart(request: Request) -> PreparedRender:
     settings = request.component.helm or Helm(values={})
     name = _release_name(request, settings)
     chart = _load(request, settings)
@@ -29,9 +29,9 @@ def prepare_chart(request: Request) -> Prepared:
     )
     if settings.crds != "own":
         inputs = digest(inputs, settings.crds)
-    return Prepared(
+    return PreparedRender(
         inputs,
-        partial(render, request, Release(name, chart, layers, target, settings.crds)),
+        partial(render, request, ChartRelease(name, chart, layers, target, settings.crds)),
         release=name,
         cause=partial(_cause, request, name, chart, layers),
         tools=(tool_version("helm"),),
@@ -40,7 +40,7 @@ def prepare_chart(request: Request) -> Prepared:
     )
 
 
-def _cause(request: Request, name: str, chart: Chart, layers: values.Values) -> str:
+def _cause(request: Request, name: str, chart: Chart, layers: values.HelmValues) -> str:
     """Of the plain text, which stays the same when a file is encrypted for another key."""
     opened = cause.digest_of(encrypted.opened(request, chart)[0], layers.searchable)
     return digest(name, request.namespace, opened, layers.merged(request)[0])
@@ -59,5 +59,5 @@ def _release_name(request: Request, settings: Helm) -> str:
 def _load(request: Request, settings: Helm) -> Chart:
     if settings.repo and settings.chart:
         remote = RemoteChart(settings.repo, settings.chart, settings.version or "")
-        return fetch(request, remote, Access.of(request))
+        return fetch(request, remote, RepositoryAccess.of(request))
     return load_with_dependencies(request, existing(request, request.base / request.path))

@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from reconciler.api.objects import Json
-from reconciler.render.helm.lookups import Answer, status_answer
+from reconciler.render.helm.lookups import LookupResponse, status_answer
 from reconciler.render.helm.workspace import Workspace
 
 _HOST = "127.0.0.1"
@@ -29,12 +29,12 @@ _IDLE_SECONDS = 30
 
 
 @contextmanager
-def serving(space: Workspace, answer: Callable[[str, str], Answer]) -> Iterator[None]:
+def serving(space: Workspace, answer: Callable[[str, str], LookupResponse]) -> Iterator[None]:
     """Serve GETs, and point the workspace's kubeconfig here. helm sends a token only over TLS."""
     certificate, key = _self_signed()
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(space.write("proxy.pem", certificate + key))
-    with _Server(tls, answer) as server:
+    with _ProxyServer(tls, answer) as server:
         space.write("kubeconfig", orjson.dumps(_kubeconfig(server, certificate))).chmod(0o600)
         thread = threading.Thread(target=server.serve_forever, args=(0.01,), name="helm-proxy", daemon=True)
         thread.start()
@@ -44,11 +44,11 @@ def serving(space: Workspace, answer: Callable[[str, str], Answer]) -> Iterator[
             server.shutdown()
 
 
-class _Server(ThreadingTCPServer):
+class _ProxyServer(ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, tls: ssl.SSLContext, answer: Callable[[str, str], Answer]) -> None:
-        super().__init__((_HOST, 0), _Handler)
+    def __init__(self, tls: ssl.SSLContext, answer: Callable[[str, str], LookupResponse]) -> None:
+        super().__init__((_HOST, 0), _ProxyHandler)
         self.tls, self.answer = tls, answer
         self.token = secrets.token_urlsafe(32)
 
@@ -60,11 +60,11 @@ class _Server(ThreadingTCPServer):
             super().finish_request(connection, client_address)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _ProxyHandler(BaseHTTPRequestHandler):
     """Has no method but GET, so the base class refuses the others."""
 
     protocol_version = "HTTP/1.1"
-    server: _Server
+    server: _ProxyServer
 
     def do_GET(self) -> None:
         offered = self.headers.get("Authorization", "").encode()
@@ -76,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
-    def _send(self, answer: Answer) -> None:
+    def _send(self, answer: LookupResponse) -> None:
         body = orjson.dumps(answer.body)
         self.send_response(answer.status)
         self.send_header("Content-Type", answer.content_type)
@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def _kubeconfig(server: _Server, certificate: bytes) -> Json:
+def _kubeconfig(server: _ProxyServer, certificate: bytes) -> Json:
     cluster = {
         "server": f"https://{_HOST}:{server.server_address[1]}",
         "certificate-authority-data": base64.b64encode(certificate).decode(),

@@ -18,7 +18,7 @@ _DIGEST = re.compile(r"(sha256|sha512):([0-9a-f]+)")
 _MOST_PAGES, _MOST_MANIFESTS = 1000, 16
 
 
-class Registry:
+class OciRegistry:
     def __init__(self, reference: str, downloads: Downloads, *, plain_http: bool) -> None:
         """The login in `downloads` goes to the registry, and to the token service that the registry itself names."""
         parts = _REFERENCE.fullmatch(reference)

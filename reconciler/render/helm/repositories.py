@@ -20,7 +20,7 @@ from reconciler.render.helm import index
 from reconciler.render.helm.archive import Allowance, unpack
 from reconciler.render.helm.cache import ChartCache
 from reconciler.render.helm.chart import Chart, hashes_of
-from reconciler.render.helm.registry import Registry
+from reconciler.render.helm.registry import OciRegistry
 from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.process import ToolFailedError
 from reconciler.render.request import Request
@@ -54,7 +54,7 @@ class RemoteChart:
 
 
 @dataclass(frozen=True)
-class Access:
+class RepositoryAccess:
     username: str
     password: str = field(repr=False)
     authority: str
@@ -83,7 +83,7 @@ class Access:
         return replace(self, username="", password="")
 
 
-def fetch(request: Request, remote: RemoteChart, access: Access) -> Chart:
+def fetch(request: Request, remote: RemoteChart, access: RepositoryAccess) -> Chart:
     _check(remote)
     request.hosts.chart.check_name(host_of(remote.repository))
     # With the credentials in the key, the cache gives an owner only what the repository gave those credentials.
@@ -138,7 +138,7 @@ class _Repository:
     """helm only matches versions. It is given no login, and downloads nothing."""
 
     remote: RemoteChart
-    access: Access
+    access: RepositoryAccess
     space: Workspace
 
     def newest_match(self) -> str:
@@ -199,18 +199,18 @@ class _Repository:
         self.space.write(_INDEX, orjson.dumps({"apiVersion": "v1", "entries": {self.remote.name: entries}}))
 
     @cached_property
-    def _own_registry(self) -> Registry:
+    def _own_registry(self) -> OciRegistry:
         return self._registry(f"{self.remote.repository.rstrip('/')}/{self.remote.name}")
 
-    def _registry(self, reference: str) -> Registry:
+    def _registry(self, reference: str) -> OciRegistry:
         self.space.hosts.check_name(host_of(reference))
         is_home = urlsplit(reference).netloc == urlsplit(self.remote.repository).netloc
         downloads = self._downloads if is_home else replace(self._downloads, authorization="")
-        return Registry(reference, downloads, plain_http=self.access.plain_http)
+        return OciRegistry(reference, downloads, plain_http=self.access.plain_http)
 
 
 @contextmanager
-def _connected(request: Request, remote: RemoteChart, access: Access) -> Iterator[_Repository]:
+def _connected(request: Request, remote: RemoteChart, access: RepositoryAccess) -> Iterator[_Repository]:
     with workspace(request.hosts.chart) as space:
         try:
             repository = _Repository(remote, access, space)
@@ -227,7 +227,7 @@ def _connected(request: Request, remote: RemoteChart, access: Access) -> Iterato
             raise HostRefusedError(refusal.message, subject=str(remote)) from None
 
 
-def _explain(remote: RemoteChart, access: Access, complaint: str) -> ReconcilerError:
+def _explain(remote: RemoteChart, access: RepositoryAccess, complaint: str) -> ReconcilerError:
     subject = str(remote)
     if _REFUSED.search(complaint):
         cause = "refused the credentials in" if access.password else "wants credentials. Name a Secret with them in"

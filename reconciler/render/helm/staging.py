@@ -3,19 +3,19 @@
 import re
 
 from reconciler.render.helm import actions
-from reconciler.render.helm.archive import Files
+from reconciler.render.helm.archive import ChartFiles
 
 _NOW = re.compile(rb"""("(?:[^"\\\n]|\\.)*+"|`[^`]*+`)|(?<![\w.$])now\b""")
 
 
-def with_revision(files: Files, revision: int) -> Files:
+def with_revision(files: ChartFiles, revision: int) -> ChartFiles:
     """All templates share one `.Release`, and helm renders the deepest path first."""
     depth = max(name.count("/") for name in files)
     name = f"templates/{'r/' * depth}revision.yaml"
     return files if revision == 1 else files | {name: b'{{ $_ := set .Release "Revision" %d }}' % revision}
 
 
-def at_another_time(files: Files) -> Files:
+def at_another_time(files: ChartFiles) -> ChartFiles:
     """Two renders may fall into the same second, and a timestamp would then pass for a fixed value."""
 
     def shifted(action: re.Match[bytes]) -> bytes:

@@ -20,11 +20,11 @@ from reconciler.plan.kinds import is_built_in
 from reconciler.render.download import Downloads
 from reconciler.render.helm import actions, encrypted, failures, proxy, staging
 from reconciler.render.helm.archive import pack
-from reconciler.render.helm.capabilities import Target
+from reconciler.render.helm.capabilities import ChartTarget
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.lookups import Lookups
 from reconciler.render.helm.schemas import Schemas
-from reconciler.render.helm.values import Values, strings_in
+from reconciler.render.helm.values import HelmValues, strings_in
 from reconciler.render.helm.workspace import Workspace, workspace
 from reconciler.render.leftovers import refuse_leftovers
 from reconciler.render.manifests import manifests_of
@@ -38,15 +38,15 @@ _TEXT_MAPS = ("labels", "annotations", "matchLabels", "nodeSelector")
 
 
 @dataclass(frozen=True)
-class Release:
+class ChartRelease:
     name: str
     chart: Chart
-    values: Values
-    target: Target | None
+    values: HelmValues
+    target: ChartTarget | None
     crds: CrdPolicy
 
 
-def render(request: Request, release: Release) -> Rendered:
+def render(request: Request, release: ChartRelease) -> Rendered:
     chart, chart_secrets = encrypted.opened(request, release.chart)
     values, values_secrets = release.values.merged(request)
     lookups = Lookups(release.target, chart, request.masker) if release.target else None
@@ -66,7 +66,9 @@ def render(request: Request, release: Release) -> Rendered:
     return Rendered(manifests, _notes(release), tuple(dict.fromkeys([*chart_secrets, *values_secrets, *looked_up])))
 
 
-def _run_helm(request: Request, release: Release, space: Workspace, values: bytes, lookups: Lookups | None) -> None:
+def _run_helm(
+    request: Request, release: ChartRelease, space: Workspace, values: bytes, lookups: Lookups | None
+) -> None:
     flags = [f"--namespace={request.namespace}", f"--output-dir={_OUTPUT}", "--values=-", "--include-crds"]
     flags += [f"--is-upgrade={request.upgrade}"]
     if lookups:
@@ -145,7 +147,7 @@ def _refuse_copied_leftovers(chart: Chart, output: str) -> None:
                 raise
 
 
-def _notes(release: Release) -> tuple[str, ...]:
+def _notes(release: ChartRelease) -> tuple[str, ...]:
     if release.target is None and any(actions.mentioning("lookup ", release.chart, release.values.searchable)):
         return (f"{release.chart.place}: rendered without a cluster, so the chart's lookups find nothing",)
     return ()

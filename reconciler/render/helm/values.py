@@ -23,7 +23,7 @@ class _Encrypted:
 
 
 @dataclass(frozen=True)
-class Values:
+class HelmValues:
     layers: tuple[Json | _Encrypted, ...] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
 
@@ -43,7 +43,7 @@ class Values:
         return reduce(_merge, (values for values, _ in opened), {}), secrets
 
 
-def gather(request: Request, settings: Helm) -> Values:
+def gather(request: Request, settings: Helm) -> HelmValues:
     start = inside(request, request.base / request.path)
     folder = start.parent if start.is_file() else start
     layers: list[Json | _Encrypted] = []
@@ -59,7 +59,7 @@ def gather(request: Request, settings: Helm) -> Values:
             values, found = _open(request, _Encrypted(data, file))
             layers.append(values)
             secrets.extend(found)
-    return Values((*layers, settings.values), tuple(secrets))
+    return HelmValues((*layers, settings.values), tuple(secrets))
 
 
 def _open(request: Request, layer: _Encrypted) -> tuple[Json, tuple[str, ...]]:

@@ -25,7 +25,7 @@ _LITERAL = re.compile(r"[\w-]+")
 
 
 @dataclass(frozen=True)
-class _Step:
+class _PatchStep:
     place: str
     values: list[Any] = field(repr=False)
     target: Json | None
@@ -70,7 +70,7 @@ class Patches:
             patched.get(index, found) for index, found in enumerate(manifests) if index in patched or index not in sent
         ]
 
-    def _step(self, number: int, patch: Patch) -> _Step:
+    def _step(self, number: int, patch: Patch) -> _PatchStep:
         file, scope = self._files.get(patch.path or ""), self._inputs.request.scope
         place = file.name if file else f"patches[{number}]"
         documents = self._inputs.documents(file) if file else read_documents((patch.patch or "").encode(), place)
@@ -79,21 +79,21 @@ class Patches:
             raise InvalidInputError("the patch is empty", place=place)
         if file and scope:
             values = placeholders.fill(values, scope, place)
-        return _Step(place, values, patch.target.to_json() if patch.target else None)
+        return _PatchStep(place, values, patch.target.to_json() if patch.target else None)
 
-    def _require_match(self, sent: dict[int, Manifest], steps: list[_Step]) -> None:
+    def _require_match(self, sent: dict[int, Manifest], steps: list[_PatchStep]) -> None:
         """A deleted object takes its tag along, so look again just before the patch."""
         if not _matched(len(steps) - 1, _build(sent, _entries(steps)[:-1])):
             wanted = ", ".join(f"{key} {value}" for key, value in (steps[-1].target or {}).items())
             raise InvalidInputError(f"the patch matches no object. Its target is: {wanted}", place=steps[-1].place)
 
-    def _run(self, sent: dict[int, Manifest], steps: list[_Step]) -> list[Json]:
+    def _run(self, sent: dict[int, Manifest], steps: list[_PatchStep]) -> list[Json]:
         try:
             return _build(sent, _entries(steps))
         except ToolFailedError as failure:
             raise self._blame(sent, steps, failure) from None
 
-    def _blame(self, sent: dict[int, Manifest], steps: list[_Step], failure: ToolFailedError) -> ReconcilerError:
+    def _blame(self, sent: dict[int, Manifest], steps: list[_PatchStep], failure: ToolFailedError) -> ReconcilerError:
         """kustomize does not say which patch failed, so find the shortest run that does."""
         culprit = steps[-1]
         for count in range(1, len(steps)):
@@ -109,7 +109,7 @@ def _may_equal(pattern: Any, text: str) -> bool:
     return not (isinstance(pattern, str) and _LITERAL.fullmatch(pattern)) or pattern == text
 
 
-def _entries(steps: list[_Step]) -> list[Json]:
+def _entries(steps: list[_PatchStep]) -> list[Json]:
     """kustomize says nothing when a target matches nothing, so a patch of ours first tags what it matches."""
     entries: list[Json] = []
     for number, step in enumerate(steps):

@@ -18,9 +18,9 @@ from reconciler.hosts import Hosts
 from reconciler.masking import Masker
 from reconciler.render.helm.values import strings_in
 from reconciler.render.prepare import prepare
-from reconciler.render.request import Prepared, Rendered, Request, TargetCluster
+from reconciler.render.request import PreparedRender, Rendered, Request, TargetCluster
 from reconciler.render.templates.chart_values import chart_values
-from reconciler.render.templates.parameters import ParameterError, Values
+from reconciler.render.templates.parameters import ParameterError, ParameterValues
 from reconciler.render.templates.substitution import filled, filled_text, names_in
 
 _DISCOVERY = re.compile(r"/(?:api/v1|apis/[^/]+/[^/]+)")
@@ -31,7 +31,7 @@ _OUR_FIELDS = {"helm.secretRef": "chart.repository", "ca.crt": "ca", "helm.plain
 
 
 @dataclass(frozen=True)
-class Chart:
+class NamespaceChart:
     template: str
     helm: TemplateHelm
     credentials: Mapping[str, bytes] = field(repr=False)
@@ -44,7 +44,7 @@ class Chart:
     def names(self) -> set[str]:
         return names_in(self.helm.model_dump(include={"values", "set_values", "release_name"}))
 
-    def without_values(self) -> Prepared:
+    def without_values(self) -> PreparedRender:
         """Its digests cover all else: the chart that a range means today, helm, the API list."""
         return self._prepared(self.request_for("default"), MAIN_COMPONENT, {})
 
@@ -54,14 +54,14 @@ class Chart:
         request = Request(folder, folder, ".", Component(name=MAIN_COMPONENT, path="."), namespace, self.masker, folder)
         return replace(request, cluster=cluster, chart_credentials=self.credentials, hosts=self.hosts)
 
-    def render(self, request: Request, values: Values, untrusted: set[str]) -> Rendered:
+    def render(self, request: Request, values: ParameterValues, untrusted: set[str]) -> Rendered:
         release = filled_text(self.helm.release_name or self.template, values)
         merged = chart_values(self.helm, values, f"Template {self.template}: resources.helm")
         if names := self.names & untrusted:
             self._refuse_code(merged, values, names)
         return self._prepared(request, release, merged).run()
 
-    def refuse_additions(self, request: Request, rendered: Rendered, own: Values, passed: set[str]) -> None:
+    def refuse_additions(self, request: Request, rendered: Rendered, own: ParameterValues, passed: set[str]) -> None:
         """Any value can switch on a chart's objects, so a tenant's render is held against that of the `own` values."""
         names, home = ", ".join(sorted(passed)), own.namespace.name
         try:
@@ -77,7 +77,7 @@ class Chart:
                 f"a parameter may not reach another namespace, but {names} puts a {kind} in {namespace}"
             )
 
-    def _refuse_code(self, merged: Json, values: Values, names: set[str]) -> None:
+    def _refuse_code(self, merged: Json, values: ParameterValues, names: set[str]) -> None:
         """A chart may run a value through `tpl`, or print it unquoted. Values are checked as parsed, and as joined."""
         for name in sorted(names):
             texts = [values.get(name) or ""]
@@ -89,7 +89,7 @@ class Chart:
         if "\n".join(strings_in(merged)).count("{{") > "\n".join(strings_in(plain)).count("{{"):
             raise ParameterError(f"the values of {', '.join(sorted(names))} together make {{{{, {_RISK}")
 
-    def _prepared(self, request: Request, release: str, values: Json) -> Prepared:
+    def _prepared(self, request: Request, release: str, values: Json) -> PreparedRender:
         source = self.helm.chart.repository
         url = source.repo_url.rstrip("/")
         helm = Helm(

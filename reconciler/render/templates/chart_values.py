@@ -8,7 +8,7 @@ from reconciler.api.template import SetValue, TemplateHelm
 from reconciler.errors import InvalidInputError
 from reconciler.render.helm.chart import read_map
 from reconciler.render.set_values import typed, unescaped, with_set
-from reconciler.render.templates.parameters import Values
+from reconciler.render.templates.parameters import ParameterValues
 from reconciler.render.templates.substitution import REMOVED, filled, filled_text
 from reconciler.render.yaml_reader import read_documents
 
@@ -16,7 +16,7 @@ _PATH = re.compile(r"(?:\\.|[^.\[\\])++(?:\[[0-9]{1,4}\]|\.(?:\\.|[^.\[\\])++)*+
 _STEP = re.compile(r"\[([0-9]+)\]|((?:\\.|[^.\[\\])+)")
 
 
-def chart_values(helm: TemplateHelm, values: Values, place: str) -> Json:
+def chart_values(helm: TemplateHelm, values: ParameterValues, place: str) -> Json:
     """The text is parsed before a parameter goes in, and a parameter's commas and line breaks are only text."""
     data, file = helm.values.encode(), f"{place}.values"
     merged: Json = filled(read_map(data, file), values) if read_documents(data, file) else {}
@@ -29,7 +29,7 @@ def chart_values(helm: TemplateHelm, values: Values, place: str) -> Json:
     return merged
 
 
-def _value_of(entry: SetValue, values: Values) -> Any:
+def _value_of(entry: SetValue, values: ParameterValues) -> Any:
     def scalar(text: str) -> Any:
         if entry.force_string:
             return filled_text(text, values)

@@ -9,9 +9,9 @@ from reconciler.api.objects import Json, dig
 from reconciler.errors import ClusterError
 from reconciler.render.request import TargetCluster
 
-Path = tuple[str | None, ...]
+SchemaPath = tuple[str | None, ...]
 """None stands for any item of a list."""
-Answers = dict[tuple[str, str, Path], bool]
+Answers = dict[tuple[str, str, SchemaPath], bool]
 
 _HOLD_TEXT = (
     "labels",
@@ -37,7 +37,7 @@ class FieldTypes:
     _schemas: dict[str, Json] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def is_text(self, api_version: str, kind: str, path: Path) -> bool:
+    def is_text(self, api_version: str, kind: str, path: SchemaPath) -> bool:
         if path[:1] == ("metadata",) and len(path) == 3 and path[1] in _HOLD_TEXT:
             return True
         question = api_version, kind, path
@@ -65,7 +65,7 @@ def _describes(schema: Json, api_version: str, kind: str) -> bool:
     return {"group": group, "version": version, "kind": kind} in schema.get("x-kubernetes-group-version-kind", ())
 
 
-def _at(schema: Json, path: Path, schemas: Json) -> Json:
+def _at(schema: Json, path: SchemaPath, schemas: Json) -> Json:
     for step in path:
         below = schema.get("items") if step is None else dig(schema, "properties", step)
         below = below or schema.get("additionalProperties")
@@ -83,7 +83,7 @@ def _holds_text(schema: Json) -> bool:
     }
 
 
-def _is_usually_text(path: Path) -> bool:
+def _is_usually_text(path: SchemaPath) -> bool:
     if len(path) < 2 or path[-1] in ("matchLabels", "matchExpressions"):
         return False
     return path[-2] in _HOLD_TEXT or path[-1] in _ARE_TEXT

@@ -35,7 +35,7 @@ class Namespace:
 
 
 @dataclass(frozen=True)
-class Values:
+class ParameterValues:
     parameters: Mapping[str, str]
     namespace: Namespace
     tenant_label: str | None = None

@@ -8,8 +8,8 @@ from reconciler.api.objects import Json, Manifest, Origin, canonical
 from reconciler.errors import InvalidInputError
 from reconciler.render.document import Document
 from reconciler.render.manifests import manifests_of
-from reconciler.render.templates.field_types import FieldTypes, Path
-from reconciler.render.templates.parameters import ParameterError, Values
+from reconciler.render.templates.field_types import FieldTypes, SchemaPath
+from reconciler.render.templates.parameters import ParameterError, ParameterValues
 from reconciler.render.yaml_reader import read_documents
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_./-]*"
@@ -22,7 +22,7 @@ def names_in(value: Any) -> set[str]:
     return {match["parsed"] or match["text"] for match in found if not match["escaped"]}
 
 
-def filled_text(text: str, values: Values) -> str:
+def filled_text(text: str, values: ParameterValues) -> str:
     """In one pass, so that what a value holds is never filled in again."""
 
     def replacement(found: re.Match[str]) -> str:
@@ -34,7 +34,9 @@ def filled_text(text: str, values: Values) -> str:
     return _REFERENCE.sub(replacement, text) if "${" in text else text
 
 
-def filled(value: Any, values: Values, is_text: Callable[[Path], bool] = lambda _: False, path: Path = ()) -> Any:
+def filled(
+    value: Any, values: ParameterValues, is_text: Callable[[SchemaPath], bool] = lambda _: False, path: SchemaPath = ()
+) -> Any:
     if isinstance(value, dict):
         fields = ((filled_text(key, values), child) for key, child in value.items())
         entries = ((key, filled(child, values, is_text, (*path, key))) for key, child in fields)
@@ -50,7 +52,7 @@ def filled(value: Any, values: Values, is_text: Callable[[Path], bool] = lambda 
     return _parsed(name, text, lambda: is_text(path)) if name and text is not None else filled_text(value, values)
 
 
-def filled_manifest(body: Json, origin: Origin, values: Values, types: FieldTypes) -> Manifest:
+def filled_manifest(body: Json, origin: Origin, values: ParameterValues, types: FieldTypes) -> Manifest:
     identity = body.get("apiVersion"), body.get("kind")
     try:
         result = filled(body, values, lambda path: types.is_text(str(identity[0]), str(identity[1]), path))

@@ -33,7 +33,7 @@ _PATCH_TYPES = {
 
 
 @dataclass(frozen=True)
-class Cluster:
+class Client:
     transport: Transport
     discovery: Discovery
     manager: str = field(default=FIELD_MANAGER)

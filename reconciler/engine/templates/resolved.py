@@ -15,18 +15,18 @@ from reconciler.engine.context import Context
 from reconciler.engine.releases import content_digest
 from reconciler.engine.templates.ordering import without_waits
 from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, raise_any
-from reconciler.kube.cluster import CONFIG_MAPS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from reconciler.kube.discovery import Resource
 from reconciler.plan.declare import Destination, declare, refuse_duplicates
 from reconciler.plan.tracking import has_label
 from reconciler.record.model import Record, Release
 from reconciler.render.request import Rendered, Request
 from reconciler.render.templates.field_types import Answers, FieldTypes
-from reconciler.render.templates.parameters import METADATA, Namespace, Values, resolved
+from reconciler.render.templates.parameters import METADATA, Namespace, ParameterValues, resolved
 from reconciler.render.templates.substitution import filled_manifest, names_in
 
 if TYPE_CHECKING:
-    from reconciler.render.templates.chart import Chart
+    from reconciler.render.templates.chart import NamespaceChart
 
 # Part of the digests on record. It stays, so that a new release changes no namespace by itself.
 _RULES = 1
@@ -39,18 +39,21 @@ class NotAllowedError(InvalidInputError):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class TemplateSettings:
     namespace: str
     """The daemon's."""
     tenant_label: str | None
     field_types: Answers = field(default_factory=dict)
 
 
-def sources_of(template: Template, around: Surroundings) -> Iterator[tuple[Resource, ObjectKey]]:
+def sources_of(template: Template, template_settings: TemplateSettings) -> Iterator[tuple[Resource, ObjectKey]]:
     """Every Secret and ConfigMap that it reads."""
     yield from _mapped(template)
     for reference in _logins(template).values():
-        yield SECRETS, ObjectKey(*SECRETS.group_kind, reference.namespace or around.namespace, reference.name)
+        yield (
+            SECRETS,
+            ObjectKey(*SECRETS.group_kind, reference.namespace or template_settings.namespace, reference.name),
+        )
 
 
 def reads_cluster(template: Template, *, is_tenant: bool) -> bool:
@@ -71,14 +74,19 @@ def admit(name: str, template: Template, namespace: Namespace) -> None:
         raise NotAllowedError(f"its allowedNamespaces do not match the namespace {namespace.name}", place=place)
 
 
-class Blueprint:
+class ResolvedTemplate:
     """Making one raises for whatever is wrong with the instance as a whole."""
 
     def __init__(
-        self, context: Context, spec: InstanceSpec, template: Template, revision: str | None, around: Surroundings
+        self,
+        context: Context,
+        spec: InstanceSpec,
+        template: Template,
+        revision: str | None,
+        template_settings: TemplateSettings,
     ) -> None:
-        self._context, self._template, self._around, self.revision = context, template, around, revision
-        self._types = FieldTypes(context.target, around.field_types)
+        self._context, self._template, self._around, self.revision = context, template, template_settings, revision
+        self._types = FieldTypes(context.target, template_settings.field_types)
         self._place, resources = f"Template {spec.template}", template.resources
         self._parameters = resolved(template.parameters, spec.parameters, self._place)
         self._names = sorted(names_in(resources.model_dump(include={"manifests", "helm"})))
@@ -96,7 +104,7 @@ class Blueprint:
 
     def inputs(self, namespace: Namespace) -> str:
         """Only the labels and annotations that the Template reads are part of it."""
-        values = Values(self._parameters, namespace, self._around.tenant_label)
+        values = ParameterValues(self._parameters, namespace, self._around.tenant_label)
         return digest(self._digest, namespace.name, namespace.uid, list(map(values.get, self._names)))
 
     @property
@@ -111,7 +119,7 @@ class Blueprint:
         """The digest of what the chart renders from, if there is one."""
         if not (self._chart and self._bare):
             return ""
-        values = Values(self._parameters, namespace, self._around.tenant_label)
+        values = ParameterValues(self._parameters, namespace, self._around.tenant_label)
         used = [values.get(name) for name in sorted(self._chart.names)]
         return digest(self._bare.cause(), self._chart.helm.model_dump(exclude={"chart"}, exclude_defaults=True), used)[
             :24
@@ -130,7 +138,7 @@ class Blueprint:
         return chart.like(before) if before and before.cause == self.cause(namespace) else chart.next_release(before)
 
     def render(self, namespace: Namespace, request: Request | None = None) -> Release:
-        context, values = self._context, Values(self._parameters, namespace, self._around.tenant_label)
+        context, values = self._context, ParameterValues(self._parameters, namespace, self._around.tenant_label)
         chart = Rendered(())
         if self._chart:
             request = request or self._chart.request_for(namespace.name)
@@ -185,7 +193,7 @@ class Blueprint:
                 why = "a namespace's own labels and annotations cannot choose where an object goes"
                 yield NotAllowedError(why, place=str(origin))
 
-    def _rendered_chart(self, chart: "Chart", request: Request, values: Values) -> Rendered:
+    def _rendered_chart(self, chart: "NamespaceChart", request: Request, values: ParameterValues) -> Rendered:
         untrusted = self._from_tenant | {name for name in self._names if name.startswith(METADATA)}
         rendered = chart.render(request, values, untrusted)
         own = {name: _ANY_VALUE for name in untrusted if name.startswith(METADATA) and values.get(name)}
@@ -195,15 +203,15 @@ class Blueprint:
             chart.refuse_additions(request, rendered, values.but(own), passed)
         return rendered
 
-    def _chart_of(self, name: str) -> "Chart | None":
+    def _chart_of(self, name: str) -> "NamespaceChart | None":
         helm, context = self._template.resources.helm, self._context
         if helm is None:
             return None
         # Most Templates have no chart, and need not pay for this import.
-        from reconciler.render.templates.chart import Chart
+        from reconciler.render.templates.chart import NamespaceChart
 
         login = {part: self._secret_value(reference) for part, reference in _logins(self._template).items()}
-        return Chart(name, helm, login, context.target, context.masker, context.cache_dir, context.hosts)
+        return NamespaceChart(name, helm, login, context.target, context.masker, context.cache_dir, context.hosts)
 
     def _secret_value(self, reference: SecretKey) -> bytes:
         key = ObjectKey(*SECRETS.group_kind, reference.namespace or self._around.namespace, reference.name)

@@ -5,34 +5,34 @@ from dataclasses import dataclass
 from reconciler.api.model import seconds
 from reconciler.api.objects import digest
 from reconciler.engine import graph
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.runs import consent
+from reconciler.engine.runs import approval
 from reconciler.engine.runs.attempts import HARMLESS, RETRY_PLAN_AFTER, Attempts, age, error_of
 from reconciler.engine.runs.launch import steps_of
 from reconciler.engine.walk import failing
 from reconciler.errors import RunError
 from reconciler.record.model import Record
-from reconciler.record.runs import Action, Recipe, Runs
+from reconciler.record.runs import Recipe, RunAction, Runs
 
 _CHECK_MAY_TAKE = 600
 
 
 @dataclass(frozen=True)
-class Upkeep:
+class Maintenance:
     attempts: Attempts
-    goal: Goal
+    desired: DesiredState
     outcome: Outcome
 
     def advance(self) -> None:
         """From the record, so that it goes on while a commit waits or cannot be rendered."""
         ledger, stopping = self.attempts.ledger, self.attempts.context.spec.stopped
-        record, edges = ledger.record, self.goal.edges
+        record, edges = ledger.record, self.desired.edges
         order = graph.dependents_first(edges)
         unswitched: set[str] = set()
         for name in order if stopping else reversed(order):
             recipe = _deployed_recipe(record, name)
-            if recipe is None or self.goal.aims[name].want != "apply":
+            if recipe is None or self.desired.components[name].action != "apply":
                 continue
             with failing(name, self.outcome, ledger):
                 if not recipe.is_script:
@@ -47,7 +47,7 @@ class Upkeep:
                     self.attempts.withdraw(name)
         self.outcome.runs_left = bool(unswitched)
 
-    def _switched(self, recipe: Recipe, action: Action) -> bool:
+    def _switched(self, recipe: Recipe, action: RunAction) -> bool:
         name, ledger = recipe.component.name, self.attempts.ledger
         steps = steps_of(recipe, action)
         if waiting := self.attempts.begin(recipe, action, digest(steps)) if steps else self.attempts.busy(name):
@@ -63,7 +63,7 @@ class Upkeep:
             return
         if runs.heal_asked and runs.failure:
             raise error_of(context, name, runs.failure)
-        if runs.plan and runs.approved == runs.plan.digest and consent.wants_heal(context, record, name, runs):
+        if runs.plan and runs.approved == runs.plan.digest and approval.wants_heal(context, record, name, runs):
             self.attempts.begin(recipe, "heal", recipe.purpose)
         elif _check_due_in(recipe, runs) <= 0:
             self.attempts.begin(recipe, "drift", recipe.purpose)
@@ -92,7 +92,7 @@ def unchecked(record: Record) -> list[str]:
     ]
 
 
-def drift_doubt(record: Record) -> RunError | None:
+def drift_check_error(record: Record) -> RunError | None:
     """Why it is not known whether what Terraform made has drifted, or why it stays so."""
     for name, runs in record.runs.items():
         if runs.failure and runs.failure.action in ("drift", "heal"):

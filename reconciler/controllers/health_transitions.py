@@ -13,24 +13,24 @@ from reconciler.report.environment import addressed, short
 from reconciler.report.notice import Notice, cut
 
 # The entries in `status.announced`.
-_TOLD, _FAILED = "unhealthy", "failed:"
+_REPORTED, _FAILED = "unhealthy", "failed:"
 _REMEMBERED, _TROUBLE_LENGTH = 200, 300
 # The kubelet waits up to five minutes between restarts, and forgets a crash after ten.
 _STEADY_AFTER = 600
 
 
-class HealthNews:
+class HealthTransitions:
     def __init__(self, owner: Owner, status: EnvironmentStatus) -> None:
-        self._owner, self.is_told = owner, _TOLD in status.announced
+        self._owner, self.is_reported = owner, _REPORTED in status.announced
         self._failed = {entry for entry in status.announced if entry.startswith(_FAILED)}
-        self._is_old_news = not self._failed and _failure(status) is not None
+        self._is_already_reported = not self._failed and _failure(status) is not None
         """The status says so already, and never tracked what had failed."""
         self._recovered_at, self._has_relapsed = -math.inf, False
         self._steady_at: float | None = None
 
     @property
     def remembered(self) -> list[str]:
-        return [_TOLD] * self.is_told + sorted(self._failed)[:_REMEMBERED]
+        return [_REPORTED] * self.is_reported + sorted(self._failed)[:_REMEMBERED]
 
     @property
     def due_in(self) -> float | None:
@@ -38,33 +38,33 @@ class HealthNews:
         return self._steady_at and max(self._steady_at - time.monotonic(), 0.01)
 
     def changes(self, status: EnvironmentStatus, failed: Iterable[Declared]) -> list[Notice]:
-        """An object that fails is news once for each manifest, so a fix that fails too is told."""
+        """An object that fails is reported once for each manifest, so a fix that fails too is told."""
         healthy, now = status.condition("Healthy"), time.monotonic()
         if healthy is None or (healthy.status == "Unknown" and healthy.reason != "NothingApplied"):
             self._steady_at = None
             return []
-        is_old_news, self._is_old_news = self._is_old_news, False
+        is_already_reported, self._is_already_reported = self._is_already_reported, False
         if healthy.status == "False":
             new = {_FAILED + digest(declared.data.decode())[:8] for declared in failed} - self._failed
             self._failed, self._steady_at = self._failed | new, None
-            if not new or is_old_news:
+            if not new or is_already_reported:
                 return []
-            self.is_told, self._has_relapsed = True, now < self._recovered_at + _STEADY_AFTER
+            self.is_reported, self._has_relapsed = True, now < self._recovered_at + _STEADY_AFTER
             return self.problems(status)
         # A Pod that keeps crashing is ready now and then. After one relapse, a recovery has to last.
         self._steady_at = self._steady_at or now + _STEADY_AFTER * self._has_relapsed
         if now < self._steady_at:
             return []
-        was_told, self.is_told, self._has_relapsed = self.is_told, False, False
+        was_reported, self.is_reported, self._has_relapsed = self.is_reported, False, False
         self._failed, self._steady_at = set(), None
-        if not was_told or healthy.status != "True":
+        if not was_reported or healthy.status != "True":
             return []
         self._recovered_at = now
         text = f"{_deployed(status)} is healthy."
         return [Notice("Healthy", self._owner, text, revision=status.applied_revision)]
 
     def problems(self, status: EnvironmentStatus) -> list[Notice]:
-        if not (self.is_told and (failure := _failure(status))):
+        if not (self.is_reported and (failure := _failure(status))):
             return []
         text = f"{_deployed(status)} is not healthy. {failure.message.rstrip('.')}."
         if self._owner.kind == "Environment" and _follows_a_healthy_one(status):

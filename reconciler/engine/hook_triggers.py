@@ -7,25 +7,25 @@ from reconciler.api.objects import ObjectKey
 from reconciler.engine.releases import changed_in, content_digest
 from reconciler.plan.model import Verdict
 from reconciler.plan.prune import may_outlive_its_component
-from reconciler.plan.rollout_order import Event
+from reconciler.plan.rollout_order import HookTrigger
 from reconciler.record.model import Record, Release
 
 
-def event_of(
+def trigger_of(
     release: Release, record: Record, verdicts: Mapping[ObjectKey, Verdict], *, rolls_back: bool
-) -> Event | None:
+) -> HookTrigger | None:
     """None: nothing changes that a hook could care about."""
     done, rollout = record.releases.get(release.component), record.rollouts.get(release.component)
     changed = [verdicts[declared.key] for declared in changed_in(release, record)]
     changes = any(map(_changes_spec, changed))
     if done is not None:
         # A rollout that was cut short may have applied these objects and still owe their hooks.
-        owes_hooks = rollout is not None and rollout.event is not None and release.digest != done.digest
+        owes_hooks = rollout is not None and rollout.trigger is not None and release.digest != done.digest
         if changes or owes_hooks or not _has_same_parts(done, release):
             return "rollback" if rolls_back else "upgrade"
         return None
-    if rollout is not None and rollout.event in ("install", "upgrade"):
-        return rollout.event
+    if rollout is not None and rollout.trigger in ("install", "upgrade"):
+        return rollout.trigger
     if _was_installed(release, record, changed):
         return "upgrade" if changes else None
     return "upgrade" if release.takeover else "install"

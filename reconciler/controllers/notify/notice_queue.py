@@ -1,4 +1,4 @@
-"""What one owner has yet to tell one target. It does no I/O, and its callers hold the courier's lock."""
+"""What one owner has yet to tell one target. It does no I/O, and its callers hold the dispatcher's lock."""
 
 import math
 import secrets
@@ -29,7 +29,7 @@ _GIVE_UP_AFTER = timedelta(hours=24)
 _QUEUED = "queued"
 
 
-class Mailbox:
+class NoticeQueue:
     USUAL_EVENTS: tuple[NotifyEvent, ...] = get_args(NotifyEvent)
 
     def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
@@ -59,7 +59,7 @@ class Mailbox:
         self._hold([*sealed, *enqueue([queued for queued in self.waiting if queued.id not in self._sealed], notice)])
         return self._trim()
 
-    def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
+    def set_firing(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
         """What is wrong now. Most targets hear only of changes."""
 
     def forget_drift_threads(self) -> None:
@@ -86,8 +86,8 @@ class Mailbox:
         return threads.thread_of(self._threads, self.waiting[0]) if self.waiting else None
 
     @property
-    def sort(self) -> Hashable:
-        """Equal for the mailboxes whose next notices can share a request."""
+    def batch_key(self) -> Hashable:
+        """Equal for the queues whose next notices can share a request."""
         return self.waiting[0].topic, self.thread
 
     def take(self) -> list[Notice]:
@@ -103,7 +103,7 @@ class Mailbox:
         for notice in notices:
             self._threads = threads.after_sending(self._threads, notice, ts)
 
-    def hopeless(self) -> list[Notice]:
+    def expired(self) -> list[Notice]:
         """What is not worth another try. A deleted owner's Secret has often gone with it."""
         oldest = times.stamp(times.now() - _GIVE_UP_AFTER)
         return [

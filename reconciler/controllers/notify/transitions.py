@@ -11,7 +11,7 @@ from reconciler.plan import hand_edits
 from reconciler.report.environment import approve_command, short
 from reconciler.report.notice import LISTED, Notice, Topic, cut, sentence
 
-# A new resource can find an old record, whose history is no news.
+# A new resource can find an old record, whose history is not to be reported.
 _RECENT = timedelta(minutes=10)
 _WORD_WITH_A_DIGIT = re.compile(r"\b\w*\d\w*")
 _ALERT_LENGTH = 1500

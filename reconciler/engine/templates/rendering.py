@@ -9,9 +9,9 @@ from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.objects import ObjectKey, digest
 from reconciler.engine.causes import republished
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim, Goal
+from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.releases import content_digest
-from reconciler.engine.templates.blueprint import Blueprint
+from reconciler.engine.templates.resolved import ResolvedTemplate
 from reconciler.engine.templates.shares import Share, recorded_shares, releases_on, shares_of
 from reconciler.errors import InvalidInputError, ReconcilerError, RenderError, drop_frames
 from reconciler.kube.parallel import concurrently
@@ -24,7 +24,7 @@ _CHARTS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedNamespace:
     error: ReconcilerError
     attempt: str
     """What was tried. With another one it is tried again at once. Empty for a namespace that is leaving."""
@@ -34,11 +34,11 @@ class Failure:
 
 
 @dataclass
-class Draft:
+class RenderedInstance:
     namespaces: Mapping[str, Namespace] = field(default_factory=dict)
     """Those that the instance is for. One that has no share in `wanted` keeps what it has."""
     wanted: dict[str, Share] = field(default_factory=dict)
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, FailedNamespace] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     attempts: dict[str, str] = field(default_factory=dict)
     """The inputs with the Template's revision, any edit of which may mend a failure."""
@@ -56,11 +56,11 @@ class Draft:
 
     def fail(self, name: str, error: ReconcilerError) -> None:
         self.wanted.pop(name, None)
-        self.failures.setdefault(name, Failure(error, self.attempts.get(name, "")))
+        self.failures.setdefault(name, FailedNamespace(error, self.attempts.get(name, "")))
 
-    def goal(
+    def desired(
         self, context: Context, recorded: Mapping[str, Share], selector: str, leaving: Iterable[Member] = ()
-    ) -> Goal:
+    ) -> DesiredState:
         """`selector` is the digest of the one that is in force, and `leaving` are members that wait for approval."""
         staying = (self.namespaces.keys() | self.failures.keys()) - self.wanted.keys()
         # A fresh render comes last, and so decides an object that several namespaces share.
@@ -71,8 +71,10 @@ class Draft:
         notes, secrets = tuple(sorted(self.notes)), tuple(sorted(self.secrets))
         release = Release(MAIN_COMPONENT, inputs, content_digest(objects), objects, (), secrets, notes, members=members)
         release = replace(release, pins=self.pins)
-        aim = Aim(MAIN_COMPONENT, "apply", Traits(), True, seconds(context.spec.timeout), release=release)
-        return Goal({MAIN_COMPONENT: aim}, self.revision)
+        component = DesiredComponent(
+            MAIN_COMPONENT, "apply", Traits(), True, seconds(context.spec.timeout), release=release
+        )
+        return DesiredState({MAIN_COMPONENT: component}, self.revision)
 
     def _kept(self, share: Share) -> Share:
         live = self.namespaces.get(share.member.name)
@@ -87,50 +89,53 @@ def selector_of(record: Record) -> str | None:
     return done.inputs.partition(":")[0] if done else None
 
 
-def draft_of(
+def render_instance(
     context: Context,
-    make_blueprint: Callable[[], Blueprint],
+    resolve_template: Callable[[], ResolvedTemplate],
     namespaces: Mapping[str, Namespace],
     record: Record,
-    failed: Mapping[str, Failure],
+    failed: Mapping[str, FailedNamespace],
     *,
     follows: bool,
-) -> Draft:
+) -> RenderedInstance:
     """The namespaces that have `failed` are not tried again with the same inputs."""
     recorded, releases = recorded_shares(record), [*releases_on(record), *context.memory.releases.values()]
     filled = {name for name, share in recorded.items() if name in namespaces and _was_filled(share, namespaces[name])}
-    draft = Draft(namespaces, follows=follows, notes={note for release in releases[:1] for note in release.notes})
-    draft.pins = releases[0].pins if releases else {}
-    draft.secrets = {secret for release in releases for secret in release.secrets}
+    rendered = RenderedInstance(
+        namespaces, follows=follows, notes={note for release in releases[:1] for note in release.notes}
+    )
+    rendered.pins = releases[0].pins if releases else {}
+    rendered.secrets = {secret for release in releases for secret in release.secrets}
     if not follows and namespaces and filled == namespaces.keys():
-        draft.failures = {
+        rendered.failures = {
             name: failure for name, failure in failed.items() if name not in namespaces and not failure.attempt
         }
-        return draft  # Whatever has become of the Template since.
-    blueprint = make_blueprint()
-    draft.pins = blueprint.pins
-    if changed := republished(draft.pins, *releases):
+        return rendered  # Whatever has become of the Template since.
+    resolved_template = resolve_template()
+    rendered.pins = resolved_template.pins
+    if changed := republished(rendered.pins, *releases):
         raise InvalidInputError(
             f"{changed}. Nothing is changed. To deploy it all the same, edit the Template's resources."
         )
-    draft.revision = blueprint.revision if follows else None
-    draft.inputs = {name: blueprint.inputs(namespace) for name, namespace in namespaces.items()}
-    draft.attempts = {name: f"{blueprint.revision} {inputs}" for name, inputs in draft.inputs.items()}
-    draft.failures = {
-        name: failure for name, failure in failed.items() if failure.attempt == draft.attempts.get(name, "")
+    rendered.revision = resolved_template.revision if follows else None
+    rendered.inputs = {name: resolved_template.inputs(namespace) for name, namespace in namespaces.items()}
+    rendered.attempts = {name: f"{resolved_template.revision} {inputs}" for name, inputs in rendered.inputs.items()}
+    rendered.failures = {
+        name: failure for name, failure in failed.items() if failure.attempt == rendered.attempts.get(name, "")
     }
     earlier = [recorded, *(shares_of(release.members, release.objects) for release in releases)]
     unknown = []
-    for name in sorted(namespaces.keys() - draft.failures.keys() - (set() if follows else filled)):
+    for name in sorted(namespaces.keys() - rendered.failures.keys() - (set() if follows else filled)):
         known = (shares[name] for shares in earlier if name in shares)
         if share := next(
-            (share for share in known if share == Share.of(namespaces[name], draft.inputs[name], share.objects)), None
+            (share for share in known if share == Share.of(namespaces[name], rendered.inputs[name], share.objects)),
+            None,
         ):
-            draft.wanted[name] = share.of_chart(blueprint.cause(namespaces[name]), share.member.revision)
+            rendered.wanted[name] = share.of_chart(resolved_template.cause(namespaces[name]), share.member.revision)
         else:
             unknown.append(name)
     if len(unknown) == len(namespaces):
-        draft.notes, draft.secrets = set(), set()
+        rendered.notes, rendered.secrets = set(), set()
     # A record before version 3 names no cause, but an earlier pass of this process may have.
     before = {
         name: next(
@@ -139,11 +144,11 @@ def draft_of(
         )
         for name in filled.intersection(unknown)
     }
-    _render(context, blueprint, draft, unknown, before)
+    _render(context, resolved_template, rendered, unknown, before)
     if not follows:
-        _leave_shared_alone(blueprint, draft, {name: recorded[name] for name in filled})
-    _refuse_rivals(draft, recorded, record)
-    return draft
+        _leave_shared_alone(resolved_template, rendered, {name: recorded[name] for name in filled})
+    _refuse_conflicts(rendered, recorded, record)
+    return rendered
 
 
 def _was_filled(share: Share, namespace: Namespace) -> bool:
@@ -151,67 +156,75 @@ def _was_filled(share: Share, namespace: Namespace) -> bool:
 
 
 def _render(
-    context: Context, blueprint: Blueprint, draft: Draft, names: list[str], before: Mapping[str, Share]
+    context: Context,
+    resolved_template: ResolvedTemplate,
+    rendered: RenderedInstance,
+    names: list[str],
+    before: Mapping[str, Share],
 ) -> None:
     def render(name: str) -> None:
-        namespace = draft.namespaces[name]
+        namespace = rendered.namespaces[name]
         try:
-            release = blueprint.release(namespace, before[name].release if name in before else None)
+            release = resolved_template.release(namespace, before[name].release if name in before else None)
         except UnreachableError:
             raise
         except ReconcilerError as error:
-            draft.fail(name, error)
+            rendered.fail(name, error)
         else:
-            share = Share.of(namespace, draft.inputs[name], release.objects)
+            share = Share.of(namespace, rendered.inputs[name], release.objects)
             # A record before version 3 does not say whether revision 1 was an install.
             revision = before[name].member.revision if name in before and release.revision == 1 else release.revision
-            draft.wanted[name] = share.of_chart(release.cause, revision)
-            draft.notes.update(release.notes)
-            draft.secrets.update(release.secrets)
+            rendered.wanted[name] = share.of_chart(release.cause, revision)
+            rendered.notes.update(release.notes)
+            rendered.secrets.update(release.secrets)
         advance()
 
     with context.progress.task("Rendering", len(names)) as advance:
-        if blueprint.runs_helm:
+        if resolved_template.runs_helm:
             concurrently(render, names, _CHARTS_AT_ONCE)
         else:
             for name in names:
                 render(name)
 
 
-def _leave_shared_alone(blueprint: Blueprint, draft: Draft, filled: Mapping[str, Share]) -> None:
+def _leave_shared_alone(
+    resolved_template: ResolvedTemplate, rendered: RenderedInstance, filled: Mapping[str, Share]
+) -> None:
     """Without sync a newcomer takes a shared object as it stands, if only the Template has changed since."""
     holders = {key: name for name, share in filled.items() for key in share.member.elsewhere}
-    standing = {declared.key: declared for name in set(holders.values()) for declared in filled[name].objects}
+    namespace_summary = {declared.key: declared for name in set(holders.values()) for declared in filled[name].objects}
 
     @cache
     def as_of_now(holder: str) -> tuple[Declared, ...]:
         try:
-            return blueprint.render(draft.namespaces[holder]).objects
+            return resolved_template.render(rendered.namespaces[holder]).objects
         except (InvalidInputError, RenderError):
             return ()
 
     def is_outdated(declared: Declared) -> bool:
         return (
             declared.key in holders
-            and standing.get(declared.key, declared) != declared
+            and namespace_summary.get(declared.key, declared) != declared
             and declared in as_of_now(holders[declared.key])
         )
 
-    for name, share in draft.wanted.items():
+    for name, share in rendered.wanted.items():
         if any(map(is_outdated, share.objects)):
-            objects = (standing[declared.key] if is_outdated(declared) else declared for declared in share.objects)
+            objects = (
+                namespace_summary[declared.key] if is_outdated(declared) else declared for declared in share.objects
+            )
             # These inputs do not give these objects, so the share must not pass for their render once sync is on.
-            stood = Share.of(draft.namespaces[name], digest(draft.inputs[name], "as it stood"), objects)
-            draft.wanted[name] = stood.of_chart(share.member.cause, share.member.revision)
+            stood = Share.of(rendered.namespaces[name], digest(rendered.inputs[name], "as it stood"), objects)
+            rendered.wanted[name] = stood.of_chart(share.member.cause, share.member.revision)
 
 
-def _refuse_rivals(draft: Draft, recorded: Mapping[str, Share], record: Record) -> None:
+def _refuse_conflicts(rendered: RenderedInstance, recorded: Mapping[str, Share], record: Record) -> None:
     """Namespaces may share an object, such as a chart's CRD, while they agree on it. Else what is on record stands."""
-    shared = {key for share in draft.wanted.values() for key in share.member.elsewhere}
+    shared = {key for share in rendered.wanted.values() for key in share.member.elsewhere}
     versions: dict[ObjectKey, dict[str, Declared]] = {}
     holders: dict[ObjectKey, set[str]] = {}
-    for name in draft.namespaces if shared else ():
-        for declared in draft.wanted[name].objects if name in draft.wanted else ():
+    for name in rendered.namespaces if shared else ():
+        for declared in rendered.wanted[name].objects if name in rendered.wanted else ():
             if declared.key in shared:
                 versions.setdefault(declared.key, {})[name] = declared
         for declared in recorded[name].objects if name in recorded else ():
@@ -221,5 +234,5 @@ def _refuse_rivals(draft: Draft, recorded: Mapping[str, Share], record: Record) 
         only_newcomers = key in holders and holders[key].isdisjoint(found)
         if only_newcomers or len({declared.data for declared in found.values()}) > 1:
             for name in (name for name, declared in found.items() if declared != record.objects.get(key)):
-                draft.attempts[name] = "shared"  # It matches no next attempt, since another namespace may mend this.
-                draft.fail(name, found[name].error(InvalidInputError, why))
+                rendered.attempts[name] = "shared"  # It matches no next attempt, since another namespace may mend this.
+                rendered.fail(name, found[name].error(InvalidInputError, why))

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS, Operation
-from reconciler.kube.cluster import CLUSTERS
+from reconciler.kube.client import CLUSTERS
 from reconciler.kube.discovery import Resource
 
 WATCHED = (OPERATIONS, CLUSTERS, MANIFESTS, ARTIFACT_SETS)
 
 
-class Registry:
+class OperationCache:
     def __init__(self, wake: Callable[[Owner], None]) -> None:
         self._wake = wake
         self._bodies: dict[ObjectKey, Json] = {}
@@ -41,7 +41,7 @@ class Registry:
             elif not (before and _is_behind(live, before)):
                 self._bodies[key] = _trimmed(live)
             after = self._bodies.get(key)
-        if _essence(before) != _essence(after):
+        if _relevant_fields(before) != _relevant_fields(after):
             for owner in {owner for body in (before, after) if body for owner in self._concerned(body)}:
                 self._wake(owner)
 
@@ -71,7 +71,7 @@ def _is_behind(body: Json, known: Json) -> bool:
     return bool(metadata["uid"] == other["uid"]) and int(metadata["resourceVersion"]) < int(other["resourceVersion"])
 
 
-def _essence(body: Json | None) -> object:
+def _relevant_fields(body: Json | None) -> object:
     """Without an operation's status, so that writing its log does not wake us to write it again."""
     if body is None:
         return None

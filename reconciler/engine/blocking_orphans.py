@@ -13,7 +13,7 @@ from reconciler.sync.compare import Comparer
 _MAY_BE_IN_THE_WAY = ("Service", "Ingress", *LIMITS)
 
 
-class Handover:
+class BlockingOrphans:
     def __init__(self, comparer: Comparer, removals: Iterable[Verdict]) -> None:
         self._comparer = comparer
         self._leaving = [verdict for verdict in removals if verdict.writes and verdict.key.kind in _MAY_BE_IN_THE_WAY]

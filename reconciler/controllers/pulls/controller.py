@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import structlog
 
 from reconciler.controllers.managed import Managed, Services
-from reconciler.controllers.pulls.client import Client, RateLimitedError
+from reconciler.controllers.pulls.client import GitHostClient, RateLimitedError
 from reconciler.controllers.pulls.providers import PROVIDERS, address_of
-from reconciler.controllers.pulls.reconcile import Round, Turn
-from reconciler.controllers.pulls.subscription import Subscription, Told
+from reconciler.controllers.pulls.reconcile import SharedLookups, SubscriptionPass
+from reconciler.controllers.pulls.subscription import Subscription, SubscriptionState
 from reconciler.errors import HaltedError, ReconcilerError, unexpected
 from reconciler.kube.credentials import read_credentials
 from reconciler.report.notice import Notice
@@ -23,25 +23,25 @@ from reconciler.source.repositories import Repositories
 
 log = structlog.get_logger()
 
-_TROUBLES_TOLD = 5
+_PROBLEMS_REPORTED = 5
 _RETRY_AFTER = 60
 
 
-class Desk:
+class PullRequestController:
     def __init__(self, services: Services) -> None:
         self._services, settings = services, services.settings
         # A cache of its own, so that a pull request's fetch never holds up a sync, nor its commits get near one.
         self.repositories = Repositories(
             settings.cache_dir / "pulls", allow_local=False, timeout=settings.git_timeout, hosts=settings.hosts.git
         )
-        self._clients = WeakValueDictionary[Hashable, Client]()
-        self._told = WeakKeyDictionary[Managed, Told]()
+        self._clients = WeakValueDictionary[Hashable, GitHostClient]()
+        self._states = WeakKeyDictionary[Managed, SubscriptionState]()
         self._lock = threading.Lock()
 
     def reconcile(self, subscriptions: list[Subscription], since: float) -> float | None:
         """They share a namespace and an account. Gives the `time.monotonic()` at which to try again, if need be."""
         read_secret = partial(read_credentials, self._services.cluster, subscriptions[0].managed.owner.namespace)
-        shared, retries = Round(self.repositories, read_secret), list[float]()
+        shared, retries = SharedLookups(self.repositories, read_secret), list[float]()
         # Pull request by pull request, so that each commit is checked out once and not for each environment.
         with suppress(HaltedError):
             for _ in zip_longest(
@@ -50,15 +50,17 @@ class Desk:
                 pass
         return min(retries, default=None)
 
-    def _steps(self, subscription: Subscription, shared: Round, since: float, retries: list[float]) -> Iterator[None]:
+    def _steps(
+        self, subscription: Subscription, shared: SharedLookups, since: float, retries: list[float]
+    ) -> Iterator[None]:
         managed, settings, errors = subscription.managed, subscription.settings, list[ReconcilerError]()
         with self._lock:
-            told = self._told.setdefault(managed, Told())
+            state = self._states.setdefault(managed, SubscriptionState())
         try:
             api_url, project = address_of(settings, subscription.repo)
-            told.client = self._client(api_url, shared.read_secret(settings.secret_ref.name))
-            host = PROVIDERS[settings.provider](told.client, project, since)
-            for error in Turn(subscription, host, shared).steps(told):
+            state.client = self._client(api_url, shared.read_secret(settings.secret_ref.name))
+            host = PROVIDERS[settings.provider](state.client, project, since)
+            for error in SubscriptionPass(subscription, host, shared).steps(state):
                 errors += [error] if error else []
                 yield
         except HaltedError:
@@ -68,29 +70,29 @@ class Desk:
         except Exception as bug:  # One environment's bug must not stop the others.
             log.error("unexpected failure", traceback=traceback.format_exc(), masker=managed.masker)
             errors.append(unexpected(bug))
-        self._complain(managed, told, errors)
+        self._complain(managed, state, errors)
         soon = time.monotonic() + _RETRY_AFTER
         retries += [error.until if isinstance(error, RateLimitedError) else soon for error in errors if error.retryable]
-        retries += told.retries_after(shared.started)
+        retries += state.retries_after(shared.started)
 
-    def _client(self, api_url: str, secret: Mapping[str, bytes]) -> Client:
+    def _client(self, api_url: str, secret: Mapping[str, bytes]) -> GitHostClient:
         """Rate limits are a token's, in whichever Secrets it is."""
         key, services = (api_url, secret.get("token", b"").strip(), secret.get("ca.crt")), self._services
         with self._lock:
             client = self._clients.get(key)
             if client is None:
-                client = self._clients[key] = Client(
+                client = self._clients[key] = GitHostClient(
                     api_url, secret, services.settings.hosts.git, services.check_leading
                 )
             return client
 
-    def _complain(self, managed: Managed, told: Told, errors: list[ReconcilerError]) -> None:
+    def _complain(self, managed: Managed, state: SubscriptionState, errors: list[ReconcilerError]) -> None:
         """Once for as long as it lasts."""
-        troubles = list(dict.fromkeys(map(str, errors)))[:_TROUBLES_TOLD]
-        for trouble in troubles:
-            if trouble not in told.troubles:
+        problems = list(dict.fromkeys(map(str, errors)))[:_PROBLEMS_REPORTED]
+        for problem in problems:
+            if problem not in state.problems:
                 log.warning(
-                    "pull requests not updated", environment=str(managed.owner), error=trouble, masker=managed.masker
+                    "pull requests not updated", environment=str(managed.owner), error=problem, masker=managed.masker
                 )
-                self._services.delivery.record(Notice("PullRequestFailed", managed.owner, trouble), managed.uid)
-        told.troubles = set(troubles)
+                self._services.delivery.record(Notice("PullRequestFailed", managed.owner, problem), managed.uid)
+        state.problems = set(problems)

@@ -11,7 +11,7 @@ from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.lazy import OutputPendingError
-from reconciler.engine.releases import Renderer, teach, teach_record
+from reconciler.engine.releases import Renderer, learn_record, learn_release
 from reconciler.engine.runs import renames
 from reconciler.engine.runs.inherited import resources_left
 from reconciler.engine.runs.secrecy import with_secret_outputs
@@ -28,20 +28,20 @@ from reconciler.errors import (
 )
 from reconciler.plan.declare import refuse_duplicates, spare_copies
 from reconciler.record.model import Record, Release, Traits
-from reconciler.record.runs import Step
+from reconciler.record.runs import ScriptStep
 from reconciler.record.store import Store
 from reconciler.render import limits
 from reconciler.sync.health import rules_for, unhealthy
 
 _KINDS_FOLLOW_HEALTH_WITHIN = 10
 
-Want = Literal["apply", "skip", "destroy", "prune", "protect"]
+ComponentAction = Literal["apply", "skip", "destroy", "prune", "protect"]
 
 
 @dataclass(frozen=True)
-class Aim:
+class DesiredComponent:
     name: str
-    want: Want
+    action: ComponentAction
     traits: Traits
     auto_approve: bool
     timeout: float
@@ -56,7 +56,7 @@ class Aim:
     outputs: Mapping[str, Any] = field(default_factory=dict)
     """Masked."""
     outputs_digest: str = field(default="", repr=False)
-    destroy_steps: list[Step] | None = field(default=None, repr=False)
+    destroy_steps: list[ScriptStep] | None = field(default=None, repr=False)
     """Of a script that is leaving and still listed, so that steps that fail can be mended."""
     search_gap: str = ""
     """Why some of a script's objects may be missing from the record."""
@@ -65,7 +65,7 @@ class Aim:
 
     @property
     def is_leaving(self) -> bool:
-        return self.want in ("destroy", "prune")
+        return self.action in ("destroy", "prune")
 
     @property
     def is_unknown(self) -> bool:
@@ -73,8 +73,8 @@ class Aim:
 
 
 @dataclass(frozen=True)
-class Goal:
-    aims: dict[str, Aim]
+class DesiredState:
+    components: dict[str, DesiredComponent]
     """Dependencies first."""
     revision: str | None = None
     subject: str | None = None
@@ -82,12 +82,16 @@ class Goal:
 
     @property
     def edges(self) -> graph.Edges:
-        return {name: aim.traits.depends_on for name, aim in self.aims.items()}
+        return {name: component.traits.depends_on for name, component in self.components.items()}
 
     @property
     def releases(self) -> list[Release]:
         """Those to apply."""
-        return [aim.release for aim in self.aims.values() if aim.release and aim.want == "apply"]
+        return [
+            component.release
+            for component in self.components.values()
+            if component.release and component.action == "apply"
+        ]
 
     @property
     def is_out_of_reach(self) -> bool:
@@ -96,41 +100,51 @@ class Goal:
 
     @property
     def errors(self) -> list[ReconcilerError]:
-        return [aim.error for aim in self.aims.values() if aim.error and aim.want == "apply"]
+        return [
+            component.error for component in self.components.values() if component.error and component.action == "apply"
+        ]
 
 
-def goal_of(context: Context, record: Record, store: Store | None = None) -> Goal:
+def desired_state_of(context: Context, record: Record, store: Store | None = None) -> DesiredState:
     record = with_secret_outputs(context, record)
-    teach_record(context.masker, record)
+    learn_record(context.masker, record)
     variables = Variables(context, record.runs)
     edges = {component.name: variables.dependencies.of(component) for component in context.components}
     graph.in_order(edges)
     for name in sorted(context.only - edges.keys() - record.traits.keys()):
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
     if store and context.spec.requests.rollback and not context.spec.teardown:
-        goal = _rolled_back(context, record, store, context.spec.requests.rollback.to)
+        desired = _rolled_back(context, record, store, context.spec.requests.rollback.to)
     else:
         with ExitStack() as held:
-            goal = _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
+            desired = _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
     gaps = record.search_gaps
-    aims = {name: replace(aim, search_gap=gaps[name]) if name in gaps else aim for name, aim in goal.aims.items()}
-    left = resources_left(context, record, [name for name, aim in aims.items() if aim.is_leaving])
-    return replace(goal, aims=aims | {name: replace(aims[name], resources_left=left[name]) for name in left})
+    components = {
+        name: replace(component, search_gap=gaps[name]) if name in gaps else component
+        for name, component in desired.components.items()
+    }
+    left = resources_left(context, record, [name for name, component in components.items() if component.is_leaving])
+    return replace(
+        desired, components=components | {name: replace(components[name], resources_left=left[name]) for name in left}
+    )
 
 
-def outputs_have_changed(context: Context, goal: Goal) -> bool:
-    """If so, the goal was rendered from values that no longer hold."""
+def outputs_have_changed(context: Context, desired: DesiredState) -> bool:
+    """If so, the desired state was rendered from values that no longer hold."""
     variables = Variables(context)
     return any(
-        aim.outputs_digest != digest(variables.known_outputs(component))
+        desired_component.outputs_digest != digest(variables.known_outputs(component))
         for component in context.components
-        if component.outputs and not component.is_run and (aim := goal.aims.get(component.name)) and aim.outputs_digest
+        if component.outputs
+        and not component.is_run
+        and (desired_component := desired.components.get(component.name))
+        and desired_component.outputs_digest
     )
 
 
 def _rendered(
     context: Context, record: Record, variables: Variables, edges: dict[str, set[str]], renderer: Renderer
-) -> Goal:
+) -> DesiredState:
     listed = {component.name: component for component in context.components}
     for name, component in listed.items():
         try:
@@ -144,73 +158,85 @@ def _rendered(
         with suppress(InvalidInputError):
             graph.in_order(edges | {name: edges[name] | recorded})
             edges[name] |= recorded
-    aims = {name: _listed_aim(context, listed[name], edges[name]) for name in graph.in_order(edges)}
-    aims = _shielded(aims | _unlisted_aims(context, record, aims))
-    for name, aim in aims.items():
-        if name in listed and aim.want in ("apply", "skip") and not context.spec.teardown:
+    components = {name: _listed_component(context, listed[name], edges[name]) for name in graph.in_order(edges)}
+    components = _shielded(components | _unlisted_components(context, record, components))
+    for name, desired_component in components.items():
+        if name in listed and desired_component.action in ("apply", "skip") and not context.spec.teardown:
             outputs = variables.known_outputs(listed[name])
-            aim = replace(aim, outputs=context.masker.value(outputs), outputs_digest=digest(outputs))
-            aims[name] = _with_release(context, aim, listed[name], aims, record, variables, renderer)
-        elif name in listed and aim.is_leaving and isinstance(listed[name].destroy, list):
+            desired_component = replace(
+                desired_component, outputs=context.masker.value(outputs), outputs_digest=digest(outputs)
+            )
+            components[name] = _with_release(
+                context, desired_component, listed[name], components, record, variables, renderer
+            )
+        elif name in listed and desired_component.is_leaving and isinstance(listed[name].destroy, list):
             with suppress(ReconcilerError):  # Then those on record serve.
-                aims[name] = replace(aim, destroy_steps=steps_for(variables, listed[name], "destroy"))
-    aims = _without_spare_copies(aims, record)
-    goal = Goal(aims, files.revision, files.subject) if (files := renderer.files) else Goal(aims)
-    if sum(len(release.objects) for release in goal.releases) > limits.OBJECTS:
+                components[name] = replace(
+                    desired_component, destroy_steps=steps_for(variables, listed[name], "destroy")
+                )
+    components = _without_spare_copies(components, record)
+    desired = (
+        DesiredState(components, files.revision, files.subject)
+        if (files := renderer.files)
+        else DesiredState(components)
+    )
+    if sum(len(release.objects) for release in desired.releases) > limits.OBJECTS:
         raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
-    refuse_duplicates(declared for release in goal.releases for declared in release.objects)
-    return goal
+    refuse_duplicates(declared for release in desired.releases for declared in release.objects)
+    return desired
 
 
-def _without_spare_copies(aims: dict[str, Aim], record: Record) -> dict[str, Aim]:
-    releases = {name: aim.release for name, aim in aims.items() if aim.release}
+def _without_spare_copies(components: dict[str, DesiredComponent], record: Record) -> dict[str, DesiredComponent]:
+    releases = {name: component.release for name, component in components.items() if component.release}
     spare = spare_copies([declared for release in releases.values() for declared in release.objects], record.objects)
     for name in {declared.component for declared in spare}:
         objects = tuple(declared for declared in releases[name].objects if declared not in spare)
-        aims = aims | {name: replace(aims[name], release=replace(releases[name], objects=objects))}
-    return aims
+        components = components | {name: replace(components[name], release=replace(releases[name], objects=objects))}
+    return components
 
 
 def _with_release(
     context: Context,
-    aim: Aim,
+    desired_component: DesiredComponent,
     component: Component,
-    aims: dict[str, Aim],
+    components: dict[str, DesiredComponent],
     record: Record,
     variables: Variables,
     renderer: Renderer,
-) -> Aim:
+) -> DesiredComponent:
     """A skipped component is rendered too: an object may have moved into it, and must then not be pruned."""
-    dependencies = [aims[name] for name in aim.traits.depends_on if aims[name].want == "apply"]
+    dependencies = [
+        components[name] for name in desired_component.traits.depends_on if components[name].action == "apply"
+    ]
     lacks = context.location.error if context.location and variables.dependencies.uses_target(component) else None
     if lacks:
         return (
-            replace(aim, waits_for=lacks.message)
+            replace(desired_component, waits_for=lacks.message)
             if isinstance(lacks, TargetPendingError)
-            else replace(aim, error=lacks)
+            else replace(desired_component, error=lacks)
         )
     try:
         renames.refuse_if_due(context, record, component)
         placement = variables.placement(component)
         creates = placement.namespace if placement.create_namespace and component.type == "manifests" else None
-        return replace(aim, release=renderer.release(component), creates_namespace=creates)
+        return replace(desired_component, release=renderer.release(component), creates_namespace=creates)
     except renames.RenamePendingError as renaming:
-        return replace(aim, waits_for=renaming.message)
+        return replace(desired_component, waits_for=renaming.message)
     except OutputPendingError as pending:
-        if aims[pending.component].want == "apply":
-            return replace(aim, waits_for=pending.message)
-        hopeless = f"component {aim.name} {pending.message}, and {pending.component} is not being applied"
-        return replace(aim, error=MissingReferenceError(hopeless))
+        if components[pending.component].action == "apply":
+            return replace(desired_component, waits_for=pending.message)
+        hopeless = f"component {desired_component.name} {pending.message}, and {pending.component} is not being applied"
+        return replace(desired_component, error=MissingReferenceError(hopeless))
     except ReconcilerError as error:
         # An operator may install its CRDs only once it runs.
         if error.reason == UnknownKindError.reason and any(
             _may_yet_install(context, dependency, record) for dependency in dependencies
         ):
-            return replace(aim, waits_for=f"waits for a kind that its dependencies may install: {error}")
-        return replace(aim, error=error)
+            return replace(desired_component, waits_for=f"waits for a kind that its dependencies may install: {error}")
+        return replace(desired_component, error=error)
 
 
-def _may_yet_install(context: Context, dependency: Aim, record: Record) -> bool:
+def _may_yet_install(context: Context, dependency: DesiredComponent, record: Record) -> bool:
     """Until it is healthy, and a little longer, since an operator may report ready before it has made its CRDs."""
     if dependency.release is None or dependency.name not in record.releases or dependency.name in record.rollouts:
         return True
@@ -227,29 +253,35 @@ def _may_yet_install(context: Context, dependency: Aim, record: Record) -> bool:
     return memory.waited(("kinds, once healthy", *wait)) < _KINDS_FOLLOW_HEALTH_WITHIN
 
 
-def _listed_aim(context: Context, component: Component, dependencies: set[str]) -> Aim:
+def _listed_component(context: Context, component: Component, dependencies: set[str]) -> DesiredComponent:
     spec, tags = context.spec, {tag.name: tag.value for tag in component.tags}
     traits = Traits(tuple(sorted(dependencies)), component.destroy_protection, tags)
-    want: Want = "destroy" if spec.teardown or component.is_to_be_destroyed else "apply"
-    return Aim(
+    action: ComponentAction = "destroy" if spec.teardown or component.is_to_be_destroyed else "apply"
+    return DesiredComponent(
         component.name,
-        want if is_selected(context, component.name, traits) else "skip",
+        action if is_selected(context, component.name, traits) else "skip",
         traits,
         spec.auto_approve if component.auto_approve is None else component.auto_approve,
         seconds(component.timeout or spec.timeout),
         component.wait,
-        is_given_up=want == "destroy",
+        is_given_up=action == "destroy",
     )
 
 
-def _unlisted_aims(context: Context, record: Record, listed: Mapping[str, Aim]) -> dict[str, Aim]:
-    spec, aims = context.spec, {}
+def _unlisted_components(
+    context: Context, record: Record, listed: Mapping[str, DesiredComponent]
+) -> dict[str, DesiredComponent]:
+    spec, components = context.spec, {}
     for name, traits in record.traits.items():
         if name not in listed:
-            want: Want = "skip" if not is_selected(context, name, traits) else "destroy" if spec.teardown else "prune"
+            action: ComponentAction = (
+                "skip" if not is_selected(context, name, traits) else "destroy" if spec.teardown else "prune"
+            )
             traits = replace(traits, protected=traits.protected and not _was_renamed(name, record))
-            aims[name] = Aim(name, want, traits, spec.auto_approve, seconds(spec.timeout), is_given_up=True)
-    return aims
+            components[name] = DesiredComponent(
+                name, action, traits, spec.auto_approve, seconds(spec.timeout), is_given_up=True
+            )
+    return components
 
 
 def _was_renamed(name: str, record: Record) -> bool:
@@ -266,37 +298,40 @@ def is_selected(context: Context, name: str, traits: Traits) -> bool:
     return selection is None or (traits.tags.get(selection.tag_name) in selection.tag_values) != selection.skip_mode
 
 
-def _shielded(aims: dict[str, Aim]) -> dict[str, Aim]:
-    protected = (name for name, aim in aims.items() if aim.traits.protected)
-    shielded = graph.with_dependencies(protected, Goal(aims).edges)
+def _shielded(components: dict[str, DesiredComponent]) -> dict[str, DesiredComponent]:
+    protected = (name for name, component in components.items() if component.traits.protected)
+    shielded = graph.with_dependencies(protected, DesiredState(components).edges)
     return {
-        name: replace(aim, want="protect") if aim.is_leaving and name in shielded else aim for name, aim in aims.items()
+        name: replace(component, action="protect") if component.is_leaving and name in shielded else component
+        for name, component in components.items()
     }
 
 
-def _rolled_back(context: Context, record: Record, store: Store, number: int) -> Goal:
+def _rolled_back(context: Context, record: Record, store: Store, number: int) -> DesiredState:
     """The rollback's own entry may have pushed its model out of the history, and then stands in for it."""
     matching = (past for past in record.history if number in (past.summary.number, past.summary.rollback_to))
     revision = next(matching, None)
     if revision is None:
         raise InvalidInputError(f"revision {number} is not in the history. See reconciler history, or resume.")
-    listed = {component.name: _listed_aim(context, component, set()) for component in context.components}
-    aims = {}
+    listed = {component.name: _listed_component(context, component, set()) for component in context.components}
+    components = {}
     for release in map(renames.under_its_name, store.releases_of(revision).values()):
         name = release.component
-        teach(context.masker, release)
+        learn_release(context.masker, release)
         traits = revision.traits.get(name, Traits())
         dependencies = tuple(dependency for dependency in traits.depends_on if dependency in revision.releases)
         # Protection is as it stands today; going back must not lift it.
         today = listed[name].traits if name in listed else record.traits.get(name, traits)
-        aim = listed.get(name) or Aim(name, "apply", traits, True, seconds(context.spec.timeout))
+        component = listed.get(name) or DesiredComponent(name, "apply", traits, True, seconds(context.spec.timeout))
         traits = replace(traits, depends_on=dependencies, protected=today.protected)
-        if aim.want == "apply":
-            aims[name] = replace(aim, traits=traits, auto_approve=True, release=release)
+        if component.action == "apply":
+            components[name] = replace(component, traits=traits, auto_approve=True, release=release)
         else:  # What the spec skips or destroys today stays so.
-            aims[name] = replace(aim, traits=traits, release=record.releases.get(name) if aim.want == "skip" else None)
-    aims = {name: aims[name] for name in graph.in_order(Goal(aims).edges)}
-    for name, aim in _unlisted_aims(context, record, aims).items():
-        protected = listed[name].traits.protected if name in listed else aim.traits.protected
-        aims[name] = replace(aim, auto_approve=True, traits=replace(aim.traits, protected=protected))
-    return Goal(_shielded(aims), revision.summary.revision, revision.summary.subject, number)
+            components[name] = replace(
+                component, traits=traits, release=record.releases.get(name) if component.action == "skip" else None
+            )
+    components = {name: components[name] for name in graph.in_order(DesiredState(components).edges)}
+    for name, component in _unlisted_components(context, record, components).items():
+        protected = listed[name].traits.protected if name in listed else component.traits.protected
+        components[name] = replace(component, auto_approve=True, traits=replace(component.traits, protected=protected))
+    return DesiredState(_shielded(components), revision.summary.revision, revision.summary.subject, number)

@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 from reconciler.api.objects import NAMESPACE
 from reconciler.engine import validation
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Aim
+from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.proposal import Proposal
 from reconciler.errors import ClusterError, ReconcilerError
-from reconciler.kube.cluster import NAMESPACES
+from reconciler.kube.client import NAMESPACES
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Verdict
 from reconciler.sync.apply import Applier
 
 
 @dataclass(frozen=True)
-class Groundwork:
+class Prerequisites:
     context: Context
     proposal: Proposal
     applier: Applier
 
-    def make_home(self, *, has_record: bool) -> None:
+    def ensure_record_namespace(self, *, has_record: bool) -> None:
         """A declared Namespace that is to hold the record is the one thing written before the intent."""
         name = self.context.owner.namespace
         missing = [verdict for verdict in self._namespaces if verdict.key.name == name and verdict.state == "missing"]
@@ -29,9 +29,9 @@ class Groundwork:
         elif not has_record and self.context.home and self._lacks_namespace(name):
             raise validation.missing_namespace(name)
 
-    def apply_namespaces(self, active: list[Aim]) -> None:
+    def apply_namespaces(self, active: list[DesiredComponent]) -> None:
         """First for the whole environment, since components that run side by side share them."""
-        names, created = {aim.name for aim in active}, {aim.creates_namespace for aim in active}
+        names, created = {component.name for component in active}, {component.creates_namespace for component in active}
         self.applier.apply(
             verdict
             for verdict in self._namespaces

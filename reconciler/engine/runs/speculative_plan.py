@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from reconciler.engine.context import Context
-from reconciler.engine.goal import Goal
+from reconciler.engine.desired import DesiredState
 from reconciler.engine.runs import results, state_checks, verdicts
 from reconciler.engine.runs.attempts import key_of
-from reconciler.engine.runs.launch import rehearsal_of
+from reconciler.engine.runs.launch import speculative_plan_run
 from reconciler.errors import ReconcilerError, RunError
 from reconciler.plan.model import Verdict
 from reconciler.plan.plan import Plan
@@ -22,9 +22,11 @@ from reconciler.runners.model import Failed, Running
 _POLL_SECONDS = 0.1
 
 
-def with_terraform(context: Context, goal: Goal, record: Record, plan: Plan, renamed: Mapping[str, str]) -> Plan:
+def with_terraform(
+    context: Context, desired: DesiredState, record: Record, plan: Plan, renamed: Mapping[str, str]
+) -> Plan:
     """A module that has yet to be renamed has its state under the former name."""
-    for recipe in (release.recipe for release in goal.releases if release.recipe and not release.recipe.is_script):
+    for recipe in (release.recipe for release in desired.releases if release.recipe and not release.recipe.is_script):
         name = recipe.component.name
         others = [verdict for verdict in plan.verdicts if verdict.declared.component != name]
         try:
@@ -48,7 +50,7 @@ def _planned(context: Context, recipe: Recipe, record: Record, state_of: str) ->
     )
     runner, key = context.runners.of(attempt), key_of(context, attempt)
     with ExitStack() as held:
-        runner.start(key, rehearsal_of(context, recipe, runs, held, state_of))
+        runner.start(key, speculative_plan_run(context, recipe, runs, held, state_of))
         held.callback(runner.release, key)
         while isinstance(state := runner.state(key), Running):
             time.sleep(_POLL_SECONDS)

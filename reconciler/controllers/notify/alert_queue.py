@@ -1,4 +1,4 @@
-"""The mailbox of a target that wants to know what is wrong now, again and again, and when that is over."""
+"""The queue of a target that wants to know what is wrong now, again and again, and when that is over."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from datetime import timedelta
 from reconciler.api import times
 from reconciler.api.notify import TargetOutbox
 from reconciler.api.objects import Owner
-from reconciler.controllers.notify.mailbox import Mailbox
+from reconciler.controllers.notify.notice_queue import NoticeQueue
 from reconciler.report.notice import Notice
 
 REFRESH_EVERY = 60.0
@@ -20,7 +20,7 @@ _MOMENTS = ("DriftDetected", "Applied", "Suspended", "Resumed", "Snoozed")
 _UNDONE_BY_US = ("Healed", "Overwritten")
 
 
-class AlertBox(Mailbox):
+class AlertQueue(NoticeQueue):
     USUAL_EVENTS = ("drift", "approvalNeeded", "failed", "unhealthy", "paused")
 
     def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
@@ -39,7 +39,7 @@ class AlertBox(Mailbox):
         self._drift_was_undone |= notice.topic in _UNDONE_BY_US
         return 0
 
-    def stand(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
+    def set_firing(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
         firing = {topic: notice for topic, notice in self._firing.items() if topic in unknown}
         firing |= {notice.topic: notice for notice in problems if notice.traits.event in self.events}
         for topic in sorted(self._firing.keys() - firing.keys()):
@@ -56,13 +56,13 @@ class AlertBox(Mailbox):
 
     def close(self) -> None:
         super().close()
-        self.stand((), ())
+        self.set_firing((), ())
 
     def due_at(self) -> float:
         return min(super().due_at(), self._refresh_at if self._firing else math.inf)
 
     @property
-    def sort(self) -> Hashable:
+    def batch_key(self) -> Hashable:
         return None
 
     def take(self) -> list[Notice]:

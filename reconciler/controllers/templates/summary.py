@@ -6,8 +6,8 @@ from typing import Self
 
 from reconciler.api.instance import NamespaceCounts, NamespaceFailure
 from reconciler.api.objects import ObjectKey
-from reconciler.engine.templates.draft import Draft
 from reconciler.engine.templates.passes import SnoozedError
+from reconciler.engine.templates.rendering import RenderedInstance
 from reconciler.engine.templates.shares import recorded_shares
 from reconciler.errors import ReconcilerError
 from reconciler.masking import Masker
@@ -17,7 +17,7 @@ _LISTED, _MESSAGE_LENGTH = 10, 500
 
 
 @dataclass(frozen=True)
-class Standing:
+class NamespaceSummary:
     matched: int
     deployed: int
     errors: Mapping[str, ReconcilerError]
@@ -27,17 +27,17 @@ class Standing:
     elsewhere: Mapping[str, tuple[ObjectKey, ...]]
 
     @classmethod
-    def of(cls, draft: Draft, record: Record) -> Self:
+    def of(cls, rendered: RenderedInstance, record: Record) -> Self:
         shares, errors = (
             recorded_shares(record),
-            {name: failure.error for name, failure in sorted(draft.failures.items())},
+            {name: failure.error for name, failure in sorted(rendered.failures.items())},
         )
         snoozed = {name: error for name, error in errors.items() if error.reason == SnoozedError.reason}
         failed = {name: error for name, error in errors.items() if name not in snoozed}
         filled = {name for name, share in shares.items() if share.member.inputs}
         return cls(
-            len(draft.namespaces),
-            len((draft.namespaces.keys() & filled) - failed.keys()),
+            len(rendered.namespaces),
+            len((rendered.namespaces.keys() & filled) - failed.keys()),
             failed,
             snoozed,
             frozenset(name for name, share in shares.items() if share.objects),

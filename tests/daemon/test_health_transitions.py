@@ -4,8 +4,8 @@ import pytest
 
 from reconciler.api.objects import Origin, Owner
 from reconciler.api.status import Condition, EnvironmentStatus, RevisionStatus
-from reconciler.controllers import health_news
-from reconciler.controllers.health_news import CrashLoops, HealthNews, history_with_health
+from reconciler.controllers import health_transitions
+from reconciler.controllers.health_transitions import CrashLoops, HealthTransitions, history_with_health
 from reconciler.plan.model import Declared
 from reconciler.plan.pods import cause_among
 
@@ -33,7 +33,7 @@ def clock(monkeypatch):
         def monotonic(self):
             return self.now
 
-    monkeypatch.setattr(health_news, "time", made := Clock())
+    monkeypatch.setattr(health_transitions, "time", made := Clock())
     return made
 
 
@@ -53,15 +53,15 @@ def clock(monkeypatch):
 def test_a_failure_and_its_end_are_each_told_once(steps, told, clock):
     first, *rest = steps.split()
     status, topics = status_of(first), []
-    news = HealthNews(OWNER, status)
+    transitions = HealthTransitions(OWNER, status)
     for step in rest:
         if step == "restart":
-            news = HealthNews(OWNER, status.model_copy(update={"announced": news.remembered}))
+            transitions = HealthTransitions(OWNER, status.model_copy(update={"announced": transitions.remembered}))
         elif step == "later":
             clock.now += 601
         else:
             status = status_of(step)
-            topics += [change.topic for change in news.changes(status, [web(step)] * step.isdigit())]
+            topics += [change.topic for change in transitions.changes(status, [web(step)] * step.isdigit())]
     assert " ".join(topics) == told
 
 
