@@ -7,9 +7,9 @@ from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.health_transitions import HealthTransitions
-from reconciler.controllers.notify import transitions
 from reconciler.controllers.pauses import Pauses
 from reconciler.masking import Masker
+from reconciler.notify import transitions
 from reconciler.plan.model import Declared, Verdict
 from reconciler.report.environment import short
 from reconciler.report.notice import LISTED, Notice, Topic

@@ -12,15 +12,15 @@ from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION
 from reconciler.api.notify import NotifyTarget, Outbox
 from reconciler.api.objects import Owner
-from reconciler.controllers.notify.dispatcher import DispatchContext, Dispatcher, NotifyDestination
-from reconciler.controllers.notify.events import Recorder
-from reconciler.controllers.notify.outbox import OwnerOutbox
 from reconciler.controllers.settings import Settings
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
+from reconciler.notify.dispatcher import DispatchContext, Dispatcher, NotifyDestination
+from reconciler.notify.events import Recorder
+from reconciler.notify.outbox import OwnerOutbox
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()

@@ -11,13 +11,13 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyTarget, TargetOutbox, valid_targets
 from reconciler.api.objects import Owner, canonical
 from reconciler.api.status import Condition, EnvironmentStatus, FieldStatus, ResourceStatus, RevisionStatus
-from reconciler.controllers.notify import alertmanager, threads, transitions, webhook
-from reconciler.controllers.notify.alert_queue import AlertQueue
-from reconciler.controllers.notify.endpoint import DeliveryError, Endpoint, retry_after
-from reconciler.controllers.notify.notice_queue import ROOM, NoticeQueue, enqueue
-from reconciler.controllers.notify.notifiers import NOTIFIERS
 from reconciler.errors import InvalidInputError
 from reconciler.hosts import HostRefusedError, HostRule
+from reconciler.notify import alertmanager, threads, transitions, webhook
+from reconciler.notify.alert_queue import AlertQueue
+from reconciler.notify.endpoint import DeliveryError, Endpoint, retry_after
+from reconciler.notify.notice_queue import ROOM, NoticeQueue, enqueue
+from reconciler.notify.notifiers import NOTIFIERS
 from reconciler.report.notice import Notice
 from tests.support.certificates import loopback_tls
 from tests.support.receiver import Receiver

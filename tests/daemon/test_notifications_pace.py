@@ -13,13 +13,13 @@ from reconciler.api.names import API_VERSION
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import Owner, canonical
 from reconciler.controllers.delivery import Delivery
-from reconciler.controllers.notify import alert_queue, notice_queue
-from reconciler.controllers.notify.events import Recorder
 from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError
 from reconciler.kube.client import ENVIRONMENTS, EVENTS, SECRETS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
+from reconciler.notify import alert_queue, notice_queue
+from reconciler.notify.events import Recorder
 from reconciler.report.notice import Notice
 from tests.support.daemon import cluster_of
 from tests.support.waiting import eventually

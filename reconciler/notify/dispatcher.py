@@ -11,13 +11,13 @@ import structlog
 
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import digest
-from reconciler.controllers.notify.endpoint import DeliveryError, Endpoint
-from reconciler.controllers.notify.notice_queue import NoticeQueue
-from reconciler.controllers.notify.notifiers import NOTIFIERS
 from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, unexpected
 from reconciler.hosts import HostRule
 from reconciler.kube.client import Client
 from reconciler.kube.credentials import read_credentials
+from reconciler.notify.endpoint import DeliveryError, Endpoint
+from reconciler.notify.notice_queue import NoticeQueue
+from reconciler.notify.notifiers import NOTIFIERS
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()

@@ -9,7 +9,7 @@ from datetime import timedelta
 from reconciler.api import times
 from reconciler.api.notify import TargetOutbox
 from reconciler.api.objects import Owner
-from reconciler.controllers.notify.notice_queue import NoticeQueue
+from reconciler.notify.notice_queue import NoticeQueue
 from reconciler.report.notice import Notice
 
 REFRESH_EVERY = 60.0

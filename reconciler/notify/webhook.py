@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from reconciler.api.objects import Json, canonical
-from reconciler.controllers.notify.endpoint import DeliveryError, Endpoint
+from reconciler.notify.endpoint import DeliveryError, Endpoint
 from reconciler.report.notice import Notice
 
 _ENCODED = "whsec_"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import orjson
 
 from reconciler.api.objects import dig
-from reconciler.controllers.notify.endpoint import DeliveryError, Endpoint, error_code
+from reconciler.notify.endpoint import DeliveryError, Endpoint, error_code
 from reconciler.report.block_kit import slack_message
 from reconciler.report.notice import Notice
 

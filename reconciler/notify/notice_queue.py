@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from reconciler.api import times
 from reconciler.api.notify import NotifyEvent, TargetOutbox
 from reconciler.api.objects import Json, Owner, canonical
-from reconciler.controllers.notify import threads
+from reconciler.notify import threads
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()

@@ -8,8 +8,8 @@ import orjson
 
 from reconciler.api import times
 from reconciler.api.objects import Json
-from reconciler.controllers.notify.alert_queue import BRIEF
-from reconciler.controllers.notify.endpoint import Endpoint
+from reconciler.notify.alert_queue import BRIEF
+from reconciler.notify.endpoint import Endpoint
 from reconciler.report.notice import Notice, cut, sentence
 
 _PATH = "/api/v2/alerts"

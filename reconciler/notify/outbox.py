@@ -6,9 +6,9 @@ import structlog
 
 from reconciler.api.notify import OUTBOX_VERSION, NotifyEvent, Outbox, TargetOutbox
 from reconciler.api.objects import Owner
-from reconciler.controllers.notify.dispatcher import DispatchContext, Dispatcher, NotifyDestination
-from reconciler.controllers.notify.notice_queue import ROOM, NoticeQueue
 from reconciler.masking import Masker
+from reconciler.notify.dispatcher import DispatchContext, Dispatcher, NotifyDestination
+from reconciler.notify.notice_queue import ROOM, NoticeQueue
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from reconciler.controllers.notify import alertmanager, slack, webhook
-from reconciler.controllers.notify.alert_queue import AlertQueue
-from reconciler.controllers.notify.endpoint import Endpoint
-from reconciler.controllers.notify.notice_queue import NoticeQueue
+from reconciler.notify import alertmanager, slack, webhook
+from reconciler.notify.alert_queue import AlertQueue
+from reconciler.notify.endpoint import Endpoint
+from reconciler.notify.notice_queue import NoticeQueue
 from reconciler.report.block_kit import MOST_NOTICES
 from reconciler.report.notice import Notice
 
