@@ -1,3 +1,5 @@
+"""Fixtures for tests that run the daemon, and for what it reads and tells."""
+
 import json
 
 import pytest

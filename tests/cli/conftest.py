@@ -1,1 +1,0 @@
-from tests.support.project import group, kubelet, other_namespace, project  # noqa: F401
