@@ -10,6 +10,8 @@ from reconciler.api.component import LocalRef
 from reconciler.api.model import Model, Text
 from reconciler.errors import ReconcilerError
 
+# Each is a module in notify/notifiers.
+NotifierType = Literal["slack", "alertmanager", "webhook"]
 NotifyEvent = Literal[
     "drift", "healed", "approvalNeeded", "applied", "failed", "recovered", "paused", "unhealthy", "healthy"
 ]
@@ -21,7 +23,7 @@ _LABEL_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 class NotifyTarget(Model):
     """Who hears of drift, plans and failures."""
 
-    type: Literal["slack", "alertmanager", "webhook"]
+    type: NotifierType
     """The service."""
     secret_ref: LocalRef
     """A Secret whose key `url` holds the address. A Slack bot needs `token` instead, and `secret` signs a webhook."""

@@ -7,9 +7,8 @@ from enum import Enum
 import structlog
 
 from reconciler.controllers.settings import Settings
+from reconciler.daemon.git_events import GitEvent, sender_of
 from reconciler.daemon.hook_relay import HookRelay
-from reconciler.daemon.hook_senders import sender_of
-from reconciler.daemon.hook_topics import GitEvent
 from reconciler.errors import ClusterError
 from reconciler.kube.client import Client
 

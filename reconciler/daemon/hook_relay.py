@@ -13,7 +13,7 @@ import structlog
 
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, dig, digest
-from reconciler.daemon.hook_topics import GitEvent
+from reconciler.daemon.git_events import GitEvent
 from reconciler.errors import ClusterError
 from reconciler.kube.client import Client
 from reconciler.kube.lease import LEASES

@@ -21,7 +21,7 @@ from reconciler.controllers.templates.reconcile import reconcile_instance
 from reconciler.daemon import memory
 from reconciler.daemon.clock import follow_clock
 from reconciler.daemon.fleet import Fleet
-from reconciler.daemon.hook_topics import GitEvent
+from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.operations import Operations
 from reconciler.daemon.pull_watch import PullWatch

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from reconciler.api.model import seconds
 from reconciler.api.times import parse_stamp
 from reconciler.controllers.managed import Managed
+from reconciler.notify.notifiers import NOTIFIERS
 
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _OWNER = ("kind", "environment")
@@ -120,7 +121,7 @@ class Metrics:
             "reconciler_notifications", "Attempts to notify.", ["type", "result"], registry=registry
         )
         # A counter that first appears at 1 shows no increase, and its alert would miss it.
-        for labels in product(("slack", "alertmanager", "webhook"), ("sent", "failed", "dropped")):
+        for labels in product(NOTIFIERS, ("sent", "failed", "dropped")):
             self.notifications.labels(*labels)
         self.queue_depth = Gauge(
             "reconciler_queue_depth", "Environments that wait for a worker.", ["queue"], registry=registry

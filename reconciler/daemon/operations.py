@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.objects import Owner
 from reconciler.controllers.operations.cache import WATCHED, OperationCache
-from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS
+from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, OPERATIONS
 from reconciler.controllers.operations.queue import ClusterQueue
 from reconciler.controllers.operations.status import Statuses
 from reconciler.controllers.settings import Settings

@@ -7,8 +7,8 @@ import structlog
 
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import http
+from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.git_hooks import GitHooks
-from reconciler.daemon.hook_topics import GitEvent
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
 from reconciler.kube.client import Client

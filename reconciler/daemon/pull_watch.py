@@ -12,7 +12,7 @@ from reconciler.controllers.managed import Services
 from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.daemon.fleet import Fleet
-from reconciler.daemon.hook_topics import GitEvent
+from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.queue import WorkQueue
 
 _WORKERS, _WORKERS_PER_NAMESPACE = 4, 2

@@ -1,1 +1,1 @@
-"""From a notice to Slack, Alertmanager or a webhook: what waits, what sends it, and how each is spoken to."""
+"""From a notice to people: an owner's outbox, its queue for each target, the target's dispatcher, and a notifier."""

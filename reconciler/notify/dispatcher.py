@@ -15,9 +15,9 @@ from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerErro
 from reconciler.hosts import HostRule
 from reconciler.kube.client import Client
 from reconciler.kube.credentials import read_credentials
-from reconciler.notify.endpoint import DeliveryError, Endpoint
-from reconciler.notify.notice_queue import NoticeQueue
+from reconciler.notify.notifier import DeliveryError, Endpoint
 from reconciler.notify.notifiers import NOTIFIERS
+from reconciler.notify.queues import NoticeQueue
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()

@@ -8,7 +8,7 @@ from reconciler.api.notify import OUTBOX_VERSION, NotifyEvent, Outbox, TargetOut
 from reconciler.api.objects import Owner
 from reconciler.masking import Masker
 from reconciler.notify.dispatcher import DispatchContext, Dispatcher, NotifyDestination
-from reconciler.notify.notice_queue import ROOM, NoticeQueue
+from reconciler.notify.queues import ROOM, NoticeQueue
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()

@@ -13,11 +13,11 @@ from reconciler.api.objects import Owner, canonical
 from reconciler.api.status import Condition, EnvironmentStatus, FieldStatus, ResourceStatus, RevisionStatus
 from reconciler.errors import InvalidInputError
 from reconciler.hosts import HostRefusedError, HostRule
-from reconciler.notify import alertmanager, threads, transitions, webhook
-from reconciler.notify.alert_queue import AlertQueue
-from reconciler.notify.endpoint import DeliveryError, Endpoint, retry_after
-from reconciler.notify.notice_queue import ROOM, NoticeQueue, enqueue
-from reconciler.notify.notifiers import NOTIFIERS
+from reconciler.hosts.retry_after import retry_after
+from reconciler.notify import transitions
+from reconciler.notify.notifier import DeliveryError, Endpoint
+from reconciler.notify.notifiers import NOTIFIERS, alertmanager, webhook
+from reconciler.notify.queues import ROOM, AlertQueue, NoticeQueue, enqueue, thread_of, threads_after
 from reconciler.report.notice import Notice
 from tests.support.certificates import loopback_tls
 from tests.support.receiver import Receiver
@@ -117,8 +117,8 @@ def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject
 def test_a_follow_up_answers_the_message_about_its_subject(sent, answers, left):
     known, found = [], ""
     for ts, message in enumerate(map(notice, sent.split())):
-        found += threads.thread_of(known, message) or "."
-        known = threads.after_sending(known, message, str(ts))
+        found += thread_of(known, message) or "."
+        known = threads_after(known, message, str(ts))
     assert (found, len(known)) == (answers, left)
 
 
@@ -186,7 +186,7 @@ def test_the_stored_format_keeps_opening():
     assert {kind: queue.stored() for kind, queue in queues.items()} == stored
     assert [queued.topic for queued in queues["webhook"].waiting] == ["Applied", "DriftDetected", "ApprovalNeeded"]
     assert queues["webhook"].waiting[1].resources[0].fields[0].live == "red"
-    assert threads.thread_of(stored["slack"].threads, notice("+a"))
+    assert thread_of(stored["slack"].threads, notice("+a"))
     assert {queued.topic for queued in queues["alertmanager"].take()} == {"DriftDetected", "ApprovalNeeded"}
 
 

@@ -14,10 +14,9 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import http
+from reconciler.daemon.git_events import GitEvent, sender_of
 from reconciler.daemon.git_hooks import LARGEST_BODY, GitHooks
 from reconciler.daemon.hook_relay import HookRelay
-from reconciler.daemon.hook_senders import sender_of
-from reconciler.daemon.hook_topics import GitEvent
 from tests.support.caps import capped
 from tests.support.daemon import cluster_of
 from tests.support.git_hosts import deliver, pull_request_event, push, signed

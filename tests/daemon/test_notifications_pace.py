@@ -18,7 +18,7 @@ from reconciler.errors import HaltedError
 from reconciler.kube.client import ENVIRONMENTS, EVENTS, SECRETS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
-from reconciler.notify import alert_queue, notice_queue
+from reconciler.notify import queues
 from reconciler.notify.events import Recorder
 from reconciler.report.notice import Notice
 from tests.support.daemon import cluster_of
@@ -53,7 +53,7 @@ def post(crds, control_plane, namespace, tmp_path, monkeypatch):
     )
     harness.goes_on = threading.Event()  # While it is clear, a dispatcher stands still after its request.
     harness.goes_on.set()
-    monkeypatch.setattr(notice_queue, "_WAIT_FOR_STATUS", 600)
+    monkeypatch.setattr(queues, "_WAIT_FOR_STATUS", 600)
     yield harness
     harness.goes_on.set()
     delivery.flush(60)
@@ -77,7 +77,7 @@ def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_af
 
 
 def test_only_a_leader_sends_and_a_status_that_cannot_be_written_silences_nothing(post, receiver, target, monkeypatch):
-    monkeypatch.setattr(notice_queue, "_WAIT_FOR_STATUS", 1.5)
+    monkeypatch.setattr(queues, "_WAIT_FOR_STATUS", 1.5)
     post.leads, began = False, time.monotonic()
     post.tell("app", target("webhook", "hook", {"url": receiver.url}), saved=False)
     eventually(lambda: post.checks)
@@ -108,7 +108,7 @@ def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(p
 def test_alerts_are_refreshed_together_and_resolved_when_their_owner_goes(
     post, receiver, target, namespace, monkeypatch
 ):
-    monkeypatch.setattr(alert_queue, "REFRESH_EVERY", 0.3)
+    monkeypatch.setattr(queues, "REFRESH_EVERY", 0.3)
     shared = target("alertmanager", "alerts", {"url": receiver.url})
     owners = [post.open(Owner("Environment", namespace, name), shared) for name in ("one", "two")]
     for owner_outbox in owners:

@@ -8,16 +8,16 @@ from reconciler.api.component import Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.api.pull_requests import PullRequests
-from reconciler.controllers.pulls import client as client_module
-from reconciler.controllers.pulls.client import GitHostClient, GitHostError, RateLimitedError, pause_asked
 from reconciler.controllers.pulls.comment import report
-from reconciler.controllers.pulls.host import Status
-from reconciler.controllers.pulls.providers import PROVIDERS, address_of
 from reconciler.controllers.pulls.review import PullRequestDiff, review
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.sources import place_of
 from reconciler.engine.files import Checkout
 from reconciler.errors import HaltedError, InvalidInputError
+from reconciler.git_hosts import client as client_module
+from reconciler.git_hosts.client import GitHostClient, GitHostError, RateLimitedError, pause_asked
+from reconciler.git_hosts.host import Status
+from reconciler.git_hosts.providers import PROVIDERS, address_of
 from reconciler.hosts import HostRule
 from tests.support.age_keys import AgeKey
 from tests.support.certificates import loopback_tls
@@ -104,7 +104,7 @@ def test_on_gitlab_a_green_status_never_takes_the_place_of_the_pipeline():
 
 
 def test_writes_to_github_stop_short_of_its_hourly_limit(monkeypatch):
-    monkeypatch.setattr("reconciler.controllers.pulls.github._WRITES_AN_HOUR", 2)
+    monkeypatch.setattr("reconciler.git_hosts.github._WRITES_AN_HOUR", 2)
     with GitHubStandIn() as github:
         github.open(1, SHA)
         host = PROVIDERS["github"](client_of(github), "team/shop", 0)

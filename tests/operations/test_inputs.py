@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from reconciler.api.operation import OperationSpec
-from reconciler.controllers.operations import arguments, script, variables, versions
-from reconciler.controllers.operations.snapshot import Snapshot, steps_of
+from reconciler.controllers.operations import inputs, kubespray, versions
+from reconciler.controllers.operations.inputs import Snapshot, steps_of
 from reconciler.errors import ReconcilerError
 from tests.support.operations import resource
 
@@ -16,7 +16,9 @@ RELEASE = "kubean.io/sprayRelease"
 
 def snapshot_of(group_vars="", hosts="", **spec):
     steps = steps_of(OperationSpec.parse(SPEC | spec))
-    return Snapshot(steps, b"", b"", b"KEY\n", variables.read(hosts, "hosts"), variables.read(group_vars, "vars"), {})
+    return Snapshot(
+        steps, b"", b"", b"KEY\n", inputs.read_variables(hosts, "hosts"), inputs.read_variables(group_vars, "vars"), {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,13 +31,13 @@ def snapshot_of(group_vars="", hosts="", **spec):
 )
 def test_arguments_are_split_as_by_a_shell(text):
     printed = subprocess.run(["sh", "-c", f"printf '%s\\0' {text}"], capture_output=True, text=True, check=True).stdout
-    assert arguments.split(text, "") == printed.split("\0")[:-1]
+    assert inputs.split_arguments(text, "") == printed.split("\0")[:-1]
 
 
 def test_a_playbook_gets_kubeans_command_line_and_the_rest_as_data():
     hook = {"actionType": "playbook", "action": "my play.yml"}
     spec = {"action": "remove-node.yml", "extraArgs": "-e node=$NODE; * \n-v", "postHook": [hook]}
-    run = script.run_of(OperationSpec.parse(SPEC | spec), snapshot_of(**spec))
+    run = kubespray.run_of(OperationSpec.parse(SPEC | spec), snapshot_of(**spec))
     steps = "\n".join(run.steps).replace("ansible-playbook", "printf '%s|'")
     common = "-i|/conf/hosts.yml|-b|--become-user|root|-e|@/conf/group_vars.yml|--private-key|/auth/ssh-privatekey|"
     assert subprocess.run(["sh", "-c", steps], capture_output=True, text=True).stdout == (

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from reconciler.api.objects import Owner, canonical
-from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS
+from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, OPERATIONS
 from reconciler.kube.client import CLUSTERS, PODS, SECRETS
 from reconciler.kube.transport import ApiError
 from reconciler.record.store import Store

@@ -11,8 +11,8 @@ import pytest
 from reconciler.api.component import Component
 from reconciler.api.objects import Owner
 from reconciler.controllers.pulls.comment import marker
+from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.hook_relay import HookRelay
-from reconciler.daemon.hook_topics import GitEvent
 from reconciler.errors import RecordError
 from reconciler.masking import Masker
 from reconciler.record.runs import SavedPlan

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from reconciler.api.objects import Manifest, Origin
-from reconciler.controllers.operations.arguments import split
+from reconciler.controllers.operations.inputs import split_arguments
 from reconciler.demo import tools
 from reconciler.errors import InvalidInputError
 from reconciler.render import hcl_text, placeholders, shell_text
@@ -81,7 +81,7 @@ def test_an_operation_from_git_gets_its_values_as_text(value, tmp_path):
     }
     marked = Manifest(json.loads(placeholders.mark(json.dumps(body).encode())), Origin("a.yaml"))
     spec = placeholders.fill_manifest(marked, Scope({"env": {"vars": {"V": value}}})).body["spec"]
-    assert split(spec["extraArgs"], "") == ["-e", f"a={value}", f"b={value}", f"c={value}"]
+    assert split_arguments(spec["extraArgs"], "") == ["-e", f"a={value}", f"b={value}", f"c={value}"]
     printed = subprocess.check_output(["sh", "-c", spec["preHook"][0]["action"]], cwd=tmp_path, text=True)
     assert printed == f"<{value}><{value}>{value}\n"
 

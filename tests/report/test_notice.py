@@ -6,7 +6,7 @@ import urllib3
 from reconciler.api.objects import Owner
 from reconciler.api.status import FieldStatus, ResourceStatus
 from reconciler.demo.slack import SlackStandIn
-from reconciler.report.block_kit import MOST_NOTICES, slack_message
+from reconciler.notify.notifiers.slack import MOST_NOTICES, slack_message
 from reconciler.report.notice import LISTED, TOPICS, Notice
 
 OWNER = Owner("Environment", "shop", "prod")

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
-from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, OPERATIONS, Operation
+from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, OPERATIONS, Operation
 from reconciler.kube.client import CLUSTERS
 from reconciler.kube.discovery import Resource
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reconciler.api.names import API_VERSION, COMPONENT_LABEL, OWNER_ANNOTATION
 from reconciler.api.objects import Json, Owner, annotations_of, labels_of
-from reconciler.controllers.operations.model import OPERATIONS, RUN_ACTION, Operation
+from reconciler.controllers.operations.operation import OPERATIONS, RUN_ACTION, Operation
 from reconciler.kube.client import CONFIG_MAPS, PODS, Client
 from reconciler.runners import labels, pod_status
 from reconciler.runners.job import JOBS

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from reconciler.api import times
 from reconciler.api.operation import Phase
-from reconciler.controllers.operations import script, versions
+from reconciler.controllers.operations import kubespray, versions
 from reconciler.controllers.operations.cache import OperationCache
+from reconciler.controllers.operations.inputs import Snapshot
 from reconciler.controllers.operations.jobs import Jobs
-from reconciler.controllers.operations.model import ARTIFACT_SETS, MANIFESTS, Operation
-from reconciler.controllers.operations.snapshot import Snapshot
+from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, Operation
 from reconciler.controllers.operations.status import Statuses, tail
 from reconciler.controllers.settings import Settings
 from reconciler.errors import InvalidInputError, ReconcilerError
@@ -114,7 +114,7 @@ class ClusterQueue:
         # Read afresh, since they may have come in one `kubectl apply` with the operation.
         manifests, sets = (list(self.cluster.objects(resource)) for resource in (MANIFESTS, ARTIFACT_SETS))
         versions.check(operation.body, snapshot, manifests, sets)
-        return script.run_of(spec, snapshot)
+        return kubespray.run_of(spec, snapshot)
 
     def _goes_on(self, operation: Operation, run: Run | None = None) -> bool:
         if operation.is_being_deleted:

@@ -9,7 +9,7 @@ from reconciler.api.objects import Json, annotations_of, canonical, dig
 from reconciler.api.operation import Phase
 from reconciler.controllers.operations import versions
 from reconciler.controllers.operations.cache import OperationCache
-from reconciler.controllers.operations.model import (
+from reconciler.controllers.operations.operation import (
     ARTIFACT_SETS,
     FINALIZER,
     MANIFESTS,

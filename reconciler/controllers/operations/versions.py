@@ -8,8 +8,7 @@ from typing import Self
 from reconciler.api import artifacts
 from reconciler.api.artifacts import ArtifactSetSpec, Docker, LocalAvailable, ManifestSpec, Software
 from reconciler.api.objects import Json, annotations_of, labels_of
-from reconciler.controllers.operations.snapshot import GROUP_VARS, HOSTS, Snapshot
-from reconciler.controllers.operations.variables import settings_in
+from reconciler.controllers.operations.inputs import GROUP_VARS, HOSTS, Snapshot, settings_in
 from reconciler.errors import InvalidInputError, raise_any
 
 _SHOWN = 6

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reconciler.api.status import ResourceStatus
-from reconciler.controllers.pulls.host import Status
 from reconciler.controllers.pulls.review import Review
+from reconciler.git_hosts.host import Status
 from reconciler.masking import printable
 from reconciler.report.diff import text_lines
 from reconciler.report.resources import bounded, describe, notes_of, summary

@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import structlog
 
 from reconciler.controllers.managed import Managed, Services
-from reconciler.controllers.pulls.client import GitHostClient, RateLimitedError
-from reconciler.controllers.pulls.providers import PROVIDERS, address_of
 from reconciler.controllers.pulls.reconcile import SharedLookups, SubscriptionPass
 from reconciler.controllers.pulls.subscription import Subscription, SubscriptionState
 from reconciler.errors import HaltedError, ReconcilerError, unexpected
+from reconciler.git_hosts.client import GitHostClient, RateLimitedError
+from reconciler.git_hosts.providers import PROVIDERS, address_of
 from reconciler.kube.credentials import read_credentials
 from reconciler.report.notice import Notice
 from reconciler.source.repositories import Repositories

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from reconciler.api.component import Source
-from reconciler.controllers.pulls.client import RateLimitedError
 from reconciler.controllers.pulls.comment import Report, marker, report
-from reconciler.controllers.pulls.host import GitHost, PullRequest
 from reconciler.controllers.pulls.review import PullRequestDiff, Review, review
 from reconciler.controllers.pulls.subscription import PullRequestState, Subscription, SubscriptionState
 from reconciler.controllers.sources import place_of, sources_of
 from reconciler.engine.files import Checkout
 from reconciler.errors import HaltedError, ReconcilerError
+from reconciler.git_hosts.client import RateLimitedError
+from reconciler.git_hosts.host import GitHost, PullRequest
 from reconciler.plan.plan import Plan
 from reconciler.source.repositories import Commit, Repositories
 

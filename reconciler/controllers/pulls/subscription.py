@@ -7,9 +7,9 @@ from reconciler.api.component import Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.pull_requests import PullRequests
 from reconciler.controllers.managed import Managed
-from reconciler.controllers.pulls.client import GitHostClient
 from reconciler.controllers.pulls.comment import Report
 from reconciler.controllers.sources import sources_of
+from reconciler.git_hosts.client import GitHostClient
 
 
 @dataclass

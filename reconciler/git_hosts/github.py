@@ -1,8 +1,8 @@
 """GitHub, hosted or Enterprise Server."""
 
 from reconciler.api.objects import Json, dig
-from reconciler.controllers.pulls.client import GitHostError
-from reconciler.controllers.pulls.host import Comment, GitHost, PullRequest, Status
+from reconciler.git_hosts.client import GitHostError
+from reconciler.git_hosts.host import Comment, GitHost, PullRequest, Status
 
 # GitHub allows 500, and counts what the token's user does in a browser too.
 _WRITES_AN_HOUR = 450

@@ -8,7 +8,7 @@ from reconciler.api.cluster import OperationSummary
 from reconciler.api.names import API_VERSION, GROUP
 from reconciler.api.objects import Json, Owner, annotations_of, canonical, digest
 from reconciler.api.operation import OperationSpec
-from reconciler.controllers.operations.script import headline
+from reconciler.controllers.operations.kubespray import headline
 from reconciler.kube.discovery import Resource
 from reconciler.runners.model import RunKey
 

@@ -1,7 +1,7 @@
 """GitLab, hosted or self-managed."""
 
 from reconciler.api.objects import Json, dig
-from reconciler.controllers.pulls.host import Comment, GitHost, PullRequest, Status
+from reconciler.git_hosts.host import Comment, GitHost, PullRequest, Status
 from reconciler.source.refs import is_full_sha
 
 

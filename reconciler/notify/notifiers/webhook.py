@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from reconciler.api.objects import Json, canonical
-from reconciler.notify.endpoint import DeliveryError, Endpoint
+from reconciler.notify.notifier import DeliveryError, Endpoint, Notifier
 from reconciler.report.notice import Notice
 
 _ENCODED = "whsec_"
@@ -56,3 +56,6 @@ def _key(secret: str) -> bytes:
     except ValueError:
         pass
     raise DeliveryError(f"the key secret of its Secret starts with {_ENCODED}, but the rest is not base64")
+
+
+NOTIFIER = Notifier(send)

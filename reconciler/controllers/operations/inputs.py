@@ -1,20 +1,32 @@
-"""An operation's inputs as they are at its start. They travel with the run, so a later edit does not reach it."""
+"""An operation's inputs as Kubean keeps them: ConfigMaps of Ansible's variables, an SSH key and `extraArgs`.
+
+They are read at the start and travel with the run, so a later edit does not reach it.
+"""
 
 import base64
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
+
+import yaml
 
 from reconciler.api.cluster import ClusterSpec, NamespacedRef
 from reconciler.api.objects import Json
 from reconciler.api.operation import Action, OperationSpec
-from reconciler.controllers.operations import arguments, variables
 from reconciler.errors import InvalidInputError, MissingReferenceError, did_you_mean
 from reconciler.kube.client import CLUSTERS, CONFIG_MAPS, SECRETS, Client
 from reconciler.kube.discovery import Resource
 
 HOSTS, GROUP_VARS, KEY = "hosts.yml", "group_vars.yml", "ssh-privatekey"
 _CONFIG_MAP_KEY = re.compile(r"(?!\.\.?$)[-._a-zA-Z0-9]+")
+_PIECE = re.compile(r"""(\s+)|'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)|([^\s'"\\]+)""", re.DOTALL)
+# shlex keeps the backslash of "\$", which Kubean's own examples rely on losing.
+_ESCAPE_IN_QUOTES = re.compile(r'\\(?:([$`"\\])|\n)')
+_EXTRA_VARS = re.compile(r"(?:-e=?|--extra-vars?=)(.+)", re.DOTALL)
+_SECRET_NAME = re.compile(r"(password|passwd|passphrase|pass|pwd|secret|token|key|credential)s?(_?base64)?$", re.I)
+_SWITCHES = ("true", "false", "yes", "no", "none", "null")
+_ASSIGNMENT = re.compile(r"""(\w+)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
 
 
 @dataclass(frozen=True)
@@ -36,9 +48,9 @@ class OperationStep:
             raise InvalidInputError("should be a key of the ConfigMap, such as hello.sh", place=f"{place}.action")
         if action.action_type == "shell" and action.extra_args.strip() and not from_config_map:
             raise InvalidInputError("shell commands take none. Write them in the action", place=f"{place}.extraArgs")
-        words = arguments.split(action.extra_args, f"{place}.extraArgs")
+        words = split_arguments(action.extra_args, f"{place}.extraArgs")
         is_playbook = action.action_type == "playbook"
-        return cls(place, action, words, variables.of_arguments(words, f"{place}.extraArgs") if is_playbook else [])
+        return cls(place, action, words, _set_by(words, f"{place}.extraArgs") if is_playbook else [])
 
 
 def steps_of(spec: OperationSpec) -> list[OperationStep]:
@@ -85,7 +97,7 @@ class Snapshot:
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        found = variables.secrets_in([self.inventory, self.variables, *(step.extra_vars for step in self.steps)])
+        found = _secrets_in([self.inventory, self.variables, *(step.extra_vars for step in self.steps)])
         return tuple(sorted(found | ({self.key.decode(errors="replace")} if self.key else set())))
 
 
@@ -103,9 +115,84 @@ def _entry(cluster: Client, resource: Resource, ref: NamespacedRef, key: str) ->
 
 def _parsed(data: bytes, ref: NamespacedRef, key: str) -> Json:
     place = f"ConfigMap {ref.namespace}/{ref.name}: {key}"
-    tree = variables.read(data.decode(errors="replace"), place)
-    for name, value in variables.settings_in(tree):
+    tree = read_variables(data.decode(errors="replace"), place)
+    for name, value in settings_in(tree):
         if value.startswith("VAULT;"):
             message = f"{name} is encrypted for Kubean's operator, whose key we lack. Use sshAuthRef"
             raise InvalidInputError(message, place=place)
     return tree
+
+
+def split_arguments(text: str, place: str) -> list[str]:
+    """As a shell would split it, but never expanded or run."""
+    words: list[str] = []
+    position, in_word = 0, False
+    while position < len(text):
+        piece = _PIECE.match(text, position)
+        if piece is None:
+            what = "backslash" if text[position] == "\\" else "quote"
+            raise InvalidInputError(f"the {what} at character {position + 1} is left open", place=place)
+        position, (space, single, double, escaped, plain) = piece.end(), piece.groups()
+        if space:
+            in_word = False
+        elif escaped != "\n":
+            start = words.pop() if in_word else ""
+            words.append(start + (single or escaped or plain or _ESCAPE_IN_QUOTES.sub(r"\1", double or "")))
+            in_word = True
+    return words
+
+
+def _extra_vars(words: list[str]) -> Iterator[str]:
+    """The value of each `-e`, in order."""
+    for before, word in zip(["", *words], words, strict=False):
+        if before in ("-e", "--extra-vars", "--extra-var"):
+            yield word
+        elif joined := _EXTRA_VARS.fullmatch(word):
+            yield joined[1]
+
+
+def read_variables(text: str, place: str) -> Json:
+    """Only to find the versions and the passwords among them, so every scalar stays text.
+
+    Not our own reader, to which Ansible's `!vault` is an error and `20.10` a number.
+    """
+    try:
+        value = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        # The parser's own words may quote a password.
+        mark = getattr(error, "problem_mark", None)
+        raise InvalidInputError("is not valid YAML", place=f"{place}:{mark.line + 1}" if mark else place) from None
+    if value and not isinstance(value, dict):
+        raise InvalidInputError("should be a YAML map", place=place)
+    return value or {}
+
+
+def _set_by(words: list[str], place: str) -> list[Json]:
+    """What each `-e` sets. One that names a file in the image sets nothing that we can know."""
+    return [
+        read_variables(text, place)
+        if text.startswith("{")
+        else {name: "".join(value) for name, *value in _ASSIGNMENT.findall(text)}
+        for text in _extra_vars(words)
+    ]
+
+
+def settings_in(tree: Any) -> Iterator[tuple[str, str]]:
+    """Each scalar at any depth, with the name that it stands under."""
+    pending, seen = [("", tree)], set()
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, str):
+            yield name, value
+        elif (name, id(value)) not in seen:  # Aliases can make a small file a vast tree.
+            seen.add((name, id(value)))
+            pending += value.items() if isinstance(value, dict) else [(name, item) for item in value]
+
+
+def _secrets_in(tree: Any) -> set[str]:
+    """A password may be given as `{{ other }}`, so names that a secret's value refers to are secret too."""
+    settings = list(settings_in(tree))
+    values = {value for name, value in settings if _SECRET_NAME.search(name)}
+    referred = {name for value in values for name in re.findall(r"{{\s*(\w+)", value)}
+    values |= {value for name, value in settings if name in referred}
+    return {value for value in values if value and value.lower() not in _SWITCHES}

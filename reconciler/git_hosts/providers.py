@@ -5,10 +5,10 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from reconciler.api.pull_requests import PullRequests
-from reconciler.controllers.pulls.github import GitHub
-from reconciler.controllers.pulls.gitlab import GitLab
-from reconciler.controllers.pulls.host import GitHost
 from reconciler.errors import InvalidInputError
+from reconciler.git_hosts.github import GitHub
+from reconciler.git_hosts.gitlab import GitLab
+from reconciler.git_hosts.host import GitHost
 from reconciler.source.urls import parse_url
 
 PROVIDERS: dict[str, type[GitHost]] = {"github": GitHub, "gitlab": GitLab}

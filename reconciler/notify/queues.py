@@ -1,4 +1,7 @@
-"""What one owner has yet to tell one target. It does no I/O, and its callers hold the dispatcher's lock."""
+"""What one owner has yet to tell one target. A queue does no I/O, and its callers hold the dispatchers' lock.
+
+Most targets hear of each change once, through a `NoticeQueue`. An `AlertQueue` repeats what is wrong until it is over.
+"""
 
 import math
 import secrets
@@ -12,9 +15,8 @@ import structlog
 from pydantic import ValidationError
 
 from reconciler.api import times
-from reconciler.api.notify import NotifyEvent, TargetOutbox
+from reconciler.api.notify import NotifyEvent, TargetOutbox, Thread
 from reconciler.api.objects import Json, Owner, canonical
-from reconciler.notify import threads
 from reconciler.report.notice import Notice
 
 log = structlog.get_logger()
@@ -28,8 +30,20 @@ _WAIT_FOR_STATUS = 5
 _GIVE_UP_AFTER = timedelta(hours=24)
 _QUEUED = "queued"
 
+_THREADS_KEPT = 10
+_OPENERS = ("DriftDetected", "HealFight", "Failed", "Unhealthy", "ApprovalNeeded")
+
+REFRESH_EVERY = 60.0
+# An open group is flushed once in a group_interval, 5 minutes by default. An alert that ends sooner may reach nobody.
+BRIEF = timedelta(minutes=6)
+# Drift that is healed at once never stands in the status, and the others are no problem.
+_MOMENTS = ("DriftDetected", "Applied", "Suspended", "Resumed", "Snoozed")
+_UNDONE_BY_US = ("Healed", "Overwritten")
+
 
 class NoticeQueue:
+    """Each notice is sent once, in order. Those that wait are joined, so that a burst is few messages."""
+
     USUAL_EVENTS: tuple[NotifyEvent, ...] = get_args(NotifyEvent)
 
     def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
@@ -83,7 +97,7 @@ class NoticeQueue:
 
     @property
     def thread(self) -> str | None:
-        return threads.thread_of(self._threads, self.waiting[0]) if self.waiting else None
+        return thread_of(self._threads, self.waiting[0]) if self.waiting else None
 
     @property
     def batch_key(self) -> Hashable:
@@ -101,7 +115,7 @@ class NoticeQueue:
         if not self.waiting:
             self._unsaved_since = math.inf
         for notice in notices:
-            self._threads = threads.after_sending(self._threads, notice, ts)
+            self._threads = threads_after(self._threads, notice, ts)
 
     def expired(self) -> list[Notice]:
         """What is not worth another try. A deleted owner's Secret has often gone with it."""
@@ -159,3 +173,85 @@ def enqueue(waiting: list[Notice], notice: Notice) -> list[Notice]:
     if spoken_of & earlier.drifted <= notice.drifted or len(waiting) >= _LONGEST_QUEUE:
         return [*before, *after, earlier.joined(notice)]
     return [*waiting, notice]
+
+
+def thread_of(threads: list[Thread], notice: Notice) -> str | None:
+    """The latest thread about its objects. A new problem never goes into a thread, where nobody would see it."""
+    fitting = [thread for thread in threads if thread.about == notice.traits.follows]
+    closest = [thread for thread in fitting if notice.drifted.intersection(thread.objects)] or fitting
+    return closest[-1].ts if closest else None
+
+
+def threads_after(threads: list[Thread], notice: Notice, ts: str | None) -> list[Thread]:
+    """A thread is forgotten once a later message has spoken of all its objects."""
+    opens = notice.topic in _OPENERS
+    about = notice.traits.event if opens else notice.traits.follows
+    kept = []
+    for thread in threads:
+        if thread.about != about:
+            kept.append(thread)
+        elif left := [name for name in thread.objects if name not in notice.drifted]:
+            kept.append(thread.model_copy(update={"objects": left}))
+    if opens and about and ts:
+        kept.append(Thread(about=about, ts=ts, objects=sorted(notice.drifted)))
+    return kept[-_THREADS_KEPT:]
+
+
+class AlertQueue(NoticeQueue):
+    """For a target that wants to know what is wrong now, again and again, and when that is over."""
+
+    USUAL_EVENTS = ("drift", "approvalNeeded", "failed", "unhealthy", "paused")
+
+    def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
+        super().__init__(owner, uid, stored, republish)
+        self._firing = {notice.topic: notice for notice in self._read(stored.firing)}
+        self._refresh_at = -math.inf
+        self._drift_was_undone = False
+
+    def stored(self) -> TargetOutbox:
+        return super().stored().model_copy(update={"firing": [notice.to_json() for notice in self._firing.values()]})
+
+    def put(self, notice: Notice) -> int:
+        if notice.topic in _MOMENTS and notice.topic not in self._firing and notice.traits.event in self.events:
+            unsent = [queued for queued in self.waiting if queued.topic == notice.topic and not queued.is_over]
+            self._last_word(unsent[0].joined(notice) if unsent else notice)
+        self._drift_was_undone |= notice.topic in _UNDONE_BY_US
+        return 0
+
+    def set_firing(self, problems: Iterable[Notice], unknown: Collection[str]) -> None:
+        firing = {topic: notice for topic, notice in self._firing.items() if topic in unknown}
+        firing |= {notice.topic: notice for notice in problems if notice.traits.event in self.events}
+        for topic in sorted(self._firing.keys() - firing.keys()):
+            last = self._firing[topic]
+            # Nobody has seen to it, and Alertmanager may not have passed it on yet.
+            lingers = (
+                topic == "DriftDetected" and self._drift_was_undone and last.time > times.stamp(times.now() - BRIEF)
+            )
+            self._last_word(replace(last, is_over=not lingers))
+        self._drift_was_undone = False
+        self.settle([notice for notice in self.waiting if notice.topic in firing])
+        if firing != self._firing:
+            self._firing, self._refresh_at = firing, -math.inf
+
+    def close(self) -> None:
+        super().close()
+        self.set_firing((), ())
+
+    def due_at(self) -> float:
+        return min(super().due_at(), self._refresh_at if self._firing else math.inf)
+
+    @property
+    def batch_key(self) -> Hashable:
+        return None
+
+    def take(self) -> list[Notice]:
+        return [*self.waiting, *self._firing.values()]
+
+    def settle(self, notices: list[Notice], ts: str | None = None) -> None:
+        super().settle(notices)
+        if self._firing and all(notice in notices for notice in self._firing.values()):
+            # On the same beat for all owners, so that one request refreshes them all.
+            self._refresh_at = (time.monotonic() // REFRESH_EVERY + 1) * REFRESH_EVERY
+
+    def _last_word(self, notice: Notice) -> None:
+        self._hold([*(queued for queued in self.waiting if queued.topic != notice.topic), notice])

@@ -8,8 +8,8 @@ import orjson
 
 from reconciler.api import times
 from reconciler.api.objects import Json
-from reconciler.notify.alert_queue import BRIEF
-from reconciler.notify.endpoint import Endpoint
+from reconciler.notify.notifier import Endpoint, Notifier
+from reconciler.notify.queues import BRIEF, AlertQueue
 from reconciler.report.notice import Notice, cut, sentence
 
 _PATH = "/api/v2/alerts"
@@ -45,3 +45,6 @@ def alert(notice: Notice, labels: dict[str, str]) -> Json:
         "startsAt": min(notice.time, times.stamp(now)),
         "endsAt": end,
     }
+
+
+NOTIFIER = Notifier(send, AlertQueue, most_owners=100, quiet=0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reconciler.api.objects import digest
-from reconciler.controllers.pulls.client import GitHostClient
+from reconciler.git_hosts.client import GitHostClient
 from reconciler.source.refs import is_full_sha
 
 

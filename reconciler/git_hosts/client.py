@@ -14,9 +14,9 @@ from reconciler.api.objects import Json, dig
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.hosts import HostRule
 from reconciler.hosts.exchange import Caller, DistrustedError, HttpResponse, NoAnswerError
+from reconciler.hosts.retry_after import retry_after
 from reconciler.hosts.tls import trusting
 from reconciler.masking import Masker
-from reconciler.notify.endpoint import retry_after
 
 T = TypeVar("T")
 

@@ -1,25 +1,44 @@
-"""A target with its Secret read, and the one way to post to it."""
+"""What a notifier provides, and the `Endpoint` through which it posts."""
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC
-from email.utils import parsedate_to_datetime
+from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from reconciler.api import times
 from reconciler.api.notify import NotifyTarget
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
 from reconciler.hosts.exchange import Caller, HttpResponse, NoAnswerError
+from reconciler.hosts.retry_after import retry_after
+from reconciler.notify.queues import NoticeQueue
+from reconciler.report.notice import Notice
 
 _ANSWER_WITHIN = 30
 _LONGEST_ANSWER = 1 << 20
-_LONGEST_RETRY_AFTER = 3600
 # These speak of the message. Any other refusal ends when someone mends the Secret or the receiver.
 _NEVER_ACCEPTED = (400, 413, 422)
 _ERROR_CODE = re.compile(r"[a-z_]{1,50}")
+
+
+class Send(Protocol):
+    def __call__(self, endpoint: "Endpoint", notices: Sequence[Notice], thread: str | None, /) -> str | None:
+        """Makes one request, in `thread` if there is one. Gives the new message's id if follow-ups can answer it."""
+
+
+@dataclass(frozen=True)
+class Notifier:
+    """How notices are sent to one service. Masking, storing, retries and metrics are done for it."""
+
+    send: Send
+    queue: type[NoticeQueue] = NoticeQueue
+    most_owners: int = 1
+    """In one request."""
+    quiet: float = 1
+    """A burst is over after so many seconds without a new notice."""
+    pace: float = 0
+    """Seconds between two requests."""
 
 
 class DeliveryError(ReconcilerError):
@@ -32,6 +51,8 @@ class DeliveryError(ReconcilerError):
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A target with its Secret read."""
+
     target: NotifyTarget
     secret: Mapping[str, str] = field(repr=False)
     hosts: HostRule
@@ -41,7 +62,8 @@ class Endpoint:
             raise DeliveryError(f"its Secret needs a key {key} that holds {meaning}")
         return self.secret[key]
 
-    def post(self, url: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
+    def post(self, url: str, body: bytes, headers: Mapping[str, str] | None = None, *, coded: bool = False) -> bytes:
+        """`coded` says that the body of a refusal is an error code, which may be shown."""
         url, login = _without_login(url)
         sent = {"Content-Type": "application/json; charset=utf-8", **login, **(headers or {})}
         try:
@@ -49,35 +71,22 @@ class Endpoint:
         except NoAnswerError as error:
             raise DeliveryError(f"it cannot be reached ({error})") from None
         if not 200 <= answer.status < 300:
-            raise self._refusal(answer)
+            raise _refusal(answer, coded)
         return answer.body
 
-    def _refusal(self, answer: HttpResponse) -> DeliveryError:
-        code = error_code(answer.body[:100].decode(errors="replace")) if self.target.type == "slack" else ""
-        why = "a redirect, which is not followed" if 300 <= answer.status < 400 else code
-        return DeliveryError(
-            f"it answered {answer.status}{f' ({why})' if why else ''}",
-            retryable=answer.status not in _NEVER_ACCEPTED,
-            retry_after=retry_after(answer.headers.get("Retry-After", "")),
-        )
+
+def _refusal(answer: HttpResponse, coded: bool) -> DeliveryError:
+    code = error_code(answer.body[:100].decode(errors="replace")) if coded else ""
+    why = "a redirect, which is not followed" if 300 <= answer.status < 400 else code
+    return DeliveryError(
+        f"it answered {answer.status}{f' ({why})' if why else ''}",
+        retryable=answer.status not in _NEVER_ACCEPTED,
+        retry_after=retry_after(answer.headers.get("Retry-After", "")),
+    )
 
 
 def error_code(text: object) -> str:
     return text if isinstance(text, str) and _ERROR_CODE.fullmatch(text) else ""
-
-
-def retry_after(header: str) -> float:
-    """The header holds seconds or a date."""
-    try:
-        seconds = float(header) if header.strip().isdecimal() else _seconds_until(header)
-    except (ValueError, OverflowError):
-        return 0
-    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
-
-
-def _seconds_until(date: str) -> float:
-    moment = parsedate_to_datetime(date)
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - times.now()).total_seconds()
 
 
 def _without_login(url: str) -> tuple[str, dict[str, str]]:

@@ -3,7 +3,7 @@
 import shlex
 
 from reconciler.api.operation import Action, OperationSpec
-from reconciler.controllers.operations.snapshot import GROUP_VARS, HOSTS, KEY, OperationStep, Snapshot
+from reconciler.controllers.operations.inputs import GROUP_VARS, HOSTS, KEY, OperationStep, Snapshot
 from reconciler.errors import InvalidInputError
 from reconciler.runners.model import Run
 

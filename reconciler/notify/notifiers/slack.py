@@ -1,4 +1,7 @@
-"""Notices as one Slack message. Values go into plain-text blocks, so that `<!channel>` stays text."""
+"""Slack: through an incoming webhook, or as a bot, which can answer in a thread.
+
+Values go into plain-text blocks, so that `<!channel>` stays text.
+"""
 
 import html
 import json
@@ -6,13 +9,18 @@ from collections.abc import Sequence
 from datetime import timedelta
 from itertools import accumulate
 
+import orjson
+
 from reconciler.api import times
-from reconciler.api.objects import Json, Owner
+from reconciler.api.objects import Json, Owner, dig
 from reconciler.api.status import ResourceStatus
+from reconciler.notify.notifier import DeliveryError, Endpoint, Notifier, error_code
 from reconciler.report.notice import Notice, Topic, cut, heading, sentence
 from reconciler.report.resources import shown
 from reconciler.report.wording import titled, wording_for
 
+_API = "https://slack.com/api"
+_NEVER_ACCEPTED = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long", "no_text")
 MOST_NOTICES = 20
 _HEADER_LENGTH, _PREVIEW_LENGTH = 150, 600
 _SECTION_LENGTHS = (2900, 1500, 800, 400)
@@ -31,6 +39,33 @@ _EMOJI: dict[Topic, str] = {
     "Suspended": ":no_entry:",
     "Snoozed": ":zzz:",
 }
+
+
+def send(endpoint: Endpoint, notices: Sequence[Notice], thread: str | None) -> str | None:
+    message, channel = slack_message(notices), endpoint.target.channel
+    if channel is None:
+        url = endpoint.need("url", "the webhook's URL. To post as a bot, give the target a channel")
+        endpoint.post(url, orjson.dumps(message), coded=True)
+        return None
+    bearer = {"Authorization": f"Bearer {endpoint.need('token', 'the bot token')}"}
+    url = f"{(endpoint.secret.get('apiUrl') or _API).rstrip('/')}/chat.postMessage"
+    message |= {"channel": channel} | ({"thread_ts": thread} if thread else {})
+    answer = _json(endpoint.post(url, orjson.dumps(message), bearer, coded=True))
+    if dig(answer, "ok") is not True:
+        code = error_code(dig(answer, "error"))
+        if thread and code in ("thread_not_found", "cannot_reply_to_message", "restricted_action_thread_locked"):
+            return send(endpoint, notices, None)
+        why = f"it answered {code}" if code else "it does not answer like Slack's API"
+        raise DeliveryError(why, retryable=code not in _NEVER_ACCEPTED)
+    ts = dig(answer, "ts")
+    return ts if isinstance(ts, str) and ts.replace(".", "").isdecimal() and len(ts) < 30 else None
+
+
+def _json(answer: bytes) -> object:
+    try:
+        return orjson.loads(answer)
+    except orjson.JSONDecodeError:
+        return None
 
 
 def slack_message(notices: Sequence[Notice]) -> Json:
@@ -87,3 +122,6 @@ def _block(kind: str, text: str, length: int) -> Json:
     sizes = accumulate(len(json.dumps(character)) - 2 for character in text[:length])
     text = cut(text, sum(size <= length for size in sizes))
     return {"type": kind, "text": {"type": "plain_text", "text": text, "emoji": kind == "header"}}
+
+
+NOTIFIER = Notifier(send, most_owners=MOST_NOTICES, pace=1)
