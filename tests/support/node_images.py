@@ -45,7 +45,7 @@ def build_ansible():
     """The id of an image with Ansible, an sshd and the tests' playbooks."""
     with _alone():
         parent = base()
-    return build_on(parent, _ANSIBLE, ROOT / "tests/operations/kubespray")
+    return build_on(parent, _ANSIBLE, ROOT / "tests/controllers/operations/kubespray")
 
 
 def build_on(parent, steps, context):
