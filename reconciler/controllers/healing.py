@@ -10,7 +10,7 @@ from reconciler.controllers.managed import Managed
 from reconciler.errors import HaltedError
 from reconciler.plan.kinds import in_stages
 from reconciler.plan.model import Verdict
-from reconciler.plan.ownership import Manager
+from reconciler.plan.ownership import FieldManager
 from reconciler.plan.paths import ABSENT
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.record.ledger import Ledger
@@ -36,7 +36,7 @@ def _was_no_drift_before_the_upgrade(managed: Managed, verdict: Verdict) -> bool
     return bool(since and verdict.fields) and all(
         change.desired is ABSENT
         and (change.manager and change.time and change.time <= since)
-        and not policy.is_manual(Manager(change.manager, change.time, applies=False))
+        and not policy.is_manual(FieldManager(change.manager, change.time, applies=False))
         for change in verdict.fields
     )
 

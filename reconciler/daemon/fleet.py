@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 
 import structlog
-from apscheduler.schedulers.base import BaseScheduler
 
 from reconciler.api.model import seconds
 from reconciler.api.names import GROUP
@@ -16,6 +16,7 @@ from reconciler.controllers.templates.instance import Instance, Shared
 from reconciler.controllers.templates.namespaces import Namespaces
 from reconciler.errors import ReconcilerError
 from reconciler.kube.templates import INSTANCE_RESOURCES
+from reconciler.runtime.schedule import Schedule
 
 log = structlog.get_logger()
 
@@ -23,7 +24,7 @@ _JITTER = 0.1
 
 
 class Fleet:
-    def __init__(self, services: Services, scheduler: BaseScheduler) -> None:
+    def __init__(self, services: Services, scheduler: Schedule) -> None:
         self._services, self._scheduler = services, scheduler
         self._managed: dict[Owner, Managed] = {}
         self._departed: dict[Owner, Managed] = {}
@@ -109,9 +110,7 @@ class Fleet:
     def _every(self, interval: float, job: Callable[[Managed], None], managed: Managed) -> None:
         """The scheduler only puts keys on our queues: it would drop or lose a job that did the work itself."""
         name = f"{job.__name__}/{managed.uid}"
-        self._scheduler.add_job(
-            job, "interval", [managed], id=name, replace_existing=True, seconds=interval, jitter=interval * _JITTER
-        )
+        self._scheduler.every(interval, partial(job, managed), name=name, jitter=_JITTER)
 
     def _poll(self, managed: Managed) -> None:
         if managed.spec and not is_backing_off_git(managed):
@@ -131,7 +130,7 @@ class Fleet:
         self._revisions.pop(_branch_of(managed), None)  # Else each branch and tag ever followed would stay.
         self.version = object()
         for job in (self._poll, self._compare_in_full):
-            self._scheduler.remove_job(f"{job.__name__}/{managed.uid}")
+            self._scheduler.cancel(f"{job.__name__}/{managed.uid}")
         managed.close()
         self._departed.setdefault(managed.owner, managed)
         self._services.wake_sync(managed.owner, 0)

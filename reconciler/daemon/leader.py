@@ -1,11 +1,6 @@
 """Wires together all that only a shard's leader runs."""
 
-import threading
-from datetime import UTC
 from functools import partial
-
-from apscheduler.executors.debug import DebugExecutor
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from reconciler.api.objects import Owner
 from reconciler.controllers.approvals import Approvals
@@ -14,20 +9,17 @@ from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.drift import reconcile_drift
 from reconciler.controllers.environment import reconcile_environment
 from reconciler.controllers.forgetting import forget_old_secrets
-from reconciler.controllers.managed import Managed, Services
+from reconciler.controllers.managed import Services
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.templates.instance import Instance
 from reconciler.controllers.templates.reconcile import reconcile_instance
 from reconciler.daemon import memory
-from reconciler.daemon.clock import follow_clock
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.metrics import Metrics
 from reconciler.daemon.operations import Operations
 from reconciler.daemon.pull_watch import PullWatch
-from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.reflector import Reflector, ReflectorStore
-from reconciler.daemon.workers import Workers, note_progress
 from reconciler.engine.targets import TargetResolver
 from reconciler.kube.client import APPROVALS, CLUSTERS, ENVIRONMENTS, Client
 from reconciler.kube.config import Connection
@@ -38,6 +30,8 @@ from reconciler.kube.shared_watches import SharedWatches
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import Transport
 from reconciler.kube.watch import WatchScope
+from reconciler.runtime.controller import DONE, Controller, Result, Shutdown, note_progress
+from reconciler.runtime.manager import Manager
 from reconciler.source.repositories import Repositories
 
 # Most of them wait for Git. One repository that hangs, or one other cluster, can hold only a few.
@@ -53,14 +47,29 @@ _STUCK_AFTER, _STUCK_AFTER_GIT_TIMEOUTS = 900, 10
 class Leader:
     def __init__(self, connection: Connection, settings: Settings, metrics: Metrics, lease: Lease | None) -> None:
         self._settings, self._metrics, self._reflectors = settings, metrics, list[Reflector]()
-        self._sync_queue = WorkQueue[Owner](lambda owner: self.fleet.repository_of(owner), _SYNC_WORKERS_PER_REPOSITORY)
-        self._drift_queue = WorkQueue[Owner](self._cluster_of, _DRIFT_WORKERS_PER_OTHER_CLUSTER)
-        self._scheduler = BackgroundScheduler(
-            executors={"default": DebugExecutor()}, job_defaults={"misfire_grace_time": None}, timezone=UTC
-        )
-        self._stopped = threading.Event()
         check_leading = lease.check_held if lease else lambda: None
         cluster = Client.over(Transport(connection, on_response=self._note_response, before_write=check_leading))
+        manager = self.manager = Manager(cluster, settings.watched_namespaces, metrics)
+        syncs = Controller(
+            "sync",
+            self._sync,
+            workers=_SYNC_WORKERS,
+            group_of=lambda owner: self.fleet.repository_of(owner),
+            per_group=_SYNC_WORKERS_PER_REPOSITORY,
+            log_context=self._log_context,
+            metrics=metrics,
+        )
+        checks = Controller(
+            "drift",
+            self._check,
+            workers=_DRIFT_WORKERS,
+            group_of=self._cluster_of,
+            per_group=_DRIFT_WORKERS_PER_OTHER_CLUSTER,
+            log_context=self._log_context,
+            metrics=metrics,
+        )
+        manager.add(syncs, Shutdown(_FINISH_WITHIN, _HALT_WITHIN))
+        manager.add(checks, Shutdown(_PUBLISH_WITHIN, drain=True))
         repositories = Repositories(
             settings.cache_dir / "git",
             allow_local=settings.allow_local_repos,
@@ -76,28 +85,26 @@ class Leader:
             TargetResolver(cluster, remotes, settings.namespace, settings.exec_plugins),
             repositories,
             Delivery(cluster, settings, metrics.note_notification, check_leading),
-            self._sync_queue.add,
-            self._drift_queue.add,
-            halted=threading.Event(),
+            syncs.enqueue,
+            checks.enqueue,
+            halted=manager.halted,
             check_leading=check_leading,
             expired_holder=lease.expired_holder if lease else None,
         )
-        self.fleet: Fleet = Fleet(self.services, self._scheduler)
+        self.fleet: Fleet = Fleet(self.services, manager.schedule)
         self._approvals = Approvals(cluster, self.fleet.fetch_now)
-        self._syncers = Workers("sync", _SYNC_WORKERS, self._sync_queue, self.fleet.find_to_sync, self._sync, metrics)
-        self._healers = Workers("drift", _DRIFT_WORKERS, self._drift_queue, self.fleet.find, reconcile_drift, metrics)
-        self._pulls = PullWatch(self.services, self.fleet, self._scheduler)
+        self._pulls = PullWatch(self.services, self.fleet, manager.schedule)
         self._clusters = Clusters(self.services.resolver, settings, self._retarget)
         self._operations = Operations(cluster, settings, metrics)
         metrics.watches.set_function(self.services.watches.__len__)
 
     def start(self) -> None:
-        self._scheduler.start()
-        threading.Thread(target=follow_clock, args=(self._scheduler, self._stopped), name="clock", daemon=True).start()
-        self._scheduler.add_job(self.services.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
-        self._scheduler.add_job(forget_old_secrets, "interval", [self.fleet.all], hours=1)
-        self._scheduler.add_job(memory.collect_young, "interval", seconds=2)
-        self._scheduler.add_job(memory.release_freed, "interval", seconds=30)
+        schedule = self.manager.schedule
+        schedule.every(3600, partial(self.services.repositories.evict_unused, _CACHE_UNUSED_FOR))
+        schedule.every(3600, partial(forget_old_secrets, self.fleet.all))
+        schedule.every(2, memory.collect_young)
+        schedule.every(30, memory.release_freed)
+        self.manager.start()
         self._reflectors = [
             *self._reflectors_of(APPROVALS, self._approvals),
             *self._reflectors_of(ENVIRONMENTS, self.fleet),
@@ -115,32 +122,19 @@ class Leader:
 
     def liveness_problem(self) -> str | None:
         limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout
-        return (
-            self._syncers.liveness_problem(limit)
-            or self._healers.liveness_problem(limit)
-            or self._operations.workers.liveness_problem(limit)
-        )
+        return self.manager.liveness_problem(limit) or self._operations.workers.liveness_problem(limit)
 
     def problem(self) -> str | None:
         problems = (reflector.problem for reflector in self._reflectors if reflector.problem and not reflector.optional)
-        return next(problems, None) if self._reflectors else "starting"
+        return next(problems, self.manager.readiness_problem()) if self._reflectors else "starting"
 
     def stop(self) -> None:
         """The watches go on to the end, so that the brake still works on the work in hand."""
-        self._scheduler.pause()
-        self._stopped.set()
         self._operations.stop()
         self._pulls.stop()
-        self._sync_queue.close(drain=False)
-        self._syncers.join(_FINISH_WITHIN)
-        if self._sync_queue.is_busy:
-            self.services.halted.set()
-            self._syncers.join(_HALT_WITHIN)
-        self._drift_queue.close(drain=True)
-        self._healers.join(_PUBLISH_WITHIN)
+        self.manager.stop()
         for reflector in self._reflectors:
             reflector.watch.stop()
-        self._scheduler.shutdown(wait=False)
         self._clusters.stop()
         self.fleet.stop()
         self.services.watches.stop()
@@ -155,12 +149,23 @@ class Leader:
             for namespace in namespaces
         ]
 
-    def _sync(self, managed: Managed) -> None:
+    def _sync(self, owner: Owner) -> Result:
+        managed = self.fleet.find_to_sync(owner)
         if isinstance(managed, Instance):
             reconcile_instance(managed, self._approvals)
-            return
-        reconcile_environment(managed, self._approvals)
-        self.fleet.share_revision(managed)
+        elif managed:
+            reconcile_environment(managed, self._approvals)
+            self.fleet.share_revision(managed)
+        return DONE
+
+    def _check(self, owner: Owner) -> Result:
+        if managed := self.fleet.find(owner):
+            reconcile_drift(managed)
+        return DONE
+
+    def _log_context(self, owner: Owner) -> dict[str, object]:
+        managed = self.fleet.find(owner)
+        return {"environment": str(owner), "masker": managed and managed.masker}
 
     def _retarget(self, cluster: str) -> None:
         for managed in self.fleet.all():

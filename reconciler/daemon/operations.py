@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import structlog
+
 from reconciler.api.objects import Owner
 from reconciler.controllers.operations.cache import WATCHED, OperationCache
 from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, OPERATIONS
@@ -10,12 +12,11 @@ from reconciler.controllers.operations.queue import ClusterQueue
 from reconciler.controllers.operations.status import Statuses
 from reconciler.controllers.settings import Settings
 from reconciler.daemon.metrics import Metrics
-from reconciler.daemon.queue import WorkQueue
 from reconciler.daemon.reflector import Reflector
-from reconciler.daemon.workers import Workers
 from reconciler.kube.client import CLUSTERS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
+from reconciler.runtime.controller import DONE, Controller, Result
 
 _WORKERS = 4
 _UNTIL_LISTED = 0.25
@@ -31,10 +32,10 @@ class _Subject:
 class Operations:
     def __init__(self, cluster: Client, settings: Settings, metrics: Metrics) -> None:
         self._cluster, self._settings = cluster, settings
-        self._queue = WorkQueue[Owner]()
         self._cache = OperationCache(self._wake)
         self._reflectors: dict[Resource, list[Reflector]] = {}
-        self.workers = Workers("operations", _WORKERS, self._queue, _Subject, self._reconcile, metrics, "subject")
+        self.workers = Controller("operations", self._reconcile, workers=_WORKERS, metrics=metrics)
+        self.workers.start()
 
     def watch(self, reflectors_of: Callable[[Resource, OperationCache], list[Reflector]]) -> list[Reflector]:
         self._reflectors = {resource: reflectors_of(resource, self._cache) for resource in WATCHED}
@@ -42,21 +43,27 @@ class Operations:
 
     def stop(self) -> None:
         """A pass may be cut off anywhere, so none is waited for. The Jobs go on."""
-        self._queue.close(drain=False)
+        self.workers.close()
 
     def _wake(self, owner: Owner) -> None:
         if self._settings.is_ours(owner):
-            self._queue.add(owner)
+            self.workers.enqueue(owner)
 
-    def _reconcile(self, subject: _Subject) -> None:
+    def _reconcile(self, owner: Owner) -> Result:
+        subject = _Subject(owner)
+        with structlog.contextvars.bound_contextvars(masker=subject.masker, subject=str(owner)):
+            self._advance(subject)
+        return DONE
+
+    def _advance(self, subject: _Subject) -> None:
         owner, is_manifest = subject.owner, subject.owner.kind == MANIFESTS.kind
         needed = (MANIFESTS, ARTIFACT_SETS) if is_manifest else (OPERATIONS, CLUSTERS)
         # Half a list would let an operation jump the queue.
         if not self._reflectors or any(
             reflector.problem for resource in needed for reflector in self._reflectors[resource]
         ):
-            self._queue.add(owner, _UNTIL_LISTED)
+            self.workers.enqueue(owner, _UNTIL_LISTED)
         elif is_manifest:
             Statuses(self._cluster, self._cache).merge_into_manifest(owner.name)
         elif pause := ClusterQueue(owner.name, self._cluster, self._settings, self._cache, subject.masker).reconcile():
-            self._queue.add(owner, pause)
+            self.workers.enqueue(owner, pause)

@@ -5,15 +5,14 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from apscheduler.schedulers.base import BaseScheduler
-
 from reconciler.api.model import seconds
 from reconciler.controllers.managed import Services
 from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.git_events import GitEvent
-from reconciler.daemon.queue import WorkQueue
+from reconciler.runtime.queue import WorkQueue
+from reconciler.runtime.schedule import Schedule
 
 _WORKERS, _WORKERS_PER_NAMESPACE = 4, 2
 _CACHE_UNUSED_FOR = 24 * 3600
@@ -37,14 +36,14 @@ class _Group:
 
 
 class PullWatch:
-    def __init__(self, services: Services, fleet: Fleet, scheduler: BaseScheduler) -> None:
+    def __init__(self, services: Services, fleet: Fleet, scheduler: Schedule) -> None:
         self._controller, self._fleet = PullRequestController(services), fleet
         self._queue = WorkQueue[_Key](lambda key: key.namespace, _WORKERS_PER_NAMESPACE)
         self._groups: dict[_Key, _Group] = {}
         self._grouped: object = None
         self._lock = threading.Lock()
-        scheduler.add_job(self._queue_due, "interval", seconds=1)
-        scheduler.add_job(self._controller.repositories.evict_unused, "interval", [_CACHE_UNUSED_FOR], hours=1)
+        scheduler.every(1, self._queue_due)
+        scheduler.every(3600, lambda: self._controller.repositories.evict_unused(_CACHE_UNUSED_FOR))
         for _ in range(_WORKERS):
             threading.Thread(target=self._work, name="pulls", daemon=True).start()
 

@@ -44,6 +44,12 @@ class WatchHandler(Protocol):
         """Changes may go unseen until the next `listed`."""
 
 
+def log_handler_failure(key: ObjectKey, bug: Exception) -> None:
+    """Its message is left out: it may quote a Secret, and no masker is at hand."""
+    frames = "".join(traceback.format_tb(bug.__traceback__))
+    log.error("unexpected failure", object=str(key), error=type(bug).__name__, traceback=frames)
+
+
 class Watch:
     def __init__(
         self, cluster: Client, scope: WatchScope, listener: WatchHandler, silence_limit: float = SILENCE_LIMIT
@@ -105,9 +111,7 @@ class Watch:
         try:
             self._listener.changed(key, live)
         except Exception as bug:  # It must not pass for a cut connection, nor keep the other objects from being heard.
-            # Its message is left out: it may quote a Secret, and no masker is at hand.
-            frames = "".join(traceback.format_tb(bug.__traceback__))
-            log.error("unexpected failure", object=str(key), error=type(bug).__name__, traceback=frames)
+            log_handler_failure(key, bug)
 
     def _events(self) -> Iterator[Json]:
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._version}

@@ -12,7 +12,7 @@ from reconciler.api.objects import Json
 from reconciler.plan.accepted import fingerprint_of
 from reconciler.plan.case import Case
 from reconciler.plan.estimate import holds_default
-from reconciler.plan.ownership import Manager, Ownership
+from reconciler.plan.ownership import FieldManager, Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, child, key_of, value_at
 from reconciler.plan.policy import is_deployer, matches_any
 from reconciler.plan.privilege import may_hold_privilege, raises_privilege
@@ -83,7 +83,7 @@ class Additions:
                     unwanted.append(addition.path)
         return unwanted, inherited
 
-    def _came_first(self, client: Manager) -> bool:
+    def _came_first(self, client: FieldManager) -> bool:
         """Whether all that it holds is older than our part. Times are in whole seconds, so a tie takes other proof."""
         if self._case.policy.drift.mode == "observe":
             return is_deployer(client)
@@ -92,10 +92,10 @@ class Additions:
         is_tie = client.time is not None and client.time == self._our_time
         return self._is_older(client) or (is_tie and client.name in self._owners.predecessors())
 
-    def _is_at_rest(self, client: Manager) -> bool:
+    def _is_at_rest(self, client: FieldManager) -> bool:
         return self._is_older(client) and _last_write_of(client) in self._known
 
-    def _is_older(self, client: Manager) -> bool:
+    def _is_older(self, client: FieldManager) -> bool:
         return client.time is not None and client.time < self._our_time
 
     @property
@@ -142,9 +142,9 @@ def _is_filled_in(path: FieldPath, declared: Json) -> bool:
     return path[0] == "status" or (path[0] == "rules" and "aggregationRule" in declared)
 
 
-def _name_of(client: Manager) -> str:
+def _name_of(client: FieldManager) -> str:
     return fingerprint_of((client.name,))
 
 
-def _last_write_of(client: Manager) -> str:
+def _last_write_of(client: FieldManager) -> str:
     return fingerprint_of((client.name,), client.time)

@@ -9,7 +9,7 @@ from reconciler.api.objects import Json, canonical
 from reconciler.plan.local_check import ORDERED_LISTS
 from reconciler.plan.merge import content
 from reconciler.plan.model import Cause, FieldChange
-from reconciler.plan.ownership import Manager, Ownership
+from reconciler.plan.ownership import FieldManager, Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, key_of, spell, value_at
 from reconciler.plan.policy import UNKNOWN_MANAGERS, Policy, is_deployer
 
@@ -119,7 +119,7 @@ def _change(path: FieldPath, wanted: Any, live: Any, owners: Ownership, sides: S
     return FieldChange(path, wanted, live, cause, author.name, author.time, by_hand)
 
 
-def _author(place: Ownership, policy: Policy) -> Manager | None:
+def _author(place: Ownership, policy: Policy) -> FieldManager | None:
     managers = (manager for manager, _ in place.claims)
     return max(
         managers,
@@ -128,7 +128,7 @@ def _author(place: Ownership, policy: Policy) -> Manager | None:
     )
 
 
-def _cause(path: FieldPath, author: Manager | None, sides: Sides) -> Cause:
+def _cause(path: FieldPath, author: FieldManager | None, sides: Sides) -> Cause:
     deployed = author is None or author.name == FIELD_MANAGER or is_deployer(author)
     if sides.former is None:
         return "git" if deployed else "cluster"

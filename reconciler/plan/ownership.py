@@ -17,7 +17,7 @@ from reconciler.plan.paths import FieldPath, ItemKey, PathStep, key_of
 _FOREIGN_SUBRESOURCES = ("status", "ephemeralcontainers")
 
 
-class Manager(NamedTuple):
+class FieldManager(NamedTuple):
     name: str
     time: str | None
     applies: bool
@@ -36,15 +36,15 @@ class Ownership:
 
     __slots__ = ("_items", "claims")
 
-    def __init__(self, claims: list[tuple[Manager, Json]]) -> None:
+    def __init__(self, claims: list[tuple[FieldManager, Json]]) -> None:
         self.claims = claims
-        self._items: dict[ItemKey, list[tuple[Manager, Json]]] | None = None
+        self._items: dict[ItemKey, list[tuple[FieldManager, Json]]] | None = None
 
     @classmethod
     def of(cls, *bodies: Json) -> Self:
         return cls(
             [
-                (Manager(entry.get("manager", ""), entry.get("time"), entry.get("operation") == "Apply"), fields)
+                (FieldManager(entry.get("manager", ""), entry.get("time"), entry.get("operation") == "Apply"), fields)
                 for body in bodies
                 for entry in body["metadata"].get("managedFields") or ()
                 if (fields := entry.get("fieldsV1")) and entry.get("subresource") not in _FOREIGN_SUBRESOURCES
@@ -77,7 +77,7 @@ class Ownership:
         """The key fields of the list here: empty for a set, None for an atomic or unknown list."""
         return max((key.names for key in self._by_item()), key=len, default=None)
 
-    def any(self, test: Callable[[Manager], bool]) -> bool:
+    def any(self, test: Callable[[FieldManager], bool]) -> bool:
         return any(test(manager) for manager, _ in self.claims)
 
     def any_named(self, names: Container[str]) -> bool:
@@ -105,7 +105,7 @@ class Ownership:
             if owners.claims
         ]
 
-    def fields_of(self, test: Callable[[Manager], bool]) -> Json | None:
+    def fields_of(self, test: Callable[[FieldManager], bool]) -> Json | None:
         return next((fields for manager, fields in self.claims if test(manager)), None)
 
     @property
@@ -117,7 +117,7 @@ class Ownership:
         ours = self.our_fields or {}
         return {manager.name for manager, fields in self.claims if not manager.applies and _overlap(fields, ours)}
 
-    def _by_item(self) -> dict[ItemKey, list[tuple[Manager, Json]]]:
+    def _by_item(self) -> dict[ItemKey, list[tuple[FieldManager, Json]]]:
         if self._items is None:
             self._items = {}
             for manager, fields in self.claims:

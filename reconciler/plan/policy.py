@@ -13,7 +13,7 @@ from reconciler.api.names import DRIFT_ANNOTATION
 from reconciler.api.objects import Json, ObjectKey, annotations_of
 from reconciler.api.times import parse_stamp
 from reconciler.plan import marks
-from reconciler.plan.ownership import Manager
+from reconciler.plan.ownership import FieldManager
 from reconciler.plan.paths import FieldPath, spell
 from reconciler.plan.snooze import SnoozeAnnotation
 
@@ -53,23 +53,23 @@ class Policy:
     snoozed_since: Mapping[str, datetime] = field(default_factory=dict, compare=False)
     """When each snooze annotation was set, where the daemon saw it. The object's own time moves with later edits."""
 
-    def is_manual(self, manager: Manager) -> bool:
+    def is_manual(self, manager: FieldManager) -> bool:
         """Whether this manager's undeclared additions are drift."""
         if manager.is_ours or matches_any(manager.name, self.drift.trusted_managers):
             return False
         return self.is_manual_tool(manager) or (self.drift.strict and not self.is_trusted(manager))
 
-    def is_trusted(self, manager: Manager) -> bool:
+    def is_trusted(self, manager: FieldManager) -> bool:
         return matches_any(manager.name, (*KUBERNETES_MANAGERS, *self.drift.trusted_managers))
 
-    def is_client(self, manager: Manager) -> bool:
+    def is_client(self, manager: FieldManager) -> bool:
         """Whether its additions are drift, unless it made them before we came."""
         return matches_any(manager.name, CLIENTS) and not self.is_trusted(manager)
 
-    def is_controller(self, manager: Manager) -> bool:
+    def is_controller(self, manager: FieldManager) -> bool:
         return not (manager.is_ours or is_deployer(manager) or self.is_manual(manager) or self.is_client(manager))
 
-    def is_manual_tool(self, manager: Manager) -> bool:
+    def is_manual_tool(self, manager: FieldManager) -> bool:
         return matches_any(manager.name, MANUAL_MANAGERS) or matches_any(manager.name, self.drift.manual_managers)
 
     def mode_of(self, body: Json) -> str:
@@ -107,7 +107,7 @@ class Policy:
         return max((end for end in ends if end and end > now), default=None)
 
 
-def is_deployer(manager: Manager) -> bool:
+def is_deployer(manager: FieldManager) -> bool:
     return matches_any(manager.name, DEPLOYERS)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from reconciler.api.names import ENVIRONMENT_LABEL, FIELD_MANAGER, SNOOZE_ANNOTATION
 from reconciler.api.objects import JOB, Json, ObjectKey, dig, labels_of
 from reconciler.plan.normalise import SERVER_ANNOTATIONS
-from reconciler.plan.ownership import Manager, Ownership
+from reconciler.plan.ownership import FieldManager, Ownership
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, PathStep, child, key_of, value_at, with_value
 from reconciler.plan.policy import Policy, is_deployer
 from reconciler.plan.replicas import count_path
@@ -167,7 +167,7 @@ class _Sweeper:
     def _goes_whole(self, place: _Place) -> bool:
         step, owners, left_git = place.path[-1], place.owners, place.former is not ABSENT
 
-        def keeps(manager: Manager) -> bool:
+        def keeps(manager: FieldManager) -> bool:
             superseded = left_git and (is_deployer(manager) or manager.name in self.predecessors)
             return not (manager.name == FIELD_MANAGER or self.policy.is_manual(manager) or superseded)
 
@@ -179,5 +179,5 @@ class _Sweeper:
             return False
         return owners.item_key_names is None and not owners.any(keeps)
 
-    def _is_suspect(self, manager: Manager) -> bool:
+    def _is_suspect(self, manager: FieldManager) -> bool:
         return manager.is_our_apply or self.policy.is_manual(manager)

@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import threading
-from types import SimpleNamespace
 
 import pytest
 
@@ -14,12 +13,9 @@ from reconciler.api.objects import Owner
 from reconciler.controllers.settings import Settings
 from reconciler.daemon.leader import Leader
 from reconciler.daemon.metrics import Metrics
-from reconciler.daemon.queue import WorkQueue
-from reconciler.daemon.workers import Workers, note_progress
 from reconciler.errors import ClusterError, HaltedError, SourceError
 from reconciler.kube.client import CONFIG_MAPS, Client
 from reconciler.kube.lease import Lease, Timing
-from reconciler.masking import Masker
 from tests.support.daemon import cluster_of
 from tests.support.project import config_map
 from tests.support.proxy import CUT, SWALLOW, Proxy
@@ -167,22 +163,3 @@ def test_a_fetch_or_a_request_that_fails_is_a_sign_of_life(control_plane, namesp
         with pytest.raises(SourceError):
             services.repositories.resolve(f"{connection.host}/app.git", "main", None, fetched_since=0)
         assert signs
-
-
-def test_a_worker_is_ill_when_it_is_stuck_and_not_while_its_calls_fail():
-    queue, failing, stuck = WorkQueue(), threading.Event(), threading.Event()
-
-    def reconcile(_):
-        while not failing.wait(0.01):
-            note_progress()
-        stuck.wait()
-
-    workers = Workers("sync", 1, queue, lambda owner: SimpleNamespace(masker=Masker()), reconcile, Metrics(list))
-    queue.add(Owner("Environment", "shop", "prod"))
-    eventually(lambda: workers.liveness_problem(-1))
-    assert workers.liveness_problem(30) is None
-    failing.set()
-    assert "stuck on shop/prod" in eventually(lambda: workers.liveness_problem(0.5))
-    stuck.set()
-    eventually(lambda: workers.liveness_problem(-1) is None)
-    queue.close(drain=False)

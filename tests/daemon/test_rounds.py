@@ -5,7 +5,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from reconciler.api.objects import ObjectKey, Owner
 from reconciler.controllers.approvals import Approvals
@@ -20,6 +19,7 @@ from reconciler.errors import ClusterError
 from reconciler.kube.client import APPROVALS, ENVIRONMENTS, SECRETS
 from reconciler.kube.transport import ApiError
 from reconciler.record.model import Record, Site
+from reconciler.runtime.schedule import Schedule
 from reconciler.sync.prune import Pruner
 from tests.support.daemon import cluster_of
 from tests.support.project import config_map, manifest
@@ -53,7 +53,7 @@ def shop(crds, control_plane, namespace, repo, tmp_path):
         settings = Settings("", namespace, tmp_path / "cache", allow_local_repos=True)
         leader = Leader(cluster_of(proxy.kubeconfig).transport.connection, settings, Metrics(list), None)
         services = replace(leader.services, wake_sync=lambda *_: None, wake_drift=lambda *_: None)
-        fleets = [Fleet(services, BackgroundScheduler(timezone="UTC")) for _ in range(2)]
+        fleets = [Fleet(services, Schedule()) for _ in range(2)]
         approvals = Approvals(admin, lambda _: None)
         yield SimpleNamespace(
             start=start, hear=hear, run=run, fleets=fleets, approvals=approvals, admin=admin, proxy=proxy

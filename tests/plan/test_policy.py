@@ -4,7 +4,7 @@ import pytest
 
 from reconciler.api.environment import Drift
 from reconciler.api.objects import ObjectKey
-from reconciler.plan.ownership import Manager
+from reconciler.plan.ownership import FieldManager
 from reconciler.plan.paths import ItemKey
 from reconciler.plan.policy import Policy
 
@@ -31,7 +31,7 @@ def annotated(name, value):
 )
 def test_who_counts_as_manual(manager, usually, strictly):
     policies = Policy(), Policy(Drift(strict=True))
-    assert [policy.is_manual(Manager(manager, None, False)) for policy in policies] == [usually, strictly]
+    assert [policy.is_manual(FieldManager(manager, None, False)) for policy in policies] == [usually, strictly]
 
 
 @pytest.mark.parametrize(

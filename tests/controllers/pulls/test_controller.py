@@ -5,7 +5,6 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from reconciler.api.names import GROUP
 from reconciler.api.objects import ObjectKey, Owner
@@ -19,6 +18,7 @@ from reconciler.daemon.pull_watch import PullWatch
 from reconciler.kube.client import EVENTS, SECRETS
 from reconciler.kube.config import connect
 from reconciler.kube.discovery import Resource
+from reconciler.runtime.schedule import Schedule
 from tests.support.git_hosts import GitHubStandIn
 from tests.support.git_servers import HttpGitServer
 from tests.support.waiting import eventually
@@ -39,7 +39,7 @@ def shop(control_plane, namespace, repo, tmp_path):
     leader = Leader(connect(str(control_plane.kubeconfig)), settings, Metrics(list), None)
     # A sync would add Events of its own, and go on retrying in this process during all later tests.
     services = replace(leader.services, wake_sync=lambda *_: None, wake_drift=lambda *_: None)
-    cluster, fleet = services.cluster, Fleet(services, BackgroundScheduler(timezone="UTC"))
+    cluster, fleet = services.cluster, Fleet(services, Schedule())
     with HttpGitServer(repo, tls=False) as git, GitHubStandIn() as github:
         for name, token in (("git", git.token), ("github", github.token)):
             cluster.create(

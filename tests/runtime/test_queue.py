@@ -1,6 +1,6 @@
 import random
 
-from reconciler.daemon.queue import WorkQueue
+from reconciler.runtime.queue import WorkQueue
 
 
 def drained(queue):

@@ -1,10 +1,11 @@
 """A queue of keys: a key waits at most once, is worked on by one thread at a time, and can be put off."""
 
 import threading
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from reconciler.runtime.clock import Clock
 
 K = TypeVar("K", bound=Hashable)
 
@@ -12,8 +13,10 @@ K = TypeVar("K", bound=Hashable)
 class WorkQueue(Generic[K]):
     """Keys of one group, such as one Git repository, cannot occupy more than `per_group` workers."""
 
-    def __init__(self, group_of: Callable[[K], Hashable] = lambda key: key, per_group: int = 1) -> None:
-        self._group_of, self._per_group = group_of, per_group
+    def __init__(
+        self, group_of: Callable[[K], Hashable] = lambda key: key, per_group: int = 1, clock: Clock | None = None
+    ) -> None:
+        self._group_of, self._per_group, self._clock = group_of, per_group, clock or Clock()
         self._ready: dict[K, Hashable] = {}
         self._line = deque[K]()
         self._aside: dict[Hashable, deque[K]] = {}
@@ -44,7 +47,7 @@ class WorkQueue(Generic[K]):
             if delay <= 0:
                 self._line_up(key)
             else:
-                self._later[key] = min(time.monotonic() + delay, self._later.get(key, float("inf")))
+                self._later[key] = min(self._clock.monotonic() + delay, self._later.get(key, float("inf")))
                 self._soonest = min(self._soonest, self._later[key])
             self._changed.notify()
 
@@ -61,7 +64,7 @@ class WorkQueue(Generic[K]):
                     return key
                 if self._closed:
                     return None
-                self._changed.wait(min(self._soonest - time.monotonic(), 3600))
+                self._clock.wait(self._changed, self._soonest - self._clock.monotonic())
 
     def done(self, key: K) -> None:
         with self._changed:
@@ -97,7 +100,7 @@ class WorkQueue(Generic[K]):
         return None
 
     def _promote(self) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if now >= self._soonest:
             for key in [key for key, due in self._later.items() if due <= now]:
                 del self._later[key]

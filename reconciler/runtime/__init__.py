@@ -1,0 +1,1 @@
+"""What every controller runs on. It knows none of our resources."""

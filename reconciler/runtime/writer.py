@@ -1,0 +1,84 @@
+"""All that a controller writes to the resource that it reconciles: its status and its finalizer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import orjson
+
+from reconciler.api import times
+from reconciler.api.objects import Json, annotations_of, canonical, dig
+from reconciler.api.status import Condition
+from reconciler.kube.client import Client
+from reconciler.kube.discovery import Resource
+from reconciler.kube.transport import ApiError
+
+
+@dataclass(frozen=True)
+class ResourceWriter:
+    """Each method takes the object as it was last read."""
+
+    cluster: Client
+    resource: Resource
+
+    def merge_status(self, body: Json, fields: Json, *, if_unchanged: bool = False) -> Json:
+        """Sets some fields, and removes those that are None. Nothing is sent when nothing would change.
+
+        Gives the object as it is now. With `if_unchanged` it is refused unless the object is still as it was read.
+        """
+        if all(dig(body, "status", name) == value for name, value in fields.items()):
+            return body
+        guard = {"metadata": {"resourceVersion": body["metadata"]["resourceVersion"]}} if if_unchanged else {}
+        return self._patch(body, canonical(guard | {"status": fields}), subresource="status")
+
+    def replace_status(self, body: Json, status: Json) -> bool:
+        """For a status that has one writer. False if the object is gone."""
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": body["metadata"]["uid"]},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        try:
+            self._patch(body, orjson.dumps(patch), how="json", subresource="status")
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return False
+        return True
+
+    def set_finalizer(self, body: Json, name: str, held: bool, annotations: Mapping[str, str] | None = None) -> Json:
+        """Gives the object as it is now. The list is replaced as a whole, so a stale `body` is refused."""
+        annotations = dict(annotations or {})
+        if has_finalizer(body, name) == held and annotations.items() <= annotations_of(body).items():
+            return body
+        others = [other for other in body["metadata"].get("finalizers") or () if other != name]
+        metadata = {"finalizers": others + [name] * held, "resourceVersion": body["metadata"]["resourceVersion"]}
+        marks = {"annotations": annotations} if annotations else {}
+        return self._patch(body, canonical({"metadata": metadata | marks}))
+
+    def _patch(self, body: Json, patch: bytes, *, how: str = "patch", subresource: str = "") -> Json:
+        namespace, name = body["metadata"].get("namespace", ""), body["metadata"]["name"]
+        return self.cluster.patch(self.resource, namespace, name, patch, how=how, subresource=subresource)
+
+
+def has_finalizer(body: Json, name: str) -> bool:
+    return name in (body["metadata"].get("finalizers") or ())
+
+
+def next_condition(
+    before: Condition | None,
+    name: str,
+    status: Literal["True", "False", "Unknown"],
+    reason: str,
+    message: str,
+    generation: int | None,
+) -> Condition:
+    """It keeps its time of transition while its status stays the same."""
+    since = before.last_transition_time if before and before.status == status else times.stamp()
+    return Condition(
+        type=name,
+        status=status,
+        reason=reason,
+        message=message,
+        observed_generation=generation,
+        last_transition_time=since,
+    )
