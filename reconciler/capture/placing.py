@@ -73,7 +73,7 @@ class Placer:
         if component.source and (own is None or (component.source.repo, component.source.ref) != (own.repo, own.ref)):
             raise NotPlaceableError("its component has a repository or a ref of its own")
         root, base, path = self._checkout.root, self._checkout.base, str(self._start(component))
-        request = Request(root, base, path, component, "", context.masker, context.cache_dir)
+        request = Request(root, base, path, component, "", context.masker, context.render.cache_dir)
         if input_type(request) == "chart":
             raise NotPlaceableError("a chart renders it. Change the chart's values")
         return request

@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from reconciler.capture.draft import Draft
@@ -31,8 +30,7 @@ def with_edits(context: Context, base: Path, starts: Iterable[Path], draft: Draf
         for path, text in edited.items():
             if text is not None:
                 twin(path).write_bytes(text.encode())
-        files = replace(context.files, stand_in=Checkout(Path(base.anchor), twin(base)))
-        yield replace(context, files=files)
+        yield context.with_stand_in(Checkout(Path(base.anchor), twin(base)))
 
 
 def _entries(folder: Path) -> set[Path]:

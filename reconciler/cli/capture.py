@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -14,7 +13,6 @@ from reconciler.capture.git_patch import file_patch
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess, examples, with_access
 from reconciler.cli.selection import Selection, with_selection
-from reconciler.engine.preparation import located
 from reconciler.record.store import Store
 from reconciler.source import worktree
 
@@ -41,10 +39,10 @@ def capture(selection: Selection, access: ClusterAccess, write: bool, deletions:
     if others:
         raise click.UsageError("Environments may share files, so capture takes one at a time. Give --env NAME.")
     if context.is_remote:
-        context = located(context, Store(context.cluster, context.owner).load())
+        context = context.located(Store(context.cluster, context.owner).load())
     with ExitStack() as held:
-        checkout = context.files.open(context.spec.source, context.spec.source, context.credentials, held)
-        context = replace(context, files=replace(context.files, stand_in=checkout))
+        checkout = context.find_files(context.spec.source).open(held)
+        context = context.with_stand_in(checkout)
         result = trials.capture(context, checkout, trials.CaptureOptions(not write, deletions, revert_git))
     if write:
         result.draft.save()

@@ -13,6 +13,7 @@ from reconciler.cli.selection import Selection, with_selection
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.converge import await_healthy, converge
+from reconciler.engine.passes import PassOptions
 from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError, combine
 from reconciler.record.store import Store
 
@@ -45,8 +46,12 @@ def apply(
         is_awaited = (context.owner.namespace, context.owner.name) in needed and any(
             component.wait for component in context.components
         )
-        context = replace(context, follows_health=wait or is_awaited)
-        _run(Dialogue(context, output, yes, allow_mass_prune), store, wait=context.follows_health, force=force)
+        _run(
+            Dialogue(context, output, yes, allow_mass_prune),
+            store,
+            PassOptions(follows_health=wait or is_awaited),
+            force=force,
+        )
 
 
 @click.command(
@@ -76,7 +81,7 @@ def destroy(selection: Selection, access: ClusterAccess, output: str, yes: bool,
         dialogue = Dialogue(context, output, yes, allow_mass_prune, destroys=True)
         if not store.exists:
             dialogue.note([f"There is no record of {context.owner}, so objects were looked for by their labels."])
-        _run(dialogue, store, forget=True)
+        _run(dialogue, store, PassOptions(deleting=True))
 
 
 def _in_order(contexts: list[Context], *, dependents_first: bool = False) -> list[Context]:
@@ -108,16 +113,16 @@ def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> 
     return opened
 
 
-def _run(dialogue: Dialogue, store: Store, *, wait: bool = False, forget: bool = False, force: bool = False) -> None:
-    desired, outcome = converge(dialogue.context, store, dialogue.prompter, forget=forget, force=force)
+def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool = False) -> None:
+    desired, outcome = converge(dialogue.context, store, dialogue.prompter, options, force=force)
     error: ReconcilerError | None = outcome.error
-    if wait and not error:
+    if options.follows_health and not error:
         try:
             await_healthy(dialogue.context, store, desired, dialogue.prompter)
         except UnhealthyError as unhealthy:
             error = unhealthy
         if outcome.postponed and not error:  # The Pods that needed them have gone by now.
-            desired, outcome = converge(dialogue.context, store, dialogue.prompter)
+            desired, outcome = converge(dialogue.context, store, dialogue.prompter, options)
             error = outcome.error
     dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in outcome.postponed)
     error = combine(error for error in (error, *dialogue.unhealed) if error)

@@ -10,7 +10,6 @@ from reconciler.cli.plans import show_plan
 from reconciler.engine.context import Context
 from reconciler.engine.converge import Prompter
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.preparation import located
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.masking import Cleared
 from reconciler.plan.model import Verdict
@@ -116,7 +115,7 @@ class Dialogue:
         context = self.context
         if not context.is_remote:
             return named(context.cluster)
-        location = located(context, Store(context.cluster, context.owner).load()).location
+        location = context.located(Store(context.cluster, context.owner).load()).location
         site = location.site if location else None
         return f"{site.name} at {site.server}" if site else target_of(context.spec.target.to_json(), context.cluster)
 

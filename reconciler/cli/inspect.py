@@ -19,7 +19,6 @@ from reconciler.cli.templates import previews_in
 from reconciler.engine import audit
 from reconciler.engine.context import Context
 from reconciler.engine.desired import desired_state_of
-from reconciler.engine.preparation import located
 from reconciler.errors import raise_any
 from reconciler.masking import blot, printable_lines
 from reconciler.plan.kinds import stage_of
@@ -64,7 +63,7 @@ def render(
         contexts = selection.contexts(access, access.cluster())
     objects: list[Declared] = []
     for context in contexts:
-        desired = desired_state_of(located(context, Record()), Record())
+        desired = desired_state_of(context.located(Record()), Record())
         raise_any(desired.errors)
         for note in audit.notes_of(desired):
             terminal.note(note)

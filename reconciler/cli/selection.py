@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -19,9 +19,9 @@ from reconciler.api.objects import Json, Manifest, Owner, group_of, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess, bundle, duration, with_provider_mirror
-from reconciler.engine.context import Context, Runners
+from reconciler.engine.context import Context, RenderOptions, Runners
 from reconciler.engine.files import Checkout, Files
-from reconciler.engine.targets import TargetResolver
+from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, did_you_mean
 from reconciler.kube.client import Client
 from reconciler.kube.remote import RemoteClusters
@@ -108,22 +108,17 @@ class Selection:
             path = self.path and (os.path.relpath(self.path) if self.path.is_absolute() else str(self.path))
             components = [Component(name=MAIN_COMPONENT, path=path, helm=helm)] if path else []
         files = Files(_repositories, time.monotonic(), self._stand_in(is_repository=manifest is not None))
-        return Context(
-            owner,
-            spec,
-            components,
-            files,
-            cache_dir(),
-            cluster,
-            cluster,
-            terminal.masker,
-            progress=terminal.progress(),
-            only=frozenset(self.only),
-            labels=labels_of(manifest.body) if manifest else {},
-            can_run=self._runners(owner, cluster) if cluster else None,
-            resolver=TargetResolver(cluster, RemoteClusters(cluster.transport), None, self.allow_exec_plugin)
-            if cluster
-            else None,
+        labels = labels_of(manifest.body) if manifest else {}
+        render = RenderOptions(files, cache_dir(), labels=labels, only=frozenset(self.only))
+        offline = Context(owner, spec, components, render, masker=terminal.masker, progress=terminal.progress())
+        if cluster is None:
+            return offline
+        return replace(
+            offline,
+            home=cluster,
+            location=Location(cluster, owner),
+            resolver=TargetResolver(cluster, RemoteClusters(cluster.transport), None, self.allow_exec_plugin),
+            can_run=self._runners(owner, cluster),
         )
 
     def _runners(self, owner: Owner, cluster: Client) -> Runners:

@@ -16,10 +16,10 @@ from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess
 from reconciler.cli.selection import Selection, at_field_lines, body_of, refuse, resources_in
 from reconciler.engine.context import Context
-from reconciler.engine.templates.audit import compared
+from reconciler.engine.templates.planner import compared
 from reconciler.engine.templates.rendering import RenderedInstance, render_instance
 from reconciler.engine.templates.resolved import ResolvedTemplate, TemplateSettings, admit, reads_cluster
-from reconciler.engine.templates.settings import engine_spec, no_files
+from reconciler.engine.templates.settings import engine_spec, instance_context
 from reconciler.errors import MissingReferenceError, raise_any
 from reconciler.kube.client import NAMESPACES, Client
 from reconciler.kube.templates import INSTANCE_RESOURCES, TEMPLATES
@@ -94,13 +94,11 @@ class Preview:
         if owner.namespace and self.only not in (None, owner.namespace):
             message = f"a TemplateInstance is for its own namespace, {owner.namespace}, not for {self.only}"
             refuse(self.manifest, message, "metadata", "namespace")
-        return Context(
+        return instance_context(
             owner,
             engine_spec(self.spec),
-            [],
-            no_files(),
+            cluster,
             cache_dir(),
-            target=cluster,
             masker=terminal.masker,
             progress=terminal.progress(),
             read_only=True,
@@ -108,7 +106,7 @@ class Preview:
 
     def _home(self, context: Context) -> str | None:
         """The daemon's namespace, which only an instance that it has seen can tell."""
-        owner, cluster = context.owner, context.target
+        owner, cluster = context.owner, context.cluster_if_online
         live = cluster.get(INSTANCE_RESOURCES[owner.kind], owner.namespace, owner.name) if cluster else None
         return InstanceStatus.read(live.get("status")).daemon_namespace if live else None
 
@@ -132,9 +130,9 @@ class Preview:
         return render_instance(context, lambda: resolved_template, chosen, record, {}, follows=follows), namespaces
 
     def _one(self, context: Context, name: str) -> Namespace:
-        if context.target is None:
+        if context.location is None:
             return Namespace(name)
-        found = Namespace.of(context.target.get(NAMESPACES, "", name))
+        found = Namespace.of(context.cluster.get(NAMESPACES, "", name))
         if found is None or not self.spec.selects(found.labels):
             why = "does not match the selector" if found else "does not exist"
             terminal.note(f"The namespace {name} {why}. This is what it would get.")

@@ -1,12 +1,11 @@
 """The Approvals that exist, by owner. Each is deleted once it is used or void, so none can be used twice."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from reconciler.api.instance import CLUSTER_INSTANCE
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
-from reconciler.engine.outcome import WHOLE_PLAN, Outcome
-from reconciler.errors import ClusterError, ManyErrors, ReconcilerError, SourceError
+from reconciler.engine.passes import PassResult
 from reconciler.kube.client import APPROVALS, Client
 
 
@@ -38,19 +37,8 @@ class Approvals:
                 if key.namespace == (owner.namespace or home) and dig(spec, "owner", "uid") == uid
             }
 
-    def discard_spent(
-        self, given: Mapping[ObjectKey, str], held_id: str | None, outcome: Outcome, errors: Iterable[ReconcilerError]
-    ) -> None:
-        """Those that are used, or void. While Git or a cluster is out of reach, nobody knows which plan there is."""
-        is_used = outcome.pending is None and WHOLE_PLAN not in outcome.errors
-        is_known = not any(map(_is_an_outage, (*errors, *outcome.errors.values())))
+    def discard_spent(self, given: Mapping[ObjectKey, str], result: PassResult) -> None:
         for key, plan_id in given.items():
-            if is_used if plan_id == held_id else is_known:
+            if result.spends(plan_id):
                 self._cluster.delete(APPROVALS, key.namespace, key.name)
                 self.changed(key, None)
-
-
-def _is_an_outage(error: ReconcilerError) -> bool:
-    if isinstance(error, ManyErrors):
-        return any(map(_is_an_outage, error.errors))
-    return isinstance(error, SourceError | ClusterError)

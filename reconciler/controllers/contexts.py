@@ -3,32 +3,35 @@
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import labels_of
 from reconciler.controllers.managed import Managed
-from reconciler.engine.context import Context, Runners
+from reconciler.engine.context import Context, RenderOptions, Runners
 from reconciler.engine.files import Files
+from reconciler.engine.targets import Location
 from reconciler.runners.job import JobRunner
 
 
 def context_of(managed: Managed, spec: EnvironmentSpec) -> Context:
     services = managed.services
     managed.memory.keep_only({component.name for component in spec.all_components})
+    render = RenderOptions(
+        Files(lambda: services.repositories, managed.requests.fetched_since),
+        services.settings.cache_dir,
+        services.settings.hosts,
+        labels_of(managed.body),
+        read_only=spec.drift.mode == "observe",
+        seen=_seen(managed),
+    )
     return Context(
         managed.owner,
         spec,
         spec.all_components,
-        Files(lambda: services.repositories, managed.requests.fetched_since),
-        services.settings.cache_dir,
+        render,
         home=services.cluster,
-        target=managed.at_home(spec),
+        location=Location(managed.at_home(spec), managed.owner),
+        resolver=services.resolver,
+        can_run=_runners(managed, spec),
         masker=managed.masker,
         memory=managed.memory,
-        read_only=spec.drift.mode == "observe",
-        follows_health=True,
         check_halt=managed.check_halt,
-        hosts=services.settings.hosts,
-        labels=labels_of(managed.body),
-        can_run=_runners(managed, spec),
-        resolver=services.resolver,
-        seen=_seen(managed),
     )
 
 

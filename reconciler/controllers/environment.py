@@ -13,17 +13,13 @@ from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.engine.attribution import attributed_commit
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState, desired_state_of
-from reconciler.engine.execution import ExecuteOptions, execute, preview
-from reconciler.engine.outcome import Outcome
-from reconciler.engine.preparation import located, prepare
-from reconciler.engine.proposal import PlanScope, propose
+from reconciler.engine.passes import ComponentPlanner, PassOptions, run_pass
+from reconciler.engine.preparation import prepare
 from reconciler.engine.runs.login import LoggingInError
-from reconciler.engine.targets import left_behind
 from reconciler.errors import HaltedError, InvalidInputError, combine
 from reconciler.plan.model import Verdict
 from reconciler.record.model import Record
 from reconciler.report.resources import summary
-from reconciler.sync.settle import settled
 
 log = structlog.get_logger()
 
@@ -69,7 +65,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
     asked = request not in (None, managed.acknowledged)
     given = approvals.of(managed.owner, managed.uid)
     if spec.drift.mode == "observe":
-        desired = desired_state_of(_noted(managed, located(context, Record())), Record())
+        desired = desired_state_of(_noted(managed, context.located(Record())), Record())
         managed.sync = SyncResult(generation, spec, desired, error=combine(desired.errors), request=request)
         return
     at_rest = pacing.is_at_rest(managed, generation) and not asked
@@ -101,7 +97,17 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
             managed.services.wake_sync(managed.owner, 0)
             return
         applied = store.record.objects
-        outcome, held_id = _one_pass(managed, context, desired, set(given.values()), retry=asked)
+        deleting = managed.is_being_deleted and spec.teardown
+        options = PassOptions(
+            set(given.values()),
+            writes=not managed.is_suspended,
+            retry=asked,
+            deleting=deleting,
+            record_may_be_lost=bool(managed.status.history) or deleting,
+            follows_health=True,
+        )
+        result = run_pass(context, store, ComponentPlanner(desired), options)
+        outcome = result.outcome
         managed.announce_overwritten(outcome, applied, desired.revision)
         managed.requests.heal |= asked
         for verdict in outcome.written:  # It may be the fix for what had failed before this process began.
@@ -111,8 +117,7 @@ def _follow_git(managed: Managed, context: Context, approvals: Approvals, genera
         lean = replace(outcome, written=[], removed=[])
         managed.sync = SyncResult(generation, spec, desired, lean, error, inputs, request)
     _announce(managed, [*outcome.written, *outcome.removed], context, desired, prepared.record)
-    target_error = context.location.error if context.location else None
-    approvals.discard_spent(given, held_id, outcome, filter(None, [target_error]))
+    approvals.discard_spent(given, result)
 
 
 def _reload(managed: Managed) -> bool:
@@ -121,26 +126,6 @@ def _reload(managed: Managed) -> bool:
     managed.store.load()
     managed.loaded_at = time.monotonic()
     return managed.store.version != version
-
-
-def _one_pass(
-    managed: Managed, context: Context, desired: DesiredState, approved_ids: set[str], *, retry: bool
-) -> tuple[Outcome, str | None]:
-    """Also gives the id of the plan that needed approval, whether or not it had it."""
-    store, deleting = managed.store, managed.is_being_deleted and context.spec.teardown
-    record = left_behind(store.record) if context.move else store.record
-    record = settled(record, context.cluster, context.owner, context.policy(record))
-    was_applied = bool(managed.status.history) or deleting
-    proposal = propose(context, desired, record, PlanScope(record_may_be_lost=was_applied))
-    held_id = proposal.held.plan.id if proposal.held.plan else None
-    if managed.is_suspended:
-        outcome = preview(proposal)
-    else:
-        approved = held_id in approved_ids or (deleting and not proposal.plan.asks_for_confirmation)
-        outcome = execute(context, store, proposal, ExecuteOptions(approved, retry, forget=deleting))
-    if outcome.pending and not store.exists:
-        store.save(store.record)  # It holds the key of the plan's id, which has to outlast a restart.
-    return outcome, held_id
 
 
 def _noted(managed: Managed, context: Context) -> Context:

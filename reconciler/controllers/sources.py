@@ -7,7 +7,7 @@ from typing import NoReturn
 from reconciler.api.component import Component, Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
-from reconciler.engine.context import Context
+from reconciler.engine.context import Context, RenderOptions
 from reconciler.engine.files import Files
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError, ReconcilerError
@@ -45,7 +45,9 @@ def no_repositories() -> NoReturn:
 def _own_source(owner: Owner, spec: EnvironmentSpec, component: Component) -> Source | None:
     source = component.source
     if source and is_unresolved(source.repo + source.ref + source.path):
-        context = Context(owner, spec, spec.all_components, Files(no_repositories, 0), Path(), placeholders=True)
+        context = Context(
+            owner, spec, spec.all_components, RenderOptions(Files(no_repositories, 0), Path(), placeholders=True)
+        )
         with suppress(ReconcilerError):
             return Variables(context).located(component).source
     return source

@@ -23,6 +23,10 @@ class Held:
     deletions: bool = False
     plan: Plan | None = None
     """What an approval would set going."""
+    yields_to_delete: bool = False
+    """Deleting the owner is approval enough."""
+    desired_once_approved: DesiredState | None = None
+    """Set if the proposal's own stands only while the plan waits."""
 
 
 def held(
@@ -33,6 +37,7 @@ def held(
     starts: Mapping[str, HookTrigger | None],
     removals: list[Verdict],
     pending_runs: Mapping[str, PendingRun],
+    move: str,
 ) -> Held:
     approved = approved_deletions(desired, record)
     deletions = [verdict for verdict in removals if verdict.writes and verdict.key not in approved]
@@ -46,7 +51,7 @@ def held(
     losing = sorted({verdict.declared.component for verdict in deletions} & reasons.keys())
     approval_reason = deletion_risk(deletions, context, desired, record) or next((reasons[name] for name in losing), "")
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
-    reason = context.move or approval_reason or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
+    reason = move or approval_reason or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
     busy = {verdict.declared.component for verdict in from_git}
     asked = {
         name
@@ -67,7 +72,7 @@ def held(
             components.add(name)
     holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context, desired, deletions))
     components |= asked
-    if not (components or holds_deletions or context.move):
+    if not (components or holds_deletions or move):
         return Held()
     if holds_deletions:  # Or a release that only drops objects would count as applied while they are still there.
         components |= {verdict.declared.component for verdict in deletions} & starts.keys()
@@ -92,6 +97,7 @@ def held(
         frozenset(components),
         holds_deletions,
         replace(plan, verdicts=tuple(shown), id=identity, approval_reason=reason, risky_deletion=bool(approval_reason)),
+        yields_to_delete=not plan.asks_for_confirmation,
     )
 
 

@@ -7,13 +7,12 @@ from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState, desired_state_of
 from reconciler.engine.notes import waiting_notes
 from reconciler.engine.orphans import with_destroyer
-from reconciler.engine.preparation import located
+from reconciler.engine.passes import starting_record
 from reconciler.engine.proposal import PlanScope, propose
 from reconciler.engine.runs import renames
 from reconciler.engine.runs.script_drift import with_script_drift
 from reconciler.engine.runs.speculative_plan import with_terraform
 from reconciler.engine.runs.verdicts import of_release, of_removal
-from reconciler.engine.targets import left_behind
 from reconciler.kube.transport import ApiError
 from reconciler.plan.between_commits import changes_between
 from reconciler.plan.model import Declared, Verdict
@@ -21,13 +20,12 @@ from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
 from reconciler.sync.live import unreadable
-from reconciler.sync.settle import settled
 
 _NO_RECORD = "The record may not be read with these rights, so objects that have left Git are not shown."
 
 
 def against_cluster(context: Context) -> Plan:
-    context = replace(context, read_only=True)
+    context = replace(context, render=replace(context.render, read_only=True))
     store, notes = Store(context.home or context.cluster, context.owner), []
     try:
         record = Record() if context.spec.drift.mode == "observe" else store.load()
@@ -35,11 +33,10 @@ def against_cluster(context: Context) -> Plan:
         if error.code != 403:
             raise
         record, notes = Record(), [_NO_RECORD]
-    context = located(context, record)
-    if move := context.location and context.location.move_from(record):
-        record = left_behind(record)
+    context = context.located(record)
+    if move := context.move_from(record):
         notes.append(f"An apply needs approval, because {move}.")
-    record = settled(record, context.cluster, context.owner, context.policy(record))
+    record = starting_record(context, record)
     scope = PlanScope(
         everything=True, will_write=False, record_is_known=not notes and context.spec.drift.mode != "observe"
     )
@@ -58,8 +55,7 @@ def against_cluster(context: Context) -> Plan:
 
 def against_base(base: Context | None, head: Context) -> Plan:
     """Without a `base`, everything is new."""
-    before = desired_state_of(replace(base, placeholders=True), Record()) if base else DesiredState({})
-    after = desired_state_of(replace(head, placeholders=True), Record())
+    before, after = _with_placeholders(base) if base else DesiredState({}), _with_placeholders(head)
     unknown = {
         name for desired in (before, after) for name, component in desired.components.items() if component.is_unknown
     }
@@ -71,6 +67,10 @@ def against_base(base: Context | None, head: Context) -> Plan:
     verdicts = tuple(with_destroyer(head, after, verdicts))
     errors = (*before.errors, *after.errors)
     return Plan(head.owner, after.revision, verdicts, notes_of(after), errors, incomplete=bool(unknown))
+
+
+def _with_placeholders(context: Context) -> DesiredState:
+    return desired_state_of(replace(context, render=replace(context.render, placeholders=True)), Record())
 
 
 def _changed_runs(before: DesiredState, after: DesiredState, unknown: set[str]) -> list[Verdict]:

@@ -38,8 +38,8 @@ def was_seen(context: Context, record: Record, applied: Release, commit: str | N
 
     `commit` is empty for a component that reads no repository, and None for files that are in no commit.
     """
-    if context.seen is not None:
-        return commit in context.seen
+    if context.render.seen is not None:
+        return commit in context.render.seen
     # The CLI cannot know whether the spec is the same, and assumes so only where the record offers nothing better.
     last = applied.recipe.commit if applied.recipe else record.history[-1].summary.revision if record.history else None
     return not applied.renderer and _is_clean(commit) and commit == last

@@ -123,7 +123,7 @@ class ChartRenderer:
         rollout = self.record.rollouts.get(name)
         request = replace(self.request, revision=rollout.release.revision + 1 if rollout else 1)
         release = self.render(request)
-        if context.target is None:
+        if context.location is None:
             return release
         live = self._live([declared for declared in release.objects if stage_of(declared.key) != FOUNDATION_STAGE])
         helm_name = self.prepared.release or ""
@@ -137,7 +137,7 @@ class ChartRenderer:
         release = release if request == first else self.render(request)
         if rollout and not (takeover or request.upgrade):
             return self._naming_new_values(request, release, list(self.record.objects.values()))
-        if (live or request != first) and not context.placeholders:
+        if (live or request != first) and not context.render.placeholders:
             release = self._keeping_live(request, release)
         if takeover is None:
             return replace(release, leftovers=rollout.release.leftovers if rollout else ())
@@ -224,7 +224,7 @@ class ChartRenderer:
     def _live(self, objects: Sequence[Declared]) -> dict[Declared, Json]:
         """What may not be read is an error later, or a note in a mere report."""
         cluster, owner = self.context.cluster, self.context.owner
-        hidden = reading.unreadable(cluster, objects) if self.context.read_only else set()
+        hidden = reading.unreadable(cluster, objects) if self.context.render.read_only else set()
         found = reading.scan(
             cluster, owner, (declared for declared in objects if declared.key not in hidden), lambda *both: both
         )

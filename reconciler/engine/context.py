@@ -4,20 +4,22 @@ import base64
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Self
 
-from reconciler.api.component import Component
+from reconciler.api.component import Component, Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, Owner, group_of
-from reconciler.engine.files import Files, FilesRead
+from reconciler.engine.files import Checkout, Files, FilesRead, Found
 from reconciler.engine.targets import Location, TargetResolver
-from reconciler.errors import InvalidInputError, MissingReferenceError
+from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError
 from reconciler.hosts import Hosts
 from reconciler.kube.client import CONFIG_MAPS, SECRETS, Client
 from reconciler.kube.credentials import read_credentials
 from reconciler.kube.discovery import Resource
+from reconciler.kube.kubeconfig import credentials_in
 from reconciler.masking import Masker
 from reconciler.plan.kinds import guess_namespaced
 from reconciler.plan.policy import Policy
@@ -91,40 +93,43 @@ class Runners:
 
 
 @dataclass(frozen=True)
-class Context:
-    owner: Owner
-    spec: EnvironmentSpec
-    components: list[Component]
+class RenderOptions:
+    """What only the steps that read files need."""
+
     files: Files
     cache_dir: Path
-    home: Client | None = None
-    """Reads the Secrets and ConfigMaps that the spec names. None, like `target`, when rendering offline."""
-    target: Client | None = None
-    """With the owner's rights."""
-    masker: Masker = field(default_factory=Masker)
-    memory: Memory = field(default_factory=Memory)
-    progress: Progress = field(default_factory=Progress)
-    read_only: bool = False
-    """Nothing will be applied, so a problem that would stop an apply is only noted."""
-    follows_health: bool = False
-    """The daemon, or `apply --wait`, stays to see how every Job ends."""
-    placeholders: bool = False
-    """What only a cluster knows, an output or an imported variable, is given as its name in angle brackets."""
-    only: frozenset[str] = frozenset()
-    check_halt: Callable[[], None] = lambda: None
-    """Raises HaltedError when writing has to stop."""
     hosts: Hosts = field(default_factory=Hosts)
     labels: Mapping[str, str] = field(default_factory=dict)
     """The owner's own."""
-    can_run: Runners | None = None
-    resolver: TargetResolver | None = None
-    location: Location | None = None
-    at_home: Client | None = None
-    """Both are set once `target` is the cluster that the spec names. This is what it was before."""
-    move: str = ""
-    """Why deploying would strand the objects on record."""
+    only: frozenset[str] = frozenset()
+    """If it names any components, the others are skipped."""
+    placeholders: bool = False
+    """What only a cluster knows, an output or an imported variable, is given as its name in angle brackets."""
+    read_only: bool = False
+    """Nothing will be applied, so a problem that would stop an apply is only noted."""
     seen: frozenset[str] | None = None
     """The commits that this very spec was reconciled with before, where "" stands for none. Only the daemon knows."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """There are two clusters: `home` holds what the spec names, and `cluster` is where objects go."""
+
+    owner: Owner
+    spec: EnvironmentSpec
+    components: list[Component]
+    render: RenderOptions
+    _: KW_ONLY
+    home: Client | None = None
+    location: Location | None = None
+    """The home cluster with the owner's rights, until `located` has found another target. None when offline."""
+    resolver: TargetResolver | None = None
+    can_run: Runners | None = None
+    masker: Masker = field(default_factory=Masker)
+    memory: Memory = field(default_factory=Memory)
+    progress: Progress = field(default_factory=Progress)
+    check_halt: Callable[[], None] = lambda: None
+    """Raises HaltedError when writing has to stop."""
 
     @property
     def runners(self) -> Runners:
@@ -138,9 +143,31 @@ class Context:
 
     @property
     def cluster(self) -> Client:
-        if self.target is None:
+        if self.location is None:
             raise InvalidInputError("this needs a cluster")
-        return self.target
+        return self.location.cluster
+
+    @property
+    def cluster_if_online(self) -> Client | None:
+        return self.cluster if self.location else None
+
+    @property
+    def target_error(self) -> ReconcilerError | None:
+        """Why the target cannot be used. Every request to `cluster` then raises it."""
+        return self.location.error if self.location else None
+
+    def located(self, record: Record) -> Self:
+        """With the target that the spec names, whose credentials may be an output on record."""
+        if self.resolver is None or not self.is_remote:
+            return self
+        location = self.resolver.locate(self.owner, self.spec.target, record, self.cluster)
+        if location.remote:
+            self.masker.learn(*credentials_in(location.remote.kubeconfig))
+        return replace(self, owner=location.owner, location=location)
+
+    def move_from(self, record: Record) -> str:
+        """Why deploying would strand the objects on record. Empty if it would not."""
+        return self.location.move_from(record) if self.location else ""
 
     def before_write(self, ledger: Ledger) -> None:
         """Raises if writing has to stop, or the record's lock cannot be had."""
@@ -148,9 +175,16 @@ class Context:
         ledger.before_write()
 
     def is_namespaced(self, api_version: str, kind: str) -> bool:
-        if self.target is None:
+        if self.location is None:
             return guess_namespaced(group_of(api_version), kind)
-        return self.target.discovery.require(api_version, kind).namespaced
+        return self.cluster.discovery.require(api_version, kind).namespaced
+
+    def find_files(self, source: Source | None) -> Found:
+        return self.render.files.find(source, self.spec.source, self.credentials)
+
+    def with_stand_in(self, checkout: Checkout) -> Self:
+        """With these files in place of the environment's own repository."""
+        return replace(self, render=replace(self.render, files=replace(self.render.files, stand_in=checkout)))
 
     def policy(self, record: Record) -> Policy:
         return replace(policy_of(self.spec, record), snoozed_since=self.memory.snoozed_since)

@@ -5,17 +5,18 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from reconciler.api.environment import SyncRequest
 from reconciler.api.model import seconds
 from reconciler.engine import stopping
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState, desired_state_of
-from reconciler.engine.execution import ExecuteOptions, execute, preview
 from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
-from reconciler.engine.preparation import PreparedPass, located, prepare
-from reconciler.engine.proposal import PlanScope, propose
+from reconciler.engine.passes import ComponentPlanner, PassOptions, run_pass, starting_record
+from reconciler.engine.preparation import PreparedPass, prepare
+from reconciler.engine.proposal import Proposal
 from reconciler.engine.rollout import await_health
 from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.login import LoggingInError
@@ -27,7 +28,6 @@ from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
 from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
 from reconciler.sync import results
-from reconciler.sync.settle import settled
 
 _POLL_SECONDS = 0.5
 
@@ -46,11 +46,11 @@ class Prompter:
 
 
 def converge(
-    context: Context, store: Store, prompter: Prompter, *, forget: bool = False, force: bool = False
+    context: Context, store: Store, prompter: Prompter, options: PassOptions, *, force: bool = False
 ) -> tuple[DesiredState, Outcome]:
     """Returns the last pass, which has an error if the environment could not be completed."""
     try:
-        return _passes(context, store, prompter, forget=forget, force=force)
+        return _passes(context, store, prompter, replace(options, confirm=partial(_confirm, prompter)), force=force)
     except KeyboardInterrupt:
         if context.can_run and (local := context.can_run.local) and local.interrupt():
             why = "Stopping. The runs under way finish and record what they have begun, which can take minutes."
@@ -59,7 +59,7 @@ def converge(
 
 
 def _passes(
-    context: Context, store: Store, prompter: Prompter, *, forget: bool, force: bool
+    context: Context, store: Store, prompter: Prompter, options: PassOptions, *, force: bool
 ) -> tuple[DesiredState, Outcome]:
     request: SyncRequest | None = SyncRequest(id=secrets.token_hex(6))
     left: Record | None = None
@@ -74,8 +74,13 @@ def _passes(
                 why = "Another command has taken over. This one stops once its runs have ended."
                 _await_own_runs(context, store, prompter, why)
                 return desired, Outcome(errors={WHOLE_PLAN: superseded})
+            first = replace(options, everything=True, retry=True, record_may_be_lost=options.deleting)
             try:
-                outcome = _one_pass(prepared, desired, store, prompter, is_first=request is not None, forget=forget)
+                planner = ComponentPlanner(desired)
+                outcome = run_pass(
+                    prepared.context, store, planner, first if request else options, prepared.record
+                ).outcome
+                prompter.report(outcome)
             finally:
                 left = store.record
         except (LoggingInError, LockedError) as pending:
@@ -100,24 +105,15 @@ def _prepared(
 ) -> PreparedPass:
     prepared = prepare(context, store, request, prompter.confirm_rename)
     context, record = prepared.context, prepared.record
-    if request and force:  # Not stored before the pass, which the operator may yet refuse.
+    if request and force:  # Not stored before the pass, which the user may yet refuse.
         record = answering(context, record, SyncRequest(id=f"{request.id}-force", force=True))
-    return replace(prepared, record=settled(record, context.cluster, context.owner, context.policy(record)))
+    return replace(prepared, record=starting_record(context, record))
 
 
-def _one_pass(
-    prepared: PreparedPass, desired: DesiredState, store: Store, prompter: Prompter, *, is_first: bool, forget: bool
-) -> Outcome:
-    context, record = prepared.context, prepared.record
-    proposal = propose(context, desired, record, PlanScope(everything=is_first, record_may_be_lost=is_first and forget))
-    if WHOLE_PLAN in (refused := preview(proposal)).errors:
-        return refused
+def _confirm(prompter: Prompter, proposal: Proposal) -> None:
     prompter.confirm(proposal.plan, proposal.runs_hooks)
-    prompter.note(lasting_notes(desired, proposal.record, proposal.starts))
-    prompter.note([f"Take care: {context.move}."] if context.move else [])
-    outcome = execute(context, store, proposal, ExecuteOptions(approved=True, retry=is_first, forget=forget))
-    prompter.report(outcome)
-    return outcome
+    prompter.note(lasting_notes(proposal.desired, proposal.record, proposal.starts))
+    prompter.note([f"Take care: {proposal.move}."] if proposal.move else [])
 
 
 def _await_own_runs(context: Context, store: Store, prompter: Prompter, why: str) -> None:
@@ -137,7 +133,7 @@ def _await_own_runs(context: Context, store: Store, prompter: Prompter, why: str
 
 
 def await_healthy(context: Context, store: Store, desired: DesiredState, prompter: Prompter) -> None:
-    context = located(context, store.record)
+    context = context.located(store.record)
     try:
         _await_components(context, store, desired, prompter)
     finally:

@@ -111,7 +111,7 @@ def desired_state_of(context: Context, record: Record, store: Store | None = Non
     variables = Variables(context, record.runs)
     edges = {component.name: variables.dependencies.of(component) for component in context.components}
     graph.in_order(edges)
-    for name in sorted(context.only - edges.keys() - record.traits.keys()):
+    for name in sorted(context.render.only - edges.keys() - record.traits.keys()):
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
     if store and context.spec.requests.rollback and not context.spec.teardown:
         desired = _rolled_back(context, record, store, context.spec.requests.rollback.to)
@@ -208,7 +208,7 @@ def _with_release(
     dependencies = [
         components[name] for name in desired_component.traits.depends_on if components[name].action == "apply"
     ]
-    lacks = context.location.error if context.location and variables.dependencies.uses_target(component) else None
+    lacks = context.target_error if variables.dependencies.uses_target(component) else None
     if lacks:
         return (
             replace(desired_component, waits_for=lacks.message)
@@ -293,7 +293,7 @@ def _was_renamed(name: str, record: Record) -> bool:
 
 def is_selected(context: Context, name: str, traits: Traits) -> bool:
     selection = context.spec.selective_reconcile
-    if context.only and name not in context.only:
+    if context.render.only and name not in context.render.only:
         return False
     return selection is None or (traits.tags.get(selection.tag_name) in selection.tag_values) != selection.skip_mode
 

@@ -14,7 +14,6 @@ from reconciler.engine.removal import Remover
 from reconciler.engine.runs.attempts import Attempts
 from reconciler.engine.runs.maintenance import Maintenance
 from reconciler.engine.walk import Walk, failing
-from reconciler.errors import combine
 from reconciler.record.ledger import Ledger
 from reconciler.record.store import Store
 from reconciler.sync.apply import Applier
@@ -29,12 +28,13 @@ class ExecuteOptions:
     """Run failed hooks again."""
     forget: bool = False
     """Remove the record once nothing is left on it."""
+    follows_health: bool = False
 
 
 def preview(proposal: Proposal) -> Outcome:
     """Where things stand, with nothing done."""
     outcome = Outcome(pending=proposal.held.plan, removals_left=any(verdict.writes for verdict in proposal.removals))
-    if invalid := combine(error for error in proposal.plan.errors if error not in proposal.desired.errors):
+    if invalid := proposal.refusal:
         outcome.pending, outcome.errors[WHOLE_PLAN] = None, invalid
         refused = [verdict for verdict in proposal.plan.verdicts if verdict.problem in proposal.plan.errors]
         outcome.errors |= {
@@ -55,7 +55,7 @@ def preview(proposal: Proposal) -> Outcome:
 def execute(context: Context, store: Store, proposal: Proposal, options: ExecuteOptions) -> Outcome:
     outcome = preview(proposal)
     switches = stopping.needs_switch(context, proposal.record) and not context.spec.teardown
-    if (WHOLE_PLAN in outcome.errors and not switches) or (context.move and not options.approved):
+    if (WHOLE_PLAN in outcome.errors and not switches) or (proposal.move and not options.approved):
         return outcome
     with Ledger(store, proposal.record) as ledger:
         execution = _Execution(context, store, proposal, options, ledger, outcome)
@@ -110,10 +110,10 @@ class _Execution:
         if (
             (location := self.context.location)
             and not location.error
-            and (self.ledger.record.rollouts or self.context.move)
+            and (self.ledger.record.rollouts or self.proposal.move)
         ):
             self.ledger.update(lambda _: {"site": location.site})
-        walk = Walk(self.context, self.proposal, self.applier, self.pruner, self.outcome)
+        walk = Walk(self.context, self.proposal, self.applier, self.pruner, self.outcome, self.options.follows_health)
         writing = [
             component
             for component in walk.rolling

@@ -119,12 +119,3 @@ class Files:
         secret = read_secret(source.secret_ref.name) if source.secret_ref else None
         commit = repositories.resolve(source.repo, source.ref, secret, fetched_since=self.fetched_since)
         return Committed(commit.sha, commit.subject, commit, repositories)
-
-    def open(
-        self,
-        source: Source | None,
-        own: Source | None,
-        read_secret: Callable[[str], Mapping[str, bytes]],
-        held: ExitStack,
-    ) -> Checkout:
-        return self.find(source, own, read_secret).open(held)

@@ -81,7 +81,7 @@ def declared_keys(desired: DesiredState) -> set[ObjectKey]:
 
 def _removal_of(context: Context, desired: DesiredState, applied: Declared) -> RemovalMode | None:
     component, spec = desired.components.get(applied.component), context.spec
-    if component is None and (context.only or spec.selective_reconcile or desired.rollback_to):
+    if component is None and (context.render.only or spec.selective_reconcile or desired.rollback_to):
         return None
     if component is not None and component.action in ("skip", "protect"):
         return None

@@ -12,7 +12,6 @@ from reconciler.engine.runs.requests import answering
 from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.targets import TargetChangedError, left_behind
 from reconciler.errors import ClusterError
-from reconciler.kube.kubeconfig import credentials_in
 from reconciler.plan.model import Verdict
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
@@ -51,34 +50,23 @@ def prepare(
             ledger.update(lambda record: {"runs": with_secret_outputs(context, record).runs})
             if request:
                 ledger.update(lambda record: {"runs": answering(context, record, request).runs})
-            context = located(context, ledger.record)
+            context = context.located(ledger.record)
             if login.drop_if_refused(context, ledger):
-                context = located(context, ledger.record)
+                context = context.located(ledger.record)
             renewing = login.renew(context, ledger)
             _search(context, ledger, {verdict.key.name for verdict in renamed}, asked=request is not None)
         if renewing:
             raise renewing
     else:
-        context = located(context, store.record)
+        context = context.located(store.record)
     return _after_any_move(context, store.record, finished)
 
 
-def located(context: Context, record: Record) -> Context:
-    """With the target that the spec names in place of the home cluster."""
-    if context.resolver is None or context.target is None:
-        return context
-    at_home = context.at_home or context.target
-    location = context.resolver.locate(context.owner, context.spec.target, record, at_home)
-    if location.remote:
-        context.masker.learn(*credentials_in(location.remote.kubeconfig))
-    return replace(context, owner=location.owner, target=location.cluster, at_home=at_home, location=location)
-
-
 def _after_any_move(context: Context, record: Record, finished: list[Verdict]) -> PreparedPass:
-    move = context.location.move_from(record) if context.location else ""
+    move = context.move_from(record)
     if move and context.spec.teardown:
         raise TargetChangedError(f"nothing is destroyed, because {move}. Put the old target back first.")
-    return PreparedPass(replace(context, move=move), left_behind(record) if move else record, finished)
+    return PreparedPass(context, left_behind(record) if move else record, finished)
 
 
 def _collect(context: Context, ledger: Ledger, name: str) -> list[Verdict]:

@@ -17,7 +17,7 @@ from reconciler.engine.releases import changed_in
 from reconciler.engine.runs.approval import PendingRun, pending_runs_of, removals_of
 from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
-from reconciler.errors import OwnershipError
+from reconciler.errors import OwnershipError, ReconcilerError, combine
 from reconciler.kube.client import NAMESPACES
 from reconciler.plan import hand_edits
 from reconciler.plan.declare import declare_namespace
@@ -44,6 +44,10 @@ class PlanScope:
     """There is reason to think that something was applied, whatever the cluster shows of the declared objects."""
     prevalidated: frozenset[ObjectKey] = frozenset()
     """Their like has passed a dry run, so creating them needs none."""
+    is_preview: bool = False
+    """It is planned as for a write, but this pass makes none."""
+    move: str = ""
+    """Why deploying would strand the objects on record."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,14 @@ class Proposal:
     plan: Plan
     held: approval.Held
     pending_runs: dict[str, PendingRun] = field(default_factory=dict)
+    move: str = ""
+    left_out: tuple[ReconcilerError, ...] = ()
+    """Why a planner has taken parts out of it."""
+
+    @property
+    def refusal(self) -> ReconcilerError | None:
+        """Why none of it may be applied. A component that cannot be rendered holds up only its dependents."""
+        return combine(error for error in self.plan.errors if error not in self.desired.errors)
 
     @property
     def runs_hooks(self) -> bool:
@@ -95,7 +107,7 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
     learn_referred(context.masker, context.cluster, checked.verdicts.values(), wanted)
     was_applied = any(map(is_ours, checked.verdicts.values()))
-    has_target = not (context.location and isinstance(context.location.error, TargetPendingError))
+    has_target = not isinstance(context.target_error, TargetPendingError)
     earlier = _scripts_that_may_have_run(context, record, checked, scope)
     is_lost = record.is_blank and (was_applied or scope.record_may_be_lost or bool(earlier))
     if (is_lost or record.unsearched) and scope.record_is_known and has_target:
@@ -116,11 +128,11 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     pending_runs = pending_runs_of(context, desired, record, starts)
     compared += [verdict for pending_run in pending_runs.values() for verdict in pending_run.verdicts]
     plan = _plan(context, desired, record, compared, starts, removals, scope)
-    held = approval.held(context, desired, record, plan, starts, removals, pending_runs)
+    held = approval.held(context, desired, record, plan, starts, removals, pending_runs, scope.move)
     if held.plan and any(pending_run.precedes_a_loss for pending_run in pending_runs.values()):
         held = replace(held, plan=replace(held.plan, risky_deletion=True))
     plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
-    return Proposal(desired, record, comparer, checked, starts, orphans, removals, plan, held, pending_runs)
+    return Proposal(desired, record, comparer, checked, starts, orphans, removals, plan, held, pending_runs, scope.move)
 
 
 def _without_aliases(

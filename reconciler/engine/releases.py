@@ -230,7 +230,7 @@ class Renderer:
             return replace(release, approval_reason=causes.RENDERED_DIFFERENTLY, is_unrepeatable=True)
         # After a restart, nothing else would show that a commit which still waits was its cause.
         is_first = (done := self._record.releases.get(name)) and done.renderer != release.renderer
-        return replace(release, is_unrepeatable=True) if is_first and self._context.seen is not None else release
+        return replace(release, is_unrepeatable=True) if is_first and self._context.render.seen is not None else release
 
     def _run(self, wanted: Release, prepared: PreparedRender, destination: Destination) -> Release:
         name = destination.component
@@ -240,7 +240,7 @@ class Renderer:
             at_culprits(partial(documents_of, self._context, name), partial(patch_of, self._context, name)),
         ):
             rendered = prepared.run()
-            declared = declare_with_late_kinds(self._context.target, rendered.manifests, destination)
+            declared = declare_with_late_kinds(self._context.cluster_if_online, rendered.manifests, destination)
             is_unsaid = any(
                 component.name == name and component.interpolate is None for component in self._context.components
             )
@@ -263,14 +263,20 @@ class Renderer:
             checkout = self._open(source)
             path = path_of(component, source, checkout)
         else:
-            checkout, path = Checkout(context.cache_dir, context.cache_dir), "."
-        request = Request(checkout.root, checkout.base, path, component, namespace, context.masker, context.cache_dir)
+            checkout, path = Checkout(context.render.cache_dir, context.render.cache_dir), "."
+        request = Request(
+            checkout.root, checkout.base, path, component, namespace, context.masker, context.render.cache_dir
+        )
         return replace(request, reached=checkout.reached, environment=context.owner.name)
 
     def _age_keys(self, component: Component) -> tuple[str, ...]:
         context = self._context
         decryption = component.decryption or context.spec.decryption
-        keys = context.secret(decryption.secret_ref.name).values() if decryption and not context.placeholders else ()
+        keys = (
+            context.secret(decryption.secret_ref.name).values()
+            if decryption and not context.render.placeholders
+            else ()
+        )
         return tuple(key.decode(errors="replace") for key in keys)
 
     def _with_keys(self, request: Request, listed: Component, age_keys: tuple[str, ...]) -> Request:
@@ -280,22 +286,21 @@ class Renderer:
             request,
             scope=self._variables.scope(listed) if component.interpolate else None,
             variables=self._substitutes(listed) if component.substitute else None,
-            cluster=context.target,
-            hosts=context.hosts,
+            cluster=context.cluster_if_online,
+            hosts=context.render.hosts,
             chart_credentials=context.secret(login.name) if login else {},
             age_keys=age_keys,
-            sealed=bool(component.decryption or context.spec.decryption) and context.placeholders,
+            sealed=bool(component.decryption or context.spec.decryption) and context.render.placeholders,
         )
 
     def _substitutes(self, listed: Component) -> dict[str, Any]:
-        values = Placeholders() if self._context.placeholders and self._context.spec.variables_from else {}
+        values = Placeholders() if self._context.render.placeholders and self._context.spec.variables_from else {}
         values.update(self._variables.for_run(listed))
         return values
 
     def _find(self, source: Source | None) -> Found:
-        name, context = _name_of(source), self._context
-        if name not in self._found:
-            self._found[name] = context.files.find(source, context.spec.source, context.credentials)
+        if (name := _name_of(source)) not in self._found:
+            self._found[name] = self._context.find_files(source)
         return self._found[name]
 
     def _open(self, source: Source | None) -> Checkout:

@@ -49,7 +49,7 @@ def takeover_of(context: Context, release: str, namespace: str, live: Mapping[De
     if not all(map(may_outlive_its_component, helms)):
         unread = "cannot be read" if failure else "is gone"
         return Takeover(f"{warning}. Helm's own record {unread}, so its objects that are no longer rendered stay.")
-    if failure and not context.read_only:
+    if failure and not context.render.read_only:
         raise failure
     compared = f"Helm's own record cannot be read, so the chart is compared as an upgrade of the release {release}."
     return Takeover(compared) if failure else None

@@ -50,9 +50,9 @@ class Variables:
 
     def scoped_secret(self, secret: ScopedSecret) -> str:
         context = self._context
-        if context.placeholders or context.home is None:
+        if context.render.placeholders or context.home is None:
             return f"<{secret.name}>"
-        if secret.scope == "team" and not context.labels.get(TEAM_LABEL):
+        if secret.scope == "team" and not context.render.labels.get(TEAM_LABEL):
             raise MissingReferenceError(
                 f"the secret {secret.name} has the scope team, which needs the label {TEAM_LABEL} on the Environment"
             )
@@ -68,7 +68,7 @@ class Variables:
         return imported | {secret.name: f"{self._secret_of(secret)}/{secret.key}" for secret in component.secrets}
 
     def _secret_of(self, secret: ScopedSecret) -> str:
-        names = {"org": "org", "team": f"team-{self._context.labels.get(TEAM_LABEL)}"}
+        names = {"org": "org", "team": f"team-{self._context.render.labels.get(TEAM_LABEL)}"}
         return names.get(secret.scope, f"env-{self._context.owner.name}")
 
     def scope(self, component: Component) -> Scope:
@@ -155,7 +155,7 @@ class Variables:
 
     def _imported(self) -> Mapping[str, str]:
         values: dict[str, str] = {}
-        if self._context.placeholders and self._spec.variables_from:
+        if self._context.render.placeholders and self._spec.variables_from:
             return Placeholders()
         for source in self._spec.variables_from:
             if source.config_map_ref:
@@ -198,7 +198,7 @@ class Variables:
         return Lazy(recipes)
 
     def _outputs_of_run(self, name: str) -> Mapping[str, Any]:
-        if self._context.placeholders:
+        if self._context.render.placeholders:
             return Placeholders(f"<{name}.{{}}>")
         runs = self._runs.get(name) or Runs()
         self.secrets.update(runs.secrets)
@@ -208,9 +208,9 @@ class Variables:
         place = f"output {component.name}.{output.name}"
         assert output.from_object is not None
         wanted = interpolate(output.from_object.to_json(), self.scope(component), place=place)
-        if self._context.placeholders:
+        if self._context.render.placeholders:
             return f"<{component.name}.{output.name}>"
-        cluster = self._context.target
+        cluster = self._context.cluster_if_online
         try:
             resource = cluster.discovery.named(wanted["kind"]) if cluster else None
         except UnknownKindError as unknown:  # The component may be about to install it.

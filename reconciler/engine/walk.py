@@ -44,6 +44,7 @@ class Walk:
     applier: Applier
     pruner: Pruner
     outcome: Outcome
+    follows_health: bool
 
     def __post_init__(self) -> None:
         self._desired, self._ledger = self.proposal.desired, self.applier.ledger
@@ -56,7 +57,7 @@ class Walk:
     def advance(self) -> None:
         self._advance_all()
         context, jobs = self.context, results.unknown(self._ledger.record)
-        if jobs and not (context.location and context.location.error):
+        if jobs and not context.target_error:
             with suppress(ClusterError):  # They stay held until a later pass.
                 results.collect(context.cluster, self._ledger, context.check_halt, context.masker, jobs)
 
@@ -131,7 +132,7 @@ class Walk:
         has_dependents = any(
             component.name in other_aim.traits.depends_on for other_aim in self._desired.components.values()
         )
-        return self.context.follows_health or (component.wait and has_dependents)
+        return self.follows_health or (component.wait and has_dependents)
 
     def _remove_former_hooks(self, component: DesiredComponent) -> None:
         """Only finished runs. A chart may render a Secret on install alone, and its Pods go on reading it."""

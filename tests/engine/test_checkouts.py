@@ -9,7 +9,7 @@ import pytest
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
-from reconciler.engine.context import Context, Runners
+from reconciler.engine.context import Context, RenderOptions, Runners
 from reconciler.engine.desired import desired_state_of
 from reconciler.engine.files import Files
 from reconciler.engine.runs.launch import run_for
@@ -32,9 +32,9 @@ def context(repo, repositories, tmp_path):
     def with_fresh_files(**fields):
         spec = EnvironmentSpec.parse({"source": {"repo": repo.url, "path": "app"}, **fields})
         files = Files(lambda: repositories, time.monotonic())
-        return replace(first, spec=spec, components=spec.all_components, files=files)
+        return replace(first, spec=spec, components=spec.all_components, render=RenderOptions(files, tmp_path))
 
-    first = Context(Owner("Environment", "shop", "app"), None, [], None, tmp_path, can_run=Runners(None))
+    first = Context(Owner("Environment", "shop", "app"), None, [], None, can_run=Runners(None))
     return with_fresh_files
 
 

@@ -9,6 +9,7 @@ from reconciler.api.names import COMPONENT_LABEL, ENVIRONMENT_LABEL
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.orphans import with_strays
+from reconciler.engine.targets import Location
 from reconciler.errors import ClusterError
 from reconciler.record.model import Record
 from tests.support.api_groups import unanswering
@@ -63,13 +64,13 @@ def test_what_a_script_labelled_is_found_once_the_group_answers(project, kubectl
     assert (tmp_path / "undone").exists()
 
 
-def test_a_teardown_without_a_record_waits_for_a_group_that_is_known_to_hold_objects(
-    project, kubectl, group, widget, tmp_path
-):
+def test_a_teardown_without_a_record_waits_for_a_group_that_is_known_to_hold_objects(project, kubectl, group, widget):
     cluster = cluster_of(kubectl.kubeconfig)
     project.deploy(widget("a"))
     cluster.discovery.catalogue(max_age=0)
-    context = Context(project.owner, EnvironmentSpec.parse({"teardown": True}), [], None, tmp_path, cluster, cluster)
+    context = Context(
+        project.owner, EnvironmentSpec.parse({"teardown": True}), [], None, location=Location(cluster, project.owner)
+    )
     with unanswering(kubectl, group):
         cluster.discovery.catalogue(max_age=0)
         with pytest.raises(ClusterError, match=f"the API {group} does not answer"):

@@ -11,12 +11,11 @@ from reconciler.api.instance import CLUSTER_INSTANCE, InstanceSpec
 from reconciler.api.objects import Owner
 from reconciler.api.template import Template
 from reconciler.controllers.templates.namespaces import Namespaces
-from reconciler.engine.context import Context
-from reconciler.engine.proposal import PlanScope
-from reconciler.engine.templates.passes import Pass
+from reconciler.engine.passes import PassOptions, run_pass
+from reconciler.engine.templates.planner import InstancePlanner
 from reconciler.engine.templates.rendering import render_instance
 from reconciler.engine.templates.resolved import ResolvedTemplate, TemplateSettings
-from reconciler.engine.templates.settings import engine_spec, no_files
+from reconciler.engine.templates.settings import engine_spec, instance_context
 from reconciler.errors import ClusterError, HaltedError, InvalidInputError
 from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from reconciler.record.store import Store
@@ -40,7 +39,7 @@ def one_pass(platform, namespace, tmp_path):
 
     def run(namespaces, *manifests, sync=True, writes=None, lost=False, mapped=(), chart=None, ids=(), suspended=False):
         spec, owner = InstanceSpec(template="base"), Owner(CLUSTER_INSTANCE, "", platform.id)
-        context = Context(owner, engine_spec(spec), [], no_files(), tmp_path, target=platform.cluster)
+        context = instance_context(owner, engine_spec(spec), platform.cluster, tmp_path)
         count = itertools.count()
 
         def check_halt():
@@ -60,8 +59,9 @@ def one_pass(platform, namespace, tmp_path):
         )
         resolved_template = ResolvedTemplate(context, spec, template, "1", TemplateSettings(namespace, None))
         rendered = render_instance(context, lambda: resolved_template, known, store.load(), {}, follows=sync)
-        this_pass = Pass(replace(context, check_halt=check_halt), rendered, store.record, known, "")
-        return this_pass.run(store, PlanScope(record_may_be_lost=lost), ids, writes=not suspended).outcome, rendered
+        planner = InstancePlanner(rendered, known, "")
+        options = PassOptions(ids, writes=not suspended, record_may_be_lost=lost)
+        return run_pass(replace(context, check_halt=check_halt), store, planner, options).outcome, rendered
 
     return run
 

@@ -17,7 +17,7 @@ from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.sources import is_unresolved, no_repositories, place_of
 from reconciler.engine.audit import against_base
-from reconciler.engine.context import Context
+from reconciler.engine.context import Context, RenderOptions
 from reconciler.engine.files import Checkout, Files
 from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.errors import ReconcilerError
@@ -83,16 +83,14 @@ def review(
         owner,
         spec.model_copy(update={"source": Source(repo="."), "target": target}),
         [rendered.get(component.name) or _inert(component) for component in spec.all_components],
-        Files(no_repositories, 0, change.head),
-        settings.cache_dir,
+        RenderOptions(Files(no_repositories, 0, change.head), settings.cache_dir, settings.hosts),
         # A pull request has more readers than the spec, and may put its values under any name.
         masker=Masker(guessed_in(spec.to_json())),
-        hosts=settings.hosts,
         logins={name: read_secret(name) for name in logins},
     )
     # They share a memory, so a chart with random values is rendered once if its inputs are the same.
     before = [existed.get(component.name) or _inert(component) for component in spec.all_components]
-    base = replace(head, components=before, files=Files(no_repositories, 0, change.base))
+    base = replace(head, components=before).with_stand_in(change.base)
     plan, notes = _compared(base, head), []
     if plan.errors:
         old, new = ({str(error): error for error in _compared(None, side).errors} for side in (base, head))

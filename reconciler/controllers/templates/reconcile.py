@@ -18,12 +18,12 @@ from reconciler.controllers.templates.instance import Instance
 from reconciler.controllers.templates.summary import NamespaceSummary
 from reconciler.engine.context import Context
 from reconciler.engine.outcome import Outcome
-from reconciler.engine.proposal import PlanScope
+from reconciler.engine.passes import PassOptions, PassResult, run_pass
 from reconciler.engine.releases import learn_release
-from reconciler.engine.templates.passes import InstanceResult, Pass
+from reconciler.engine.templates.planner import InstancePlanner
 from reconciler.engine.templates.rendering import RenderedInstance, render_instance
 from reconciler.engine.templates.resolved import NotAllowedError, ResolvedTemplate, TemplateSettings, admit, sources_of
-from reconciler.engine.templates.settings import no_files, selector_digest
+from reconciler.engine.templates.settings import instance_context, selector_digest
 from reconciler.errors import HaltedError, MissingReferenceError, RecordError
 from reconciler.kube.client import NAMESPACES
 from reconciler.kube.templates import TEMPLATES
@@ -90,17 +90,23 @@ def _reconcile(instance: Instance, approvals: Approvals, generation: int) -> Non
             if deleting
             else {}
         )
-        this_pass = Pass(context, rendered, instance.store.record, namespaces, selector_digest(own), successors)
-        scope = PlanScope(record_may_be_lost=bool(instance.status.history))
+        planner = InstancePlanner(rendered, namespaces, selector_digest(own), successors)
+        options = PassOptions(
+            set(given.values()),
+            writes=not instance.is_suspended,
+            deleting=deleting,
+            record_may_be_lost=bool(instance.status.history),
+            follows_health=True,
+        )
         applied = instance.store.record.objects
-        result = this_pass.run(instance.store, scope, set(given.values()), writes=not instance.is_suspended)
+        result = run_pass(context, instance.store, planner, options)
         instance.announce_overwritten(result.outcome, applied, rendered.revision)
         instance.lacks = (
             (instance.lacks | new) - instance.store.record.objects.keys() if rendered.failures else frozenset()
         )
         _conclude(instance, rendered, result, SyncResult(generation, spec, request=request))
     _tell(instance, result.outcome, rendered.revision)
-    approvals.discard_spent(given, result.held_id, result.outcome, rendered.errors)
+    approvals.discard_spent(given, result)
     if deleting and result.outcome.is_complete and not instance.store.exists:
         finalizer.set_held(instance, False)
 
@@ -191,7 +197,7 @@ def _observe(instance: Instance, context: Context, rendered: RenderedInstance, b
     instance.sync = replace(begun, desired=desired, error=instance.namespace_summary.error)
 
 
-def _conclude(instance: Instance, rendered: RenderedInstance, result: InstanceResult, begun: SyncResult) -> None:
+def _conclude(instance: Instance, rendered: RenderedInstance, result: PassResult, begun: SyncResult) -> None:
     # One that began to terminate during the pass has refused its objects, which is no failure.
     for name in (
         rendered.failures.keys() & rendered.namespaces.keys()
@@ -219,17 +225,14 @@ def _described(outcome: Outcome, namespace_summary: NamespaceSummary) -> Outcome
 
 def _context(instance: Instance, spec: EnvironmentSpec) -> Context:
     services = instance.services
-    return Context(
+    return instance_context(
         instance.owner,
         spec,
-        [],
-        no_files(),
+        services.cluster,
         services.settings.cache_dir,
-        target=services.cluster,
         masker=instance.masker,
         memory=instance.memory,
         read_only=instance.is_observing,
-        follows_health=True,
         check_halt=instance.check_halt,
         hosts=services.settings.hosts,
     )

@@ -6,7 +6,7 @@ from typing import Self
 
 from reconciler.api.instance import NamespaceCounts, NamespaceFailure
 from reconciler.api.objects import ObjectKey
-from reconciler.engine.templates.passes import SnoozedError
+from reconciler.engine.templates.planner import SnoozedError
 from reconciler.engine.templates.rendering import RenderedInstance
 from reconciler.engine.templates.shares import recorded_shares
 from reconciler.errors import ReconcilerError

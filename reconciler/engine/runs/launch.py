@@ -139,14 +139,14 @@ def _refuse_without_exports(recipe: Recipe, code: str, known: Container[str]) ->
 
 def _checkout(context: Context, recipe: Recipe, held: ExitStack) -> Checkout | None:
     source, component = recipe.source, recipe.component
-    if source is None and context.files.stand_in is None:
+    if source is None and context.render.files.stand_in is None:
         if recipe.files or component.working_dir:
             raise InvalidInputError(
                 f"{component.name} was deployed from local files, and needs them. Give PATH and -f."
             )
         return None
     pinned = source and source.model_copy(update={"ref": recipe.commit or source.ref})
-    return context.files.open(pinned, context.spec.source, context.credentials, held)
+    return context.find_files(pinned).open(held)
 
 
 def _kubeconfig(context: Context, recipe: Recipe) -> bytes | None:

@@ -35,7 +35,7 @@ class Recipes:
     def release(self, listed: Component) -> Release:
         context, component = self.context, self.variables.resolved(listed)
         source = component.source or context.spec.source
-        checkout = self.open(source) if source or context.files.stand_in or component.path else None
+        checkout = self.open(source) if source or context.render.files.stand_in or component.path else None
         path = path_of(component, source)
         values = self.variables.for_run(listed)
         values |= {secret.name: self.variables.scoped_secret(secret) for secret in component.secrets}
@@ -49,7 +49,7 @@ class Recipes:
             secrets=sorted(self.variables.secrets),
             secret_keys=self.variables.secret_keys(listed),
             source=source,
-            commit=checkout.revision if checkout and checkout is not context.files.stand_in else None,
+            commit=checkout.revision if checkout and checkout is not context.render.files.stand_in else None,
             path=path,
             namespace=self.variables.placement(listed).namespace or "",
             uses_target=self.variables.dependencies.uses_target(listed),

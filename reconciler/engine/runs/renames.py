@@ -58,7 +58,7 @@ def former_name(context: Context, record: Record, component: Component) -> str |
 
 
 def refuse_if_due(context: Context, record: Record, component: Component) -> None:
-    if (old := former_name(context, record, component)) and not context.read_only:
+    if (old := former_name(context, record, component)) and not context.render.read_only:
         raise RenamePendingError(f"has yet to take over from {old}")
 
 

@@ -86,7 +86,7 @@ class ResolvedTemplate:
         template_settings: TemplateSettings,
     ) -> None:
         self._context, self._template, self._around, self.revision = context, template, template_settings, revision
-        self._types = FieldTypes(context.target, template_settings.field_types)
+        self._types = FieldTypes(context.cluster_if_online, template_settings.field_types)
         self._place, resources = f"Template {spec.template}", template.resources
         self._parameters = resolved(template.parameters, spec.parameters, self._place)
         self._names = sorted(names_in(resources.model_dump(include={"manifests", "helm"})))
@@ -211,7 +211,9 @@ class ResolvedTemplate:
         from reconciler.render.templates.chart import NamespaceChart
 
         login = {part: self._secret_value(reference) for part, reference in _logins(self._template).items()}
-        return NamespaceChart(name, helm, login, context.target, context.masker, context.cache_dir, context.hosts)
+        return NamespaceChart(
+            name, helm, login, context.cluster_if_online, context.masker, context.render.cache_dir, context.render.hosts
+        )
 
     def _secret_value(self, reference: SecretKey) -> bytes:
         key = ObjectKey(*SECRETS.group_kind, reference.namespace or self._around.namespace, reference.name)
