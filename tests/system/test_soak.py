@@ -19,8 +19,9 @@ QUICK_FAULTS = (
 
 # Loaded into the daemon: whatever is on record counts as no longer declared, and nothing stands in the way.
 BROKEN_GUARD = """
-import reconciler.engine.orphans as orphans
-orphans.declared_keys = lambda goal: set()
+from unittest.mock import patch
+patch("reconciler.engine.orphans.declared_keys", lambda desired: set()).start()
+patch("reconciler.engine.proposal._without_aliases", lambda orphans, *_: orphans).start()
 """
 
 
