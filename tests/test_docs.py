@@ -11,7 +11,7 @@ from pathlib import Path
 from reconciler.demo.child import Child, free_port
 from tests.support.git_servers import HttpGitServer
 from tests.support.kubectl import Kubectl
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[1]

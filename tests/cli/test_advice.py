@@ -6,7 +6,8 @@ import pytest
 
 from reconciler.api.status import ResourceStatus
 from reconciler.report.notice import Notice, heading
-from tests.support.project import component, config_map, manifest
+from tests.support.manifests import config_map, manifest
+from tests.support.project import component
 from tests.support.templates import resource
 
 

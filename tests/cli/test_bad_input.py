@@ -10,7 +10,8 @@ import yaml
 from reconciler.cli.selection import resources_in
 from reconciler.errors import InvalidInputError
 from tests.support.caps import capped
-from tests.support.project import component, config_map, manifest
+from tests.support.manifests import config_map, manifest
+from tests.support.project import component
 
 
 @pytest.fixture
@@ -81,11 +82,8 @@ def test_refused_credentials(refusal, kubeconfig):
     assert "credentials" in refusal(kubeconfig({"token": "wrong"}))
 
 
-def test_a_missing_permission(refusal, kubeconfig, kubectl, namespace):
-    kubectl("create", "serviceaccount", "reader")
-    kubectl("create", "role", "reader", "--verb=get,list", "--resource=secrets,configmaps")
-    kubectl("create", "rolebinding", "reader", "--role=reader", f"--serviceaccount={namespace}:reader")
-    kubectl.until_allowed(f"system:serviceaccount:{namespace}:reader", "get", "secrets")
+def test_a_missing_permission(refusal, kubeconfig, kubectl):
+    kubectl.service_account("reader", {"secrets,configmaps": "get,list"})
     assert "cannot patch" in refusal(kubeconfig({"token": kubectl("create", "token", "reader").strip()}))
 
 

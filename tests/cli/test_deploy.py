@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.project import component, config_map, definition, manifest, namespace_named, service
+from tests.support.manifests import config_map, definition, manifest, namespace_named, service
+from tests.support.project import component
 
 
 @pytest.fixture

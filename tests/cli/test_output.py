@@ -10,7 +10,7 @@ from reconciler.daemon import logs
 from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
 from reconciler.report import environment as views
-from tests.support.project import config_map, deployment
+from tests.support.manifests import config_map, deployment
 
 STEERING = "\x1b[2K\x9b\u202e"
 
@@ -67,7 +67,7 @@ def test_a_diff_masks_what_was_pasted_from_a_secret_that_the_workload_refers_to(
     web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = sources
     literals = ("--from-literal=A=dummy-one", "--from-literal=B=dummy-two", "--from-literal=DATABASE=web")
     kubectl("create", "secret", "generic", "theirs", *literals)
-    project.deploy(web, config_map("map"))
+    project.deploy(web, config_map("map", key="value"))
     kubectl("set", "env", "deployment/web", "COPY=dummy-one", "SITE=web.example")
     kubectl("patch", "configmap/map", "-p", json.dumps({"data": {"key": f"dummy-two\nand {STEERING}"}}))
     for form in ("text", "markdown", "json"):

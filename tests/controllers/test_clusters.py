@@ -19,7 +19,8 @@ from reconciler.record.model import Record
 from reconciler.record.runs import Runs
 from tests.support.daemon import Daemon, cluster_of
 from tests.support.kubectl import Kubectl
-from tests.support.project import PRUNE, Project, component, config_map, manifest
+from tests.support.manifests import config_map, manifest
+from tests.support.project import PRUNE, Project, component
 from tests.support.waiting import eventually
 
 API = "reconciler.dev/v1alpha1"
@@ -135,7 +136,7 @@ def test_credentials_from_a_script_are_renewed_by_that_script_alone(second, ther
     mark = {"name": "mark", "type": "script", "deploy": ["kubectl create configmap marked", f"echo mark >> {trail}"]}
     revoke = f"kubectl --kubeconfig {second.kubeconfig} -n {cli.namespace} delete serviceaccount next"
     login["destroy"] = [revoke, f"echo logout >> {trail}"]
-    project.write(config_map("app"), config_map("kept", {PRUNE: "false"}))
+    project.write(config_map("app", key="value"), config_map("kept", {PRUNE: "false"}))
     project.describe(component("app"), mark, login, target={"kubeconfigFrom": "login.KUBECONFIG"})
     project.destroy()  # Nothing was deployed, so there is no target to search.
     assert token not in project.apply().text

@@ -1,8 +1,7 @@
 import json
 
 from tests.support.charts import PASSWORD
-from tests.support.manifests import config_map
-from tests.support.project import deployment
+from tests.support.manifests import config_map, deployment
 from tests.support.waiting import eventually
 
 

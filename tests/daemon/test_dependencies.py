@@ -1,5 +1,5 @@
 from reconciler.render.yaml_writer import dump
-from tests.support.project import config_map, deployment
+from tests.support.manifests import config_map, deployment
 
 
 def test_an_environment_applies_nothing_new_until_its_dependency_is_healthy(daemon, repo, kubectl, colour):

@@ -19,7 +19,7 @@ from reconciler.errors import ManyErrors, SourceError
 from reconciler.masking import Masker
 from reconciler.plan.model import Declared, FieldChange, Origin, Verdict
 from reconciler.record.model import Record, Release, Traits
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 
 
 def test_a_cycle_that_has_outlived_the_young_collections_is_freed():

@@ -1,7 +1,7 @@
 import json
 
+from tests.support.manifests import config_map, job
 from tests.support.pods import Kubelet
-from tests.support.project import config_map, job
 from tests.support.waiting import eventually
 
 
@@ -11,7 +11,12 @@ def test_the_result_of_a_job_that_expires_is_seen_over_a_restart_and_a_rule_deci
     jobs = {name: job(name, image=f"job:{name}") for name in ("good", "bad")}
     for body in jobs.values():
         body["spec"]["ttlSecondsAfterFinished"] = 0
-    repo.commit({f"{name}.json": json.dumps(body) for name, body in (jobs | {"store": config_map("store")}).items()})
+    repo.commit(
+        {
+            f"{name}.json": json.dumps(body)
+            for name, body in (jobs | {"store": config_map("store", key="value")}).items()
+        }
+    )
     environment = daemon.deploy(repo)
     environment.until(Synced=True, Drifted=False, Healthy="Progressing")
     daemon.stop()

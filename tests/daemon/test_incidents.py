@@ -9,7 +9,7 @@ from reconciler.api.objects import canonical
 from reconciler.kube.client import CONFIG_MAPS
 from reconciler.kube.parallel import REQUESTS_AT_ONCE
 from tests.support.daemon import Daemon, cluster_of
-from tests.support.manifests import config_map
+from tests.support.manifests import config_map, config_maps
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
@@ -197,7 +197,7 @@ def test_suspend_stops_a_rollout_part_way_and_sigterm_finishes_it(crds, control_
             gate.wait()
 
     writes, gate = [], threading.Event()
-    revision = repo.commit({"all.json": "\n".join(config_map(f"map-{number}") for number in range(40))})
+    revision = repo.commit({"all.json": config_maps(40)})
     flags = ("--allow-local-repos", "--watch-namespace", namespace)
     with Proxy(control_plane, tmp_path) as proxy, Daemon(proxy.kubeconfig, namespace, tmp_path, *flags) as daemon:
         proxy.rule = hold_up_writes

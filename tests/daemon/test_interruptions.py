@@ -1,9 +1,7 @@
 """Requests, approvals and secrets while something else goes wrong."""
 
-import json
-
 from tests.support.git_servers import HttpGitServer
-from tests.support.manifests import config_map, deployment
+from tests.support.manifests import config_map, deployment, service
 from tests.support.waiting import eventually
 
 
@@ -70,14 +68,11 @@ def test_a_spec_that_changes_during_a_fetch_is_the_one_that_counts(daemon, repo,
 
 
 def test_rollback_goes_one_revision_back_after_a_failed_rollout_was_reverted(daemon, repo, cli, colour):
-    def service(name):
-        spec = {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30082}]}  # Below those that are handed out.
-        return json.dumps({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
-
     env = daemon.deploy(repo)
     for value in ("first", "second"):
         env.until_applied(repo.commit({"settings.json": config_map(colour=value)}))
-    repo.commit({"settings.json": config_map(colour="third"), "clash.json": service("a") + service("b")})
+    clash = [service(name, node_port=30082) for name in "ab"]  # Below the ports that are handed out.
+    repo.commit({"settings.json": config_map(colour="third"), "clash.json": clash})
     env.until(lambda status: status.get("unfinishedRollout"), Ready=False)
     env.until_applied(repo.commit({"settings.json": config_map(colour="second"), "clash.json": None}))
     cli("rollback", "app")

@@ -17,7 +17,7 @@ from reconciler.errors import ClusterError, HaltedError, SourceError
 from reconciler.kube.client import CONFIG_MAPS, Client
 from reconciler.kube.lease import Lease, Timing
 from tests.support.daemon import cluster_of
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 from tests.support.proxy import CUT, SWALLOW, Proxy
 from tests.support.waiting import eventually
 

@@ -22,7 +22,7 @@ from reconciler.record.model import Record, Site
 from reconciler.runtime.schedule import Schedule
 from reconciler.sync.prune import Pruner
 from tests.support.daemon import cluster_of
-from tests.support.project import config_map, manifest
+from tests.support.manifests import config_map, manifest
 from tests.support.proxy import CUT, Proxy
 
 API = "reconciler.dev/v1alpha1"

@@ -4,8 +4,9 @@ import json
 
 from reconciler.demo import tools
 from tests.support.daemon import Daemon
+from tests.support.manifests import manifest
 from tests.support.pods import Kubelet
-from tests.support.project import Project, component, manifest
+from tests.support.project import Project, component
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 

@@ -23,7 +23,7 @@ from tests.support.daemon import Daemon, Environment
 from tests.support.git_repo import GitRepo
 from tests.support.git_servers import HttpGitServer
 from tests.support.kubectl import Kubectl
-from tests.support.manifests import config_map, deployment
+from tests.support.manifests import config_map, config_map_template, deployment
 from tests.support.waiting import eventually
 
 CLASSIFIED = "classified-walnut"
@@ -54,8 +54,8 @@ def world(crds, control_plane, tmp_path_factory):
     team, other = (Kubectl(control_plane.kubeconfig, f"{name}-{suffix}") for name in ("team", "other"))
     for kubectl in (team, other):
         kubectl("create", "namespace", kubectl.namespace)
-    grant(team, "deployer", "configmaps")
-    (folder / "token.yaml").write_text(config_map("leak", colour=CLASSIFIED))
+    team.service_account("deployer", {"configmaps": "*"})
+    (folder / "token.yaml").write_text(json.dumps(config_map("leak", colour=CLASSIFIED)))
     repo, private_repo = GitRepo(folder / "team"), GitRepo(folder / "other")
     private_repo.commit({"plans.json": config_map("plans", colour=CLASSIFIED), "web.json": deployment()})
     flags = [f"--watch-namespace={tenant.namespace}" for tenant in (team, other)]
@@ -102,13 +102,6 @@ def _nothing_of_theirs_shows_or_changes(world):
     assert base64.b64encode(CLASSIFIED.encode()).decode() not in seen
 
 
-def grant(kubectl, account, resources):
-    kubectl("create", "serviceaccount", account)
-    kubectl("create", "role", account, "--verb=*", f"--resource={resources}")
-    kubectl("create", "rolebinding", account, f"--role={account}", f"--serviceaccount={kubectl.namespace}:{account}")
-    kubectl.until_allowed(f"system:serviceaccount:{kubectl.namespace}:{account}", "get", resources)
-
-
 def everything_in(kubectl):
     """Status, Events, what was deployed, and the records unpacked."""
     found = kubectl.json("environments,events,configmaps,secrets")["items"]
@@ -145,7 +138,7 @@ def test_the_team_reads_and_writes_only_as_its_account(world):
     }
     hook = config_map("plans", {"helm.sh/hook": "pre-install"})
     lookup = f'lookup "v1" "Secret" "{world.other.namespace}" "keys"'
-    charts.write_chart(world.git.repo.path / "lookup", {"templates/main.yaml": charts.config_map(found=lookup)})
+    charts.write_chart(world.git.repo.path / "lookup", {"templates/main.yaml": config_map_template(found=lookup)})
     files = {f"{name}/a.json": json.dumps(FOREIGN) for name in ("write", "adopt", "observe", "borrow")}
     files |= {"absent/a.json": config_map("absent"), "hook/a.json": hook, "bind/a.json": json.dumps(binding)}
     world.git.repo.commit(files | {"output/a.json": config_map("output"), "own/a.json": config_map("own")})
@@ -207,7 +200,7 @@ def test_repository_content_is_data(world):
     root, token, ran = world.git.repo.path, world.folder / "token.yaml", world.folder / "ran"
     (root / "link").mkdir()
     (root / "link/a.yaml").symlink_to(token)
-    charts.write_chart(root / "helm-env", {"templates/main.yaml": charts.config_map(key='env "CLOUD_KEY"')})
+    charts.write_chart(root / "helm-env", {"templates/main.yaml": config_map_template(key='env "CLOUD_KEY"')})
     charts.write_chart(root / "values")
     function = {"config.kubernetes.io/function": json.dumps({"exec": {"path": "touch", "args": [str(ran)]}})}
     plugin = {"apiVersion": "a.example/v1", "kind": "A", "metadata": {"name": "a", "annotations": function}}
@@ -275,7 +268,7 @@ def test_a_record_that_the_team_wrote_itself_neither_prunes_nor_reveals(world):
 
 
 def test_health_stops_showing_once_the_right_to_read_is_gone(world, revoke):
-    grant(world.team, "former", "deployments")
+    world.team.service_account("former", {"deployments": "*"})
     world.git.repo.commit({"revoked/a.json": deployment()})
     env = world.create("revoked", target={"serviceAccountName": "former"})
     env.until(Synced=True, Drifted=False)

@@ -5,7 +5,7 @@ import json
 from reconciler.api.objects import canonical
 from reconciler.kube.client import CONFIG_MAPS, ENVIRONMENTS
 from tests.support.daemon import Daemon
-from tests.support.manifests import config_map, deployment, widget, widget_definition
+from tests.support.manifests import config_map, config_maps, definition, deployment, widget
 from tests.support.pods import Kubelet
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -15,26 +15,24 @@ def test_a_crd_may_be_installed_upgraded_and_removed_later(daemon, repo, kubectl
     group = f"{namespace}.example.com"
 
     def edit_is_healed():
-        kubectl("patch", f"widgets.{group}/gadget", "--type=merge", "-p", '{"spec":{"size":9}}')
-        return eventually(lambda: kubectl.json(f"widgets.{group}/gadget")["spec"]["size"] == 1)
+        kubectl("patch", f"widgets.{group}/gadget", "--type=merge", "-p", '{"size":9}')
+        return eventually(lambda: kubectl.json(f"widgets.{group}/gadget")["size"] == 1)
 
     revision = repo.commit({"gadget.json": widget(group)})
     env = daemon.deploy(repo, drift={"mode": "heal"})
     env.until(Ready="UnknownKind")
-    kubectl("apply", "-f", "-", stdin=widget_definition(group))
+    kubectl("apply", "-f", "-", stdin=definition(group))
     env.until_applied(revision, Drifted=False)
     assert edit_is_healed()
 
-    kubectl(
-        "apply", "-f", "-", stdin=widget_definition(group, ("v2", "v1"), shape={"type": "string", "default": "round"})
-    )
+    kubectl("apply", "-f", "-", stdin=definition(group, ("v2", "v1"), shape={"type": "string", "default": "round"}))
     eventually(lambda: kubectl.json(f"widgets.v2.{group}/gadget"))
     assert edit_is_healed()
     env.until(Drifted=False)
 
     kubectl("delete", "crd", f"widgets.{group}")
     assert env.until(Drifted=True)["drift"][0]["state"] == "missing"
-    kubectl("apply", "-f", "-", stdin=widget_definition(group))
+    kubectl("apply", "-f", "-", stdin=definition(group))
     env.until(Drifted=False, Ready=True)
     assert edit_is_healed()
     assert env.metric("reconciler_missed_drift_total") == 0
@@ -113,7 +111,7 @@ def test_only_healthy_depends_on_pods_and_it_gives_their_reason(daemon, repo, cl
 
 def test_status_stays_bounded_when_much_drifts(daemon, repo, namespace, notify, slack):
     env = daemon.deploy(repo, notify=notify)
-    env.until_applied(repo.commit({"all.json": "\n".join(config_map(f"map-{number}") for number in range(40))}))
+    env.until_applied(repo.commit({"all.json": config_maps(40)}))
     for number in range(40):
         daemon.cluster.patch(CONFIG_MAPS, namespace, f"map-{number}", canonical({"data": {"colour": "red" * 5000}}))
     status = env.until(lambda status: status["driftedResources"] == 40)

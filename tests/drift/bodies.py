@@ -1,18 +1,14 @@
-"""Small manifests for the tests in this folder."""
+"""What the tests in this folder deploy, edit and read back."""
 
-
-def config_map(data, name="settings", **metadata):
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, **metadata}, "data": data}
-
-
-def deployment(image="app:1", env=("A", "B"), **spec):
-    container = {"name": "app", "image": image, "env": [{"name": name, "value": "git"} for name in env]}
-    template = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}}
-    spec = {"replicas": 0, "selector": {"matchLabels": {"app": "web"}}, "template": template, **spec}
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec}
-
+from tests.support.manifests import deployment
 
 CONTAINER = "spec.template.spec.containers[app]"
+
+
+def workload(image="app:1", env=("A", "B"), **spec):
+    body = deployment(image=image, **{"replicas": 0} | spec)
+    body["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": name, "value": "git"} for name in env]
+    return body
 
 
 def container_of(kubectl):

@@ -7,7 +7,7 @@ IMAGE = "spec.template.spec.containers[app].image"
 
 
 def web(image, **labels):
-    body = json.loads(deployment(image=image))
+    body = deployment(image=image)
     body["metadata"] |= {"labels": labels, "annotations": {"checked": "never"}}
     return body
 

@@ -1,6 +1,5 @@
 """`diff` by an account that can get, list and watch, and so can make no dry run."""
 
-import json
 import subprocess
 from pathlib import Path
 
@@ -8,31 +7,19 @@ import pytest
 import yaml
 
 from tests.drift.bodies import CONTAINER, set_keys
-from tests.support.manifests import config_map
+from tests.support.manifests import config_map_yaml
 
 OBJECTS = Path(__file__).parent / "objects.yaml"
 BODIES = list(yaml.safe_load_all(OBJECTS.read_text()))
 
 
 @pytest.fixture
-def viewer(kubectl, control_plane, namespace, tmp_path):
+def viewer(kubeconfig_of):
     """Gives the flags that act as such an account."""
 
     def flags(*, secrets):
-        rules = [
-            {"apiGroups": [""], "resources": ["*"] if secrets else ["configmaps", "services"]},
-            {"apiGroups": ["apps", "batch", "autoscaling", "rbac.authorization.k8s.io"], "resources": ["*"]},
-        ]
-        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "viewer"}}
-        role["rules"] = [rule | {"verbs": ["get", "list", "watch"]} for rule in rules]
-        kubectl("create", "-f", "-", stdin=json.dumps(role))
-        kubectl("create", "serviceaccount", "viewer")
-        kubectl("create", "rolebinding", "viewer", "--role=viewer", f"--serviceaccount={namespace}:viewer")
-        kubectl.until_allowed(f"system:serviceaccount:{namespace}:viewer", "get", "configmaps")
-        config = yaml.safe_load(control_plane.kubeconfig.read_text())
-        config["users"][0]["user"] = {"token": kubectl("create", "token", "viewer").strip()}
-        (tmp_path / "viewer").write_text(yaml.safe_dump(config))
-        return "--kubeconfig", tmp_path / "viewer"
+        kinds = "configmaps,services,*.apps,*.batch,*.autoscaling,*.rbac.authorization.k8s.io"
+        return "--kubeconfig", kubeconfig_of("viewer", {"*" if secrets else kinds: "get,list,watch"})
 
     return flags
 
@@ -101,6 +88,6 @@ def test_a_helm_release_is_audited_by_its_name_without_the_right_to_read_secrets
     chart = tmp_path / "chart"
     (chart / "templates").mkdir(parents=True)
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
-    (chart / "templates" / "map.yaml").write_text(config_map("{{ .Release.Name }}"))
+    (chart / "templates" / "map.yaml").write_text(config_map_yaml("{{ .Release.Name }}"))
     subprocess.run(["helm", "install", "shop", chart, "-n", namespace], check=True)
     assert "is in sync" in cli("diff", chart, "--env", "audit", "--release-name", "shop", *viewer(secrets=False)).out

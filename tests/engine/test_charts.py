@@ -3,13 +3,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
 from reconciler.engine import causes
 from reconciler.render.helm import prepare
 from tests.support.chart_servers import ChartRepository
-from tests.support.charts import PASSWORD, config_map, helm, package, write_chart
-from tests.support.project import component, definition
+from tests.support.charts import PASSWORD, helm, package, write_chart
+from tests.support.manifests import config_map_template, definition
+from tests.support.project import component
 
 WEB = Path(__file__).parents[2] / "fixtures/charts/web"
 
@@ -45,7 +45,7 @@ def test_random_values_do_not_churn_and_a_looked_up_password_survives_an_upgrade
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: random}\ndata: {key: {{ randAlpha 20 | quote }}}"
     )
     checksum = 'include (print $.Template.BasePath "/secret.yaml") . | sha256sum'
-    (chart / "templates/checksum.yaml").write_text(config_map("checksum", of=checksum))
+    (chart / "templates/checksum.yaml").write_text(config_map_template("checksum", of=checksum))
     project.apply()
     project.lose_record()
     assert "no object had to change" in project.apply().out
@@ -59,14 +59,8 @@ def test_random_values_do_not_churn_and_a_looked_up_password_survives_an_upgrade
     assert "web-pre-upgrade" in project.names()
 
 
-def test_an_owner_that_may_not_list_secrets_installs_but_does_not_guess(project, chart, kubectl, control_plane):
-    kubectl("create", "serviceaccount", "tenant")
-    kubectl("create", "role", "tenant", "--verb=get,create,update,patch,delete", "--resource=secrets,configmaps,deploy")
-    kubectl("create", "rolebinding", "tenant", "--role=tenant", f"--serviceaccount={kubectl.namespace}:tenant")
-    kubectl.until_allowed(f"system:serviceaccount:{kubectl.namespace}:tenant", "get", "secrets")
-    config = yaml.safe_load(control_plane.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": kubectl("create", "token", "tenant").strip()}
-    (kubeconfig := project.file.with_name("kubeconfig")).write_text(yaml.safe_dump(config))
+def test_an_owner_that_may_not_list_secrets_installs_but_does_not_guess(project, chart, kubectl, kubeconfig_of):
+    kubeconfig = kubeconfig_of("tenant", {"secrets,configmaps,deployments": "get,create,update,patch,delete"})
     kubectl("create", "secret", "generic", "web", "--from-literal=password=by-helm")
     assert "cannot tell whether helm has installed web" in project.apply("--kubeconfig", kubeconfig, code=2).err
     kubectl("delete", "secret/web")
@@ -87,8 +81,8 @@ def test_renaming_a_chart_deletes_nothing_unasked(project, chart):
 
 
 def test_generated_values_change_only_with_what_the_chart_renders_from(project, kubectl, group, monkeypatch):
-    served = config_map("served", widgets=f'.Capabilities.APIVersions.Has (print "{group}" "/v1")')
-    stamped = config_map("stamped", day='now | date "2006-01-02"', upgrade=".Release.IsUpgrade")
+    served = config_map_template("served", widgets=f'.Capabilities.APIVersions.Has (print "{group}" "/v1")')
+    stamped = config_map_template("stamped", day='now | date "2006-01-02"', upgrade=".Release.IsUpgrade")
     files = {"templates/password.yaml": PASSWORD, "templates/served.yaml": served, "templates/main.yaml": stamped}
     chart = write_chart(project.root / "app", files)
     project.apply()
@@ -137,8 +131,12 @@ def relabel(manifests, _hosts):
 
 
 def test_the_revision_counts_up_also_in_subcharts_and_outlasts_the_record(project):
-    chart = write_chart(project.root / "app", {"templates/main.yaml": config_map("run-{{ .Release.Revision }}", a="1")})
-    write_chart(chart / "charts/sub", {"templates/a/b.yaml": config_map("deep", at='tpl "{{ .Release.Revision }}" .')})
+    chart = write_chart(
+        project.root / "app", {"templates/main.yaml": config_map_template("run-{{ .Release.Revision }}", a="1")}
+    )
+    write_chart(
+        chart / "charts/sub", {"templates/a/b.yaml": config_map_template("deep", at='tpl "{{ .Release.Revision }}" .')}
+    )
     for size in (1, 2):
         project.describe(component("app", helm={"values": {"size": size}}))
         project.apply()
@@ -156,9 +154,12 @@ def test_a_takeover_from_flux_keeps_passwords_and_asks_before_it_deletes_leftove
 ):
     hook = PASSWORD.replace("{name: db}", "{name: made-once, annotations: {helm.sh/hook: pre-install}}")
     keep = "kept\n  annotations: {helm.sh/resource-policy: keep}"
-    debug = f"{{{{ if .Values.debug }}}}\n{config_map('debug', a='1')}---\n{config_map(keep, a='1')}{{{{ end }}}}"
+    optional = "---\n".join(config_map_template(name, a="1") for name in ("debug", keep))
+    debug = f"{{{{ if .Values.debug }}}}\n{optional}{{{{ end }}}}"
     files = {"templates/password.yaml": PASSWORD, "templates/hook.yaml": hook, "templates/debug.yaml": debug}
-    chart = write_chart(project.root / "app", files | {"templates/main.yaml": config_map(at=".Release.Revision")})
+    chart = write_chart(
+        project.root / "app", files | {"templates/main.yaml": config_map_template(at=".Release.Revision")}
+    )
     helm("install", "app", chart, "--namespace", namespace, "--set=debug=true", home=tmp_path)
     kubectl("create", "namespace", other_namespace)
     home = other_namespace if storage == "beside the HelmRelease" else "default"
@@ -186,7 +187,10 @@ def test_a_version_that_is_published_again_needs_approval(project, tmp_path, mon
         project.write()
         project.describe({"name": "app", "helm": {"repo": charts.url, "chart": "app", "version": "1.0.0"}})
         project.apply()
-        package(write_chart(tmp_path / "app", {"templates/main.yaml": config_map(version='"other"')}), charts.served)
+        package(
+            write_chart(tmp_path / "app", {"templates/main.yaml": config_map_template(version='"other"')}),
+            charts.served,
+        )
         monkeypatch.setenv("RECONCILER_CACHE_DIR", str(tmp_path / "another-cache"))
         assert f"chart app 1.0.0 in {charts.url} was published again" in project.apply(code=2).err
         assert project.live()["app"]["data"] == {"version": "1.0.0"}
@@ -201,17 +205,20 @@ def test_hooks_run_as_helm_reads_them(project):
         "weightless": 'helm.sh/hook: pre-install, helm.sh/hook-weight: ""',
         "only-a-test": "helm.sh/hook: Test",
     }
-    files = {f"templates/{name}.yaml": config_map(f"{name}\n  annotations: {{{marks[name]}}}", a="1") for name in marks}
+    files = {
+        f"templates/{name}.yaml": config_map_template(f"{name}\n  annotations: {{{marks[name]}}}", a="1")
+        for name in marks
+    }
     write_chart(project.root / "app", files)
     project.apply()
     assert project.names() == {"app", "with-test", "capitals", "weightless"}
 
 
 def test_a_takeover_removes_the_fields_that_the_chart_no_longer_renders(project, kubectl, namespace, tmp_path):
-    chart = write_chart(project.root / "app", {"templates/main.yaml": config_map(a="1", dropped="2")})
+    chart = write_chart(project.root / "app", {"templates/main.yaml": config_map_template(a="1", dropped="2")})
     helm("install", "app", chart, "--namespace", namespace, home=tmp_path)
     kubectl("patch", "configmap/app", "--field-manager=operator", "-p", '{"data": {"added": "3"}}')
-    (chart / "templates/main.yaml").write_text(config_map(a="1"))
+    (chart / "templates/main.yaml").write_text(config_map_template(a="1"))
     assert "dropped" in project.diff(code=1).out
     project.apply()
     assert project.live()["app"]["data"] == {"a": "1", "added": "3"}

@@ -2,7 +2,8 @@
 
 import json
 
-from tests.support.project import PRUNE, claim, component, config_map, definition, deployment, manifest
+from tests.support.manifests import claim, config_map, definition, deployment, manifest
+from tests.support.project import PRUNE, component
 from tests.support.waiting import eventually
 
 

@@ -5,7 +5,8 @@ import re
 
 from tests.support.charts import write_chart
 from tests.support.cli import Cli
-from tests.support.project import component, namespace_named
+from tests.support.manifests import namespace_named
+from tests.support.project import component
 
 PLAIN = """\
 apiVersion: v1

@@ -7,7 +7,7 @@ import pytest
 from reconciler.api.objects import Origin
 from reconciler.engine import generated
 from reconciler.plan.model import Declared
-from tests.support.project import config_map, manifest
+from tests.support.manifests import config_map, manifest
 
 
 def secret(name, **data):

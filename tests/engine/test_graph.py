@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from tests.support.project import component, config_map, definition, deployment, job, manifest, pod_spec
+from tests.support.manifests import config_map, definition, deployment, job, manifest, pod_spec
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 
@@ -88,10 +89,10 @@ def test_moving_an_object_and_renaming_a_component_delete_nothing(project):
 
 def test_an_object_that_moves_into_a_skipped_component_is_not_pruned(project):
     project.describe(component("app"), component("other"))
-    project.write(config_map("b"), to="other")
-    project.deploy(config_map("a"), config_map("moving"))
+    project.write(config_map("b", key="value"), to="other")
+    project.deploy(config_map("a", key="value"), config_map("moving", key="value"))
     project.write(config_map("a", key="new"))
-    project.write(config_map("b", key="new"), config_map("moving"), to="other")
+    project.write(config_map("b", key="new"), config_map("moving", key="value"), to="other")
     project.apply("--only=app")
     assert {name: body["data"]["key"] for name, body in project.live().items()} == {
         "a": "new",

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from reconciler.demo.child import Child
 from reconciler.plan.one_offs import HELD_TTL
-from tests.support.project import claim, component, config_map, definition, job, manifest
+from tests.support.manifests import claim, config_map, definition, job, manifest
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 LATER = {"reconciler.dev/wave": "1"}

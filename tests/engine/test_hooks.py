@@ -1,6 +1,7 @@
 import json
 
-from tests.support.project import component, config_map, deployment, job, manifest
+from tests.support.manifests import config_map, deployment, job, manifest
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 

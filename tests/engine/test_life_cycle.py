@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import component, config_map, config_maps, deployment, job, manifest, pod_spec
+from tests.support.manifests import config_map, config_maps, deployment, job, manifest, pod_spec
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 SHOP = Path(__file__).parents[2] / "fixtures/shop"
@@ -106,8 +107,8 @@ def test_stop_is_no_drift_and_start_restores_each_count(project, kubectl):
 
 
 def test_a_rollback_needs_no_files(project):
-    project.deploy(config_map("a", key="first"), config_map("gone"))
-    project.deploy(config_map("a", key="second"), config_map("new"))
+    project.deploy(config_map("a", key="first"), config_map("gone", key="value"))
+    project.deploy(config_map("a", key="second"), config_map("new", key="value"))
     project.describe(component("app", path="nowhere"), requests={"rollback": {"to": 1}})
     project.apply()
     assert {name: body["data"]["key"] for name, body in project.live().items()} == {"a": "first", "gone": "value"}

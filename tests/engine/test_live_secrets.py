@@ -1,6 +1,6 @@
 from reconciler.engine.live_secrets import learn_live
 from reconciler.masking import Masker
-from tests.support.project import config_map, manifest
+from tests.support.manifests import config_map, manifest
 
 
 def test_with_no_record_a_live_secret_is_masked_where_it_was_copied(project):

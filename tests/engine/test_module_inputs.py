@@ -10,7 +10,8 @@ from reconciler.engine.files import Checkout
 from reconciler.engine.runs import inputs
 from reconciler.engine.runs.inputs import digests_of
 from reconciler.engine.runs.outside_files import patterns_in
-from tests.support.project import component, manifest
+from tests.support.manifests import manifest
+from tests.support.project import component
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,8 @@ import json
 
 import pytest
 
-from tests.support.project import (
-    PRUNE,
-    claim,
-    component,
-    config_map,
-    config_maps,
-    definition,
-    manifest,
-    namespace_named,
-    service,
-)
+from tests.support.manifests import claim, config_map, config_maps, definition, manifest, namespace_named, service
+from tests.support.project import PRUNE, component
 
 
 def test_what_leaves_the_files_is_deleted(project):
@@ -166,7 +157,7 @@ def test_a_mass_deletion_that_shows_only_in_a_later_plan_still_needs_approval(pr
         reader = component("reader", variables=[{"name": "KEY", "valueFrom": "app.key"}])
         project.describe(component("app", outputs=outputs), reader, autoApprove=True)
 
-    project.write(config_map("reader"), to="reader")
+    project.write(config_map("reader", key="value"), to="reader")
     describe("map-0")
     project.deploy(*config_maps(11))
     describe("new-0")

@@ -2,7 +2,7 @@
 
 from reconciler.demo import tools
 from reconciler.runners.terraform_state import state_secret
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 
 
 def test_a_renamed_module_keeps_its_resources(project, kubectl):

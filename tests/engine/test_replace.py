@@ -8,7 +8,8 @@ from reconciler.engine.context import Context
 from reconciler.errors import HaltedError
 from reconciler.kube.transport import ApiError
 from reconciler.sync import apply
-from tests.support.project import claim, component, config_map, definition, deployment, manifest, service
+from tests.support.manifests import claim, config_map, definition, deployment, manifest, service
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 REPLACE = {"reconciler.dev/replace": "true"}

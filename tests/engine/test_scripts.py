@@ -11,7 +11,8 @@ import pytest
 from reconciler.cli import terminal
 from reconciler.engine.runs.findings import carried_over
 from reconciler.record.store import LOCK_SECONDS
-from tests.support.project import component, config_map, manifest
+from tests.support.manifests import config_map, manifest
+from tests.support.project import component
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 

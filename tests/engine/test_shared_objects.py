@@ -14,7 +14,8 @@ from reconciler.record.ledger import Ledger
 from reconciler.sync.apply import Applier
 from reconciler.sync.compare import Comparer
 from tests.support.daemon import cluster_of
-from tests.support.project import component, config_map, definition
+from tests.support.manifests import config_map, definition
+from tests.support.project import component
 
 FLUX = "kustomize.toolkit.fluxcd.io"
 

@@ -14,7 +14,8 @@ from reconciler.errors import ClusterError
 from reconciler.record.model import Record
 from tests.support.api_groups import unanswering
 from tests.support.daemon import cluster_of
-from tests.support.project import PRUNE, config_map, definition, manifest, namespace_named
+from tests.support.manifests import config_map, definition, manifest, namespace_named
+from tests.support.project import PRUNE
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import json
 from reconciler.demo import tools
 from tests.support.git_repo import GitRepo
 from tests.support.git_servers import HttpGitServer
-from tests.support.project import component, config_map
+from tests.support.manifests import config_map
+from tests.support.project import component
 from tests.support.terraform import provider_mirror
 
 MODULE = """\
@@ -69,7 +70,7 @@ def test_a_module_is_planned_applied_healed_and_destroyed(project, kubectl, name
     project.apply("--yes")
     assert kubectl.json("configmap/renamed")["data"] == {"total": "5"}
 
-    project.write(config_map("app"))
+    project.write(config_map("app", key="value"))
     project.describe(component("app"))
     assert "all in its Terraform state would be destroyed" in project.apply(code=2).err
     project.apply("--allow-mass-prune")

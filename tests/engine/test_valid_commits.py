@@ -2,8 +2,8 @@
 
 import json
 
+from tests.support.manifests import claim, config_map, deployment, manifest, service
 from tests.support.mutating_webhook import mutating_webhook
-from tests.support.project import claim, config_map, deployment, manifest, service
 from tests.support.waiting import eventually
 
 

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.age_keys import AgeKey
 from tests.support.charts import write_chart
-from tests.support.project import component, config_map, deployment, manifest
+from tests.support.manifests import config_map, deployment, manifest
+from tests.support.project import component
 
 HIDDEN = "hunter2-do-not-print"
 
@@ -41,7 +42,7 @@ def test_files_are_interpolated_only_on_request_and_an_unknown_name_is_an_error(
 def test_a_value_in_an_inline_patch_stays_one_string(project, cli, value):
     patch = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  key: {{ env.vars.X }}\n"
     project.describe(component("app", patches=[{"patch": patch}]), variables=variables(X=value))
-    project.write(config_map("a"))
+    project.write(config_map("a", key="value"))
     assert cli(*project.arguments("render"), "-ojson").json["items"][0]["data"] == {"key": value}
 
 

@@ -2,7 +2,8 @@ import json
 import os
 
 from reconciler.demo.child import Child
-from tests.support.project import component, config_map, definition, deployment, manifest, service
+from tests.support.manifests import config_map, definition, deployment, manifest, service
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 

@@ -11,7 +11,7 @@ from reconciler.render.yaml_reader import read_documents
 from reconciler.render.yaml_writer import dump
 from tests.importers.conftest import FIXTURES
 from tests.support.daemon import install_crds
-from tests.support.project import config_map, deployment
+from tests.support.manifests import config_map, deployment
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from reconciler.render.yaml_reader import read_documents
 from reconciler.render.yaml_writer import dump
 from tests.importers.conftest import REPO, Imported
 from tests.support.cli import Cli
-from tests.support.rendering import Tree, config_map
+from tests.support.manifests import config_map_yaml
+from tests.support.rendering import Tree
 
 OWN = {"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}
 LONG = "a-release-whose-name-is-too-long-for-helm-to-take"
@@ -73,11 +74,11 @@ FILES = {
                 {"kind": "Secret", "name": "db", "valuesKey": "url", "targetPath": "db.url"},
             ],
         ),
-        config_map("desk-values", "{values.yaml: '{replicas: 1, title: $$${APP}}'}"),
+        config_map_yaml("desk-values", "{values.yaml: '{replicas: 1, title: $$${APP}}'}"),
     ),
     "shared/backup/kustomization.yaml": "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, "
     "resources: [backup.yaml]}",
-    "shared/backup/backup.yaml": config_map("${APP}-backup", "{size: '${SIZE:=5Gi}'}"),
+    "shared/backup/backup.yaml": config_map_yaml("${APP}-backup", "{size: '${SIZE:=5Gi}'}"),
 }
 
 

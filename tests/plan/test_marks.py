@@ -5,7 +5,7 @@ from reconciler.plan.model import Declared
 from reconciler.plan.policy import Policy
 from reconciler.plan.prune import Orphan, judge_orphan
 from reconciler.plan.tracking import labelled
-from tests.support.project import config_map, manifest
+from tests.support.manifests import config_map, manifest
 
 OWNER = Owner("Environment", "shop", "prod")
 FLUX, ARGO = "kustomize.toolkit.fluxcd.io", "argocd.argoproj.io/sync-options"

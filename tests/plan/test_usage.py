@@ -1,7 +1,7 @@
 import pytest
 
 from reconciler.plan import usage
-from tests.support.project import deployment
+from tests.support.manifests import deployment
 
 
 def pod(spec, phase="Running", **metadata):

@@ -7,7 +7,8 @@ import pytest
 
 from reconciler.errors import LockedError
 from reconciler.record.ledger import Ledger
-from tests.support.project import component, config_map, namespace_named
+from tests.support.manifests import config_map, namespace_named
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 

@@ -3,7 +3,7 @@ import random
 from pathlib import Path
 
 from reconciler.api.objects import Owner
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 

@@ -12,7 +12,7 @@ from reconciler.render.prepare import prepare
 from tests.support import charts
 from tests.support.chart_servers import ChartRepository
 from tests.support.git_servers import HttpGitServer
-from tests.support.rendering import config_map
+from tests.support.manifests import config_map_template, config_map_yaml
 
 HOSTS = Hosts(*(HostRule(f"--allow-{purpose}-host", ("127.0.0.1",), False) for purpose in ("git", "chart")))
 
@@ -105,7 +105,7 @@ def test_a_schema_may_name_its_own_parts_by_url(tree, render):
 
 
 def test_a_chart_resolves_no_name(tree, render):
-    charts.write_chart(tree.root / "app", {"templates/main.yaml": charts.config_map(ip='getHostByName "localhost"')})
+    charts.write_chart(tree.root / "app", {"templates/main.yaml": config_map_template(ip='getHostByName "localhost"')})
     assert render()[0].body["data"] == {"ip": ""}
 
 
@@ -122,7 +122,7 @@ def test_a_remote_base_or_file_comes_only_from_an_allowed_host(tree, repo, allow
     naming(f"{allowed.url}/moved.yaml")
     refused("git")
 
-    repo.commit({"plain/kustomization.yaml": "resources: [a.yaml]", "plain/a.yaml": config_map("a")})
+    repo.commit({"plain/kustomization.yaml": "resources: [a.yaml]", "plain/a.yaml": config_map_yaml("a")})
     repo.commit({"nested/kustomization.yaml": f"resources: ['{elsewhere}/shop.git//base']"})
     with HttpGitServer(repo, tls=False, private=False) as server:
         naming(f"{server.url}//nested?ref=main")

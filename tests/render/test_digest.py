@@ -1,12 +1,13 @@
 import pytest
 
 from reconciler.render.prepare import prepare
-from tests.support.rendering import Tree, config_map, variables
+from tests.support.manifests import config_map_yaml
+from tests.support.rendering import Tree, variables
 
 FILES = {
-    "app/a.yaml": config_map("a", "{key: '{{ env.vars.USED }}'}"),
+    "app/a.yaml": config_map_yaml("a", "{key: '{{ env.vars.USED }}'}"),
     "built/kustomization.yaml": "resources: [../app/a.yaml]",
-    "patch.yaml": config_map("a"),
+    "patch.yaml": config_map_yaml("a"),
 }
 
 
@@ -48,5 +49,5 @@ def test_the_digest_follows_only_the_variables_in_use(tree):
 
 def test_a_render_gives_the_files_that_its_digest_describes(tree):
     prepared = prepare(tree.write(FILES).request())
-    tree.write({"app/a.yaml": config_map("later")})
+    tree.write({"app/a.yaml": config_map_yaml("later")})
     assert [found.body["metadata"]["name"] for found in prepared.run().manifests] == ["a"]

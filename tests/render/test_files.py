@@ -5,7 +5,8 @@ import pytest
 from reconciler.render import limits
 from reconciler.render.prepare import input_type, prepare
 from tests.support.age_keys import AgeKey
-from tests.support.rendering import SECRET_TEXT, config_map
+from tests.support.manifests import config_map_yaml
+from tests.support.rendering import SECRET_TEXT
 
 SECRET = f"apiVersion: v1\nkind: Secret\nmetadata:\n  name: keys\nstringData:\n  key: {SECRET_TEXT}\n"
 
@@ -13,7 +14,11 @@ SECRET = f"apiVersion: v1\nkind: Secret\nmetadata:\n  name: keys\nstringData:\n 
 def test_a_folder_is_read_recursively_in_order(tree):
     as_json = '{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}}'
     tree.write(
-        {"app/z.YML": config_map("z"), "app/b ü/c.json": as_json, "app/a.yaml": config_map("a").encode("utf-16")}
+        {
+            "app/z.YML": config_map_yaml("z"),
+            "app/b ü/c.json": as_json,
+            "app/a.yaml": config_map_yaml("a").encode("utf-16"),
+        }
     )
     tree.write({"app/README.md": "text", "app/empty.yaml": "# none", "app/.git/x.yaml": "{", "app/._a.yaml": b"\0\5"})
     assert list(tree.origins().values()) == ["app/a.yaml:1", "app/b ü/c.json:1", "app/z.YML:1"]
@@ -39,7 +44,7 @@ def test_a_folder_is_read_recursively_in_order(tree):
     ],
 )
 def test_a_tools_settings_are_skipped_with_a_note(tree, name, content):
-    rendered = tree.write({"app/a.yaml": config_map("a"), f"app/{name}": content}).render()
+    rendered = tree.write({"app/a.yaml": config_map_yaml("a"), f"app/{name}": content}).render()
     assert len(rendered.manifests) == 1
     assert [note.partition(", ")[0] for note in rendered.notes] == [f"app/{name.partition('/')[0]}: skipped"]
 
@@ -78,14 +83,16 @@ def test_a_file_that_is_named_is_never_skipped(tree):
 
 def test_ignore_files_count_above_in_and_below_the_folder(tree):
     names = ["a", "a.draft", "old/b", "sub/c", "sub/d.draft", "top", "sub/top"]
-    tree.write({f"apps/app/{name}.yaml": config_map(name) for name in names})
+    tree.write({f"apps/app/{name}.yaml": config_map_yaml(name) for name in names})
     tree.write({".reconcilerignore": "*.draft.yaml\r\n", "apps/app/.reconcilerignore": "\ufeffold/\n/top.yaml"})
     tree.write({"apps/app/sub/.reconcilerignore": "!d.draft.yaml\nc.*"})
     assert list(tree.objects("apps/app")) == ["a", "sub/d.draft", "sub/top"]
 
 
 def test_a_folder_that_its_parent_ignores_still_renders_when_it_is_named(tree):
-    tree.write({".reconcilerignore": "apps/", "root.yaml": config_map("root"), "apps/app/a.yaml": config_map("a")})
+    tree.write(
+        {".reconcilerignore": "apps/", "root.yaml": config_map_yaml("root"), "apps/app/a.yaml": config_map_yaml("a")}
+    )
     assert (list(tree.objects(".")), list(tree.objects("apps/app"))) == (["root"], ["a"])
 
 
@@ -94,7 +101,13 @@ def test_a_bad_ignore_pattern_names_its_line(tree):
 
 
 def test_symlinks_are_followed_once_and_loops_end(tree):
-    tree.write({"app/a.yaml": config_map("a"), "shared/b.yaml": config_map("b"), "other.yaml": config_map("other")})
+    tree.write(
+        {
+            "app/a.yaml": config_map_yaml("a"),
+            "shared/b.yaml": config_map_yaml("b"),
+            "other.yaml": config_map_yaml("other"),
+        }
+    )
     for link, target in {"self": ".", "up": "..", "shared": "../shared", "same.yaml": "a.yaml"}.items():
         (tree.root / "app" / link).symlink_to(target)
     assert [str(found.origin) for found in tree.render().manifests] == ["app/a.yaml:1", "app/shared/b.yaml:1"]
@@ -102,7 +115,7 @@ def test_symlinks_are_followed_once_and_loops_end(tree):
 
 @pytest.mark.parametrize(("link", "target"), [("a.yaml", "outside/a.yaml"), ("folder", "outside")])
 def test_a_symlink_cannot_leave_the_repository(tree, tmp_path, link, target):
-    tree.write({"app/b.yaml": config_map("b"), "../outside/a.yaml": SECRET})
+    tree.write({"app/b.yaml": config_map_yaml("b"), "../outside/a.yaml": SECRET})
     (tree.root / "app" / link).symlink_to(tmp_path / target)
     assert tree.error() == f"app/{link}: this path leads outside the repository"
     assert tree.error("../outside") == "../outside: this path leads outside the repository"
@@ -136,7 +149,13 @@ def test_too_much_input_is_refused(tree, monkeypatch, limit, message):
 
 
 def test_a_kustomization_inside_a_folder_is_built(tree):
-    tree.write({"app/a.yaml": config_map("a"), "app/base/b.yaml": config_map("b"), "app/patch.yaml": config_map("b")})
+    tree.write(
+        {
+            "app/a.yaml": config_map_yaml("a"),
+            "app/base/b.yaml": config_map_yaml("b"),
+            "app/patch.yaml": config_map_yaml("b"),
+        }
+    )
     tree.write({"app/base/kustomization.yaml": "resources: [b.yaml]"})
     tree.write(
         {"app/prod/kustomization.yaml": "resources: [../base]\nnamePrefix: x-\npatches: [{path: ../patch.yaml}]"}

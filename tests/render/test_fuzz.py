@@ -15,7 +15,8 @@ from reconciler.render.manifests import manifests_in
 from reconciler.render.templates.parameters import Namespace, ParameterValues
 from reconciler.render.templates.substitution import filled
 from reconciler.render.yaml_reader import read_documents
-from tests.support.rendering import SECRET_TEXT, deployment
+from tests.support.manifests import deployment_yaml
+from tests.support.rendering import SECRET_TEXT
 
 ROUNDS = int(os.environ.get("RECONCILER_FUZZ_ROUNDS", "2000"))
 PIECES = [
@@ -24,8 +25,8 @@ PIECES = [
     *("\\ud800", "\\U00110000", "!%ff ", "9" * 5000, "[0]", '["', "env.", "kind: List\n", "items: "),
 ]
 SECRET = f"apiVersion: v1\nkind: Secret\nmetadata:\n  name: a\n  labels: &a {{b: c}}\nstringData:\n  k: {SECRET_TEXT}\n"
-OBJECT = manifests_in(deployment().encode(), "")[0].body
-FILES = [deployment(), SECRET, orjson.dumps({"kind": "List", "items": [OBJECT]}).decode()]
+OBJECT = manifests_in(deployment_yaml().encode(), "")[0].body
+FILES = [deployment_yaml(), SECRET, orjson.dumps({"kind": "List", "items": [OBJECT]}).decode()]
 VALUES = {"env": {"name": "a: [b", "vars": {"N": 1, "a.b": [None, {"c": True}], "KEY": SECRET_TEXT}}}
 REFERENCES = ["a: {{ env.name }}-{{env.vars.a.b[1].c}}\nb: !!int {{ env.vars.N }}\n'{{ env.vars.KEY }}': 1\n"]
 

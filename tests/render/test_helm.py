@@ -10,20 +10,11 @@ from reconciler.masking import Masker
 from reconciler.render.helm import prepare_chart
 from reconciler.render.interpolate import Scope
 from tests.support.age_keys import AgeKey
-from tests.support.charts import (
-    FIXTURES,
-    StatedCluster,
-    chart_request,
-    config_map,
-    data_of,
-    helm,
-    objects,
-    package,
-    write_chart,
-)
+from tests.support.charts import FIXTURES, StatedCluster, chart_request, data_of, helm, objects, package, write_chart
+from tests.support.manifests import config_map_template
 
 MAIN = "templates/main.yaml"
-SHOWS_VALUES = {MAIN: config_map(values="toJson .Values")}
+SHOWS_VALUES = {MAIN: config_map_template(values="toJson .Values")}
 
 
 @pytest.fixture
@@ -62,7 +53,9 @@ def test_a_chart_gives_what_helm_template_gives_with_hooks_and_without_tests(tmp
 
 
 def test_the_chart_sees_its_release_and_whether_it_is_an_upgrade(root):
-    write_chart(root / "app", {MAIN: config_map(seen="list .Release.Name .Release.Namespace .Release.IsUpgrade")})
+    write_chart(
+        root / "app", {MAIN: config_map_template(seen="list .Release.Name .Release.Namespace .Release.IsUpgrade")}
+    )
     upgrade = chart_request(root, helm={"releaseName": "old"}, upgrade=True)
     assert data_of(chart_request(root)) == {"seen": "[shop prod false]"}
     assert data_of(upgrade) == {"seen": "[old prod true]"}
@@ -70,8 +63,8 @@ def test_the_chart_sees_its_release_and_whether_it_is_an_upgrade(root):
 
 
 def test_the_chart_sees_the_targets_version_and_only_its_apis(root):
-    template = config_map(version=".Capabilities.KubeVersion.Version", minor=".Capabilities.KubeVersion.Minor")
-    apis = config_map("apis", all=".Capabilities.APIVersions | sortAlpha | toJson")
+    template = config_map_template(version=".Capabilities.KubeVersion.Version", minor=".Capabilities.KubeVersion.Minor")
+    apis = config_map_template("apis", all=".Capabilities.APIVersions | sortAlpha | toJson")
     write_chart(root / "app", {MAIN: template, "templates/apis.yaml": apis})
     cluster = StatedCluster()
     rendered = objects(chart_request(root, cluster=cluster))
@@ -90,7 +83,7 @@ def test_later_values_win_and_null_drops_a_default(root):
 
 
 def test_values_files_are_interpolated_only_on_request(root):
-    write_chart(root / "app", {MAIN: config_map(a=".Values.a"), "prod.yaml": "a: '{{ env.name }}'"})
+    write_chart(root / "app", {MAIN: config_map_template(a=".Values.a"), "prod.yaml": "a: '{{ env.name }}'"})
     settings = {"valuesFiles": ["prod.yaml"]}
     assert data_of(chart_request(root, helm=settings)) == {"a": "{{ env.name }}"}
     assert data_of(chart_request(root, helm=settings, scope=Scope({"env": {"name": "x: [1]"}}))) == {"a": "x: [1]"}
@@ -99,7 +92,7 @@ def test_values_files_are_interpolated_only_on_request(root):
 @pytest.mark.parametrize("scope", [None, Scope({})])
 def test_an_encrypted_values_file_is_decrypted_and_stays_masked(root, key, scope):
     files = {"prod.yaml": key.encrypt("token: open-sesame"), "other.yaml": AgeKey().encrypt("token: not-ours")}
-    write_chart(root / "app", {MAIN: config_map(token=".Values.token"), **files})
+    write_chart(root / "app", {MAIN: config_map_template(token=".Values.token"), **files})
     request = chart_request(root, helm={"valuesFiles": ["prod.yaml"]}, age_keys=(key.text,), scope=scope)
     rendered = prepare_chart(request).run()
     assert rendered.manifests[0].body["data"] == {"token": "open-sesame"}
@@ -108,12 +101,13 @@ def test_an_encrypted_values_file_is_decrypted_and_stays_masked(root, key, scope
 
 def test_an_encrypted_file_of_a_chart_never_comes_out_as_it_stands(root, key):
     write_chart(
-        root / "app", {MAIN: config_map(token=".Values.token"), "values.yaml": key.encrypt("token: open-sesame")}
+        root / "app",
+        {MAIN: config_map_template(token=".Values.token"), "values.yaml": key.encrypt("token: open-sesame")},
     )
     assert data_of(chart_request(root, age_keys=(key.text,))) == {"token": "open-sesame"}
     assert refusal(chart_request(root)).startswith("app/values.yaml: is encrypted with SOPS")
 
-    write_chart(root / "copier", {MAIN: config_map(file='.Files.Get "a.yaml"'), "a.yaml": key.encrypt("a: b")})
+    write_chart(root / "copier", {MAIN: config_map_template(file='.Files.Get "a.yaml"'), "a.yaml": key.encrypt("a: b")})
     assert refusal(chart_request(root, "copier")).startswith("copier/a.yaml: is encrypted with SOPS, and a template")
 
 
@@ -155,7 +149,7 @@ def test_a_chart_may_render_nothing(root):
 def test_helmignore_hides_the_files_that_helm_hides(root):
     names = ["a.txt", "a.bak", "top", "sub/top", "sub/b.bak", "sub/c.md", "sub/deep/c.md", "tmp/x", "sub/tmp"]
     files = dict.fromkeys(names, "x") | {".helmignore": "# why\n*.bak\n/top\nsub/*.md\ntmp/\n"}
-    chart = write_chart(root / "app", files | {MAIN: config_map(files='.Files.Glob "**" | toJson')})
+    chart = write_chart(root / "app", files | {MAIN: config_map_template(files='.Files.Glob "**" | toJson')})
     assert data_of(chart_request(root)) == yaml.safe_load(helm("template", chart, home=root))["data"]
     seen = data_of(chart_request(root))
     (chart / ".helmignore").write_text(files[".helmignore"] + ".helmignore\n", "utf-16", newline="\r\n")
@@ -225,7 +219,7 @@ def test_a_secret_is_masked_in_helms_complaint(root):
 
 
 def test_a_symlink_is_followed_only_inside_the_checkout(root, tmp_path):
-    link = write_chart(root / "app", {MAIN: config_map(text='.Files.Get "link"')}) / "link"
+    link = write_chart(root / "app", {MAIN: config_map_template(text='.Files.Get "link"')}) / "link"
     (root / "shared.txt").write_text("shared")
     (tmp_path / "private.txt").write_text("private")
     link.symlink_to("../shared.txt")

@@ -13,7 +13,8 @@ from reconciler.render.helm.capabilities import ChartTarget
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.lookups import Lookups
 from reconciler.render.helm.workspace import workspace
-from tests.support.charts import FIXTURES, ApiServer, chart_request, config_map, data_of, helm, objects, write_chart
+from tests.support.charts import FIXTURES, ApiServer, chart_request, data_of, helm, objects, write_chart
+from tests.support.manifests import config_map_template
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def tenant(control_plane, kubectl, namespace):
 @pytest.fixture
 def looking_up(tmp_path, cluster, namespace):
     def request(expression, cluster=cluster):
-        write_chart(tmp_path / "app", {"templates/main.yaml": config_map(found=expression)})
+        write_chart(tmp_path / "app", {"templates/main.yaml": config_map_template(found=expression)})
         return chart_request(tmp_path, cluster=cluster, namespace=namespace)
 
     return request

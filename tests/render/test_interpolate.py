@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from reconciler.errors import InvalidInputError
 from reconciler.render.interpolate import Scope, interpolate, references
 from reconciler.render.prepare import file_references
-from tests.support.rendering import SECRET_TEXT, config_map, deployment, variables
+from tests.support.manifests import config_map_yaml, deployment_yaml
+from tests.support.rendering import SECRET_TEXT, variables
 
 SCOPE = Scope(
     {
@@ -77,25 +78,25 @@ def test_any_text_gives_text_or_a_clear_error(middle):
 
 def test_a_reference_in_a_file_needs_no_quotes_and_stays_text(tree):
     data = '{a: {{ env.vars.N }}, b: "{{ env.vars.YAML }}", {{ env.name }}: "{{ $value }}"}'
-    tree.write({"app/a.yaml": config_map("{{ env.name }}-a", data)})
+    tree.write({"app/a.yaml": config_map_yaml("{{ env.name }}-a", data)})
     objects = tree.objects(scope=variables(N="3", YAML='x"\n{{ env.name }}: z'))
     assert objects["prod-a"]["data"] == {"a": "3", "b": 'x"\n{{ env.name }}: z', "prod": "{{ $value }}"}
 
 
 def test_files_are_left_alone_without_a_scope(tree):
-    tree.write({"app/a.yaml": config_map("a", '{a: "{{ env.name }}"}')})
+    tree.write({"app/a.yaml": config_map_yaml("a", '{a: "{{ env.name }}"}')})
     assert tree.objects()["a"]["data"] == {"a": "{{ env.name }}"}
 
 
 def test_an_unknown_name_in_a_file_names_its_object(tree):
-    tree.write({"app/a.yaml": config_map("a") + "---\n" + deployment(image="{{ env.nmae }}")})
+    tree.write({"app/a.yaml": config_map_yaml("a") + "---\n" + deployment_yaml(image="{{ env.nmae }}")})
     assert tree.error(scope=variables()) == "app/a.yaml:7: env.nmae is unknown. Did you mean env.name?"
 
 
 def test_references_pass_through_kustomize_and_its_generators(tree):
     kustomization = "resources: [web.yaml]\nnamePrefix: {{ env.name }}-\nsecretGenerator: [{name: keys, envs: [.env]}]"
     tree.write({"app/kustomization.yaml": kustomization, "app/.env": "KEY={{ env.vars.KEY }}\n"})
-    tree.write({"app/web.yaml": deployment(image="{{ env.vars.IMAGE }}")})
+    tree.write({"app/web.yaml": deployment_yaml(image="{{ env.vars.IMAGE }}")})
     web, keys = sorted(tree.objects(scope=variables(IMAGE="web:2", KEY="abc")).values(), key=lambda body: body["kind"])
     assert web["metadata"]["name"] == "prod-web"
     assert web["spec"]["template"]["spec"]["containers"][0]["image"] == "web:2"
@@ -106,10 +107,10 @@ def test_the_references_of_a_component_cover_bases_and_patches_but_not_comments(
     tree.write(
         {
             "app/kustomization.yaml": "resources: [../base]",
-            "app/patch.yaml": config_map("a", "{a: {{ components.db.exported.hosts[0] }}}"),
+            "app/patch.yaml": config_map_yaml("a", "{a: {{ components.db.exported.hosts[0] }}}"),
             "base/kustomization.yaml": "resources: [web.yaml]",
-            "base/web.yaml": deployment(image="{{ components.api.image }} # {{ components.old.image }}"),
-            "base/unused.yaml": deployment(image="{{ components.other.image }}"),
+            "base/web.yaml": deployment_yaml(image="{{ components.api.image }} # {{ components.old.image }}"),
+            "base/unused.yaml": deployment_yaml(image="{{ components.other.image }}"),
         }
     )
     found = file_references(tree.request(patches=[{"path": "patch.yaml"}]))
@@ -123,7 +124,7 @@ def test_the_references_of_a_chart_are_those_in_its_values_files(tree):
 
 def test_a_generator_is_named_after_its_values_as_kustomize_would_name_it(tree):
     def files(value):
-        pod = deployment() + "          envFrom: [{configMapRef: {name: conf}}, {secretRef: {name: login}}]\n"
+        pod = deployment_yaml() + "          envFrom: [{configMapRef: {name: conf}}, {secretRef: {name: login}}]\n"
         generators = (
             "configMapGenerator: [{name: conf, envs: [a.env]}]\nsecretGenerator: [{name: login, files: [a.env]}]"
         )

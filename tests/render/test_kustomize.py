@@ -7,13 +7,14 @@ from reconciler.errors import RenderError
 from reconciler.render.manifests import manifests_in
 from tests.support.age_keys import AgeKey
 from tests.support.git_servers import HttpGitServer
-from tests.support.rendering import SECRET_TEXT, config_map, deployment
+from tests.support.manifests import config_map_yaml, deployment_yaml
+from tests.support.rendering import SECRET_TEXT
 
 REPLICAS = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec: {replicas: 3}\n"
 BUILTIN = "apiVersion: builtin\nkind: PatchTransformer\nmetadata: {name: a}\ntarget: {kind: Deployment}\npath: %s\n"
 SHOP = {
     "base/kustomization.yaml": "resources: [all.yaml]\nconfigMapGenerator: [{name: made, files: [a.txt, b=a.txt]}]",
-    "base/all.yaml": config_map("plain", "{a: 'on', b: no}") + "---\n" + deployment(),
+    "base/all.yaml": config_map_yaml("plain", "{a: 'on', b: no}") + "---\n" + deployment_yaml(),
     "base/a.txt": "text",
     "extra/kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nresources: [c.json]",
     "extra/c.json": '{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "c", "annotations": {"port": 80}}}',
@@ -63,8 +64,10 @@ def test_the_digest_covers_every_file_that_is_read(tree, name):
 
 
 def test_files_may_lie_above_the_kustomization_or_behind_a_symlink(tree):
-    tree.write({"app/kustomization.yaml": "resources: [../a.yaml, link]", "a.yaml": config_map("a").encode("utf-16")})
-    tree.write({"deep/base/kustomization.yaml": "resources: [../b.yaml]", "deep/b.yaml": config_map("b")})
+    tree.write(
+        {"app/kustomization.yaml": "resources: [../a.yaml, link]", "a.yaml": config_map_yaml("a").encode("utf-16")}
+    )
+    tree.write({"deep/base/kustomization.yaml": "resources: [../b.yaml]", "deep/b.yaml": config_map_yaml("b")})
     (tree.root / "app/link").symlink_to("../deep/base")
     assert tree.origins() == {"a": "a.yaml:1", "b": "deep/b.yaml:1"}
 
@@ -84,7 +87,7 @@ def test_files_may_lie_above_the_kustomization_or_behind_a_symlink(tree):
     ],
 )
 def test_nothing_outside_the_repository_is_read(tree, tmp_path, kustomization):
-    tree.write({"../outside/kustomization.yaml": "resources: [a.yaml]", "../outside/a.yaml": config_map("a")})
+    tree.write({"../outside/kustomization.yaml": "resources: [a.yaml]", "../outside/a.yaml": config_map_yaml("a")})
     tree.write({"app/kustomization.yaml": kustomization.replace("OUTSIDE", str(tmp_path / "outside"))})
     (tree.root / "app/link").symlink_to(tmp_path / "outside")
     assert tree.error().endswith("this path leads outside the repository")
@@ -112,7 +115,9 @@ def test_nothing_outside_the_repository_is_read(tree, tmp_path, kustomization):
     ],
 )
 def test_a_flawed_kustomization_gives_one_line_without_its_content(tree, kustomization, expected):
-    tree.write({"app/kustomization.yaml": kustomization.replace("SECRET", SECRET_TEXT), "app/web.yaml": deployment()})
+    tree.write(
+        {"app/kustomization.yaml": kustomization.replace("SECRET", SECRET_TEXT), "app/web.yaml": deployment_yaml()}
+    )
     message = tree.error()
     assert message.startswith(f"app/kustomization.yaml{expected}")
     assert "\n" not in message
@@ -133,14 +138,14 @@ def test_a_flaw_in_a_base_names_the_base(tree):
     ],
 )
 def test_a_damaged_resource_names_its_file_and_line(tree, old, new, expected):
-    damaged = config_map("a", f"{{key: {SECRET_TEXT}}}").replace(old, new)
+    damaged = config_map_yaml("a", f"{{key: {SECRET_TEXT}}}").replace(old, new)
     tree.write({"app/kustomization.yaml": "resources: [a.yaml]", "app/a.yaml": damaged})
     assert tree.error().startswith(f"app/a.yaml:{expected}")
 
 
 def test_two_objects_of_one_identity_name_both_files(tree):
-    tree.write({"app/kustomization.yaml": "resources: [../base, b.yaml]", "app/b.yaml": config_map("a.b")})
-    tree.write({"base/kustomization.yaml": "resources: [a.yaml]", "base/a.yaml": config_map("a.b")})
+    tree.write({"app/kustomization.yaml": "resources: [../base, b.yaml]", "app/b.yaml": config_map_yaml("a.b")})
+    tree.write({"base/kustomization.yaml": "resources: [a.yaml]", "base/a.yaml": config_map_yaml("a.b")})
     assert tree.error().endswith("ConfigMap a.b is declared twice: in base/a.yaml:1 and app/b.yaml:1")
 
 
@@ -148,7 +153,7 @@ def test_encrypted_resources_patches_and_sources_are_decrypted_in_a_copy(tree):
     key = AgeKey()
     kustomization = "resources: [web.yaml]\npatches: [{path: p.yaml}]\nsecretGenerator: [{name: a, envs: [a.env]}]"
     encrypted = {
-        "app/web.yaml": key.encrypt(deployment()),
+        "app/web.yaml": key.encrypt(deployment_yaml()),
         "app/p.yaml": key.encrypt(REPLICAS),
         "app/a.env": key.encrypt(f"KEY={SECRET_TEXT}\n", form="dotenv"),
     }
@@ -161,13 +166,13 @@ def test_encrypted_resources_patches_and_sources_are_decrypted_in_a_copy(tree):
 
 
 def test_a_remote_base_that_moves_changes_the_digest(tree, repo):
-    first = repo.commit({"base/kustomization.yaml": "resources: [a.yaml]", "base/a.yaml": config_map("old")})
+    first = repo.commit({"base/kustomization.yaml": "resources: [a.yaml]", "base/a.yaml": config_map_yaml("old")})
     with HttpGitServer(repo, tls=False, private=False) as server:
         tree.write({"app/kustomization.yaml": f"resources: ['{server.url}//base?ref=main']"})
         tree.write({"pinned/kustomization.yaml": f"resources: ['{server.url}//base?ref={first}']"})
         before = tree.digest()
         assert tree.digest() == before
-        repo.commit({"base/a.yaml": config_map("new")})
+        repo.commit({"base/a.yaml": config_map_yaml("new")})
         assert tree.digest() != before
         assert tree.origins() == {"new": f"{server.url}//base/a.yaml"}
     assert tree.digest("pinned")

@@ -16,7 +16,8 @@ from reconciler.render.process import run_tool
 from tests.support.caps import capped
 from tests.support.chart_servers import ChartRepository
 from tests.support.charts import write_chart
-from tests.support.rendering import Tree, config_map, variables
+from tests.support.manifests import config_map_yaml
+from tests.support.rendering import Tree, variables
 
 
 def errors_of(root, *names):
@@ -57,16 +58,16 @@ def test_past_a_limit_comes_a_refusal_within_bounded_memory_and_time(tree, monke
         {
             "nesting/a.yaml": "a: " + "[" * 1_000_000,
             "alias/a.yaml": aliases(12),
-            **{f"aliases/{number}.yaml": config_map(f"a{number}") + aliases(5) for number in range(200)},
+            **{f"aliases/{number}.yaml": config_map_yaml(f"a{number}") + aliases(5) for number in range(200)},
             "values/a.yaml": "a: [" + "[]," * 20_000_000 + "]",
             "objects/a.json": "".join(tiny % number for number in range(limits.OBJECTS + 1)),
-            "references/a.yaml": config_map("a", "{a: '" + "{{ env.vars.BIG }}" * 10_000 + "'}"),
+            "references/a.yaml": config_map_yaml("a", "{a: '" + "{{ env.vars.BIG }}" * 10_000 + "'}"),
             "subcharts.tgz": pack(
                 {"Chart.yaml": b"name: a"}
                 | {f"charts/{number}/Chart.yaml": b"name: b" for number in range(limits.SUBCHARTS)}
             ),
             "built/kustomization.yaml": "resources: [../objects/a.json]",
-            "folders/" + "a/" * (limits.NESTING + 1) + "a.yaml": config_map("a"),
+            "folders/" + "a/" * (limits.NESTING + 1) + "a.yaml": config_map_yaml("a"),
             **{
                 f"base{number}/kustomization.yaml": f"resources: [../base{number + 1}]"
                 for number in range(limits.NESTING + 1)
@@ -126,7 +127,7 @@ def test_aliased_pod_specs_may_fill_each_files_allowance(tree):
 
 def test_a_folder_of_bombs_that_are_each_within_the_limit_takes_bounded_memory(tree):
     dense = "{a: " * 20 + "{}" + "}" * 20
-    tree.write({f"app/{number}.yaml": config_map(f"a{number}") + aliases(4, dense) for number in range(100)})
+    tree.write({f"app/{number}.yaml": config_map_yaml(f"a{number}") + aliases(4, dense) for number in range(100)})
     assert "256 MiB of memory for what aliases" in capped(errors_of, tree.root, "app", mib=448)["app"]
 
 
@@ -152,7 +153,7 @@ def test_a_tool_that_never_ends_is_stopped_within_bounded_memory(tmp_path):
 
 def test_what_helm_writes_to_files_counts_as_its_output(tree, monkeypatch):
     monkeypatch.setattr(limits, "TOOL_OUTPUT_BYTES", limits.MIB)
-    large = {f"templates/{name}.yaml": config_map(name, '{{ repeat 600000 "x" }}') for name in "ab"}
+    large = {f"templates/{name}.yaml": config_map_yaml(name, '{{ repeat 600000 "x" }}') for name in "ab"}
     write_chart(tree.root / "app", large)
     assert tree.error() == "helm wrote more than the limit of 1 MiB"
 
@@ -175,6 +176,6 @@ def test_the_limit_on_objects_holds_for_all_components_together(tree, cli, monke
     monkeypatch.setattr(limits, "OBJECTS", 1)
     spec = {"components": [{"name": name, "path": f"{name}.yaml"} for name in "ab"]}
     environment = {"apiVersion": API_VERSION, "kind": "Environment", "metadata": {"name": "shop"}, "spec": spec}
-    tree.write({"a.yaml": config_map("a"), "b.yaml": config_map("b"), "env.json": json.dumps(environment)})
+    tree.write({"a.yaml": config_map_yaml("a"), "b.yaml": config_map_yaml("b"), "env.json": json.dumps(environment)})
     refusal = cli("apply", tree.root, "-f", tree.root / "env.json", code=2).err
     assert "the components together hold more than the limit" in refusal

@@ -2,7 +2,8 @@ import pytest
 
 from reconciler.errors import InvalidInputError
 from reconciler.render.manifests import manifests_in
-from tests.support.rendering import SECRET_TEXT, config_map
+from tests.support.manifests import config_map_yaml
+from tests.support.rendering import SECRET_TEXT
 
 HEAD = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n"
 
@@ -52,6 +53,6 @@ def test_a_hook_is_named_after_its_generate_name(annotation):
 )
 def test_a_flawed_object_gives_its_line_and_key(text, expected):
     with pytest.raises(InvalidInputError) as raised:
-        read(f"{config_map('good')}---\n{text}")
+        read(f"{config_map_yaml('good')}---\n{text}")
     assert str(raised.value).startswith(f"app.yaml:{expected}")
     assert SECRET_TEXT not in str(raised.value)

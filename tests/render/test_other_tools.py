@@ -8,7 +8,8 @@ from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
 from reconciler.render.prepare import prepare
 from reconciler.render.substitution import Substitution
-from tests.support.rendering import SECRET_TEXT, config_map, deployment
+from tests.support.manifests import config_map_yaml, deployment_yaml
+from tests.support.rendering import SECRET_TEXT
 
 VALUES = {"APP": "web", "PORT": "80", "EMPTY": "", "FILE": "a.tar.gz", "LINES": "a\nb", "HOSTS": "[a, b]", "Q": '"'}
 COMPONENT = "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, resources: [extra.yaml]}"
@@ -62,12 +63,12 @@ def test_a_folder_is_built_as_a_flux_kustomization_would_build_it(tree):
     tree.write(
         {
             "app/web/kustomization.yaml": "resources: [web.yaml]",
-            "app/web/web.yaml": deployment().replace("replicas: 1", "replicas: ${PORT}"),
-            "app/script.yaml": config_map("script", "{run: 'echo ${APP}'}").replace("  name", switched_off),
+            "app/web/web.yaml": deployment_yaml().replace("replicas: 1", "replicas: ${PORT}"),
+            "app/script.yaml": config_map_yaml("script", "{run: 'echo ${APP}'}").replace("  name", switched_off),
             "app/release.yaml": "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: '${'}}",
             "app/.sops.yaml": "creation_rules: []",
             "shared/kustomization.yaml": COMPONENT,
-            "shared/extra.yaml": config_map("${APP}-extra", "{a: 'x${TYPO}'}"),
+            "shared/extra.yaml": config_map_yaml("${APP}-extra", "{a: 'x${TYPO}'}"),
         }
     )
     added = {
@@ -88,7 +89,7 @@ def test_a_folder_is_built_as_a_flux_kustomization_would_build_it(tree):
 
 
 def test_a_chart_gets_variables_in_its_values_and_keeps_its_own_dollars(tree):
-    template = config_map("a", "{port: '{{ kindOf .Values.port }}', run: '${APP}'}")
+    template = config_map_yaml("a", "{port: '{{ kindOf .Values.port }}', run: '${APP}'}")
     tree.write({"app/Chart.yaml": "{apiVersion: v2, name: a, version: 1.0.0}", "app/templates/a.yaml": template})
     objects, _ = rendered(tree.request(helm={"values": {"port": "${PORT}"}}), variables=VALUES)
     assert objects["a"]["data"] == {"port": "float64", "run": "${APP}"}
@@ -102,9 +103,9 @@ def test_files_that_flux_and_argo_cd_pass_over_are_passed_over(tree):
             "app/.sourceignore": "old/\nkept.yaml\n",
             "app/.reconcilerignore": "!kept.yaml\n",
             "app/values.yaml": f"{marked}{{{{ no yaml",
-            "app/wide.yaml": (marked + config_map("wide")).encode("utf-16"),
+            "app/wide.yaml": (marked + config_map_yaml("wide")).encode("utf-16"),
         }
-        | {f"app/{name}.yaml": config_map(name) for name in ("a", "b.draft", "old/c", "kept")}
+        | {f"app/{name}.yaml": config_map_yaml(name) for name in ("a", "b.draft", "old/c", "kept")}
     )
     objects, notes = rendered(tree.request())
     assert list(objects) == ["a", "kept"]
@@ -122,7 +123,13 @@ def test_files_that_flux_and_argo_cd_pass_over_are_passed_over(tree):
     ],
 )
 def test_directory_settings_choose_the_files(tree, directory, names):
-    tree.write({"app/a.yaml": config_map("a"), "app/sub/deep/b.yaml": config_map("b"), "app/chart/Chart.yaml": "a: 1"})
+    tree.write(
+        {
+            "app/a.yaml": config_map_yaml("a"),
+            "app/sub/deep/b.yaml": config_map_yaml("b"),
+            "app/chart/Chart.yaml": "a: 1",
+        }
+    )
     assert list(tree.objects(directory=directory)) == names
 
 
@@ -130,7 +137,7 @@ def test_argo_cds_source_files_override_a_kustomization(tree):
     tree.write(
         {
             "app/kustomization.yaml": "{resources: [web.yaml], images: [{name: web, digest: 'sha256:0'}]}",
-            "app/web.yaml": deployment(),
+            "app/web.yaml": deployment_yaml(),
             "app/.argocd-source.yaml": "kustomize: {namePrefix: a-, images: ['web:2'], version: v4}",
             "app/.argocd-source-shop.yaml": "kustomize: {images: ['web=mirror/web:3']}",
         }
@@ -149,7 +156,7 @@ def test_argo_cds_source_file_overrides_a_charts_values(tree):
     tree.write(
         {
             "app/Chart.yaml": "{apiVersion: v2, name: a, version: 1.0.0}",
-            "app/templates/a.yaml": deployment(
+            "app/templates/a.yaml": deployment_yaml(
                 "{{ .Release.Name }}", "{{ .Values.image.name }}:{{ .Values.image.tag }}"
             ),
             "app/.argocd-source.yaml": "helm: {releaseName: x, parameters: [{name: image.tag, value: '1.10'}]}",

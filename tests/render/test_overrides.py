@@ -2,7 +2,8 @@ import pytest
 
 from reconciler.render.prepare import prepare
 from tests.support.charts import write_chart
-from tests.support.rendering import SECRET_TEXT, config_map, deployment, variables
+from tests.support.manifests import config_map_yaml, deployment_yaml
+from tests.support.rendering import SECRET_TEXT, variables
 
 SCALE = '[{"op": "replace", "path": "/spec/replicas", "value": 3}]'
 INGRESS = """\
@@ -17,14 +18,14 @@ spec:
 
 @pytest.fixture
 def shop(tree):
-    return tree.write({"app/a.yaml": deployment() + "---\n" + config_map("settings"), "app/b.yaml": INGRESS})
+    return tree.write({"app/a.yaml": deployment_yaml() + "---\n" + config_map_yaml("settings"), "app/b.yaml": INGRESS})
 
 
 def test_patches_change_only_their_targets_and_keep_order_and_origin(shop):
     expected = shop.objects()
     expected["web"]["spec"]["replicas"] = 3
     expected["settings"]["data"]["on"] = "no"
-    patches = [{"patch": SCALE, "target": {"name": "w.*"}}, {"patch": config_map("settings", "{'on': 'no'}")}]
+    patches = [{"patch": SCALE, "target": {"name": "w.*"}}, {"patch": config_map_yaml("settings", "{'on': 'no'}")}]
     assert shop.objects(patches=patches) == expected
     assert list(shop.origins(patches=patches).items()) == list(shop.origins().items())
 
@@ -41,12 +42,12 @@ def test_a_patch_can_delete_an_object(shop):
 
 
 def test_a_patch_file_is_interpolated(shop):
-    shop.write({"patch.yaml": config_map("settings", "{key: {{ env.name }}}")})
+    shop.write({"patch.yaml": config_map_yaml("settings", "{key: {{ env.name }}}")})
     assert shop.objects(patches=[{"path": "../patch.yaml"}], scope=variables())["settings"]["data"] == {"key": "prod"}
 
 
 def test_a_patch_file_in_the_folder_is_not_an_object_of_its_own(shop):
-    shop.write({"app/patch.yaml": config_map("settings", "{key: new}")})
+    shop.write({"app/patch.yaml": config_map_yaml("settings", "{key: new}")})
     rendered = shop.render(patches=[{"path": "patch.yaml"}])
     assert [found.body["data"] for found in rendered.manifests if "data" in found.body] == [{"key": "new"}]
 
@@ -56,7 +57,10 @@ def test_a_patch_file_in_the_folder_is_not_an_object_of_its_own(shop):
     [
         ({"patch": SCALE, "target": {"kind": "StatefulSet"}}, "the patch matches no object. Its target is: kind Sta"),
         ({"patch": SCALE, "target": {"labelSelector": "a=b"}}, "the patch matches no object"),
-        ({"patch": config_map("absent", f"{{a: {SECRET_TEXT}}}")}, "a patch matches no object: there is no ConfigMap"),
+        (
+            {"patch": config_map_yaml("absent", f"{{a: {SECRET_TEXT}}}")},
+            "a patch matches no object: there is no ConfigMap",
+        ),
         ({"patch": SCALE.replace("3", f'"{SECRET_TEXT}"')}, "a JSON patch needs a target"),
         ({"patch": SCALE, "target": {"kind": "ConfigMap"}}, "a patch cannot replace /spec/replicas: no such path"),
     ],
@@ -105,7 +109,7 @@ def test_a_host_for_no_ingress_is_an_error(shop):
 
 
 def test_a_chart_is_patched_too(tree):
-    write_chart(tree.root / "app", {"templates/main.yaml": deployment() + "---\n" + INGRESS})
+    write_chart(tree.root / "app", {"templates/main.yaml": deployment_yaml() + "---\n" + INGRESS})
     objects = tree.objects(
         patches=[{"patch": SCALE, "target": {"kind": "Deployment"}}],
         images=[{"name": "web", "newImage": "web:2"}],

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.rendering import config_map
+from tests.support.manifests import config_map_yaml
 
 WEB = """\
 apiVersion: apps/v1
@@ -25,7 +25,7 @@ def test_an_export_is_in_sync_and_a_slip_names_its_place_and_prunes_nothing(tree
     def run(command, text, code):
         return cli(command, tree.write({"app/all.yaml": text}).root / "app", "--env", "shop", code=code)
 
-    clean = f"{config_map('a')}---\n{WEB}"
+    clean = f"{config_map_yaml('a')}---\n{WEB}"
     run("apply", clean, 0)
     run("diff", kubectl("get", "configmap/a", "deployment/web", "--output=yaml", "--show-managed-fields"), 0)
     for old, new, message in (

@@ -3,7 +3,8 @@ import pytest
 from reconciler.source import worktree
 from tests.support.charts import write_chart
 from tests.support.cli import Cli
-from tests.support.rendering import Tree, config_map
+from tests.support.manifests import config_map_yaml
+from tests.support.rendering import Tree
 
 PLACES = ("plain/vendor", "base", "chart/charts/db")
 
@@ -12,8 +13,8 @@ PLACES = ("plain/vendor", "base", "chart/charts/db")
 def tree(request, repo):
     write_chart(repo.path / "chart")
     listed = "".join(f'[submodule "{path}"]\n\tpath = {path}\n\turl = ../other.git\n' for path in PLACES)
-    files = {"plain/a.yaml": config_map("a"), "overlay/kustomization.yaml": "resources: [../base/prod]"}
-    files |= {"ignoring/.reconcilerignore": "vendor/", "ignoring/a.yaml": config_map("a"), ".gitmodules": listed}
+    files = {"plain/a.yaml": config_map_yaml("a"), "overlay/kustomization.yaml": "resources: [../base/prod]"}
+    files |= {"ignoring/.reconcilerignore": "vendor/", "ignoring/a.yaml": config_map_yaml("a"), ".gitmodules": listed}
     sha = repo.commit(files)
     for path in (*PLACES, "ignoring/vendor"):
         repo.git("update-index", "--add", "--cacheinfo", f"160000,{sha},{path}")
@@ -39,5 +40,9 @@ def test_the_cli_names_it_wherever_in_the_clone_it_is_run(tree, monkeypatch):
 
 
 def test_a_submodule_that_the_user_has_fetched_is_a_folder_like_any_other(tmp_path):
-    files = {".gitmodules": "path = app/vendor", "app/vendor/.git": "gitdir: ..", "app/vendor/a.yaml": config_map("a")}
+    files = {
+        ".gitmodules": "path = app/vendor",
+        "app/vendor/.git": "gitdir: ..",
+        "app/vendor/a.yaml": config_map_yaml("a"),
+    }
     assert list(Tree(tmp_path).write(files).objects()) == ["a"]

@@ -15,7 +15,7 @@ from tests.soak.kinds import KINDS
 from tests.soak.witness import conditions_of
 from tests.soak.world import NAMESPACE, PATIENCE
 from tests.support.api_groups import unanswering
-from tests.support.project import manifest
+from tests.support.manifests import manifest
 from tests.support.proxy import CUT, LOSE_REPLY, SWALLOW
 from tests.support.waiting import eventually
 

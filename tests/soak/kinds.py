@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from reconciler.api.objects import dig
 from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from reconciler.kube.discovery import Resource
-from tests.support.project import definition, deployment, manifest, service
+from tests.support.manifests import definition, deployment, manifest, service
 
 SECRET_MARK = "s0ak-s3cr3t-"
 WIDGET_DEFINITION = definition("soak.example")

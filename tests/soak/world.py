@@ -23,7 +23,7 @@ from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.git_repo import GitRepo
 from tests.support.git_servers import HttpGitServer
 from tests.support.kubectl import Kubectl
-from tests.support.project import manifest
+from tests.support.manifests import manifest
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 

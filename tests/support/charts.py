@@ -12,24 +12,20 @@ from reconciler.api.component import Component
 from reconciler.masking import Masker
 from reconciler.render.helm import prepare_chart
 from reconciler.render.request import Request
+from tests.support.manifests import config_map_template, write_files
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "charts"
 PASSWORD = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData: {password: {{ randAlphaNum 20 | quote }}}\n"
 
 
-def config_map(name="{{ .Chart.Name }}", **expressions):
-    """A template whose data are the given template expressions, as text."""
-    data = "".join(f"  {key}: {{{{ {expression} | toString | quote }}}}\n" for key, expression in expressions.items())
-    return f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n{data}"
-
-
 def write_chart(folder, files=None, **metadata):
     """By default it renders one ConfigMap, named after the chart, that holds the chart's version."""
     chart = {"apiVersion": "v2", "name": folder.name, "version": "1.0.0", **metadata}
-    defaults = {"Chart.yaml": yaml.safe_dump(chart), "templates/main.yaml": config_map(version=".Chart.Version")}
-    for name, text in {**defaults, **(files or {})}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+    defaults = {
+        "Chart.yaml": yaml.safe_dump(chart),
+        "templates/main.yaml": config_map_template(version=".Chart.Version"),
+    }
+    write_files(folder, defaults | (files or {}))
     return folder
 
 

@@ -1,7 +1,5 @@
 """Fixtures for tests that run the daemon, and for what it reads and tells."""
 
-import json
-
 import pytest
 
 from reconciler.api.objects import canonical
@@ -56,25 +54,11 @@ def colour(control_plane, namespace):
 
 
 @pytest.fixture
-def kubeconfig_of(control_plane, kubectl, namespace, tmp_path):
+def kubeconfig_of(control_plane, kubectl, tmp_path):
     """Makes a ServiceAccount with the given verbs on each resource, and gives a kubeconfig that logs in as it."""
 
     def make(name, rights):
-        kubectl("create", "serviceaccount", name)
-        rules = [
-            {"apiGroups": ["*"], "resources": [resource], "verbs": verbs.split(",")}
-            for resource, verbs in rights.items()
-        ]
-        role = {
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": "Role",
-            "metadata": {"name": name},
-            "rules": rules,
-        }
-        kubectl("create", "-f", "-", stdin=json.dumps(role))
-        kubectl("create", "rolebinding", name, f"--role={name}", f"--serviceaccount={namespace}:{name}")
-        resource, verbs = next(iter(rights.items()))
-        kubectl.until_allowed(f"system:serviceaccount:{namespace}:{name}", verbs.partition(",")[0], resource)
+        kubectl.service_account(name, rights)
         file = tmp_path / f"{name}.kubeconfig"
         token = kubectl("create", "token", name).strip()
         file.write_text(control_plane.kubeconfig.read_text().replace(control_plane.token, token))

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from tests.support.manifests import write_files
+
 
 def git_environment():
     return {
@@ -32,14 +34,8 @@ class GitRepo:
         return done.stdout.strip()
 
     def commit(self, files=None, message="Change the manifests"):
-        """Write `files` (text or bytes; None deletes), commit the whole work tree and give the sha."""
-        for name, content in (files or {}).items():
-            path = self.path / name
-            if content is None:
-                path.unlink()
-            else:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        """Write `files` as `write_files` does, commit the whole work tree and give the sha."""
+        write_files(self.path, files or {})
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "--message", message)
         return self.git("rev-parse", "HEAD")

@@ -11,69 +11,11 @@ from reconciler.kube.client import Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
 from reconciler.record.store import Store
+from tests.support.manifests import manifest
 from tests.support.pods import Kubelet
 
 RECORD = "reconciler.dev/record"
 PRUNE = "reconciler.dev/prune"
-
-
-def manifest(api_version, kind, name, annotations=None, namespace=None, **fields):
-    metadata = {"name": name, "annotations": annotations, "namespace": namespace}
-    return {
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": {key: value for key, value in metadata.items() if value},
-        **fields,
-    }
-
-
-def config_map(name, annotations=None, namespace=None, **data):
-    return manifest("v1", "ConfigMap", name, annotations, namespace, data=data or {"key": "value"})
-
-
-def config_maps(count):
-    return [config_map(f"map-{number}") for number in range(count)]
-
-
-def namespace_named(name, annotations=None):
-    return manifest("v1", "Namespace", name, annotations)
-
-
-def claim(name, annotations=None):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    return manifest("v1", "PersistentVolumeClaim", name, annotations, spec=spec)
-
-
-def service(name, node_port=None):
-    port = {"port": 80} | ({"nodePort": node_port} if node_port else {})
-    return manifest("v1", "Service", name, spec={"type": "NodePort" if node_port else "ClusterIP", "ports": [port]})
-
-
-def pod_spec(image, **fields):
-    return {"containers": [{"name": "app", "image": image}], **fields}
-
-
-def deployment(name, image="app:1", annotations=None, **spec):
-    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(image)}
-    spec |= {"selector": {"matchLabels": {"app": name}}, "template": template}
-    return manifest("apps/v1", "Deployment", name, annotations, spec=spec)
-
-
-def job(name, annotations=None, image="job:1"):
-    spec = {"backoffLimit": 0, "template": {"spec": pod_spec(image, restartPolicy="Never")}}
-    return manifest("batch/v1", "Job", name, annotations, spec=spec)
-
-
-def definition(group):
-    """The CRD of the kind Widget."""
-    schema = {"openAPIV3Schema": {"type": "object", "properties": {"size": {"type": "integer"}}}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": "Widget", "plural": "widgets"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"widgets.{group}", spec=spec)
 
 
 def component(name, **fields):

@@ -8,28 +8,9 @@ from reconciler.masking import Masker
 from reconciler.render.interpolate import Scope
 from reconciler.render.prepare import prepare
 from reconciler.render.request import Request
+from tests.support.manifests import write_files
 
 SECRET_TEXT = "hunter2-do-not-print"
-
-
-def config_map(name, data="{key: value}"):
-    return f"apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata: {data}\n"
-
-
-def deployment(name="web", image="web:1"):
-    return f"""\
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: {name}
-spec:
-  replicas: 1
-  template:
-    spec:
-      containers:
-        - name: app
-          image: {image}
-"""
 
 
 def variables(**values):
@@ -42,10 +23,7 @@ class Tree:
         root.mkdir(parents=True, exist_ok=True)
 
     def write(self, files):
-        for name, content in files.items():
-            path = self.root / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        write_files(self.root, files)
         return self
 
     def request(self, path="app", *, scope=None, age_keys=(), **fields):

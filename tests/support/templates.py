@@ -15,10 +15,6 @@ from tests.support.waiting import eventually
 TENANT_LABEL = "example.org/tenant"
 
 
-def config_map(name, **data):
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
-
-
 def resource(kind, name, **fields):
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}} | fields
 

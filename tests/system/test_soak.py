@@ -10,7 +10,7 @@ from tests.soak.model import Model
 from tests.soak.run import soak
 from tests.soak.witness import ViolationError, Witness
 from tests.support.git_repo import GitRepo
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 
 QUICK_FAULTS = (
     *("replies_lost", "server_errors", "record_deleted", "cache_corrupt", "disk_full", "path_lost"),

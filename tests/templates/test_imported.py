@@ -2,7 +2,7 @@
 
 from reconciler.render.yaml_reader import read_documents
 from tests.support.cli import Cli
-from tests.support.templates import config_map
+from tests.support.manifests import config_map
 from tests.support.waiting import eventually
 
 THEIRS = """

@@ -11,11 +11,10 @@ from reconciler.demo.counters import server_requests
 from reconciler.kube.client import APPROVALS, EVENTS, SECRETS
 from reconciler.kube.transport import ApiError
 from tests.support.chart_servers import PASSWORD, ChartRepository
-from tests.support.charts import config_map as chart_config_map
 from tests.support.charts import helm, package, write_chart
 from tests.support.cli import Cli
-from tests.support.project import manifest, pod_spec, service
-from tests.support.templates import TENANT_LABEL, config_map, pairs, resource
+from tests.support.manifests import config_map, config_map_template, manifest, pod_spec, service
+from tests.support.templates import TENANT_LABEL, pairs, resource
 from tests.support.waiting import eventually
 
 OWNER = config_map("owner", owner="${OWNER}", home="${namespace}")
@@ -514,10 +513,10 @@ def test_the_brake_and_a_snooze_hold_an_instance_and_observing_writes_nothing(pl
 def test_a_private_chart_is_rendered_once_for_each_namespace_and_a_restart_changes_nothing(platform, tmp_path):
     a, gone = platform.namespace("a"), platform.namespace("gone")
     lookup = '(lookup "v1" "ConfigMap" (.Values.from | default .Release.Namespace) "none") | len'
-    main = chart_config_map("{{ .Release.Name }}", random="randAlpha 12", note=".Values.note", found=lookup)
+    main = config_map_template("{{ .Release.Name }}", random="randAlpha 12", note=".Values.note", found=lookup)
     main += "  size: {{ add .Values.size.max 1 | quote }}\n"
     main = main.replace("metadata:\n", "metadata:\n  namespace: {{ .Values.to | default .Release.Namespace }}\n")
-    extra = "{{ if .Values.extra }}\n" + chart_config_map("extra", a='"1"') + "{{ end }}"
+    extra = "{{ if .Values.extra }}\n" + config_map_template("extra", a='"1"') + "{{ end }}"
     with ChartRepository(tmp_path, private=True) as charts:
         package(
             write_chart(tmp_path / "app", {"templates/main.yaml": main, "templates/extra.yaml": extra}), charts.served

@@ -24,7 +24,8 @@ from reconciler.render.templates.parameters import Namespace
 from tests.support.chart_servers import ChartRepository
 from tests.support.charts import PASSWORD, helm, package, write_chart
 from tests.support.daemon import cluster_of
-from tests.support.templates import Platform, config_map
+from tests.support.manifests import config_map
+from tests.support.templates import Platform
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from reconciler.controllers.settings import Settings
 from reconciler.engine.files import Checkout
 from tests.support.age_keys import AgeKey
 from tests.support.git_hosts import GitHubStandIn
-from tests.support.manifests import config_map
+from tests.support.manifests import as_text, config_map
 
 SHA = "a" * 40
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: keys}\n"
@@ -26,7 +26,7 @@ def reported(tmp_path_factory):
         root = tmp_path_factory.mktemp("tree")
         for name, text in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(text)
+            (root / name).write_text(as_text(text))
         return Checkout(root, root)
 
     def make(before, after, **spec):
@@ -48,7 +48,7 @@ GOOD, BAD = {"app/a.json": config_map()}, {"app/a.json": "kind: ["}
     [
         ({"README.md": ""}, GOOD, "1 to create"),
         (GOOD | {"app/b.json": config_map("b")}, GOOD, "1 to delete"),
-        (GOOD, {"app/a.json": config_map() + "\n\n"}, "No changes"),
+        (GOOD, {"app/a.json": as_text(config_map()) + "\n\n"}, "No changes"),
         (GOOD, BAD, "Cannot be rendered"),
         (GOOD, GOOD | {"app/again.json": config_map(colour="red")}, "Cannot be rendered"),
         (BAD, GOOD, "Changes that cannot be planned"),
@@ -103,7 +103,11 @@ def test_no_text_of_a_pull_request_leaves_the_code_block(reported):
 
 def test_a_long_plan_loses_its_fields_first_and_always_fits(reported):
     def maps(count, value):
-        return {"app/a.yaml": "\n---\n".join(config_map(f"{number:0200}", key=value * 400) for number in range(count))}
+        return {
+            "app/a.yaml": "\n---\n".join(
+                as_text(config_map(f"{number:0200}", key=value * 400)) for number in range(count)
+            )
+        }
 
     wordy, many = reported(maps(60, "ä"), maps(60, "ö")).body, reported({}, maps(300, "")).body
     assert wordy.count("~ ConfigMap") == 60 and "more lines do not fit" in many
