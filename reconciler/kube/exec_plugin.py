@@ -13,8 +13,10 @@ from reconciler.api import times
 from reconciler.api.objects import Json, dig, maps_in
 from reconciler.errors import ClusterError
 from reconciler.masking import Masker
+from reconciler.supervisor import ExitError, Supervisor, TimedOutError, TooMuchOutputError, supervised
 
 _ANSWER_WITHIN = 60
+_LONGEST_ANSWER = 16 << 20
 # A server that refuses every token, or a clock that is off, must not start the plugin for each request.
 _AT_MOST_EVERY = 2
 _RENEW_AHEAD = 5
@@ -67,25 +69,30 @@ class ExecPlugin:
         settings = self._settings
         asks = settings.get("interactiveMode") != "Never" and bool(sys.stdin and sys.stdin.isatty())
         try:
-            done = subprocess.run(
+            # It stays in our session, since a plugin may ask for a code on /dev/tty whatever its input is.
+            process = subprocess.Popen(
                 [str(settings.get("command")), *map(str, settings.get("args") or ())],
                 env=os.environ | self._variables | {"KUBERNETES_EXEC_INFO": self._request(asks)},
                 stdin=None if asks else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=None if asks else subprocess.PIPE,
-                timeout=None if asks else _ANSWER_WITHIN,
-                text=True,
-                errors="replace",
             )
-        except subprocess.TimeoutExpired:
-            raise self._error(f"did not answer within {_ANSWER_WITHIN} s") from None
         except (OSError, ValueError) as error:
             hint = " ".join(str(settings.get("installHint") or "").split())
             raise self._error(f"cannot be run: {getattr(error, 'strerror', error)}. {hint}".rstrip()) from None
-        if done.returncode:
-            complaint = Masker(self._variables.values()).text((done.stderr or "").strip()).rpartition("\n")[2]
-            raise self._error(f"exited with {done.returncode}" + (f": {complaint[:200]}" if complaint else ""))
-        return self._read(done.stdout)
+        try:
+            with supervised(
+                process, Supervisor(math.inf if asks else _ANSWER_WITHIN), max_output=_LONGEST_ANSWER
+            ) as output:
+                answer = output.read()
+        except TimedOutError:
+            raise self._error(f"did not answer within {_ANSWER_WITHIN} s") from None
+        except TooMuchOutputError:
+            raise self._error(f"printed more than {_LONGEST_ANSWER >> 20} MiB") from None
+        except ExitError as failure:
+            complaint = Masker(self._variables.values()).text(failure.stderr.strip()).rpartition("\n")[2]
+            raise self._error(str(failure) + (f": {complaint[:200]}" if complaint else "")) from None
+        return self._read(answer.decode(errors="replace"))
 
     def _request(self, interactive: bool) -> str:
         spec: Json = {"interactive": interactive}

@@ -5,8 +5,6 @@ The same code does so in the CLI and in a Job's Pod.
 
 import os
 import select
-import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +17,7 @@ from reconciler.runners.model import Failed, Run, RunResult, Succeeded
 from reconciler.runners.shell import read_exports
 from reconciler.runners.transcript import Transcript
 from reconciler.runners.written import written_since
+from reconciler.supervisor import Supervisor
 
 _TICK = 0.05
 _PIPE_BYTES = 1 << 20
@@ -48,46 +47,36 @@ class Orders:
 class Supervision:
     def __init__(self, folder: Path, orders: Orders, masker: Masker, on_line: Callable[[str], None]) -> None:
         self._folder, self._orders, self._on_line = folder.resolve(), orders, on_line
-        self._stopping = threading.Event()
+        self._supervisor = Supervisor(orders.timeout, orders.grace, every=_TICK)
         self.transcript = Transcript(orders.titles, masker, on_line, held=bool(orders.secret_exports))
         self.transcript.learn(orders.secrets)
         # Open before the shell starts and after it ends, or the pipe would drop what it holds.
         self._output = os.open(folder / "output", os.O_RDWR | os.O_NONBLOCK)
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._supervisor.stop()
 
     def watch(self, control: int) -> RunResult:
-        """`control` is the supervisor's standard input, which breaks when the run has ended, however it did."""
+        """`control` is the standard input of `supervisor.sh`, which breaks when the run has ended, however it did."""
         try:
-            timed_out = self._follow(control)
+            self._follow(control)
         finally:
             os.close(self._output)
         history = read_exports(self._read("exports"))
         self.transcript.learn(value for name, value in history if name in self._orders.secret_exports)
         self.transcript.close(secrets_known=bool(self._read("saved")))
-        result = self._failure(timed_out) or self._collect(dict(history))
+        result = self._failure(self._supervisor.has_timed_out) or self._collect(dict(history))
         self._on_line(
             "==> " + (result.message.partition("\n")[0].rstrip(":") if isinstance(result, Failed) else "done")
         )
         return with_remains(result, self._folder) if isinstance(result, Failed) else result
 
-    def _follow(self, control: int) -> bool:
-        """Whether the run's time ran out."""
+    def _follow(self, control: int) -> None:
+        """In a Pod the shell is in another container, so its signals go through the pipe."""
         os.set_blocking(control, False)
-        deadline = time.monotonic() + self._orders.timeout
-        self._read_until(control, lambda: self._stopping.is_set() or time.monotonic() >= deadline)
-        is_late, kill_at = time.monotonic() >= deadline, time.monotonic() + self._orders.grace
-        was_running = _tell(control, "TERM")
-        self._read_until(control, lambda: time.monotonic() >= kill_at)
-        _tell(control, "KILL")
-        self._read_until(control, lambda: False)
+        while _tell(control, ""):
+            self._read_output(self._supervisor.tick(lambda signal: _tell(control, signal.name.removeprefix("SIG"))))
         self._read_output(0)
-        return is_late and was_running
-
-    def _read_until(self, control: int, is_due: Callable[[], bool]) -> None:
-        while _tell(control, "") and not is_due():
-            self._read_output(_TICK)
 
     def _read_output(self, patience: float) -> None:
         waiting = select.poll()
@@ -103,7 +92,7 @@ class Supervision:
             if self.transcript.step == len(self._orders.titles):
                 return None
             what = "ended the shell, so the later steps did not run (`return` ends only the step)"
-        elif self._stopping.is_set():
+        elif self._supervisor.is_stopping:
             what = "was interrupted"
         else:
             what = f"failed with exit code {status}" if status else "was killed"
@@ -144,7 +133,7 @@ def _content(path: Path) -> bytes:
 
 
 def _tell(control: int, signal: str) -> bool:
-    """Whether the supervisor is still there."""
+    """Whether `supervisor.sh` is still there."""
     try:
         with suppress(BlockingIOError):
             os.write(control, f"{signal}\n".encode())

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from reconciler import supervisor
 from reconciler.errors import MissingToolError, RenderError
 from reconciler.render import process
 from reconciler.render.process import ToolFailedError, run_tool, tool_version
@@ -35,7 +36,7 @@ def test_a_failure_carries_stderr_outside_its_message(tmp_path):
 
 def test_a_tool_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
     child = tmp_path / "child"
-    hold_clock(monkeypatch, process, until=lambda: child.exists() and child.read_text())
+    hold_clock(monkeypatch, supervisor, until=lambda: child.exists() and child.read_text())
     with pytest.raises(RenderError, match="did not finish"):
         run_tool(["sh", "-c", "tail -f /dev/null & echo $! > child; wait"], cwd=tmp_path, timeout=0.1)
     eventually(lambda: not is_alive(child))

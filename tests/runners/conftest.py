@@ -1,7 +1,7 @@
 import pytest
 
+from reconciler import supervisor
 from reconciler.masking import Masker
-from reconciler.runners import supervision
 from reconciler.runners.local import LocalRunner
 from tests.support.clocks import hold_clock
 from tests.support.daemon import cluster_of
@@ -14,6 +14,6 @@ def lines():
 
 @pytest.fixture
 def runner(control_plane, lines, monkeypatch):
-    hold_clock(monkeypatch, supervision, until=lambda: lines)  # A short timeout is for the step, not the shell's start.
+    hold_clock(monkeypatch, supervisor, until=lambda: lines)  # A short timeout is for the step, not the shell's start.
     cluster = cluster_of(control_plane.kubeconfig)
     return LocalRunner(cluster, control_plane.kubeconfig.read_bytes(), Masker(), lines.append)
