@@ -7,9 +7,8 @@ import click
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.cli import terminal
 from reconciler.cli.dialogue import Dialogue
-from reconciler.cli.managed import refuse_to_cross_the_daemon
 from reconciler.cli.options import ClusterAccess, examples, with_access, with_output, with_yes
-from reconciler.cli.selection import Selection, with_selection
+from reconciler.cli.selection import Selection, refuse_to_cross_the_daemon, with_selection
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.converge import await_healthy, converge

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.api.objects import ObjectKey
 from reconciler.cli import terminal
-from reconciler.cli.clusters import named, target_of
+from reconciler.cli.options import cluster_title, target_title
 from reconciler.cli.plans import show_plan
 from reconciler.engine.context import Context
 from reconciler.engine.converge import Prompter
@@ -114,10 +114,10 @@ class Dialogue:
     def _cluster(self) -> str:
         context = self.context
         if not context.is_remote:
-            return named(context.cluster)
+            return cluster_title(context.cluster)
         location = context.located(Store(context.cluster, context.owner).load()).location
         site = location.site if location else None
-        return f"{site.name} at {site.server}" if site else target_of(context.spec.target.to_json(), context.cluster)
+        return f"{site.name} at {site.server}" if site else target_title(context.spec.target.to_json(), context.cluster)
 
     def _report(self, outcome: Outcome) -> None:
         done = [verdict for verdict in (*outcome.written, *outcome.removed) if verdict.state or verdict.adoptable]

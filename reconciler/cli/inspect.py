@@ -11,10 +11,9 @@ from reconciler.api.crds import definitions
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import SECRET, Json
 from reconciler.cli import terminal
-from reconciler.cli.managed import notes_on_the_target
 from reconciler.cli.options import ClusterAccess, examples, with_access, with_output
 from reconciler.cli.plans import show_plan
-from reconciler.cli.selection import Selection, with_selection
+from reconciler.cli.selection import Selection, notes_on_the_target, with_selection
 from reconciler.cli.templates import previews_in
 from reconciler.engine import audit
 from reconciler.engine.context import Context

@@ -18,8 +18,7 @@ _COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Through the daemon": {
         "status": ("status", "history"),
         "logs": ("logs",),
-        "requests": ("approve", "sync", "suspend", "resume", "stop", "start", "rollback"),
-        "snooze": ("snooze",),
+        "requests": ("approve", "sync", "suspend", "resume", "stop", "start", "rollback", "snooze"),
     },
     "Terraform": {"state": ("state",)},
     "Setting up": {"serve": ("run", "demo"), "inspect": ("crds",), "importing": ("import",)},

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the cluster that they name."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -9,6 +9,7 @@ import click
 
 from reconciler.api.model import seconds
 from reconciler.api.names import FIELD_MANAGER
+from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
 from reconciler.kube.client import Client
 from reconciler.kube.config import Connection, connect
@@ -93,3 +94,16 @@ with_provider_mirror = click.option(
     envvar="RECONCILER_PROVIDER_MIRROR",
     help="Where Terraform's providers come from, instead of their registries.",
 )
+
+
+def cluster_title(cluster: Client) -> str:
+    """How a prompt names it."""
+    connection = cluster.transport.connection
+    return f"the cluster at {connection.host}" + (f" (context {connection.context})" if connection.context else "")
+
+
+def target_title(target: Json, home: Client) -> str:
+    """Takes a spec's `target`."""
+    if name := target.get("cluster"):
+        return f"the Cluster {name}, as listed in {cluster_title(home)}"
+    return f"the cluster of {output}" if (output := target.get("kubeconfigFrom")) else cluster_title(home)

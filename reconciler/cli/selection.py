@@ -15,7 +15,7 @@ from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
-from reconciler.api.objects import Json, Manifest, Owner, group_of, labels_of
+from reconciler.api.objects import Json, Manifest, Owner, dig, group_of, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess, bundle, duration, with_provider_mirror
@@ -23,9 +23,10 @@ from reconciler.engine.context import Context, RenderOptions, Runners
 from reconciler.engine.files import Checkout, Files
 from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, did_you_mean
-from reconciler.kube.client import Client
+from reconciler.kube.client import ENVIRONMENTS, Client
 from reconciler.kube.remote import RemoteClusters
 from reconciler.kube.templates import INSTANCE_RESOURCES
+from reconciler.kube.transport import ApiError
 from reconciler.plan.normalise import normalised
 from reconciler.render import limits
 from reconciler.render.culprits import at_culprits
@@ -251,3 +252,45 @@ def _spec_of(manifest: Manifest) -> EnvironmentSpec:
     fields = {name: value for name, value in body_of(manifest).items() if name not in envelope}
     with at_field_lines():
         return SpecHolder.parse(fields, place=str(manifest.origin)).spec
+
+
+# What the commands that need no daemon must know of an environment that has one.
+
+
+def refuse_to_cross_the_daemon(selection: Selection, context: Context, *, applies: bool) -> None:
+    owner, environment = context.owner, _resource_of(context)
+    if environment and not dig(environment, "spec", "suspend"):
+        raise InvalidInputError(
+            f"the daemon manages {owner}, and would undo this. Commit the change instead, "
+            f"or first run: reconciler suspend {owner.name} -n {owner.namespace}"
+        )
+    if applies and _guesses_the_target(selection) and (advice := _other_target(context, environment)):
+        raise InvalidInputError(f"this would move every object. {advice}")
+
+
+def notes_on_the_target(selection: Selection, context: Context) -> tuple[str, ...]:
+    advice = _other_target(context, _resource_of(context)) if _guesses_the_target(selection) else None
+    return (advice,) if advice else ()
+
+
+def _guesses_the_target(selection: Selection) -> bool:
+    return not (selection.filename or selection.target_namespace)
+
+
+def _other_target(context: Context, environment: Json | None) -> str | None:
+    owner, target = context.owner, dig(environment or {}, "spec", "target", "namespace")
+    if target in (None, owner.namespace):
+        return None
+    return (
+        f"The Environment {owner} deploys to {target}, not to {owner.namespace}. "
+        f"Give its file with -f, or add --target-namespace {target}."
+    )
+
+
+def _resource_of(context: Context) -> Json | None:
+    try:
+        return context.cluster.get(ENVIRONMENTS, context.owner.namespace, context.owner.name)
+    except ApiError as error:
+        if error.code != 403:  # Then the record's lock still keeps the two apart.
+            raise
+        return None

@@ -6,8 +6,7 @@ import click
 
 from reconciler.api.objects import Owner
 from reconciler.cli import terminal
-from reconciler.cli.clusters import target_of
-from reconciler.cli.options import ClusterAccess, examples, with_access, with_yes
+from reconciler.cli.options import ClusterAccess, examples, target_title, with_access, with_yes
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.record.ledger import Ledger
 from reconciler.record.runs import Runs
@@ -49,7 +48,7 @@ def discard(name: str, component: str, yes: bool, access: ClusterAccess) -> None
     if not yes:
         if not terminal.is_interactive():
             raise InvalidInputError("state discard needs a terminal to ask on, or --yes")
-        where = target_of({}, access.cluster())
+        where = target_title({}, access.cluster())
         terminal.confirm(f"This is {store.owner} in {where}. Forget what the backend of {component} does not list?")
     with Ledger(store, store.record) as ledger:
         ledger.note_runs(component, runs.but(unsaved=None, has_resources=False))

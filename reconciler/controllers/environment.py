@@ -10,9 +10,9 @@ from reconciler.controllers.approvals import Approvals
 from reconciler.controllers.contexts import context_of
 from reconciler.controllers.dependencies import after_dependencies
 from reconciler.controllers.managed import Managed, SyncResult
-from reconciler.engine.attribution import attributed_commit
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState, desired_state_of
+from reconciler.engine.history import attributed_commit
 from reconciler.engine.passes import ComponentPlanner, PassOptions, run_pass
 from reconciler.engine.preparation import prepare
 from reconciler.engine.runs.login import LoggingInError

@@ -10,14 +10,13 @@ from reconciler.api.model import seconds
 from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.context import Context
-from reconciler.engine.lazy import OutputPendingError
 from reconciler.engine.releases import Renderer, learn_record, learn_release
 from reconciler.engine.runs import renames
 from reconciler.engine.runs.inherited import resources_left
 from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.runs.step_values import steps_for
 from reconciler.engine.targets import TargetPendingError
-from reconciler.engine.variables import Variables
+from reconciler.engine.variables import OutputPendingError, Variables
 from reconciler.errors import (
     InvalidInputError,
     MissingReferenceError,

@@ -1,26 +1,36 @@
-"""Runs hooks one after the other. It never waits: it starts what it can, and says what is still running."""
+"""Hooks: which of them a release triggers, whether the server would take them, and running them in turn."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from reconciler.api.names import ROLLOUT_ANNOTATION
+from reconciler.api.names import COMPONENT_LABEL, ROLLOUT_ANNOTATION
 from reconciler.api.objects import CRD, NAMESPACE, Json, ObjectKey, annotations_of, canonical, dig
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.late_kinds import lacking
+from reconciler.engine.releases import changed_in, content_digest
 from reconciler.errors import HookError, OwnershipError
+from reconciler.kube.client import Client
+from reconciler.kube.parallel import concurrently
 from reconciler.kube.transport import ApiError
 from reconciler.plan import tracking
 from reconciler.plan.health import HEALTHY, SILENT, UNSEEN, Health, health_of
 from reconciler.plan.health_rules import Rules
-from reconciler.plan.kinds import defined_by, is_built_in
-from reconciler.plan.model import Declared
-from reconciler.plan.prune import RemovalMode, reason_to_keep
+from reconciler.plan.kinds import FOUNDATION_STAGE, WORKLOAD_STAGE, defined_by, is_built_in, stage_of
+from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.prune import RemovalMode, may_outlive_its_component, reason_to_keep
 from reconciler.plan.refusal import Refusal
-from reconciler.plan.rollout_order import Hook, RolloutStep, is_awaited_workload, is_marked_as_hook, spent_after
+from reconciler.plan.rollout_order import (
+    Hook,
+    HookTrigger,
+    RolloutStep,
+    is_awaited_workload,
+    is_marked_as_hook,
+    spent_after,
+)
 from reconciler.record.ledger import Ledger
-from reconciler.record.model import Rollout
+from reconciler.record.model import Record, Release, Rollout
 from reconciler.sync import health as live_health
 from reconciler.sync import live as reading
 from reconciler.sync import results
@@ -32,8 +42,87 @@ ON_FAILURE = "failed"
 RUNNABLE = ("Job", "Pod", "ClusterOperation", "Workflow", "AnalysisRun", "PipelineRun", "TaskRun")
 
 
+# Whether a new release is an install, an upgrade or a rollback.
+
+
+def trigger_of(
+    release: Release, record: Record, verdicts: Mapping[ObjectKey, Verdict], *, rolls_back: bool
+) -> HookTrigger | None:
+    """None: nothing changes that a hook could care about."""
+    done, rollout = record.releases.get(release.component), record.rollouts.get(release.component)
+    changed = [verdicts[declared.key] for declared in changed_in(release, record)]
+    changes = any(map(_changes_spec, changed))
+    if done is not None:
+        # A rollout that was cut short may have applied these objects and still owe their hooks.
+        owes_hooks = rollout is not None and rollout.trigger is not None and release.digest != done.digest
+        if changes or owes_hooks or not _has_same_parts(done, release):
+            return "rollback" if rolls_back else "upgrade"
+        return None
+    if rollout is not None and rollout.trigger in ("install", "upgrade"):
+        return rollout.trigger
+    if _was_installed(release, record, changed):
+        return "upgrade" if changes else None
+    return "upgrade" if release.takeover else "install"
+
+
+def is_ours(verdict: Verdict) -> bool:
+    return bool(verdict.uid) and not verdict.adoptable
+
+
+def _was_installed(release: Release, record: Record, changed: list[Verdict]) -> bool:
+    """Under another name, or on a record that is lost. Either way, its install hooks have run."""
+    found = (verdict.declared for verdict in changed if is_ours(verdict))
+    return any(declared.key in record.objects for declared in release.objects) or not all(
+        map(may_outlive_its_component, found)
+    )
+
+
+def _has_same_parts(done: Release, release: Release) -> bool:
+    same_keys = {declared.key for declared in done.objects} == {declared.key for declared in release.objects}
+    return same_keys and content_digest(done.hooks) == content_digest(release.hooks)
+
+
+def _changes_spec(verdict: Verdict) -> bool:
+    moved = ("metadata", "labels", COMPONENT_LABEL)
+    return verdict.adoptable or verdict.state == "missing" or any(field.path != moved for field in verdict.fields)
+
+
+# Validation, while the plan is made.
+
+
+def refused_hooks(cluster: Client, hooks: Iterable[Declared]) -> list[Verdict]:
+    """So that a slip in a late hook does not show only once the objects are applied."""
+    checked = concurrently(lambda hook: _refusal(cluster, hook), filter(_may_be_renamed, hooks))
+    return [verdict for verdict in checked if verdict]
+
+
+def _may_be_renamed(hook: Declared) -> bool:
+    """Other kinds may prescribe their name, and a Service's twin would clash with its ports."""
+    return FOUNDATION_STAGE < stage_of(hook.key) <= WORKLOAD_STAGE and hook.key.kind != "Service"
+
+
+def _refusal(cluster: Client, hook: Declared) -> Verdict | None:
+    """Under another name, since the hook's last run may still be there, and a Job cannot be changed."""
+    body, key = hook.body(), hook.key
+    body["metadata"]["name"] = name = f"{key.name[:40].rstrip('.-')}-dry-run"
+    try:
+        resource = cluster.discovery.require(hook.api_version, key.kind)
+        send(cluster, resource, key._replace(name=name), canonical(body), how="apply", dry_run=True)
+    except ApiError as error:
+        refusal = Refusal.of(error.code, error.status)
+        # Any other refusal may be for want of something that is there by the hook's turn.
+        if refusal.is_invalid:
+            return Verdict(hook, problem=refusal.error(hook))
+    return None
+
+
+# Running them.
+
+
 @dataclass(frozen=True)
 class HookRunner:
+    """It never waits: it starts what it can, and says what is still running."""
+
     context: Context
     ledger: Ledger
     component: DesiredComponent

@@ -4,12 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey
 from reconciler.engine import approval, validation
-from reconciler.engine.blocking_orphans import BlockingOrphans
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.field_lines import with_field_lines
-from reconciler.engine.hook_check import refused_hooks
-from reconciler.engine.hook_triggers import is_ours, trigger_of
+from reconciler.engine.hooks import is_ours, refused_hooks, trigger_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
@@ -17,6 +15,7 @@ from reconciler.engine.releases import changed_in
 from reconciler.engine.runs.approval import PendingRun, pending_runs_of, removals_of
 from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
+from reconciler.engine.validation import BlockingOrphans
 from reconciler.errors import OwnershipError, ReconcilerError, combine
 from reconciler.kube.client import NAMESPACES
 from reconciler.plan import hand_edits

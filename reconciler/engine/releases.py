@@ -1,8 +1,10 @@
 """Renders a component into a release, once for each digest of its inputs."""
 
+import base64
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,12 +17,11 @@ from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of, patch_of
 from reconciler.engine.files import Checkout, Committed, FilesRead, Found, path_of
 from reconciler.engine.late_kinds import declare_with_late_kinds
-from reconciler.engine.lazy import Placeholders
 from reconciler.engine.runs.recipes import Recipes
-from reconciler.engine.stray_references import refuse_stray_references
-from reconciler.engine.variables import Variables
-from reconciler.errors import InvalidInputError
+from reconciler.engine.variables import Placeholders, Variables
+from reconciler.errors import Culprit, InvalidInputError
 from reconciler.masking import Masker
+from reconciler.plan.blame import IndexPath
 from reconciler.plan.declare import Destination, scopes_defined_by
 from reconciler.plan.kinds import GroupKind
 from reconciler.plan.model import Declared
@@ -28,12 +29,17 @@ from reconciler.plan.rollout_order import is_hook
 from reconciler.plan.tracking import RemoteOwner, mark_of
 from reconciler.record.model import Record, Release
 from reconciler.render.culprits import at_culprits
-from reconciler.render.interpolate import references
+from reconciler.render.interpolate import REFERENCE, references
 from reconciler.render.prepare import file_references, prepare
 from reconciler.render.request import PreparedRender, Request
 
 # Part of the digests on record, so it stays as it is.
 _DECLARATION_RULES = 1
+# Only the names that we have. `{{ env.HOME }}` is some other program's.
+_OURS = re.compile(
+    r"env\.(name|unique|k8s\.namespace|base_domain)|component\.name|(env|component)\.vars\..+"
+    r"|components\.[\w-]+\.(image|imageName|imageTag|(vars|exported)\..+)"
+)
 
 
 class Renderer:
@@ -363,3 +369,41 @@ def learn_release(masker: Masker, release: Release) -> None:
             held = dig(declared.body(), "resources", "manifests")
             for body in held if isinstance(held, list) else ():
                 masker.learn_secret(body if dig(body, "kind") == SECRET[1] else {})
+
+
+# A reference in a component's files that nothing would replace.
+
+
+def refuse_stray_references(objects: Iterable[Declared], record: Record) -> None:
+    """Our own resources hold them for later. What is deployed already stays, until it changes."""
+    for declared in objects:
+        is_secret, applied = declared.key.group_kind == SECRET, record.objects.get(declared.key)
+        if declared.key.group == GROUP or not (is_secret or b"{{" in declared.data):
+            continue
+        if applied and applied.data == declared.data:
+            continue
+        for path, text in _texts(declared.body(), ()):
+            plain = _decoded(text) if is_secret and path[0] == "data" else text
+            for reference in filter(_OURS.fullmatch, REFERENCE.findall(plain)):
+                raise InvalidInputError(
+                    f"{{{{ {reference} }}}} would be deployed as it stands. Set interpolate: true on the component "
+                    f"{declared.component} to replace it, or interpolate: false to keep it.",
+                    place=str(declared.origin),
+                    subject=str(declared.key),
+                    culprit=Culprit(path, text),
+                )
+
+
+def _texts(value: Any, path: IndexPath) -> Iterator[tuple[IndexPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(step, (*path, step))
+            yield from _texts(inner, (*path, step))
+
+
+def _decoded(text: str) -> str:
+    with suppress(ValueError):
+        return base64.b64decode(text, validate=True).decode(errors="replace")
+    return text

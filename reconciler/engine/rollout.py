@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 
 from reconciler.api.objects import CRD
 from reconciler.engine import validation
-from reconciler.engine.blocking_orphans import BlockingOrphans
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.hooks import ON_FAILURE, HookRunner
 from reconciler.engine.late_kinds import lacking, rescoped
 from reconciler.engine.releases import content_digest
-from reconciler.engine.validation import lacks_room
+from reconciler.engine.validation import BlockingOrphans, lacks_room
 from reconciler.errors import HookError, OwnershipError, RefusedError, UnhealthyError, raise_any
 from reconciler.plan.health import SILENT
 from reconciler.plan.kinds import in_stages

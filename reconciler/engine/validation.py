@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 from reconciler.api.objects import CRD, NAMESPACE, ObjectKey
 from reconciler.engine.late_kinds import lacking
-from reconciler.errors import MissingReferenceError, OwnershipError
+from reconciler.errors import MissingReferenceError, OwnershipError, RefusedError
+from reconciler.plan import allocations
 from reconciler.plan.kinds import FOUNDATION_STAGE, defined_by, stage_of
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.rollout_order import is_hook, wave_of
+from reconciler.sync import live as reading
 from reconciler.sync.compare import Comparer
 
 _NO_NAMESPACE = re.compile(r'namespaces "([^"]+)" not found')
@@ -20,6 +22,7 @@ _LIMITED = re.compile(r"(exceeded|failed) quota|(imum|ratio) .*per (Pod|Containe
 _LATE = "the cluster has no such kind yet, so it is validated once the kind is there"
 _MISSES = re.compile(r"denied (the )?request.*(not (be )?found|not exist|n.t exist|must exist|no such|(not|to) find)")
 LIMITS = ("ResourceQuota", "LimitRange")
+_MAY_BE_IN_THE_WAY = ("Service", "Ingress", *LIMITS)
 
 
 @dataclass(frozen=True)
@@ -130,3 +133,48 @@ def _with_plain_problem(verdict: Verdict) -> Verdict:
 def missing_namespace(name: str) -> MissingReferenceError:
     advice = "Create it, declare it, or set target.createNamespace (--create-namespace)."
     return MissingReferenceError(f"the namespace {name} does not exist. {advice}")
+
+
+class BlockingOrphans:
+    """The one exception to deleting last: an orphan that holds a port, an address or a limit in its successor's way."""
+
+    def __init__(self, comparer: Comparer, removals: Iterable[Verdict]) -> None:
+        self._comparer = comparer
+        self._leaving = [verdict for verdict in removals if verdict.writes and verdict.key.kind in _MAY_BE_IN_THE_WAY]
+
+    def allowing_for(self, checked: Checked) -> Checked:
+        """What is refused only because of such an orphan is checked again once that has gone."""
+        cleared = {
+            key: replace(verdict, problem=None, unconfirmed=False)
+            for key, verdict in checked.verdicts.items()
+            if verdict.problem and self.in_the_way_of(verdict)
+        }
+        return Checked(checked.verdicts | cleared, checked.deferred.union(cleared))
+
+    def in_the_way_of(self, verdict: Verdict) -> list[Verdict]:
+        if not (self._leaving and verdict.state) or not isinstance(verdict.problem, RefusedError | None):
+            return []
+        if verdict.key.kind == "Service" and (holders := self._holders(verdict.declared)):
+            return holders
+        if is_limited(verdict):
+            return [
+                orphan
+                for orphan in self._leaving
+                if orphan.key.kind in LIMITS and orphan.key.namespace == verdict.key.namespace
+            ]
+        # An ingress controller's webhook names the Ingress that has the host already.
+        words = verdict.problem.message.split() if verdict.problem and verdict.key.kind == "Ingress" else ()
+        return [
+            orphan for orphan in self._leaving if orphan.key.kind == "Ingress" and "/".join(orphan.key[2:]) in words
+        ]
+
+    def _holders(self, service: Declared) -> list[Verdict]:
+        """None unless the rest of the Service is valid."""
+        body, holders = service.body(), []
+        for orphan in self._leaving if allocations.held_by(body) else ():
+            live = reading.read_one(self._comparer.cluster, orphan.declared) if orphan.key.kind == "Service" else None
+            if live and allocations.held_by(live) & allocations.held_by(body):
+                body = allocations.without_those_of(body, live)
+                holders.append(orphan)
+        rest = Declared.of(body, service.component, service.origin)
+        return holders if holders and not self._comparer.compare_one(rest).problem else []

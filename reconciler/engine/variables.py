@@ -1,7 +1,7 @@
 """The values of variables and outputs."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,8 +11,7 @@ from reconciler.api.objects import SECRET
 from reconciler.api.overrides import Patch
 from reconciler.api.runs import ScopedSecret
 from reconciler.engine.context import Context
-from reconciler.engine.dependencies import Dependencies, output_reference
-from reconciler.engine.lazy import Awaited, Lazy, OutputPendingError, Placeholders
+from reconciler.engine.graph import Dependencies, output_reference
 from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, UnknownKindError
 from reconciler.masking import MASK
 from reconciler.plan import paths
@@ -180,7 +179,7 @@ class Variables:
 
         return Lazy({variable.name: partial(value_of, variable) for variable in own}, inherited)
 
-    def _facts_of(self, component: Component) -> Lazy:
+    def _facts_of(self, component: Component) -> Mapping[str, Any]:
         scope = self.scope(component)
         recipes: dict[str, Callable[[], Any]] = {
             "vars": lambda: self._variables(
@@ -236,3 +235,71 @@ def _split(image: str) -> tuple[str, str]:
     reference, at, digest = image.partition("@")
     name, colon, tag = reference.rpartition(":")
     return (name, tag + at + digest) if colon and "/" not in tag else (reference, "latest" + at + digest)
+
+
+# Maps for a scope whose values are not all known, or not all wanted.
+
+
+class OutputPendingError(ReconcilerError):
+    """An output cannot be read yet. What needs it gets a later plan."""
+
+    def __init__(self, component: str, output: str, cause: str) -> None:
+        super().__init__(f"waits for the output {component}.{output}: {cause}")
+        self.component = component
+
+
+class Lazy(Mapping[str, Any]):
+    """Values that are worked out when they are first asked for, so that only a use makes a dependency."""
+
+    def __init__(self, recipes: Mapping[str, Callable[[], Any]], inherited: Mapping[str, Any] | None = None) -> None:
+        self._inherited = {} if inherited is None else inherited
+        self._recipes, self._values, self._busy = recipes, dict[str, Any](), set[str]()
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._recipes:
+            return self._inherited[name]
+        if name not in self._values:
+            if name in self._busy:
+                raise InvalidInputError(f"{name} is defined in terms of itself")
+            self._busy.add(name)
+            try:
+                self._values[name] = self._recipes[name]()
+            finally:
+                self._busy.discard(name)
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._recipes or name in self._inherited
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys((*self._inherited, *self._recipes)))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class Placeholders(dict[str, str]):
+    """Has every name."""
+
+    def __init__(self, form: str = "<{}>") -> None:
+        self._form = form
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> str:
+        return self._form.format(name)
+
+
+class Awaited(dict[str, Any]):
+    """The outputs of a run whose deploy has not ended. Those that it had before stand meanwhile."""
+
+    def __init__(self, component: str, known: Mapping[str, Any]) -> None:
+        super().__init__(known)
+        self._component = component
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> Any:
+        raise OutputPendingError(self._component, name, f"{self._component} has not run yet")

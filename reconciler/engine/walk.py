@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from reconciler.engine.blocking_orphans import BlockingOrphans
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, outputs_have_changed
 from reconciler.engine.hooks import RUNNABLE, HookRunner
@@ -14,6 +13,7 @@ from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.engine.rollout import ComponentRollout, await_health
 from reconciler.engine.runs import steps
 from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.validation import BlockingOrphans
 from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError
 from reconciler.kube.parallel import concurrently
 from reconciler.record.ledger import Ledger

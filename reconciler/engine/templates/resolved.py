@@ -2,22 +2,23 @@
 
 import base64
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from reconciler.api.instance import InstanceSpec
 from reconciler.api.names import MAIN_COMPONENT, REPLACE_ANNOTATION
-from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, clone, dig, digest
+from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, annotations_of, clone, dig, digest
 from reconciler.api.template import SecretKey, Template
 from reconciler.engine.context import Context
 from reconciler.engine.releases import content_digest
-from reconciler.engine.templates.ordering import without_waits
 from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, raise_any
 from reconciler.kube.client import CONFIG_MAPS, SECRETS
 from reconciler.kube.discovery import Resource
 from reconciler.plan.declare import Destination, declare, refuse_duplicates
+from reconciler.plan.model import Declared
+from reconciler.plan.rollout_order import WAVES, Hook, is_marked_as_hook
 from reconciler.plan.tracking import has_label
 from reconciler.record.model import Record, Release
 from reconciler.render.request import Rendered, Request
@@ -263,3 +264,22 @@ def _logins(template: Template) -> dict[str, SecretKey]:
     source = template.resources.helm.chart.repository if template.resources.helm else None
     named = {"username": source.username, "password": source.password, "ca.crt": source.ca} if source else {}
     return {part: reference for part, reference in named.items() if reference}
+
+
+def without_waits(manifests: Iterable[Manifest]) -> tuple[list[Manifest], list[str]]:
+    """Hooks and waves wait for Pods, and one namespace's must not hold up the others. Notes say what changed."""
+    kept, notes = [], []
+    for manifest in manifests:
+        body, annotations = manifest.body, annotations_of(manifest.body)
+        if [annotations.pop(name) for name in WAVES if name in annotations]:
+            notes.append(f"{manifest.origin}: its wave is left out, since an instance waits for nothing.")
+        if is_marked_as_hook(body):
+            phases = Hook.of(Declared.of(body, "", manifest.origin)).phases
+            if not any(phase.endswith(("-install", "-upgrade")) for phase in phases):
+                notes.append(f"{manifest.origin}: this hook is left out, since it is for no install or upgrade.")
+                continue
+            notes.append(f"{manifest.origin}: this hook is applied as an ordinary object.")
+            if body["kind"] in ("Job", "Pod"):
+                annotations.setdefault(REPLACE_ANNOTATION, "true")
+        kept.append(manifest)
+    return kept, notes
