@@ -1,10 +1,12 @@
-"""Watches a run's shell to its end: reads its output, keeps its time, and collects its result.
+"""Follows a run's shell to its end: reads its output, keeps its time, and collects its result.
 
 The same code does so in the CLI and in a Job's Pod.
 """
 
+import hashlib
 import os
 import select
+import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,15 +15,24 @@ from typing import Self
 
 from reconciler.masking import Masker
 from reconciler.runners.bundle import place_of
-from reconciler.runners.model import Failed, Run, RunResult, Succeeded
+from reconciler.runners.model import Failed, Run, RunResult, Succeeded, Written
 from reconciler.runners.shell import read_exports
 from reconciler.runners.transcript import Transcript
-from reconciler.runners.written import written_since
 from reconciler.supervisor import Supervisor
 
 _TICK = 0.05
 _PIPE_BYTES = 1 << 20
 _LARGEST_ARTIFACT = 64 << 20
+# Written files go into a Job's result, and from there on record.
+_ROOM = 2 << 20
+_OF_THE_TOOLS = (
+    "/.git",
+    "/.reconciler",
+    "/.terraform.lock.hcl",
+    "/.terraform/providers",
+    "/.terraform/terraform.tfstate",
+    "/.terraform/modules/modules.json",
+)
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class Supervision:
                 return Failed(f"{name} is larger than the limit of {_LARGEST_ARTIFACT >> 20} MiB")
             artifacts[name] = path.read_bytes()
         mark = self._orders.written_since
-        written = written_since(self._folder / place_of(mark), self._folder / "repo") if mark else {}
+        written = _written_since(self._folder / place_of(mark), self._folder / "repo") if mark else {}
         return Succeeded({name: exports[name] for name in self._orders.exports}, artifacts, written)
 
     def _read(self, name: str) -> bytes:
@@ -140,3 +151,28 @@ def _tell(control: int, signal: str) -> bool:
     except BrokenPipeError:
         return False
     return True
+
+
+def _written_since(mark: Path, root: Path) -> dict[str, Written]:
+    """The files that the steps wrote, by their paths from `root`. No program can set an inode's time back."""
+    since, room, found = mark.lstat().st_ctime_ns if os.path.lexists(mark) else 0, _ROOM, {}
+    for folder, folders, names in os.walk(root):
+        folders[:] = sorted(name for name in folders if not f"{folder}/{name}".endswith(_OF_THE_TOOLS))
+        for path in (Path(folder, name) for name in sorted(names) if not f"{folder}/{name}".endswith(_OF_THE_TOOLS)):
+            with suppress(FileNotFoundError):
+                status = path.lstat()
+                if status.st_ctime_ns >= since and stat.S_ISREG(status.st_mode):
+                    file = _written(path, bool(status.st_mode & stat.S_IXUSR), fits=status.st_size <= room)
+                    found[os.fsencode(path.relative_to(root)).decode(errors="replace")] = file
+                    room -= len(file.content or b"")
+    return found
+
+
+def _written(path: Path, is_program: bool, *, fits: bool) -> Written:
+    try:
+        with path.open("rb") as file:
+            return Written(
+                hashlib.file_digest(file, "sha256").hexdigest(), is_program, path.read_bytes() if fits else None
+            )
+    except PermissionError:
+        return Written("", is_program, None)

@@ -1,7 +1,7 @@
 """A Terraform module under a new name, with real OpenTofu. test_scripts.py has the same for scripts."""
 
 from reconciler.demo import tools
-from reconciler.runners.terraform_state import state_secret
+from reconciler.runners.terraform.state import state_secret
 from tests.support.manifests import config_map
 
 

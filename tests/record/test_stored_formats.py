@@ -16,13 +16,15 @@ from reconciler.daemon.hook_relay import HookRelay
 from reconciler.errors import RecordError
 from reconciler.masking import Masker
 from reconciler.record.runs import SavedPlan
-from reconciler.runners import sealing, terraform
+from reconciler.runners import sealing
 from reconciler.runners.job import JobRunner
 from reconciler.runners.job_spec import orders_secret
 from reconciler.runners.kept_logs import KeptLogs
 from reconciler.runners.model import Failed, RunKey, Running, Succeeded
-from reconciler.runners.terraform_plan import open_saved
-from reconciler.runners.terraform_state import state_secret
+from reconciler.runners.terraform.commands import apply_run
+from reconciler.runners.terraform.module import TerraformInputs
+from reconciler.runners.terraform.plan import open_saved
+from reconciler.runners.terraform.state import state_secret
 from tests.support.daemon import cluster_of
 from tests.support.waiting import eventually
 
@@ -80,8 +82,8 @@ def test_a_saved_terraform_plan(tmp_path):
     ]
     (tmp_path / "main.tf").touch()
     component = Component.parse({"name": "db", "type": "terraform", "path": "."})
-    inputs, saved = terraform.TerraformInputs(OWNER, component, "", 60, tmp_path, "."), base64.b64decode(plan.data)
-    files = {Path(name).name: data for name, data in terraform.apply_run(inputs, saved).files.items()}
+    inputs, saved = TerraformInputs(OWNER, component, "", 60, tmp_path, "."), base64.b64decode(plan.data)
+    files = {Path(name).name: data for name, data in apply_run(inputs, saved).files.items()}
     with zipfile.ZipFile(io.BytesIO(files["saved.plan"])) as archive:
         assert b"kubernetes_config_map_v1.settings" in archive.read("tfplan")
         assert archive.read(".terraform.lock.hcl") == files[".terraform.lock.hcl"]
@@ -91,7 +93,7 @@ def test_a_saved_terraform_plan(tmp_path):
         assert archive.namelist() == ["main.tf"]
 
     with pytest.raises(RecordError, match="newer release"):
-        terraform.apply_run(inputs, saved.replace(b"reconciler-plan1", b"reconciler-plan3"))
+        apply_run(inputs, saved.replace(b"reconciler-plan1", b"reconciler-plan3"))
 
 
 def test_the_hook_lease(cluster, kubectl, namespace):

@@ -12,13 +12,13 @@ from reconciler.api.objects import Owner
 from reconciler.api.runs import Module
 from reconciler.errors import InvalidInputError
 from reconciler.masking import MASK, Masker
-from reconciler.runners import hcl, terraform
 from reconciler.runners.local import LocalRunner
 from reconciler.runners.model import Failed, Succeeded
-from reconciler.runners.terraform import TerraformInputs, TerraformOutput
-from reconciler.runners.terraform_module import address_of
-from reconciler.runners.terraform_plan import open_saved
-from reconciler.runners.terraform_state import state_secret
+from reconciler.runners.terraform import hcl
+from reconciler.runners.terraform.commands import apply_run, explain, is_stale, plan_run
+from reconciler.runners.terraform.module import TerraformInputs, address_of
+from reconciler.runners.terraform.plan import TerraformOutput, open_saved, read_outputs, read_plan
+from reconciler.runners.terraform.state import remove_state, state_secret
 from tests.support.daemon import cluster_of
 from tests.support.runs import carry_out, new_key
 from tests.support.terraform import CONFIG_MAP_MODULE, NEVER_READY, provider_mirror
@@ -43,13 +43,13 @@ def succeed(runner, inputs, run):
 
 
 def plan(runner, inputs, destroy=False):
-    result = succeed(runner, inputs, terraform.plan_run(inputs, destroy))
-    return terraform.read_plan(result, inputs.component.outputs, inputs.secrets)
+    result = succeed(runner, inputs, plan_run(inputs, destroy))
+    return read_plan(result, inputs.component.outputs, inputs.secrets)
 
 
 def apply(runner, inputs, planned):
-    result = succeed(runner, inputs, terraform.apply_run(inputs, planned.saved))
-    return terraform.read_outputs(result, inputs.component.outputs)
+    result = succeed(runner, inputs, apply_run(inputs, planned.saved))
+    return read_outputs(result, inputs.component.outputs)
 
 
 def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_along(
@@ -66,8 +66,8 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
     assert apply(runner, inputs, first) == {"name": TerraformOutput("from-terraform", False)}
     assert repo.git("status", "--porcelain", "--ignored") == ""
 
-    again = carry_out(runner, new_key(namespace), terraform.apply_run(inputs, first.saved))
-    assert terraform.is_stale(again), again.message
+    again = carry_out(runner, new_key(namespace), apply_run(inputs, first.saved))
+    assert is_stale(again), again.message
 
     kubectl("patch", "configmap/from-terraform", "--patch", '{"data": {"by.hand": "yes"}}')
     changed = plan(runner, replace(inputs, variables={"namespace": namespace, "greeting": "hi"}))
@@ -81,12 +81,12 @@ def test_drift_is_told_from_a_change_of_the_code_and_a_destroy_takes_the_state_a
     assert (change.action, change.drifted) == ("update", True)
 
     cluster = cluster_of(control_plane.kubeconfig)
-    assert not terraform.remove_state(cluster, inputs.owner, "infra")
+    assert not remove_state(cluster, inputs.owner, "infra")
     assert state_secret(inputs.owner, "infra") in kubectl("get", "secrets")
     removal = plan(runner, inputs, destroy=True)
     assert [change.action for change in removal.changes] == ["delete"]
     assert apply(runner, inputs, removal) == {}
-    assert terraform.remove_state(cluster, inputs.owner, "infra")
+    assert remove_state(cluster, inputs.owner, "infra")
     assert kubectl("get", "secrets,leases", "-o", "name") == ""
     assert "from-terraform" not in kubectl("get", "configmaps")
 
@@ -154,15 +154,15 @@ def test_a_modules_own_backend_is_used_and_its_errors_name_the_step(runner, tmp_
     assert planned.changes == ()
     apply(runner, inputs, planned)
     assert (tmp_path / "own.tfstate").exists()
-    assert "would be lost" in terraform.plan_run(inputs).only_local
+    assert "would be lost" in plan_run(inputs).only_local
     assert kubectl("get", "secrets", "-o", "name") == ""
 
     broken = replace(inputs, overlay_files={"main.tf": code.replace("= 1", "= var.nope").encode()})
-    failure = carry_out(runner, new_key(namespace), terraform.plan_run(broken))
+    failure = carry_out(runner, new_key(namespace), plan_run(broken))
     assert isinstance(failure, Failed)
     assert failure.message.startswith("step 2 of 3 (plan) failed with exit code 1:")
     assert "on main.tf line 4" in failure.message
-    assert not terraform.is_stale(failure)
+    assert not is_stale(failure)
 
 
 def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_frees_the_state(
@@ -174,17 +174,17 @@ def test_the_command_for_missing_rights_works_and_a_stopped_apply_saves_and_free
     more = {"variables": {"namespace": namespace}, "provider_mirror": mirror}
     inputs = inputs_of(tmp_path, {"path": "."}, namespace, overlay_files={"main.tf": NEVER_READY.encode()}, **more)
 
-    refused = carry_out(runner, new_key(namespace), terraform.plan_run(inputs))
+    refused = carry_out(runner, new_key(namespace), plan_run(inputs))
     for_default = replace(refused, message=refused.message.replace(":deployer", ":default"))
-    for advice in (terraform.explain(refused, inputs, namespace), terraform.explain(for_default, inputs)):
+    for advice in (explain(refused, inputs, namespace), explain(for_default, inputs)):
         assert "Do not grant them" in advice and "kubectl create" not in advice
-    subprocess.run(terraform.explain(refused, inputs).split("grant them with: ")[1], shell=True, check=True)
+    subprocess.run(explain(refused, inputs).split("grant them with: ")[1], shell=True, check=True)
     kubectl("create", "role", "claims", "--verb=*", "--resource=persistentvolumeclaims")
     kubectl("create", "rolebinding", "claims", "--role=claims", f"--serviceaccount={namespace}:deployer")
     kubectl.until_allowed(config["users"][0]["user"]["as"], "create", "persistentvolumeclaims")
 
     key = new_key(namespace)
-    runner.start(key, terraform.apply_run(inputs, plan(runner, inputs).saved))
+    runner.start(key, apply_run(inputs, plan(runner, inputs).saved))
     eventually(lambda: kubectl("get", "persistentvolumeclaims", "-o", "name"), timeout=120)
     runner.release(key)
     assert "Interrupt received." in runner.log(key), runner.log(key)
@@ -225,7 +225,7 @@ def test_the_files_that_a_plan_wrote_are_there_at_the_apply(runner, repo, namesp
 
     (repo.path / "infra/large").rename(tmp_path / "large")
     (repo.path / "infra/large").write_text("not what was approved")
-    refused = carry_out(runner, new_key(namespace), terraform.apply_run(inputs, planned.saved))
+    refused = carry_out(runner, new_key(namespace), apply_run(inputs, planned.saved))
     assert "infra/large.zip is not as the plan wrote it" in refused.message
     (tmp_path / "large").rename(repo.path / "infra/large")
     apply(runner, inputs, planned)
@@ -264,8 +264,8 @@ def test_a_destroy_is_of_the_whole_state(tmp_path):
     (tmp_path / "main.tf").touch()
     variables = {"TF_CLI_ARGS_plan": "-target a.b -parallelism=2 -exclude='c.d[\"e f\"]' -refresh-only -var 'a=b c'"}
     inputs = inputs_of(tmp_path, {"path": "."}, variables=variables)
-    assert terraform.plan_run(inputs, destroy=True).variables["TF_CLI_ARGS_plan"] == "-parallelism=2 -var 'a=b c'"
-    assert terraform.plan_run(inputs).variables["TF_CLI_ARGS_plan"] == variables["TF_CLI_ARGS_plan"]
+    assert plan_run(inputs, destroy=True).variables["TF_CLI_ARGS_plan"] == "-parallelism=2 -var 'a=b c'"
+    assert plan_run(inputs).variables["TF_CLI_ARGS_plan"] == variables["TF_CLI_ARGS_plan"]
 
 
 @pytest.mark.parametrize(
@@ -297,7 +297,7 @@ def test_module_addresses(module, expected):
 def test_aws_settings_override_the_modules_provider_or_stand_in_for_it(tmp_path, code, file):
     (tmp_path / "main.tf").write_text(code)
     aws = {"region": "eu-west-1", "assumeRole": {"roleArn": "arn:role", "externalId": "${id}"}}
-    run = terraform.plan_run(inputs_of(tmp_path, {"path": ".", "aws": aws}))
+    run = plan_run(inputs_of(tmp_path, {"path": ".", "aws": aws}))
     assert run.variables["AWS_REGION"] == "eu-west-1"
     assert json.loads(run.files[f"./{file}"])["provider"]["aws"] == {
         "region": "eu-west-1",
@@ -344,4 +344,4 @@ def test_outlines(name, text, expected):
 def test_bad_input_is_refused_before_anything_runs(tmp_path, fields, more, message):
     (tmp_path / "main.tf").touch()
     with pytest.raises(InvalidInputError, match=message):
-        terraform.plan_run(inputs_of(tmp_path, fields, **more))
+        plan_run(inputs_of(tmp_path, fields, **more))

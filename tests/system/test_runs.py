@@ -11,7 +11,7 @@ from reconciler.api.names import API_VERSION
 from reconciler.api.objects import Owner
 from reconciler.demo.child import Child
 from reconciler.record.store import Store
-from reconciler.runners.terraform import resources_in_state
+from reconciler.runners.terraform.state import resources_in_state
 from tests.support.cli import Cli
 from tests.support.daemon import Daemon, install_crds
 from tests.support.kubectl import Kubectl

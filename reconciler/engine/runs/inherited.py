@@ -9,8 +9,9 @@ from reconciler.kube.client import CONFIG_MAPS
 from reconciler.kube.transport import ApiError
 from reconciler.record.model import Record
 from reconciler.record.runs import Runs
-from reconciler.runners import labels, terraform
+from reconciler.runners import labels
 from reconciler.runners.job import JOBS
+from reconciler.runners.terraform.state import resources_in_state
 
 
 def resources_left(context: Context, record: Record, leaving: Iterable[str]) -> dict[str, int]:
@@ -18,7 +19,7 @@ def resources_left(context: Context, record: Record, leaving: Iterable[str]) -> 
     if context.home is None:
         return {}
     counts = {
-        name: terraform.resources_in_state(context.home, context.owner, name)
+        name: resources_in_state(context.home, context.owner, name)
         for name in leaving
         if _is_module(context, record, name) and not (name in record.runs and record.runs[name].touched)
     }

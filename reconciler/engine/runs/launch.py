@@ -18,10 +18,11 @@ from reconciler.engine.runs import state_checks
 from reconciler.engine.runs.step_values import with_own_outputs
 from reconciler.errors import InvalidInputError, RunError
 from reconciler.record.runs import Recipe, RunAction, Runs
-from reconciler.runners import terraform
 from reconciler.runners.model import Run
 from reconciler.runners.shell import SHELL_NAME
-from reconciler.runners.terraform_rename import moved_blocks
+from reconciler.runners.terraform.commands import apply_run, plan_run
+from reconciler.runners.terraform.module import TerraformInputs, moved_blocks
+from reconciler.runners.terraform.state import lacks_state
 
 # A cloud database can take over an hour to create or change.
 _APPLY_TIMEOUT = 3 * 3600
@@ -44,19 +45,19 @@ def _run_in(context: Context, recipe: Recipe, action: RunAction, runs: Runs, che
     if action in ("plan", "drift", "destroy-plan"):
         if not (unsaved := base64.b64decode(runs.unsaved or "")):
             state_checks.refuse_if_unsaved(context.owner, recipe.component.name, runs)
-        return terraform.plan_run(inputs, action == "destroy-plan", unsaved=unsaved, dead_lock=runs.dead_lock or "")
+        return plan_run(inputs, action == "destroy-plan", unsaved=unsaved, dead_lock=runs.dead_lock or "")
     assert runs.plan is not None
     if not recipe.component.timeout and context.spec.timeout == EnvironmentSpec.model_fields["timeout"].default:
         inputs = replace(inputs, timeout=_APPLY_TIMEOUT)
-    return terraform.apply_run(inputs, base64.b64decode(runs.plan.data), action == "destroy")
+    return apply_run(inputs, base64.b64decode(runs.plan.data), action == "destroy")
 
 
 def speculative_plan_run(context: Context, recipe: Recipe, runs: Runs, held: ExitStack, state_of: str) -> Run:
     """A plan that writes nothing, and so cannot get in the way of an apply or replace its log."""
     checkout = _checkout(context, recipe, held)
     inputs = _with_access(context, recipe, runs, checkout.base if checkout else None)
-    is_new = context.home is not None and terraform.lacks_state(context.home, context.owner, state_of)
-    run = terraform.plan_run(replace(inputs, locks_state=False, lacks_state=is_new, state_of=state_of))
+    is_new = context.home is not None and lacks_state(context.home, context.owner, state_of)
+    run = plan_run(replace(inputs, locks_state=False, lacks_state=is_new, state_of=state_of))
     return _confirming(replace(run, keeps_log=False), checkout)
 
 
@@ -67,13 +68,13 @@ def steps_of(recipe: Recipe, action: RunAction) -> list[str]:
 
 def terraform_inputs(
     context: Context, recipe: Recipe, checkout: Path | None = None, kubeconfig: bytes | None = None
-) -> terraform.TerraformInputs:
+) -> TerraformInputs:
     filled = recipe.overlay_data or {}
     overlays = [
         overlay.model_copy(update={"data": filled.get(overlay.name, overlay.data)})
         for overlay in recipe.component.overlay_data
     ]
-    return terraform.TerraformInputs(
+    return TerraformInputs(
         context.owner,
         recipe.component.model_copy(update={"overlay_data": overlays}),
         recipe.component.runner_image or context.runners.terraform_image,
@@ -90,7 +91,7 @@ def terraform_inputs(
     )
 
 
-def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | None) -> terraform.TerraformInputs:
+def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | None) -> TerraformInputs:
     inputs = terraform_inputs(context, recipe, checkout, _kubeconfig(context, recipe))
     if recipe.component.module:
         inputs = replace(

@@ -16,7 +16,7 @@ from reconciler.record.model import Record, Release, Traits
 from reconciler.record.runs import Recipe, Runs
 from reconciler.runners.kept_logs import KeptLogs
 from reconciler.runners.model import RunKey
-from reconciler.runners.terraform_rename import StateMove
+from reconciler.runners.terraform.state import StateMove
 
 T = TypeVar("T")
 

@@ -10,9 +10,10 @@ from reconciler.engine.runs.attempts import HARMLESS, key_of
 from reconciler.engine.runs.launch import terraform_inputs
 from reconciler.errors import ClusterError, ReconcilerError
 from reconciler.record.runs import Attempt, RunFailure, Runs, SavedPlan
-from reconciler.runners import terraform
 from reconciler.runners.job_spec import job_name
 from reconciler.runners.model import Failed, RunResult, Succeeded
+from reconciler.runners.terraform.commands import explain, failed_step, is_stale, lock_in_the_way
+from reconciler.runners.terraform.plan import TerraformOutput, read_outputs, read_plan
 
 _AFTER_A_PUSH = ("plan", "show")
 _JOBS_KEPT = 5
@@ -20,7 +21,7 @@ _JOBS_KEPT = 5
 
 def concluded(context: Context, runs: Runs, attempt: Attempt, result: RunResult) -> Runs:
     runs = runs.but(attempt=None, search_due=attempt.recipe.is_script and attempt.recipe.uses_target, search_gap=None)
-    if attempt.action in HARMLESS and (isinstance(result, Succeeded) or terraform.failed_step(result) in _AFTER_A_PUSH):
+    if attempt.action in HARMLESS and (isinstance(result, Succeeded) or failed_step(result) in _AFTER_A_PUSH):
         runs = runs.but(unsaved=None)
     if isinstance(result, Succeeded):
         try:
@@ -41,7 +42,7 @@ def concluded(context: Context, runs: Runs, attempt: Attempt, result: RunResult)
 
 def saved_plan(context: Context, runs: Runs, attempt: Attempt, result: Succeeded) -> tuple[SavedPlan, bool]:
     """Also whether the state lists resources now."""
-    plan = terraform.read_plan(result, attempt.recipe.declared_outputs, attempt.recipe.secrets)
+    plan = read_plan(result, attempt.recipe.declared_outputs, attempt.recipe.secrets)
     state_checks.check(context, runs, attempt, plan)
     saved = SavedPlan(
         made_by=attempt.action,
@@ -64,8 +65,8 @@ def _failed(context: Context, runs: Runs, attempt: Attempt, message: str) -> Run
 
 
 def _after_terraform_failed(context: Context, runs: Runs, attempt: Attempt, result: Failed) -> Runs:
-    applies, lock = attempt.action not in HARMLESS, terraform.lock_in_the_way(result)
-    if applies and terraform.is_stale(result):
+    applies, lock = attempt.action not in HARMLESS, lock_in_the_way(result)
+    if applies and is_stale(result):
         return runs.but(plan=None, checked_at=None)
     # A Pod's host name is its Job's name, and some letters more.
     if lock and lock[0] != runs.dead_lock and lock[1].startswith(tuple(runs.failed_jobs or ())):
@@ -76,7 +77,7 @@ def _after_terraform_failed(context: Context, runs: Runs, attempt: Attempt, resu
         runs = runs.but(has_resources=False)
     if applies and result.salvage is not None:
         runs = runs.but(unsaved=base64.b64encode(result.salvage).decode(), plan=None)
-    message = terraform.explain(result, terraform_inputs(context, attempt.recipe), context.runners.daemon_namespace)
+    message = explain(result, terraform_inputs(context, attempt.recipe), context.runners.daemon_namespace)
     if runs.unsaved is not None:
         message += f"\n{state_checks.about_unsaved(context.owner, attempt.recipe.component.name, runs)}"
     return _failed(context, runs, attempt, message)
@@ -93,7 +94,7 @@ def _after_terraform(context: Context, runs: Runs, attempt: Attempt, result: Suc
     if attempt.action == "destroy":
         return _destroyed(runs)
     if attempt.action in ("apply", "heal"):
-        runs = _with_outputs(runs, terraform.read_outputs(result, attempt.recipe.declared_outputs))
+        runs = _with_outputs(runs, read_outputs(result, attempt.recipe.declared_outputs))
         runs = runs.but(has_resources=runs.plan and runs.plan.leaves_resources)
         return runs.but(deployed=attempt.purpose, plan=None, approved="", checked_at=times.stamp(), heal_asked=False)
     plan, has_resources = saved_plan(context, runs, attempt, result)
@@ -104,7 +105,7 @@ def _after_terraform(context: Context, runs: Runs, attempt: Attempt, result: Suc
     return checked.but(plan=plan) if plan.changes else checked.but(plan=None, heal_asked=False, approved="")
 
 
-def _with_outputs(runs: Runs, outputs: Mapping[str, terraform.TerraformOutput]) -> Runs:
+def _with_outputs(runs: Runs, outputs: Mapping[str, TerraformOutput]) -> Runs:
     values = {name: output.value for name, output in outputs.items()}
     return runs.but(outputs=values, sensitive=sorted(name for name, output in outputs.items() if output.sensitive))
 

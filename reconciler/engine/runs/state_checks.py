@@ -4,8 +4,8 @@ from reconciler.api.objects import Owner
 from reconciler.engine.context import Context
 from reconciler.errors import RunError
 from reconciler.record.runs import Attempt, Runs
-from reconciler.runners.terraform_plan import TerraformPlan
-from reconciler.runners.terraform_state import state_with_resources
+from reconciler.runners.terraform.plan import TerraformPlan
+from reconciler.runners.terraform.state import state_with_resources
 
 _LARGEST_SECRET = 1 << 20
 

@@ -8,7 +8,7 @@ from reconciler.engine.runs.attempts import Attempts
 from reconciler.engine.runs.secrecy import with_fresh_secrets
 from reconciler.kube.transport import ApiError
 from reconciler.record.runs import Recipe
-from reconciler.runners import terraform
+from reconciler.runners.terraform.state import remove_state
 
 AWAITS_APPROVAL = "its plan waits for approval"
 
@@ -45,6 +45,6 @@ def destroy(attempts: Attempts, name: str, recipe: Recipe | None) -> str | None:
     context.check_halt()
     with suppress(ApiError):  # Without the right to tidy up, an empty state and some logs stay.
         if context.home and not runs.touched:
-            terraform.remove_state(context.home, context.owner, name)
+            remove_state(context.home, context.owner, name)
         context.runners.jobs.forget(context.owner, name)
     return None

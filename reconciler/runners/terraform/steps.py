@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from shlex import quote
 
 from reconciler.runners.model import Written
-from reconciler.runners.terraform_module import LAST, OWN_FOLDER, SENSITIVE_FILE
-from reconciler.runners.terraform_outputs import OUTPUTS_FILE
-from reconciler.runners.terraform_plan import LOCK_FILE, PLAN_FILE, PROGRAM_FILE, SHOWN_FILE
+from reconciler.runners.terraform.module import LAST, OWN_FOLDER, SENSITIVE_FILE
+from reconciler.runners.terraform.plan import LOCK_FILE, OUTPUTS_FILE, PLAN_FILE, PROGRAM_FILE, SHOWN_FILE
 
 PROVIDER_LOCKS = ".terraform.lock.hcl"
 PLANNING_MARK, UNSAVED_FILE = "planning", "errored.tfstate"

@@ -10,38 +10,19 @@ from pathlib import Path
 import orjson
 
 from reconciler.errors import InvalidInputError
-from reconciler.runners import terraform_steps
 from reconciler.runners.model import Failed, Run
-from reconciler.runners.terraform_module import OWN_FOLDER, RootModule, TerraformInputs
-from reconciler.runners.terraform_outputs import OUTPUTS_FILE, TerraformOutput, read_outputs
-from reconciler.runners.terraform_plan import (
+from reconciler.runners.terraform import steps
+from reconciler.runners.terraform.module import OWN_FOLDER, RootModule, TerraformInputs
+from reconciler.runners.terraform.plan import (
     LOCK_FILE,
+    OUTPUTS_FILE,
     OWN_BACKEND_FILE,
     PLAN_FILE,
     PROGRAM_FILE,
     SHOWN_FILE,
-    TerraformPlan,
     open_saved,
-    read_plan,
 )
-from reconciler.runners.terraform_state import lacks_state, remove_state, resources_in_state, state_secret
-
-__all__ = [
-    "TerraformInputs",
-    "TerraformOutput",
-    "TerraformPlan",
-    "apply_run",
-    "explain",
-    "failed_step",
-    "is_stale",
-    "lacks_state",
-    "lock_in_the_way",
-    "plan_run",
-    "read_outputs",
-    "read_plan",
-    "remove_state",
-    "resources_in_state",
-]
+from reconciler.runners.terraform.state import state_secret
 
 APPLY_GRACE = 3600
 """A provider may not give up on a database that is being created, and only it knows the database's id."""
@@ -56,36 +37,36 @@ _PART_OF_THE_STATE = re.compile(r"--?((target|exclude)(-file)?|refresh-only)(=.*
 def plan_run(inputs: TerraformInputs, destroy: bool = False, *, unsaved: bytes = b"", dead_lock: str = "") -> Run:
     """For `read_plan`. It first frees the lock of that id, and pushes a state that an apply could not save."""
     module, flags = RootModule(inputs), _flags(inputs) + " -destroy" * destroy
-    steps = {
-        "unlock": dead_lock and terraform_steps.unlock(dead_lock),
-        "push": terraform_steps.push() if unsaved else "",
-        "plan": terraform_steps.plan(flags, module.outputs, declares_secrets=bool(module.secret_variables)),
-        "show": terraform_steps.show(),
+    titled = {
+        "unlock": dead_lock and steps.unlock(dead_lock),
+        "push": steps.push() if unsaved else "",
+        "plan": steps.plan(flags, module.outputs, declares_secrets=bool(module.secret_variables)),
+        "show": steps.show(),
     }
-    files = {f"{OWN_FOLDER}/{terraform_steps.UNSAVED_FILE}": unsaved} if unsaved else {}
+    files = {f"{OWN_FOLDER}/{steps.UNSAVED_FILE}": unsaved} if unsaved else {}
     files[f"{OWN_FOLDER}/{OWN_BACKEND_FILE}"] = b"yes" * module.has_backend
-    run = _run(inputs, module, steps, files, (PLAN_FILE, SHOWN_FILE, LOCK_FILE, PROGRAM_FILE, OWN_BACKEND_FILE))
-    run = replace(run, written_since=posixpath.join(module.folder, OWN_FOLDER, terraform_steps.PLANNING_MARK))
+    run = _run(inputs, module, titled, files, (PLAN_FILE, SHOWN_FILE, LOCK_FILE, PROGRAM_FILE, OWN_BACKEND_FILE))
+    run = replace(run, written_since=posixpath.join(module.folder, OWN_FOLDER, steps.PLANNING_MARK))
     return _of_everything(run) if destroy else run
 
 
 def apply_run(inputs: TerraformInputs, saved: bytes, destroy: bool = False) -> Run:
     """For `read_outputs`. `saved` is a `TerraformPlan`'s, and `inputs` are those that it was planned with."""
     opened, flags = open_saved(saved), _flags(inputs)
-    steps = {
-        "plan again, for its files": terraform_steps.plan_again(flags + " -destroy" * destroy) * opened.plans_again,
-        "the plan's files": terraform_steps.restore(opened.written),
-        "apply": terraform_steps.apply(flags),
-        "output": terraform_steps.output(),
+    titled = {
+        "plan again, for its files": steps.plan_again(flags + " -destroy" * destroy) * opened.plans_again,
+        "the plan's files": steps.restore(opened.written),
+        "apply": steps.apply(flags),
+        "output": steps.output(),
     }
     files = {f"{OWN_FOLDER}/{PLAN_FILE}": opened.plan} | {
-        terraform_steps.carried(number): file.content
+        steps.carried(number): file.content
         for number, file in enumerate(opened.written.values())
         if file.content is not None
     }
     if opened.locks:
-        files[terraform_steps.PROVIDER_LOCKS] = opened.locks
-    run = replace(_run(inputs, RootModule(inputs), steps, files, (OUTPUTS_FILE,)), grace=APPLY_GRACE)
+        files[steps.PROVIDER_LOCKS] = opened.locks
+    run = replace(_run(inputs, RootModule(inputs), titled, files, (OUTPUTS_FILE,)), grace=APPLY_GRACE)
     return _of_everything(run) if destroy else run
 
 
@@ -142,11 +123,11 @@ def _about_rights(account: str, namespace: str, daemon_namespace: str) -> str:
 def _run(
     inputs: TerraformInputs,
     module: RootModule,
-    steps: Mapping[str, str],
+    titled: Mapping[str, str],
     files: Mapping[str, bytes],
     results: tuple[str, ...],
 ) -> Run:
-    steps = {"init": terraform_steps.init(_flags(inputs))} | {title: code for title, code in steps.items() if code}
+    titled = {"init": steps.init(_flags(inputs))} | {title: code for title, code in titled.items() if code}
     # Files that exist keep their mode, so the helper can read them whichever user the image has.
     added = module.files() | {f"{OWN_FOLDER}/{name}": b"" for name in results} | dict(files)
     if inputs.provider_mirror:
@@ -154,8 +135,8 @@ def _run(
     defaults = {"TF_IN_AUTOMATION": "1", "CHECKPOINT_DISABLE": "1"}
     return Run(
         image=inputs.image,
-        steps=tuple(steps.values()),
-        titles=tuple(steps),
+        steps=tuple(titled.values()),
+        titles=tuple(titled),
         timeout=inputs.timeout,
         checkout=module.checkout,
         working_dir=module.folder,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -14,8 +15,8 @@ from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.runs import Module
 from reconciler.errors import InvalidInputError
 from reconciler.masking import Masker
-from reconciler.runners import hcl
-from reconciler.runners.terraform_state import state_suffix
+from reconciler.runners.terraform import hcl
+from reconciler.runners.terraform.state import state_suffix
 
 OWN_FOLDER = ".reconciler"
 MODULE_OUTPUTS, MODULE_SENSITIVITY = "reconciler_module", "reconciler_module_sensitive"
@@ -224,6 +225,13 @@ class RootModule:
                 "source": posixpath.normpath(posixpath.join("..", self._inputs.path, module.source, module.path or ""))
             }
         return address_of(module)
+
+
+def moved_blocks(names: list[str]) -> dict[str, bytes]:
+    """A `module` is called under its component's name, which is therefore in every address. Oldest name first."""
+    calls = [f"module.{'_' * name[0].isdigit()}{name}" for name in names]
+    moves = [{"from": old, "to": new} for old, new in pairwise(calls)]
+    return {"zzz_reconciler_moved.tf.json": canonical({"moved": moves})} if moves else {}
 
 
 def address_of(module: Module) -> dict[str, str]:

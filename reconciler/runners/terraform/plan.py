@@ -1,4 +1,4 @@
-"""A saved plan, and what it would change, read from `show -json`."""
+"""What Terraform's runs hand back: a saved plan with what it would change, and a module's outputs."""
 
 import base64
 import io
@@ -15,22 +15,32 @@ import orjson
 
 from reconciler.api.component import Output
 from reconciler.api.objects import Json, dig, digest
-from reconciler.errors import RecordError
+from reconciler.errors import InvalidInputError, ReconcilerError, RecordError, did_you_mean
 from reconciler.masking import MASK, Masker, texts_in
 from reconciler.record.runs import Attribute, ResourceChange
 from reconciler.runners.model import Succeeded, Written
-from reconciler.runners.terraform_module import LAST
-from reconciler.runners.terraform_outputs import TerraformOutput, artifact, json_artifact, outputs_in
-from reconciler.runners.terraform_state import count_resources
+from reconciler.runners.terraform.module import LAST, MODULE_OUTPUTS, MODULE_SENSITIVITY
+from reconciler.runners.terraform.state import count_resources
 
 PLAN_FILE, SHOWN_FILE, LOCK_FILE = "saved.plan", "plan.json", "providers.lock"
-PROGRAM_FILE, OWN_BACKEND_FILE = "program", "own-backend"
+OUTPUTS_FILE, PROGRAM_FILE, OWN_BACKEND_FILE = "outputs.json", "program", "own-backend"
 UNKNOWN = "(known after apply)"
 _SAVED = struct.Struct(">16sI")
 _SAVED_VERSION, _WITHOUT_FILES = b"reconciler-plan2", b"reconciler-plan1"
 
 _Action = Literal["create", "update", "delete", "replace"]
 _Steps = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class TerraformOutput:
+    value: Any = field(repr=False)
+    sensitive: bool
+
+    @property
+    def secrets(self) -> list[str]:
+        """What a masker must learn."""
+        return list(texts_in(self.value)) if self.sensitive else []
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,7 @@ class _Difference(NamedTuple):
 
 def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Sequence[str] = ()) -> TerraformPlan:
     """`declared` are the component's `outputs`, and `secrets` more values to mask."""
-    shown, locks = json_artifact(result, SHOWN_FILE), artifact(result, LOCK_FILE)
+    shown, locks = _json_artifact(result, SHOWN_FILE), _artifact(result, LOCK_FILE)
     entries = [entry for entry in shown.get("resource_changes") or () if _action(entry)]
     drifted = {entry["address"]: entry["change"] for entry in shown.get("resource_drift") or ()}
     outputs = {
@@ -80,7 +90,7 @@ def read_plan(result: Succeeded, declared: Sequence[Output] = (), secrets: Seque
     masker = Masker([*secrets, *_secrets_in(shown, declared)])
     return TerraformPlan(
         saved=_packed(_saved(result, shown, locks, is_empty=not entries)),
-        resources_before=_resources_before(artifact(result, PLAN_FILE)),
+        resources_before=_resources_before(_artifact(result, PLAN_FILE)),
         resources_after=sum(resource["mode"] == "managed" for resource in _planned(shown)),
         declares_resources=_declares_resources(dig(shown, "configuration", "root_module") or {}),
         secret_bytes=_secret_bytes(result, shown),
@@ -136,7 +146,7 @@ def _saved(result: Succeeded, shown: Json, locks: bytes, *, is_empty: bool) -> S
     again = any(resource["type"] == "external" for resource in read) or any(
         file.content is None for file in written.values()
     )
-    return Saved(artifact(result, PLAN_FILE), locks, {} if is_empty else written, again and not is_empty)
+    return Saved(_artifact(result, PLAN_FILE), locks, {} if is_empty else written, again and not is_empty)
 
 
 def _resources_in(module: Json | None) -> Iterator[Json]:
@@ -163,7 +173,7 @@ def _resources_before(plan: bytes) -> int | None:
 
 def _secret_bytes(result: Succeeded, shown: Json) -> int:
     """Terraform spreads a state over several Secrets, and OpenTofu does not."""
-    if artifact(result, OWN_BACKEND_FILE) or artifact(result, PROGRAM_FILE).strip() != b"tofu":
+    if _artifact(result, OWN_BACKEND_FILE) or _artifact(result, PROGRAM_FILE).strip() != b"tofu":
         return 0
     return len(zlib.compress(orjson.dumps([resource.get("values") for resource in _planned(shown)])))
 
@@ -290,7 +300,7 @@ def _outputs(shown: Json, side: str, declared: Sequence[Output]) -> dict[str, Te
         for name, output_change in (shown.get("output_changes") or {}).items()
         if output_change.get(side) is not None
     }
-    return outputs_in(listed, declared)
+    return _outputs_in(listed, declared)
 
 
 def _secrets_in(shown: Json, declared: Sequence[Output]) -> Iterator[str]:
@@ -310,3 +320,37 @@ def _marked(value: Any, mark: Any) -> Iterator[str]:
         yield from texts_in(value)
     for step in _steps_of(mark):
         yield from _marked(_at(value, step), _at(mark, step))
+
+
+def read_outputs(result: Succeeded, declared: Sequence[Output] = ()) -> dict[str, TerraformOutput]:
+    """All that the module has. `declared` are the component's `outputs`, which must exist. Give none for a destroy."""
+    outputs = _outputs_in(_json_artifact(result, OUTPUTS_FILE), declared)
+    for output in declared:
+        if output.name not in outputs:
+            hint = did_you_mean(output.name, outputs)
+            raise InvalidInputError(f"the module has no output {output.name}, or its value is null.{hint}")
+    return outputs
+
+
+def _outputs_in(listed: Mapping[str, Json], declared: Sequence[Output]) -> dict[str, TerraformOutput]:
+    """Reads the form of `output -json`. A component can make an output sensitive, and never the reverse."""
+    found = {name: (output.get("value"), bool(output.get("sensitive"))) for name, output in listed.items()}
+    called, _ = found.pop(MODULE_OUTPUTS, (None, True))
+    sensitivity, _ = found.pop(MODULE_SENSITIVITY, (None, True))
+    found = {name: (value, bool((sensitivity or {}).get(name))) for name, value in (called or {}).items()} | found
+    marked = {output.name for output in declared if output.sensitive}
+    return {name: TerraformOutput(value, sensitive or name in marked) for name, (value, sensitive) in found.items()}
+
+
+def _artifact(result: Succeeded, name: str) -> bytes:
+    return next(content for path, content in result.artifacts.items() if posixpath.basename(path) == name)
+
+
+def _json_artifact(result: Succeeded, name: str) -> Json:
+    try:
+        document: Json = orjson.loads(_artifact(result, name))
+    except orjson.JSONDecodeError:
+        raise ReconcilerError(
+            f"the {name} that Terraform wrote is no JSON. Does a wrapper print to its output?"
+        ) from None
+    return document
