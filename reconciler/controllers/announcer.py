@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
-from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.health_transitions import HealthTransitions
 from reconciler.controllers.pauses import Pauses
 from reconciler.masking import Masker
 from reconciler.notify import transitions
+from reconciler.notify.outbox import Delivery
 from reconciler.plan.model import Declared, Verdict
 from reconciler.report.environment import short
 from reconciler.report.notice import LISTED, Notice, Topic

@@ -1,12 +1,10 @@
 """Keeps each Cluster's status true: whether it can be reached, and its version."""
 
-import threading
 from collections.abc import Callable
 
 import structlog
 
-from reconciler.api import times
-from reconciler.api.objects import Json, ObjectKey, Owner, canonical, dig
+from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.api.status import Condition
 from reconciler.controllers.settings import Settings
 from reconciler.engine.targets import TargetResolver
@@ -14,54 +12,46 @@ from reconciler.errors import ReconcilerError
 from reconciler.kube.client import CLUSTERS
 from reconciler.kube.remote import RemoteCluster
 from reconciler.masking import Masker, printable_lines
+from reconciler.runtime.controller import DONE, UNLIMITED, Controller, Result
+from reconciler.runtime.manager import Manager
+from reconciler.runtime.writer import ResourceWriter, next_condition
 
 log = structlog.get_logger()
 
 _PROBE_EVERY = 15
+_LONGEST_MESSAGE = 1000
 
 
-class Clusters:
-    """Each has a thread of its own, so that one that hangs delays no other."""
+class ClusterController:
+    """Every shard probes every Cluster for its own environments' sake, and one of them writes the status."""
 
-    def __init__(self, resolver: TargetResolver, settings: Settings, on_change: Callable[[str], None]) -> None:
-        """`on_news` gets the name of one whose spec, credentials or reachability have changed."""
+    def __init__(
+        self, manager: Manager, resolver: TargetResolver, settings: Settings, on_change: Callable[[str], None]
+    ) -> None:
+        """`on_change` gets the name of a Cluster whose spec, credentials or reachability have changed."""
         self._resolver, self._settings, self._on_change = resolver, settings, on_change
-        self._known: dict[ObjectKey, tuple[Json, threading.Event]] = {}
+        self._writer = ResourceWriter(manager.cluster, CLUSTERS)
+        self._probed: dict[str, tuple[RemoteCluster | None, bool]] = {}
+        # With a worker for each, a cluster that hangs delays no other.
+        self._controller = manager.add(Controller("clusters", self.reconcile, workers=UNLIMITED, clock=manager.clock))
+        self._clusters = manager.informer(CLUSTERS, optional=True)
+        self._clusters.on_change(self._cluster_changed)
 
-    def keys(self) -> set[ObjectKey]:
-        return set(self._known)
-
-    def stop(self) -> None:
-        known, self._known = self._known, {}
-        for _, wake in list(known.values()):
-            wake.set()
-
-    def changed(self, key: ObjectKey, live: Json | None) -> None:
-        before, wake = self._known.get(key) or (None, threading.Event())
-        if live is None:
-            self._known.pop(key, None)
-        else:
-            self._known[key] = live, wake
-        if before is None and live is not None:
-            threading.Thread(target=self._follow, args=(key, wake), name="cluster", daemon=True).start()
-        if any(dig(before, "metadata", field) != dig(live, "metadata", field) for field in ("generation", "uid")):
-            wake.set()
-            self._on_change(key.name)
-
-    def _follow(self, key: ObjectKey, wake: threading.Event) -> None:
-        last: tuple[RemoteCluster | None, bool] | None = None
-        while (known := self._known.get(key)) and known[1] is wake:
-            wake.clear()
-            remote, error = self._probe(known[0])
-            if last not in (None, (remote, error is None)):
-                self._on_change(key.name)
-            last = remote, error is None
+    def reconcile(self, name: str) -> Result:
+        cluster = self._clusters.get("", name)
+        if cluster is None:
+            self._probed.pop(name, None)
+            return DONE
+        remote, error = self._probe(cluster)
+        before, self._probed[name] = self._probed.get(name), (remote, error is None)
+        if before not in (None, self._probed[name]):
+            self._on_change(name)
+        if self._settings.is_ours(Owner(CLUSTERS.kind, "", name)):
             try:
-                if self._settings.is_ours(Owner(key.kind, "", key.name)):
-                    self._publish(known[0], remote, error)
-            except ReconcilerError as failure:
-                log.warning("status not written", cluster=key.name, error=str(failure))
-            wake.wait(_PROBE_EVERY)
+                self._writer.merge_status(cluster, _status(cluster, remote, error))
+            except ReconcilerError as failure:  # It is no reason to probe sooner.
+                log.warning("status not written", cluster=name, error=str(failure))
+        return Result(after=_PROBE_EVERY)
 
     def _probe(self, cluster: Json) -> tuple[RemoteCluster | None, ReconcilerError | None]:
         try:
@@ -70,24 +60,22 @@ class Clusters:
             return None, error
         return remote, remote.probe()
 
-    def _publish(self, cluster: Json, remote: RemoteCluster | None, error: ReconcilerError | None) -> None:
-        before, generation = cluster.get("status") or {}, cluster["metadata"]["generation"]
-        earlier: Json = next(iter(before.get("conditions") or ()), {})
-        state = "True" if error is None else "False" if remote else "Unknown"
-        condition = Condition.parse(
-            {
-                "type": "Reachable",
-                "status": state,
-                "reason": error.reason if error else "Reachable",
-                "message": printable_lines(Masker().text(str(error or "")))[:1000],
-                "observedGeneration": generation,
-                "lastTransitionTime": earlier["lastTransitionTime"]
-                if earlier.get("status") == state
-                else times.stamp(),
-            }
-        )
-        status = {"observedGeneration": generation, "conditions": [condition.to_json()]}
-        status |= {"version": remote.version} if remote and remote.version else {}
-        if before | status != before:
-            name = cluster["metadata"]["name"]
-            self._resolver.home.patch(CLUSTERS, "", name, canonical({"status": status}), subresource="status")
+    def _cluster_changed(self, key: ObjectKey, before: Json | None, after: Json | None) -> None:
+        if any(dig(before, "metadata", field) != dig(after, "metadata", field) for field in ("generation", "uid")):
+            self._controller.enqueue(key.name)
+            self._on_change(key.name)
+
+
+def _status(cluster: Json, remote: RemoteCluster | None, error: ReconcilerError | None) -> Json:
+    """The fields that are ours. `operations` is the operation controller's."""
+    generation, stored = cluster["metadata"]["generation"], dig(cluster, "status", "conditions")
+    reachable = next_condition(
+        Condition.model_validate(stored[0], extra="ignore") if stored else None,
+        "Reachable",
+        "True" if error is None else "False" if remote else "Unknown",
+        error.reason if error else "Reachable",
+        printable_lines(Masker().text(str(error or "")))[:_LONGEST_MESSAGE],
+        generation,
+    )
+    version = {"version": remote.version} if remote and remote.version else {}
+    return {"observedGeneration": generation, "conditions": [reachable.to_json()], **version}

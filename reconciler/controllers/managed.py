@@ -12,7 +12,6 @@ from reconciler.api.notify import valid_targets
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.api.status import EnvironmentStatus
 from reconciler.controllers.announcer import Announcer
-from reconciler.controllers.delivery import Delivery
 from reconciler.controllers.fights import Fights
 from reconciler.controllers.health import PodCauses, failed_since
 from reconciler.controllers.health_transitions import CrashLoops
@@ -27,6 +26,7 @@ from reconciler.errors import HaltedError, InvalidInputError, ReconcilerError, d
 from reconciler.kube.client import ENVIRONMENTS, Client
 from reconciler.kube.shared_watches import SharedWatches
 from reconciler.masking import Masker
+from reconciler.notify.outbox import Delivery
 from reconciler.plan import hand_edits
 from reconciler.plan.model import Declared
 from reconciler.record.store import Store

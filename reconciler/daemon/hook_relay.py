@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import orjson
-import structlog
 
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, ObjectKey, dig, digest
@@ -18,9 +17,7 @@ from reconciler.errors import ClusterError
 from reconciler.kube.client import Client
 from reconciler.kube.lease import LEASES
 from reconciler.kube.transport import ApiError
-from reconciler.kube.watch import Watch, WatchScope
-
-log = structlog.get_logger()
+from reconciler.runtime.informer import Informer
 
 _KEY = f"{GROUP}/hooks"
 _VERSION = 1
@@ -32,8 +29,11 @@ class HookRelay:
     def __init__(self, cluster: Client, namespace: str, name: str, on_event: Callable[[GitEvent], None]) -> None:
         self._cluster = replace(cluster, transport=replace(cluster.transport, timeout=_WRITE_WITHIN))
         self._namespace, self._name, self._on_event = namespace, name, on_event
-        self._label, self._problem = digest(name)[:16], ""
-        self.watch = Watch(cluster, WatchScope(LEASES, namespace, f"{_KEY}={self._label}"), self)
+        self._label = digest(name)[:16]
+        self.informer = Informer(cluster, LEASES, [namespace], selector=f"{_KEY}={self._label}", optional=True)
+        self.informer.on_change(self._lease_changed)
+        self.informer.on_state(self._watch_changed)
+        self.informer.start()
 
     def publish(self, event: GitEvent) -> None:
         # The id makes a second push to one branch a change of the object.
@@ -51,19 +51,13 @@ class HookRelay:
                 raise
             self._cluster.patch(LEASES, self._namespace, self._name, body, how="apply")
 
-    def changed(self, key: ObjectKey, live: Json | None) -> None:
-        if live:
-            self._on_event(_read(dig(live, "metadata", "annotations", _KEY)))
+    def _lease_changed(self, _key: ObjectKey, _before: Json | None, after: Json | None) -> None:
+        if after:
+            self._on_event(_read(dig(after, "metadata", "annotations", _KEY)))
 
-    def listed(self, present: set[ObjectKey]) -> None:
-        self._problem = ""
-        if present:
+    def _watch_changed(self, error: ClusterError | None) -> None:
+        if error is None and self.informer.all():
             self._on_event(GitEvent(None))
-
-    def broke(self, error: ClusterError) -> None:
-        if str(error) != self._problem:
-            self._problem = str(error)
-            log.warning("cannot hear of hooks", lease=self._name, error=self._problem)
 
 
 def _read(text: str | None) -> GitEvent:

@@ -4,12 +4,15 @@ from functools import partial
 
 from reconciler.api.objects import Owner
 from reconciler.controllers.approvals import Approvals
-from reconciler.controllers.clusters import Clusters
-from reconciler.controllers.delivery import Delivery
+from reconciler.controllers.clusters import ClusterController
 from reconciler.controllers.drift import reconcile_drift
 from reconciler.controllers.environment import reconcile_environment
 from reconciler.controllers.forgetting import forget_old_secrets
 from reconciler.controllers.managed import Services
+from reconciler.controllers.operations.controller import OperationController
+from reconciler.controllers.operations.manifests import ManifestController
+from reconciler.controllers.pulls.controller import PullRequestController
+from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.controllers.settings import Settings
 from reconciler.controllers.templates.instance import Instance
 from reconciler.controllers.templates.reconcile import reconcile_instance
@@ -17,11 +20,9 @@ from reconciler.daemon import memory
 from reconciler.daemon.fleet import Fleet
 from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.metrics import Metrics
-from reconciler.daemon.operations import Operations
-from reconciler.daemon.pull_watch import PullWatch
 from reconciler.daemon.reflector import Reflector, ReflectorStore
 from reconciler.engine.targets import TargetResolver
-from reconciler.kube.client import APPROVALS, CLUSTERS, ENVIRONMENTS, Client
+from reconciler.kube.client import APPROVALS, ENVIRONMENTS, Client
 from reconciler.kube.config import Connection
 from reconciler.kube.discovery import Resource
 from reconciler.kube.lease import Lease
@@ -30,6 +31,7 @@ from reconciler.kube.shared_watches import SharedWatches
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import Transport
 from reconciler.kube.watch import WatchScope
+from reconciler.notify.outbox import Delivery
 from reconciler.runtime.controller import DONE, Controller, Result, Shutdown, note_progress
 from reconciler.runtime.manager import Manager
 from reconciler.source.repositories import Repositories
@@ -78,13 +80,21 @@ class Leader:
             hosts=settings.hosts.git,
         )
         remotes = RemoteClusters(cluster.transport, settings.hosts.cluster)
+        delivery = Delivery(
+            manager,
+            settings.namespace,
+            settings.default_notify,
+            settings.hosts.notify,
+            metrics.note_notification,
+            check_leading,
+        )
         self.services = Services(
             cluster,
             settings,
             SharedWatches(cluster),
             TargetResolver(cluster, remotes, settings.namespace, settings.exec_plugins),
             repositories,
-            Delivery(cluster, settings, metrics.note_notification, check_leading),
+            delivery,
             syncs.enqueue,
             checks.enqueue,
             halted=manager.halted,
@@ -93,9 +103,10 @@ class Leader:
         )
         self.fleet: Fleet = Fleet(self.services, manager.schedule)
         self._approvals = Approvals(cluster, self.fleet.fetch_now)
-        self._pulls = PullWatch(self.services, self.fleet, manager.schedule)
-        self._clusters = Clusters(self.services.resolver, settings, self._retarget)
-        self._operations = Operations(cluster, settings, metrics)
+        self._pulls = PullRequestController(manager, settings, self._subscription_of, delivery.record, check_leading)
+        ClusterController(manager, self.services.resolver, settings, self._retarget)
+        OperationController(manager, settings)
+        ManifestController(manager, settings)
         metrics.watches.set_function(self.services.watches.__len__)
 
     def start(self) -> None:
@@ -108,8 +119,6 @@ class Leader:
         self._reflectors = [
             *self._reflectors_of(APPROVALS, self._approvals),
             *self._reflectors_of(ENVIRONMENTS, self.fleet),
-            *self._reflectors_of(CLUSTERS, self._clusters, optional=True),
-            *self._operations.watch(partial(self._reflectors_of, optional=True)),
         ]
         # An instance needs its Template and the namespaces, which are cluster-scoped.
         for resource in () if self._settings.watched_namespaces else INSTANCE_RESOURCES.values():
@@ -118,11 +127,11 @@ class Leader:
     def on_event(self, event: GitEvent) -> None:
         for managed in filter(event.moves, self.fleet.all()):
             self.fleet.fetch_now(managed.owner)
-        self._pulls.on_event(event)
+        self._pulls.on_event(event.touches_pull_requests)
 
     def liveness_problem(self) -> str | None:
         limit = _STUCK_AFTER + _STUCK_AFTER_GIT_TIMEOUTS * self._settings.git_timeout
-        return self.manager.liveness_problem(limit) or self._operations.workers.liveness_problem(limit)
+        return self.manager.liveness_problem(limit)
 
     def problem(self) -> str | None:
         problems = (reflector.problem for reflector in self._reflectors if reflector.problem and not reflector.optional)
@@ -130,12 +139,9 @@ class Leader:
 
     def stop(self) -> None:
         """The watches go on to the end, so that the brake still works on the work in hand."""
-        self._operations.stop()
-        self._pulls.stop()
         self.manager.stop()
         for reflector in self._reflectors:
             reflector.watch.stop()
-        self._clusters.stop()
         self.fleet.stop()
         self.services.watches.stop()
         self.services.delivery.flush(_DELIVER_WITHIN)
@@ -151,11 +157,13 @@ class Leader:
 
     def _sync(self, owner: Owner) -> Result:
         managed = self.fleet.find_to_sync(owner)
+        self._pulls.owner_changed(owner)
         if isinstance(managed, Instance):
             reconcile_instance(managed, self._approvals)
         elif managed:
             reconcile_environment(managed, self._approvals)
             self.fleet.share_revision(managed)
+            self._pulls.owner_changed(owner)
         return DONE
 
     def _check(self, owner: Owner) -> Result:
@@ -166,6 +174,12 @@ class Leader:
     def _log_context(self, owner: Owner) -> dict[str, object]:
         managed = self.fleet.find(owner)
         return {"environment": str(owner), "masker": managed and managed.masker}
+
+    def _subscription_of(self, owner: Owner) -> Subscription | None:
+        managed = self.fleet.find(owner)
+        if managed is None or managed.spec is None or managed.is_being_deleted:
+            return None
+        return Subscription.of(owner, managed.uid, managed.spec, managed.revision, managed.masker)
 
     def _retarget(self, cluster: str) -> None:
         for managed in self.fleet.all():

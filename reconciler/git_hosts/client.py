@@ -17,6 +17,7 @@ from reconciler.hosts.exchange import Caller, DistrustedError, HttpResponse, NoA
 from reconciler.hosts.retry_after import retry_after
 from reconciler.hosts.tls import trusting
 from reconciler.masking import Masker
+from reconciler.runtime.clock import Clock
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class RateLimitedError(GitHostError):
     def __init__(self, until: float) -> None:
         super().__init__("the Git host's rate limit is reached, so pull requests wait until it lifts")
         self.until = until
-        """By `time.monotonic()`."""
+        """By the monotonic clock."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ class _Remembered:
 
 class GitHostClient:
     def __init__(
-        self, url: str, secret: Mapping[str, bytes], hosts: HostRule, before_write: Callable[[], None]
+        self, url: str, secret: Mapping[str, bytes], hosts: HostRule, before_write: Callable[[], None], clock: Clock
     ) -> None:
-        self.url, self._before_write = url, before_write
+        self.url, self._before_write, self._clock = url, before_write, clock
         self._token = secret.get("token", b"").decode(errors="replace").strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise InvalidInputError("the Secret needs a key token, of one line", place="pullRequests.secretRef")
@@ -79,7 +80,7 @@ class GitHostClient:
         self._lock = threading.RLock()
 
     def get(self, path: str, pick: Callable[[Any], T], since: float) -> T:
-        """Only what `pick` takes is kept. An answer asked for at or after `since`, a `time.monotonic()`, is reused."""
+        """Only what `pick` takes is kept. An answer asked for at or after the monotonic time `since` is reused."""
         return cast(T, self._recall(path, pick, since).value)
 
     def all(self, path: str, pick: Callable[[Json], T], since: float) -> list[T]:
@@ -109,18 +110,18 @@ class GitHostClient:
 
     def write(self, method: str, path: str, body: Json, *, an_hour: int | None = None) -> None:
         with self._lock:
-            while self._writes and self._writes[0] + 3600 <= time.monotonic():
+            while self._writes and self._writes[0] + 3600 <= self._clock.monotonic():
                 self._writes.popleft()
             if an_hour and len(self._writes) >= an_hour:
                 raise RateLimitedError(self._writes[-an_hour] + 3600)
             if len(self._writes) >= _WRITES_A_MINUTE:
-                time.sleep(max(self._writes[-_WRITES_A_MINUTE] + 60 - time.monotonic(), 0))
+                time.sleep(max(self._writes[-_WRITES_A_MINUTE] + 60 - self._clock.monotonic(), 0))
             self._send(method, self.url + path, body)
-            self._writes.append(time.monotonic())
+            self._writes.append(self._clock.monotonic())
 
     def _recall(self, path: str, pick: Callable[[Any], object], since: float) -> _Remembered:
         with self._lock:
-            known, now = self._answers.get(path), time.monotonic()
+            known, now = self._answers.get(path), self._clock.monotonic()
             if known and known.asked_at >= since:
                 return known
             answer = self._send("GET", self.url + path, etag=known.etag if known else None)
@@ -141,14 +142,14 @@ class GitHostClient:
             kept -= self._answers.pop(next(iter(self._answers))).kept
 
     def _send(self, method: str, url: str, body: Json | None = None, etag: str | None = None) -> HttpResponse:
-        if time.monotonic() < self._paused_until:
+        if self._clock.monotonic() < self._paused_until:
             raise RateLimitedError(self._paused_until)
         sent = {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
         sent |= {"Content-Type": "application/json"} if body else {"If-None-Match": etag} if etag else {}
         answer = self._exchange(method, url, orjson.dumps(body) if body else None, sent)
         code = answer.status
         if pause := pause_asked(code, answer.headers, answer.body):
-            self._paused_until = time.monotonic() + pause
+            self._paused_until = self._clock.monotonic() + pause
             if code in (403, 429):
                 raise RateLimitedError(self._paused_until)
         if code >= 300 and not (code == 304 and etag):

@@ -61,7 +61,7 @@ class GitHost(ABC):
     client: GitHostClient
     project: str
     since: float
-    """Answers that were asked for at or after this `time.monotonic()` are fresh enough."""
+    """Answers that were asked for at or after this monotonic time are fresh enough."""
 
     @staticmethod
     @abstractmethod

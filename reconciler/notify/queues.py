@@ -5,7 +5,6 @@ Most targets hear of each change once, through a `NoticeQueue`. An `AlertQueue` 
 
 import math
 import secrets
-import time
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
 from datetime import timedelta
@@ -18,6 +17,7 @@ from reconciler.api import times
 from reconciler.api.notify import NotifyEvent, TargetOutbox, Thread
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.report.notice import Notice
+from reconciler.runtime.clock import Clock
 
 log = structlog.get_logger()
 
@@ -46,14 +46,17 @@ class NoticeQueue:
 
     USUAL_EVENTS: tuple[NotifyEvent, ...] = get_args(NotifyEvent)
 
-    def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
+    def __init__(
+        self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None], clock: Clock
+    ) -> None:
         self.owner, self.uid, self.republish, self._target = owner, uid, republish, stored.target
+        self._clock = clock
         self.events: Collection[NotifyEvent] = self.USUAL_EVENTS
         self.room = ROOM
         self.waiting, self._threads = self._read(stored.waiting), stored.threads
         self._queued = {entry.get("id"): at for entry in stored.waiting if isinstance(at := entry.get(_QUEUED), str)}
         """By id. A notice's own time is when its subject began, which can be long before."""
-        self._opened = times.stamp()
+        self._opened = times.stamp(self._clock.now())
         self.waits_since = -math.inf
         self.is_closed = self.is_failing = False
         self._saved = {notice.id for notice in self.waiting}
@@ -119,7 +122,7 @@ class NoticeQueue:
 
     def expired(self) -> list[Notice]:
         """What is not worth another try. A deleted owner's Secret has often gone with it."""
-        oldest = times.stamp(times.now() - _GIVE_UP_AFTER)
+        oldest = times.stamp(self._clock.now() - _GIVE_UP_AFTER)
         return [
             notice for notice in self.waiting if self.is_closed or self._queued.get(notice.id, self._opened) < oldest
         ]
@@ -128,14 +131,14 @@ class NoticeQueue:
         return notice.to_json() | ({_QUEUED: self._queued[notice.id]} if notice.id in self._queued else {})
 
     def _hold(self, notices: list[Notice]) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self.waits_since, self._unsaved_since = self.waits_since if self.waiting else now, min(self._unsaved_since, now)
         self.waiting = [notice if notice.id else self._with_new_id(notice.within(_NOTICE_SIZE)) for notice in notices]
         self._queued = {notice.id: self._queued.get(notice.id, self._opened) for notice in self.waiting}
 
     def _with_new_id(self, notice: Notice) -> Notice:
         renamed = replace(notice, id=f"msg_{secrets.token_hex(12)}")
-        self._queued[renamed.id] = self._queued.get(notice.id) or times.stamp()
+        self._queued[renamed.id] = self._queued.get(notice.id) or times.stamp(self._clock.now())
         return renamed
 
     def _trim(self) -> int:
@@ -202,8 +205,10 @@ class AlertQueue(NoticeQueue):
 
     USUAL_EVENTS = ("drift", "approvalNeeded", "failed", "unhealthy", "paused")
 
-    def __init__(self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None]) -> None:
-        super().__init__(owner, uid, stored, republish)
+    def __init__(
+        self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None], clock: Clock
+    ) -> None:
+        super().__init__(owner, uid, stored, republish, clock)
         self._firing = {notice.topic: notice for notice in self._read(stored.firing)}
         self._refresh_at = -math.inf
         self._drift_was_undone = False
@@ -224,9 +229,8 @@ class AlertQueue(NoticeQueue):
         for topic in sorted(self._firing.keys() - firing.keys()):
             last = self._firing[topic]
             # Nobody has seen to it, and Alertmanager may not have passed it on yet.
-            lingers = (
-                topic == "DriftDetected" and self._drift_was_undone and last.time > times.stamp(times.now() - BRIEF)
-            )
+            is_recent = last.time > times.stamp(self._clock.now() - BRIEF)
+            lingers = topic == "DriftDetected" and self._drift_was_undone and is_recent
             self._last_word(replace(last, is_over=not lingers))
         self._drift_was_undone = False
         self.settle([notice for notice in self.waiting if notice.topic in firing])
@@ -251,7 +255,7 @@ class AlertQueue(NoticeQueue):
         super().settle(notices)
         if self._firing and all(notice in notices for notice in self._firing.values()):
             # On the same beat for all owners, so that one request refreshes them all.
-            self._refresh_at = (time.monotonic() // REFRESH_EVERY + 1) * REFRESH_EVERY
+            self._refresh_at = (self._clock.monotonic() // REFRESH_EVERY + 1) * REFRESH_EVERY
 
     def _last_word(self, notice: Notice) -> None:
         self._hold([*(queued for queued in self.waiting if queued.topic != notice.topic), notice])

@@ -1,5 +1,6 @@
 """The worker loop. It hands keys to one reconcile function, and owns log context, metrics, retries and liveness."""
 
+import sys
 import threading
 import time
 import traceback
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 
 K = TypeVar("K", bound=Hashable)
 
+UNLIMITED = sys.maxsize
+"""As many workers as there are keys to reconcile at once."""
 _BACKOFF = Backoff(1, 4)
 _RETRY_A_BUG_AFTER = 30
 _IDLE_WORKERS = 2
@@ -87,9 +90,10 @@ class Controller(Generic[K]):
         log_context: Callable[[K], Mapping[str, object]] = lambda key: {},
         metrics: ControllerMetrics | None = None,
         clock: Clock | None = None,
+        affects_liveness: bool = True,
     ) -> None:
         self.name, self._reconcile, self._most_workers = name, reconcile, workers
-        self._log_context, self._metrics = log_context, metrics
+        self._log_context, self._metrics, self.affects_liveness = log_context, metrics, affects_liveness
         self._queue = WorkQueue(group_of, per_group, clock)
         self._failures = Counter[K]()
         self._tasks: dict[K, _Task] = {}
@@ -98,6 +102,10 @@ class Controller(Generic[K]):
         self._staff = threading.Condition()
         if metrics:
             metrics.queue_depth.labels(name).set_function(self._queue.__len__)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
 
     def enqueue(self, key: K, delay: float = 0) -> None:
         self._queue.add(key, delay)
@@ -114,6 +122,13 @@ class Controller(Generic[K]):
         """Whether every worker has ended in time. Call `close` first."""
         with self._staff:
             return self._staff.wait_for(lambda: not self._workers, limit)
+
+    def drain(self, limit: float) -> bool:
+        """Whether all that waits was reconciled in time. The rest is dropped."""
+        self.close(drain=True)
+        finished = self.join(limit)
+        self.close()
+        return finished
 
     def liveness_problem(self, stuck_after: float) -> str | None:
         for key, task in list(self._tasks.items()):

@@ -32,10 +32,12 @@ class Informer:
         resource: Resource,
         namespaces: Sequence[str] = ("",),
         *,
+        selector: str = "",
         optional: bool = False,
         transform: Callable[[Json], Json] = without_managed_fields,
     ) -> None:
         self._cluster, self.resource, self.optional, self._transform = cluster, resource, optional, transform
+        self._selector = selector
         self._cache: dict[ObjectKey, Json] = {}
         self._ahead = set[ObjectKey]()
         """Those cached from the answer to our own write, which the watch has yet to report."""
@@ -67,7 +69,7 @@ class Informer:
     def start(self) -> None:
         with self._lock:
             self._watches = self._watches or [
-                Watch(self._cluster, WatchScope(self.resource, namespace), _Reflector(self, namespace))
+                Watch(self._cluster, WatchScope(self.resource, namespace, self._selector), _Reflector(self, namespace))
                 for namespace in self._problems
             ]
 

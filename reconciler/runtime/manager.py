@@ -66,8 +66,8 @@ class Manager:
         return next(filter(None, problems), None) if self._has_started else "starting"
 
     def liveness_problem(self, stuck_after: float) -> str | None:
-        problems = (controller.liveness_problem(stuck_after) for controller, _ in self._controllers)
-        return next(filter(None, problems), None)
+        vital = (controller for controller, _ in self._controllers if controller.affects_liveness)
+        return next(filter(None, (controller.liveness_problem(stuck_after) for controller in vital)), None)
 
     def stop(self) -> None:
         """The informers go on to the end, so that a suspension still stops the work in hand."""

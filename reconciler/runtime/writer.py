@@ -28,8 +28,9 @@ class ResourceWriter:
         """
         if all(dig(body, "status", name) == value for name, value in fields.items()):
             return body
-        guard = {"metadata": {"resourceVersion": body["metadata"]["resourceVersion"]}} if if_unchanged else {}
-        return self._patch(body, canonical(guard | {"status": fields}), subresource="status")
+        guard = "resourceVersion" if if_unchanged else "uid"
+        patch = {"metadata": {guard: body["metadata"][guard]}, "status": fields}
+        return self._patch(body, canonical(patch), subresource="status")
 
     def replace_status(self, body: Json, status: Json) -> bool:
         """For a status that has one writer. False if the object is gone."""

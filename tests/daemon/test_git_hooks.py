@@ -192,7 +192,7 @@ def test_the_relay_loses_no_event_of_a_burst(control_plane, kubectl, namespace, 
     kubectl("annotate", "lease/hooks", "--overwrite", 'reconciler.dev/hooks={"version": 2, "topics": []}')
     eventually(lambda: everything in heard[0])
     for relay in relays:
-        relay.watch.stop()
+        relay.informer.stop()
 
 
 def test_a_push_to_a_standby_reconciles_at_once_on_the_leader(start_daemon, repo, tmp_path):

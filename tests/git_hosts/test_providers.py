@@ -13,6 +13,7 @@ from reconciler.git_hosts.client import GitHostClient, GitHostError, RateLimited
 from reconciler.git_hosts.host import Status
 from reconciler.git_hosts.providers import PROVIDERS, address_of
 from reconciler.hosts import HostRule
+from reconciler.runtime.clock import Clock
 from tests.support.certificates import loopback_tls
 from tests.support.git_hosts import GitHubStandIn, GitLabStandIn
 
@@ -57,7 +58,7 @@ def test_an_unusable_address_is_refused(given):
 
 
 def client_of(host, before_write=lambda: None, **secret):
-    return GitHostClient(host.url, {"token": f"{host.token}\n".encode()} | secret, HostRule(), before_write)
+    return GitHostClient(host.url, {"token": f"{host.token}\n".encode()} | secret, HostRule(), before_write, Clock())
 
 
 @pytest.mark.parametrize(("provider", "stand_in"), [("github", GitHubStandIn), ("gitlab", GitLabStandIn)])

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,24 +11,23 @@ import pytest
 from reconciler.api.names import API_VERSION
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import Owner, canonical
-from reconciler.controllers.delivery import Delivery
-from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError
+from reconciler.hosts import HostRule
 from reconciler.kube.client import ENVIRONMENTS, EVENTS, SECRETS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
-from reconciler.notify import queues
 from reconciler.notify.events import Recorder
+from reconciler.notify.outbox import Delivery
 from reconciler.report.notice import Notice
+from reconciler.runtime.manager import Manager
 from tests.support.daemon import cluster_of
+from tests.support.fake_clock import FakeClock
 from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def post(crds, control_plane, namespace, tmp_path, monkeypatch):
-    def note(result, _):
-        results.update([result])
-        harness.goes_on.wait()
+def post(crds, control_plane, namespace):
+    """Its clock stands still until the test moves it, or waits with `until`."""
 
     def check_leading():
         harness.checks += 1
@@ -45,45 +43,86 @@ def post(crds, control_plane, namespace, tmp_path, monkeypatch):
         owner_outbox.note_saved(owner_outbox.stored() if saved else None)
         return owner_outbox
 
-    cluster, results = cluster_of(control_plane.kubeconfig), Counter()
-    settings = Settings("", namespace, tmp_path)
-    delivery = Delivery(cluster, settings, note, check_leading)
-    harness = SimpleNamespace(
-        tell=tell, open=open_for, delivery=delivery, cluster=cluster, results=results, leads=True, checks=0
-    )
-    harness.goes_on = threading.Event()  # While it is clear, a dispatcher stands still after its request.
-    harness.goes_on.set()
-    monkeypatch.setattr(queues, "_WAIT_FOR_STATUS", 600)
+    def until(check, step=1):
+        return eventually(lambda: check() or clock.advance(step), longest_pause=0.05)
+
+    cluster, clock, results = cluster_of(control_plane.kubeconfig), FakeClock(), Counter()
+    manager = Manager(cluster, clock=clock)
+    delivery = Delivery(manager, namespace, (), HostRule(), lambda result, _: results.update([result]), check_leading)
+    harness = SimpleNamespace(tell=tell, open=open_for, until=until, delivery=delivery, cluster=cluster, clock=clock)
+    harness.results, harness.leads, harness.checks = results, True, 0
     yield harness
-    harness.goes_on.set()
     delivery.flush(60)
 
 
-def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_after(post, slack, target, namespace):
+@pytest.fixture
+def by_hand(post):
+    """Stops the workers. Gives a function that reconciles the only dispatcher after so many seconds."""
+
+    def pause_after(seconds):
+        post.clock.advance(seconds)
+        [dispatcher] = post.delivery._dispatchers.values()
+        while (pause := dispatcher.reconcile().after) == 0:
+            pass
+        return pause and round(pause, 3)
+
+    post.delivery._senders.close()
+    return pause_after
+
+
+def test_a_burst_over_many_environments_is_one_message_and_all_wait_for_retry_after(post, by_hand, slack, target):
     shared = target("slack", "shared", {"url": slack.url})
     slack.fail_next(status=429, retry_after=3)
-    post.goes_on.clear()
-    began = time.monotonic()
     owners = [post.tell(f"env-{number}", shared) for number in range(19)]
-    eventually(lambda: post.results["failed"])
+    assert (by_hand(0), slack.requests) == (1, 0)
+    assert (by_hand(1.5), post.results) == (3, {"failed": 1})
     owners.append(post.tell("late", shared))
-    post.goes_on.set()
-    eventually(lambda: post.results["sent"])
-    assert time.monotonic() - began >= 1 + 3
+    assert (by_hand(2.5), slack.requests) == (0.5, 1)
+    assert (by_hand(1), post.results["sent"]) == (None, 1)
     [message] = slack.messages
     assert message["text"].startswith("Failed in 20 environments")
     assert all(f"{owner.owner}\\nWhy" in json.dumps(message) for owner in owners)
     assert slack.requests == 2
 
 
-def test_only_a_leader_sends_and_a_status_that_cannot_be_written_silences_nothing(post, receiver, target, monkeypatch):
-    monkeypatch.setattr(queues, "_WAIT_FOR_STATUS", 1.5)
-    post.leads, began = False, time.monotonic()
+def test_a_burst_that_does_not_end_is_sent_after_five_seconds(post, by_hand, slack, target):
+    shared, sent = target("slack", "shared", {"url": slack.url}), []
+    for number in range(6):
+        post.tell(f"env-{number}", shared)
+        by_hand(0.9)
+        sent.append(slack.requests)
+    assert sent == [0, 0, 0, 0, 0, 1]
+
+
+def test_retries_slow_down_to_one_a_minute_and_a_success_resets_that(post, by_hand, receiver, target):
+    hook, receiver.status = target("webhook", "hook", {"url": receiver.url}), 503
+    first = post.tell("first", hook)
+    assert [by_hand(61) for _ in range(8)] == [1, 2, 4, 8, 16, 32, 60, 60]
+    receiver.status = 200
+    assert (by_hand(61), first.stored()) == (None, None)
+    receiver.status = 503
+    post.tell("second", hook)
+    assert by_hand(2) == 1
+
+
+def test_only_a_leader_sends_and_a_status_that_cannot_be_written_silences_nothing(post, by_hand, receiver, target):
+    post.leads = False
     post.tell("app", target("webhook", "hook", {"url": receiver.url}), saved=False)
-    eventually(lambda: post.checks)
-    assert (time.monotonic() - began >= 1.5, receiver.requests, post.results) == (True, [], {})
+    assert (by_hand(4), post.checks) == (1, 0)
+    assert (by_hand(2), post.checks, receiver.requests, post.results) == (1, 1, [], {})
     post.leads = True
-    eventually(lambda: receiver.events == ["failed"])
+    assert (by_hand(2), receiver.events) == (None, ["failed"])
+
+
+def test_targets_that_hang_delay_no_other(post, receiver, slack, target):
+    receiver.gate.clear()
+    for number in range(5):
+        post.tell(f"env-{number}", target("webhook", f"hook-{number}", {"url": receiver.url}))
+    post.until(lambda: len(receiver.requests) == 5)
+    post.tell("other", target("slack", "slack", {"url": slack.url}))
+    post.until(lambda: slack.messages)
+    assert post.results["failed"] == 0
+    receiver.gate.set()
 
 
 def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(post, receiver, target, namespace):
@@ -98,26 +137,24 @@ def test_a_mended_secret_delivers_what_waited_and_a_refused_message_is_dropped(p
     owner_outbox = post.tell(
         namespace, target("webhook", "hook", {"uri": "a slip"}), kind="ClusterTemplateInstance", within=""
     )
-    assert f"{namespace}/hook was not told yet: its Secret needs a key url" in eventually(complaints)[0]
+    assert f"{namespace}/hook was not told yet: its Secret needs a key url" in post.until(complaints)[0]
     post.cluster.patch(SECRETS, namespace, "hook", canonical({"stringData": {"url": receiver.url}}))
-    eventually(lambda: any("given up: it answered 400" in complaint for complaint in complaints()))
+    post.until(lambda: any("given up: it answered 400" in complaint for complaint in complaints()))
     assert (owner_outbox.stored(), post.results["dropped"]) == (None, 1)  # The first waits for the dispatcher's lock.
     assert json.loads(receiver.requests[0].body)["owner"]["namespace"] is None
 
 
-def test_alerts_are_refreshed_together_and_resolved_when_their_owner_goes(
-    post, receiver, target, namespace, monkeypatch
-):
-    monkeypatch.setattr(queues, "REFRESH_EVERY", 0.3)
+def test_alerts_are_refreshed_together_and_resolved_when_their_owner_goes(post, by_hand, receiver, target, namespace):
     shared = target("alertmanager", "alerts", {"url": receiver.url})
     owners = [post.open(Owner("Environment", namespace, name), shared) for name in ("one", "two")]
     for owner_outbox in owners:
         owner_outbox.set_firing([Notice("Failed", owner_outbox.owner, "Why", time="2020-01-05T09:30:00Z")], ())
-    eventually(lambda: [len(alerts) for alerts in receiver.accepted[-3:]] == [2, 2, 2])
+    assert all(0 < by_hand(seconds) <= 60 for seconds in (0, 0, 60, 60))
+    assert [len(alerts) for alerts in receiver.accepted] == [2, 2, 2]
     firing = receiver.accepted[-1][0]
     for owner_outbox in owners:
         post.delivery.close(owner_outbox)
-    eventually(lambda: not any(owner.stored() for owner in owners))
+    assert by_hand(0) is None and not any(owner.stored() for owner in owners)
     assert receiver.accepted[-1][0]["endsAt"] < firing["endsAt"]
 
 
@@ -136,22 +173,20 @@ def test_a_clean_stop_notes_what_was_sent_after_the_workers_have_ended(post, rec
     post.cluster.patch(ENVIRONMENTS, namespace, "app", status, subresource="status")
     receiver.answers.extend([(200, {}), (503, {"Retry-After": "600"})])
     owner_outbox.note_saved(owner_outbox.stored())
-    eventually(lambda: post.results["failed"])
+    post.until(lambda: post.results["failed"])
     assert waiting() == ["Failed", "Recovered"]
     post.delivery.flush(60)
     assert waiting() == ["Recovered"]
 
 
-def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(
-    post, receiver, target, namespace, tmp_path, monkeypatch
-):
+def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(post, receiver, target, namespace):
     def hold():
         held.append(threading.current_thread().name)
         released.wait()
 
     held, released = [], threading.Event()
     slow = Client.over(replace(post.cluster.transport, before_write=hold))
-    delivery = Delivery(slow, Settings("", namespace, tmp_path), lambda *_: None, lambda: None)
+    delivery = Delivery(Manager(slow), namespace, (), HostRule(), lambda *_: None, lambda: None)
     hook = NotifyTarget.parse(target("webhook", "hook", {"url": receiver.url}))
     owner_outbox = delivery.open(
         Owner("Environment", namespace, "app"), "uid", None, lambda: [hook], lambda: None, Masker()
@@ -163,12 +198,13 @@ def test_a_stop_waits_for_no_slow_api_server_and_events_do_not_pile_up(
     owner_outbox.put(late := Notice("Failed", owner_outbox.owner, "Late"))
     delivery.record(late, "uid")
     eventually(lambda: len(held) == 2)
-    # Its clock stands still, or on a busy machine the time could be up before it has tried to save.
-    monkeypatch.setattr("reconciler.controllers.delivery.time", SimpleNamespace(monotonic=lambda: 0))
+    # On a busy machine the time could be up before it has tried to save.
+    join = delivery._saver.join
+    delivery._saver.join = lambda limit: eventually(lambda: len(held) == 3) and join(limit)
     delivery.flush(0.1)
     eventually(lambda: sorted(held) == ["events", "events", "outbox"])
     released.set()
-    recorder.close(time.monotonic() + 30)
+    recorder.close(30)
     told = {event["message"] for event in post.cluster.objects(EVENTS, namespace)}
     assert told - {"Late"} == {"Number 0", "Number 1", "Number 2"}
 
@@ -183,5 +219,5 @@ def test_a_service_accounts_token_is_not_sent(post, receiver, namespace):
     post.tell("app", {"type": "alertmanager", "secretRef": {"name": "robot"}}).set_firing(
         [Notice("Failed", Owner("Environment", namespace, "app"))], ()
     )
-    [event] = eventually(lambda: list(post.cluster.objects(EVENTS, namespace)))
+    [event] = post.until(lambda: list(post.cluster.objects(EVENTS, namespace)))
     assert ("service-account-token, which is sent to no host" in event["message"], receiver.requests) == (True, [])

@@ -13,6 +13,8 @@ from reconciler.api.status import EnvironmentStatus, FieldStatus, ResourceStatus
 from reconciler.notify.notifiers import NOTIFIERS, alertmanager
 from reconciler.notify.queues import ROOM, AlertQueue, NoticeQueue, enqueue, thread_of, threads_after
 from reconciler.report.notice import Notice
+from reconciler.runtime.clock import Clock
+from tests.support.fake_clock import FakeClock
 
 OWNER = Owner("Environment", "shop", "prod")
 SIGNS = {"-": "DriftDetected", "+": "Healed", "F": "Failed", "R": "Recovered", "P": "ApprovalNeeded", "A": "Applied"}
@@ -30,7 +32,7 @@ def spelled(notices):
 
 
 def empty(queue_type=NoticeQueue):
-    return queue_type(OWNER, "uid", TargetOutbox(target="any"), lambda: None)
+    return queue_type(OWNER, "uid", TargetOutbox(target="any"), lambda: None, Clock())
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_a_message_that_may_have_arrived_keeps_its_id_and_content():
     queue.put(notice("-a"))
     [tried] = queue.take()
     queue.put(notice("-b"))
-    restarted = NoticeQueue(OWNER, "uid", queue.stored(), lambda: None)
+    restarted = NoticeQueue(OWNER, "uid", queue.stored(), lambda: None, Clock())
     restarted.put(notice("-c"))
     assert (spelled(restarted.waiting), restarted.take()) == ("-a -b -c", [tried])
     assert len({queued.id for queued in restarted.waiting}) == 3
@@ -78,14 +80,14 @@ def test_the_outbox_is_bounded_and_gives_up_details_first_then_the_oldest():
 
 
 @pytest.mark.parametrize("queue_type", [NoticeQueue, AlertQueue])
-def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject(queue_type, monkeypatch):
-    queue, now, old = empty(queue_type), times.now(), Notice("Failed", OWNER, time="2020-01-05T09:30:00Z")
+def test_a_message_is_given_up_a_day_after_it_was_queued_however_old_its_subject(queue_type):
+    queue, clock, old = empty(queue_type), FakeClock(), Notice("Failed", OWNER, time="2020-01-05T09:30:00Z")
     queue.put(old)
     queue.set_firing([old], ())
     queue.set_firing([], ())
-    for hours, lost in ((0, ""), (23, ""), (25, "F")):
-        monkeypatch.setattr(times, "now", lambda hours=hours: now + timedelta(hours=hours))
-        queue = queue_type(OWNER, "uid", queue.stored(), lambda: None)
+    for hours, lost in ((0, ""), (23, ""), (2, "F")):
+        clock.advance(hours * 3600)
+        queue = queue_type(OWNER, "uid", queue.stored(), lambda: None, clock)
         assert (spelled(queue.waiting), spelled(queue.expired())) == ("F", lost)
 
 
@@ -123,7 +125,7 @@ def test_a_drift_thread_outlasts_its_follow_up_and_no_more_even_if_that_names_ot
 def test_an_alert_outlasts_a_blind_spell_and_a_restart_and_is_then_resolved():
     queue = empty(AlertQueue)
     queue.set_firing([notice("-")], ())
-    queue = AlertQueue(OWNER, "uid", queue.stored(), lambda: None)
+    queue = AlertQueue(OWNER, "uid", queue.stored(), lambda: None, Clock())
     queue.set_firing([], ["DriftDetected"])
     assert [queued.is_over for queued in queue.take()] == [False]
     queue.set_firing([], ())
@@ -144,7 +146,9 @@ def test_the_alert_of_a_healed_drift_outlasts_the_default_group_interval(stands)
 def test_the_stored_format_keeps_opening():
     outbox = EnvironmentStatus.read(json.loads(SAMPLE.read_text())).outbox
     stored = {target.target.partition("-")[0]: target for target in outbox.targets}
-    queues = {kind: NOTIFIERS[kind].queue(OWNER, "uid", outbox, lambda: None) for kind, outbox in stored.items()}
+    queues = {
+        kind: NOTIFIERS[kind].queue(OWNER, "uid", outbox, lambda: None, Clock()) for kind, outbox in stored.items()
+    }
     assert {kind: queue.stored() for kind, queue in queues.items()} == stored
     assert [queued.topic for queued in queues["webhook"].waiting] == ["Applied", "DriftDetected", "ApprovalNeeded"]
     assert queues["webhook"].waiting[1].resources[0].fields[0].live == "red"
@@ -154,4 +158,4 @@ def test_the_stored_format_keeps_opening():
 
 def test_a_message_that_cannot_be_read_does_not_hold_up_the_rest():
     stored = TargetOutbox(target="any", waiting=[{"topic": "Unheard"}, {"topic": "Failed", "id": "1", "newer": 1}])
-    assert spelled(NoticeQueue(OWNER, "uid", stored, lambda: None).waiting) == "F"
+    assert spelled(NoticeQueue(OWNER, "uid", stored, lambda: None, Clock()).waiting) == "F"

@@ -113,7 +113,7 @@ def test_the_hook_lease(cluster, kubectl, namespace):
         )
         assert eventually(lambda: heard) == [GitEvent(None)]
     finally:
-        relay.watch.stop()
+        relay.informer.stop()
 
 
 def test_the_names_by_which_a_state_and_a_comment_are_found_again():

@@ -1,1 +1,4 @@
-"""Cluster life cycle: the queue of ClusterOperations on each Cluster, and the versions that they may ask for."""
+"""Cluster life cycle. `controller.py` gives operations their turns, and knows only that each is a run.
+
+What Kubean and Kubespray expect of that run is in `kubespray.py`, `inputs.py` and `versions.py`.
+"""

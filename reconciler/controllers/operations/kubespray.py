@@ -3,20 +3,36 @@
 import shlex
 
 from reconciler.api.operation import Action, OperationSpec
+from reconciler.controllers.operations import versions
 from reconciler.controllers.operations.inputs import GROUP_VARS, HOSTS, KEY, OperationStep, Snapshot
+from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, Operation
 from reconciler.errors import InvalidInputError
+from reconciler.kube.client import Client
+from reconciler.masking import Masker
 from reconciler.runners.model import Run
 
 _PLAYBOOKS = "/kubespray"
 _HOSTS, _GROUP_VARS, _KEY = f"/conf/{HOSTS}", f"/conf/{GROUP_VARS}", f"/auth/{KEY}"
 _A_DAY = 24 * 3600
-_LONGEST_TITLE = 60
 # These playbooks would ask, and nobody is there to answer.
 _CONFIRMATIONS = {"reset.yml": "reset_confirmation=yes", "remove-node.yml": "skip_confirmation=true"}
 # On the first step's own line, so that its line numbers hold. An image for shell actions need not have the folder.
 _PREAMBLE = (
     f"set -u; if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; [ ! -d {_PLAYBOOKS} ] || cd {_PLAYBOOKS}; "
 )
+
+
+def prepare(cluster: Client, operation: Operation, masker: Masker) -> Run:
+    """Reads its inputs, whose secret values `masker` learns, and checks the versions that it asks for."""
+    if operation.status.get("digest", operation.digest) != operation.digest:
+        raise InvalidInputError("it was edited after it had started")
+    spec = operation.spec
+    snapshot = Snapshot.take(cluster, spec)
+    masker.learn(*snapshot.secrets)
+    # Read afresh, since they may have come in one `kubectl apply` with the operation.
+    manifests, sets = (list(cluster.objects(resource)) for resource in (MANIFESTS, ARTIFACT_SETS))
+    versions.check(operation.body, snapshot, manifests, sets)
+    return run_of(spec, snapshot)
 
 
 def run_of(spec: OperationSpec, snapshot: Snapshot) -> Run:
@@ -40,11 +56,6 @@ def run_of(spec: OperationSpec, snapshot: Snapshot) -> Run:
         resources=spec.resources,
         titles=tuple(map(_title, snapshot.steps)),
     )
-
-
-def headline(action: str) -> str:
-    first, _, more = action.strip().partition("\n")
-    return f"{first[:_LONGEST_TITLE]} …" if more or len(first) > _LONGEST_TITLE else first
 
 
 def _title(step: OperationStep) -> str:

@@ -8,7 +8,6 @@ from reconciler.api.cluster import OperationSummary
 from reconciler.api.names import API_VERSION, GROUP
 from reconciler.api.objects import Json, Owner, annotations_of, canonical, digest
 from reconciler.api.operation import OperationSpec
-from reconciler.controllers.operations.kubespray import headline
 from reconciler.kube.discovery import Resource
 from reconciler.runners.model import RunKey
 
@@ -19,6 +18,7 @@ FINALIZER = f"{GROUP}/operation"
 RUN_ACTION = "operation"
 STARTED_ANNOTATION = f"{GROUP}/started"
 _KEPT_IN_IT = ("digest", "startTime", "endTime", "phase")
+_LONGEST_TITLE = 60
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,13 @@ class Operation:
     def summary(self) -> OperationSummary:
         return OperationSummary(
             name=self.name,
-            action=headline(self.body["spec"]["action"]),
+            action=_headline(self.body["spec"]["action"]),
             phase=self.status.get("phase", "Pending"),
             start_time=self.status.get("startTime"),
             end_time=self.status.get("endTime"),
         )
+
+
+def _headline(action: str) -> str:
+    first, _, more = action.strip().partition("\n")
+    return f"{first[:_LONGEST_TITLE]} …" if more or len(first) > _LONGEST_TITLE else first

@@ -1,66 +1,148 @@
-"""What all environments' pull requests share: a client for each token, a cache of Git, and who was told what."""
+"""Looks at pull requests: at each interval, after a Git event, and after a change to an environment.
 
+It has its own workers and Git cache, so that a pull request never holds up a sync, nor its commits get near one.
+"""
+
+import math
 import threading
-import time
 import traceback
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import structlog
 
-from reconciler.controllers.managed import Managed, Services
-from reconciler.controllers.pulls.reconcile import SharedLookups, SubscriptionPass
-from reconciler.controllers.pulls.subscription import Subscription, SubscriptionState
+from reconciler.api.model import seconds
+from reconciler.api.objects import Owner
+from reconciler.controllers.pulls.subscription import (
+    GroupKey,
+    SharedLookups,
+    Subscription,
+    SubscriptionPass,
+    SubscriptionState,
+)
+from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError, ReconcilerError, unexpected
 from reconciler.git_hosts.client import GitHostClient, RateLimitedError
 from reconciler.git_hosts.providers import PROVIDERS, address_of
 from reconciler.kube.credentials import read_credentials
 from reconciler.report.notice import Notice
+from reconciler.runtime.controller import DONE, Controller, Result
+from reconciler.runtime.manager import Manager
 from reconciler.source.repositories import Repositories
 
 log = structlog.get_logger()
 
+_WORKERS, _WORKERS_PER_NAMESPACE = 4, 2
+_CACHE_UNUSED_FOR = 24 * 3600
 _PROBLEMS_REPORTED = 5
-_RETRY_AFTER = 60
+_RETRY_AFTER, _SHORTEST_PAUSE = 60, 0.1
+# Environments often change together, as at a start or after a commit, and then share one pass.
+_GATHER_CHANGES_FOR = 1
+
+
+@dataclass
+class _GroupState:
+    """Only the group's reconcile touches it."""
+
+    subscriptions: dict[str, SubscriptionState] = field(default_factory=dict)
+    """By the environment's UID."""
+    polled_at: float = -math.inf
 
 
 class PullRequestController:
-    def __init__(self, services: Services) -> None:
-        self._services, settings = services, services.settings
-        # A cache of its own, so that a pull request's fetch never holds up a sync, nor its commits get near one.
-        self.repositories = Repositories(
+    def __init__(
+        self,
+        manager: Manager,
+        settings: Settings,
+        subscription_of: Callable[[Owner], Subscription | None],
+        record: Callable[[Notice, str], None],
+        check_leading: Callable[[], None],
+    ) -> None:
+        """`record` makes an Event for the environment with that UID."""
+        self._cluster, self._clock, self._settings = manager.cluster, manager.clock, settings
+        self._subscription_of, self._record, self._check_leading = subscription_of, record, check_leading
+        self._repositories = Repositories(
             settings.cache_dir / "pulls", allow_local=False, timeout=settings.git_timeout, hosts=settings.hosts.git
         )
-        self._clients = WeakValueDictionary[Hashable, GitHostClient]()
-        self._states = WeakKeyDictionary[Managed, SubscriptionState]()
+        self._groups: dict[GroupKey, _GroupState] = {}
         self._lock = threading.Lock()
+        """Guards the three below."""
+        self._subscriptions: dict[Owner, Subscription] = {}
+        self._heard_at: dict[GroupKey, float] = {}
+        self._clients = WeakValueDictionary[Hashable, GitHostClient]()
+        self._controller = manager.add(
+            Controller[GroupKey](
+                "pulls",
+                self.reconcile,
+                workers=_WORKERS,
+                group_of=lambda key: key.namespace,
+                per_group=_WORKERS_PER_NAMESPACE,
+                clock=manager.clock,
+                affects_liveness=False,  # A team's slow Git host must not get the daemon restarted.
+            )
+        )
+        manager.schedule.every(3600, partial(self._repositories.evict_unused, _CACHE_UNUSED_FOR))
 
-    def reconcile(self, subscriptions: list[Subscription], since: float) -> float | None:
-        """They share a namespace and an account. Gives the `time.monotonic()` at which to try again, if need be."""
-        read_secret = partial(read_credentials, self._services.cluster, subscriptions[0].managed.owner.namespace)
-        shared, retries = SharedLookups(self.repositories, read_secret), list[float]()
+    def owner_changed(self, owner: Owner) -> None:
+        """It has come or gone, or has another spec or revision."""
+        with self._lock:  # It is read under the lock, so that of two callers the later one sees the later state.
+            before, after = self._subscriptions.pop(owner, None), self._subscription_of(owner)
+            if after:
+                self._subscriptions[owner] = after
+        if before != after:
+            for subscription in filter(None, (before, after)):
+                self._controller.enqueue(subscription.group, _GATHER_CHANGES_FOR)
+
+    def on_event(self, concerns: Callable[[str], bool]) -> None:
+        """`concerns` says whether a repository's pull requests have changed."""
+        with self._lock:
+            for key in {subscription.group for subscription in self._subscriptions.values()}:
+                if concerns(key.repo):
+                    self._heard_at[key] = self._clock.monotonic()
+                    self._controller.enqueue(key)
+
+    def reconcile(self, key: GroupKey) -> Result:
+        with self._lock:
+            members = [subscription for subscription in self._subscriptions.values() if subscription.group == key]
+            if not members:
+                self._groups.pop(key, None)
+                self._heard_at.pop(key, None)
+                return DONE
+            heard_at = self._heard_at.get(key, -math.inf)
+        group, now = self._groups.setdefault(key, _GroupState()), self._clock.monotonic()
+        states = {member.uid: group.subscriptions.get(member.uid) or SubscriptionState() for member in members}
+        interval = min(seconds(member.spec.interval) for member in members)
+        group.subscriptions = states
+        if now >= group.polled_at + interval:
+            group.polled_at = now
+
+        # Any list since our last turn will do, so that groups with one repository and token share theirs.
+        since = max(heard_at, now - interval * 0.9)
+        lookups = SharedLookups(self._repositories, partial(read_credentials, self._cluster, key.namespace), now)
         # Pull request by pull request, so that each commit is checked out once and not for each environment.
         with suppress(HaltedError):
-            for _ in zip_longest(
-                *(self._steps(subscription, shared, since, retries) for subscription in subscriptions)
-            ):
+            for _ in zip_longest(*(self._steps(member, states[member.uid], lookups, since) for member in members)):
                 pass
-        return min(retries, default=None)
+
+        # A retry that was due before this pass has had its chance in it, and would else come again at once.
+        retries = [moment for state in states.values() for moment in state.retries() if moment > now]
+        due_at = min([group.polled_at + interval, *retries])
+        return Result(after=max(due_at - self._clock.monotonic(), _SHORTEST_PAUSE))
 
     def _steps(
-        self, subscription: Subscription, shared: SharedLookups, since: float, retries: list[float]
+        self, subscription: Subscription, state: SubscriptionState, lookups: SharedLookups, since: float
     ) -> Iterator[None]:
-        managed, settings, errors = subscription.managed, subscription.settings, list[ReconcilerError]()
-        with self._lock:
-            state = self._states.setdefault(managed, SubscriptionState())
+        """One environment's pass, which pauses after each pull request."""
+        settings, errors = subscription.settings, list[ReconcilerError]()
         try:
-            api_url, project = address_of(settings, subscription.repo)
-            state.client = self._client(api_url, shared.read_secret(settings.secret_ref.name))
+            api_url, project = address_of(settings, subscription.group.repo)
+            state.client = self._client(api_url, lookups.read_secret(settings.secret_ref.name))
             host = PROVIDERS[settings.provider](state.client, project, since)
-            for error in SubscriptionPass(subscription, host, shared).steps(state):
+            for error in SubscriptionPass(subscription, host, lookups, self._settings, self._clock).steps(state):
                 errors += [error] if error else []
                 yield
         except HaltedError:
@@ -68,31 +150,30 @@ class PullRequestController:
         except ReconcilerError as error:
             errors.append(error)
         except Exception as bug:  # One environment's bug must not stop the others.
-            log.error("unexpected failure", traceback=traceback.format_exc(), masker=managed.masker)
+            log.error("unexpected failure", traceback=traceback.format_exc(), masker=subscription.masker)
             errors.append(unexpected(bug))
-        self._complain(managed, state, errors)
-        soon = time.monotonic() + _RETRY_AFTER
-        retries += [error.until if isinstance(error, RateLimitedError) else soon for error in errors if error.retryable]
-        retries += state.retries_after(shared.started)
+        self._complain(subscription, state, errors)
+        soon = self._clock.monotonic() + _RETRY_AFTER
+        state.errors_due_at = [
+            error.until if isinstance(error, RateLimitedError) else soon for error in errors if error.retryable
+        ]
 
     def _client(self, api_url: str, secret: Mapping[str, bytes]) -> GitHostClient:
         """Rate limits are a token's, in whichever Secrets it is."""
-        key, services = (api_url, secret.get("token", b"").strip(), secret.get("ca.crt")), self._services
+        key = api_url, secret.get("token", b"").strip(), secret.get("ca.crt")
         with self._lock:
-            client = self._clients.get(key)
-            if client is None:
-                client = self._clients[key] = GitHostClient(
-                    api_url, secret, services.settings.hosts.git, services.check_leading
-                )
+            if (client := self._clients.get(key)) is None:
+                hosts = self._settings.hosts.git
+                client = self._clients[key] = GitHostClient(api_url, secret, hosts, self._check_leading, self._clock)
             return client
 
-    def _complain(self, managed: Managed, state: SubscriptionState, errors: list[ReconcilerError]) -> None:
+    def _complain(self, subscription: Subscription, state: SubscriptionState, errors: list[ReconcilerError]) -> None:
         """Once for as long as it lasts."""
-        problems = list(dict.fromkeys(map(str, errors)))[:_PROBLEMS_REPORTED]
+        owner, problems = subscription.owner, list(dict.fromkeys(map(str, errors)))[:_PROBLEMS_REPORTED]
         for problem in problems:
             if problem not in state.problems:
                 log.warning(
-                    "pull requests not updated", environment=str(managed.owner), error=problem, masker=managed.masker
+                    "pull requests not updated", environment=str(owner), error=problem, masker=subscription.masker
                 )
-                self._services.delivery.record(Notice("PullRequestFailed", managed.owner, problem), managed.uid)
+                self._record(Notice("PullRequestFailed", owner, problem), subscription.uid)
         state.problems = set(problems)

@@ -1,15 +1,64 @@
-"""Which repository's pull requests an environment wants to hear of, and what it has been told."""
+"""Brings one environment's comments and statuses on open pull requests up to date. It writes to no cluster."""
 
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import NamedTuple, Self
 
 from reconciler.api.component import Source
 from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import Owner
 from reconciler.api.pull_requests import PullRequests
-from reconciler.controllers.managed import Managed
-from reconciler.controllers.pulls.comment import Report
-from reconciler.controllers.sources import sources_of
-from reconciler.git_hosts.client import GitHostClient
+from reconciler.controllers.pulls.comment import Report, marker, report
+from reconciler.controllers.pulls.review import PullRequestDiff, Review, review
+from reconciler.controllers.settings import Settings
+from reconciler.controllers.sources import place_of, sources_of
+from reconciler.engine.files import Checkout
+from reconciler.errors import HaltedError, ReconcilerError
+from reconciler.git_hosts.client import GitHostClient, RateLimitedError
+from reconciler.git_hosts.host import GitHost, PullRequest
+from reconciler.masking import Masker
+from reconciler.plan.plan import Plan
+from reconciler.runtime.backoff import Backoff
+from reconciler.runtime.clock import Clock
+from reconciler.source.repositories import Commit, Repositories
+
+_RENDER_BACKOFF = Backoff(30, 3600)
+
+
+class GroupKey(NamedTuple):
+    """The environments that have it in common take their turns together, and so read each Secret once."""
+
+    namespace: str
+    account: str | None
+    repo: str
+
+
+@dataclass(frozen=True)
+class Subscription:
+    """An environment that wants plans on pull requests. When this changes, so may they, though no pull request has."""
+
+    owner: Owner
+    uid: str
+    spec: EnvironmentSpec
+    settings: PullRequests
+    revision: str | None
+    group: GroupKey
+    masker: Masker = field(compare=False)
+
+    @classmethod
+    def of(cls, owner: Owner, uid: str, spec: EnvironmentSpec, revision: str | None, masker: Masker) -> Self | None:
+        """Its repository is that of the environment's own source, or else of its first component's."""
+        if spec.pull_requests is None or spec.teardown:
+            return None
+        source = spec.source or next(iter(sources_of(owner, spec).values()), None)
+        group = GroupKey(owner.namespace, spec.target.service_account_name, source.repo if source else "")
+        return cls(owner, uid, spec, spec.pull_requests, revision, group, masker)
+
+    @property
+    def name(self) -> str:
+        return self.settings.name or str(self.owner)
 
 
 @dataclass
@@ -32,36 +81,113 @@ class SubscriptionState:
     problems: set[str] = field(default_factory=set)
     client: GitHostClient | None = None
     """It lives, with its ETags, for as long as some environment holds it here."""
+    errors_due_at: list[float] = field(default_factory=list)
+    """When each error of its last pass is worth another try."""
 
-    def retries_after(self, started: float) -> list[float]:
-        """One that was due before a round started has had its chance in it, and would else come again at once."""
-        return [progress.retry_at for progress in self.pulls.values() if progress.retry_at > started]
+    def retries(self) -> list[float]:
+        return [*self.errors_due_at, *(progress.retry_at for progress in self.pulls.values())]
 
 
-class Subscription(NamedTuple):
-    managed: Managed
-    spec: EnvironmentSpec
-    settings: PullRequests
-    source: Source | None
-    """The environment's own, or else its first component's."""
+class SharedLookups:
+    """What the environments that take their turns together look up only once."""
 
-    @classmethod
-    def of(cls, managed: Managed) -> "Subscription | None":
-        spec = managed.spec
-        if spec is None or spec.pull_requests is None or spec.teardown or managed.is_being_deleted:
+    def __init__(
+        self, repositories: Repositories, read_secret: Callable[[str], Mapping[str, bytes]], started: float
+    ) -> None:
+        self.repositories, self.started = repositories, started
+        self.read_secret, self.branching = cache(read_secret), cache(repositories.branching)
+
+
+@dataclass(frozen=True)
+class SubscriptionPass:
+    subscription: Subscription
+    host: GitHost
+    lookups: SharedLookups
+    settings: Settings
+    clock: Clock
+
+    def steps(self, state: SubscriptionState) -> Iterator[ReconcilerError | None]:
+        """One for each pull request, with what went wrong there, which does not hold up the others."""
+        pulls = self.host.open_pull_requests()
+        state.pulls = {pull.number: state.pulls[pull.number] for pull in pulls if pull.number in state.pulls}
+        for pull in pulls:
+            try:
+                self._reconcile_one(pull, state)
+            except (RateLimitedError, HaltedError):
+                raise
+            except ReconcilerError as error:
+                yield ReconcilerError(str(error), subject=f"pull request {pull.number}")
+            else:
+                yield None
+
+    def _reconcile_one(self, pull: PullRequest, state: SubscriptionState) -> None:
+        if pull.from_fork and not self.subscription.settings.forks:
+            return
+        sources = {name: source for name, source in self._sources.items() if self._follows(source.ref, pull.target)}
+        if not sources and pull.number not in state.pulls:
+            return
+        progress = state.pulls.setdefault(pull.number, PullRequestState())
+        if not sources:  # It has been pointed at another branch.
+            progress.rendered_from = None
+        if 0 < progress.retry_at <= self.clock.monotonic():
+            progress.looked_at = progress.rendered_from = None
+        if progress.looked_at != (looked_at := (pull, self.subscription, tuple(sources))):
+            self._look_at(pull, sources, progress)
+            progress.looked_at = looked_at
+        if progress.report and progress.report != progress.published and self._publish(pull, progress.report):
+            progress.published = progress.report
+
+    @cached_property
+    def _sources(self) -> dict[str, Source]:
+        owner, spec = self.subscription.owner, self.subscription.spec
+        here = place_of(self.subscription.group.repo)
+        return {name: source for name, source in sources_of(owner, spec).items() if place_of(source.repo) == here}
+
+    def _follows(self, ref: str, branch: str) -> bool:
+        return branch == (self.host.default_branch() if ref == "HEAD" else ref.removeprefix("refs/heads/"))
+
+    def _look_at(self, pull: PullRequest, sources: dict[str, Source], progress: PullRequestState) -> None:
+        owner = self.subscription.owner
+        found = self._review(pull, sources, progress) if sources else Review(Plan(owner), changes_something=False)
+        if found is None:
+            return
+        progress.report = report(self.subscription.name, pull.head, found)
+        if any(error.retryable for error in found.plan.errors):
+            progress.failures += 1
+            progress.retry_at = self.clock.monotonic() + _RENDER_BACKOFF.delay(progress.failures)
+        else:
+            progress.failures, progress.retry_at = 0, 0
+
+    def _review(self, pull: PullRequest, sources: dict[str, Source], progress: PullRequestState) -> Review | None:
+        """None if the last one still holds."""
+        owner, spec = self.subscription.owner, self.subscription.spec
+        source, repositories = next(iter(sources.values())), self.lookups.repositories
+        secret = self.lookups.read_secret(source.secret_ref.name) if source.secret_ref else None
+        target, head = (
+            repositories.resolve(source.repo, ref, secret, fetched_since=self.lookups.started)
+            for ref in (f"refs/heads/{pull.target}", pull.head)
+        )
+        base, paths = self.lookups.branching(target, head)
+        if progress.rendered_from == (rendered_from := (base.sha, head.sha, spec, tuple(sources))):
             return None
-        source = spec.source or next(iter(sources_of(managed.owner, spec).values()), None)
-        return cls(managed, spec, spec.pull_requests, source)
+        with ExitStack() as held:
+            change = PullRequestDiff(self._checkout(base, held), self._checkout(head, held), paths, sources)
+            found = review(owner, spec, change, self.settings, self.lookups.read_secret)
+        progress.rendered_from = rendered_from
+        return found
 
-    @property
-    def repo(self) -> str:
-        return self.source.repo if self.source else ""
+    def _checkout(self, commit: Commit, held: ExitStack) -> Checkout:
+        root = held.enter_context(self.lookups.repositories.checkout(commit))
+        return Checkout(root, root, commit.sha)
 
-    @property
-    def name(self) -> str:
-        return self.settings.name or str(self.managed.owner)
-
-    @property
-    def inputs(self) -> tuple[int, str | None]:
-        """When these change, so may its plans, though no pull request has."""
-        return self.managed.generation, self.managed.revision
+    def _publish(self, pull: PullRequest, report: Report) -> bool:
+        """Whether all of it is published."""
+        start = marker(self.subscription.name)
+        marked = [comment for comment in self.host.comments(pull, self.lookups.started) if comment.opens_with(start)]
+        # Anyone can write the marker.
+        ours = next((comment for comment in marked if comment.author == self.host.account()), None)
+        if ours is None and not report.worth_a_comment:
+            return True
+        if ours is None or not ours.says(report.body):
+            self.host.write_comment(pull, report.body, ours)
+        return self.host.set_status(pull, report.status)

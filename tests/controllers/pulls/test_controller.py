@@ -1,52 +1,56 @@
-"""A leader's parts in this process, with no watch started and no sync or drift check ever woken."""
+"""The controller in this process, on a clock that the test sets."""
 
-import time
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from reconciler.api.names import GROUP
-from reconciler.api.objects import ObjectKey, Owner
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import Owner
 from reconciler.controllers.pulls.controller import PullRequestController
-from reconciler.controllers.pulls.subscription import Subscription
+from reconciler.controllers.pulls.subscription import GroupKey, Subscription
 from reconciler.controllers.settings import Settings
-from reconciler.daemon.fleet import Fleet
-from reconciler.daemon.leader import Leader
-from reconciler.daemon.metrics import Metrics
-from reconciler.daemon.pull_watch import PullWatch
-from reconciler.kube.client import EVENTS, SECRETS
-from reconciler.kube.config import connect
+from reconciler.kube.client import SECRETS
 from reconciler.kube.discovery import Resource
-from reconciler.runtime.schedule import Schedule
+from reconciler.masking import Masker
+from reconciler.runtime.controller import DONE
+from reconciler.runtime.manager import Manager
+from tests.support.daemon import cluster_of
+from tests.support.fake_clock import FakeClock
 from tests.support.git_hosts import GitHubStandIn
 from tests.support.git_servers import HttpGitServer
 from tests.support.waiting import eventually
 
+HOUR = 3600
+
 
 @pytest.fixture
 def shop(control_plane, namespace, repo, tmp_path):
-    def declare(secret="github", generation=1, **spec):
+    def declare(secret="github", revision=None, **spec):
         source = {"repo": git.url, "path": "app", "secretRef": {"name": "git"}}
         pulls = {"provider": "github", "apiUrl": github.url, "secretRef": {"name": secret}}
-        metadata = {"name": "app", "namespace": namespace, "uid": "uid", "generation": generation}
-        spec = {"source": source, "pullRequests": pulls, "interval": "1h"} | spec
-        body = {"kind": "Environment", "metadata": metadata, "spec": spec}
-        fleet.changed(ObjectKey(GROUP, "Environment", namespace, "app"), body)
-        return fleet.find(Owner("Environment", namespace, "app"))
+        spec = EnvironmentSpec.parse({"source": source, "pullRequests": pulls, "interval": "1h"} | spec)
+        declared[owner] = Subscription.of(owner, "uid", spec, revision, Masker())
+        controller.owner_changed(owner)
 
-    settings = Settings("", namespace, tmp_path / "cache")
-    leader = Leader(connect(str(control_plane.kubeconfig)), settings, Metrics(list), None)
-    # A sync would add Events of its own, and go on retrying in this process during all later tests.
-    services = replace(leader.services, wake_sync=lambda *_: None, wake_drift=lambda *_: None)
-    cluster, fleet = services.cluster, Fleet(services, Schedule())
+    def reconcile(after=0):
+        clock.advance(after)
+        return controller.reconcile(GroupKey(namespace, None, git.url))
+
+    cluster, clock, owner = cluster_of(control_plane.kubeconfig), FakeClock(), Owner("Environment", namespace, "app")
+    manager, settings = Manager(cluster, clock=clock), Settings("", namespace, tmp_path / "cache")
+    declared, events = {}, []
+    controller = PullRequestController(
+        manager, settings, declared.get, lambda notice, _: events.append(notice.text), lambda: None
+    )
     with HttpGitServer(repo, tls=False) as git, GitHubStandIn() as github:
         for name, token in (("git", git.token), ("github", github.token)):
             cluster.create(
                 SECRETS, {"metadata": {"name": name, "namespace": namespace}, "stringData": {"token": token}}
             )
-        yield SimpleNamespace(declare=declare, services=services, fleet=fleet, cluster=cluster, github=github)
-    services.delivery.flush(60)
+        yield SimpleNamespace(
+            declare=declare, reconcile=reconcile, controller=controller, manager=manager, github=github, events=events
+        )
+        manager.stop()
 
 
 def test_a_render_that_may_succeed_later_is_due_again_long_before_the_interval(shop, repo, receiver):
@@ -56,36 +60,54 @@ def test_a_render_that_may_succeed_later_is_due_again_long_before_the_interval(s
     repo.git("checkout", "main")
     receiver.status = 503
     helm = {"repo": receiver.url, "chart": "shop", "version": "1.0.0", "valuesFiles": ["values.yaml"]}
-    subscriptions = [Subscription.of(shop.declare(components=[{"name": "web", "helm": helm}]))]
-    controller, began = PullRequestController(shop.services), time.monotonic()
-    due = controller.reconcile(subscriptions, began)
+    shop.declare(components=[{"name": "web", "helm": helm}])
+    assert shop.reconcile().after == pytest.approx(30)
     assert [status[2] for status in shop.github.statuses] == ["failure"]
-    assert began + 30 <= due <= time.monotonic() + 30
-    assert controller.reconcile(subscriptions, began) == due
+    assert [shop.reconcile(after).after for after in (10, 21)] == pytest.approx([20, 60])
     shop.github.pulls.clear()
-    assert controller.reconcile(subscriptions, time.monotonic()) is None
+    shop.controller.on_event(lambda _: True)
+    assert shop.reconcile().after == pytest.approx(HOUR - 31)
+
+
+def test_the_list_is_read_once_in_an_interval_and_after_an_event_of_its_repository(shop):
+    shop.declare()
+    assert (shop.reconcile().after, len(shop.github.log)) == (pytest.approx(HOUR), 1)
+    shop.controller.on_event(lambda _: False)
+    assert (shop.reconcile(600).after, len(shop.github.log)) == (pytest.approx(HOUR - 600), 1)
+    shop.controller.on_event(lambda _: True)
+    assert (shop.reconcile(1).after, len(shop.github.log)) == (pytest.approx(HOUR - 601), 2)
+    assert (shop.reconcile(HOUR).after, len(shop.github.log)) == (pytest.approx(HOUR), 3)
+    shop.declare(pullRequests=None)
+    assert (shop.reconcile(HOUR), len(shop.github.log)) == (DONE, 3)
+
+
+def test_a_rate_limit_is_waited_out_and_reported_once(shop):
+    shop.declare()
+    shop.github.answers.append((429, {"Retry-After": "600"}, {}))
+    assert [shop.reconcile(after).after for after in (0, 100)] == pytest.approx([600, 500])
+    assert (len(shop.github.log), len(shop.events)) == (1, 1)
+    assert (shop.reconcile(501).after, len(shop.github.log)) == (pytest.approx(HOUR - 601), 2)
 
 
 def test_a_service_accounts_token_is_not_sent(shop, namespace):
+    cluster = shop.manager.cluster
     metadata = {"name": "robot", "namespace": namespace, "annotations": {"kubernetes.io/service-account.name": "robot"}}
-    shop.cluster.create(Resource("v1", "ServiceAccount", "serviceaccounts", True), {"metadata": metadata})
+    cluster.create(Resource("v1", "ServiceAccount", "serviceaccounts", True), {"metadata": metadata})
     secret = {"metadata": metadata, "type": "kubernetes.io/service-account-token", "stringData": {"token": "made-up"}}
-    shop.cluster.create(SECRETS, secret)
-    PullRequestController(shop.services).reconcile([Subscription.of(shop.declare("robot"))], 0)
-    [event] = eventually(lambda: list(shop.cluster.objects(EVENTS, namespace)))
-    assert ("service-account-token, which is sent to no host" in event["message"], shop.github.log) == (True, [])
+    cluster.create(SECRETS, secret)
+    shop.declare("robot")
+    shop.reconcile()
+    [event] = shop.events
+    assert ("service-account-token, which is sent to no host" in event, shop.github.log) == (True, [])
 
 
-def test_the_owners_are_gone_through_only_after_a_change(shop, monkeypatch):
-    fleet, jobs, scans = shop.fleet, [], []
-    PullWatch(shop.services, fleet, SimpleNamespace(add_job=lambda job, *_, **__: jobs.append(job)))
-    everyone, tick = fleet.all, jobs[0]
-    monkeypatch.setattr(fleet, "all", lambda: scans.append(1) or everyone())
-    for generation, spec, expected in [(1, {"pullRequests": None}, 1), (1, {"pullRequests": None}, 1), (2, {}, 2)]:
-        shop.declare(generation=generation, **spec)
-        tick()
-        tick()
-        assert len(scans) == expected
+def test_only_a_change_to_an_environment_wakes_its_group(shop, monkeypatch):
+    woken, enqueue = [], shop.controller._controller.enqueue
+    monkeypatch.setattr(shop.controller._controller, "enqueue", lambda *args: woken.append(1) or enqueue(*args))
+    for change, wakes in [({"pullRequests": None}, False), ({}, True), ({}, False), ({"revision": "new"}, True)]:
+        woken.clear()
+        shop.declare(**change)
+        assert bool(woken) == wakes, change
+    shop.manager.start()
+    shop.manager.clock.advance(2)
     eventually(lambda: shop.github.log)
-    shop.declare(generation=3, pullRequests=None)
-    tick()  # Its threads outlive the test, and now have nothing to retry.
