@@ -15,7 +15,7 @@ from reconciler.engine import audit
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
 from reconciler.errors import ClusterError, raise_any
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change, FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, spell
 from reconciler.plan.plan import Plan
 
@@ -35,6 +35,7 @@ class Capture:
     placed: list[FieldEdit] = field(default_factory=list)
     refused: dict[FieldEdit, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    terraform_drift: list[ObjectKey] = field(default_factory=list)
 
 
 def capture(context: Context, checkout: Checkout, options: CaptureOptions) -> Capture:
@@ -49,18 +50,27 @@ def capture(context: Context, checkout: Checkout, options: CaptureOptions) -> Ca
     return result
 
 
-def _wanted(verdict: Verdict, context: Context, options: CaptureOptions, result: Capture) -> list[FieldEdit]:
+def _wanted(verdict: Change, context: Context, options: CaptureOptions, result: Capture) -> list[FieldEdit]:
     key = verdict.key
     if verdict.state == "orphaned":
         result.notes.append(f"{key} has left Git and is not brought back.")
+        return []
+    if verdict.state == "missing" and verdict.cause == "git":
+        result.notes.append(f"{key}: kept, since it is new in Git and not applied yet.")
+        return []
+    if not isinstance(verdict, Verdict):
+        if "cluster" in verdict.causes:
+            result.terraform_drift.append(key)
+        else:
+            result.notes.append(_kept_from_git(key, verdict.fields))
         return []
     if verdict.state == "missing":
         return _deletion(verdict, options, result)
     fields = [change for change in verdict.fields if not findings.is_ours(change, verdict)]
     if len(fields) < len(verdict.fields):
         result.notes.append(f"{key}: reconciler's own labels and annotations are never written. An apply mends them.")
-    if not options.revert_git and (paths := [spell(change.path) for change in fields if change.cause == "git"]):
-        result.notes.append(f"{key}: kept what Git changed and is not applied yet: {', '.join(paths)}.")
+    if not options.revert_git and (from_git := [change for change in fields if change.cause == "git"]):
+        result.notes.append(_kept_from_git(key, from_git))
         fields = [change for change in fields if change.cause != "git"]
     if not fields:
         return []
@@ -73,14 +83,16 @@ def _wanted(verdict: Verdict, context: Context, options: CaptureOptions, result:
     return findings.changes_of(verdict, fields, live)
 
 
+def _kept_from_git(key: ObjectKey, fields: Sequence[FieldChange]) -> str:
+    paths = ", ".join(spell(change.path) for change in fields)
+    return f"{key}: kept what Git changed and is not applied yet{paths and ': '}{paths}."
+
+
 def _deletion(verdict: Verdict, options: CaptureOptions, result: Capture) -> list[FieldEdit]:
     change = FieldEdit(verdict.declared, (), ABSENT)
-    if verdict.cause == "git":
-        result.notes.append(f"{verdict.key}: kept, since it is new in Git and not applied yet.")
-    elif options.deletions:
+    if options.deletions:
         return [change]
-    else:
-        result.refused[change] = "it was deleted in the cluster. Pass --deletions to remove its manifest too"
+    result.refused[change] = "it was deleted in the cluster. Pass --deletions to remove its manifest too"
     return []
 
 

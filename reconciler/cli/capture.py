@@ -49,7 +49,7 @@ def capture(selection: Selection, access: ClusterAccess, write: bool, deletions:
     elif result.draft.edited:
         _print_patch(result.draft, _root_of(result.draft) if selection.path else checkout.base.resolve())
     _report(result, write)
-    sys.exit(1 if result.refused else 0)
+    sys.exit(1 if result.refused or result.terraform_drift else 0)
 
 
 def _root_of(draft: Draft) -> Path:
@@ -73,6 +73,7 @@ def _report(result: trials.Capture, written: bool) -> None:
         terminal.note(note)
     lines = [(f"{'captured' if change.path else 'removed'}: {change}", "green") for change in result.placed]
     lines += [(f"not placed: {change}: {reason}.", "yellow") for change, reason in result.refused.items()]
+    lines += [(f"not placed: {key}: Terraform code is never edited.", "yellow") for key in result.terraform_drift]
     for path, text in result.draft.edited.items() if written else ():
         lines.append((f"{'deleted' if text is None else 'wrote'} {os.path.relpath(path)}", ""))
     terminal.show(lines or [("Nothing to capture.", "")], err=True)

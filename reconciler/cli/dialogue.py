@@ -12,7 +12,7 @@ from reconciler.engine.converge import Prompter
 from reconciler.engine.outcome import Outcome
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.masking import Cleared
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change, Declaration
 from reconciler.plan.plan import Plan
 from reconciler.record.store import Store
 from reconciler.report import resources
@@ -31,9 +31,9 @@ class Dialogue:
     destroys: bool = False
     """The command itself is the order to delete everything."""
     unhealed: list[ReconcilerError] = field(default_factory=list)
-    _agreed: set[tuple[ObjectKey, bytes | None]] = field(default_factory=set)
+    _agreed: set[tuple[ObjectKey, Declaration | None]] = field(default_factory=set)
     """What each object is to become. None: deleted."""
-    _done: dict[ObjectKey, Verdict] = field(default_factory=dict)
+    _done: dict[ObjectKey, Change] = field(default_factory=dict)
     _switched: int = 0
     _notes: dict[str, None] = field(default_factory=dict)
     _waits: set[str] = field(default_factory=set)
@@ -79,7 +79,7 @@ class Dialogue:
         )
         self.note(f"{verdict.key} {verdict.note}." for verdict in left_alone)
         changes = {
-            (verdict.key, None if verdict.state == "orphaned" else verdict.declared.data)
+            (verdict.key, None if verdict.state == "orphaned" else verdict.declared)
             for verdict in plan.verdicts
             if (verdict.state or verdict.adoptable) and verdict.key not in snoozed
         }
@@ -120,7 +120,8 @@ class Dialogue:
         return f"{site.name} at {site.server}" if site else target_title(context.spec.target.to_json(), context.cluster)
 
     def _report(self, outcome: Outcome) -> None:
-        done = [verdict for verdict in (*outcome.written, *outcome.removed) if verdict.state or verdict.adoptable]
+        changes = (*outcome.ran, *outcome.written, *outcome.removed)
+        done = [change for change in changes if change.state or change.adoptable]
         self._done |= {verdict.key: verdict for verdict in done}
         self._switched += len(outcome.switched)
         self.unhealed += outcome.unhealed
@@ -140,7 +141,7 @@ class Dialogue:
         return ", ".join(filter(None, parts)) or "no object had to change"
 
 
-def _adoption_notes(done: list[Verdict]) -> list[str]:
+def _adoption_notes(done: list[Change]) -> list[str]:
     adopted = [str(verdict.key) for verdict in done if verdict.adoptable]
     more = f" and {len(adopted) - _ADOPTED_LISTED} more" if len(adopted) > _ADOPTED_LISTED else ""
     return [f"Adopted in place: {', '.join(adopted[:_ADOPTED_LISTED])}{more}."] if adopted else []

@@ -1,6 +1,7 @@
 """Decides what is reported: drift once when it appears and once when it ends, never once for each check."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
@@ -10,13 +11,14 @@ from reconciler.controllers.pauses import Pauses
 from reconciler.masking import Masker
 from reconciler.notify import transitions
 from reconciler.notify.outbox import Delivery
-from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.model import Change, Declared
 from reconciler.report.environment import short
 from reconciler.report.notice import LISTED, Notice, Topic
 from reconciler.report.resources import bounded, describe
 
 _REMEMBERED_OBJECTS, _REMEMBERED_FIELDS = 200, 20
 _SNOOZE = "snooze:"
+C = TypeVar("C", bound=Change)
 
 
 class Announcer:
@@ -81,7 +83,7 @@ class Announcer:
         self._delivery.record(notice, self._uid)
         self._outbox.put(notice)
 
-    def drift(self, verdicts: Iterable[Verdict], is_already_reported: Callable[[Verdict], bool]) -> int:
+    def drift(self, verdicts: Iterable[C], is_already_reported: Callable[[C], bool]) -> int:
         """Gives the number of objects with new drift, told or not."""
         new = []
         for verdict in verdicts:
@@ -94,13 +96,13 @@ class Announcer:
         self.about("DriftDetected", [verdict for verdict in new if not is_already_reported(verdict)])
         return len(new)
 
-    def about(self, topic: Topic, verdicts: list[Verdict], text: str = "") -> None:
+    def about(self, topic: Topic, verdicts: Sequence[Change], text: str = "") -> None:
         if verdicts:
             self._reported |= {verdict.key: _marks(verdict) for verdict in verdicts}
             resources = tuple(bounded(describe(verdict, self._masker), fields=5) for verdict in verdicts[:LISTED])
             self._send(Notice(topic, self._owner, text, resources, len(verdicts[LISTED:])))
 
-    def overwritten(self, verdicts: list[Verdict], revision: str | None) -> None:
+    def overwritten(self, verdicts: list[Change], revision: str | None) -> None:
         """It names the values that are lost, so that whoever made the edit can commit it."""
         by = f"Revision {short(revision)}" if revision else "A new revision"
         self.about("Overwritten", verdicts, f"{by} has overwritten this hand edit. To have it back, commit it.")
@@ -135,7 +137,7 @@ class Announcer:
         self._snoozes = set(ending)
 
 
-def _marks(verdict: Verdict) -> set[str]:
+def _marks(verdict: Change) -> set[str]:
     """A person's next edit of a field is reported, and a controller's is not. No value goes in: it may be secret."""
     fields = sorted(verdict.fields, key=lambda change: change.time or "", reverse=True)[:_REMEMBERED_FIELDS]
     return {digest(str(change.path), change.by_hand and change.time)[:6] for change in fields} or {str(verdict.state)}

@@ -1,6 +1,7 @@
 """Reconciles an Environment's live objects with what was applied: detects, announces, heals, and publishes."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from reconciler.engine.runs.maintenance import unchecked
 from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
 from reconciler.errors import ClusterError, HaltedError, ReconcilerError, raise_any, unexpected
 from reconciler.kube.transport import UnreachableError
-from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.model import Change, Declared, Verdict
 from reconciler.plan.paths import spell
 from reconciler.plan.tracking import has_marks
 from reconciler.record.ledger import Ledger
@@ -114,7 +115,8 @@ def _note_terraform_drift(managed: Managed, spec: EnvironmentSpec) -> None:
     found = [] if managed.is_observing else drift_on_record(record, policy_of(spec, record))
     if found != list(tracker.outside.values()):
         tracker.outside = {verdict.key: verdict for verdict in found}
-        _announce(managed, found)
+        managed.counts["drift"] += managed.announcer.drift(found, lambda _: False)
+        _log_drift(found)
 
 
 def _round(
@@ -179,6 +181,10 @@ def _announce(managed: Managed, drifted: list[Verdict]) -> None:
 
     healing.announce_fights(managed, drifted)
     managed.counts["drift"] += managed.announcer.drift(drifted, is_already_reported)
+    _log_drift(drifted)
+
+
+def _log_drift(drifted: Sequence[Change]) -> None:
     for verdict in drifted[:_LOGGED]:
         fields = [spell(change.path) for change in verdict.fields[:_LOGGED]]
         log.info("drift", object=str(verdict.key), state=verdict.state, fields=fields, managers=writers_of(verdict))

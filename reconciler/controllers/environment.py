@@ -1,6 +1,7 @@
 """Reconciles an Environment with Git: one pass of the engine."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import structlog
@@ -17,7 +18,7 @@ from reconciler.engine.passes import ComponentPlanner, PassOptions, run_pass
 from reconciler.engine.preparation import prepare
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.errors import HaltedError, InvalidInputError, combine
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change, RunChange
 from reconciler.record.model import Record
 from reconciler.report.resources import summary
 
@@ -134,7 +135,7 @@ def _noted(managed: Managed, context: Context) -> Context:
     return context
 
 
-def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
+def _note_heals(managed: Managed, finished: list[RunChange]) -> list[RunChange]:
     """Gives the rest."""
     healed = [verdict for verdict in finished if verdict.key in managed.tracker.outside]
     for verdict in healed:
@@ -145,7 +146,7 @@ def _note_heals(managed: Managed, finished: list[Verdict]) -> list[Verdict]:
 
 
 def _announce(
-    managed: Managed, changes: list[Verdict], context: Context, desired: DesiredState, before: Record
+    managed: Managed, changes: Sequence[Change], context: Context, desired: DesiredState, before: Record
 ) -> None:
     if done := summary(changes, done=True):
         log.info("applied", revision=desired.revision, changes=done)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import ObjectKey
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change, Verdict
 from reconciler.plan.policy import CLIENTS, matches_any
 
 # So many heals within so many seconds. People do repeat an edit a few times; a controller repeats it for ever.
@@ -84,5 +84,5 @@ class Fights:
         return min(waits, default=None)
 
 
-def writers_of(verdict: Verdict) -> tuple[str, ...]:
+def writers_of(verdict: Change) -> tuple[str, ...]:
     return tuple(sorted({change.manager for change in verdict.fields if change.manager}))

@@ -8,7 +8,7 @@ from reconciler.controllers import status
 from reconciler.controllers.healing import wants_heal
 from reconciler.controllers.managed import Managed
 from reconciler.controllers.tracker import DriftFindings
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change, Verdict
 
 _SNOOZE_WARNING = timedelta(minutes=15)
 _LONGEST_RETRY = 30
@@ -18,10 +18,10 @@ def mark_due_as_dirty(managed: Managed, *, asked: bool) -> None:
     findings, now = managed.tracker.findings(), times.now()
     retry = asked or time.monotonic() >= managed.recheck_at
 
-    def is_due(verdict: Verdict) -> bool:
+    def is_due(verdict: Change) -> bool:
         if verdict.snoozed_until:
             return verdict.snoozed_until <= now
-        if not wants_heal(managed, verdict, asked=asked):
+        if not (isinstance(verdict, Verdict) and wants_heal(managed, verdict, asked=asked)):
             return False
         if verdict.problem or verdict.key in managed.heal_errors:
             return retry
@@ -70,6 +70,7 @@ def _retry_delay(managed: Managed, findings: DriftFindings, failed: bool) -> flo
     unhealed = any(
         (verdict.problem or key in managed.heal_errors or managed.store.locked_by) and wants_heal(managed, verdict)
         for key, verdict in findings.drift.items()
+        if isinstance(verdict, Verdict)
     )
     if not (failed or unhealed or findings.undecided or findings.watch_error):
         managed.drift_failures = 0

@@ -27,7 +27,7 @@ from reconciler.errors import ReconcilerError
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
 from reconciler.plan.health import Health
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change
 from reconciler.plan.plan import Plan
 from reconciler.report import resources
 from reconciler.report.environment import CONDITIONS
@@ -122,7 +122,7 @@ def _unhealthy(managed: Managed, findings: DriftFindings) -> dict[ObjectKey, Hea
 
 
 def _drift_fields(managed: Managed, findings: DriftFindings) -> dict[str, object]:
-    def noted(verdict: Verdict) -> Verdict:
+    def noted(verdict: Change) -> Change:
         if verdict.key in managed.fights:
             writers = ", ".join(writers_of(verdict)) or "another writer"
             return replace(verdict, note=f"{writers} keeps undoing the heal, so heals are paused")

@@ -16,7 +16,7 @@ from reconciler.kube.watch import WatchScope
 from reconciler.plan.health import HEALTHY, SILENT, Health, has_health, health_of, health_of_missing
 from reconciler.plan.health_rules import Rules
 from reconciler.plan.judge import Case, judge_locally
-from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.model import Change, Declared, RunChange, Verdict
 from reconciler.plan.policy import Policy
 from reconciler.plan.replicas import Autoscaler
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
@@ -47,7 +47,7 @@ class Baseline:
 
 @dataclass(frozen=True)
 class DriftFindings:
-    drift: dict[ObjectKey, Verdict]
+    drift: dict[ObjectKey, Change]
     undecided: dict[ObjectKey, Verdict]
     """The server refused the dry run that would have told."""
     unhealthy: dict[ObjectKey, tuple[Health, float]]
@@ -74,7 +74,7 @@ class Tracker:
         self._unhealthy: dict[ObjectKey, tuple[Health, float]] = {}
         self._autoscalers: dict[ObjectKey, Autoscaler] = {}
         self._broken: dict[WatchScope, ClusterError] = {}
-        self.outside: dict[ObjectKey, Verdict] = {}
+        self.outside: dict[ObjectKey, RunChange] = {}
         """Drift that no watch can see, and a Terraform plan has found."""
 
     @property
@@ -88,7 +88,9 @@ class Tracker:
     def findings(self) -> DriftFindings:
         with self._lock:
             watch_error = next(iter(self._broken.values()), None)
-            return DriftFindings(self._drift | self.outside, dict(self._undecided), dict(self._unhealthy), watch_error)
+            return DriftFindings(
+                {**self._drift, **self.outside}, dict(self._undecided), dict(self._unhealthy), watch_error
+            )
 
     def hold_against(self, baseline: Baseline) -> None:
         with self._lock:

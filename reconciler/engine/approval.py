@@ -10,9 +10,8 @@ from reconciler.engine.desired import DesiredState
 from reconciler.engine.releases import content_digest
 from reconciler.engine.risks import deletion_risk
 from reconciler.engine.runs.approval import PendingRun, approved_deletions
-from reconciler.engine.runs.verdicts import is_about_a_run
-from reconciler.plan.model import Verdict
-from reconciler.plan.plan import Plan
+from reconciler.plan.model import Change, RunChange, Verdict
+from reconciler.plan.plan import Plan, listing_order
 from reconciler.plan.rollout_order import HookTrigger, hooks_run_by
 from reconciler.record.model import Record
 
@@ -35,21 +34,26 @@ def held(
     record: Record,
     plan: Plan,
     starts: Mapping[str, HookTrigger | None],
+    objects: list[Verdict],
     removals: list[Verdict],
     pending_runs: Mapping[str, PendingRun],
+    destroys: list[RunChange],
     move: str,
 ) -> Held:
-    approved = approved_deletions(desired, record)
-    deletions = [verdict for verdict in removals if verdict.writes and verdict.key not in approved]
+    approved, objects = approved_deletions(desired, record), sorted(objects, key=listing_order)
+    prunes = [verdict for verdict in removals if verdict.writes and verdict.key not in approved]
+    new_destroys = [change for change in destroys if change.key not in approved]
+    deletions: list[Change] = [*prunes, *new_destroys]
     from_git = [
         verdict
-        for verdict in plan.verdicts
+        for verdict in objects
         if verdict.state != "orphaned" and (verdict.state or verdict.adoptable)
-        if record.objects.get(verdict.key) != verdict.declared and not is_about_a_run(verdict.key)
+        if record.objects.get(verdict.key) != verdict.declared
     ]
     reasons = _reasons_by_component(desired, record, starts, pending_runs)
     losing = sorted({verdict.declared.component for verdict in deletions} & reasons.keys())
-    approval_reason = deletion_risk(deletions, context, desired, record) or next((reasons[name] for name in losing), "")
+    approval_reason = deletion_risk(prunes, new_destroys, context, desired, record)
+    approval_reason = approval_reason or next((reasons[name] for name in losing), "")
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
     reason = move or approval_reason or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
     busy = {verdict.declared.component for verdict in from_git}
@@ -76,23 +80,23 @@ def held(
         return Held()
     if holds_deletions:  # Or a release that only drops objects would count as applied while they are still there.
         components |= {verdict.declared.component for verdict in deletions} & starts.keys()
-    shown = [
-        verdict for verdict in from_git if verdict.declared.component in (*components, "")
-    ] + deletions * holds_deletions
+    shown: list[Change] = [verdict for verdict in from_git if verdict.declared.component in (*components, "")]
+    shown += deletions * holds_deletions
     shown += [verdict for name in sorted(components & pending_runs.keys()) for verdict in pending_runs[name].verdicts]
     reason = reason or next((reasons[name] for name in sorted(components & reasons.keys())), "")
     reason = reason or next(
         (pending_runs[name].approval_reason for name in sorted(asked) if pending_runs[name].approval_reason), ""
     )
-    unchanged = (verdict for verdict in plan.verdicts if record.objects.get(verdict.key) == verdict.declared)
+    unchanged = (verdict for verdict in objects if record.objects.get(verdict.key) == verdict.declared)
     shown += [verdict for verdict in unchanged if verdict.state == "modified" and holds_deletions]
-    shown += [verdict for verdict in plan.verdicts if verdict.note and not verdict.state and not verdict.adoptable]
+    shown += [verdict for verdict in objects if verdict.note and not verdict.state and not verdict.adoptable]
     plans = {
         name: pending_run.plan.digest
         for name, pending_run in pending_runs.items()
         if pending_run.plan and name in components
     }
-    identity = _id(context, desired, record, components, removals if holds_deletions else [], plans)
+    leaving = [*(verdict for verdict in removals if verdict.writes or not verdict.note), *destroys]
+    identity = _id(context, desired, record, components, leaving if holds_deletions else [], plans)
     return Held(
         frozenset(components),
         holds_deletions,
@@ -118,7 +122,7 @@ def _reasons_by_component(
     }
 
 
-def _any_manual(context: Context, desired: DesiredState, deletions: list[Verdict]) -> bool:
+def _any_manual(context: Context, desired: DesiredState, deletions: list[Change]) -> bool:
     components = [desired.components.get(name) for name in {verdict.declared.component for verdict in deletions}]
     return not all(component.auto_approve if component else context.spec.auto_approve for component in components)
 
@@ -128,13 +132,13 @@ def _id(
     desired: DesiredState,
     record: Record,
     components: set[str],
-    removals: list[Verdict],
+    leaving: list[Change],
     plans: Mapping[str, str],
 ) -> str:
     """Nothing live goes into it, so that a heal does not void an approval."""
     wanted = {release.component: release.digest for release in desired.releases if release.component in components}
     wanted |= plans
     applied = content_digest(declared for declared in record.objects.values() if declared.component in components)
-    deleted = sorted(list(verdict.key) for verdict in removals if verdict.writes or not verdict.note)
+    deleted = sorted(list(change.key) for change in leaving)
     facts = canonical([context.owner.spelled_out, context.spec.target.to_json(), wanted, applied, deleted])
     return hmac.digest(record.key.encode(), facts, "sha256").hex()[:16]

@@ -15,7 +15,7 @@ from reconciler.engine.runs.speculative_plan import with_terraform
 from reconciler.engine.runs.verdicts import of_release, of_removal
 from reconciler.kube.transport import ApiError
 from reconciler.plan.between_commits import changes_between
-from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.model import Declared, RunChange
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
@@ -73,7 +73,7 @@ def _with_placeholders(context: Context) -> DesiredState:
     return desired_state_of(replace(context, render=replace(context.render, placeholders=True)), Record())
 
 
-def _changed_runs(before: DesiredState, after: DesiredState, unknown: set[str]) -> list[Verdict]:
+def _changed_runs(before: DesiredState, after: DesiredState, unknown: set[str]) -> list[RunChange]:
     old, new = (
         {release.component: release for release in desired.releases if release.recipe} for desired in (before, after)
     )

@@ -68,7 +68,7 @@ def _passes(
         supersede_check = SupersedeCheck(left, store.record) if left else None
         try:
             prepared = _prepared(context, store, prompter, request, force=force)
-            prompter.report(Outcome(written=prepared.finished))
+            prompter.report(Outcome(ran=prepared.finished))
             desired = desired_state_of(prepared.context, prepared.record, store)
             if supersede_check and (superseded := supersede_check.error(prepared.context, desired)):
                 why = "Another command has taken over. This one stops once its runs have ended."
@@ -129,7 +129,7 @@ def _await_own_runs(context: Context, store: Store, prompter: Prompter, why: str
         time.sleep(_POLL_SECONDS)
         _await_lock(store, prompter)
         with suppress(LockedError):
-            prompter.report(Outcome(written=prepare(context, store, None).finished))
+            prompter.report(Outcome(ran=prepare(context, store, None).finished))
 
 
 def await_healthy(context: Context, store: Store, desired: DesiredState, prompter: Prompter) -> None:

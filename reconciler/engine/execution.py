@@ -33,7 +33,7 @@ class ExecuteOptions:
 
 def preview(proposal: Proposal) -> Outcome:
     """Where things stand, with nothing done."""
-    outcome = Outcome(pending=proposal.held.plan, removals_left=any(verdict.writes for verdict in proposal.removals))
+    outcome = Outcome(pending=proposal.held.plan, removals_left=bool(proposal.deletions))
     if invalid := proposal.refusal:
         outcome.pending, outcome.errors[WHOLE_PLAN] = None, invalid
         refused = [verdict for verdict in proposal.plan.verdicts if verdict.problem in proposal.plan.errors]

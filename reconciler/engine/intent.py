@@ -37,7 +37,7 @@ def intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) ->
         key for name, component in desired.components.items() if not component.is_leaving for key in keys_of(name)
     }
     deletions = record.deletions and approved_deletions(desired, record) - declared_keys(desired) - staying
-    approved = {verdict.key for verdict in proposal.removals if verdict.writes and not held.deletions}
+    approved = set() if held.deletions else {change.key for change in proposal.deletions}
     runs = with_successors(desired, record)
     for name, pending_run in proposal.pending_runs.items():
         if pending_run.plan and name not in held.components:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from reconciler.api.objects import NAMESPACE, ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.errors import ClusterError
-from reconciler.plan.model import Declared, Verdict
+from reconciler.plan.model import Change, Declared
 from reconciler.plan.prune import Orphan, RemovalMode
 from reconciler.record.model import Record
 from reconciler.sync.search import find_applied
+
+C = TypeVar("C", bound=Change)
 
 
 def orphans_of(context: Context, desired: DesiredState, record: Record) -> dict[ObjectKey, Orphan]:
@@ -58,7 +61,7 @@ def with_strays(context: Context, desired: DesiredState, record: Record) -> Reco
     )
 
 
-def with_destroyer(context: Context, desired: DesiredState, verdicts: Iterable[Verdict]) -> list[Verdict]:
+def with_destroyer(context: Context, desired: DesiredState, verdicts: Iterable[C]) -> list[C]:
     """Tells the deletions that were asked for from those of what has left the files."""
     destroyed = {name for name, component in desired.components.items() if component.action == "destroy"}
     teardown = context.spec.teardown

@@ -7,7 +7,7 @@ from reconciler.api.status import ComponentStatus
 from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.errors import ReconcilerError, combine
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import RunChange, Verdict
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 
@@ -25,6 +25,8 @@ class Outcome:
     written: list[Verdict] = field(default_factory=list)
     removed: list[Verdict] = field(default_factory=list)
     """Deleted, or kept with a note."""
+    ran: list[RunChange] = field(default_factory=list)
+    """What the runs that have just ended did."""
     postponed: list[Verdict] = field(default_factory=list)
     """Deletions that wait for Pods. The environment is applied all the same, and a later pass makes them."""
     finalizing: list[Verdict] = field(default_factory=list)

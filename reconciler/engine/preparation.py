@@ -12,7 +12,7 @@ from reconciler.engine.runs.requests import answering
 from reconciler.engine.runs.secrecy import with_secret_outputs
 from reconciler.engine.targets import TargetChangedError, left_behind
 from reconciler.errors import ClusterError
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import RunChange
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
 from reconciler.record.runs import Attempt, Leftover, Runs
@@ -27,7 +27,7 @@ _SEARCH_AGAIN_AFTER = 120
 class PreparedPass:
     context: Context
     record: Record
-    finished: list[Verdict]
+    finished: list[RunChange]
     """What the runs that have just ended did."""
 
 
@@ -38,7 +38,7 @@ def prepare(
     confirm_rename: Callable[[str, str], None] = lambda old, new: None,
 ) -> PreparedPass:
     """A `request` retries the runs that have failed, and looks for Terraform's drift."""
-    finished: list[Verdict] = []
+    finished: list[RunChange] = []
     if store.record.runs or any(component.renamed_from for component in context.components):
         store.refuse_if_locked()
         with Ledger(store, store.record) as ledger:
@@ -62,14 +62,14 @@ def prepare(
     return _after_any_move(context, store.record, finished)
 
 
-def _after_any_move(context: Context, record: Record, finished: list[Verdict]) -> PreparedPass:
+def _after_any_move(context: Context, record: Record, finished: list[RunChange]) -> PreparedPass:
     move = context.move_from(record)
     if move and context.spec.teardown:
         raise TargetChangedError(f"nothing is destroyed, because {move}. Put the old target back first.")
     return PreparedPass(context, left_behind(record) if move else record, finished)
 
 
-def _collect(context: Context, ledger: Ledger, name: str) -> list[Verdict]:
+def _collect(context: Context, ledger: Ledger, name: str) -> list[RunChange]:
     runs = ledger.runs(name)
     if (attempt := runs.attempt) is None:
         return []
@@ -117,7 +117,7 @@ def _state_of(context: Context, attempt: Attempt) -> RunState | None:
     return (local and local.state(key_of(context, attempt))) or Failed(_LOST)
 
 
-def _done_by(attempt: Attempt, runs: Runs, record: Record) -> list[Verdict]:
+def _done_by(attempt: Attempt, runs: Runs, record: Record) -> list[RunChange]:
     name = attempt.recipe.component.name
     if attempt.action in ("apply", "heal", "destroy") and runs.plan:
         return verdicts.of_plan(name, runs.plan)

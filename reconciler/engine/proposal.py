@@ -12,7 +12,7 @@ from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
-from reconciler.engine.runs.approval import PendingRun, pending_runs_of, removals_of
+from reconciler.engine.runs.approval import PendingRun, destroys_of, pending_runs_of
 from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.validation import BlockingOrphans
@@ -20,8 +20,8 @@ from reconciler.errors import OwnershipError, ReconcilerError, combine
 from reconciler.kube.client import NAMESPACES
 from reconciler.plan import hand_edits
 from reconciler.plan.declare import declare_namespace
-from reconciler.plan.model import Declared, Verdict
-from reconciler.plan.plan import Plan
+from reconciler.plan.model import Change, Declared, RunChange, Verdict
+from reconciler.plan.plan import Plan, listing_order
 from reconciler.plan.prune import Orphan, may_outlive_its_component, reason_to_keep
 from reconciler.plan.replicas import Autoscaler
 from reconciler.plan.rollout_order import HookTrigger, hooks_run_by
@@ -62,6 +62,8 @@ class Proposal:
     plan: Plan
     held: approval.Held
     pending_runs: dict[str, PendingRun] = field(default_factory=dict)
+    destroys: list[RunChange] = field(default_factory=list)
+    """The scripts and modules that are to be destroyed."""
     move: str = ""
     left_out: tuple[ReconcilerError, ...] = ()
     """Why a planner has taken parts out of it."""
@@ -70,6 +72,10 @@ class Proposal:
     def refusal(self) -> ReconcilerError | None:
         """Why none of it may be applied. A component that cannot be rendered holds up only its dependents."""
         return combine(error for error in self.plan.errors if error not in self.desired.errors)
+
+    @property
+    def deletions(self) -> list[Change]:
+        return [*(verdict for verdict in self.removals if verdict.writes), *self.destroys]
 
     @property
     def runs_hooks(self) -> bool:
@@ -116,7 +122,8 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     removals = judge_orphans(
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
-    removals = with_destroyer(context, desired, [*removals, *removals_of(context, desired, record)])
+    removals = with_destroyer(context, desired, removals)
+    destroys = with_destroyer(context, desired, destroys_of(context, desired, record))
     checked = BlockingOrphans(comparer, removals).allowing_for(checked)
     starts = {
         release.component: trigger_of(release, record, checked.verdicts, rolls_back=bool(desired.rollback_to))
@@ -125,13 +132,16 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     hooks = [hook for release in fresh for hook in hooks_run_by(starts[release.component], release.hooks)]
     compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
     pending_runs = pending_runs_of(context, desired, record, starts)
-    compared += [verdict for pending_run in pending_runs.values() for verdict in pending_run.verdicts]
-    plan = _plan(context, desired, record, compared, starts, removals, scope)
-    held = approval.held(context, desired, record, plan, starts, removals, pending_runs, scope.move)
+    objects = _worth_showing(compared, removals, record)
+    runs = [*(change for pending_run in pending_runs.values() for change in pending_run.verdicts), *destroys]
+    plan = _plan(context, desired, record, objects, runs, starts, scope)
+    held = approval.held(context, desired, record, plan, starts, objects, removals, pending_runs, destroys, scope.move)
     if held.plan and any(pending_run.precedes_a_loss for pending_run in pending_runs.values()):
         held = replace(held, plan=replace(held.plan, risky_deletion=True))
     plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
-    return Proposal(desired, record, comparer, checked, starts, orphans, removals, plan, held, pending_runs, scope.move)
+    return Proposal(
+        desired, record, comparer, checked, starts, orphans, removals, plan, held, pending_runs, destroys, scope.move
+    )
 
 
 def _without_aliases(
@@ -219,24 +229,28 @@ def _namespaces_to_create(context: Context, desired: DesiredState, record: Recor
     return list(filter(is_ours_to_make, (declare_namespace(name, context.owner) for name in sorted(wanted - declared))))
 
 
-def _plan(
-    context: Context,
-    desired: DesiredState,
-    record: Record,
-    compared: list[Verdict],
-    starts: dict[str, HookTrigger | None],
-    removals: list[Verdict],
-    scope: PlanScope,
-) -> Plan:
+def _worth_showing(compared: list[Verdict], removals: list[Verdict], record: Record) -> list[Verdict]:
     verdicts = [
         verdict for verdict in compared if verdict.state or verdict.adoptable or verdict.note or verdict.problem
     ]
     verdicts += [verdict for verdict in removals if verdict.state or (verdict.note and verdict.key in record.objects)]
+    return verdicts
+
+
+def _plan(
+    context: Context,
+    desired: DesiredState,
+    record: Record,
+    verdicts: list[Verdict],
+    runs: list[RunChange],
+    starts: dict[str, HookTrigger | None],
+    scope: PlanScope,
+) -> Plan:
     errors = [verdict.problem for verdict in verdicts if verdict.problem and _blocks(verdict, record, scope)]
     return Plan(
         context.owner,
         desired.revision,
-        tuple(sorted(verdicts, key=lambda verdict: (verdict.key.namespace, verdict.key.kind, verdict.key.name))),
+        tuple(sorted([*verdicts, *runs], key=listing_order)),
         (
             *hand_edits.notes_on(hand_edits.overwritten(verdicts, record.objects)),
             *lasting_notes(desired, record, starts),

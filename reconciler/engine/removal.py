@@ -14,7 +14,6 @@ from reconciler.engine.proposal import Proposal
 from reconciler.engine.runs import steps
 from reconciler.engine.runs.approval import recipe_to_destroy
 from reconciler.engine.runs.attempts import Attempts
-from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.errors import UnhealthyError
 from reconciler.plan.model import Verdict
 from reconciler.plan.rollout_order import RolloutStep, hooks_of
@@ -37,8 +36,6 @@ class Remover:
         provider, _ = self.context.spec.target.login
         by_component: dict[str, list[Verdict]] = {}
         for verdict in self.proposal.removals:
-            if is_about_a_run(verdict.key):
-                continue
             if goes_last(verdict.key):
                 foundation.append(verdict)
             else:

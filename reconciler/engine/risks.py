@@ -6,19 +6,24 @@ from reconciler.api.objects import Json
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.mangled import suspect_files
-from reconciler.engine.runs.approval import removal_risks
-from reconciler.plan.model import Verdict
+from reconciler.engine.runs.approval import destroy_risks
+from reconciler.plan.model import Change, RunChange, Verdict
 from reconciler.plan.prune import LEFT_BY_HELM, MASS_DELETION, is_mass_deletion
 from reconciler.record.model import Record
 from reconciler.sync.search import FOUND_BY_LABEL
 
 
-def deletion_risk(deletions: list[Verdict], context: Context, desired: DesiredState, record: Record) -> str:
+def deletion_risk(
+    prunes: list[Verdict], destroys: list[RunChange], context: Context, desired: DesiredState, record: Record
+) -> str:
     """The first reason, to follow "because". Empty if there is none."""
-    return next(_risks(deletions, context, desired, record), "")
+    return next(_risks(prunes, destroys, context, desired, record), "")
 
 
-def _risks(deletions: list[Verdict], context: Context, desired: DesiredState, record: Record) -> Iterator[str]:
+def _risks(
+    prunes: list[Verdict], destroys: list[RunChange], context: Context, desired: DesiredState, record: Record
+) -> Iterator[str]:
+    deletions: list[Change] = [*prunes, *destroys]
     losing = [desired.components.get(verdict.declared.component) for verdict in deletions]
     destroyed = sum(
         context.spec.teardown or (component is not None and component.action == "destroy") for component in losing
@@ -26,25 +31,25 @@ def _risks(deletions: list[Verdict], context: Context, desired: DesiredState, re
     yield from (
         f"it deletes {verdict.key}, which is marked {verdict.confirm}" for verdict in deletions if verdict.confirm
     )
-    if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in deletions):
+    if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in prunes):
         yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
-    if restored := sum(verdict.restored for verdict in deletions):
+    if restored := sum(verdict.restored for verdict in prunes):
         yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
-    if inherited := sum(verdict.declared.origin == LEFT_BY_HELM for verdict in deletions):
+    if inherited := sum(verdict.declared.origin == LEFT_BY_HELM for verdict in prunes):
         yield f"it deletes {inherited} object{'s' * (inherited > 1)} of a Helm release that the chart no longer renders"
-    yield from removal_risks(deletions, context, desired, record)
+    yield from destroy_risks(destroys, context, desired, record)
     if destroyed > MASS_DELETION:
         yield f"it destroys {destroyed} objects"
     if is_mass_deletion(len(deletions), size := _size_before(record)):
         yield f"it deletes {len(deletions)} of {max(size, len(deletions))} objects"
-    for file in suspect_files([verdict.declared for verdict in deletions], desired, record):
+    for file in suspect_files([verdict.declared for verdict in prunes], desired, record):
         yield f"it deletes what may have come from {file}, which is still there but no longer reads as a manifest"
     for component in {component.name: component for component in losing if component}.values():
         if component.release and not component.release.objects:
             yield f"the component {component.name} renders no objects"
         if component.traits.protected and _loses_half(component, deletions, record):
             yield f"it deletes half or more of the protected component {component.name}"
-        if successor := _successor_of(component, deletions, desired, record):
+        if successor := _successor_of(component, prunes, desired, record):
             yield (
                 f"renaming the component {component.name} to {successor} also renames its objects "
                 f"(for a chart, helm.releaseName: {component.name} keeps their names)"
@@ -62,7 +67,7 @@ def _size_before(record: Record) -> int:
     )
 
 
-def _loses_half(component: DesiredComponent, deletions: list[Verdict], record: Record) -> bool:
+def _loses_half(component: DesiredComponent, deletions: list[Change], record: Record) -> bool:
     deleted = sum(verdict.declared.component == component.name for verdict in deletions)
     size: int = _last_revision(record).get(component.name, {}).get("count", 0)
     return deleted * 2 >= size

@@ -17,12 +17,26 @@ CREATE_NAMESPACE = Origin("createNamespace")
 
 
 @dataclass(frozen=True, slots=True)
-class Declared:
-    """An object as we send it. It is held as bytes, which are small and compare quickly."""
+class Declaration:
+    """What a change is about, by the name under which it is shown, ignored and snoozed."""
 
     key: ObjectKey
     api_version: str
     component: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredRun(Declaration):
+    """A script, a Terraform module, or one resource of a module."""
+
+    version: str
+    """Tells one recipe, or one Terraform plan, from the next."""
+
+
+@dataclass(frozen=True, slots=True)
+class Declared(Declaration):
+    """An object as we send it. It is held as bytes, which are small and compare quickly."""
+
     data: bytes = field(repr=False)
     origin: Origin = field(compare=False)
 
@@ -74,18 +88,15 @@ class FieldChange:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    """How one live object stands to what is declared, and the writes that would make them agree."""
+class Change:
+    """One entry of a plan, as every view shows it. It is a `Verdict` or a `RunChange`."""
 
-    declared: Declared
+    declared: Declaration
     state: ObjectState | None = None
     cause: Cause = "cluster"
     fields: tuple[FieldChange, ...] = ()
-    writes: tuple[Write, ...] = ()
-    uid: str = ""
-    resource_version: str = ""
     problem: ReconcilerError | None = None
-    """Why the writes would fail."""
+    """Why making it would fail."""
     note: str = ""
     adoptable: bool = False
     unconfirmed: bool = False
@@ -95,12 +106,6 @@ class Verdict:
     """For an orphan that may well be declared still."""
     confirm: str = ""
     """The mark by which an orphan asks for a person's approval."""
-    restored: bool = False
-    """An orphan that has our marks and another UID than the one on record."""
-    accepted: frozenset[str] = frozenset()
-    """The fingerprints of what the writes leave in place although Git does not say it."""
-    finalizers: tuple[str, ...] = ()
-    """Those that an operator has to lift before an orphan goes."""
 
     @property
     def key(self) -> ObjectKey:
@@ -109,3 +114,26 @@ class Verdict:
     @property
     def causes(self) -> set[Cause]:
         return {change.cause for change in self.fields} or ({self.cause} if self.state else set())
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict(Change):
+    """How one live object stands to what is declared, and the writes that would make them agree."""
+
+    declared: Declared
+    writes: tuple[Write, ...] = ()
+    uid: str = ""
+    resource_version: str = ""
+    restored: bool = False
+    """An orphan that has our marks and another UID than the one on record."""
+    accepted: frozenset[str] = frozenset()
+    """The fingerprints of what the writes leave in place although Git does not say it."""
+    finalizers: tuple[str, ...] = ()
+    """Those that an operator has to lift before an orphan goes."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunChange(Change):
+    """What a run does. No API server holds its subject, so there is nothing to read, write or prune."""
+
+    declared: DeclaredRun

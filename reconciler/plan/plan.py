@@ -4,14 +4,18 @@ from dataclasses import dataclass
 
 from reconciler.api.objects import Owner
 from reconciler.errors import ReconcilerError
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import Change
+
+
+def listing_order(change: Change) -> tuple[str, str, str]:
+    return change.key.namespace, change.key.kind, change.key.name
 
 
 @dataclass(frozen=True)
 class Plan:
     owner: Owner
     revision: str | None = None
-    verdicts: tuple[Verdict, ...] = ()
+    verdicts: tuple[Change, ...] = ()
     """Only those that have something to say."""
     notes: tuple[str, ...] = ()
     errors: tuple[ReconcilerError, ...] = ()
@@ -25,7 +29,7 @@ class Plan:
     """That reason is what it deletes."""
 
     @property
-    def differences(self) -> list[Verdict]:
+    def differences(self) -> list[Change]:
         return [verdict for verdict in self.verdicts if verdict.state]
 
     @property

@@ -76,9 +76,12 @@ class Policy:
         """`heal`, `alert`, `observe` or `ignore`. No annotation can make an observer write."""
         own = "ignore" if marks.first_on(marks.DRIFT_IGNORED, body) else annotations_of(body).get(DRIFT_ANNOTATION)
         own = own and own.lower()
-        if own == "ignore" or any(not (rule.paths or rule.managers) for rule in self.rules_for(ObjectKey.of(body))):
+        if own == "ignore" or self.ignores_all_of(ObjectKey.of(body)):
             return "ignore"
         return self.drift.mode if own is None or self.drift.mode == "observe" else str(own)
+
+    def ignores_all_of(self, key: ObjectKey) -> bool:
+        return any(not (rule.paths or rule.managers) for rule in self.rules_for(key))
 
     def for_object(self, body: Json) -> Self:
         if not marks.first_on(marks.KEEPS_ADDITIONS, body):

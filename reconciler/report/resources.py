@@ -12,7 +12,7 @@ from reconciler.api import times
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import FieldStatus, ResourceStatus
 from reconciler.masking import Masker, printable_json
-from reconciler.plan.model import FieldChange, Verdict
+from reconciler.plan.model import Change, FieldChange, Verdict
 from reconciler.plan.paths import spell
 from reconciler.plan.plan import Plan
 from reconciler.report.values import MaskedValues
@@ -21,7 +21,7 @@ _LISTED_NOTES = 5
 _LOOKS_LIKE_NO_TEXT = re.compile(r"|true|false|\(absent\)|-?\d+(\.\d+)?")
 
 
-def describe(verdict: Verdict, masker: Masker) -> ResourceStatus:
+def describe(verdict: Change, masker: Masker) -> ResourceStatus:
     key, note = verdict.key, verdict.problem.message if verdict.problem and not verdict.note else verdict.note
     values = MaskedValues(verdict, masker)
     return ResourceStatus(
@@ -59,13 +59,14 @@ class Descriptions:
 
     def __init__(self, masker: Masker) -> None:
         self._masker, self._learnt = masker, 0
-        self._last: dict[ObjectKey, tuple[Verdict, ResourceStatus]] = {}
+        self._last: dict[ObjectKey, tuple[Change, ResourceStatus]] = {}
 
-    def of(self, verdicts: Iterable[Verdict]) -> list[ResourceStatus]:
+    def of(self, verdicts: Iterable[Change]) -> list[ResourceStatus]:
         learnt = self._masker.learnt
         last, self._last, self._learnt = self._last if learnt == self._learnt else {}, {}, learnt
         for verdict in verdicts:
-            known, same = last.get(verdict.key), replace(verdict, resource_version="")
+            known = last.get(verdict.key)
+            same = replace(verdict, resource_version="") if isinstance(verdict, Verdict) else verdict
             if known is None or known[0] != same:
                 known = same, bounded(describe(verdict, self._masker))
             self._last[verdict.key] = known
@@ -102,7 +103,7 @@ def document(plan: Plan, masker: Masker) -> Json:
     }
 
 
-def summary(verdicts: Iterable[Verdict], *, done: bool = False) -> str:
+def summary(verdicts: Iterable[Change], *, done: bool = False) -> str:
     counts = Counter[str](verdict.state or ("adopt" if verdict.adoptable else "") for verdict in verdicts)
     verbs = {"missing": "create", "modified": "change", "adopt": "adopt", "orphaned": "delete"}
     words = {state: f"{verb.removesuffix('e')}ed" if done else f"to {verb}" for state, verb in verbs.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.api.objects import SECRET, Json
 from reconciler.masking import MASK, Guesser, Masker, blot, guessed_in, sounds_secret
-from reconciler.plan.model import FieldChange, Verdict
+from reconciler.plan.model import Change, FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, value_at
 
 _OPEN_IN_A_SECRET = (("type",), ("immutable",), ("metadata", "labels"), ("metadata", "finalizers"))
@@ -31,7 +31,7 @@ def name_of(path: FieldPath, declared: Json) -> str:
 
 
 class MaskedValues:
-    def __init__(self, verdict: Verdict, masker: Masker) -> None:
+    def __init__(self, verdict: Change, masker: Masker) -> None:
         self._verdict, self._masker, self._guesser = verdict, masker, Guesser()
 
     def sides(self, change: FieldChange) -> tuple[Any, Any, str | None]:
@@ -40,7 +40,7 @@ class MaskedValues:
         if self._verdict.key.group_kind == SECRET and not is_open_in_a_secret(change.path):
             return blot(raw[0]), blot(raw[1]), None
         desired, live = (self._value(value, self._name(change)) for value in raw)
-        if change.desired is None and value_at(self._verdict.declared.body(), change.path) is None:
+        if change.desired is None and value_at(self._declared, change.path) is None:
             desired = "(null)"  # None stands for absent.
         return desired, live, None if MASK in (desired, live) else self._line_diff(raw[1], raw[0])
 
@@ -59,7 +59,7 @@ class MaskedValues:
 
     @cached_property
     def _declared(self) -> Json:
-        return self._verdict.declared.body()
+        return self._verdict.declared.body() if isinstance(self._verdict, Verdict) else {}
 
     @cached_property
     def _repeated(self) -> Masker:

@@ -29,7 +29,7 @@ output "login" { value = "user:${var.token}" }
 """
 
 
-def test_a_module_is_planned_applied_healed_and_destroyed(project, kubectl, namespace, tmp_path, monkeypatch):
+def test_a_module_is_planned_applied_healed_and_destroyed(project, cli, kubectl, namespace, tmp_path, monkeypatch):
     monkeypatch.setenv("RECONCILER_PROVIDER_MIRROR", str(provider_mirror(tmp_path / "mirror")))
     kubectl("create", "secret", "generic", "env-shop", "--from-literal=token=t0ken-value")
     project.write(config_map("app", size="{{ components.infra.exported.sizes[1] }}"))
@@ -60,6 +60,7 @@ def test_a_module_is_planned_applied_healed_and_destroyed(project, kubectl, name
     assert (project.versions(), kubectl.json("leases")["items"]) == before
     assert (found["kind"], found["name"], found["cause"]) == ("Terraform", "kubernetes_config_map_v1.made", "cluster")
     assert [(field["path"], field["live"], field["desired"]) for field in found["fields"]] == [("data.total", "9", "5")]
+    assert "made: Terraform code is never edited" in cli(*project.arguments("capture"), code=1).err
     project.apply()
     assert kubectl.json("configmap/made")["data"] == {"total": "5"}
 

@@ -19,9 +19,9 @@ from reconciler.controllers.sources import is_unresolved, no_repositories, place
 from reconciler.engine.audit import against_base
 from reconciler.engine.context import Context, RenderOptions
 from reconciler.engine.files import Checkout, Files
-from reconciler.engine.runs.verdicts import is_about_a_run
 from reconciler.errors import ReconcilerError
 from reconciler.masking import Masker, guessed_in
+from reconciler.plan.model import RunChange
 from reconciler.plan.plan import Plan
 
 
@@ -99,7 +99,7 @@ def review(
         # A pull request for another part of the repository is not blamed for what was broken before it.
         if old.keys() == new.keys() and not plan.differences and not any(map(change.touches, following)):
             return Review(plan, changes_something=False)
-    if any(is_about_a_run(verdict.key) for verdict in plan.differences):
+    if any(isinstance(change, RunChange) for change in plan.differences):
         notes.append("Scripts and Terraform are not run for a pull request. Only their files are compared.")
     # All the steps and variables of a run would be published, were it shown field by field against its stand-in.
     new_runs = {name for name, component in rendered.items() if component.is_run and name not in existed}

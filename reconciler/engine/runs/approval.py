@@ -8,7 +8,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.runs import verdicts
 from reconciler.engine.runs.secrecy import with_fresh_secrets
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import RunChange
 from reconciler.plan.prune import is_mass_deletion
 from reconciler.record.model import Record
 from reconciler.record.runs import Recipe, Runs, SavedPlan
@@ -18,7 +18,7 @@ from reconciler.record.runs import Recipe, Runs, SavedPlan
 class PendingRun:
     """A script's new steps, or a Terraform plan."""
 
-    verdicts: list[Verdict]
+    verdicts: list[RunChange]
     is_manual: bool
     approval_reason: str = ""
     """Why even `autoApprove` does not approve it, to follow "because"."""
@@ -83,7 +83,7 @@ def _maybe_renamed(new: str, old: str, *, is_destroyed: bool) -> str:
     return f"{new} may be a new name for {old}, {harm} (if so, give it renamedFrom: {old})"
 
 
-def removals_of(context: Context, desired: DesiredState, record: Record) -> list[Verdict]:
+def destroys_of(context: Context, desired: DesiredState, record: Record) -> list[RunChange]:
     """None while any component is unknown, as for objects."""
     if any(component.is_unknown for component in desired.components.values()):
         return []
@@ -103,13 +103,13 @@ def recipe_to_destroy(context: Context, component: DesiredComponent, record: Rec
     return recipe if recipe.component.destroy or not recipe.is_script else None
 
 
-def removal_risks(deletions: list[Verdict], context: Context, desired: DesiredState, record: Record) -> Iterator[str]:
-    for verdict in deletions:
+def destroy_risks(destroys: list[RunChange], context: Context, desired: DesiredState, record: Record) -> Iterator[str]:
+    for verdict in destroys:
         component, recipe = (
             desired.components.get(verdict.declared.component),
             record.recipe_of(verdict.declared.component),
         )
-        if not (verdicts.is_about_a_run(verdict.key) and component and recipe):
+        if not (component and recipe):
             continue
         for release in desired.releases if component.action == "prune" and recipe.is_script else ():
             if release.recipe and release.recipe.component.deploy == recipe.component.deploy:

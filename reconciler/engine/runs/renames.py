@@ -10,7 +10,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.runs import verdicts
 from reconciler.engine.runs.attempts import Attempts
 from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError, RecordError
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import RunChange
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release, Traits
 from reconciler.record.runs import Recipe, Runs
@@ -62,7 +62,7 @@ def refuse_if_due(context: Context, record: Record, component: Component) -> Non
         raise RenamePendingError(f"has yet to take over from {old}")
 
 
-def carry_out(context: Context, ledger: Ledger, confirm: Callable[[str, str], None]) -> list[Verdict]:
+def carry_out(context: Context, ledger: Ledger, confirm: Callable[[str, str], None]) -> list[RunChange]:
     """It changes nothing that the runs made, and so needs no approval. The desired state says what blocks it."""
     done, record = [], ledger.record
     for component in context.components:

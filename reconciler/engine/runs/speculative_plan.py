@@ -12,7 +12,7 @@ from reconciler.engine.runs import results, state_checks, verdicts
 from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.launch import speculative_plan_run
 from reconciler.errors import ReconcilerError, RunError
-from reconciler.plan.model import Verdict
+from reconciler.plan.model import RunChange
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.runs import Attempt, Recipe, Runs
@@ -36,7 +36,7 @@ def with_terraform(
     return plan
 
 
-def _planned(context: Context, recipe: Recipe, record: Record, state_of: str) -> list[Verdict]:
+def _planned(context: Context, recipe: Recipe, record: Record, state_of: str) -> list[RunChange]:
     name = recipe.component.name
     runs = record.runs.get(name) or Runs()
     state_checks.refuse_if_unsaved(context.owner, name, runs)

@@ -1,4 +1,4 @@
-"""Runs as verdicts, so that plans, status, messages and metrics need no second form for them."""
+"""What runs would do, or have done, as the changes that plans, status, messages and metrics show."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,9 +6,9 @@ from typing import Any
 
 from reconciler.api import times
 from reconciler.api.names import API_VERSION, GROUP
-from reconciler.api.objects import ObjectKey, Origin, digest
+from reconciler.api.objects import ObjectKey, digest
 from reconciler.plan import paths
-from reconciler.plan.model import Cause, Declared, FieldChange, ObjectState, Verdict, Write
+from reconciler.plan.model import Cause, DeclaredRun, FieldChange, ObjectState, RunChange
 from reconciler.plan.policy import Policy
 from reconciler.record.model import Record, Release
 from reconciler.record.runs import Recipe, ResourceChange, SavedPlan
@@ -18,14 +18,16 @@ _KINDS = {"script": "Script", "terraform": "Terraform"}
 
 
 def is_about_a_run(key: ObjectKey) -> bool:
+    """For a stored alert, of which only the key is known."""
     return key.group == GROUP and key.kind in _KINDS.values()
 
 
 def keys_of(name: str) -> set[ObjectKey]:
+    """By which the record's `deletions` approve that component's destroy."""
     return {ObjectKey(GROUP, kind, "", name) for kind in _KINDS.values()}
 
 
-def of_release(release: Release, before: Release | None) -> Verdict:
+def of_release(release: Release, before: Release | None) -> RunChange:
     """How a recipe differs from the one before."""
     assert release.recipe is not None
     new, old = _described(release.recipe), _described(before.recipe) if before and before.recipe else {}
@@ -34,39 +36,39 @@ def of_release(release: Release, before: Release | None) -> Verdict:
         for path in {**new, **old}
         if new.get(path) != old.get(path)
     )
-    return Verdict(_declared(release.recipe, release.digest), "modified" if old else "missing", "git", fields)
+    return RunChange(_declared(release.recipe, release.digest), "modified" if old else "missing", "git", fields)
 
 
-def of_run(recipe: Recipe, *, is_first: bool) -> Verdict:
-    return Verdict(_declared(recipe, recipe.purpose), "missing" if is_first else "modified", "git")
+def of_run(recipe: Recipe, *, is_first: bool) -> RunChange:
+    return RunChange(_declared(recipe, recipe.purpose), "missing" if is_first else "modified", "git")
 
 
-def of_removal(recipe: Recipe) -> Verdict:
+def of_removal(recipe: Recipe) -> RunChange:
     note = "runs its destroy steps" if recipe.is_script else "destroys every resource in its state"
-    return Verdict(_declared(recipe, ""), "orphaned", "git", writes=(Write("delete"),), note=note)
+    return RunChange(_declared(recipe, ""), "orphaned", "git", note=note)
 
 
-def of_plan(component: str, plan: SavedPlan) -> list[Verdict]:
+def of_plan(component: str, plan: SavedPlan) -> list[RunChange]:
     return [_of_change(component, change, plan) for change in plan.changes]
 
 
-def drift_of(component: str, plan: SavedPlan | None, policy: Policy) -> list[Verdict]:
+def drift_of(component: str, plan: SavedPlan | None, policy: Policy) -> list[RunChange]:
     """Less what the policy ignores."""
     found = of_plan(component, plan) if plan and plan.made_by == "drift" else []
     return [narrowed for verdict in found for narrowed in _under(policy, verdict)]
 
 
-def drift_on_record(record: Record, policy: Policy) -> list[Verdict]:
+def drift_on_record(record: Record, policy: Policy) -> list[RunChange]:
     return [verdict for name, runs in record.runs.items() for verdict in drift_of(name, runs.plan, policy)]
 
 
-def _under(policy: Policy, verdict: Verdict) -> Iterator[Verdict]:
+def _under(policy: Policy, verdict: RunChange) -> Iterator[RunChange]:
     fields = tuple(change for change in verdict.fields if not policy.ignores(verdict.key, change.path, None))
-    if policy.mode_of(verdict.declared.body()) != "ignore" and (fields or not verdict.fields):
+    if not policy.ignores_all_of(verdict.key) and (fields or not verdict.fields):
         yield replace(verdict, fields=fields, snoozed_until=policy.snoozed_until(verdict.key, None, times.now()))
 
 
-def _of_change(component: str, change: ResourceChange, plan: SavedPlan) -> Verdict:
+def _of_change(component: str, change: ResourceChange, plan: SavedPlan) -> RunChange:
     def cause(drifted: bool) -> Cause:
         # The code is what was applied, so whatever such a plan finds has moved outside it.
         return "cluster" if drifted or plan.made_by == "drift" else "git"
@@ -81,22 +83,21 @@ def _of_change(component: str, change: ResourceChange, plan: SavedPlan) -> Verdi
         for attribute in change.attributes
         if not (change.action == "create" and change.drifted)
     )
-    metadata = {"namespace": component, "name": change.address, "uid": digest(plan.digest)}
-    body = {"apiVersion": API_VERSION, "kind": _KINDS["terraform"], "metadata": metadata}
+    key = ObjectKey(GROUP, _KINDS["terraform"], component, change.address)
     note = "has to be destroyed and created again" if change.action == "replace" else change.note
     state = _STATES.get(change.action, "modified")
-    return Verdict(Declared.of(body, component, Origin(component)), state, cause(change.drifted), fields, note=note)
+    return RunChange(
+        DeclaredRun(key, API_VERSION, component, plan.digest), state, cause(change.drifted), fields, note=note
+    )
 
 
 def _or_absent(value: Any) -> Any:
     return paths.ABSENT if value is None else value
 
 
-def _declared(recipe: Recipe, version: str) -> Declared:
-    component = recipe.component
-    metadata = {"name": component.name, "uid": version}
-    body = {"apiVersion": API_VERSION, "kind": _KINDS[component.type], "metadata": metadata}
-    return Declared.of(body, component.name, Origin(f"component {component.name}"))
+def _declared(recipe: Recipe, version: str) -> DeclaredRun:
+    name, kind = recipe.component.name, _KINDS[recipe.component.type]
+    return DeclaredRun(ObjectKey(GROUP, kind, "", name), API_VERSION, name, version)
 
 
 def _described(recipe: Recipe) -> Mapping[paths.FieldPath, Any]:

@@ -88,7 +88,7 @@ class InstancePlanner:
         untouched = {declared.key for name in alone for declared in shares[name].objects}
         untouched -= {declared.key for share in rendered.wanted.values() for declared in share.objects}
         verdicts = tuple(verdict for verdict in plan.verdicts if verdict.key not in untouched)
-        refusals = self._refusals(verdicts).values()
+        refusals = self._refusals(verdict for verdict in verdicts if isinstance(verdict, Verdict)).values()
         note = f"Without sync, the namespaces that have their objects are left alone: {len(alone)} of them."
         return replace(
             plan,
