@@ -22,7 +22,7 @@ from reconciler.controllers.health_transitions import history_with_health
 from reconciler.controllers.managed import Managed, SyncResult
 from reconciler.controllers.pauses import subject_of
 from reconciler.controllers.tracker import DriftFindings
-from reconciler.engine.notes import lasting_notes
+from reconciler.engine.proposal import lasting_notes
 from reconciler.errors import ReconcilerError
 from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker

@@ -1,125 +1,112 @@
 """Which part of a plan has to wait for a person, and the id by which they approve exactly that."""
 
 import hmac
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
+from posixpath import basename
 
-from reconciler.api.objects import canonical
+from reconciler.api.objects import Json, canonical
 from reconciler.engine.context import Context
-from reconciler.engine.desired import DesiredState
+from reconciler.engine.desired import DesiredComponent, DesiredState
+from reconciler.engine.proposal import Held, Proposal
 from reconciler.engine.releases import content_digest
-from reconciler.engine.risks import deletion_risk
-from reconciler.engine.runs.approval import PendingRun, approved_deletions
-from reconciler.plan.model import Change, RunChange, Verdict
-from reconciler.plan.plan import Plan, listing_order
-from reconciler.plan.rollout_order import HookTrigger, hooks_run_by
-from reconciler.record.model import Record
+from reconciler.engine.runs.approval import PendingRun, approved_deletions, destroy_risks
+from reconciler.plan.model import Change, Declared, RunChange, Verdict
+from reconciler.plan.prune import LEFT_BY_HELM, MASS_DELETION, is_mass_deletion
+from reconciler.plan.rollout_order import hooks_run_by
+from reconciler.record.model import Record, Release
+from reconciler.render.files import skipped_files
+from reconciler.render.triage import has_tool_name
+from reconciler.sync.search import FOUND_BY_LABEL
 
 
-@dataclass(frozen=True)
-class Held:
-    components: frozenset[str] = frozenset()
-    deletions: bool = False
-    plan: Plan | None = None
-    """What an approval would set going."""
-    yields_to_delete: bool = False
-    """Deleting the owner is approval enough."""
-    desired_once_approved: DesiredState | None = None
-    """Set if the proposal's own stands only while the plan waits."""
-
-
-def held(
-    context: Context,
-    desired: DesiredState,
-    record: Record,
-    plan: Plan,
-    starts: Mapping[str, HookTrigger | None],
-    objects: list[Verdict],
-    removals: list[Verdict],
-    pending_runs: Mapping[str, PendingRun],
-    destroys: list[RunChange],
-    move: str,
-) -> Held:
-    approved, objects = approved_deletions(desired, record), sorted(objects, key=listing_order)
-    prunes = [verdict for verdict in removals if verdict.writes and verdict.key not in approved]
-    new_destroys = [change for change in destroys if change.key not in approved]
-    deletions: list[Change] = [*prunes, *new_destroys]
+def with_held(context: Context, proposal: Proposal) -> Proposal:
+    """The proposal of a graph of components, with what needs approval held back."""
+    desired, record, plan, pending_runs = proposal.desired, proposal.record, proposal.plan, proposal.pending_runs
+    approved = approved_deletions(desired, record)
+    prunes = [verdict for verdict in proposal.removals if verdict.writes and verdict.key not in approved]
+    destroys = [change for change in proposal.destroys if change.key not in approved]
+    deletions: list[Change] = [*prunes, *destroys]
     from_git = [
         verdict
-        for verdict in objects
+        for verdict in proposal.verdicts
         if verdict.state != "orphaned" and (verdict.state or verdict.adoptable)
         if record.objects.get(verdict.key) != verdict.declared
     ]
-    reasons = _reasons_by_component(desired, record, starts, pending_runs)
-    losing = sorted({verdict.declared.component for verdict in deletions} & reasons.keys())
-    approval_reason = deletion_risk(prunes, new_destroys, context, desired, record)
-    approval_reason = approval_reason or next((reasons[name] for name in losing), "")
+
+    # Why `autoApprove` does not count: for one component, or for the whole plan.
+    unasked = _unasked_releases(proposal)
+    risk = next(_risks(prunes, destroys, context, desired, record), "")
+    risk = risk or _first_reason(unasked, {verdict.declared.component for verdict in deletions})
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
-    reason = move or approval_reason or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
-    busy = {verdict.declared.component for verdict in from_git}
-    asked = {
-        name
-        for name, pending_run in pending_runs.items()
-        if pending_run.is_manual or pending_run.approval_reason or (reason and not pending_run.plan)
+    reason = proposal.move or risk or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
+
+    runs = {
+        name: run
+        for name, run in pending_runs.items()
+        if run.is_manual or run.approval_reason or name in unasked or (reason and not run.plan)
     }
-    asked |= reasons.keys() & pending_runs.keys()
-    components = {name for name in asked if not pending_runs[name].is_heal}
-    for name, trigger in starts.items():
-        component = desired.components[name]
-        hooks, done = component.release.hooks if component.release else (), record.releases.get(name)
-        # A delete hook runs much later, and perhaps with no plan, so it is approved when it changes.
-        new_hooks = bool(trigger and hooks) and set(hooks) != set(done.hooks if done else ())
-        has_effect = name in busy or new_hooks or bool(hooks_run_by(trigger, hooks))
-        is_manual = reason or name in reasons or not component.auto_approve
-        has_effect = has_effect or (name in reasons and bool(trigger))
-        if components.intersection(component.traits.depends_on) or (has_effect and is_manual):
-            components.add(name)
+    components = _held_components(proposal, from_git, runs, unasked, holds_all=bool(reason))
     holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context, desired, deletions))
-    components |= asked
-    if not (components or holds_deletions or move):
-        return Held()
+    components |= runs.keys()
+    if not (components or holds_deletions or proposal.move):
+        return proposal
     if holds_deletions:  # Or a release that only drops objects would count as applied while they are still there.
-        components |= {verdict.declared.component for verdict in deletions} & starts.keys()
-    shown: list[Change] = [verdict for verdict in from_git if verdict.declared.component in (*components, "")]
-    shown += deletions * holds_deletions
-    shown += [verdict for name in sorted(components & pending_runs.keys()) for verdict in pending_runs[name].verdicts]
-    reason = reason or next((reasons[name] for name in sorted(components & reasons.keys())), "")
-    reason = reason or next(
-        (pending_runs[name].approval_reason for name in sorted(asked) if pending_runs[name].approval_reason), ""
+        components |= {verdict.declared.component for verdict in deletions} & proposal.starts.keys()
+
+    run_reasons = {name: run.approval_reason for name, run in runs.items() if run.approval_reason}
+    plan = replace(
+        plan,
+        id=_id(context, proposal, components, holds_deletions=holds_deletions),
+        approval_reason=reason or _first_reason(unasked, components) or _first_reason(run_reasons, runs),
+        risky_deletion=bool(risk) or any(run.precedes_a_loss for run in pending_runs.values()),
     )
-    unchanged = (verdict for verdict in objects if record.objects.get(verdict.key) == verdict.declared)
-    shown += [verdict for verdict in unchanged if verdict.state == "modified" and holds_deletions]
-    shown += [verdict for verdict in objects if verdict.note and not verdict.state and not verdict.adoptable]
-    plans = {
-        name: pending_run.plan.digest
-        for name, pending_run in pending_runs.items()
-        if pending_run.plan and name in components
-    }
-    leaving = [*(verdict for verdict in removals if verdict.writes or not verdict.note), *destroys]
-    identity = _id(context, desired, record, components, leaving if holds_deletions else [], plans)
-    return Held(
-        frozenset(components),
-        holds_deletions,
-        replace(plan, verdicts=tuple(shown), id=identity, approval_reason=reason, risky_deletion=bool(approval_reason)),
-        yields_to_delete=not plan.asks_for_confirmation,
-    )
+    shown = replace(plan, verdicts=_shown(proposal, components, from_git, deletions if holds_deletions else []))
+    held = Held(frozenset(components), holds_deletions, shown, yields_to_delete=not plan.asks_for_confirmation)
+    return replace(proposal, plan=plan, held=held)
 
 
-def _reasons_by_component(
-    desired: DesiredState, record: Record, starts: Container[str], pending_runs: Mapping[str, PendingRun]
-) -> dict[str, str]:
+def _unasked_releases(proposal: Proposal) -> dict[str, str]:
     """For each release that nobody is known to have asked for, why. A module's plan comes only after its start."""
+
+    def has_begun(release: Release) -> bool:
+        run = proposal.pending_runs.get(release.component)
+        return bool(run and run.verdicts) if release.recipe else release.component in proposal.starts
+
     return {
         release.component: release.approval_reason
-        for release in (() if desired.rollback_to else desired.releases)
-        if release.approval_reason
-        and (
-            (pending_run := pending_runs.get(release.component)) and pending_run.verdicts
-            if release.recipe
-            else release.component in starts
-        )
-        if (done := record.releases.get(release.component)) is None or done.digest != release.digest
+        for release in (() if proposal.desired.rollback_to else proposal.desired.releases)
+        if release.approval_reason and has_begun(release)
+        if (done := proposal.record.releases.get(release.component)) is None or done.digest != release.digest
     }
+
+
+def _first_reason(reasons: Mapping[str, str], components: Iterable[str]) -> str:
+    return next((reasons[name] for name in sorted(components) if name in reasons), "")
+
+
+def _held_components(
+    proposal: Proposal,
+    from_git: list[Verdict],
+    runs: Mapping[str, PendingRun],
+    unasked: Container[str],
+    *,
+    holds_all: bool,
+) -> set[str]:
+    """Those that would have an effect and may not approve themselves, and all that come after them."""
+    changing = {verdict.declared.component for verdict in from_git}
+    held = {name for name, run in runs.items() if not run.is_heal}
+    for name, trigger in proposal.starts.items():
+        component, done = proposal.desired.components[name], proposal.record.releases.get(name)
+        hooks = component.release.hooks if component.release else ()
+        # A delete hook runs much later, and perhaps with no plan, so it is approved when it changes.
+        new_hooks = trigger and hooks and set(hooks) != set(done.hooks if done else ())
+        has_effect = name in changing or new_hooks or hooks_run_by(trigger, hooks) or (trigger and name in unasked)
+        is_manual = holds_all or name in unasked or not component.auto_approve
+        if held.intersection(component.traits.depends_on) or (has_effect and is_manual):
+            held.add(name)
+    return held
 
 
 def _any_manual(context: Context, desired: DesiredState, deletions: list[Change]) -> bool:
@@ -127,18 +114,136 @@ def _any_manual(context: Context, desired: DesiredState, deletions: list[Change]
     return not all(component.auto_approve if component else context.spec.auto_approve for component in components)
 
 
-def _id(
-    context: Context,
-    desired: DesiredState,
-    record: Record,
-    components: set[str],
-    leaving: list[Change],
-    plans: Mapping[str, str],
-) -> str:
+def _shown(
+    proposal: Proposal, components: set[str], from_git: list[Verdict], deletions: list[Change]
+) -> tuple[Change, ...]:
+    """What an approval would set going, the drift that may follow from its deletions, and the notes."""
+    verdicts, runs = proposal.verdicts, proposal.pending_runs
+    unchanged = (verdict for verdict in verdicts if proposal.record.objects.get(verdict.key) == verdict.declared)
+    return (
+        *(verdict for verdict in from_git if verdict.declared.component in (*components, "")),
+        *deletions,
+        *(verdict for name in sorted(components & runs.keys()) for verdict in runs[name].verdicts),
+        *(verdict for verdict in unchanged if verdict.state == "modified" and deletions),
+        *(verdict for verdict in verdicts if verdict.note and not verdict.state and not verdict.adoptable),
+    )
+
+
+def _id(context: Context, proposal: Proposal, components: set[str], *, holds_deletions: bool) -> str:
     """Nothing live goes into it, so that a heal does not void an approval."""
-    wanted = {release.component: release.digest for release in desired.releases if release.component in components}
-    wanted |= plans
+    releases, record = proposal.desired.releases, proposal.record
+    wanted = {release.component: release.digest for release in releases if release.component in components}
+    wanted |= {name: run.plan.digest for name, run in proposal.pending_runs.items() if run.plan and name in components}
     applied = content_digest(declared for declared in record.objects.values() if declared.component in components)
-    deleted = sorted(list(change.key) for change in leaving)
-    facts = canonical([context.owner.spelled_out, context.spec.target.to_json(), wanted, applied, deleted])
-    return hmac.digest(record.key.encode(), facts, "sha256").hex()[:16]
+    leaving = [*(verdict for verdict in proposal.removals if verdict.writes or not verdict.note), *proposal.destroys]
+    deleted = sorted(list(change.key) for change in leaving if holds_deletions)
+    return plan_id(record, context.owner.spelled_out, context.spec.target.to_json(), wanted, applied, deleted)
+
+
+def plan_id(record: Record, *facts: object) -> str:
+    """Keyed, since the facts hold digests of secret values."""
+    return hmac.digest(record.key.encode(), canonical(list(facts)), "sha256").hex()[:16]
+
+
+# Deletions that are more likely a slip than a wish, and so need a person even under `autoApprove`.
+
+
+def suspect_deletions(deletions: list[Verdict]) -> Iterator[str]:
+    """The reasons that hold for every kind of owner. Each follows "because"."""
+    yield from (
+        f"it deletes {verdict.key}, which is marked {verdict.confirm}" for verdict in deletions if verdict.confirm
+    )
+    if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in deletions):
+        yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
+    if restored := sum(verdict.restored for verdict in deletions):
+        yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
+
+
+def _risks(
+    prunes: list[Verdict], destroys: list[RunChange], context: Context, desired: DesiredState, record: Record
+) -> Iterator[str]:
+    deletions: list[Change] = [*prunes, *destroys]
+    losing = [desired.components.get(verdict.declared.component) for verdict in deletions]
+    destroyed = sum(
+        context.spec.teardown or (component is not None and component.action == "destroy") for component in losing
+    )
+    yield from suspect_deletions(prunes)
+    if inherited := sum(verdict.declared.origin == LEFT_BY_HELM for verdict in prunes):
+        yield f"it deletes {inherited} object{'s' * (inherited > 1)} of a Helm release that the chart no longer renders"
+    yield from destroy_risks(destroys, context, desired, record)
+    if destroyed > MASS_DELETION:
+        yield f"it destroys {destroyed} objects"
+    if is_mass_deletion(len(deletions), size := _size_before(record)):
+        yield f"it deletes {len(deletions)} of {max(size, len(deletions))} objects"
+    for file in _mangled_files([verdict.declared for verdict in prunes], desired, record):
+        yield f"it deletes what may have come from {file}, which is still there but no longer reads as a manifest"
+    for component in {component.name: component for component in losing if component}.values():
+        if component.release and not component.release.objects:
+            yield f"the component {component.name} renders no objects"
+        if component.traits.protected and _loses_half(component, deletions, record):
+            yield f"it deletes half or more of the protected component {component.name}"
+        if successor := _successor_of(component, prunes, desired, record):
+            yield (
+                f"renaming the component {component.name} to {successor} also renames its objects "
+                f"(for a chart, helm.releaseName: {component.name} keeps their names)"
+            )
+
+
+def _last_revision(record: Record) -> Mapping[str, Json]:
+    """Deletions can come to light late, once an output is known. What was added meanwhile must not dilute them."""
+    return record.history[-1].releases if record.history else {}
+
+
+def _size_before(record: Record) -> int:
+    return min(
+        len(record.objects), sum(release["count"] for release in _last_revision(record).values()) or len(record.objects)
+    )
+
+
+def _loses_half(component: DesiredComponent, deletions: list[Change], record: Record) -> bool:
+    deleted = sum(verdict.declared.component == component.name for verdict in deletions)
+    size: int = _last_revision(record).get(component.name, {}).get("count", 0)
+    return deleted * 2 >= size
+
+
+def _successor_of(
+    component: DesiredComponent, deletions: list[Verdict], desired: DesiredState, record: Record
+) -> str | None:
+    """A new component that is made from the very files whose objects are to be deleted."""
+    before, declared = record.releases.get(component.name), {declared.key for declared in desired.objects}
+    if component.action != "prune" or before is None or any(applied.key in declared for applied in before.objects):
+        return None
+    files = {verdict.declared.origin.file for verdict in deletions if verdict.declared.component == component.name}
+    new = (release for release in desired.releases if release.component not in _last_revision(record))
+    return next(
+        (declared.component for release in new for declared in release.objects if declared.origin.file in files), None
+    )
+
+
+def _mangled_files(leaving: list[Declared], desired: DesiredState, record: Record) -> Iterator[str]:
+    """The skipped files that may be broken manifests, and so the reason why objects seem to have left Git.
+
+    Paths cannot settle it: they start at the CLI's working directory, and a commit may move a file as it mangles it.
+    """
+    origins = {declared.origin.file for declared in leaving}
+    names = set(map(basename, origins))
+    for component, desired_component in desired.components.items():
+        if not (leaving and desired_component.release and (skipped := skipped_files(desired_component.release.notes))):
+            continue
+        own = [declared for declared in leaving if declared.component == component]
+        before = _skipped_before(component, own, record)
+        # One that only has another path now, or a tool's name, is no news.
+        added = Counter(map(basename, skipped)) - Counter(map(basename, before))
+        unexplained = {name for name in added if own and not has_tool_name(name)}
+        yield from sorted(skipped & origins)
+        yield from sorted(file for file in skipped - before if basename(file) in names | unexplained)
+
+
+def _skipped_before(component: str, leaving: list[Declared], record: Record) -> set[str]:
+    """A release may have gone on record while its deletions could not be known. The last revision is then older."""
+    if (release := record.releases.get(component)) is None:
+        return set()
+    skipped = skipped_files(release.notes)
+    if {declared.key for declared in leaving} <= {declared.key for declared in release.objects}:
+        return skipped
+    return skipped & skipped_files(_last_revision(record).get(component, {}).get("notes", ()))

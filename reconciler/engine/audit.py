@@ -5,10 +5,9 @@ from dataclasses import replace
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState, desired_state_of
-from reconciler.engine.notes import waiting_notes
 from reconciler.engine.orphans import with_destroyer
 from reconciler.engine.passes import starting_record
-from reconciler.engine.proposal import PlanScope, propose
+from reconciler.engine.proposal import PlanScope, propose, waiting_notes
 from reconciler.engine.runs import renames
 from reconciler.engine.runs.script_drift import with_script_drift
 from reconciler.engine.runs.speculative_plan import with_terraform
@@ -92,7 +91,7 @@ def notes_of(desired: DesiredState) -> tuple[str, ...]:
 
 def _readable_part(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> Plan:
     """An account that may not read Secrets, as the usual `view` role may not, still learns of everything else."""
-    objects = [*(declared for release in desired.releases for declared in release.objects), *record.objects.values()]
+    objects = [*desired.objects, *record.objects.values()]
     hidden = unreadable(context.cluster, objects)
     components = {name: _without(component, hidden) for name, component in desired.components.items()}
     known = replace(record, objects={key: declared for key, declared in record.objects.items() if key not in hidden})

@@ -12,11 +12,10 @@ from reconciler.api.model import seconds
 from reconciler.engine import stopping
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState, desired_state_of
-from reconciler.engine.notes import lasting_notes
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
 from reconciler.engine.passes import ComponentPlanner, PassOptions, run_pass, starting_record
 from reconciler.engine.preparation import PreparedPass, prepare
-from reconciler.engine.proposal import Proposal
+from reconciler.engine.proposal import Proposal, lasting_notes
 from reconciler.engine.rollout import await_health
 from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.login import LoggingInError

@@ -26,6 +26,7 @@ from reconciler.errors import (
     did_you_mean,
 )
 from reconciler.plan.declare import refuse_duplicates, spare_copies
+from reconciler.plan.model import Declared
 from reconciler.record.model import Record, Release, Traits
 from reconciler.record.runs import ScriptStep
 from reconciler.record.store import Store
@@ -91,6 +92,11 @@ class DesiredState:
             for component in self.components.values()
             if component.release and component.action == "apply"
         ]
+
+    @property
+    def objects(self) -> list[Declared]:
+        """Those to apply, without the hooks."""
+        return [declared for release in self.releases for declared in release.objects]
 
     @property
     def is_out_of_reach(self) -> bool:
@@ -179,9 +185,9 @@ def _rendered(
         if (files := renderer.files)
         else DesiredState(components)
     )
-    if sum(len(release.objects) for release in desired.releases) > limits.OBJECTS:
+    if len(desired.objects) > limits.OBJECTS:
         raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
-    refuse_duplicates(declared for release in desired.releases for declared in release.objects)
+    refuse_duplicates(desired.objects)
     return desired
 
 

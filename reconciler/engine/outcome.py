@@ -1,14 +1,17 @@
 """What a pass did, and where each component stands after it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import ComponentStatus
 from reconciler.engine.desired import DesiredComponent
 from reconciler.engine.proposal import Proposal, is_applied
-from reconciler.errors import ReconcilerError, combine
+from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError, combine
 from reconciler.plan.model import RunChange, Verdict
 from reconciler.plan.plan import Plan
+from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
 
 WHOLE_PLAN = ""
@@ -64,6 +67,19 @@ class Outcome:
     def is_complete(self) -> bool:
         unfinished = self.pending or self.errors or self.again or self.removals_left or self.runs_left
         return not unfinished and all(component.state in _SETTLED for component in self.components)
+
+
+@contextmanager
+def failing(name: str, outcome: Outcome, ledger: Ledger) -> Iterator[None]:
+    """A failure stays with its component."""
+    try:
+        yield
+    except UnhealthyError as error:
+        outcome.unhealthy[name] = error
+    except ReconcilerError as error:
+        outcome.errors[name] = error
+        if isinstance(error, ClusterError):
+            ledger.note_unknown_outcome()
 
 
 def describe_components(proposal: Proposal, record: Record, outcome: Outcome) -> list[ComponentStatus]:

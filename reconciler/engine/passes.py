@@ -7,6 +7,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from reconciler.engine.approval import with_held
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.execution import ExecuteOptions, execute, preview
@@ -36,7 +37,7 @@ class ComponentPlanner:
     desired: DesiredState
 
     def propose(self, context: Context, record: Record, scope: PlanScope) -> Proposal:
-        return propose(context, self.desired, record, scope)
+        return with_held(context, propose(context, self.desired, record, scope))
 
     def conclude(self, proposal: Proposal, outcome: Outcome) -> None:
         """A failure stays with its component already."""

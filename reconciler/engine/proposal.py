@@ -1,15 +1,15 @@
 """From the desired state, the record and the cluster to what would be done. Nothing here writes."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey
-from reconciler.engine import approval, validation
+from reconciler.engine import validation
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.field_lines import with_field_lines
 from reconciler.engine.hooks import is_ours, refused_hooks, trigger_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
-from reconciler.engine.notes import lasting_notes, waiting_notes
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
 from reconciler.engine.runs.approval import PendingRun, destroys_of, pending_runs_of
@@ -24,7 +24,7 @@ from reconciler.plan.model import Change, Declared, RunChange, Verdict
 from reconciler.plan.plan import Plan, listing_order
 from reconciler.plan.prune import Orphan, may_outlive_its_component, reason_to_keep
 from reconciler.plan.replicas import Autoscaler
-from reconciler.plan.rollout_order import HookTrigger, hooks_run_by
+from reconciler.plan.rollout_order import HookTrigger, hooks_of, hooks_run_by
 from reconciler.plan.tracking import was_applied_by
 from reconciler.record.model import Record, Release
 from reconciler.record.runs import Runs
@@ -50,6 +50,20 @@ class PlanScope:
 
 
 @dataclass(frozen=True)
+class Held:
+    """The part of a proposal that waits for approval."""
+
+    components: frozenset[str] = frozenset()
+    deletions: bool = False
+    plan: Plan | None = None
+    """What an approval would set going."""
+    yields_to_delete: bool = False
+    """Deleting the owner is approval enough."""
+    desired_once_approved: DesiredState | None = None
+    """Set if the proposal's own stands only while the plan waits."""
+
+
+@dataclass(frozen=True)
 class Proposal:
     desired: DesiredState
     record: Record
@@ -59,12 +73,14 @@ class Proposal:
     """The components with a release that is neither applied nor approved, and the hooks that it would run."""
     orphans: dict[ObjectKey, Orphan]
     removals: list[Verdict]
+    verdicts: list[Verdict]
+    """The objects that the plan shows, in its order."""
     plan: Plan
-    held: approval.Held
     pending_runs: dict[str, PendingRun] = field(default_factory=dict)
     destroys: list[RunChange] = field(default_factory=list)
     """The scripts and modules that are to be destroyed."""
     move: str = ""
+    held: Held = field(default_factory=Held)
     left_out: tuple[ReconcilerError, ...] = ()
     """Why a planner has taken parts out of it."""
 
@@ -83,9 +99,51 @@ class Proposal:
 
 
 def propose(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> Proposal:
+    """It holds nothing back. A planner decides what needs approval."""
     fresh = [release for release in _unblocked(desired) if _is_fresh(release, record)]
-    wanted = [declared for release in desired.releases for declared in release.objects]
-    leaving = _leaving_autoscalers(context, desired, record)
+    comparer, checked = _compare(context, desired, record, fresh, scope)
+    record = _recovered(context, desired, record, checked, scope)
+
+    orphans = _without_aliases(orphans_of(context, desired, record), desired.objects, record, checked)
+    removals = judge_orphans(
+        context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
+    )
+    removals = with_destroyer(context, desired, removals)
+    destroys = with_destroyer(context, desired, destroys_of(context, desired, record))
+    checked = BlockingOrphans(comparer, removals).allowing_for(checked)
+
+    starts = {
+        release.component: trigger_of(release, record, checked.verdicts, rolls_back=bool(desired.rollback_to))
+        for release in fresh
+    }
+    hooks = [hook for release in fresh for hook in hooks_run_by(starts[release.component], release.hooks)]
+    compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
+    pending_runs = pending_runs_of(context, desired, record, starts)
+
+    verdicts = _worth_showing(compared, removals, record)
+    runs = [*(change for pending_run in pending_runs.values() for change in pending_run.verdicts), *destroys]
+    plan = _plan(context, desired, record, verdicts, runs, starts, scope)
+    return Proposal(
+        desired=desired,
+        record=record,
+        comparer=comparer,
+        checked=checked,
+        starts=starts,
+        orphans=orphans,
+        removals=removals,
+        verdicts=sorted(verdicts, key=listing_order),
+        plan=plan,
+        pending_runs=pending_runs,
+        destroys=destroys,
+        move=scope.move,
+    )
+
+
+def _compare(
+    context: Context, desired: DesiredState, record: Record, fresh: list[Release], scope: PlanScope
+) -> tuple[Comparer, validation.Checked]:
+    """Unless the scope is everything, a commit is compared only for the objects that it changes."""
+    wanted, leaving = desired.objects, _leaving_autoscalers(context, desired, record)
     comparer = Comparer(
         context.cluster,
         context.owner,
@@ -100,48 +158,28 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     )
     changed = [declared for release in fresh for declared in changed_in(release, record)]
     # A workload whose autoscaler leaves goes back to Git's count in the same plan.
-    freed = {Autoscaler.of(declared.body()).target for declared in leaving if declared.key not in record.deletions}
-    changed += (
-        [declared for declared in wanted if declared.key in freed and record.objects.get(declared.key) == declared]
-        if freed
-        else []
-    )
-    namespaces = (
-        _namespaces_to_create(context, desired, record, scope) if fresh or record.rollouts or scope.everything else []
-    )
+    if freed := {Autoscaler.of(declared.body()).target for declared in leaving if declared.key not in record.deletions}:
+        changed += [
+            declared for declared in wanted if declared.key in freed and record.objects.get(declared.key) == declared
+        ]
+    is_busy = fresh or record.rollouts or scope.everything
+    namespaces = _namespaces_to_create(context, desired, record, scope) if is_busy else []
     checked = validation.check(comparer, (wanted if scope.everything else changed) + namespaces)
     learn_referred(context.masker, context.cluster, checked.verdicts.values(), wanted)
+    return comparer, checked
+
+
+def _recovered(
+    context: Context, desired: DesiredState, record: Record, checked: validation.Checked, scope: PlanScope
+) -> Record:
+    """If the record was lost, with the objects and runs that the cluster still shows of it."""
     was_applied = any(map(is_ours, checked.verdicts.values()))
     has_target = not isinstance(context.target_error, TargetPendingError)
     earlier = _scripts_that_may_have_run(context, record, checked, scope)
     is_lost = record.is_blank and (was_applied or scope.record_may_be_lost or bool(earlier))
     if (is_lost or record.unsearched) and scope.record_is_known and has_target:
         record = with_strays(context, desired, record)
-    record = replace(record, runs={**record.runs, **earlier}) if earlier else record
-    orphans = _without_aliases(orphans_of(context, desired, record), wanted, record, checked)
-    removals = judge_orphans(
-        context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
-    )
-    removals = with_destroyer(context, desired, removals)
-    destroys = with_destroyer(context, desired, destroys_of(context, desired, record))
-    checked = BlockingOrphans(comparer, removals).allowing_for(checked)
-    starts = {
-        release.component: trigger_of(release, record, checked.verdicts, rolls_back=bool(desired.rollback_to))
-        for release in fresh
-    }
-    hooks = [hook for release in fresh for hook in hooks_run_by(starts[release.component], release.hooks)]
-    compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
-    pending_runs = pending_runs_of(context, desired, record, starts)
-    objects = _worth_showing(compared, removals, record)
-    runs = [*(change for pending_run in pending_runs.values() for change in pending_run.verdicts), *destroys]
-    plan = _plan(context, desired, record, objects, runs, starts, scope)
-    held = approval.held(context, desired, record, plan, starts, objects, removals, pending_runs, destroys, scope.move)
-    if held.plan and any(pending_run.precedes_a_loss for pending_run in pending_runs.values()):
-        held = replace(held, plan=replace(held.plan, risky_deletion=True))
-    plan = replace(held.plan, verdicts=plan.verdicts) if held.plan else plan
-    return Proposal(
-        desired, record, comparer, checked, starts, orphans, removals, plan, held, pending_runs, destroys, scope.move
-    )
+    return replace(record, runs={**record.runs, **earlier}) if earlier else record
 
 
 def _without_aliases(
@@ -208,12 +246,7 @@ def _unblocked(desired: DesiredState) -> list[Release]:
 
 def _namespaces_to_create(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> list[Declared]:
     """One that exists already is someone else's, so that environments can share it."""
-    declared = {
-        declared.key.name
-        for release in desired.releases
-        for declared in release.objects
-        if declared.key.group_kind == NAMESPACE
-    }
+    declared = {declared.key.name for declared in desired.objects if declared.key.group_kind == NAMESPACE}
     wanted = {
         component.creates_namespace
         for component in desired.components.values()
@@ -269,3 +302,55 @@ def _blocks(verdict: Verdict, record: Record, scope: PlanScope) -> bool:
     if scope.will_write:
         return not (unchanged and (verdict.snoozed_until or verdict.state))
     return not isinstance(verdict.problem, OwnershipError) and not (unchanged and verdict.state)
+
+
+# What a plan says besides its objects.
+
+
+def lasting_notes(desired: DesiredState, record: Record, starts: Mapping[str, HookTrigger | None]) -> Iterator[str]:
+    """Still worth reading once the plan has been applied."""
+    for group in sorted(record.unsearched):
+        yield (
+            f"The API {group} does not answer, so any objects that a lost record listed there are unknown. "
+            "The first apply or destroy after it answers searches it."
+        )
+    for name, component in desired.components.items():
+        if component.search_gap and not component.is_leaving:
+            yield f"Some objects of {name} may not be watched until a later search succeeds: {component.search_gap}"
+        if component.resources_left:
+            yield (
+                f"The Terraform state of {name} is not destroyed, since the record has no apply of it to this target. "
+                f"It lists {component.resources_left} resource{'s' * (component.resources_left > 1)}. "
+                f"To be rid of them, apply {name}, then destroy it."
+            )
+        if component.is_leaving and (runs := record.runs.get(name)) and runs.may_have_run and not runs.touched:
+            yield (
+                f"The destroy steps of {name} are not run, since the record of its deploy and its outputs was lost. "
+                f"To be rid of what it made, apply {name}, then destroy it."
+            )
+        if component.action == "protect":
+            yield f"The component {name} is kept by destroyProtection."
+        elif component.action == "skip" and component.is_unknown:
+            yield f"Nothing is pruned while the skipped component {name} cannot be rendered."
+        elif component.action == "apply" and component.release:
+            yield from component.release.notes
+            yield from _about_start(component.release, starts[name]) if name in starts else ()
+
+
+def waiting_notes(desired: DesiredState) -> list[str]:
+    waiting = (
+        component for component in desired.components.values() if component.action == "apply" and component.waits_for
+    )
+    return [f"The component {component.name} {component.waits_for}" for component in waiting]
+
+
+def _about_start(release: Release, trigger: HookTrigger | None) -> Iterator[str]:
+    if release.takeover:
+        yield release.takeover
+    yield from release.remarks
+    later = [hook.declared for phase in ("pre-delete", "post-delete") for hook in hooks_of(release.hooks, phase)]
+    if trigger and later:
+        names = ", ".join(dict.fromkeys(str(hook.key) for hook in later))
+        yield f"Deleting {release.component} will run the hooks {names}."
+    if hooks := hooks_run_by(trigger, release.hooks):
+        yield f"The {trigger} of {release.component} runs the hooks {', '.join(str(hook.key) for hook in hooks)}."

@@ -6,11 +6,10 @@ from reconciler.api.model import seconds
 from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.desired import DesiredState
-from reconciler.engine.outcome import Outcome
+from reconciler.engine.outcome import Outcome, failing
 from reconciler.engine.runs import approval
 from reconciler.engine.runs.attempts import HARMLESS, RETRY_PLAN_AFTER, Attempts, age, error_of
 from reconciler.engine.runs.launch import steps_of
-from reconciler.engine.walk import failing
 from reconciler.errors import RunError
 from reconciler.record.model import Record
 from reconciler.record.runs import Recipe, RunAction, Runs

@@ -1,18 +1,17 @@
 """Plans a pass over an instance. A namespace that is refused is taken out of it, and the rest goes on."""
 
-import hmac
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from reconciler.api.environment import Drift
 from reconciler.api.names import ENVIRONMENT_LABEL, GROUP, MAIN_COMPONENT, OWNER_ANNOTATION
-from reconciler.api.objects import NAMESPACE, Json, ObjectKey, Owner, annotations_of, canonical
-from reconciler.engine.approval import Held
+from reconciler.api.objects import NAMESPACE, Json, ObjectKey, Owner, annotations_of
+from reconciler.engine.approval import plan_id, suspect_deletions
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.passes import starting_record
-from reconciler.engine.proposal import PlanScope, Proposal, propose
+from reconciler.engine.proposal import Held, PlanScope, Proposal, propose
 from reconciler.engine.releases import changed_in, learn_release
 from reconciler.engine.templates.rendering import RenderedInstance, selector_of
 from reconciler.engine.templates.shares import Share, recorded_shares, vanished, without
@@ -28,7 +27,6 @@ from reconciler.render.templates.parameters import Namespace
 from reconciler.sync import live as reading
 from reconciler.sync.compare import Comparer
 from reconciler.sync.prune import judge_orphans
-from reconciler.sync.search import FOUND_BY_LABEL
 
 _MANY, _SAMPLED = 20, 4
 # Marks that say only who manages an object, and how. Stakater's operator is what `reconciler import` replaces.
@@ -263,8 +261,7 @@ class Deletions:
         reason = next(self._risks(), "") if self.verdicts else ""
         if not reason:
             return None
-        facts = canonical([owner.spelled_out, sorted(list(verdict.key) for verdict in self.verdicts)])
-        identity = hmac.digest(self.record.key.encode(), facts, "sha256").hex()[:16]
+        identity = plan_id(self.record, owner.spelled_out, sorted(list(verdict.key) for verdict in self.verdicts))
         ordered = tuple(sorted(self.verdicts, key=lambda verdict: (verdict.key.namespace, verdict.key)))
         return Plan(owner, self.rendered.revision, ordered, id=identity, approval_reason=reason, risky_deletion=True)
 
@@ -275,15 +272,7 @@ class Deletions:
         }
         emptied = [name for name, lost in losses.items() if lost and name not in self.rendered.namespaces]
         size = sum(bool(share.objects) for share in self.recorded.values())
-        if strays := sum(verdict.declared.origin == FOUND_BY_LABEL for verdict in self.verdicts):
-            yield f"the record was lost, and it deletes {strays} objects that were found again by their labels"
-        yield from (
-            f"it deletes {verdict.key}, which is marked {verdict.confirm}"
-            for verdict in self.verdicts
-            if verdict.confirm
-        )
-        if restored := sum(verdict.restored for verdict in self.verdicts):
-            yield f"it deletes {restored} objects that were created anew, as by a restore from a backup"
+        yield from suspect_deletions(self.verdicts)
         if wanted := sorted(keys & self.successors.keys()):
             yield f"it deletes {wanted[0]}, which {self.successors[wanted[0]]} declares and has not taken over"
         if self.instance_is_deleted and len(keys) > MASS_DELETION:
@@ -304,11 +293,8 @@ class Deletions:
 
 def left_by_predecessors(context: Context, verdicts: Iterable[Verdict]) -> dict[ObjectKey, str]:
     """The objects of a deleted instance, as after a rename, with the name by which `adoptFrom` knows that instance."""
-    owner, contested = (
-        context.owner,
-        [verdict.declared for verdict in verdicts if isinstance(verdict.problem, OwnershipError)],
-    )
-    peer = f"{owner.kind}/{owner.namespace}/"
+    owner, peer = context.owner, f"{context.owner.kind}/{context.owner.namespace}/"
+    contested = [verdict.declared for verdict in verdicts if isinstance(verdict.problem, OwnershipError)]
 
     def mark(declared: Declared, live: Json | None) -> tuple[ObjectKey, str]:
         return declared.key, annotations_of(live).get(OWNER_ANNOTATION, "") if live else ""
