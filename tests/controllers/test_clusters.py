@@ -1,6 +1,5 @@
 """Two real API servers: the daemon's own, and one that it deploys to."""
 
-import base64
 import json
 import signal
 from dataclasses import replace
@@ -18,6 +17,7 @@ from reconciler.kube.remote import RemoteClusters
 from reconciler.record.model import Record
 from reconciler.record.runs import Runs
 from tests.support.daemon import Daemon, cluster_of
+from tests.support.kubeconfigs import flattened
 from tests.support.kubectl import Kubectl
 from tests.support.manifests import config_map, manifest
 from tests.support.project import PRUNE, Project, component
@@ -36,17 +36,6 @@ def second(tmp_path_factory):
 def there(second, namespace):
     Kubectl(second.kubeconfig)("create", "namespace", namespace)
     return Kubectl(second.kubeconfig, namespace)
-
-
-def flattened(plane, token=None, **user):
-    cluster = {"server": plane.url, "certificate-authority-data": base64.b64encode(plane.ca_file.read_bytes()).decode()}
-    parts = {
-        "cluster": cluster,
-        "user": user or {"token": token or plane.token},
-        "context": {"cluster": "a", "user": "a"},
-    }
-    named = {f"{part}s": [{"name": "a", part: fields}] for part, fields in parts.items()}
-    return yaml.safe_dump({"apiVersion": "v1", "kind": "Config", "current-context": "a"} | named)
 
 
 def settings(colour="blue"):

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from email.utils import format_datetime
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,17 @@ def send(kind, secret, hosts=None, thread=None, **more):
     target = NotifyTarget.parse({"type": kind, "secretRef": {"name": "any"}} | more)
     sent = Notice("Failed", OWNER, "Why", id="msg_1")
     return NOTIFIERS[kind].send(Endpoint(target, secret, hosts or HostRule()), [sent], thread)
+
+
+@pytest.mark.parametrize("kind", NOTIFIERS)
+def test_every_notifier_posts_the_notice_passes_a_failure_on_and_is_in_the_docs(kind, receiver):
+    send(kind, {"url": receiver.url})
+    [request] = receiver.requests
+    assert b"Why" in request.body and b"shop/prod" in request.body
+    receiver.status = 503
+    with pytest.raises(DeliveryError, match="it answered 503"):
+        send(kind, {"url": receiver.url})
+    assert f"| `{kind}`" in (Path(__file__).parents[2] / "docs/notifications.md").read_text()
 
 
 def test_an_alert_keeps_its_own_labels_and_passes_no_markup_on():

@@ -1,16 +1,22 @@
-"""One daemon and a control plane with no node, where an operation's Pod stays pending for as long as a test likes."""
+"""A control plane with no node, where an operation's Pod stays pending for as long as a test likes."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
 from reconciler.api.objects import Owner, canonical
+from reconciler.controllers.operations.controller import OperationController
 from reconciler.controllers.operations.operation import ARTIFACT_SETS, MANIFESTS, OPERATIONS
+from reconciler.controllers.settings import Settings
 from reconciler.kube.client import CLUSTERS, PODS, SECRETS
 from reconciler.kube.transport import ApiError
 from reconciler.record.store import Store
 from reconciler.runners.job import JOBS
+from reconciler.runtime.controller import DONE, Result
+from reconciler.runtime.manager import Manager
 from tests.support.daemon import Daemon, cluster_of, install_crds
+from tests.support.fake_clock import FakeClock
 from tests.support.operations import Site, resource
 from tests.support.pods import Kubelet
 from tests.support.waiting import eventually
@@ -38,6 +44,25 @@ def site(control_plane, namespace):
 @pytest.fixture
 def start_daemon(site, control_plane, tmp_path):
     return lambda *flags: Daemon(control_plane.kubeconfig, site.name, tmp_path, *FLAGS, *flags)
+
+
+@pytest.fixture
+def in_process(site, tmp_path):
+    """The operation controller alone. Without workers, the test starts its informers and calls `reconcile`."""
+
+    @contextmanager
+    def running(clock=None, *, workers=True):
+        manager = Manager(site.api, clock=clock)
+        controller = OperationController(manager, Settings("", site.name, tmp_path, helper_image=FLAGS[1]))
+        if workers:
+            manager.start()
+        try:
+            yield manager, controller
+        finally:
+            manager.stop()
+            assert controller._controller.join(60)  # A daemon's workers would end with its process.
+
+    return running
 
 
 def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_daemon):
@@ -120,7 +145,7 @@ def test_operations_take_turns_whatever_happens_to_the_one_ahead(site, start_dae
         eventually(lambda: local_versions() == kube("1.9.0"))
 
 
-def test_an_operation_that_has_started_does_not_run_again_when_it_is_restored(site, start_daemon):
+def test_an_operation_that_has_started_does_not_run_again_when_it_is_restored(site, in_process):
     def restore(backup, name, *, with_status=False):
         kept = {
             field: backup["metadata"][field] for field in ("annotations", "finalizers") if field in backup["metadata"]
@@ -135,7 +160,7 @@ def test_an_operation_that_has_started_does_not_run_again_when_it_is_restored(si
     site.run("done", "reset.yml")  # As a release that made no mark left it.
     site.edit("done", "status", status={"phase": "Succeeded", "digest": "d", "startTime": "t", "endTime": "t"})
     site.run("first", "reset.yml")
-    with start_daemon():
+    with in_process():
         site.until("first", "Running")
     backups = {name: site.get(name) for name in ("done", "first")}
     for with_status in (False, True):
@@ -145,11 +170,29 @@ def test_an_operation_that_has_started_does_not_run_again_when_it_is_restored(si
             restore(backups[name], name, with_status=with_status and name == "first")
         if with_status:
             restore(backups["done"], "copy")
-        with start_daemon():
+        with in_process():
             assert site.until("done", "Restored")["phase"] == "Succeeded"
             assert site.until("first", "Restored", message="result that is unknown")["phase"] == "Failed"
             eventually(lambda: site.until("copy", "Running") if with_status else not site.jobs())  # noqa: B023
     assert [job["name"] for job in site.jobs()] == [site.get("copy")["status"]["jobRef"]["name"]]
+
+
+def test_a_run_is_looked_at_often_at_first_and_seldom_later(site, in_process):
+    site.create()
+    site.configure("vars", {"group_vars.yml": ""})
+    site.configure("hosts", {"hosts.yml": "all: {}"})
+    clock = FakeClock()
+    with in_process(clock, workers=False) as (manager, controller):
+        assert controller.reconcile(site.name) == Result(after=0.25)  # Nothing is listed yet.
+        informers = [manager.informer(kind) for kind in (OPERATIONS, CLUSTERS)]
+        for informer in informers:
+            informer.start()
+        eventually(lambda: not any(informer.problem for informer in informers))
+        assert controller.reconcile(site.name) == DONE
+        site.run("install")
+        eventually(lambda: informers[0].get("", f"{site.name}-install"))
+        pauses = [clock.advance(seconds) or controller.reconcile(site.name).after for seconds in (0, 60, 1800)]
+    assert pauses == pytest.approx([0.5, 3, 10], abs=0.06)
 
 
 def job(name):
