@@ -13,7 +13,7 @@ import orjson
 from reconciler.api.objects import Json, dig
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.exchange import Caller, DistrustedError, HttpResponse, NoAnswerError
+from reconciler.hosts.http import HttpClient, HttpFault, HttpResponse, NoAnswerError
 from reconciler.hosts.retry_after import retry_after
 from reconciler.hosts.tls import trusting
 from reconciler.masking import Masker
@@ -69,7 +69,7 @@ class GitHostClient:
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise InvalidInputError("the Secret needs a key token, of one line", place="pullRequests.secretRef")
         try:
-            self._caller = Caller(hosts, _ANSWER_WITHIN, _LARGEST_ANSWER, trusting(secret.get("ca.crt", b"")))
+            self._http = HttpClient(hosts, _ANSWER_WITHIN, _LARGEST_ANSWER, trusting(secret.get("ca.crt", b"")))
         except ValueError:
             raise InvalidInputError(
                 "the Secret's ca.crt is not a PEM certificate", place="pullRequests.secretRef"
@@ -161,9 +161,9 @@ class GitHostClient:
         if method != "GET":
             self._before_write()
         try:
-            answer = self._caller.request(method, url, body, headers)
+            answer = self._http.request(method, url, body, headers)
         except NoAnswerError as error:
-            advice = ". Add ca.crt to the Secret" if isinstance(error, DistrustedError) else ""
+            advice = ". Add ca.crt to the Secret" if error.fault is HttpFault.DISTRUSTED else ""
             raise GitHostError(f"{self.url} cannot be reached: {error}{advice}") from None
         if answer.is_cut:
             raise GitHostError(f"the answer of {self.url} is longer than {_LARGEST_ANSWER // _MIB} MiB")

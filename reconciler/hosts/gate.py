@@ -18,6 +18,7 @@ from reconciler.hosts.rule import HostRefusedError, HostRule
 
 _IDLE_SECONDS = 300
 _CHUNK = 1 << 18
+_LONGEST_HEAD = 65536
 _HOP_HEADERS = (b"connection:", b"proxy-", b"keep-alive:")
 
 
@@ -104,19 +105,19 @@ class _Gate:
         with client, suppress(OSError, ValueError):
             if not self._admits(client):
                 return
-            request, *headers = route.read_head(client)
+            request, *headers = _read_head(client)
             method, target, _ = request.decode("ascii").split(" ")
             try:
                 server = self._connect(method, target, headers)
             except HostRefusedError as refusal:
                 self.refusal = self.refusal or refusal
-                client.sendall(route.head_of([b"HTTP/1.1 403 Forbidden", b"Connection: close"]))
+                client.sendall(_head_of([b"HTTP/1.1 403 Forbidden", b"Connection: close"]))
                 return
             with server:
                 if not self._admits(server):
                     return
                 if method == "CONNECT":
-                    client.sendall(route.head_of([b"HTTP/1.1 200 OK"]))
+                    client.sendall(_head_of([b"HTTP/1.1 200 OK"]))
                 _relay(client, server, is_tunnel=method == "CONNECT")
 
     def _connect(self, method: str, target: str, headers: list[bytes]) -> socket.socket:
@@ -129,7 +130,7 @@ class _Gate:
             if proxy and method != "CONNECT" and not route.is_socks(proxy):
                 server, login = route.to_proxy(proxy), route.login_headers(proxy)
             else:
-                server, login = route.tunnel(proxy, host, port) if proxy else route.direct(addresses, port), []
+                server, login = route.tunnel(proxy, host, port) if proxy else route.direct(addresses, port), {}
                 target = target.partition(url.netloc)[2] or "/"
         except OSError as error:
             cause = (error.strerror or str(error)).lower()
@@ -140,10 +141,24 @@ class _Gate:
         return server
 
 
-def _closing(head: list[bytes], added: list[bytes]) -> bytes:
+def _read_head(connection: socket.socket) -> list[bytes]:
+    """The lines of an HTTP head. It is read byte by byte, so that what follows stays in the socket."""
+    head = bytearray()
+    while not head.endswith((b"\n\r\n", b"\n\n")):
+        if len(head) > _LONGEST_HEAD or not (byte := connection.recv(1)):
+            raise OSError("no HTTP head came")
+        head += byte
+    return bytes(head).splitlines()[:-1]
+
+
+def _head_of(lines: list[bytes]) -> bytes:
+    return b"\r\n".join([*lines, b"", b""])
+
+
+def _closing(head: list[bytes], added: dict[str, str]) -> bytes:
     """A client would else use this connection for its next request, which may be for another host."""
     kept = [line for line in head if not line.lower().startswith(_HOP_HEADERS)]
-    return route.head_of([*kept, *added, b"Connection: close"])
+    return _head_of([*kept, *(f"{name}: {value}".encode() for name, value in added.items()), b"Connection: close"])
 
 
 def _relay(client: socket.socket, server: socket.socket, *, is_tunnel: bool) -> None:
@@ -161,9 +176,9 @@ def _relay(client: socket.socket, server: socket.socket, *, is_tunnel: bool) -> 
                 return
             source, sink = ready[0]
             if source is server and awaits_head:
-                head = route.read_head(server)
+                head = _read_head(server)
                 awaits_head = head[0].partition(b" ")[2].startswith(b"1")
-                sink.sendall(route.head_of(head) if awaits_head else _closing(head, []))
+                sink.sendall(_head_of(head) if awaits_head else _closing(head, {}))
             elif data := source.recv(_CHUNK):
                 sink.sendall(data)
             else:

@@ -2,8 +2,10 @@
 
 import base64
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from ipaddress import ip_network
+from typing import cast
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment
 
@@ -11,7 +13,6 @@ from reconciler.hosts.addresses import literal, normalise
 from reconciler.hosts.tls import trusting
 
 _CONNECT_SECONDS = 10
-_LONGEST_HEAD = 65536
 PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
@@ -41,40 +42,23 @@ def direct(addresses: list[str], port: int) -> socket.socket:
 def to_proxy(proxy: SplitResult) -> socket.socket:
     if proxy.scheme not in PROXY_PORTS:
         raise OSError(f"a proxy of the type {proxy.scheme} is not supported")
-    server = socket.create_connection((proxy.hostname, proxy.port or PROXY_PORTS[proxy.scheme]), _CONNECT_SECONDS)
+    server = socket.create_connection((proxy.hostname, _port_of(proxy)), _CONNECT_SECONDS)
     if proxy.scheme == "https":
         return trusting().wrap_socket(server, server_hostname=proxy.hostname)
     return server
 
 
 def tunnel(proxy: SplitResult, host: str, port: int) -> socket.socket:
-    with ExitStack() as on_failure:
-        server = on_failure.enter_context(to_proxy(proxy))
-        (_ask_socks if is_socks(proxy) else _ask_http)(server, proxy, host, port)
-        on_failure.pop_all()
-    return server
+    return (_through_socks if is_socks(proxy) else _through_http)(proxy, host, port)
 
 
 def is_socks(proxy: SplitResult) -> bool:
-    return proxy.scheme.startswith("socks")
+    return proxy.scheme in ("socks5", "socks5h")
 
 
-def login_headers(proxy: SplitResult) -> list[bytes]:
-    return [b"Proxy-Authorization: Basic " + base64.b64encode(b":".join(_login(proxy)))] if proxy.username else []
-
-
-def read_head(connection: socket.socket) -> list[bytes]:
-    """The lines of an HTTP head. It is read byte by byte, so that what follows stays in the socket."""
-    head = bytearray()
-    while not head.endswith((b"\n\r\n", b"\n\n")):
-        if len(head) > _LONGEST_HEAD:
-            raise OSError("the answer is not HTTP")
-        head += _read(connection, 1)
-    return bytes(head).splitlines()[:-1]
-
-
-def head_of(lines: list[bytes]) -> bytes:
-    return b"\r\n".join([*lines, b"", b""])
+def login_headers(proxy: SplitResult) -> dict[str, str]:
+    basic = base64.b64encode(":".join(_login(proxy)).encode()).decode()
+    return {"Proxy-Authorization": f"Basic {basic}"} if proxy.username else {}
 
 
 def _exempts(entry: str, host: str, port: int) -> bool:
@@ -85,37 +69,41 @@ def _exempts(entry: str, host: str, port: int) -> bool:
     return entry == "*" or host == name or host.endswith(f".{name}")
 
 
-def _login(proxy: SplitResult) -> list[bytes]:
-    return [unquote(part or "").encode() for part in (proxy.username, proxy.password)]
+def _login(proxy: SplitResult) -> tuple[str, str]:
+    return unquote(proxy.username or ""), unquote(proxy.password or "")
 
 
-def _ask_http(server: socket.socket, proxy: SplitResult, host: str, port: int) -> None:
-    target = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}").encode()
-    server.sendall(head_of([b"CONNECT %b HTTP/1.1" % target, b"Host: " + target, *login_headers(proxy)]))
-    status = read_head(server)[0].partition(b" ")[2][:3]
-    if not status.startswith(b"2"):
-        raise OSError(f"the proxy answered {status.decode(errors='replace')}")
+def _through_http(proxy: SplitResult, host: str, port: int) -> socket.socket:
+    """Only for a protocol in which the client speaks first, as in TLS: the answer is read through a buffer."""
+    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    with closing(HTTPConnection(host, port)) as connection:
+        connection.sock = server = to_proxy(proxy)
+        try:
+            connection.request("CONNECT", target, headers={"Host": target, **login_headers(proxy)})
+            # `getresponse` would take the tunnel for a body, and close it.
+            with HTTPResponse(server, method="CONNECT") as response:
+                response.begin()
+        except HTTPException:
+            raise OSError("the answer is not HTTP") from None
+        if response.status // 100 != 2:
+            raise OSError(f"the proxy answered {response.status}")
+        connection.sock = None
+    return server
 
 
-def _ask_socks(server: socket.socket, proxy: SplitResult, host: str, port: int) -> None:
-    """RFC 1928, and RFC 1929 for the login."""
-    server.sendall(b"\5\2\0\2" if proxy.username else b"\5\1\0")
-    verdict = _read(server, 2)[1]
-    if verdict == 2:
-        server.sendall(b"\1" + b"".join(bytes([len(part)]) + part for part in _login(proxy)))
-        verdict = _read(server, 2)[1]
-    if verdict == 0:
-        server.sendall(b"\5\1\0\3" + bytes([len(host)]) + host.encode() + port.to_bytes(2))
-        _, verdict, _, form = _read(server, 4)
-    if verdict:
-        raise OSError("the proxy refused")
-    _read(server, ({1: 4, 4: 16}.get(form) or _read(server, 1)[0]) + 2)
+def _through_socks(proxy: SplitResult, host: str, port: int) -> socket.socket:
+    from python_socks import ProxyConnectionError, ProxyError, ProxyType
+    from python_socks.sync.v2 import Proxy
+
+    socks = Proxy(ProxyType.SOCKS5, proxy.hostname or "", _port_of(proxy), *_login(proxy), rdns=True)
+    try:
+        return cast(socket.socket, socks.connect(host, port, timeout=_CONNECT_SECONDS).socket)
+    except ProxyConnectionError as error:
+        failure = error.__cause__ or error
+    except ProxyError:
+        failure = OSError("the proxy refused")
+    raise failure  # Outside the handlers, since callers follow an error's context to its first cause.
 
 
-def _read(connection: socket.socket, size: int) -> bytes:
-    data = b""
-    while len(data) < size:
-        if not (chunk := connection.recv(size - len(data))):
-            raise OSError("the connection was closed")
-        data += chunk
-    return data
+def _port_of(proxy: SplitResult) -> int:
+    return proxy.port or PROXY_PORTS[proxy.scheme]

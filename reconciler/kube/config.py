@@ -156,7 +156,7 @@ def _connection(configuration: Any, namespace: str, user: dict[str, Any], cluste
     configuration.proxy, configuration.no_proxy = None, ""
     if proxy and not socks:
         configuration.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
-        configuration.proxy_headers = dict(line.decode().split(": ") for line in route.login_headers(proxy))
+        configuration.proxy_headers = route.login_headers(proxy)
     pool = rest.RESTClientObject(configuration).pool_manager
     pool.pool_classes_by_scheme = {
         scheme: _as_kubectl(usual, plugin, socks) for scheme, usual in pool.pool_classes_by_scheme.items()

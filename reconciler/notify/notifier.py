@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from reconciler.api.notify import NotifyTarget
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.exchange import Caller, HttpResponse, NoAnswerError
+from reconciler.hosts.http import HttpClient, HttpResponse, NoAnswerError
 from reconciler.hosts.retry_after import retry_after
 from reconciler.notify.queues import NoticeQueue
 from reconciler.report.notice import Notice
@@ -67,7 +67,7 @@ class Endpoint:
         url, login = _without_login(url)
         sent = {"Content-Type": "application/json; charset=utf-8", **login, **(headers or {})}
         try:
-            answer = Caller(self.hosts, _ANSWER_WITHIN, _LONGEST_ANSWER).request("POST", url, body, sent)
+            answer = HttpClient(self.hosts, _ANSWER_WITHIN, _LONGEST_ANSWER).request("POST", url, body, sent)
         except NoAnswerError as error:
             raise DeliveryError(f"it cannot be reached ({error})") from None
         if not 200 <= answer.status < 300:

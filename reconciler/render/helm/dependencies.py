@@ -7,8 +7,8 @@ from pathlib import Path
 
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
+from reconciler.hosts.http import origin
 from reconciler.render.confine import existing
-from reconciler.render.download import origin
 from reconciler.render.helm import folder
 from reconciler.render.helm.archive import Allowance
 from reconciler.render.helm.chart import Chart, dependencies_in, read_map

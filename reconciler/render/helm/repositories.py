@@ -14,8 +14,9 @@ import orjson
 
 from reconciler.api.objects import digest
 from reconciler.errors import InvalidInputError, ReconcilerError, RenderError
+from reconciler.hosts.http import origin
 from reconciler.hosts.rule import HostRefusedError, host_of
-from reconciler.render.download import NO_TLS, DownloadError, Downloads, origin
+from reconciler.render.download import NO_TLS, DownloadError, Downloads
 from reconciler.render.helm import index
 from reconciler.render.helm.archive import Allowance, unpack
 from reconciler.render.helm.cache import ChartCache

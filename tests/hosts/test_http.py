@@ -1,4 +1,4 @@
-"""The HTTP clients of notifications, pull requests and charts, against loopback servers that answer badly."""
+"""The HTTP client of notifications, pull requests and charts, against loopback servers that answer badly."""
 
 import socket
 import ssl
@@ -9,7 +9,7 @@ from itertools import chain, repeat
 import pytest
 
 from reconciler.hosts import HostRefusedError, HostRule, rule
-from reconciler.hosts.exchange import Caller, NoAnswerError
+from reconciler.hosts.http import HttpClient, NoAnswerError
 from reconciler.hosts.tls import lenient, trusting
 from reconciler.render import limits
 from reconciler.render.download import DownloadError, Downloads
@@ -44,10 +44,10 @@ def answering(pieces, tls=None):
 @pytest.mark.parametrize("start", [OK + b"X-Slow: ", OK + b"\r\n"], ids=["head", "body"])
 def test_an_answer_that_drips_meets_the_deadline(start, secure, tmp_path):
     authority, tls = loopback_tls(tmp_path)
-    caller = Caller(HostRule(), 0.3, 1 << 20, trusting(authority))
+    client = HttpClient(HostRule(), 0.3, 1 << 20, trusting(authority))
     dripping = answering(chain([start], repeat(b"x")), tls if secure else None)
     with dripping as url, pytest.raises(NoAnswerError, match=r"^its answer takes longer than 0\.3 s$"):
-        caller.request("GET", url, None, {})
+        client.request("GET", url, None, {})
 
 
 @pytest.mark.parametrize("secure", [False, True])
@@ -61,35 +61,35 @@ def test_a_download_that_drips_meets_the_deadline(start, secure, tmp_path, monke
 
 
 def test_an_endless_answer_is_cut_and_a_broken_one_is_no_answer():
-    caller = Caller(HostRule(), 30, 1000)
+    client = HttpClient(HostRule(), 30, 1000)
     with answering(chain([OK + b"etag: 1\r\n\r\n"], repeat(b"x" * 600))) as url:
-        answer = caller.request("GET", url, None, {})
+        answer = client.request("GET", url, None, {})
     assert (answer.status, answer.headers["ETag"], len(answer.body), answer.is_cut) == (200, "1", 1000, True)
     for sent, why in [
         (OK + b"Content-Length: 9\r\n\r\nhalf", "its answer broke off"),
         (b"hi\r\n\r\n", "BadStatusLine"),
     ]:
         with answering([sent]) as url, pytest.raises(NoAnswerError, match=f"^{why}$"):
-            caller.request("GET", url, None, {})
+            client.request("GET", url, None, {})
 
 
 def test_a_closed_port_is_explained_without_its_address():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(NoAnswerError, match=r"^connection refused$"):
-            Caller(HostRule(), 30, 10).request("GET", f"http://127.0.0.1:{unheard.getsockname()[1]}", None, {})
+            HttpClient(HostRule(), 30, 10).request("GET", f"http://127.0.0.1:{unheard.getsockname()[1]}", None, {})
 
 
 def test_the_address_that_was_checked_is_the_one_that_is_called(monkeypatch):
-    caller, asked = Caller(HostRule(allow_link_local=False), 30, 100), []
+    client, asked = HttpClient(HostRule(allow_link_local=False), 30, 100), []
     monkeypatch.setattr(rule, "_resolve", lambda host: asked.append(host) or ["127.0.0.1"])
     with Receiver() as receiver:
         url = receiver.url.replace("127.0.0.1", "localhost")
-        assert (caller.request("POST", url, b"{}", {}).status, asked) == (200, ["localhost"])
+        assert (client.request("POST", url, b"{}", {}).status, asked) == (200, ["localhost"])
         monkeypatch.setattr(rule, "is_link_local", lambda address: address == "127.0.0.1")
         for scheme in ("http", "https"):
             with pytest.raises(HostRefusedError, match="link-local"):
-                caller.request("POST", url.replace("http", scheme), b"{}", {})
+                client.request("POST", url.replace("http", scheme), b"{}", {})
         assert len(receiver.requests) == 1
 
 
@@ -99,5 +99,16 @@ def test_the_strictness_of_newer_pythons_is_lifted(tmp_path):
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     with Receiver(tls) as receiver:
         with pytest.raises(NoAnswerError, match="not trusted"):
-            Caller(HostRule(), 30, 100, context).request("GET", receiver.url, None, {})
-        assert Caller(HostRule(), 30, 100, lenient(context)).request("GET", receiver.url, None, {}).status == 200
+            HttpClient(HostRule(), 30, 100, context).request("GET", receiver.url, None, {})
+        assert HttpClient(HostRule(), 30, 100, lenient(context)).request("GET", receiver.url, None, {}).status == 200
+
+
+def test_a_login_goes_only_to_its_home_and_a_request_follows_no_redirect():
+    client = HttpClient(HostRule(), 30, 100)
+    with Receiver() as home, Receiver() as other:
+        home.answers += [(307, {"Location": "/moved"}), *[(307, {"Location": other.url})] * 2]
+        with client.download(home.url, {}, home=home.url, authorization="Basic x") as answer:
+            assert (answer.url, b"".join(answer.chunks)) == (other.url, b"private_words")
+        assert client.request("GET", home.url, None, {}).status == 307
+    logins = [[request.headers["Authorization"] for request in server.requests] for server in (home, other)]
+    assert logins == [["Basic x", "Basic x", None], [None]]

@@ -93,7 +93,25 @@ def test_the_gate_says_why_it_could_not_connect():
                 raise RenderError("the proxy hung up") from None
 
 
-def test_a_tunnel_leads_through_an_http_or_a_socks_proxy(repo, tmp_path):
+def test_a_tunnel_leads_through_an_http_proxy():
+    with (
+        Receiver() as receiver,
+        gate(HostRule()) as proxy,
+        route.tunnel(urlsplit(proxy), "127.0.0.1", urlsplit(receiver.url).port) as server,
+    ):
+        server.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        assert server.recv(12) == b"HTTP/1.0 200"
+
+
+def test_an_http_proxy_gets_its_login_and_is_not_quoted_when_it_refuses():
+    with Receiver() as proxy, pytest.raises(OSError, match=r"^the proxy answered 407$"):
+        proxy.status = 407
+        route.tunnel(urlsplit(f"http://me:p%40ss@{proxy.address}"), "::1", 8443)
+    [request] = proxy.requests
+    assert (request.path, request.headers["Proxy-Authorization"]) == ("[::1]:8443", "Basic bWU6cEBzcw==")
+
+
+def test_a_tunnel_leads_through_a_socks_proxy(repo, tmp_path):
     def greeting(proxy):
         try:
             with route.tunnel(urlsplit(proxy), "127.0.0.1", sshd.port) as server:
@@ -102,8 +120,6 @@ def test_a_tunnel_leads_through_an_http_or_a_socks_proxy(repo, tmp_path):
             return None
 
     with SshGitServer(repo, tmp_path) as sshd:
-        with gate(HostRule()) as proxy:
-            assert greeting(proxy) == b"SSH-"
         (tmp_path / "known").write_bytes(sshd.secret["known_hosts"])
         socks = f"127.0.0.1:{free_port()}"
         login = ["-F", "/dev/null", "-i", str(tmp_path / "client"), f"-oUserKnownHostsFile={tmp_path}/known"]
@@ -112,6 +128,8 @@ def test_a_tunnel_leads_through_an_http_or_a_socks_proxy(repo, tmp_path):
         )
         try:
             assert eventually(lambda: greeting(f"socks5://{socks}")) == b"SSH-"
+            with pytest.raises(OSError, match=r"^the proxy refused$"):
+                route.tunnel(urlsplit(f"socks5://{socks}"), "127.0.0.1", free_port())
             with Receiver() as server:
                 parts = {"cluster": {"server": server.url, "proxy-url": f"socks5://{socks}"}, "user": {}}
                 parts["context"] = {"cluster": "a", "user": "a"}
