@@ -12,6 +12,12 @@ def stamp(moment: datetime | None = None) -> str:
     return (moment or now()).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def age(text: str | None) -> float:
+    """The seconds since that stamp. Without one, it was for ever ago."""
+    then = parse_stamp(text)
+    return (now() - then).total_seconds() if then else float("inf")
+
+
 def parse_stamp(text: Any) -> datetime | None:
     """An RFC 3339 time, taken as UTC if it names no zone; None for anything else."""
     try:

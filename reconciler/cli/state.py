@@ -27,9 +27,9 @@ def state(ctx: click.Context) -> None:
 def pull(name: str, component: str, access: ClusterAccess) -> None:
     """Print the errored.tfstate that a failed apply left. It holds secrets in the clear."""
     _, runs = _opened(access, name, component)
-    if not runs.unsaved:
+    if not runs.state.unsaved:
         raise InvalidInputError(f"no unsaved state of {component} is kept")
-    terminal.hand_over(base64.b64decode(runs.unsaved).decode())
+    terminal.hand_over(base64.b64decode(runs.state.unsaved).decode())
 
 
 @state.command(epilog=examples("reconciler state discard prod db -n shop"))
@@ -51,7 +51,7 @@ def discard(name: str, component: str, yes: bool, access: ClusterAccess) -> None
         where = target_title({}, access.cluster())
         terminal.confirm(f"This is {store.owner} in {where}. Forget what the backend of {component} does not list?")
     with Ledger(store, store.record) as ledger:
-        ledger.note_runs(component, runs.but(unsaved=None, has_resources=False))
+        ledger.note_runs(component, runs.state_discarded())
     terminal.say(f"{component} goes on from the state in its backend, at the next apply or sync.")
 
 

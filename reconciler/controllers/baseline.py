@@ -12,7 +12,7 @@ from reconciler.controllers.tracker import Baseline
 from reconciler.engine.context import policy_of
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.releases import learn_record
-from reconciler.engine.runs.script_drift import made_by_scripts
+from reconciler.engine.runs.script_objects import made_by_scripts
 from reconciler.engine.targets import Location, TargetChangedError, TargetPendingError
 from reconciler.errors import ClusterError, InvalidInputError
 from reconciler.kube.client import AUTOSCALERS, Client

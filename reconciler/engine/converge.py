@@ -14,18 +14,17 @@ from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState, desired_state_of
 from reconciler.engine.outcome import WHOLE_PLAN, Outcome
 from reconciler.engine.passes import ComponentPlanner, PassOptions, run_pass, starting_record
-from reconciler.engine.preparation import PreparedPass, prepare
+from reconciler.engine.preparation import PreparedPass, answering, prepare
 from reconciler.engine.proposal import Proposal, lasting_notes
 from reconciler.engine.rollout import await_health
-from reconciler.engine.runs.attempts import key_of
+from reconciler.engine.runs.attempts import is_under_way_here
 from reconciler.engine.runs.login import LoggingInError
-from reconciler.engine.runs.requests import answering
 from reconciler.engine.supersede import SupersedeCheck
 from reconciler.errors import ClusterError, LockedError, UnhealthyError
 from reconciler.plan.plan import Plan
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record
-from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS, Store
+from reconciler.record.store import LOCK_SECONDS, Store
 from reconciler.sync import results
 
 _POLL_SECONDS = 0.5
@@ -118,12 +117,7 @@ def _confirm(prompter: Prompter, proposal: Proposal) -> None:
 def _await_own_runs(context: Context, store: Store, prompter: Prompter, why: str) -> None:
     """They would end with this process, half done and with no result on record."""
     context = replace(context, components=[], spec=context.spec.model_copy(update={"suspend": True}))
-    while any(
-        attempt
-        and attempt.process == THIS_PROCESS
-        and (attempt.started or context.runners.of(attempt).state(key_of(context, attempt)))
-        for attempt in (runs.attempt for runs in store.record.runs.values())
-    ):
+    while any(is_under_way_here(context, runs) for runs in store.record.runs.values()):
         prompter.waiting(why)
         time.sleep(_POLL_SECONDS)
         _await_lock(store, prompter)

@@ -13,8 +13,7 @@ from reconciler.engine.context import Context
 from reconciler.engine.releases import Renderer, learn_record, learn_release
 from reconciler.engine.runs import renames
 from reconciler.engine.runs.inherited import resources_left
-from reconciler.engine.runs.secrecy import with_secret_outputs
-from reconciler.engine.runs.step_values import steps_for
+from reconciler.engine.runs.recipes import steps_for, with_secret_outputs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.variables import OutputPendingError, Variables
 from reconciler.errors import (

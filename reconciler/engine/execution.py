@@ -332,7 +332,7 @@ def _intent_of(proposal: Proposal, held: Held, record: Record, *, retry: bool) -
     runs = with_successors(desired, record)
     for name, pending_run in proposal.pending_runs.items():
         if pending_run.plan and name not in held.components:
-            runs[name] = runs[name].but(approved=pending_run.plan.digest)
+            runs[name] = runs[name].approving(pending_run.plan)
     changes = {"rollouts": rollouts, "traits": traits, "deletions": deletions | approved}
     return changes | {"former_hooks": former_hooks, "runs": runs, "waiting": _waiting(desired, held, record)}
 

@@ -92,7 +92,7 @@ def describe_components(proposal: Proposal, record: Record, outcome: Outcome) ->
         state, message = _state_of(
             component, record, outcome, [component for component in before if component.state not in _SETTLED]
         )
-        found = record.runs[name].found if name in record.runs else []
+        found = record.runs[name].objects.found if name in record.runs else []
         if component.action != "prune" or name in record.traits:
             described[name] = ComponentStatus(
                 name=name,

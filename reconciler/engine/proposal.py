@@ -323,7 +323,7 @@ def lasting_notes(desired: DesiredState, record: Record, starts: Mapping[str, Ho
                 f"It lists {component.resources_left} resource{'s' * (component.resources_left > 1)}. "
                 f"To be rid of them, apply {name}, then destroy it."
             )
-        if component.is_leaving and (runs := record.runs.get(name)) and runs.may_have_run and not runs.touched:
+        if component.is_leaving and (runs := record.runs.get(name)) and runs.presence == "Unknown":
             yield (
                 f"The destroy steps of {name} are not run, since the record of its deploy and its outputs was lost. "
                 f"To be rid of what it made, apply {name}, then destroy it."

@@ -356,7 +356,7 @@ def learn_record(masker: Masker, record: Record) -> None:
         learn_release(masker, release)
     for name, runs in record.runs.items():
         masker.learn(*runs.secrets, *(recipe.secrets if (recipe := record.recipe_of(name)) else ()))
-        for body in (body for body in runs.found if body["kind"] == SECRET[1]):
+        for body in (body for body in runs.objects.found if body["kind"] == SECRET[1]):
             masker.learn_secret(body)
 
 

@@ -12,7 +12,6 @@ from reconciler.kube.client import CLUSTERS, CONFIG_MAPS, NAMESPACES, SECRETS, C
 from reconciler.kube.remote import RemoteCluster, RemoteClusters, uid_of, unusable
 from reconciler.plan.tracking import RemoteOwner
 from reconciler.record.model import Record, Site
-from reconciler.record.runs import Runs
 
 _KUBECONFIG_KEYS = ("config", "kubeconfig", "value")
 
@@ -130,7 +129,7 @@ def left_behind(record: Record) -> Record:
         uids={},
         releases={name: release for name, release in record.releases.items() if release.recipe},
         rollouts={name: rollout for name, rollout in record.rollouts.items() if rollout.release.recipe},
-        runs={name: _abandoned(runs) if _uses_target(record, name) else runs for name, runs in record.runs.items()},
+        runs={name: runs.abandoned() if _uses_target(record, name) else runs for name, runs in record.runs.items()},
         deletions=frozenset(),
         unsettled=False,
         unsearched=frozenset(),
@@ -142,11 +141,3 @@ def _uses_target(record: Record, name: str) -> bool:
     """A module that has only been planned has its recipe in its rollout."""
     recipe = record.recipe_of(name) or (record.rollouts[name].release.recipe if name in record.rollouts else None)
     return recipe is not None and recipe.uses_target
-
-
-def _abandoned(runs: Runs) -> Runs:
-    """Nothing of it is in the new cluster, so nothing is destroyed there. A run under way counts for the old one."""
-    attempt = runs.attempt and runs.attempt.model_copy(update={"purpose": ""})
-    return runs.unsearched().but(
-        attempt=attempt, touched=False, deployed="", plan=None, approved="", has_resources=None
-    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -28,7 +28,6 @@ _PLAIN_FIELDS = {
     "revision": "revision",
     "upgrade": "upgrade",
 }
-M = TypeVar("M", bound=Model)
 
 
 def buckets_in(stored: Any) -> Iterator[str]:
@@ -162,7 +161,7 @@ class Decoder:
                 Revision(RevisionStatus.model_validate(past["summary"]), past["releases"], _read_traits(past["traits"]))
                 for past in stored["history"]
             ),
-            runs={name: self._model(Runs, table) for name, table in stored.get("runs", ())},
+            runs={name: self._runs(table, stored["version"]) for name, table in stored.get("runs", ())},
             site=Site(**stored["site"]) if stored.get("site") else None,
             accepted={
                 key: frozenset(fingerprints)
@@ -185,7 +184,7 @@ class Decoder:
                 tuple(release["notes"]),
                 release["takeover"],
                 members=tuple(map(_member, self._rows(release.get("members", {_TABLE: []})[_TABLE]))),
-                recipe=self._model(Recipe, release["recipe"]) if "recipe" in release else None,
+                recipe=Recipe.model_validate(self._json(release["recipe"])) if "recipe" in release else None,
                 leftovers=self._objects(release.get("leftovers", {_TABLE: []})),
                 pins=dict(release.get("pins", ())),
                 remarks=tuple(release.get("remarks", ())),
@@ -194,9 +193,13 @@ class Decoder:
             for name, release in stored.items()
         }
 
-    def _model(self, model: type[M], table: Json) -> M:
+    def _runs(self, table: Json, version: int) -> Runs:
+        stored = self._json(table)
+        return Runs.model_validate(stored if version >= 3 else runs_of_version_2(stored))
+
+    def _json(self, table: Json) -> Any:
         (line,) = self._rows(table[_TABLE])
-        return model.model_validate(orjson.loads(line))
+        return orjson.loads(line)
 
     def _rollout(self, name: str, stored: Json) -> Rollout:
         release = self.releases({name: stored["release"]})[name]
@@ -213,6 +216,18 @@ class Decoder:
 
     def _rows(self, pointer: Pointer) -> Iterator[bytes]:
         return (line for bucket in pointer for line in self._lines[bucket])
+
+
+def runs_of_version_2(stored: Json) -> Json:
+    """It had flags in place of the phase and the presence."""
+    stopped, touched = stored.pop("stopped"), stored.pop("touched")
+    if attempt := stored.get("attempt"):
+        phase = "Running" if attempt.pop("started") else "Starting"
+    else:
+        phase = "Failed" if "failure" in stored else "Idle"
+    presence = ("Stopped" if stopped else "Deployed") if stored["deployed"] else "Partial" if touched else "Absent"
+    objects = {key: stored.pop(key) for key in ("found", "foundBefore", "searchDue", "searchGap") if key in stored}
+    return stored | {"phase": phase, "presence": presence, "objects": objects}
 
 
 def _sorted(sets: Mapping[ObjectKey, frozenset[str]]) -> dict[ObjectKey, list[str]]:

@@ -168,7 +168,7 @@ class Record:
     @property
     def search_gaps(self) -> dict[str, str]:
         """For each script that may have objects that are not on record, why."""
-        return {name: runs.search_gap.message for name, runs in self.runs.items() if runs.search_gap}
+        return {name: gap.message for name, runs in self.runs.items() if (gap := runs.objects.search_gap)}
 
     @property
     def unwatched_scripts(self) -> dict[str, str]:
@@ -182,7 +182,7 @@ class Record:
 
     @property
     def has_runs_under_way(self) -> bool:
-        return any(runs.attempt and runs.attempt.started for runs in self.runs.values())
+        return any(runs.phase == "Running" for runs in self.runs.values())
 
     @property
     def runs_in_target(self) -> list[str]:
@@ -198,7 +198,7 @@ class Record:
     def live_keys(self) -> set[ObjectKey]:
         """All that is, or may be, in the target cluster."""
         intended = (declared.key for rollout in self.rollouts.values() for declared in rollout.release.objects)
-        found = (ObjectKey.of(body) for runs in self.runs.values() for body in runs.found)
+        found = (ObjectKey.of(body) for runs in self.runs.values() for body in runs.objects.found)
         return {*self.objects, *self.kept, *intended, *found}
 
     @property

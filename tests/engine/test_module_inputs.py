@@ -8,8 +8,7 @@ from reconciler.demo import tools
 from reconciler.engine import causes
 from reconciler.engine.files import Checkout
 from reconciler.engine.runs import inputs
-from reconciler.engine.runs.inputs import digests_of
-from reconciler.engine.runs.outside_files import patterns_in
+from reconciler.engine.runs.inputs import digests_of, patterns_in
 from tests.support.manifests import manifest
 from tests.support.project import component
 

@@ -8,10 +8,11 @@ import subprocess
 
 import pytest
 
+from reconciler.api import times
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.demo import tools
-from reconciler.engine import preparation
 from reconciler.record.ledger import Ledger
+from reconciler.record.runs import ModuleState
 from reconciler.runners.local import LocalRunner
 from tests.support.project import component
 from tests.support.waiting import eventually
@@ -58,7 +59,7 @@ def test_a_state_that_cannot_be_saved_is_kept_and_pushed_before_anything_runs(pr
     (tmp_path / "own.tfstate").unlink()
     assert "its state is empty, though it has been applied" in project.destroy(code=2).err
     with Ledger(store := project.store(), store.load()) as ledger:  # As a record before version 3 has it.
-        ledger.note_runs("db", ledger.runs("db").but(has_resources=None))
+        ledger.note_runs("db", ledger.runs("db").model_copy(update={"state": ModuleState()}))
     assert "its state is empty, though it has been applied" in project.destroy(code=2).err
     cli("state", "discard", "shop", "db", "--yes")
     project.destroy()
@@ -109,10 +110,10 @@ def test_a_command_that_is_stopped_loses_no_export(project, cloud, monkeypatch, 
     project.write()
     project.describe(script(cloud, "sleep 60"))
     with subprocess.Popen(project.command("apply")) as stopped:
-        eventually(lambda: list(cloud.iterdir()) and project.store().load().runs["db"].attempt.started, timeout=90)
+        eventually(lambda: list(cloud.iterdir()) and project.store().load().runs["db"].phase == "Running", timeout=90)
         eventually(lambda: (store := project.store()).load() and not store.locked_by)
         stopped.send_signal(ending)
     assert bool(project.store().load().runs["db"].unfinished) == (ending == signal.SIGTERM)
-    monkeypatch.setattr(preparation, "age", lambda _: 3600)  # Its claim on the run has lapsed.
+    monkeypatch.setattr(times, "age", lambda _: 3600)  # Its claim on the run has lapsed.
     project.destroy()
     assert not list(cloud.iterdir())

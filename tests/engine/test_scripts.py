@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from reconciler.cli import terminal
-from reconciler.engine.runs.findings import carried_over
+from reconciler.engine.runs.script_objects import carried_over
 from reconciler.record.store import LOCK_SECONDS
 from tests.support.manifests import config_map, manifest
 from tests.support.project import component
@@ -57,7 +57,7 @@ def patching(name, **data):
 
 
 def found_by(project, name):
-    return {body["metadata"]["name"]: body.get("data") for body in project.store().load().runs[name].found}
+    return {body["metadata"]["name"]: body.get("data") for body in project.store().load().runs[name].objects.found}
 
 
 def test_a_script_runs_once_for_its_inputs_and_hands_on_its_exports(project, kubectl, trail):

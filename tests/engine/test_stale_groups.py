@@ -49,7 +49,7 @@ def test_a_lost_record_is_completed_once_the_group_answers(project, kubectl, gro
 
 def test_what_a_script_labelled_is_found_once_the_group_answers(project, kubectl, group, widget, tmp_path):
     def found():
-        return [body["metadata"]["name"] for body in project.store().load().runs["job"].found]
+        return [body["metadata"]["name"] for body in project.store().load().runs["job"].objects.found]
 
     kubectl("create", "-f-", stdin=json.dumps(widget("made")))
     kubectl("label", f"widgets.{group}", "made", f"{ENVIRONMENT_LABEL}={project.owner.id}", f"{COMPONENT_LABEL}=job")

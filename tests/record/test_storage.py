@@ -78,7 +78,8 @@ def test_a_stored_record_of_version_3_opens(project, kubectl):
 def test_a_stored_record_of_version_2_opens(project, kubectl):
     record = stored("record-v2", project, kubectl).load()
     login, db = record.runs["login"], record.runs["db"]
-    assert (login.secrets, login.failure.action, len(login.found)) == (["made-up kubeconfig"], "stop", 1)
+    assert (login.secrets, login.failure.action, len(login.objects.found)) == (["made-up kubeconfig"], "stop", 1)
+    assert [(runs.phase, runs.presence) for runs in (login, db)] == [("Failed", "Deployed"), ("Running", "Deployed")]
     assert record.recipe_of("login").component.destroy == ["cloud logout"]
     assert (db.attempt.token, db.attempt.recipe.variables["sizes"], db.outputs) == ("t1", [2, 3], {"ports": [5432]})
     assert [(attribute.path, attribute.live, attribute.desired) for attribute in db.plan.changes[0].attributes] == [

@@ -7,7 +7,7 @@ from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.runs import verdicts
-from reconciler.engine.runs.secrecy import with_fresh_secrets
+from reconciler.engine.runs.recipes import with_fresh_secrets
 from reconciler.plan.model import RunChange
 from reconciler.plan.prune import is_mass_deletion
 from reconciler.record.model import Record
@@ -66,7 +66,7 @@ def _as_a_newcomer(
                 approval_reason=_maybe_renamed(name, component.name, is_destroyed=is_destroyed),
                 precedes_a_loss=is_destroyed,
             )
-    if runs.may_have_run:
+    if runs.presence == "Unknown":
         return replace(pending_run, approval_reason=f"the record was lost, and {name} may have run before")
     return pending_run
 
@@ -148,7 +148,7 @@ def _live_dependents(name: str, desired: DesiredState, record: Record) -> list[s
 def with_successors(desired: DesiredState, record: Record) -> dict[str, Runs]:
     """A removal may come to light only after the newcomer has run, when nothing else shows that it is new."""
     return {
-        name: runs.but(successors=_successors_of(desired.components[name], desired, record))
+        name: runs.with_successors(_successors_of(desired.components[name], desired, record))
         if name in desired.components
         else runs
         for name, runs in record.runs.items()
@@ -204,7 +204,7 @@ def _pending_run(
             PendingRun([verdicts.of_release(component.release, done)], not component.auto_approve) if is_new else None
         )
     plan = runs.plan
-    if plan is None or plan.purpose != recipe.purpose or plan.digest == runs.approved:
+    if plan is None or plan.purpose != recipe.purpose or runs.is_plan_approved:
         return None
     if runs.attempt and runs.attempt.action != "drift":  # A heal goes on waiting while the next check runs.
         return None

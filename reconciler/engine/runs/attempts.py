@@ -1,36 +1,26 @@
-"""Starts a run at most once, and never beside another of its component."""
+"""A run from its start to its result. It starts at most once, and never beside another of its component."""
 
 import secrets
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from reconciler.api import times
 from reconciler.engine.context import Context
-from reconciler.engine.runs import findings
+from reconciler.engine.runs import results, script_objects, verdicts
 from reconciler.engine.runs.launch import run_for
-from reconciler.errors import InvalidInputError, RunError
+from reconciler.errors import ClusterError, InvalidInputError, RunError
+from reconciler.plan.model import RunChange
 from reconciler.record.ledger import Ledger
-from reconciler.record.runs import Attempt, Recipe, RunAction, RunFailure, Runs
+from reconciler.record.runs import HARMLESS, Attempt, Recipe, RunAction, RunFailure, Runs
 from reconciler.record.store import LOCK_SECONDS, THIS_PROCESS
-from reconciler.runners.model import RunKey
+from reconciler.runners.model import Failed, RunKey, Running, RunState
 
-# A plan changes nothing, so it alone is tried again unasked.
-HARMLESS: tuple[RunAction, ...] = ("plan", "drift", "destroy-plan")
-RETRY_PLAN_AFTER = 120
+_LOST = Failed("its run has gone without a result, and may have done some or all of its work")
 
 
 def key_of(context: Context, attempt: Attempt) -> RunKey:
     return RunKey(context.owner, attempt.recipe.component.name, attempt.action, attempt.token)
-
-
-def alive_until() -> str:
-    return times.stamp(times.now() + timedelta(seconds=LOCK_SECONDS))
-
-
-def age(stamp: str | None) -> float:
-    then = times.parse_stamp(stamp)
-    return (times.now() - then).total_seconds() if then else float("inf")
 
 
 def error_of(context: Context, name: str, failure: RunFailure) -> RunError:
@@ -41,6 +31,14 @@ def error_of(context: Context, name: str, failure: RunFailure) -> RunError:
     return RunError(f"the {failure.action} of {name} failed: {failure.message}\n{again}")
 
 
+def is_under_way_here(context: Context, runs: Runs) -> bool:
+    """Such a run would end with this process."""
+    attempt = runs.attempt
+    if attempt is None or attempt.process != THIS_PROCESS:
+        return False
+    return runs.phase == "Running" or _state_of(context, attempt) is not None
+
+
 @dataclass(frozen=True)
 class Attempts:
     context: Context
@@ -48,10 +46,10 @@ class Attempts:
 
     def busy(self, name: str) -> str | None:
         """What the component's run is doing, if one has been started."""
-        attempt = self.ledger.runs(name).attempt
-        if attempt is None or not attempt.started:
-            return None
-        return f"{attempt.action}: {self.context.memory.run_progress.get(name, 'starting')}"
+        runs = self.ledger.runs(name)
+        if runs.attempt and runs.phase == "Running":
+            return f"{runs.attempt.action}: {self.context.memory.run_progress.get(name, 'starting')}"
+        return None
 
     def begin(self, recipe: Recipe, action: RunAction, purpose: str) -> str:
         """Gives what there is to wait for. Raises if this very run has failed before."""
@@ -59,37 +57,65 @@ class Attempts:
         if busy := self.busy(name):
             return busy
         runs = self.ledger.runs(name)
-        failure = runs.failure
-        if failure and _stands_in_the_way(failure, action, purpose):
-            raise error_of(context, name, failure)
+        if runs.failure and runs.failure.blocks(action, purpose):
+            raise error_of(context, name, runs.failure)
         is_local = context.runners.local is not None
         if not (is_local or context.runners.helper_image):
             raise InvalidInputError(f"{name} runs as a Job, for which the daemon needs --helper-image")
         attempt = self._attempt(runs, recipe, action, purpose, THIS_PROCESS if is_local else None)
+        if action in HARMLESS and not runs.state.unsaved:  # A plan first pushes an unsaved state, if we have it.
+            results.refuse_if_unsaved(context.owner, name, runs)
         with ExitStack() as held:
             run = run_for(context, attempt.recipe, action, runs, held)
-            runs = findings.before_run(context, runs, action)
+            runs = script_objects.before_run(context, runs, action).starting(attempt)
             context.check_halt()
-            self.ledger.note_runs(name, _begun(runs, attempt))
+            self.ledger.note_runs(name, runs)
             self.ledger.checkpoint()
             context.runners.of(attempt).start(key_of(context, attempt), run)
-        self.ledger.note_runs(name, _begun(runs, attempt.model_copy(update={"started": True})))
+        self.ledger.note_runs(name, runs.running())
         context.memory.run_progress.pop(name, None)
         return f"{action}: starting"
 
     def withdraw(self, name: str) -> None:
         """Gives up a run that could not be started and is no longer wanted."""
         runs = self.ledger.runs(name)
-        if (attempt := runs.attempt) is None or attempt.started:
+        if not (runs.attempt and runs.phase == "Starting"):
             return
-        runner, key = self.context.runners.of(attempt), key_of(self.context, attempt)
+        runner, key = self.context.runners.of(runs.attempt), key_of(self.context, runs.attempt)
         if runner.state(key) is None:
             self.context.check_halt()
             runner.release(key)
-            runs = runs.but(attempt=None, found_before=runs.found_before if runs.search_due else None)
+            self.ledger.note_runs(name, runs.withdrawn())
         else:  # A request that timed out has got through after all.
-            runs = runs.but(attempt=attempt.model_copy(update={"started": True}))
-        self.ledger.note_runs(name, runs)
+            self.ledger.note_runs(name, runs.running())
+
+    def collect(self, name: str) -> list[RunChange]:
+        """Puts the result on record if the run has ended, and gives what it did."""
+        context, ledger = self.context, self.ledger
+        self._tidy_up(name)
+        runs = ledger.runs(name)
+        if (attempt := runs.attempt) is None:
+            return []
+        state, key = _state_of(context, attempt), key_of(context, attempt)
+        if state is None and runs.phase == "Starting":
+            return []
+        if isinstance(state, Running):
+            context.memory.run_progress[name] = state.message
+            must_renew = attempt.process == THIS_PROCESS and times.age(attempt.alive_until) > -LOCK_SECONDS / 2
+            ledger.note_runs(name, runs.running(_alive_until() if must_renew else None))
+            return []
+        after = results.concluded(context, runs, attempt, key, state or _LOST)
+        context.masker.learn(*after.secrets)
+        done = [] if after.phase == "Failed" or isinstance(state, Failed) else self._done_by(attempt, runs)
+        for change in done if attempt.action != "heal" else ():
+            ledger.note_change("ran" if attempt.recipe.is_script else "applied", change.key)
+        ledger.note_runs(name, after)
+        ledger.checkpoint()  # The run holds the only other copy of its result.
+        if attempt.process:
+            context.runners.of(attempt).release(key)
+        else:
+            self._tidy_up(name)
+        return done
 
     def _attempt(self, runs: Runs, recipe: Recipe, action: RunAction, purpose: str, process: str | None) -> Attempt:
         """One whose start is unconfirmed keeps its token, so that starting it again cannot make a second run."""
@@ -97,23 +123,36 @@ class Attempts:
             if (unconfirmed.action, unconfirmed.purpose, unconfirmed.process) == (action, purpose, process):
                 return unconfirmed
             self.context.runners.of(unconfirmed).release(key_of(self.context, unconfirmed))
-        token, until = secrets.token_hex(6), alive_until() if process else None
+        token, until = secrets.token_hex(6), _alive_until() if process else None
         return Attempt(action=action, purpose=purpose, token=token, recipe=recipe, process=process, alive_until=until)
 
+    def _tidy_up(self, name: str) -> None:
+        """What a crash or a refusal leaves undone stays on record for the next pass."""
+        runs = self.ledger.runs(name)
+        if left := runs.leftover:
+            with suppress(ClusterError):
+                self.context.runners.jobs.release(RunKey(self.context.owner, name, left.action, left.token))
+                self.ledger.note_runs(name, runs.tidied())
 
-def _stands_in_the_way(failure: RunFailure, action: RunAction, purpose: str) -> bool:
-    if failure.purpose != purpose or action == "drift":
-        return False
-    if failure.action in HARMLESS:
-        return failure.action == action and age(failure.time) < RETRY_PLAN_AFTER
-    return failure.action == action or (failure.action, action) in (("apply", "plan"), ("destroy", "destroy-plan"))
+    def _done_by(self, attempt: Attempt, runs: Runs) -> list[RunChange]:
+        name = attempt.recipe.component.name
+        if attempt.action in ("apply", "heal", "destroy") and runs.plan:
+            return verdicts.of_plan(name, runs.plan)
+        if attempt.action == "destroy":
+            return [replace(verdicts.of_removal(attempt.recipe), note="")]
+        if attempt.action == "deploy":
+            return [verdicts.of_run(attempt.recipe, is_first=name not in self.ledger.record.releases)]
+        return []
 
 
-def _begun(runs: Runs, attempt: Attempt) -> Runs:
-    runs = runs.but(attempt=attempt, failure=None)
-    if attempt.action in ("deploy", "apply", "destroy"):
-        # From here on, the last deploy no longer describes what exists.
-        return runs.but(deployed="", touched=True, begun=attempt.recipe)
-    if attempt.action == "drift":  # A request to heal holds for the check that it brought about, and no later one.
-        return runs.but(heal_asked=runs.heal_asked and runs.checked_at is None)
-    return runs.but(plan=None, checked_at=None) if attempt.action in ("plan", "destroy-plan") else runs
+def _state_of(context: Context, attempt: Attempt) -> RunState | None:
+    if attempt.process in (None, THIS_PROCESS):
+        return context.runners.of(attempt).state(key_of(context, attempt))
+    if times.age(attempt.alive_until) < 0:
+        return Running(f"running in {attempt.process}")
+    local = context.runners.local  # A command that was killed on this machine has left what its run exported.
+    return (local and local.state(key_of(context, attempt))) or _LOST
+
+
+def _alive_until() -> str:
+    return times.stamp(times.now() + timedelta(seconds=LOCK_SECONDS))

@@ -35,7 +35,7 @@ def earlier_runs(context: Context, record: Record, *, is_lost: bool) -> dict[str
     ]
     traced = _with_a_deploy(context) if unknown and not is_lost else set()
     return {
-        component.name: Runs(may_have_run=True)
+        component.name: Runs(presence="Unknown")
         for component in unknown
         if is_lost or traced & {component.name, component.renamed_from}
     }

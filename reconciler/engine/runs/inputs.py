@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -9,7 +10,6 @@ from pathlib import Path
 
 from reconciler.api.objects import digest
 from reconciler.engine.files import Checkout
-from reconciler.engine.runs.outside_files import patterns_in
 from reconciler.errors import InvalidInputError
 from reconciler.render import limits
 from reconciler.render.confine import existing
@@ -19,6 +19,12 @@ _LOCAL_MODULE = re.compile(rb'source"?\s*[=:]\s*"(\.\.?/[^"\n]*)"')
 _CODE = (".tf", ".tofu", ".tf.json", ".tofu.json", ".tfvars", ".tfvars.json")
 # Settings and templates may hold the path that the code reads.
 _DATA, _LARGEST_DATA = (".yaml", ".yml", ".json", ".tftpl", ".tpl", ".tmpl"), 256 << 10
+_INTERPOLATION = re.compile(r'\$\{[^{}"]*\}|%[sv]|\$\{[^{}"]*')
+_PARENT = re.compile(r"dirname\(\s*(?:abspath\(\s*)?path\.\w+")
+_CUT_SHORT = re.compile(r"\b(?:trimsuffix|replace|regex|split|substr)\((?:\s*\"[^\"]*\",)?\s*(?:abspath\(|path\.cwd)")
+_FROM_A_LOCAL = re.compile(r"\$\{local\.[^{}]*\}/\.\.")
+_CLIMBS = re.compile(r"(^|/)\.\.(/|$)")
+_ANCESTORS = ["../" * depth for depth in range(1, 13)]
 
 
 def digests_of(checkout: Checkout, path: str, *, is_module: bool, named: Iterable[str] = ()) -> tuple[str, str]:
@@ -111,3 +117,24 @@ def _files_under(start: Path) -> Iterator[Path]:
         folders[:] = set(folders) - LEFT_OUT
         paths = (Path(folder, name) for name in (*folders, *names) if name not in LEFT_OUT)
         yield from (path for path in paths if path.is_symlink() or path.is_file())
+
+
+def patterns_in(text: str) -> Iterator[str]:
+    """The paths above its own folder that a module's text names. Terraform does not say which files it read.
+
+    They are relative, with `*` for what only Terraform can work out. One too many costs no more than an empty plan.
+    """
+    for line in text.splitlines():
+        if line.lstrip().startswith(("#", "//")):
+            continue
+        if _PARENT.search(line):
+            yield "/".join([".."] * line.count("dirname("))
+        if _CUT_SHORT.search(line):
+            yield from _ANCESTORS
+        if ".." in line and "\0" not in line:
+            plain = _INTERPOLATION.sub("*", line)
+            starts = ["", *_ANCESTORS] if _FROM_A_LOCAL.search(line) else [""]  # That may have climbed already.
+            # A string may be a name with spaces, or a command.
+            for word in {*plain.split('"'), *re.split(r"""[\s"'\\(),;=\[\]]+""", plain)}:
+                if _CLIMBS.search(word) and not (path := word.removeprefix("*/")).startswith("/"):
+                    yield from (posixpath.normpath(start + path) for start in starts)

@@ -14,10 +14,10 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.model import seconds
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
-from reconciler.engine.runs import state_checks
-from reconciler.engine.runs.step_values import with_own_outputs
 from reconciler.errors import InvalidInputError, RunError
-from reconciler.record.runs import Recipe, RunAction, Runs
+from reconciler.record.runs import HARMLESS, Recipe, RunAction, Runs
+from reconciler.render import shell_text
+from reconciler.render.interpolate import references
 from reconciler.runners.model import Run
 from reconciler.runners.shell import SHELL_NAME
 from reconciler.runners.terraform.commands import apply_run, plan_run
@@ -42,10 +42,9 @@ def _run_in(context: Context, recipe: Recipe, action: RunAction, runs: Runs, che
     if recipe.is_script:
         return _script(context, recipe, action, runs, checkout)
     inputs = _with_access(context, recipe, runs, checkout)
-    if action in ("plan", "drift", "destroy-plan"):
-        if not (unsaved := base64.b64decode(runs.unsaved or "")):
-            state_checks.refuse_if_unsaved(context.owner, recipe.component.name, runs)
-        return plan_run(inputs, action == "destroy-plan", unsaved=unsaved, dead_lock=runs.dead_lock or "")
+    if action in HARMLESS:
+        unsaved, dead_lock = base64.b64decode(runs.state.unsaved or ""), runs.state.dead_lock or ""
+        return plan_run(inputs, action == "destroy-plan", unsaved=unsaved, dead_lock=dead_lock)
     assert runs.plan is not None
     if not recipe.component.timeout and context.spec.timeout == EnvironmentSpec.model_fields["timeout"].default:
         inputs = replace(inputs, timeout=_APPLY_TIMEOUT)
@@ -59,11 +58,6 @@ def speculative_plan_run(context: Context, recipe: Recipe, runs: Runs, held: Exi
     is_new = context.home is not None and lacks_state(context.home, context.owner, state_of)
     run = plan_run(replace(inputs, locks_state=False, lacks_state=is_new, state_of=state_of))
     return _confirming(replace(run, keeps_log=False), checkout)
-
-
-def steps_of(recipe: Recipe, action: RunAction) -> list[str]:
-    steps = getattr(recipe.component, action)
-    return steps if isinstance(steps, list) else []
 
 
 def terraform_inputs(
@@ -103,12 +97,12 @@ def _with_access(context: Context, recipe: Recipe, runs: Runs, checkout: Path | 
 def _script(context: Context, recipe: Recipe, action: RunAction, runs: Runs, checkout: Path | None) -> Run:
     component, deploys = recipe.component, action == "deploy"
     # A deploy starts afresh, or an export that it no longer sets would pass with its old value.
-    earlier = {} if deploys else runs.outputs | (runs.unfinished or {})
+    earlier = {} if deploys else runs.outputs | runs.unfinished
     ours = {"RECONCILER_ENVIRONMENT_ID": context.owner.id, "RECONCILER_COMPONENT": component.name}
     values = {name: _text(value) for name, value in (recipe.variables | earlier | ours).items()}
     steps = recipe.steps_of(action)
     values |= {name: value for step in steps for name, value in step.values.items()}
-    code = tuple(with_own_outputs(step.code, runs.names_of(component)) for step in steps)
+    code = tuple(_with_own_outputs(step.code, runs.names_of(component)) for step in steps)
     if action == "destroy":
         _refuse_without_exports(recipe, "\n".join(code), values)
     return Run(
@@ -125,6 +119,13 @@ def _script(context: Context, recipe: Recipe, action: RunAction, runs: Runs, che
         kubeconfig=_kubeconfig(context, recipe),
         target_namespace=recipe.namespace,
     )
+
+
+def _with_own_outputs(code: str, names: Container[str]) -> str:
+    """Each is in the variable of its name, whether this run has set it or an earlier one."""
+    parts = {reference: reference.split(".", 3) for reference in references(code)}
+    own = {reference: part[3] for reference, part in parts.items() if part[2:-1] == ["exported"] and part[1] in names}
+    return shell_text.as_code(code, {}, own)
 
 
 def _refuse_without_exports(recipe: Recipe, code: str, known: Container[str]) -> None:

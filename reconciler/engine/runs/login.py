@@ -5,7 +5,7 @@ import time
 from reconciler.engine.context import Context
 from reconciler.engine.runs import steps
 from reconciler.engine.runs.attempts import Attempts
-from reconciler.engine.runs.secrecy import with_fresh_secrets
+from reconciler.engine.runs.recipes import with_fresh_secrets
 from reconciler.engine.targets import TargetPendingError
 from reconciler.errors import ReconcilerError
 from reconciler.record.ledger import Ledger
@@ -25,8 +25,7 @@ def drop_if_refused(context: Context, ledger: Ledger) -> bool:
     if time.monotonic() < context.memory.logged_in_at + _AT_MOST_EVERY:
         return False
     context.memory.logged_in_at = time.monotonic()
-    others = {key: value for key, value in runs.outputs.items() if key != output}
-    ledger.note_runs(name, runs.but(deployed="", outputs=others))
+    ledger.note_runs(name, runs.logged_out(output))
     return True
 
 
@@ -47,7 +46,7 @@ def renew(context: Context, ledger: Ledger) -> LoggingInError | None:
         if waiting == steps.AWAITS_APPROVAL and plan:
             if plan.changes:
                 raise TargetPendingError(f"the target's credentials have lapsed, and {name} would change resources")
-            ledger.note_runs(name, ledger.runs(name).but(approved=plan.digest))
+            ledger.note_runs(name, ledger.runs(name).approving(plan))
             waiting = steps.deploy(attempts, recipe)
     except ReconcilerError:
         if is_leaving:

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
+from reconciler.api import times
 from reconciler.api.model import seconds
 from reconciler.api.objects import digest
 from reconciler.engine import graph
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome, failing
 from reconciler.engine.runs import approval
-from reconciler.engine.runs.attempts import HARMLESS, RETRY_PLAN_AFTER, Attempts, age, error_of
-from reconciler.engine.runs.launch import steps_of
+from reconciler.engine.runs.attempts import Attempts, error_of
 from reconciler.errors import RunError
 from reconciler.record.model import Record
-from reconciler.record.runs import Recipe, RunAction, Runs
+from reconciler.record.runs import HARMLESS, RETRY_PLAN_AFTER, Recipe, RunAction, Runs
 
 _CHECK_MAY_TAKE = 600
 
@@ -36,23 +36,24 @@ class Maintenance:
             with failing(name, self.outcome, ledger):
                 if not recipe.is_script:
                     self._look_after(recipe, record)
-                elif ledger.runs(name).stopped != stopping:
+                elif (ledger.runs(name).presence == "Stopped") != stopping:
                     pairs = [(other_name, name) if stopping else (name, other_name) for other_name in unswitched]
                     unswitched.add(name)
                     is_turn = not any(after in graph.with_dependencies([first], edges) for first, after in pairs)
-                    if is_turn and self._switched(recipe, "stop" if stopping else "start"):
+                    if is_turn and self._switched(recipe, stopping=stopping):
                         unswitched.remove(name)
                 else:
                     self.attempts.withdraw(name)
         self.outcome.runs_left = bool(unswitched)
 
-    def _switched(self, recipe: Recipe, action: RunAction) -> bool:
+    def _switched(self, recipe: Recipe, *, stopping: bool) -> bool:
         name, ledger = recipe.component.name, self.attempts.ledger
-        steps = steps_of(recipe, action)
+        action: RunAction = "stop" if stopping else "start"
+        steps = recipe.component.stop if stopping else recipe.component.start
         if waiting := self.attempts.begin(recipe, action, digest(steps)) if steps else self.attempts.busy(name):
             self.outcome.waits[name] = waiting
             return False
-        ledger.note_runs(name, ledger.runs(name).but(stopped=action == "stop", failure=None))
+        ledger.note_runs(name, ledger.runs(name).switched(stopped=stopping))
         return True
 
     def _look_after(self, recipe: Recipe, record: Record) -> None:
@@ -62,7 +63,7 @@ class Maintenance:
             return
         if runs.heal_asked and runs.failure:
             raise error_of(context, name, runs.failure)
-        if runs.plan and runs.approved == runs.plan.digest and approval.wants_heal(context, record, name, runs):
+        if runs.is_plan_approved and approval.wants_heal(context, record, name, runs):
             self.attempts.begin(recipe, "heal", recipe.purpose)
         elif _check_due_in(recipe, runs) <= 0:
             self.attempts.begin(recipe, "drift", recipe.purpose)
@@ -76,7 +77,7 @@ def next_due_in(record: Record) -> float | None:
         if recipe and not recipe.is_script:
             delays.append(_check_due_in(recipe, runs))
         elif runs.failure and runs.failure.action in HARMLESS:
-            delays.append(RETRY_PLAN_AFTER - age(runs.failure.time))
+            delays.append(RETRY_PLAN_AFTER - times.age(runs.failure.time))
     return min(delays, default=None)
 
 
@@ -109,4 +110,4 @@ def _deployed_recipe(record: Record, name: str) -> Recipe | None:
 
 def _check_due_in(recipe: Recipe, runs: Runs) -> float:
     interval = seconds(recipe.component.drift_interval)
-    return (min(interval, RETRY_PLAN_AFTER) if runs.failure else interval) - age(runs.checked_at)
+    return (min(interval, RETRY_PLAN_AFTER) if runs.failure else interval) - times.age(runs.checked_at)

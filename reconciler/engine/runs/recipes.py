@@ -2,22 +2,24 @@
 
 import base64
 import posixpath
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 
 from reconciler.api.component import Component, Source
 from reconciler.api.objects import digest
 from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout, path_of
-from reconciler.engine.runs import inputs, step_values
-from reconciler.engine.runs.outside_files import patterns_in
-from reconciler.engine.runs.secrecy import secret_outputs
+from reconciler.engine.runs import inputs
 from reconciler.engine.variables import Variables
-from reconciler.errors import InvalidInputError, ReconcilerError
+from reconciler.errors import ClusterError, InvalidInputError, MissingReferenceError, ReconcilerError
 from reconciler.masking import texts_in
 from reconciler.record.model import Record, Release
-from reconciler.record.runs import Recipe
+from reconciler.record.runs import Recipe, ScriptStep
+from reconciler.render import hcl_text, shell_text
+from reconciler.render.interpolate import REFERENCE, references
 from reconciler.source.urls import identity, parse_url
 
 _DECIDES_A_DEPLOY = {"type", "runner_image", "working_dir", "deploy", "export_variables", "outputs"}
@@ -39,11 +41,11 @@ class Recipes:
         path = path_of(component, source)
         values = self.variables.for_run(listed)
         values |= {secret.name: self.variables.scoped_secret(secret) for secret in component.secrets}
-        steps = step_values.steps_with_values(self.variables, listed)
+        steps = _steps_with_values(self.variables, listed)
         recipe = Recipe(
             component=component.model_copy(update={"destroy": False} if component.destroy is True else {}),
             steps=steps or None,
-            overlay_data=step_values.overlays_for(self.variables, listed, component) or None,
+            overlay_data=_overlays_for(self.variables, listed, component) or None,
             purpose="",
             variables=values,
             secrets=sorted(self.variables.secrets),
@@ -74,7 +76,7 @@ class Recipes:
         later = component.model_dump(mode="json", include=_DECIDES_LATER_RUNS)
         whole = digest(purpose, later, source and [identity(source.repo), source.ref])
         noted = recipe.model_dump(mode="json", include={"source", "sensitive", "secret_keys", "uses_target"})
-        origin = digest(whole, noted, recipe.commit is None, *step_values.unsafe_later(steps))
+        origin = digest(whole, noted, recipe.commit is None, *_unsafe_later(steps))
         recipe = recipe.model_copy(update={"purpose": purpose})
         return Release(component.name, origin, whole, secrets=tuple(recipe.secrets), recipe=recipe)
 
@@ -120,7 +122,7 @@ class Recipes:
         provider, output = self.context.spec.target.login
         if provider == component.name and component.type == "script" and output not in component.exports:
             raise InvalidInputError(f"target.kubeconfigFrom needs {output} in the exportVariables of {provider}")
-        return secret_outputs(self.context, component)
+        return _secret_outputs(self.context, component)
 
     def _variables_file(self, component: Component, source: Source | None) -> str | None:
         if (file := component.variables_file) is None:
@@ -144,7 +146,7 @@ def _paths_named_by(recipe: Recipe) -> Iterator[str]:
         for encoded in (recipe.variables_file or "", *recipe.overlays.values())
     )
     for text in (*texts_in(recipe.variables), *(overlay.data for overlay in recipe.component.overlay_data), *files):
-        yield from patterns_in(text)
+        yield from inputs.patterns_in(text)
 
 
 def _server_of(repo: str) -> tuple[str, str]:
@@ -154,3 +156,98 @@ def _server_of(repo: str) -> tuple[str, str]:
 
 def _encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def _steps_with_values(variables: Variables, component: Component) -> dict[str, list[ScriptStep]]:
+    """In the form in which the values of their references are text."""
+    found = {action: steps_for(variables, component, action) for action in ("deploy", "start", "stop", "destroy")}
+    return {action: steps for action, steps in found.items() if any(step.values for step in steps)}
+
+
+def _unsafe_later(steps: Mapping[str, list[ScriptStep]]) -> list[str]:
+    """The steps after a deploy that must not run from an older record, which has their values pasted in."""
+    later = (step for action, action_steps in steps.items() if action != "deploy" for step in action_steps)
+    return [step.code for step in later if not shell_text.can_be_pasted(step.title, step.values.values())]
+
+
+def steps_for(variables: Variables, component: Component, action: str) -> list[ScriptStep]:
+    """The references to its own outputs stay, since those are known only once it has run."""
+    written, steps = getattr(component, action), []
+    for number, text in enumerate(written if isinstance(written, list) else ()):
+        try:
+            values = _values_in(text, variables, component)
+            code = shell_text.as_code(text, values)
+        except InvalidInputError as error:
+            raise InvalidInputError(error.message, place=f"component {component.name}: {action}[{number}]") from None
+        title = REFERENCE.sub(lambda found: values.get(found[1], found[0]), text)  # noqa: B023
+        steps.append(
+            ScriptStep(
+                title=title,
+                code=code,
+                values={shell_text.variable_for(reference): value for reference, value in values.items()},
+            )
+        )
+    return steps
+
+
+def _overlays_for(variables: Variables, listed: Component, resolved: Component) -> dict[str, str]:
+    """Those of `overlayData` that hold a reference, by name."""
+    return {
+        named.name: hcl_text.filled(named.name, overlay.data, _values_in(overlay.data, variables, listed))
+        for overlay, named in zip(listed.overlay_data, resolved.overlay_data, strict=True)
+        if references(overlay.data)
+    }
+
+
+def _values_in(text: str, variables: Variables, component: Component) -> dict[str, str]:
+    scope, own = variables.scope(component), f"components.{component.name}.exported."
+    return {reference: scope.text(reference) for reference in references(text) if not reference.startswith(own)}
+
+
+def _secret_outputs(context: Context, component: Component) -> set[str]:
+    provider, output = context.spec.target.login
+    return {output.name for output in component.outputs if output.sensitive} | (
+        {output} if provider == component.name else set()
+    )
+
+
+def with_secret_outputs(context: Context, record: Record) -> Record:
+    """An output is secret as soon as the spec says so, though its component may never run again."""
+    marked = {
+        component.name: runs.with_secret(added)
+        for component in context.components
+        if (runs := record.runs.get(component.name))
+        and (added := _secret_outputs(context, component) - set(runs.sensitive))
+    }
+    return replace(record, runs={**record.runs, **marked}) if marked else record
+
+
+def with_fresh_secrets(context: Context, recipe: Recipe) -> Recipe:
+    """For a component that is leaving, which no deploy will give a renewed token. What is gone stays as on record.
+
+    Only the Secrets that its deploy read: those that the spec names now may be for its replacement.
+    """
+    variables, read, fresh = Variables(context), cache(context.secret), dict[str, str]()
+    for variable, place in recipe.secret_keys.items():
+        name, _, key = place.partition("/")
+        with suppress(MissingReferenceError, ClusterError):
+            if (value := read(name).get(key)) is not None:
+                fresh[variable] = variables.as_secret(value)
+    secrets = sorted({*recipe.secrets, *fresh.values()})
+    scoped = {secret.name for secret in recipe.component.secrets}  # No reference reads these.
+    imported = {name: value for name, value in fresh.items() if name not in scoped}
+    values = {
+        shell_text.variable_for(f"{root}.vars.{name}"): value
+        for name, value in imported.items()
+        for root in ("env", "component")
+    }
+    steps = {
+        action: [
+            step.model_copy(
+                update={"values": {variable: values.get(variable, value) for variable, value in step.values.items()}}
+            )
+            for step in action_steps
+        ]
+        for action, action_steps in (recipe.steps or {}).items()
+    }
+    return recipe.model_copy(update={"variables": recipe.variables | fresh, "secrets": secrets, "steps": steps or None})

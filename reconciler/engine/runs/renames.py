@@ -13,7 +13,7 @@ from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError, 
 from reconciler.plan.model import RunChange
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release, Traits
-from reconciler.record.runs import Recipe, Runs
+from reconciler.record.runs import Runs
 from reconciler.runners.kept_logs import KeptLogs
 from reconciler.runners.model import RunKey
 from reconciler.runners.terraform.state import StateMove
@@ -49,7 +49,7 @@ def former_name(context: Context, record: Record, component: Component) -> str |
     under_way = (record.runs[either_name] for either_name in (old, name) if either_name in record.runs)
     if any(runs.leftover or runs.attempt for runs in under_way):
         raise RenamePendingError(f"takes over from {old} once no run is under way")
-    if move and (lock := move.held_lock) and not record.runs.get(old, Runs()).dead_lock:
+    if move and (lock := move.held_lock) and not record.runs.get(old, Runs()).state.dead_lock:
         raise RenamePendingError(
             f"takes over from {old} once its state is unlocked. If the holder is gone, free it: "
             f"kubectl delete lease -n {context.owner.namespace} {lock}"
@@ -94,13 +94,13 @@ def foreseen(context: Context, record: Record) -> tuple[Record, dict[str, str]]:
 
 
 def under_its_name(release: Release) -> Release:
-    return replace(release, recipe=release.recipe and _named(release.recipe, release.component))
+    return replace(release, recipe=release.recipe and release.recipe.named(release.component))
 
 
 def _claimed_by(component: Component, context: Context, record: Record) -> str | None:
     """A commit that is taken back takes its rename back, with no mark."""
     for recorded_name, runs in record.runs.items():
-        if component.name in (runs.former_names or ()) and not _has_run(record, component.name):
+        if component.name in runs.former_names and not _has_run(record, component.name):
             is_free = not any(recorded_name in (sibling.name, sibling.renamed_from) for sibling in context.components)
             if is_free and (recipe := record.recipe_of(recorded_name)) and recipe.component.type == component.type:
                 return recorded_name
@@ -158,7 +158,9 @@ def _changes(record: Record, old: str, new: str) -> dict[str, Any]:
         return under_its_name(replace(release, component=new)) if release.component == old else release
 
     runs = {name: component_runs for name, component_runs in record.runs.items() if name != new}
-    runs |= {old: _carried_over(runs[old], record.recipe_of(old), old, new)} if old in runs else {}
+    if old in runs:
+        recipe = record.recipe_of(old)
+        runs[old] = runs[old].renamed(old, new, moves_addresses=bool(recipe and recipe.component.module))
     rollouts = {
         name: replace(rollout, release=release(rollout.release))
         for name, rollout in record.rollouts.items()
@@ -175,20 +177,3 @@ def _changes(record: Record, old: str, new: str) -> dict[str, Any]:
             for revision in record.history
         ),
     }
-
-
-def _carried_over(runs: Runs, recipe: Recipe | None, old: str, new: str) -> Runs:
-    """A saved plan names the old state. A `module` is applied again, which moves its addresses."""
-    return runs.but(
-        former_names=[*(name for name in runs.former_names or () if name != new), old],
-        begun=runs.begun and _named(runs.begun, new),
-        deployed="" if recipe and recipe.component.module else runs.deployed,
-        plan=None,
-        approved="",
-        checked_at=None,
-        successors=[],
-    )
-
-
-def _named(recipe: Recipe, name: str) -> Recipe:
-    return recipe.model_copy(update={"component": recipe.component.model_copy(update={"name": name})})

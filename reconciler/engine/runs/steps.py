@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from reconciler.api.objects import digest
-from reconciler.engine.runs import state_checks
+from reconciler.engine.runs import results
 from reconciler.engine.runs.attempts import Attempts
-from reconciler.engine.runs.secrecy import with_fresh_secrets
+from reconciler.engine.runs.recipes import with_fresh_secrets
 from reconciler.kube.transport import ApiError
 from reconciler.record.runs import Recipe
 from reconciler.runners.terraform.state import remove_state
@@ -19,15 +19,13 @@ def deploy(attempts: Attempts, recipe: Recipe) -> str | None:
     if busy := attempts.busy(name):
         return busy
     if runs.deployed == recipe.purpose:
-        # A plan for a commit that has been taken back must not be applied later.
-        plan = runs.plan if runs.plan and runs.plan.made_by == "drift" else None
-        ledger.note_runs(name, runs.but(failure=None, plan=plan, begun=None, attempt=None))
+        ledger.note_runs(name, runs.released())
         return None
     if recipe.is_script:
         return attempts.begin(recipe, "deploy", recipe.purpose)
     if runs.plan is None or (runs.plan.made_by, runs.plan.purpose) != ("plan", recipe.purpose):
         return attempts.begin(recipe, "plan", recipe.purpose)
-    return attempts.begin(recipe, "apply", recipe.purpose) if runs.approved == runs.plan.digest else AWAITS_APPROVAL
+    return attempts.begin(recipe, "apply", recipe.purpose) if runs.is_plan_approved else AWAITS_APPROVAL
 
 
 def destroy(attempts: Attempts, name: str, recipe: Recipe | None) -> str | None:
@@ -41,7 +39,7 @@ def destroy(attempts: Attempts, name: str, recipe: Recipe | None) -> str | None:
     if recipe:
         is_planned = runs.plan is not None and runs.plan.made_by == "destroy-plan"
         return attempts.begin(recipe, "destroy" if is_planned else "destroy-plan", recipe.purpose)
-    state_checks.refuse_if_unsaved(context.owner, name, runs)  # Its only copy would go with the record.
+    results.refuse_if_unsaved(context.owner, name, runs)  # Its only copy would go with the record.
     context.check_halt()
     with suppress(ApiError):  # Without the right to tidy up, an empty state and some logs stay.
         if context.home and not runs.touched:
