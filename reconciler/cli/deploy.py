@@ -11,7 +11,7 @@ from reconciler.cli.options import ClusterAccess, examples, with_access, with_ou
 from reconciler.cli.selection import Selection, refuse_to_cross_the_daemon, with_selection
 from reconciler.engine import graph
 from reconciler.engine.context import Context
-from reconciler.engine.converge import await_healthy, converge
+from reconciler.engine.converge import Convergence
 from reconciler.engine.passes import PassOptions
 from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError, combine
 from reconciler.record.store import Store
@@ -113,18 +113,19 @@ def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> 
 
 
 def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool = False) -> None:
-    desired, outcome = converge(dialogue.context, store, dialogue.prompter, options, force=force)
-    error: ReconcilerError | None = outcome.error
+    convergence = Convergence(dialogue.context, store, dialogue, options)
+    result = convergence.run(force=force)
+    error: ReconcilerError | None = result.outcome.error
     if options.follows_health and not error:
         try:
-            await_healthy(dialogue.context, store, desired, dialogue.prompter)
+            convergence.await_healthy(result.desired)
         except UnhealthyError as unhealthy:
             error = unhealthy
-        if outcome.postponed and not error:  # The Pods that needed them have gone by now.
-            desired, outcome = converge(dialogue.context, store, dialogue.prompter, options)
-            error = outcome.error
-    dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in outcome.postponed)
+        if result.outcome.postponed and not error:  # The Pods that needed them have gone by now.
+            result = convergence.run()
+            error = result.outcome.error
+    dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in result.outcome.postponed)
     error = combine(error for error in (error, *dialogue.unhealed) if error)
-    dialogue.finish(desired.revision, error)
+    dialogue.finish(result.desired.revision, error)
     if error:
         raise error

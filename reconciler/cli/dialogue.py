@@ -8,7 +8,6 @@ from reconciler.cli import terminal
 from reconciler.cli.options import cluster_title, target_title
 from reconciler.cli.plans import show_plan
 from reconciler.engine.context import Context
-from reconciler.engine.converge import Prompter
 from reconciler.engine.outcome import Outcome
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.masking import Cleared
@@ -24,6 +23,8 @@ _ADOPTED_LISTED = 5
 
 @dataclass
 class Dialogue:
+    """The CLI's `Prompter`."""
+
     context: Context
     output: str
     yes: bool
@@ -38,10 +39,6 @@ class Dialogue:
     _notes: dict[str, None] = field(default_factory=dict)
     _waits: set[str] = field(default_factory=set)
     _asked: bool = False
-
-    @property
-    def prompter(self) -> Prompter:
-        return Prompter(self._confirm, self._confirm_rename, self.note, self._report, self._waiting)
 
     @property
     def _wording(self) -> Wording:
@@ -69,7 +66,7 @@ class Dialogue:
         if done or not error:
             terminal.say(Cleared(f"{self.context.owner}: {self._counted()}."), "" if error else "green")
 
-    def _confirm(self, plan: Plan, runs_hooks: bool) -> None:
+    def confirm(self, plan: Plan, runs_hooks: bool) -> None:
         snoozed = {verdict.key for verdict in plan.differences if verdict.snoozed_until and verdict.cause == "cluster"}
         self.note(f"{key} has drifted, and is left alone while it is snoozed." for key in sorted(snoozed))
         left_alone = (
@@ -87,7 +84,7 @@ class Dialogue:
             self._seek_approval(replace(plan, errors=()))
             self._agreed |= changes
 
-    def _confirm_rename(self, old: str, new: str) -> None:
+    def confirm_rename(self, old: str, new: str) -> None:
         if terminal.is_interactive() and not self.yes:
             terminal.confirm(f"This is {self.context.owner} in {self._cluster()}. First rename {old} to {new}?")
 
@@ -119,7 +116,7 @@ class Dialogue:
         site = location.site if location else None
         return f"{site.name} at {site.server}" if site else target_title(context.spec.target.to_json(), context.cluster)
 
-    def _report(self, outcome: Outcome) -> None:
+    def report(self, outcome: Outcome) -> None:
         changes = (*outcome.ran, *outcome.written, *outcome.removed)
         done = [change for change in changes if change.state or change.adoptable]
         self._done |= {verdict.key: verdict for verdict in done}
@@ -130,7 +127,7 @@ class Dialogue:
             described = (resources.describe(verdict, terminal.masker) for verdict in done if verdict.state)
             terminal.show(text_lines(described, self._wording))
 
-    def _waiting(self, message: str) -> None:
+    def waiting(self, message: str) -> None:
         if message not in self._waits:
             self._waits.add(message)
             terminal.say(message, err=True)

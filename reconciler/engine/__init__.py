@@ -1,1 +1,1 @@
-"""An environment's graph of components, walked the same way by the CLI and the daemon."""
+"""One pass over what an owner declares, for the CLI and the daemon alike. Start reading at `passes.py`."""

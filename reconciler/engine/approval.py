@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from posixpath import basename
 
+from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, canonical
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
@@ -48,7 +49,7 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
         if run.is_manual or run.approval_reason or name in unasked or (reason and not run.plan)
     }
     components = _held_components(proposal, from_git, runs, unasked, holds_all=bool(reason))
-    holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context, desired, deletions))
+    holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context.spec, desired, deletions))
     components |= runs.keys()
     if not (components or holds_deletions or proposal.move):
         return proposal
@@ -109,9 +110,9 @@ def _held_components(
     return held
 
 
-def _any_manual(context: Context, desired: DesiredState, deletions: list[Change]) -> bool:
+def _any_manual(spec: EnvironmentSpec, desired: DesiredState, deletions: list[Change]) -> bool:
     components = [desired.components.get(name) for name in {verdict.declared.component for verdict in deletions}]
-    return not all(component.auto_approve if component else context.spec.auto_approve for component in components)
+    return not all(component.auto_approve if component else spec.auto_approve for component in components)
 
 
 def _shown(

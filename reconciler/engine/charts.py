@@ -14,6 +14,7 @@ from reconciler.engine import generated
 from reconciler.engine.context import Context
 from reconciler.engine.releases import content_digest
 from reconciler.errors import ClusterError, InvalidInputError, RenderError
+from reconciler.kube.client import Client
 from reconciler.kube.transport import ApiError
 from reconciler.plan.kinds import FOUNDATION_STAGE, stage_of
 from reconciler.plan.model import Declared
@@ -329,7 +330,7 @@ def takeover_of(context: Context, release: str, namespace: str, live: Mapping[De
     # Flux stores a release beside its HelmRelease, or wherever storageNamespace says.
     beside = sorted({labels_of(body).get(_FLUX_NAMESPACE, "") for body in foreign.values()} - {"", namespace})
     places = [namespace, *beside, *([""] if helms else [])] if foreign else []
-    found, failure = _search(context, release, namespace, places)
+    found, failure = _search(context.cluster, release, namespace, places)
     warning = (
         f"The Helm release {release} is taken over as an upgrade. "
         "Never run helm uninstall on it, which would delete its objects"
@@ -351,7 +352,9 @@ def leftovers_of(
     context: Context, takeover: Takeover, release: str, namespace: str, component: str, declared: Collection[ObjectKey]
 ) -> tuple[list[Declared], list[str]]:
     """The old release's objects that the chart no longer renders: those to delete, and a note on each that stays."""
-    old = {stub.key: stub for stub in _stubs(context, takeover, namespace, component) if stub.key not in declared}
+    old = {
+        stub.key: stub for stub in _stubs(context.cluster, takeover, namespace, component) if stub.key not in declared
+    }
     to_delete, notes = [], []
     for stub, live in reading.scan(context.cluster, context.owner, old.values(), lambda *both: both):
         body = stub.body()
@@ -379,12 +382,12 @@ def predecessors_of(takeover: Takeover, namespace: str, objects: Collection[Decl
 
 
 def _search(
-    context: Context, release: str, namespace: str, places: list[str]
+    cluster: Client, release: str, namespace: str, places: list[str]
 ) -> tuple[StoredRelease | None, ClusterError | None]:
     failures = []
     for place in places:
         try:
-            if found := stored_release(context.cluster, release, namespace, place):
+            if found := stored_release(cluster, release, namespace, place):
                 return found, None
         except ClusterError as error:
             failures += [error] if place else []  # Few owners may list all Secrets.
@@ -395,10 +398,10 @@ def _marks(release: str, namespace: str) -> dict[str, str]:
     return {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace}
 
 
-def _stubs(context: Context, takeover: Takeover, namespace: str, component: str) -> Iterator[Declared]:
+def _stubs(cluster: Client, takeover: Takeover, namespace: str, component: str) -> Iterator[Declared]:
     for body in takeover.objects:
         key = ObjectKey.of(body)
-        if resource := context.cluster.discovery.find_any_version(key.group, key.kind):
+        if resource := cluster.discovery.find_any_version(key.group, key.kind):
             metadata = {"name": key.name} | ({"namespace": key.namespace or namespace} if resource.namespaced else {})
             stub = {"apiVersion": resource.api_version, "kind": key.kind, "metadata": metadata}
             yield Declared.of(stub, component, LEFT_BY_HELM)

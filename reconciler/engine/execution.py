@@ -70,7 +70,7 @@ def preview(proposal: Proposal) -> Outcome:
 
 def execute(context: Context, store: Store, proposal: Proposal, options: ExecuteOptions) -> Outcome:
     outcome = preview(proposal)
-    switches = stopping.needs_switch(context, proposal.record) and not context.spec.teardown
+    switches = stopping.needs_switch(context.spec, proposal.record) and not context.spec.teardown
     if (WHOLE_PLAN in outcome.errors and not switches) or (proposal.move and not options.approved):
         return outcome
     with Ledger(store, proposal.record) as ledger:

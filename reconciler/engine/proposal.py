@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey
+from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey, Owner
 from reconciler.engine import validation
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
@@ -122,7 +122,7 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
 
     verdicts = _worth_showing(compared, removals, record)
     runs = [*(change for pending_run in pending_runs.values() for change in pending_run.verdicts), *destroys]
-    plan = _plan(context, desired, record, verdicts, runs, starts, scope)
+    plan = _plan(context.owner, desired, record, verdicts, runs, starts, scope)
     return Proposal(
         desired=desired,
         record=record,
@@ -271,7 +271,7 @@ def _worth_showing(compared: list[Verdict], removals: list[Verdict], record: Rec
 
 
 def _plan(
-    context: Context,
+    owner: Owner,
     desired: DesiredState,
     record: Record,
     verdicts: list[Verdict],
@@ -281,7 +281,7 @@ def _plan(
 ) -> Plan:
     errors = [verdict.problem for verdict in verdicts if verdict.problem and _blocks(verdict, record, scope)]
     return Plan(
-        context.owner,
+        owner,
         desired.revision,
         tuple(sorted([*verdicts, *runs], key=listing_order)),
         (

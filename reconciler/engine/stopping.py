@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import ObjectKey, canonical
 from reconciler.engine.context import Context
 from reconciler.kube.parallel import concurrently
@@ -15,8 +16,8 @@ from reconciler.sync import live as reading
 from reconciler.sync.compare import Comparer
 
 
-def needs_switch(context: Context, record: Record) -> bool:
-    if context.spec.stopped:
+def needs_switch(spec: EnvironmentSpec, record: Record) -> bool:
+    if spec.stopped:
         return record.stopped is None or record.stopping
     return record.stopped is not None
 

@@ -153,7 +153,7 @@ def test_deleting_half_of_a_protected_component_needs_approval(project):
 
 def test_a_mass_deletion_that_shows_only_in_a_later_plan_still_needs_approval(project):
     def describe(source):
-        outputs = [{"name": "key", "fromObject": {"kind": "ConfigMap", "name": source, "path": "data.key"}}]
+        outputs = [{"name": "key", "fromObject": {"kind": "ConfigMap", "name": source, "path": "data.colour"}}]
         reader = component("reader", variables=[{"name": "KEY", "valueFrom": "app.key"}])
         project.describe(component("app", outputs=outputs), reader, autoApprove=True)
 

@@ -16,6 +16,7 @@ from reconciler.engine.releases import changed_in, learn_release
 from reconciler.engine.templates.rendering import RenderedInstance, selector_of
 from reconciler.engine.templates.shares import Share, recorded_shares, vanished, without
 from reconciler.errors import ManyErrors, OwnershipError, ReconcilerError, combine
+from reconciler.kube.client import Client
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.plan.model import Declared, FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, spell
@@ -114,7 +115,7 @@ class InstancePlanner:
             learn_release(context.masker, release)
         proposal = propose(context, desired, self._record, scope)
         new = (verdict for key, verdict in proposal.checked.verdicts.items() if key not in self._record.objects)
-        self._inherited = left_by_predecessors(context, new)
+        self._inherited = _left_by_predecessors(context.cluster, context.owner, new)
         if self._inherited:
             spec = context.spec.model_copy(update={"adopt_from": sorted(set(self._inherited.values()))})
             proposal = propose(replace(context, spec=spec), desired, self._record, scope)
@@ -122,7 +123,7 @@ class InstancePlanner:
 
     def _refusals(self, verdicts: Iterable[Verdict]) -> dict[ObjectKey, ReconcilerError]:
         """For the objects that exist and may not be taken over."""
-        return dict(takeover_refusals(self._context, verdicts, self._inherited))
+        return dict(_takeover_refusals(self._context.cluster, self._context.owner, verdicts, self._inherited))
 
     def _objection(self, verdict: Verdict) -> ReconcilerError | None:
         declared = verdict.declared
@@ -291,29 +292,29 @@ class Deletions:
 # Which existing objects an instance may make its own. It would overwrite them now, and delete them later.
 
 
-def left_by_predecessors(context: Context, verdicts: Iterable[Verdict]) -> dict[ObjectKey, str]:
+def _left_by_predecessors(cluster: Client, owner: Owner, verdicts: Iterable[Verdict]) -> dict[ObjectKey, str]:
     """The objects of a deleted instance, as after a rename, with the name by which `adoptFrom` knows that instance."""
-    owner, peer = context.owner, f"{context.owner.kind}/{context.owner.namespace}/"
+    peer = f"{owner.kind}/{owner.namespace}/"
     contested = [verdict.declared for verdict in verdicts if isinstance(verdict.problem, OwnershipError)]
 
     def mark(declared: Declared, live: Json | None) -> tuple[ObjectKey, str]:
         return declared.key, annotations_of(live).get(OWNER_ANNOTATION, "") if live else ""
 
     def is_deleted(name: str) -> bool:
-        live = context.cluster.get(INSTANCE_RESOURCES[owner.kind], owner.namespace, name)
+        live = cluster.get(INSTANCE_RESOURCES[owner.kind], owner.namespace, name)
         return live is None or "deletionTimestamp" in live["metadata"]
 
-    marks = reading.scan(context.cluster, owner, contested, mark)
+    marks = reading.scan(cluster, owner, contested, mark)
     # One with an @ is of another cluster, whose instances we cannot see.
     names = {key: mark.removeprefix(peer) for key, mark in marks if mark.startswith(peer) and "@" not in mark}
     deleted = set(filter(is_deleted, set(names.values()) - {""}))
     return {key: f"{owner.namespace}/{name}" for key, name in names.items() if name in deleted}
 
 
-def takeover_refusals(
-    context: Context, verdicts: Iterable[Verdict], inherited: Container[ObjectKey]
+def _takeover_refusals(
+    cluster: Client, owner: Owner, verdicts: Iterable[Verdict], inherited: Container[ObjectKey]
 ) -> Iterator[tuple[ObjectKey, ReconcilerError]]:
-    owner, existing = context.owner, [verdict for verdict in verdicts if verdict.adoptable and not verdict.problem]
+    existing = [verdict for verdict in verdicts if verdict.adoptable and not verdict.problem]
     advice = f"To hand it over, label it {ENVIRONMENT_LABEL}={owner.id}"
     judged = [verdict for verdict in existing if verdict.key in inherited]
     strangers = [verdict.declared for verdict in existing if verdict.key not in inherited]
@@ -323,7 +324,7 @@ def takeover_refusals(
         yield from ((declared.key, declared.error(OwnershipError, why)) for declared in strangers)
     elif strangers:
         # What is no drift, such as a key that Terraform added, would still be lost with the object.
-        judged += Comparer(context.cluster, owner, Policy(Drift(strict=True)), lambda _: None, True).compare(strangers)
+        judged += Comparer(cluster, owner, Policy(Drift(strict=True)), lambda _: None, True).compare(strangers)
     for verdict in judged:
         paths = [spell(change.path) for change in verdict.fields if not _is_harmless(verdict.key, change)]
         if paths:

@@ -192,7 +192,7 @@ def _leave_shared_alone(
 ) -> None:
     """Without sync a newcomer takes a shared object as it stands, if only the Template has changed since."""
     holders = {key: name for name, share in filled.items() for key in share.member.elsewhere}
-    namespace_summary = {declared.key: declared for name in set(holders.values()) for declared in filled[name].objects}
+    standing = {declared.key: declared for name in set(holders.values()) for declared in filled[name].objects}
 
     @cache
     def as_of_now(holder: str) -> tuple[Declared, ...]:
@@ -204,15 +204,13 @@ def _leave_shared_alone(
     def is_outdated(declared: Declared) -> bool:
         return (
             declared.key in holders
-            and namespace_summary.get(declared.key, declared) != declared
+            and standing.get(declared.key, declared) != declared
             and declared in as_of_now(holders[declared.key])
         )
 
     for name, share in rendered.wanted.items():
         if any(map(is_outdated, share.objects)):
-            objects = (
-                namespace_summary[declared.key] if is_outdated(declared) else declared for declared in share.objects
-            )
+            objects = (standing[declared.key] if is_outdated(declared) else declared for declared in share.objects)
             # These inputs do not give these objects, so the share must not pass for their render once sync is on.
             stood = Share.of(rendered.namespaces[name], digest(rendered.inputs[name], "as it stood"), objects)
             rendered.wanted[name] = stood.of_chart(share.member.cause, share.member.revision)

@@ -86,7 +86,7 @@ class ResolvedTemplate:
         revision: str | None,
         template_settings: TemplateSettings,
     ) -> None:
-        self._context, self._template, self._around, self.revision = context, template, template_settings, revision
+        self._context, self._template, self._settings, self.revision = context, template, template_settings, revision
         self._types = FieldTypes(context.cluster_if_online, template_settings.field_types)
         self._place, resources = f"Template {spec.template}", template.resources
         self._parameters = resolved(template.parameters, spec.parameters, self._place)
@@ -105,7 +105,7 @@ class ResolvedTemplate:
 
     def inputs(self, namespace: Namespace) -> str:
         """Only the labels and annotations that the Template reads are part of it."""
-        values = ParameterValues(self._parameters, namespace, self._around.tenant_label)
+        values = ParameterValues(self._parameters, namespace, self._settings.tenant_label)
         return digest(self._digest, namespace.name, namespace.uid, list(map(values.get, self._names)))
 
     @property
@@ -120,7 +120,7 @@ class ResolvedTemplate:
         """The digest of what the chart renders from, if there is one."""
         if not (self._chart and self._bare):
             return ""
-        values = ParameterValues(self._parameters, namespace, self._around.tenant_label)
+        values = ParameterValues(self._parameters, namespace, self._settings.tenant_label)
         used = [values.get(name) for name in sorted(self._chart.names)]
         return digest(self._bare.cause(), self._chart.helm.model_dump(exclude={"chart"}, exclude_defaults=True), used)[
             :24
@@ -139,7 +139,7 @@ class ResolvedTemplate:
         return chart.like(before) if before and before.cause == self.cause(namespace) else chart.next_release(before)
 
     def render(self, namespace: Namespace, request: Request | None = None) -> Release:
-        context, values = self._context, ParameterValues(self._parameters, namespace, self._around.tenant_label)
+        context, values = self._context, ParameterValues(self._parameters, namespace, self._settings.tenant_label)
         chart = Rendered(())
         if self._chart:
             request = request or self._chart.request_for(namespace.name)
@@ -158,7 +158,7 @@ class ResolvedTemplate:
             manifests, Destination(context.owner, MAIN_COMPONENT, namespace.name, False, self._context.is_namespaced)
         )
         refuse_duplicates(objects)
-        sources = {key for _, key in sources_of(self._template, self._around)}
+        sources = {key for _, key in sources_of(self._template, self._settings)}
         why = "is a source of this Template, and would be overwritten"
         raise_any(declared.error(InvalidInputError, why) for declared in objects if declared.key in sources)
         raise_any(
@@ -183,7 +183,7 @@ class ResolvedTemplate:
         for (kind, name), count in Counter((key.kind, key.name) for _, key in _mapped(self._template)).items():
             if count > 1:
                 yield InvalidInputError(f"its resourceMappings give {count} {kind}s the name {name}", place=self._place)
-        if "tenant" in self._names and not self._around.tenant_label:
+        if "tenant" in self._names and not self._settings.tenant_label:
             yield InvalidInputError("it uses ${tenant}, so --tenant-label has to name a label", place=self._place)
         for body, origin in self._manifests():
             if names_in([body.get("apiVersion"), body.get("kind")]):
@@ -217,7 +217,7 @@ class ResolvedTemplate:
         )
 
     def _secret_value(self, reference: SecretKey) -> bytes:
-        key = ObjectKey(*SECRETS.group_kind, reference.namespace or self._around.namespace, reference.name)
+        key = ObjectKey(*SECRETS.group_kind, reference.namespace or self._settings.namespace, reference.name)
         value = dig(self._read(SECRETS, key), "data", reference.key)
         if value is None:
             raise MissingReferenceError(f"the {key} has no key {reference.key}", place=self._place)
