@@ -52,16 +52,34 @@ def test_the_history_keeps_ten_revisions_and_only_their_chunks(project):
     assert project.live()["a"]["data"] == {"key": "2"}
 
 
-def stored(sample, project, kubectl):
+def stored(sample, project, kubectl, file="secrets.json"):
     # The owner is part of every Secret's name, and the sample's namespace is not this test's.
     written_by, owner = Owner("Environment", "sample", "shop"), project.owner
-    text = (FIXTURES / sample / "secrets.json").read_text().replace(written_by.id, owner.id)
+    text = (FIXTURES / sample / file).read_text().replace(written_by.id, owner.id)
     kubectl("create", "-f-", stdin=text.replace(written_by.id[:12], owner.id[:12]))
     return project.store()
 
 
-def test_a_stored_record_of_version_3_opens(project, kubectl):
-    record = stored("record-v3", project, kubectl).load()
+def test_a_stored_record_of_version_3_opens_and_is_written_as_it_was(project, kubectl):
+    store = stored("record-v3", project, kubectl)
+    record, before = store.load(), project.record_secrets()
+    assert {name: (runs.phase, runs.presence, runs.outputs) for name, runs in record.runs.items()} == {
+        "broken": ("Failed", "Partial", {}),
+        "infra": ("Idle", "Deployed", {"port": 5432}),
+        "login": ("Idle", "Deployed", {"TOKEN": "made-up-token"}),
+    }
+    assert (record.runs["broken"].unfinished, record.runs["infra"].state.has_resources) == ({"ID": "7"}, True)
+    assert [body["metadata"]["name"] for body in record.runs["login"].objects.found] == ["made"]
+    assert {key.name for key in record.accepted} == {"adopted", "app"} and record.upgraded_at
+    assert [key.name for key in (*record.completed_keys, *record.failed_keys)] == ["migrate", "seed"]
+    assert (record.releases["app"].revision, len(record.releases["pinned"].pins)) == (2, 1)
+    store.save(record)
+    after = project.record_secrets()
+    assert [secret["data"] for secret in after.values()] == [secret["data"] for secret in before.values()]
+
+
+def test_what_only_the_daemon_stores_in_version_3_opens(project, kubectl):
+    record = stored("record-v3", project, kubectl, "made-up.json").load()
     done, waiting = record.releases["db"], record.waiting["db"]
     assert (done.cause, done.renderer, done.revision, done.upgrade) == ("cause-1", "renderer-1", 4, True)
     assert (list(done.pins.values()), [leftover.key.name for leftover in done.leftovers]) == (["content-1"], ["debug"])
