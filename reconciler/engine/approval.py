@@ -12,7 +12,8 @@ from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.proposal import Held, Proposal
 from reconciler.engine.releases import content_digest
-from reconciler.engine.runs.approval import PendingRun, approved_deletions, destroy_risks
+from reconciler.engine.runs.approval import PendingRun
+from reconciler.engine.runs.destroys import approved_deletions, destroy_risks
 from reconciler.plan.model import Change, Declared, RunChange, Verdict
 from reconciler.plan.prune import LEFT_BY_HELM, MASS_DELETION, is_mass_deletion
 from reconciler.plan.rollout_order import hooks_run_by
@@ -73,7 +74,7 @@ def _unasked_releases(proposal: Proposal) -> dict[str, str]:
 
     def has_begun(release: Release) -> bool:
         run = proposal.pending_runs.get(release.component)
-        return bool(run and run.verdicts) if release.recipe else release.component in proposal.starts
+        return bool(run and run.changes) if release.recipe else release.component in proposal.starts
 
     return {
         release.component: release.approval_reason
@@ -124,7 +125,7 @@ def _shown(
     return (
         *(verdict for verdict in from_git if verdict.declared.component in (*components, "")),
         *deletions,
-        *(verdict for name in sorted(components & runs.keys()) for verdict in runs[name].verdicts),
+        *(verdict for name in sorted(components & runs.keys()) for verdict in runs[name].changes),
         *(verdict for verdict in unchanged if verdict.state == "modified" and deletions),
         *(verdict for verdict in verdicts if verdict.note and not verdict.state and not verdict.adoptable),
     )

@@ -16,8 +16,8 @@ from reconciler.engine.proposal import Held, Proposal, is_applied
 from reconciler.engine.removal import Remover
 from reconciler.engine.rollout import ComponentRollout, await_health
 from reconciler.engine.runs import steps
-from reconciler.engine.runs.approval import approved_deletions, with_successors
 from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.destroys import approved_deletions, with_successors
 from reconciler.engine.runs.maintenance import Maintenance
 from reconciler.engine.runs.verdicts import keys_of
 from reconciler.engine.validation import BlockingOrphans, missing_namespace

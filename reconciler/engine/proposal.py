@@ -12,7 +12,8 @@ from reconciler.engine.hooks import is_ours, refused_hooks, trigger_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
 from reconciler.engine.orphans import orphans_of, with_destroyer, with_strays
 from reconciler.engine.releases import changed_in
-from reconciler.engine.runs.approval import PendingRun, destroys_of, pending_runs_of
+from reconciler.engine.runs.approval import PendingRun, pending_runs_of
+from reconciler.engine.runs.destroys import destroys_of
 from reconciler.engine.runs.inherited import earlier_runs
 from reconciler.engine.targets import TargetPendingError
 from reconciler.engine.validation import BlockingOrphans
@@ -121,7 +122,7 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     pending_runs = pending_runs_of(context, desired, record, starts)
 
     verdicts = _worth_showing(compared, removals, record)
-    runs = [*(change for pending_run in pending_runs.values() for change in pending_run.verdicts), *destroys]
+    runs = [*(change for pending_run in pending_runs.values() for change in pending_run.changes), *destroys]
     plan = _plan(context.owner, desired, record, verdicts, runs, starts, scope)
     return Proposal(
         desired=desired,

@@ -12,8 +12,8 @@ from reconciler.engine.orphans import declared_keys
 from reconciler.engine.outcome import WHOLE_PLAN
 from reconciler.engine.proposal import Proposal
 from reconciler.engine.runs import steps
-from reconciler.engine.runs.approval import recipe_to_destroy
 from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.destroys import recipe_to_destroy
 from reconciler.errors import UnhealthyError
 from reconciler.plan.model import Verdict
 from reconciler.plan.rollout_order import RolloutStep, hooks_of
