@@ -14,7 +14,7 @@ from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess, examples, with_access
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.record.store import Store
-from reconciler.source import worktree
+from reconciler.source.git import worktree
 
 
 @click.command(

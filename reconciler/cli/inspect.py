@@ -26,7 +26,7 @@ from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.render.yaml_writer import dump
 from reconciler.report.wording import BETWEEN_COMMITS, Wording, wording_for
-from reconciler.source import worktree
+from reconciler.source.git import worktree
 
 _OWN_PREFIXES = ("reconciler.dev/", "helm.sh/")
 _with_tenant_label = click.option(

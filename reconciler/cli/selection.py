@@ -35,7 +35,7 @@ from reconciler.render.manifests import manifests_in
 from reconciler.render.yaml_reader import read_documents
 from reconciler.runners.job import JobRunner
 from reconciler.runners.local import LocalRunner
-from reconciler.source import worktree
+from reconciler.source.git import worktree
 
 if TYPE_CHECKING:
     from reconciler.source.repositories import Repositories

@@ -10,7 +10,7 @@ from reconciler.engine.proposal import is_applied
 from reconciler.errors import InvalidInputError, MissingReferenceError, UnknownKindError
 from reconciler.kube.client import ENVIRONMENTS
 from reconciler.record.model import Record
-from reconciler.source.urls import identity
+from reconciler.source.repositories import identity
 
 # What a dependency may be about to mend.
 _LACKS = (UnknownKindError.reason, MissingReferenceError.reason)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from reconciler.api.component import Component, Source
 from reconciler.errors import InvalidInputError
-from reconciler.source import worktree
+from reconciler.source.git import worktree
 
 if TYPE_CHECKING:
-    from reconciler.source.changes import LastChange
-    from reconciler.source.repositories import Commit, Repositories
+    from reconciler.source.kind import Artifact, LastChange
+    from reconciler.source.repositories import Repositories
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,15 @@ class Committed:
 
     revision: str
     subject: str
-    commit: "Commit"
+    artifact: "Artifact"
     repositories: "Repositories"
 
     def open(self, held: ExitStack) -> Checkout:
         """They stay for as long as `held` is open."""
-        root = held.enter_context(self.repositories.checkout(self.commit))
-        return Checkout(root, root, self.revision, self.subject, partial(self.repositories.confirm, self.commit, root))
+        root = held.enter_context(self.repositories.checkout(self.artifact))
+        return Checkout(
+            root, root, self.revision, self.subject, partial(self.repositories.confirm, self.artifact, root)
+        )
 
 
 Found = Checkout | Committed
@@ -72,7 +74,7 @@ class FilesRead:
         inside = {
             os.path.relpath(path, root) for path in self.paths for root in roots if Path(path).is_relative_to(root)
         }
-        return self.files.repositories.last_change(self.files.commit, since, inside)
+        return self.files.artifact.last_change(since, inside)
 
 
 def path_of(component: Component, source: Source | None, checkout: Checkout | None = None) -> str:
@@ -117,5 +119,5 @@ class Files:
             raise InvalidInputError("spec.source is not set, and the component has no source of its own")
         repositories = self.repositories()
         secret = read_secret(source.secret_ref.name) if source.secret_ref else None
-        commit = repositories.resolve(source.repo, source.ref, secret, fetched_since=self.fetched_since)
-        return Committed(commit.sha, commit.subject, commit, repositories)
+        artifact = repositories.resolve(source.repo, source.ref, secret, fetched_since=self.fetched_since)
+        return Committed(artifact.revision, artifact.subject, artifact, repositories)

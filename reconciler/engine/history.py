@@ -59,5 +59,5 @@ def attributed_commit(
         return desired.revision, desired.subject
     if not changes:
         return desired.revision, NO_COMMIT if record.history else desired.subject
-    newest = max(changes, key=lambda change: (change.time, change.sha == desired.revision))
-    return newest.sha, newest.subject
+    newest = max(changes, key=lambda change: (change.time, change.revision == desired.revision))
+    return newest.revision, newest.subject

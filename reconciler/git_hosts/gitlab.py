@@ -2,7 +2,7 @@
 
 from reconciler.api.objects import Json, dig
 from reconciler.git_hosts.host import Comment, GitHost, PullRequest, Status
-from reconciler.source.refs import is_full_sha
+from reconciler.source.git.refs import is_full_sha
 
 
 class GitLab(GitHost):

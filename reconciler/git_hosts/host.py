@@ -6,7 +6,7 @@ from typing import Any
 
 from reconciler.api.objects import digest
 from reconciler.git_hosts.client import GitHostClient
-from reconciler.source.refs import is_full_sha
+from reconciler.source.git.refs import is_full_sha
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.git_hosts.github import GitHub
 from reconciler.git_hosts.gitlab import GitLab
 from reconciler.git_hosts.host import GitHost
-from reconciler.source.urls import parse_url
+from reconciler.source.git.urls import parse_url
 
 PROVIDERS: dict[str, type[GitHost]] = {"github": GitHub, "gitlab": GitLab}
 

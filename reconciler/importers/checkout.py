@@ -7,8 +7,8 @@ from pathlib import Path
 
 from reconciler.importers.conversion import ImportOptions
 from reconciler.importers.inputs import STANDARD_INPUT
-from reconciler.importers.repositories import host_and_path, origin_of, without_login
-from reconciler.source import worktree
+from reconciler.importers.repositories import host_and_path, without_login
+from reconciler.source.git import worktree
 
 
 class InputCheckout:
@@ -17,7 +17,7 @@ class InputCheckout:
         self._given, is_piped = given, given == STANDARD_INPUT
         start = Path.cwd() if is_piped else (given if given.is_dir() else given.parent).resolve()
         top = worktree.toplevel(start)
-        known = [without_login(url) for url in (options.repo, top and origin_of(top)) if url]
+        known = [without_login(url) for url in (options.repo, top and worktree.origin(top)) if url]
         self.repo = next(iter(known), None)
         self._names = set(map(host_and_path, known))
         self._is_certain = is_piped or any(host_and_path(url) in self._names for url in urls)

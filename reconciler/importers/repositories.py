@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
 from reconciler.importers.fields import InputField
-from reconciler.source import worktree
-from reconciler.source.command import Git, GitFailedError
-from reconciler.source.urls import parse_url
+from reconciler.source.git import worktree
+from reconciler.source.git.urls import parse_url
 
 if TYPE_CHECKING:
     from reconciler.importers.conversion import ImportOptions
 
-_GIT_SECONDS = 10
 _LOGIN = re.compile(r"((?:https?|oci)://)[^/\s]+@|(ssh://[^/\s:@]+):[^/\s]+(?=@)", re.I)
 
 
@@ -55,16 +53,9 @@ def inner_path(text: str) -> str:
 def home_of(folder: Path, options: "ImportOptions", origin: InputField) -> tuple[Json, str]:
     """The `source` that holds this folder, if it is known, and the folder's path there."""
     root = worktree.toplevel(folder)
-    repo = options.repo or (origin_of(root) if root else None)
+    repo = options.repo or (worktree.origin(root) if root else None)
     root = root or next(start for start in (Path.cwd(), folder.resolve()) if folder.resolve().is_relative_to(start))
     path = folder.resolve().relative_to(root.resolve()).as_posix()
     if not repo:
         origin.note(f"set spec.source.repo, or give --repo: the repository that holds {path} is not known.")
     return {"repo": without_login(repo)} if repo else {}, path
-
-
-def origin_of(root: Path) -> str | None:
-    try:
-        return Git(root, _GIT_SECONDS, ambient=True).ask("config", "remote.origin.url").decode(errors="replace").strip()
-    except GitFailedError:
-        return None

@@ -1,1 +1,1 @@
-"""Git repositories as folders on disk."""
+"""What a `source` names, as a folder on disk."""

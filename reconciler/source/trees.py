@@ -1,4 +1,4 @@
-"""Checked-out commits, shared between the threads that read them and removed when no longer wanted."""
+"""Checked-out artifacts, shared between the threads that read them and removed when no longer wanted."""
 
 import os
 import secrets
@@ -14,14 +14,14 @@ from pathlib import Path
 from reconciler.errors import SourceError
 from reconciler.source import folders
 
-_IDLE_TREES_PER_REMOTE = 4
+_IDLE_TREES_PER_CACHE = 4
 # A large tree is not walked anew for each of a thousand environments, but for this share of the time at most.
 _LARGE, _SHARE_SPENT_WALKING, _LONGEST_TRUST = 200, 0.02, 30
 
 
 @dataclass(eq=False)
 class _Tree:
-    remote: str
+    cache_key: str
     path: Path | None = None
     damaged: list[Path] = field(default_factory=list)
     """Earlier copies, which stay until their last reader is done."""
@@ -53,10 +53,10 @@ class Trees:
         self._lock = threading.Lock()
 
     @contextmanager
-    def use(self, remote: str, sha: str, write: Callable[[Path], None]) -> Iterator[Path]:
+    def use(self, cache_key: str, revision: str, write: Callable[[Path], None]) -> Iterator[Path]:
         """The tree's root. `write` fills an empty folder, when there is no whole tree yet."""
         with self._lock:
-            tree = self._trees.setdefault((remote, sha), _Tree(remote))
+            tree = self._trees.setdefault((cache_key, revision), _Tree(cache_key))
             tree.users += 1
         try:
             with tree.lock:
@@ -69,14 +69,14 @@ class Trees:
                 idle = [
                     other_tree
                     for other_tree in self._trees.values()
-                    if other_tree.remote == remote and not other_tree.users
+                    if other_tree.cache_key == cache_key and not other_tree.users
                 ]
-            surplus = sorted(idle, key=lambda idle_tree: idle_tree.last_used)[:-_IDLE_TREES_PER_REMOTE]
+            surplus = sorted(idle, key=lambda idle_tree: idle_tree.last_used)[:-_IDLE_TREES_PER_CACHE]
             self._remove_idle(surplus.__contains__)
 
-    def is_intact(self, remote: str, sha: str, root: Path, paths: Collection[str]) -> bool:
+    def is_intact(self, cache_key: str, revision: str, root: Path, paths: Collection[str]) -> bool:
         """For a root that is in use: all that is under these absolute paths, and the folders that lead to them."""
-        tree = self._trees[remote, sha]
+        tree = self._trees[cache_key, revision]
         with tree.lock:
             stamp = tree.stamp if tree.path == root else None
         with suppress(OSError):

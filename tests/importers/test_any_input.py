@@ -47,7 +47,7 @@ def convert(values, file):
 @pytest.fixture(autouse=True)
 def _outside_a_checkout(monkeypatch):
     """Asking Git for its root would take most of the time."""
-    monkeypatch.setattr("reconciler.source.worktree.toplevel", lambda _: None)
+    monkeypatch.setattr("reconciler.source.git.worktree.toplevel", lambda _: None)
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.parent.name)

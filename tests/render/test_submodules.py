@@ -1,6 +1,6 @@
 import pytest
 
-from reconciler.source import worktree
+from reconciler.source.git import worktree
 from tests.support.charts import write_chart
 from tests.support.cli import Cli
 from tests.support.manifests import config_map_yaml

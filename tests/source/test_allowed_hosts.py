@@ -4,8 +4,8 @@ import pytest
 
 from reconciler.errors import InvalidInputError, ReconcilerError, SourceError
 from reconciler.hosts import HostRule
+from reconciler.source.git.urls import parse_url
 from reconciler.source.repositories import Repositories
-from reconciler.source.urls import parse_url
 from tests.support.git_servers import HttpGitServer, SshGitServer
 
 REFUSAL = "the host localhost is not among those that the daemon's --allow-git-host allows"
@@ -26,7 +26,7 @@ def refusal(resolve, *args):
 def test_https_reaches_only_an_allowed_host(https, resolve):
     assert refusal(resolve, https.url.replace("127.0.0.1", "localhost"), "main", https.secret) == REFUSAL
     assert https.logins == []
-    assert resolve(https.url, "main", https.secret).sha == https.repo.git("rev-parse", "HEAD")
+    assert resolve(https.url, "main", https.secret).revision == https.repo.git("rev-parse", "HEAD")
     https.stop()
     with pytest.raises(SourceError, match=r"cannot be reached \(127\.0\.0\.1:\d+: connection refused\)"):
         resolve(https.url, "main", https.secret)
@@ -40,7 +40,7 @@ def test_a_redirect_is_followed_only_to_an_allowed_host(repo, resolve):
         assert refusal(resolve, old.url) == REFUSAL
         assert new.logins == []
         old.answer_with = 302, {"Location": moved}, b""
-        assert resolve(old.url).sha == sha
+        assert resolve(old.url).revision == sha
 
 
 def test_ssh_reaches_only_an_allowed_host(repo, resolve, tmp_path):
@@ -48,7 +48,7 @@ def test_ssh_reaches_only_an_allowed_host(repo, resolve, tmp_path):
     with SshGitServer(repo, tmp_path) as sshd:
         for url in (sshd.url.replace("127.0.0.1", "localhost"), f"git://localhost:{sshd.port}/shop"):
             assert refusal(resolve, url, "main", sshd.secret) == REFUSAL
-        assert resolve(sshd.url, "main", sshd.secret).sha == sha
+        assert resolve(sshd.url, "main", sshd.secret).revision == sha
 
 
 def test_the_host_that_is_checked_is_the_one_that_git_would_call():

@@ -62,7 +62,7 @@ def test_what_a_killed_git_left_is_cleared_and_the_cache_kept(repo, resolve, cac
     for name in names:
         (bare_in(cache) / name).touch()
     sha = repo.commit()
-    assert resolve(repo.url).sha == sha
+    assert resolve(repo.url).revision == sha
     assert [name for name in names if (bare_in(cache) / name).exists()] == ["kept"]
 
 
@@ -97,7 +97,7 @@ def test_a_commit_that_is_lost_on_both_sides_is_not_found(repo, repositories, re
     repo.git("reflog", "expire", "--expire=all", "--all")
     repo.git("prune")
     DAMAGE["no objects"](bare_in(cache))
-    with pytest.raises(RefNotFoundError, match=commit.sha), repositories.checkout(commit):
+    with pytest.raises(RefNotFoundError, match=commit.revision), repositories.checkout(commit):
         pass
 
 

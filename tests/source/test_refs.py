@@ -17,22 +17,22 @@ def test_every_kind_of_ref_leads_to_its_commit(repo, repositories):
 
     for ref in (*refs, old, old.upper(), old[:7]):
         commit = repositories.resolve(repo.url, ref, None, fetched_since=0)
-        assert (commit.sha, commit.subject) == (old, "Füge den Shop hinzu"), ref
+        assert (commit.revision, commit.subject) == (old, "Füge den Shop hinzu"), ref
 
 
 def test_head_follows_the_default_branch(repo, resolve):
     on_main = repo.commit()
-    assert resolve(repo.url, "HEAD").sha == on_main
+    assert resolve(repo.url, "HEAD").revision == on_main
     repo.git("switch", "--create", "trunk")
     on_trunk = repo.commit()
-    assert resolve(repo.url, "HEAD").sha == on_trunk
+    assert resolve(repo.url, "HEAD").revision == on_trunk
 
 
 def test_a_lost_default_branch_fails_only_head(repo, resolve):
     sha = repo.commit()
     resolve(repo.url, "HEAD")
     repo.git("symbolic-ref", "HEAD", "refs/heads/gone")
-    assert resolve(repo.url, "main").sha == sha
+    assert resolve(repo.url, "main").revision == sha
     with pytest.raises(RefNotFoundError, match=r"no default branch.*main"):
         resolve(repo.url, "HEAD")
 
@@ -53,7 +53,7 @@ def test_an_unknown_ref_does_not_fail_those_who_share_the_fetch(repo, resolve, r
     sha = repo.commit()
     with pytest.raises(RefNotFoundError, match=ref):
         resolve(repo.url, ref)
-    assert [resolve(repo.url, other_ref).sha for other_ref in ("main", "HEAD")] == [sha, sha]
+    assert [resolve(repo.url, other_ref).revision for other_ref in ("main", "HEAD")] == [sha, sha]
 
 
 @pytest.mark.parametrize("ref", ["", "-uecho", "main:x", "a b", "main~1", "a..b", "refs/*", "@{1}", "a\nb", "x" * 999])
@@ -69,7 +69,7 @@ def test_a_tag_cannot_stand_in_for_a_branch(repo, resolve):
     tip = repo.commit()
     with pytest.raises(RefNotFoundError, match="both a branch and a tag"):
         resolve(repo.url, "main")
-    assert [resolve(repo.url, ref).sha for ref in ("refs/tags/main", "refs/heads/main")] == [tagged, tip]
+    assert [resolve(repo.url, ref).revision for ref in ("refs/tags/main", "refs/heads/main")] == [tagged, tip]
 
 
 def test_a_branch_that_looks_like_a_commit_still_moves(repo, resolve):
@@ -77,7 +77,7 @@ def test_a_branch_that_looks_like_a_commit_still_moves(repo, resolve):
     repo.git("switch", "--create", name)
     resolve(repo.url, name)
     moved = repo.commit()
-    assert resolve(repo.url, name).sha == moved
+    assert resolve(repo.url, name).revision == moved
 
 
 def test_force_pushes_and_moved_tags_are_followed(repo, resolve):
@@ -98,7 +98,7 @@ def test_a_deleted_ref_is_gone_and_its_name_can_become_a_folder(repo, resolve, r
     repo.git("update-ref", f"{ref}/new", sha)
     with pytest.raises(RefNotFoundError):
         resolve(repo.url, ref)
-    assert resolve(repo.url, f"{ref}/new").sha == sha
+    assert resolve(repo.url, f"{ref}/new").revision == sha
 
 
 def test_a_commit_outside_every_branch_is_fetched_by_its_sha(https, repo, resolve):
@@ -114,4 +114,4 @@ def test_a_cached_commit_needs_no_server_even_after_a_restart(https, repo, resol
     https.stop()
     restarted = Repositories(cache, allow_local=False)
     for ref in (old, old[:10]):
-        assert restarted.resolve(https.url, ref, https.secret, fetched_since=0).sha == old
+        assert restarted.resolve(https.url, ref, https.secret, fetched_since=0).revision == old

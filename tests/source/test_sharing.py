@@ -19,7 +19,7 @@ def test_a_thousand_callers_wait_for_one_fetch(https, repositories, fetches):
         commits = pool.map(lambda url: repositories.resolve(url, "main", https.secret, fetched_since=since), spellings)
         eventually(lambda: https.logins)
         https.answering.set()
-        assert {commit.sha for commit in commits} == {https.repo.git("rev-parse", "HEAD")}
+        assert {commit.revision for commit in commits} == {https.repo.git("rev-parse", "HEAD")}
     assert (https.fetches, fetches) == (1, [True])
 
 
@@ -29,7 +29,7 @@ def test_resolving_after_a_shared_fetch_needs_no_git(repo, repositories, monkeyp
     repositories.resolve(repo.url, "main", None, fetched_since=0)
     monkeypatch.setenv("PATH", os.devnull)
     for ref in ("main", "v1", "HEAD", sha):
-        assert repositories.resolve(repo.url, ref, None, fetched_since=0).sha == sha
+        assert repositories.resolve(repo.url, ref, None, fetched_since=0).revision == sha
 
 
 def test_a_fetch_that_started_too_early_is_not_reused(https, repositories):
@@ -65,7 +65,7 @@ def test_a_hanging_server_delays_no_other_repository(https, repo, resolve):
 
 @pytest.mark.parametrize("login", [{}, {"token": b"another-token"}])
 def test_what_one_secret_fetched_is_closed_to_others(https, repositories, resolve, login):
-    sha = resolve(https.url, "main", https.secret).sha
+    sha = resolve(https.url, "main", https.secret).revision
     for ref in ("main", sha):
         with pytest.raises(SourceAuthError):
             repositories.resolve(https.url, ref, {"ca.crt": https.ca, **login}, fetched_since=0)
@@ -83,10 +83,14 @@ def test_separate_runs_can_share_one_cache_at_once(repo, cache):
         assert list(pool.map(run, range(6))) == ["text"] * 6
 
 
-def test_gitpython_is_not_imported_until_something_is_fetched(repo):
+def test_gitpython_is_not_imported_to_fetch_or_check_out_a_branch(repo, cache):
     sha = repo.commit()
-    script = (
-        "import pathlib, sys; from reconciler.source import repositories, worktree;"
-        "print(worktree.revision(pathlib.Path()), 'git' in sys.modules)"
-    )
+    script = f"""
+import pathlib, sys
+from reconciler.source.git import worktree
+from reconciler.source.repositories import Repositories
+repositories = Repositories(pathlib.Path({str(cache)!r}), allow_local=True)
+with repositories.checkout(repositories.resolve(".", "main", None, fetched_since=0)):
+    print(worktree.revision(pathlib.Path()), "git" in sys.modules)
+"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=repo.path, text=True).split() == [sha, "False"]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reconciler.errors import InvalidInputError
+from reconciler.source.git.urls import parse_url
 from reconciler.source.repositories import Repositories, identity
-from reconciler.source.urls import parse_url
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_any_text_is_refused_or_safe_to_hand_to_git(text):
 def test_local_repositories_need_allowing(repo, cache, resolve):
     sha = repo.commit()
     for url in (repo.url, str(repo.path), f"{repo.path}/"):
-        assert resolve(url).sha == sha
+        assert resolve(url).revision == sha
         with pytest.raises(InvalidInputError, match="--allow-local-repos"):
             Repositories(cache, allow_local=False).resolve(url, "main", None, fetched_since=0)
 
@@ -99,5 +99,5 @@ def test_folders_that_differ_only_in_dot_git_stay_two_repositories(repo, reposit
     pushed = repo.commit()
     repo.git("clone", "--bare", ".", f"{repo.path}.git")
     unpushed = repo.commit()
-    shas = [repositories.resolve(url, "main", None, fetched_since=0).sha for url in (repo.url, f"{repo.url}.git")]
+    shas = [repositories.resolve(url, "main", None, fetched_since=0).revision for url in (repo.url, f"{repo.url}.git")]
     assert shas == [unpushed, pushed]

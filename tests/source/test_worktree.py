@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.errors import InvalidInputError, RefNotFoundError
-from reconciler.source.worktree import export, revision, toplevel
+from reconciler.source.git.worktree import export, revision, toplevel
 
 
 def test_export_gives_the_whole_repository_at_a_ref_and_cleans_up(repo, monkeypatch):

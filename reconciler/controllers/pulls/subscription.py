@@ -22,7 +22,9 @@ from reconciler.masking import Masker
 from reconciler.plan.plan import Plan
 from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.clock import Clock
-from reconciler.source.repositories import Commit, Repositories
+from reconciler.source.git.kind import branching
+from reconciler.source.kind import Artifact
+from reconciler.source.repositories import Repositories
 
 _RENDER_BACKOFF = Backoff(30, 3600)
 
@@ -95,7 +97,7 @@ class SharedLookups:
         self, repositories: Repositories, read_secret: Callable[[str], Mapping[str, bytes]], started: float
     ) -> None:
         self.repositories, self.started = repositories, started
-        self.read_secret, self.branching = cache(read_secret), cache(repositories.branching)
+        self.read_secret, self.branching = cache(read_secret), cache(branching)
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class SubscriptionPass:
             for ref in (f"refs/heads/{pull.target}", pull.head)
         )
         base, paths = self.lookups.branching(target, head)
-        if progress.rendered_from == (rendered_from := (base.sha, head.sha, spec, tuple(sources))):
+        if progress.rendered_from == (rendered_from := (base.revision, head.revision, spec, tuple(sources))):
             return None
         with ExitStack() as held:
             change = PullRequestDiff(self._checkout(base, held), self._checkout(head, held), paths, sources)
@@ -176,9 +178,9 @@ class SubscriptionPass:
         progress.rendered_from = rendered_from
         return found
 
-    def _checkout(self, commit: Commit, held: ExitStack) -> Checkout:
+    def _checkout(self, commit: Artifact, held: ExitStack) -> Checkout:
         root = held.enter_context(self.lookups.repositories.checkout(commit))
-        return Checkout(root, root, commit.sha)
+        return Checkout(root, root, commit.revision)
 
     def _publish(self, pull: PullRequest, report: Report) -> bool:
         """Whether all of it is published."""

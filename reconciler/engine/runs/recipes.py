@@ -20,7 +20,7 @@ from reconciler.record.model import Record, Release
 from reconciler.record.runs import Recipe, ScriptStep
 from reconciler.render import hcl_text, shell_text
 from reconciler.render.interpolate import REFERENCE, references
-from reconciler.source.urls import identity, parse_url
+from reconciler.source.repositories import identity, parse
 
 _DECIDES_A_DEPLOY = {"type", "runner_image", "working_dir", "deploy", "export_variables", "outputs"}
 _DECIDES_A_DEPLOY |= {"module", "overlay_data", "aws"}
@@ -150,7 +150,7 @@ def _paths_named_by(recipe: Recipe) -> Iterator[str]:
 
 
 def _server_of(repo: str) -> tuple[str, str]:
-    url = parse_url(repo)
+    url = parse(repo)
     return url.scheme, url.host
 
 

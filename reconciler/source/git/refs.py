@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple, Self
 
 from reconciler.errors import InvalidInputError, RefNotFoundError, did_you_mean
-from reconciler.source.command import Git, GitFailedError
+from reconciler.source.git.command import Git, GitFailedError
 
 _DEFAULT_BRANCH = "refs/reconciler/HEAD"
 _BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
@@ -59,7 +61,7 @@ class RefTable:
             kind, sha, subject = values[3:] if values[0] == "tag" else values[:3]
             if kind == "commit":
                 revisions[name] = RefTarget(sha, subject)
-            elif kind == "tag" and (revision := read_revision(git, sha)):
+            elif kind == "tag" and (revision := read_commit(git, sha)):
                 revisions[name] = revision
         return cls(revisions)
 
@@ -90,11 +92,21 @@ class RefTable:
         return RefNotFoundError(problem + (hint or f" Set ref to one that exists, such as {some}."), subject=address)
 
 
-def read_revision(git: Git, name: str) -> RefTarget | None:
-    """The commit that a name leads to, if the repository holds it."""
+def commit_id(git: Git, name: str) -> str | None:
+    """Of the commit that a name leads to, if the repository holds it. The name is anything that Git understands."""
     try:
-        listing = git.run("rev-list", "--max-count=1", "--format=%s", "--end-of-options", f"{name}^{{commit}}", "--")
+        return git.run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}").decode().strip()
     except GitFailedError:
         return None
-    header, _, subject = listing.decode(errors="replace").partition("\n")
-    return RefTarget(header.removeprefix("commit "), subject.rstrip("\n")) if header else None
+
+
+def read_commit(git: Git, name: str) -> RefTarget | None:
+    """From a cache."""
+    if not (sha := commit_id(git, name)):
+        return None
+    message = ""
+    # Git reads commits that GitPython cannot, such as one in an unknown encoding. Those only lack a subject.
+    with suppress(GitFailedError), git.objects() as repo:
+        message = str(repo.commit(sha).message)
+    first_paragraph = takewhile(str.strip, message.lstrip("\r\n").split("\n"))
+    return RefTarget(sha, " ".join(map(str.rstrip, first_paragraph)))

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from reconciler.errors import InvalidInputError
+from reconciler.source.kind import SourceUrl
 
 _DEFAULT_PORTS = {"https": 443, "http": 80, "ssh": 22, "git": 9418}
 _HOST = r"(?P<host>\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"
@@ -20,12 +21,9 @@ _PAGE = re.compile(r"(.+?)/-/(?:tree|blob|raw)/.+|(/[^/]+/[^/]+)/(?:tree|blob|sr
 
 
 @dataclass(frozen=True)
-class RepoUrl:
-    scheme: str
-    address: str
-    """What Git is given and messages show. It holds no HTTP login."""
-    identity: str
-    host: str = ""
+class GitUrl(SourceUrl):
+    """Git is given its `address`."""
+
     username: str = field(default="", repr=False)
     password: str = field(default="", repr=False)
 
@@ -38,7 +36,7 @@ class RepoUrl:
         return self.address.removesuffix(".git") if self.address.endswith(".git") else f"{self.address}.git"
 
 
-def parse_url(text: str) -> RepoUrl:
+def parse_url(text: str) -> GitUrl:
     text = text.strip()
     if not text or text.startswith("-") or not text.isprintable():
         raise _invalid()
@@ -51,7 +49,7 @@ def parse_url(text: str) -> RepoUrl:
         if page.is_http and "@" not in text[match.end() :]:  # Or its start may be part of a password.
             raise _web_page(page.address)
     if match := _SCP_STYLE.fullmatch(text):
-        return RepoUrl("ssh", text.rstrip("/"), _identity("ssh", match["host"], match["path"]), match["host"])
+        return GitUrl("ssh", text.rstrip("/"), _identity("ssh", match["host"], match["path"]), match["host"])
     if ":" in text.partition("/")[0] or (text.startswith("git@") and not Path(text).exists()):
         raise _invalid()
     if _WITHOUT_SCHEME.fullmatch(text) and not Path(text).exists():
@@ -59,15 +57,7 @@ def parse_url(text: str) -> RepoUrl:
     return _local(text)
 
 
-def identity(url: str) -> str:
-    """Equal for spellings of one repository: with or without `.git`, a last slash, a login or the default port."""
-    try:
-        return parse_url(url).identity
-    except InvalidInputError:
-        return url
-
-
-def _with_scheme(match: re.Match[str]) -> RepoUrl:
+def _with_scheme(match: re.Match[str]) -> GitUrl:
     scheme, login, path = match["scheme"].lower(), match["login"] or "", (match["path"] or "").rstrip("/")
     # Git would take what follows `@[` for the host, wherever it stands.
     if scheme not in _DEFAULT_PORTS or (not scheme.startswith("http") and "@[" in unquote(path)):
@@ -77,19 +67,19 @@ def _with_scheme(match: re.Match[str]) -> RepoUrl:
     if scheme == "ssh" and login:
         if not re.fullmatch(_SSH_USER, login):
             raise _invalid()
-        return RepoUrl(scheme, f"ssh://{login}@{host}{path}", same_for_all, match["host"])
+        return GitUrl(scheme, f"ssh://{login}@{host}{path}", same_for_all, match["host"])
     username, _, password = login.partition(":")
     address = f"{scheme}://{host}{path.replace(' ', '%20')}"
     if scheme.startswith("http") and not path.endswith(".git") and (page := _PAGE.fullmatch(path)):
         raise _web_page(f"{scheme}://{host}{page[1] or page[2]}", " If it does name a repository, end it with .git.")
-    return RepoUrl(scheme, address, same_for_all, match["host"], unquote(username), unquote(password))
+    return GitUrl(scheme, address, same_for_all, match["host"], unquote(username), unquote(password))
 
 
-def _local(path: str) -> RepoUrl:
+def _local(path: str) -> GitUrl:
     if not path.isprintable():
         raise _invalid()
     absolute = Path(path).resolve()
-    return RepoUrl("file", absolute.as_uri(), _identity("file", "", str(absolute)))
+    return GitUrl("file", absolute.as_uri(), _identity("file", "", str(absolute)))
 
 
 def _identity(scheme: str, host: str, path: str) -> str:

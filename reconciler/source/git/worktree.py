@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError, MissingToolError, RefNotFoundError, SourceError, did_you_mean
-from reconciler.source import changes, folders
-from reconciler.source.command import Git, GitFailedError
-from reconciler.source.extract import extract
-from reconciler.source.failures import gist
-from reconciler.source.refs import read_revision
+from reconciler.source import folders
+from reconciler.source.git import history
+from reconciler.source.git.command import Git, GitFailedError, gist
+from reconciler.source.git.extract import extract
+from reconciler.source.git.refs import commit_id
+from reconciler.source.kind import LastChange
 
 _TIMEOUT = 60
 
@@ -31,7 +32,7 @@ def revision(path: Path) -> str | None:
         return None
     flags = ("--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "--untracked-files=normal")
     try:
-        status = _git(path).ask("--no-optional-locks", "status", *flags, "--", f":(literal){path.resolve()}")
+        status = _git(path).run("--no-optional-locks", "status", *flags, "--", f":(literal){path.resolve()}")
     except (SourceError, MissingToolError):
         return None
     head = re.search(rb"^# branch\.oid ([0-9a-f]+)$", status, re.MULTILINE)
@@ -40,11 +41,19 @@ def revision(path: Path) -> str | None:
     return head[1].decode() + ("-dirty" if re.search(rb"^[^#]", status, re.MULTILINE) else "")
 
 
-def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> changes.LastChange | None:
+def origin(root: Path) -> str | None:
+    """The URL that it was cloned from."""
+    try:
+        return _git(root).run("config", "remote.origin.url").decode(errors="replace").strip()
+    except GitFailedError:
+        return None
+
+
+def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> LastChange | None:
     """In the repository that holds `path`. `read` has whole paths."""
     top = toplevel(path)
     inside = {os.path.relpath(path, top) for path in read if top and Path(path).is_relative_to(top)}
-    return changes.last_change(_git(top), head, since, inside) if top else None
+    return history.last_change(_git(top), head, since, inside) if top else None
 
 
 @contextmanager
@@ -71,8 +80,8 @@ def export(path: Path, ref: str) -> Iterator[tuple[Path, Path]]:
 def _commit(git: Git, ref: str) -> str:
     if not ref or ref.startswith(("-", "^")) or ".." in ref or not ref.isprintable():
         raise InvalidInputError(f"The ref {ref!r} is not valid. Name one branch, tag or commit.")
-    if found := read_revision(git, ref):
-        return found.sha
+    if sha := commit_id(git, ref):
+        return sha
     names = os.fsdecode(git.run("for-each-ref", "--format=%(refname:short)")).split()
     hint = did_you_mean(f"origin/{ref}" if f"origin/{ref}" in names else ref, names)
     advice = hint or " In a shallow clone, fetch it first."
@@ -90,7 +99,7 @@ def _explained(path: Path) -> Iterator[None]:
 def _root(path: Path) -> Path | None:
     if not _may_be_in_repository(path):
         return None
-    return Path(os.fsdecode(_git(path).ask("rev-parse", "--show-toplevel").removesuffix(b"\n")))
+    return Path(os.fsdecode(_git(path).run("rev-parse", "--show-toplevel").removesuffix(b"\n")))
 
 
 def _may_be_in_repository(path: Path) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from reconciler.errors import SourceAuthError
 from reconciler.masking import Masker
-from reconciler.source.urls import RepoUrl
+from reconciler.source.git.urls import GitUrl
 
 # GitHub Apps need this name, and GitHub, GitLab and Gitea take any name with a personal token.
 _TOKEN_USERNAME = b"x-access-token"
@@ -78,7 +78,7 @@ class Credentials:
         return shlex.join(["ssh", "-F", os.devnull, *(f"-o{option}" for option in options)])
 
 
-def read_credentials(url: RepoUrl, secret: Mapping[str, bytes] | None, *, ambient: bool) -> Credentials:
+def read_credentials(url: GitUrl, secret: Mapping[str, bytes] | None, *, ambient: bool) -> Credentials:
     if secret is None:
         return _without_secret(url, ambient)
     values = {key: value.strip() for key, value in secret.items() if value.strip()}
@@ -87,7 +87,7 @@ def read_credentials(url: RepoUrl, secret: Mapping[str, bytes] | None, *, ambien
     return _for_http(url, values, secret) if url.is_http else Credentials()
 
 
-def _without_secret(url: RepoUrl, ambient: bool) -> Credentials:
+def _without_secret(url: GitUrl, ambient: bool) -> Credentials:
     if ambient and not url.password:
         return Credentials(ambient=True)
     if url.scheme == "ssh":
@@ -95,7 +95,7 @@ def _without_secret(url: RepoUrl, ambient: bool) -> Credentials:
     return Credentials(url.username.encode(), url.password.encode())
 
 
-def _for_http(url: RepoUrl, values: Mapping[str, bytes], secret: Mapping[str, bytes]) -> Credentials:
+def _for_http(url: GitUrl, values: Mapping[str, bytes], secret: Mapping[str, bytes]) -> Credentials:
     username, ca = values.get("username", url.username.encode()), values.get("ca.crt", b"")
     if "token" in values:
         return Credentials(username or _TOKEN_USERNAME, values["token"], ca)
@@ -107,14 +107,14 @@ def _for_http(url: RepoUrl, values: Mapping[str, bytes], secret: Mapping[str, by
     raise _unusable(url, values, _HTTP_KEYS)
 
 
-def _for_ssh(url: RepoUrl, values: Mapping[str, bytes]) -> Credentials:
+def _for_ssh(url: GitUrl, values: Mapping[str, bytes]) -> Credentials:
     private_key = values.get("identity") or values.get("ssh-privatekey")
     if not private_key or "known_hosts" not in values:
         raise _unusable(url, values, f"{_SSH_KEYS}, which ssh-keyscan prints")
     return Credentials(private_key=private_key, known_hosts=values["known_hosts"])
 
 
-def _unusable(url: RepoUrl, values: Mapping[str, bytes], expected: str) -> SourceAuthError:
+def _unusable(url: GitUrl, values: Mapping[str, bytes], expected: str) -> SourceAuthError:
     # Not an InvalidInputError: the Secret can be mended with no edit to the Environment, so a retry can help.
     found = ", ".join(sorted(values)) or "no values"
     return SourceAuthError(f"The Secret has {found}. For this URL, give it {expected}.", subject=url.address)

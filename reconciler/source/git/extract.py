@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from reconciler.errors import InvalidInputError, SourceError
 from reconciler.source import limits
-from reconciler.source.command import Git, GitFailedError
+from reconciler.source.git.command import Git, GitFailedError
 
 _EXECUTABLE, _SYMLINK, _SUBMODULE = "100755", "120000", "160000"
 _CHUNK = 1 << 20

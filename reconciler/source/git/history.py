@@ -1,24 +1,32 @@
-"""Which commit last changed the files that a render read. In a monorepo that is seldom the one at the head."""
+"""Questions about a commit's past: where it left another branch, and what last changed some files."""
 
 import os
 import posixpath
 from collections.abc import Collection
-from typing import NamedTuple
 
-from reconciler.source.command import Git, GitFailedError
+from reconciler.errors import InvalidInputError
+from reconciler.source.git.command import Git, GitFailedError
+from reconciler.source.kind import LastChange
 
 # They go on a command line.
 _MOST_PATHS = 500
 
 
-class LastChange(NamedTuple):
-    time: int
-    sha: str
-    subject: str
+def branching(git: Git, target: str, head: str) -> tuple[str, tuple[str, ...]]:
+    """The newest commit that both have, and the paths that `head` has changed since. Both are whole commit ids."""
+    with git.objects() as repo:
+        bases = [commit.hexsha for commit in repo.merge_base(target, head)]
+    if not bases:
+        raise InvalidInputError(f"The commit {head[:12]} shares no history with its target branch.")
+    listing = git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", bases[0], head)
+    return bases[0], tuple(listing.decode(errors="replace").split("\0")[:-1])
 
 
 def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -> LastChange | None:
-    """None if they are as they were at `since`. `read` has files and folders, from the repository's root."""
+    """In a monorepo that is seldom `head`. None if the paths are as they were at `since`.
+
+    `read` has files and folders, from the repository's root. The CLI asks on each apply, so GitPython stays unloaded.
+    """
     changed = _changed_files(git, head, since)
     # A folder in which no file is named was read whole. In any other, only a file that has gone can have mattered.
     whole = set(read) - {folder for path in read for folder in _folders_of(path)}
@@ -31,7 +39,7 @@ def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -
         return None
     if len(paths) > _MOST_PATHS:
         paths = sorted({folder for path in paths for folder in _folders_of(path)[:1]})[:_MOST_PATHS]
-    listing = git.ask("--literal-pathspecs", "rev-list", "--max-count=1", "--format=%ct %s", head, "--", *paths)
+    listing = git.run("--literal-pathspecs", "rev-list", "--max-count=1", "--format=%ct %s", head, "--", *paths)
     header, _, rest = listing.decode(errors="replace").rstrip("\n").partition("\n")
     time, _, subject = rest.partition(" ")
     return LastChange(int(time), header.removeprefix("commit "), subject) if header else None
@@ -41,12 +49,12 @@ def _changed_files(git: Git, head: str, since: str | None) -> dict[str, bool]:
     """Whether each has gone. Against a commit that the repository lacks, all count as changed."""
     try:
         if since:
-            words = git.ask("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--end-of-options", since, head)
+            words = git.run("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--end-of-options", since, head)
             fields = os.fsdecode(words).split("\0")[:-1]
             return {path: status == "D" for status, path in zip(fields[::2], fields[1::2], strict=True)}
     except GitFailedError:
         pass
-    listing = git.ask("ls-tree", "-r", "-z", "--name-only", "--full-tree", head)
+    listing = git.run("ls-tree", "-r", "-z", "--name-only", "--full-tree", head)
     return dict.fromkeys(os.fsdecode(listing).split("\0")[:-1], False)
 
 

@@ -1,0 +1,106 @@
+"""Git as a kind of source: a mirror for each remote, whose commits are the artifacts."""
+
+import threading
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from reconciler.errors import InvalidInputError, SourceError
+from reconciler.source import folders
+from reconciler.source.git import history
+from reconciler.source.git.command import GitFailedError, gist
+from reconciler.source.git.credentials import read_credentials
+from reconciler.source.git.extract import extract
+from reconciler.source.git.mirror import BareCache, Mirror
+from reconciler.source.git.refs import check_ref
+from reconciler.source.git.remote import GitRemote
+from reconciler.source.git.urls import GitUrl, parse_url
+from reconciler.source.kind import Artifact, LastChange, SourceSettings
+
+
+class GitKind:
+    def __init__(self, settings: SourceSettings) -> None:
+        self._settings = settings
+        self._caches = settings.cache_dir / "repos"
+        self._mirrors: dict[str, Mirror] = {}
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def parse(url: str) -> GitUrl:
+        return parse_url(url)
+
+    def resolve(self, url: str, ref: str, secret: Mapping[str, bytes] | None, fetched_since: float) -> "Commit":
+        location = parse_url(url)
+        check_ref(ref)
+        credentials = read_credentials(location, secret, ambient=self._settings.ambient_credentials)
+        remote = GitRemote(location, credentials, self._settings.hosts)
+        return Commit(*self.mirror(remote).resolve(ref, fetched_since), remote, self)
+
+    def evict_unused(self, older_than_seconds: float) -> None:
+        cutoff = time.monotonic() - older_than_seconds
+        with self._lock:
+            kept = {key: mirror for key, mirror in self._mirrors.items() if mirror.last_used >= cutoff or mirror.busy}
+            self._mirrors = kept.copy()
+        for mirror in kept.values():
+            mirror.forget_refs(cutoff)
+        for folder in self._caches.glob("*"):
+            if folder.name not in kept:
+                folders.remove_unless_held(folder, idle_for=older_than_seconds)
+
+    def mirror(self, remote: GitRemote) -> Mirror:
+        with self._lock:
+            if remote.key not in self._mirrors:
+                cache = BareCache(self._caches / remote.key, remote, self._settings.timeout)
+                self._mirrors[remote.key] = Mirror(cache, remote.url.address, self._settings.on_fetch)
+            mirror = self._mirrors[remote.key]
+            mirror.last_used = time.monotonic()
+            return mirror
+
+
+@dataclass(frozen=True)
+class Commit:
+    revision: str
+    subject: str
+    remote: GitRemote = field(repr=False, compare=False)
+    kind: GitKind = field(repr=False, compare=False)
+
+    @property
+    def url(self) -> GitUrl:
+        return self.remote.url
+
+    @property
+    def cache_key(self) -> str:
+        return self.remote.key
+
+    @property
+    def mirror(self) -> Mirror:
+        """Asked for each time, since a commit may outlive its mirror."""
+        return self.kind.mirror(self.remote)
+
+    def write(self, root: Path, asked_at: float) -> None:
+        mirror = self.mirror
+        try:
+            return extract(mirror.cache.git, self.revision, root)
+        except GitFailedError:
+            mirror.repair(self.revision, asked_at)
+        folders.remove(root)
+        try:
+            return extract(mirror.cache.git, self.revision, root)
+        except GitFailedError as failure:
+            raise SourceError(
+                f"Commit {self.revision[:12]} cannot be read even from a new fetch ({gist(failure.message)}). "
+                "Check the repository with git fsck.",
+                subject=self.url.address,
+            ) from None
+
+    def last_change(self, since: str | None, read: Collection[str]) -> LastChange | None:
+        return history.last_change(self.mirror.cache.git, self.revision, since, read)
+
+
+def branching(target: Artifact, head: Artifact) -> tuple[Artifact, tuple[str, ...]]:
+    """The commit at which `head` left the history of `target`, and the paths that it has changed since."""
+    if not isinstance(head, Commit):
+        raise InvalidInputError("Only a Git repository has pull requests.", subject=head.url.address)
+    base, paths = history.branching(head.mirror.cache.git, target.revision, head.revision)
+    return replace(head, revision=base, subject=""), paths
