@@ -9,7 +9,7 @@ SYSTEM_PACKAGES := docker-registry apache2-utils \
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-system system-packages lint generate bench soak conformance
+.PHONY: help install demo test test-unit test-system system-packages lint generate bench soak conformance
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,7 +20,11 @@ demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert and the heal on an e
 	$(BIN)/reconciler demo
 
 test: $(INSTALLED) ## Run the tests that need no root, against a real API server
-	$(BIN)/pytest -n 3 --ignore=tests/system
+	@# The workers keep the cores busy, so a Go program's further threads would only wake each other.
+	GOMAXPROCS=1 $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder --ignore=tests/system $(ARGS)
+
+test-unit: $(INSTALLED) ## Run only the tests that need no API server, in under a minute
+	$(BIN)/pytest -n 3 --dist worksteal --ignore=tests/system -m 'not server' $(ARGS)
 
 test-system: $(INSTALLED) system-packages ## Run the tests that need root: the image and the chart on a real node, and more
 	$(BIN)/pytest tests/system $(ARGS)

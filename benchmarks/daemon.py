@@ -51,7 +51,7 @@ class _Run:
         self.plane = running.enter_context(ControlPlane(folder / "plane", controllers=False))
         self.names = write_apps(self.repo.path / "apps", objects)
         install_crds(self.plane.kubeconfig)
-        self.daemon = Daemon(self.plane.kubeconfig, "default", folder, "--allow-local-repos")
+        self.daemon = Daemon(self.plane.kubeconfig, "default", folder, "--allow-local-repos", forked=False)
         self.daemon.start()
         running.callback(self.daemon.child.kill)
         revision = self.repo.commit({"README.md": "The benchmark's apps."})

@@ -57,7 +57,7 @@ class _Fleet:
         self.paths = {"all": "apps"} if as_one else {name: f"apps/{name}.yaml" for name in self.apps}
         self.repo.commit()
         install_crds(self.plane.kubeconfig)
-        self.daemon = Daemon(self.plane.kubeconfig, "default", folder, "--allow-local-repos")
+        self.daemon = Daemon(self.plane.kubeconfig, "default", folder, "--allow-local-repos", forked=False)
         self.cluster, self.statuses = self.daemon.cluster, _Statuses()
         secret = {"metadata": {"name": "slack", "namespace": "default"}, "stringData": {"url": self.slack.url}}
         self.cluster.create(SECRETS, secret)

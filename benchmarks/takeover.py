@@ -34,7 +34,7 @@ def _take_over(ending: signal.Signals) -> tuple[float, float]:
         repo, flags = GitRepo(Path(name) / "repo"), ("--allow-local-repos", "--lease", "bench")
 
         def replica() -> Daemon:
-            daemon = Daemon(plane.kubeconfig, "default", Path(tempfile.mkdtemp(dir=name)), *flags)
+            daemon = Daemon(plane.kubeconfig, "default", Path(tempfile.mkdtemp(dir=name)), *flags, forked=False)
             daemon.start()
             running.callback(daemon.child.kill)
             eventually(lambda: daemon.get("/readyz")[0] == 200, _PATIENCE)

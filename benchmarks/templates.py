@@ -97,7 +97,7 @@ class _Run:
 
     def fill_with_daemon(self) -> tuple[float, float]:
         """From creating the instance until its status says that all are deployed."""
-        self.daemon = Daemon(self.plane.kubeconfig, "default", self.folder)
+        self.daemon = Daemon(self.plane.kubeconfig, "default", self.folder, forked=False)
         self.daemon.start()
         self._running.callback(self.daemon.child.kill)
         eventually(lambda: self.daemon.get("/readyz")[0] == 200, _PATIENCE)

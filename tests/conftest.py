@@ -1,6 +1,7 @@
 """The fixtures that all tests share. Each is the real thing, except for Slack."""
 
 import compileall
+import gc
 import os
 import secrets
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from reconciler.demo.slack import SlackStandIn
 from reconciler.errors import MissingToolError
 from reconciler.kube.client import AUTOSCALERS, ENVIRONMENTS, NAMESPACES
 from reconciler.kube.discovery import Resource
+from tests.support.certificates import write_api_server_certificate
 from tests.support.cli import Cli
 from tests.support.daemon import cluster_of
 from tests.support.git_repo import GitRepo
@@ -37,10 +39,23 @@ def pytest_configure():
     # Under PYTHONDONTWRITEBYTECODE, each of the hundreds of processes that the tests start would compile it all anew.
     compileall.compile_dir(Path(tools.__file__).parents[1], quiet=1)
     os.environ.setdefault("GOGC", "400")  # kubectl and the API server then spend memory rather than time.
+    gc.set_threshold(20_000)
     try:
         tools.put_on_path("cluster", "test")
     except MissingToolError as error:
         raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks what uses a server. Files of long tests go first, so that the workers finish together."""
+    for item in items:
+        if {"new_plane", "node"} & set(item.fixturenames):
+            item.add_marker("server")
+    with_server = {item.path for item in items if item.get_closest_marker("server")}
+    with_daemon = {item.path for item in items if "crds" in item.fixturenames}
+    items.sort(key=lambda item: (item.path not in with_server, item.path not in with_daemon))
+    gc.freeze()  # The modules and the tests stay for good, and are most of what a collection would walk.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,18 +67,31 @@ def _keep_off_the_users_cache_and_cluster(tmp_path_factory):
         (cache / "tools").symlink_to(fetched_tools)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RECONCILER_CACHE_DIR", str(cache))
+        patch.setenv("KUBECACHEDIR", str(cache / "kubectl"))
         patch.setenv("KUBECONFIG", str(cache / "no-kubeconfig"))
         yield
 
 
 @pytest.fixture(scope="session")
-def control_plane(tmp_path_factory):
-    """One for each worker, so a test that stops the API server starts a ControlPlane of its own.
+def new_plane(tmp_path_factory):
+    """Makes a ControlPlane, for a `with` block."""
+
+    def make(controllers=False):
+        plane = ControlPlane(tmp_path_factory.mktemp("plane"), controllers)
+        write_api_server_certificate(plane.ca_file.parent)
+        return plane
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def control_plane(new_plane):
+    """One for each worker, so a test that stops the API server asks for a `new_plane`.
 
     For quick local runs, RECONCILER_TEST_KUBECONFIG names the kubeconfig of one that is already running.
     """
     running = os.environ.get("RECONCILER_TEST_KUBECONFIG")
-    source = nullcontext(_running_plane(Path(running))) if running else ControlPlane(tmp_path_factory.mktemp("plane"))
+    source = nullcontext(_running_plane(Path(running))) if running else new_plane(controllers=True)
     with source as plane, pytest.MonkeyPatch.context() as patch:
         patch.setenv("KUBECONFIG", str(plane.kubeconfig))
         yield plane

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from reconciler.api.crds import definitions
-from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import samples
 from tests.support.daemon import Daemon, cluster_of, install_crds
 from tests.support.kubectl import Kubectl
@@ -20,9 +19,9 @@ WRITES = ("create", "update", "patch", "delete", "deletecollection")
 
 
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory):
+def plane(new_plane):
     """One of its own, since the first test needs a cluster with no CRDs."""
-    with ControlPlane(tmp_path_factory.mktemp("plane"), controllers=False) as running:
+    with new_plane() as running:
         Kubectl(running.kubeconfig)("create", "namespace", "team")
         yield running
 

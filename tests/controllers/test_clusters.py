@@ -10,7 +10,6 @@ import yaml
 from reconciler.api.environment import Target
 from reconciler.api.objects import Owner
 from reconciler.demo import tools
-from reconciler.demo.control_plane import ControlPlane
 from reconciler.engine.targets import TargetResolver
 from reconciler.errors import InvalidInputError
 from reconciler.kube.remote import RemoteClusters
@@ -27,8 +26,8 @@ API = "reconciler.dev/v1alpha1"
 
 
 @pytest.fixture(scope="module")
-def second(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("second"), controllers=False) as plane:
+def second(new_plane):
+    with new_plane() as plane:
         yield plane
 
 

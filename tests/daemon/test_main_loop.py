@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from reconciler.demo.control_plane import ControlPlane
 from reconciler.demo.counters import server_requests
 from tests.support.daemon import Daemon, install_crds
 from tests.support.git_servers import HttpGitServer
@@ -16,8 +15,8 @@ MANAGED = ("deployments", "configmaps")
 
 
 @pytest.fixture
-def plane(tmp_path):
-    with ControlPlane(tmp_path / "plane", controllers=False) as own:
+def plane(new_plane):
+    with new_plane() as own:
         yield own
 
 

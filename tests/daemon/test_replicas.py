@@ -140,7 +140,7 @@ def test_liveness_fails_while_a_worker_is_stuck(start_daemon, tmp_path, monkeypa
     lowered = "import reconciler.daemon.leader as it\nit._STUCK_AFTER, it._STUCK_AFTER_GIT_TIMEOUTS = 1, 0"
     (tmp_path / "sitecustomize.py").write_text(lowered)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
-    with socket.create_server(("127.0.0.1", 0)) as silent, start_daemon() as daemon:
+    with socket.create_server(("127.0.0.1", 0)) as silent, start_daemon(forked=False) as daemon:
         eventually(lambda: daemon.get("/healthz")[0] == 200)
         daemon.create("app", {"source": {"repo": f"git://127.0.0.1:{silent.getsockname()[1]}/app"}})
         code, text = eventually(lambda: (answer := daemon.get("/healthz"))[0] != 200 and answer)

@@ -26,7 +26,7 @@ def test_a_crd_may_be_installed_upgraded_and_removed_later(daemon, repo, kubectl
     assert edit_is_healed()
 
     kubectl("apply", "-f", "-", stdin=definition(group, ("v2", "v1"), shape={"type": "string", "default": "round"}))
-    eventually(lambda: kubectl.json(f"widgets.v2.{group}/gadget"))
+    eventually(lambda: kubectl("get", f"widgets.v2.{group}/gadget"))
     assert edit_is_healed()
     env.until(Drifted=False)
 

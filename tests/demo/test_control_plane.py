@@ -17,6 +17,7 @@ def test_controllers_make_and_collect_children(kubectl):
     eventually(lambda: not kubectl.json("replicasets")["items"], timeout=90)
 
 
+@pytest.mark.server
 def test_it_survives_a_taken_port_and_a_restart_and_stops_with_its_block(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ports, free_port = [taken.getsockname()[1]], module.free_port
@@ -38,6 +39,7 @@ def test_it_survives_a_taken_port_and_a_restart_and_stops_with_its_block(tmp_pat
         kubectl("get", "cm/kept")
 
 
+@pytest.mark.server
 def test_a_server_that_fails_is_reported_with_the_end_of_its_log(tmp_path):
     (tmp_path / "certs").write_text("a file where the API server wants a folder")
     with pytest.raises(ClusterError, match=r"(?s)kube-apiserver exited.*not a directory"), ControlPlane(tmp_path):

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.waiting import eventually
 
 
@@ -16,6 +18,7 @@ def processes_that_mention(word):
     return [process.name for process in Path("/proc").glob("[0-9]*") if mentions(process)]
 
 
+@pytest.mark.server
 def test_the_demo_shows_the_whole_loop_and_leaves_nothing_behind(tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

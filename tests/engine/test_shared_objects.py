@@ -38,7 +38,7 @@ def install(project, kubectl, group):
         (chart / "Chart.yaml").write_text("{apiVersion: v2, name: app, version: 1.0.0}")
         project.describe(*(component(name, path="app", helm={"crds": crds}) for name in names))
         apply.said = project.apply().out
-        found = kubectl.json("crd", f"--field-selector=metadata.name=widgets.{group}")["items"]
+        found = [crd for crd in kubectl.json("crds")["items"] if crd["spec"]["group"] == group]
         return found and set(found[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"])
 
     return apply

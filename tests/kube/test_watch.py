@@ -5,7 +5,6 @@ from contextlib import contextmanager
 import pytest
 from structlog.testing import capture_logs
 
-from reconciler.demo.control_plane import ControlPlane
 from reconciler.kube.client import CONFIG_MAPS
 from reconciler.kube.watch import Watch, WatchScope
 from tests.support.daemon import cluster_of
@@ -34,8 +33,8 @@ class Seen:
 
 
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    with ControlPlane(tmp_path_factory.mktemp("plane"), controllers=False) as own:
+def plane(new_plane):
+    with new_plane() as own:
         yield own
 
 

@@ -6,7 +6,7 @@ from reconciler.kube.client import CLUSTERS, CONFIG_MAPS
 from reconciler.runtime.informer import Informer
 from reconciler.runtime.manager import Manager
 from tests.support.daemon import cluster_of
-from tests.support.project import config_map
+from tests.support.manifests import config_map
 from tests.support.waiting import eventually
 
 KEY = ObjectKey("", "ConfigMap", "shop", "settings")

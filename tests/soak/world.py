@@ -49,7 +49,7 @@ class World:
         self.witness.watch(self.cluster, NAMESPACE)
         running.callback(self.witness.stop)
         self.cache = running.enter_context(_small_disk(folder / "daemon-cache"))
-        self.daemon = Daemon(self.proxy.kubeconfig, NAMESPACE, folder, *flags)
+        self.daemon = Daemon(self.proxy.kubeconfig, NAMESPACE, folder, *flags, forked=False)
         self.daemon.start()
         running.callback(lambda: self.daemon.child.kill())
         self._set_by_hand, self._deleted = set(), {}

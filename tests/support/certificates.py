@@ -1,4 +1,4 @@
-"""A private CA, and a certificate from it for a loopback server."""
+"""A private CA, and certificates for loopback servers."""
 
 import ipaddress
 import ssl
@@ -23,6 +23,17 @@ def loopback_tls(folder):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(chain)
     return ca_pem, context
+
+
+def write_api_server_certificate(folder):
+    """With the names that the server would put in its own, whose RSA key makes handshakes a tenth of its work."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    names = [x509.IPAddress(ipaddress.ip_address(address)) for address in ("127.0.0.1", "127.96.0.1")]
+    names += map(x509.DNSName, ("localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc"))
+    own = _certificate("Test CA", key).add_extension(x509.SubjectAlternativeName(names), critical=False)
+    folder.mkdir(parents=True)
+    (folder / "apiserver.crt").write_bytes(own.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
+    (folder / "apiserver.key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
 
 
 def _certificate(name, key):

@@ -17,7 +17,7 @@ from reconciler.demo.counters import samples
 from reconciler.kube.client import ENVIRONMENTS, EVENTS, Client
 from reconciler.kube.config import connect
 from reconciler.kube.transport import Transport
-from tests.support.kubectl import Kubectl
+from tests.support.fork_server import ForkedChild
 from tests.support.waiting import eventually
 
 PROMETHEUS_ACCEPTS = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5"
@@ -28,18 +28,20 @@ def cluster_of(kubeconfig, manager="test"):
 
 
 def install_crds(kubeconfig):
-    kubectl = Kubectl(kubeconfig)
-    crds = json.dumps({"apiVersion": "v1", "kind": "List", "items": definitions()})
-    kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=crds)
-    for definition in definitions():
-        eventually(lambda name=definition["metadata"]["name"]: kubectl("get", name) is not None)
+    cluster, crds = cluster_of(kubeconfig), definitions()
+    resource = cluster.discovery.named("crd")
+    for crd in crds:
+        cluster.patch(resource, "", crd["metadata"]["name"], canonical(crd), how="apply")
+    kinds = {(API_VERSION, crd["spec"]["names"]["kind"]) for crd in crds}
+    eventually(lambda: kinds <= cluster.discovery.catalogue(max_age=0).resources.keys())
 
 
 class Daemon:
-    def __init__(self, kubeconfig, namespace, folder, *flags):
+    def __init__(self, kubeconfig, namespace, folder, *flags, forked=True):
+        """Without `forked` it is a new interpreter, as it has to be where its start or its memory is measured."""
         self.cluster, self.namespace, self.log = cluster_of(kubeconfig), namespace, ""
         self._listen, self._folder = f"127.0.0.1:{free_port()}", folder
-        self._command = [sys.executable, "-m", "reconciler", "run", "-n", namespace, "--listen", self._listen, *flags]
+        self._arguments, self._forked = ["run", "-n", namespace, "--listen", self._listen, *flags], forked
         self._env = os.environ | {"KUBECONFIG": str(kubeconfig), "RECONCILER_CACHE_DIR": str(folder / "daemon-cache")}
         self.child = None
 
@@ -55,7 +57,11 @@ class Daemon:
 
     def start(self):
         self.log += self.child.output() if self.child else ""
-        self.child = Child(self._command, log=self._folder / f"daemon-{secrets.token_hex(4)}.log", env=self._env)
+        log = self._folder / f"daemon-{secrets.token_hex(4)}.log"
+        if self._forked:
+            self.child = ForkedChild(self._arguments, log=log, env=self._env)
+        else:
+            self.child = Child([sys.executable, "-m", "reconciler", *self._arguments], log=log, env=self._env)
 
     def stop(self):
         """In order. Until it answers, it has no handler for the signal."""

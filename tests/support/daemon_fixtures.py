@@ -16,9 +16,9 @@ def crds(control_plane):
 
 @pytest.fixture
 def start_daemon(crds, control_plane, namespace, tmp_path):
-    def daemon(*flags, folder=tmp_path):
+    def daemon(*flags, folder=tmp_path, **options):
         own = ("--watch-namespace", namespace, "--allow-local-repos")
-        return Daemon(control_plane.kubeconfig, namespace, folder, *own, *flags)
+        return Daemon(control_plane.kubeconfig, namespace, folder, *own, *flags, **options)
 
     return daemon
 

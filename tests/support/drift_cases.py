@@ -68,7 +68,7 @@ def remove_cluster_scoped_objects(case, cluster, namespace):
 
 
 def _load(file):
-    keys = yaml.safe_load(file.read_text())
+    keys = yaml.load(file.read_text(), yaml.CSafeLoader)
     for old, new in keys.pop("edit", {}).items():
         assert old in keys["manifests"], f"{file.name}: nothing to edit: {old}"
         keys["next"] = keys.get("next", keys["manifests"]).replace(old, new)

@@ -1,13 +1,11 @@
 import pytest
 
-from tests.support.daemon import install_crds
 from tests.support.templates import Platform
 
 
 @pytest.fixture(scope="module")
-def platform_daemon(control_plane, tmp_path_factory):
+def platform_daemon(crds, control_plane, tmp_path_factory):
     """One daemon for a module. It watches the whole cluster, so it must not outlive the module."""
-    install_crds(control_plane.kubeconfig)
     with Platform.daemon(control_plane.kubeconfig, tmp_path_factory.mktemp("daemon")) as daemon:
         yield daemon
 

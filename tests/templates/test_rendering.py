@@ -8,7 +8,6 @@ from reconciler.api.template import TemplateHelm
 from reconciler.render.templates.chart_values import chart_values
 from reconciler.render.templates.parameters import Namespace, ParameterValues
 from tests.support.cli import Cli
-from tests.support.daemon import install_crds
 from tests.support.manifests import config_map
 from tests.support.templates import pairs, resource
 from tests.support.waiting import eventually
@@ -81,8 +80,7 @@ def test_a_slip_is_named(render, manifest, declared, passed, message):
     assert message in render(manifest, declared=declared, passed=pairs(**passed), code=2)
 
 
-def test_the_clusters_schema_says_which_fields_are_text(render, control_plane, kubectl):
-    install_crds(control_plane.kubeconfig)
+def test_the_clusters_schema_says_which_fields_are_text(render, crds, kubectl):
     container = {"name": "app", "env": [{"name": "A", "value": "${{N}}"}], "workingDir": "${{N}}"}
     container |= {"ports": [{"containerPort": "${{N}}"}], "resources": {"limits": {"cpu": "${{N}}"}}}
     container["livenessProbe"] = {"tcpSocket": {"port": "${{N}}"}}

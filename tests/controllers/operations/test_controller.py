@@ -15,7 +15,7 @@ from reconciler.record.store import Store
 from reconciler.runners.job import JOBS
 from reconciler.runtime.controller import DONE, Result
 from reconciler.runtime.manager import Manager
-from tests.support.daemon import Daemon, cluster_of, install_crds
+from tests.support.daemon import Daemon, cluster_of
 from tests.support.fake_clock import FakeClock
 from tests.support.operations import Site, resource
 from tests.support.pods import Kubelet
@@ -24,10 +24,7 @@ from tests.support.waiting import eventually
 FLAGS = ("--helper-image", "registry.example/reconciler:1", "--allow-local-repos")
 RUN = "reconciler.dev/run"
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _crds(control_plane):
-    install_crds(control_plane.kubeconfig)
+pytestmark = pytest.mark.usefixtures("crds")
 
 
 @pytest.fixture
