@@ -1,11 +1,12 @@
 """Turns the fields in which an object differs into changes to its manifest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from reconciler.api import names
 from reconciler.api.objects import Json
 from reconciler.capture.change import FieldEdit
-from reconciler.capture.defaults import is_filled_in, without_defaults
+from reconciler.plan.estimate import holds_default
 from reconciler.plan.kinds import is_built_in
 from reconciler.plan.model import FieldChange, Verdict
 from reconciler.plan.ownership import Ownership
@@ -13,6 +14,21 @@ from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, key_of, value_at
 from reconciler.plan.tracking import our_marks
 
 _SNOOZE = ("metadata", "annotations", names.SNOOZE_ANNOTATION)
+_PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
+_CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File", "resources": {}}
+# What the server fills in, by the field that holds it. Only certain ones are listed: a wrong guess would lose a value.
+_DEFAULTS: dict[str, Json] = {
+    **dict.fromkeys(("livenessProbe", "readinessProbe", "startupProbe"), _PROBE),
+    **dict.fromkeys(("containers", "initContainers"), _CONTAINER),
+    **{source: {"defaultMode": 420} for source in ("configMap", "secret", "projected", "downwardAPI")},
+    "spec": {"externalTrafficPolicy": "Cluster", "allocateLoadBalancerNodePorts": True},
+    "ports": {"protocol": "TCP"},
+    "httpGet": {"scheme": "HTTP"},
+    "fieldRef": {"apiVersion": "v1"},
+    "resourceFieldRef": {"divisor": "0"},
+    "hostPath": {"type": ""},
+}
+_DERIVED = {("containers", "imagePullPolicy"), ("initContainers", "imagePullPolicy"), ("ports", "targetPort")}
 
 
 def is_ours(field: FieldChange, verdict: Verdict) -> bool:
@@ -36,7 +52,7 @@ def changes_of(verdict: Verdict, fields: Sequence[FieldChange], live: Json) -> l
         elif built_in and declared is ABSENT and _came_along(field, live):
             continue
         else:
-            value = without_defaults(path, value, declared) if built_in else value
+            value = _without_defaults(path, value, declared) if built_in else value
             if isinstance(key := path[-1], ItemKey) and key in (keys := _keys(live, path[:-1], key.names)):
                 order = keys
         changes[path] = FieldEdit(verdict.declared, path, value, order)
@@ -59,10 +75,43 @@ def _is_reordering(field: FieldChange, live: Json) -> bool:
 
 
 def _came_along(field: FieldChange, live: Json) -> bool:
-    return (field.desired is ABSENT or field.path[-1] == "serviceAccount") and is_filled_in(
+    return (field.desired is ABSENT or field.path[-1] == "serviceAccount") and _is_filled_in(
         field.path, value_at(live, field.path[:-1])
     )
 
 
 def _keys(live: Json, path: FieldPath, key_names: tuple[str, ...]) -> tuple[ItemKey, ...]:
     return tuple(key_of(item, key_names) for item in value_at(live, path) or ())
+
+
+def _is_filled_in(path: FieldPath, parent: Any) -> bool:
+    """Whether the field at `path`, which is part of `parent`, holds what the server would put there."""
+    names = [step for step in path if isinstance(step, str)]
+    if len(names) < 2 or not isinstance(path[-1], str) or not isinstance(parent, dict):
+        return False
+    holder, name = names[-2:]
+    if (holder, name) in _DERIVED or (holder, name) == ("spec", "serviceAccount"):
+        return holds_default((name,), parent)
+    return name in _DEFAULTS.get(holder, ()) and _DEFAULTS[holder][name] == parent.get(name)
+
+
+def _without_defaults(path: FieldPath, value: Any, declared: Any) -> Any:
+    """A default stays if the `declared` value that this one replaces spells it out."""
+    return _lean(path, value, set(_names_in(declared)))
+
+
+def _lean(path: FieldPath, value: Any, spelled: set[str]) -> Any:
+    if isinstance(value, list):
+        return [_lean(path, item, spelled) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = [name for name in value if name in spelled or not _is_filled_in((*path, name), value)]
+    return {name: _lean((*path, name), value[name], spelled) for name in sorted(kept, key=lambda name: name != "name")}
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _names_in(child)

@@ -1,14 +1,14 @@
 """Makes a document hold a new value. Whatever is the same in both stays byte for byte."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import yaml
 
-from reconciler.api.objects import canonical
-from reconciler.capture.alignment import sources
+from reconciler.api.objects import canonical, dig
 from reconciler.capture.change import NotPlaceableError
 from reconciler.capture.nodes import YamlNode, line_end, line_start, roots_of
 from reconciler.capture.spelling import Spelling
@@ -76,7 +76,7 @@ class _Entry(NamedTuple):
 
 def _entries(node: YamlNode, old: Any, new: Any) -> list[_Entry]:
     if not node.is_map:
-        pairs = zip(sources(old, new), new, strict=True)
+        pairs = zip(_old_positions(old, new), new, strict=True)
         return [_Entry(source, None, None if source is None else old[source], item) for source, item in pairs]
     names = [key.name for key, _ in node.pairs]
     kept = []
@@ -210,3 +210,33 @@ class _Editor:
                 head, value = spans[source]
                 parts.append(text[head.start : value.start] + self._flow(value, before, after))
         return "".join(parts) + text[spans[-1][1].end : node.end]
+
+
+def _old_positions(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
+    """For each new item its old position, or None if it is an addition."""
+    matcher = SequenceMatcher(None, list(map(canonical, old)), list(map(canonical, new)), autojunk=False)
+    found: dict[int, int] = {}
+    for before, after, size in matcher.get_matching_blocks():
+        found |= {after + offset: before + offset for offset in range(size)}
+
+    def pair(olds: range, news: range, identity: Callable[[Any], object]) -> None:
+        taken = set(found.values())
+        free = [position for position in olds if position not in taken]
+        for position in news:
+            if position not in found and (wanted := identity(new[position])) is not None:
+                source = next((position for position in free if identity(old[position]) == wanted), None)
+                if source is not None:
+                    free.remove(source)
+                    found[position] = source
+
+    for identity in (canonical, _item_name):
+        pair(range(len(old)), range(len(new)), identity)
+    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        pair(
+            range(old_start, old_end), range(new_start, new_end), lambda item: None if _item_name(item) else type(item)
+        )
+    return [found.get(index) for index in range(len(new))]
+
+
+def _item_name(item: Any) -> Any:
+    return dig(item, "name") or dig(item, "metadata", "name")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reconciler.api.objects import SECRET, ObjectKey
-from reconciler.capture import checking, findings, shadow
+from reconciler.capture import checking, findings
 from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.checking import Flaw
 from reconciler.capture.draft import Draft
@@ -146,7 +146,7 @@ class _Trials:
                 file_patch(path.name, draft.before[path], text, self._context.masker)
         except NotPlaceableError as reason:
             return Flaw(str(reason))
-        with shadow.with_edits(self._context, self._base, self._placer.starts, draft) as edited:
+        with checking.with_edits(self._context, self._base, self._placer.starts, draft) as edited:
             return checking.flaw_in(edited, changes, self._objects, self._plan)
 
 

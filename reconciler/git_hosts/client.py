@@ -13,8 +13,7 @@ import orjson
 from reconciler.api.objects import Json, dig
 from reconciler.errors import InvalidInputError, ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.http import HttpClient, HttpFault, HttpResponse, NoAnswerError
-from reconciler.hosts.retry_after import retry_after
+from reconciler.hosts.http import HttpClient, HttpFault, HttpResponse, NoAnswerError, retry_after
 from reconciler.hosts.tls import trusting
 from reconciler.masking import Masker
 from reconciler.runtime.clock import Clock

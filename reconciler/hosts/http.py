@@ -8,6 +8,8 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from http.client import HTTPException, IncompleteRead
 from urllib.parse import urljoin, urlsplit
@@ -22,6 +24,7 @@ from reconciler.hosts.tls import trusting
 _MOST_REDIRECTS = 10
 _PORTS = {"http": 80, "https": 443, "oci": 443}
 _CHUNK = 1 << 18
+_LONGEST_RETRY_AFTER = 3600
 
 
 class HttpFault(Enum):
@@ -154,3 +157,17 @@ def origin(url: str) -> tuple[str, str | None, int | None] | None:
         return parts.scheme, parts.hostname, parts.port or _PORTS.get(parts.scheme)
     except ValueError:
         return None
+
+
+def retry_after(header: str) -> float:
+    """How long a host asks to be left alone. The header holds seconds or a date."""
+    try:
+        seconds = float(header) if header.strip().isdecimal() else _seconds_until(header)
+    except (ValueError, OverflowError):
+        return 0
+    return min(max(seconds, 0), _LONGEST_RETRY_AFTER)
+
+
+def _seconds_until(date: str) -> float:
+    moment = parsedate_to_datetime(date)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()

@@ -10,8 +10,7 @@ from urllib.parse import unquote, urlsplit
 from reconciler.api.notify import NotifyTarget
 from reconciler.errors import ReconcilerError
 from reconciler.hosts import HostRule
-from reconciler.hosts.http import HttpClient, HttpResponse, NoAnswerError
-from reconciler.hosts.retry_after import retry_after
+from reconciler.hosts.http import HttpClient, HttpResponse, NoAnswerError, retry_after
 from reconciler.notify.queues import NoticeQueue
 from reconciler.report.notice import Notice
 

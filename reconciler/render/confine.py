@@ -1,12 +1,16 @@
 """Repository content is data: no path or symlink in it may lead outside the checkout."""
 
 import os
+import re
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Protocol
 
 from reconciler.errors import InvalidInputError
-from reconciler.render import limits, submodules
+from reconciler.render import limits
+
+_UNFETCHED = "a Git submodule, which is not fetched. Give a component that repository as its source"
 
 
 class FileTree(Protocol):
@@ -51,15 +55,15 @@ def existing(tree: FileTree, path: Path) -> Path:
     if os.path.islink(tree.base / path):  # noqa: PTH114
         raise InvalidInputError("this symlink leads nowhere", place=shown(tree, path))
     parent = next(parent for parent in real.parents if os.path.exists(parent))  # noqa: PTH110
-    if submodules.is_unfetched(tree.root, parent):
-        raise InvalidInputError(f"lies in {shown(tree, parent)}, {submodules.UNFETCHED}.", place=shown(tree, path))
+    if _is_unfetched(tree.root, parent):
+        raise InvalidInputError(f"lies in {shown(tree, parent)}, {_UNFETCHED}.", place=shown(tree, path))
     raise InvalidInputError(f"no such file or folder.{_suggestion(tree, real, parent)}", place=shown(tree, path))
 
 
 def refuse_submodule(tree: FileTree, real: Path, ignore_file: str = "") -> None:
-    if submodules.is_unfetched(tree.root, real):
+    if _is_unfetched(tree.root, real):
         otherwise = f", and list this folder in {ignore_file}" if ignore_file else ""
-        raise InvalidInputError(f"this is {submodules.UNFETCHED}{otherwise}.", place=shown(tree, real))
+        raise InvalidInputError(f"this is {_UNFETCHED}{otherwise}.", place=shown(tree, real))
 
 
 def read_file(tree: FileTree, path: Path) -> bytes:
@@ -91,3 +95,27 @@ def _suggestion(tree: FileTree, missing: Path, parent: Path) -> str:
         return ""
     nearest = get_close_matches(wrong, names, n=1)
     return f" Did you mean {shown(tree, parent.joinpath(*nearest, *rest))}?" if nearest else ""
+
+
+def _is_unfetched(root: Path, folder: Path) -> bool:
+    """A submodule that was not fetched is an empty folder, which would read as "delete all that it held".
+
+    Our own checkouts leave only `.git` in it. In a user's clone it is empty, and `.gitmodules` names it.
+    """
+    with suppress(OSError, ValueError):
+        with os.scandir(folder) as entries:
+            if any(entry.name != ".git" for entry in entries):
+                return False
+        if (folder / ".git").is_file():
+            return True
+        # The CLI's root is the file system's, so the clone's top may be any folder on the way there.
+        return any(_lists(top, folder) for top in folder.parents if top.is_relative_to(root.resolve()))
+    return False
+
+
+def _lists(top: Path, folder: Path) -> bool:
+    listed = top / ".gitmodules"
+    if listed.is_symlink() or not listed.is_file():
+        return False
+    name = re.escape(folder.relative_to(top).as_posix())
+    return bool(re.search(rf'^\s*path\s*=\s*"?{name}"?\s*$', listed.read_text("utf-8", "replace"), re.MULTILINE))

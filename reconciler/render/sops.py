@@ -1,5 +1,7 @@
 """Decrypts files that SOPS encrypted, with the owner's age keys and nothing else."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,14 +11,15 @@ from reconciler.errors import InvalidInputError
 from reconciler.masking import secret_values
 from reconciler.render.process import ToolFailedError, run_tool
 from reconciler.render.request import Request
-from reconciler.render.sealed import with_stand_ins
-from reconciler.render.sops_forms import CIPHERTEXT_START, form_of, yaml_values
+from reconciler.render.sops_forms import CIPHERTEXT, CIPHERTEXT_START, form_of, yaml_values
+from reconciler.render.yaml_writer import dump
 
 # Other identities name a plugin, which sops would run.
 _AGE_KEY = re.compile(r"^\s*(AGE-SECRET-KEY-(?:PQ-)?1[0-9A-Z]+)\s*$", re.MULTILINE)
 _STRUCTURE = {("apiVersion",), ("kind",), ("type",), *(("metadata", key) for key in ("name", "namespace", "labels"))}
 _EXIT_NO_KEY_FITS = 128
 _EXITS_TAMPERED = {24, 25, 51, 52}
+_METADATA = {"dotenv": re.compile(r"^sops_.*\n?", re.MULTILINE), "ini": re.compile(r"^\[sops\].*", re.M | re.DOTALL)}
 
 
 def is_encrypted(data: bytes) -> bool:
@@ -32,7 +35,7 @@ def decrypt(request: Request, data: bytes, file: str) -> tuple[bytes, tuple[str,
     stored = form.documents(text)
     whole = form.name == "json" and set(stored[0]) == {"data", "sops"} and not file.endswith(".json")
     if request.sealed:
-        return with_stand_ins("binary" if whole else form.name, text, stored), ()
+        return _with_stand_ins("binary" if whole else form.name, text, stored), ()
     plain = _run_sops(request, form.for_age_only(text), "binary" if whole else form.name, file)
     opened = plain.decode(errors="replace")
     found = _all_values(opened, file) if whole else _values_in_documents(stored, form.documents(opened))
@@ -104,3 +107,29 @@ def _part(stored: Any, key: Any) -> Any:
         return stored[key] if isinstance(stored, dict | list) else CIPHERTEXT_START
     except (LookupError, TypeError):
         return CIPHERTEXT_START
+
+
+def _with_stand_ins(form: str, text: str, documents: list[Any]) -> bytes:
+    """As a render without keys sees the file: each encrypted value is a stand-in that changes when it does."""
+    if form == "binary":
+        return _stand_in(str(documents[0]["data"])).encode()
+    if form in _METADATA:
+        return CIPHERTEXT.sub(lambda found: _stand_in(found[0]), _METADATA[form].sub("", text)).encode()
+    maps = [document for document in documents if isinstance(document, dict)]
+    plain = [{key: _replaced(value) for key, value in document.items() if key != "sops"} for document in maps]
+    return (json.dumps(plain[0]) if form == "json" else dump(plain)).encode()
+
+
+def _replaced(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item) for item in value if not str(item).endswith(",type:comment]")]
+    if not isinstance(value, str) or not CIPHERTEXT.fullmatch(value):
+        return value
+    return int(_stand_in(value)[-4:], 16) if value.endswith((",type:int]", ",type:float]")) else _stand_in(value)
+
+
+def _stand_in(ciphertext: str) -> str:
+    """Sixteen letters and digits pass both for a name and for base64."""
+    return f"encrypted{hashlib.sha256(ciphertext.encode()).hexdigest()[:7]}"

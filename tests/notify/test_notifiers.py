@@ -11,7 +11,7 @@ from reconciler.api.notify import NotifyTarget, valid_targets
 from reconciler.api.objects import Owner
 from reconciler.errors import InvalidInputError
 from reconciler.hosts import HostRefusedError, HostRule
-from reconciler.hosts.retry_after import retry_after
+from reconciler.hosts.http import retry_after
 from reconciler.notify.notifier import DeliveryError, Endpoint
 from reconciler.notify.notifiers import NOTIFIERS, alertmanager, webhook
 from reconciler.report.notice import Notice

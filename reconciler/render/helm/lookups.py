@@ -1,6 +1,7 @@
 """Decide what helm may read of the target, read it with the owner's rights, and keep track of what came of it."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from http import HTTPStatus
@@ -12,7 +13,6 @@ import orjson
 from reconciler.api.objects import Json, dig
 from reconciler.errors import ReconcilerError
 from reconciler.masking import Masker, secret_values
-from reconciler.render.helm import discovery
 from reconciler.render.helm.capabilities import ChartTarget, CustomKind, own_kinds
 from reconciler.render.helm.chart import Chart
 
@@ -22,6 +22,8 @@ _READABLE = re.compile(
     rf"/(?:api/(?P<core>v1)|apis/(?P<group_version>{_STEP}/{_STEP}))"
     rf"(?:(?:/namespaces/{_STEP})?/(?P<plural>(?!(?:watch|proxy)(?:/|$)){_STEP})(?:/{_STEP})?)?"
 )
+# In this form helm needs no request for each group, so any such request comes from a `lookup`.
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 
 
 class LookupResponse(NamedTuple):
@@ -44,11 +46,9 @@ class Lookups:
         quoted, _, query = path_and_query.partition("?")
         path = unquote(quoted)
         if path == "/version":
-            return LookupResponse(HTTPStatus.OK, discovery.version(self.target))
-        if path in ("/api", "/apis") and discovery.AGGREGATED in accept:
-            return LookupResponse(
-                HTTPStatus.OK, discovery.groups(self.target, core=path == "/api"), discovery.AGGREGATED
-            )
+            return LookupResponse(HTTPStatus.OK, _server_version(self.target))
+        if path in ("/api", "/apis") and _AGGREGATED in accept:
+            return LookupResponse(HTTPStatus.OK, _api_groups(self.target, core=path == "/api"), _AGGREGATED)
         if re.fullmatch(r"/api(/namespaces/[^/]+)?(/[^/]+)?", path) and path != "/api/v1":
             # helm asks for this when a group that is served lacks the kind, so there is no such object.
             return status_answer(HTTPStatus.NOT_FOUND, "no such kind")
@@ -127,3 +127,32 @@ def status_answer(code: HTTPStatus, message: str) -> LookupResponse:
 
 def _complaint(path: str, status: int, body: Json) -> str:
     return str(body.get("message") or f"{path} was answered with status {status}, but not by the API server")
+
+
+def _server_version(target: ChartTarget) -> Json:
+    major, minor, *_ = [*re.findall(r"\d+", target.version), "", ""]
+    return {"gitVersion": target.version, "major": major, "minor": minor}
+
+
+def _api_groups(target: ChartTarget, *, core: bool) -> Json:
+    """From what the digest was made of, at no cost to the cluster."""
+    served: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for entry in sorted(target.api_versions):
+        group, name, *kinds = ("", *entry.split("/")) if entry.partition("/")[0] == "v1" else entry.split("/")
+        if core == (group == ""):
+            served[group][name] += kinds
+    items = [
+        {
+            "metadata": {"name": group},
+            "versions": [_served_version(group, name, kinds) for name, kinds in versions.items()],
+        }
+        for group, versions in served.items()
+    ]
+    return {"apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "items": items}
+
+
+def _served_version(group: str, name: str, kinds: list[str]) -> Json:
+    resources = [
+        {"resource": kind.lower(), "responseKind": {"group": group, "version": name, "kind": kind}} for kind in kinds
+    ]
+    return {"version": name, "resources": resources}

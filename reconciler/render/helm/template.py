@@ -6,6 +6,7 @@ helm writes the objects to files instead of into the release, and is left with n
 """
 
 import base64
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -18,8 +19,8 @@ from reconciler.hosts.rule import NO_HOST
 from reconciler.masking import secret_values
 from reconciler.plan.kinds import is_built_in
 from reconciler.render.download import Downloads
-from reconciler.render.helm import actions, encrypted, failures, proxy, staging
-from reconciler.render.helm.archive import pack
+from reconciler.render.helm import actions, encrypted, failures, proxy
+from reconciler.render.helm.archive import ChartFiles, pack
 from reconciler.render.helm.capabilities import ChartTarget
 from reconciler.render.helm.chart import Chart
 from reconciler.render.helm.lookups import Lookups
@@ -35,6 +36,7 @@ from reconciler.render.yaml_writer import dump
 
 _OUTPUT = "rendered"
 _TEXT_MAPS = ("labels", "annotations", "matchLabels", "nodeSelector")
+_NOW = re.compile(rb"""("(?:[^"\\\n]|\\.)*+"|`[^`]*+`)|(?<![\w.$])now\b""")
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ def render(request: Request, release: ChartRelease) -> Rendered:
     lookups = Lookups(release.target, chart, request.masker) if release.target else None
     with workspace(NO_HOST) as space:
         schemas = Schemas(space, Downloads(request.hosts.chart))
-        files = staging.with_revision(schemas.confined(chart).all_files(), request.revision)
-        space.write("chart.tgz", pack(staging.at_another_time(files) if request.is_probe else files))
+        files = _with_revision(schemas.confined(chart).all_files(), request.revision)
+        space.write("chart.tgz", pack(_at_another_time(files) if request.is_probe else files))
         try:
             _run_helm(request, release, space, dump([values]).encode(), lookups)
         except InvalidInputError as error:
@@ -151,3 +153,24 @@ def _notes(release: ChartRelease) -> tuple[str, ...]:
     if release.target is None and any(actions.mentioning("lookup ", release.chart, release.values.searchable)):
         return (f"{release.chart.place}: rendered without a cluster, so the chart's lookups find nothing",)
     return ()
+
+
+def _with_revision(files: ChartFiles, revision: int) -> ChartFiles:
+    """helm has no flag for it. All templates share one `.Release`, and helm renders the deepest path first."""
+    depth = max(name.count("/") for name in files)
+    name = f"templates/{'r/' * depth}revision.yaml"
+    return files if revision == 1 else files | {name: b'{{ $_ := set .Release "Revision" %d }}' % revision}
+
+
+def _at_another_time(files: ChartFiles) -> ChartFiles:
+    """Two renders may fall into the same second, and a timestamp would then pass for a fixed value."""
+
+    def shifted(action: re.Match[bytes]) -> bytes:
+        return _NOW.sub(lambda found: found[1] or b"(now | dateModify `-9876h54m32s`)", action[0])
+
+    return {
+        name: re.sub(actions.ACTION.pattern.encode(), shifted, data, flags=re.DOTALL)
+        if "templates/" in name and b"now" in data
+        else data
+        for name, data in files.items()
+    }

@@ -12,9 +12,8 @@ from reconciler.render.confine import inside
 from reconciler.render.document import for_tools
 from reconciler.render.inputs import Inputs
 from reconciler.render.kustomize import remotes
-from reconciler.render.kustomize.failures import explain, is_duplicate
+from reconciler.render.kustomize.failures import explain, is_duplicate, refused_key
 from reconciler.render.kustomize.generated import rehashed
-from reconciler.render.kustomize.keys import refused_key
 from reconciler.render.kustomize.layout import Copy, Layout
 from reconciler.render.kustomize.origins import Origins, asking_for_origins
 from reconciler.render.kustomize.tool import run_kustomize

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+import yaml
+
 from reconciler.api.objects import Manifest
 from reconciler.errors import InvalidInputError, ReconcilerError, RenderError
 from reconciler.masking import Masker
@@ -76,3 +78,35 @@ def _twice(kind: str, name: str, objects: Iterable[Manifest]) -> str:
     if len(origins) == 1:
         return f"{kind} {name} is included twice, from {origins[0]}"
     return f"{kind} {name} is declared twice" + (f": in {' and '.join(origins)}" if origins else "")
+
+
+def refused_key(content: bytes, file: str) -> InvalidInputError | None:
+    """One that kubectl takes and kustomize does not, whose own complaint names no file.
+
+    For a file that parses. It is parsed again, so this is for errors only.
+    """
+    try:
+        pending = list(yaml.compose_all(content, yaml.CSafeLoader))[::-1]
+    except yaml.YAMLError:
+        return None
+    while pending:
+        node = pending.pop()
+        if isinstance(node, yaml.SequenceNode):
+            pending += reversed(node.value)
+        elif isinstance(node, yaml.MappingNode):
+            seen: set[str] = set()
+            for key, _ in node.value:
+                if cause := _key_cause(key, seen):
+                    return InvalidInputError(cause, place=f"{file}:{key.start_mark.line + 1}")
+                seen.add(key.value)
+            pending += (value for _, value in reversed(node.value))
+    return None
+
+
+def _key_cause(key: yaml.Node, above: set[str]) -> str:
+    if key.value in above:
+        return "this key is repeated, which kustomize refuses. Keep one."
+    # To kustomize, yes and on are text.
+    if key.tag.endswith((":int", ":float")) or (key.tag.endswith(":bool") and key.value.lower() in ("true", "false")):
+        return "this key is a number or a boolean, which kustomize refuses. Put it in quotes."
+    return ""
