@@ -13,7 +13,7 @@ from reconciler.importers.fields import DocumentUsage, InputField
 from reconciler.importers.notes import ImportNote
 from reconciler.render import limits
 from reconciler.render.listing import EXTENSIONS
-from reconciler.render.yaml_reader import read_documents
+from reconciler.render.yaml_reader import read_documents, read_file
 
 STANDARD_INPUT = Path("-")
 _NOT_SEARCHED = {".git", ".terraform", "node_modules"}
@@ -24,10 +24,10 @@ def documents_at(path: Path, ours: re.Pattern[str]) -> tuple[list[InputField], l
     if path == STANDARD_INPUT:
         return documents_in(sys.stdin.buffer.read(limits.FILE_BYTES + 1), Path("stdin")), []
     if not path.is_dir():
-        return documents_in(_read(path), path), []
+        return documents_in(read_file(path), path), []
     documents, notes, errors = [], [], []
     for file in _files(path):
-        data = _read(file)
+        data = read_file(file)
         try:
             documents += documents_in(data, file)
         except InvalidInputError as error:
@@ -75,11 +75,3 @@ def _files(folder: Path) -> Iterator[Path]:
             yield from _files(entry)
         elif entry.is_file() and entry.suffix.lower() in EXTENSIONS:
             yield entry
-
-
-def _read(file: Path) -> bytes:
-    try:
-        with file.open("rb") as opened:
-            return opened.read(limits.FILE_BYTES + 1)
-    except OSError as error:
-        raise InvalidInputError(str(error.strerror), place=str(file)) from None

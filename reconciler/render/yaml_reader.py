@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from reconciler.errors import InvalidInputError
@@ -11,7 +12,7 @@ from reconciler.render.leftovers import CONFLICT, refuse_lfs_pointer
 from reconciler.render.yaml_builder import yaml_documents
 from reconciler.render.yaml_scalars import ScalarError, as_json
 
-__all__ = ["Document", "read_documents"]
+__all__ = ["Document", "read_documents", "read_file"]
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |\r?$)|^={7}\r?$", re.MULTILINE)
 _JSON_START = re.compile(r"\s*[{\[]")
@@ -34,6 +35,15 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 # NaN and Infinity are no JSON, so kubectl reads such a file as YAML, where they are text.
 _DECODER = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) < 21 else float(text), parse_constant=str)
+
+
+def read_file(file: Path) -> bytes:
+    """One that the user has named, to at most one byte past the limit. A pipe has no size to ask for."""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInputError(str(error.strerror), place=str(file)) from None
 
 
 def read_documents(data: bytes, file: str) -> list[Document]:
