@@ -1,29 +1,31 @@
 """`dependsOn` between Environments. It holds back what is new, and never a heal or a rollout that has begun."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from reconciler.api.objects import Json, dig, maps_in
-from reconciler.controllers.managed import Managed
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.proposal import is_applied
 from reconciler.errors import InvalidInputError, MissingReferenceError, UnknownKindError
-from reconciler.kube.client import ENVIRONMENTS
 from reconciler.record.model import Record
 from reconciler.source.repositories import identity
+
+ReadEnvironment = Callable[[str], Json | None]
+"""By name, in the namespace of the one that depends on it."""
 
 # What a dependency may be about to mend.
 _LACKS = (UnknownKindError.reason, MissingReferenceError.reason)
 
 
-def after_dependencies(managed: Managed, context: Context, desired: DesiredState, record: Record) -> DesiredState:
+def after_dependencies(read: ReadEnvironment, context: Context, desired: DesiredState, record: Record) -> DesiredState:
     """They are read only while there is something to apply, so a poll that finds nothing new costs nothing more."""
     new = [component for component in desired.components.values() if _is_new(component, record)]
     if not (context.spec.depends_on and new) or desired.rollback_to:
         return desired
     for name in context.spec.depends_on:
-        if obstacle := _obstacle(_read(managed, name), context, desired):
-            _refuse_a_cycle(managed, [managed.owner.name, name], set())
+        if obstacle := _obstacle(read(name), context, desired):
+            _refuse_a_cycle(read, [context.owner.name, name], set())
             waits_for = f"waits for the Environment {name}, which {obstacle}"
             held = {
                 component.name: replace(component, release=None, error=None, waits_for=waits_for) for component in new
@@ -70,14 +72,10 @@ def _lags(other: Json, context: Context, desired: DesiredState) -> bool:
     return bool(revision and desired.revision) and revision != desired.revision
 
 
-def _refuse_a_cycle(managed: Managed, chain: list[str], seen: set[str]) -> None:
+def _refuse_a_cycle(read: ReadEnvironment, chain: list[str], seen: set[str]) -> None:
     if chain[-1] == chain[0]:
         raise InvalidInputError(f"Environments depend on each other: {' -> '.join(chain)}", place="dependsOn")
     if chain[-1] not in seen:
         seen.add(chain[-1])
-        for name in dig(_read(managed, chain[-1]), "spec", "dependsOn") or ():
-            _refuse_a_cycle(managed, [*chain, name], seen)
-
-
-def _read(managed: Managed, name: str) -> Json | None:
-    return managed.services.cluster.get(ENVIRONMENTS, managed.owner.namespace, name)
+        for name in dig(read(chain[-1]), "spec", "dependsOn") or ():
+            _refuse_a_cycle(read, [*chain, name], seen)

@@ -14,8 +14,8 @@ from urllib.parse import parse_qs
 
 import orjson
 
-from reconciler.api.objects import dig, digest
-from reconciler.controllers.managed import Managed
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import Owner, dig, digest
 from reconciler.controllers.sources import is_unresolved, place_of, sources_of
 
 # No ref holds a space.
@@ -28,8 +28,8 @@ class GitEvent:
     topics: frozenset[str] | None
     """None when events may have been missed, which concerns everyone."""
 
-    def moves(self, managed: Managed) -> bool:
-        sources = sources_of(managed.owner, managed.spec).values() if managed.spec else ()
+    def moves(self, owner: Owner, spec: EnvironmentSpec) -> bool:
+        sources = sources_of(owner, spec).values()
         return any(self._has(source.repo, _ANY_REF if is_unresolved(source.ref) else source.ref) for source in sources)
 
     def touches_pull_requests(self, url: str) -> bool:

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from reconciler.api.model import seconds
 from reconciler.api.times import parse_stamp
-from reconciler.controllers.managed import Managed
+from reconciler.controllers.owner.state import OwnerState
 from reconciler.notify.notifiers import NOTIFIERS
 
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
@@ -24,7 +24,7 @@ class _Series:
     family: type[GaugeMetricFamily | CounterMetricFamily]
     name: str
     text: str
-    read: Callable[[Managed], float | None]
+    read: Callable[[OwnerState], float | None]
 
 
 _SERIES = (
@@ -32,67 +32,67 @@ _SERIES = (
         GaugeMetricFamily,
         "reconciler_drifted_resources",
         "Drifted objects that are not snoozed.",
-        lambda managed: sum(not verdict.snoozed_until for verdict in managed.tracker.findings().drift.values()),
+        lambda state: sum(not verdict.snoozed_until for verdict in state.tracker.findings().drift.values()),
     ),
     _Series(
         GaugeMetricFamily,
         "reconciler_heal_fights",
         "Objects whose heals another writer keeps undoing.",
-        lambda managed: len(managed.fights),
+        lambda state: len(snapshot.fights) if (snapshot := state.drift.snapshot) else 0,
     ),
     _Series(
         GaugeMetricFamily,
         "reconciler_last_success_timestamp_seconds",
         "When a reconcile with Git last met no error.",
-        lambda managed: managed.succeeded_at or None,
+        lambda state: state.sync.succeeded_at or None,
     ),
     _Series(
         GaugeMetricFamily,
         "reconciler_environment_interval_seconds",
         "How often Git is polled.",
-        lambda managed: seconds(managed.spec.interval) if managed.spec else None,
+        lambda state: seconds(spec.interval) if (spec := state.resource.spec) else None,
     ),
     _Series(
         GaugeMetricFamily,
         "reconciler_environment_suspended",
         "1 while it is suspended.",
-        lambda managed: managed.is_suspended,
+        lambda state: state.resource.is_suspended,
     ),
     _Series(
         GaugeMetricFamily,
         "reconciler_pending_plan_timestamp_seconds",
         "Since when the present plan has waited for approval.",
-        lambda managed: _epoch(plan.since) if (plan := managed.status.pending_plan) else None,
+        lambda state: _epoch(plan.since) if (plan := state.status.pending_plan) else None,
     ),
     _Series(
         CounterMetricFamily,
         "reconciler_drift_events",
         "Times that an object drifted.",
-        lambda managed: managed.counts["drift"],
+        lambda state: state.memory.counts["drift"],
     ),
     _Series(
         CounterMetricFamily,
         "reconciler_heals",
         "Times that an object was restored.",
-        lambda managed: managed.counts["heals"],
+        lambda state: state.memory.counts["heals"],
     ),
     _Series(
         CounterMetricFamily,
         "reconciler_missed_drift",
         "Drift that no watch reported, and only the full comparison found.",
-        lambda managed: managed.counts["missed"],
+        lambda state: state.memory.counts["missed"],
     ),
     _Series(
         CounterMetricFamily,
         "reconciler_renders",
         "Times that a component was rendered, which only a changed input causes.",
-        lambda managed: managed.counts["renders"],
+        lambda state: state.memory.counts["renders"],
     ),
 )
 
 
 class Metrics:
-    def __init__(self, environments: Callable[[], Iterable[Managed]]) -> None:
+    def __init__(self, environments: Callable[[], Iterable[OwnerState]]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -153,21 +153,21 @@ class Metrics:
 
 
 class _EnvironmentCollector(Collector):
-    def __init__(self, environments: Callable[[], Iterable[Managed]]) -> None:
+    def __init__(self, environments: Callable[[], Iterable[OwnerState]]) -> None:
         self._environments = environments
 
     def collect(self) -> Iterator[Metric]:
-        fleet = [(_labels(managed), managed) for managed in self._environments()]
+        fleet = [(_labels(state), state) for state in self._environments()]
         yield from _conditions(fleet)
         for series in _SERIES:
             family = series.family(series.name, series.text, labels=_OWNER)
-            for owner, managed in fleet:
-                if (value := series.read(managed)) is not None:
+            for owner, state in fleet:
+                if (value := series.read(state)) is not None:
                     family.add_metric(owner, value)
             yield family
 
 
-def _conditions(fleet: list[tuple[list[str], Managed]]) -> tuple[Metric, Metric]:
+def _conditions(fleet: list[tuple[list[str], OwnerState]]) -> tuple[Metric, Metric]:
     """These come from the status, so a new leader goes on where the old one stopped."""
     labels = [*_OWNER, "condition", "status"]
     status = GaugeMetricFamily("reconciler_environment_status", "1 for the status that a condition has.", labels=labels)
@@ -176,8 +176,8 @@ def _conditions(fleet: list[tuple[list[str], Managed]]) -> tuple[Metric, Metric]
         "Since when a condition has had its status. The reason is the present one.",
         labels=[*labels, "reason"],
     )
-    for owner, managed in fleet:
-        for condition in managed.status.conditions:
+    for owner, state in fleet:
+        for condition in state.status.conditions:
             for value in ("True", "False", "Unknown"):
                 status.add_metric([*owner, condition.type, value], condition.status == value)
             if moment := _epoch(condition.last_transition_time):
@@ -185,8 +185,8 @@ def _conditions(fleet: list[tuple[list[str], Managed]]) -> tuple[Metric, Metric]
     return status, since
 
 
-def _labels(managed: Managed) -> list[str]:
-    owner = managed.owner
+def _labels(state: OwnerState) -> list[str]:
+    owner = state.owner
     return [owner.kind, str(owner) if owner.namespace else owner.name]
 
 

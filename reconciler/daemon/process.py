@@ -50,19 +50,19 @@ class Daemon:
     def _lead(self, lease: Lease | None, stop: threading.Event) -> None:
         """Until it is told to stop, or loses the Lease."""
         leader = self._leader = Leader(self._connection, self._settings, self._metrics, lease)
-        leader.start()
+        leader.manager.start()
         while not stop.wait(_CHECK_LEASE_EVERY if lease else None):
             if lease and not lease.is_held:
                 cause = lease.problem or "it was not renewed in time"
                 log.error(f"lost the Lease {lease.name} ({cause}), so this process writes no more until it leads again")
                 # The old one stays lapsed, so that a worker that hangs now cannot write in a later term.
                 self._leader, self._lease = None, self._new_lease()
-                leader.services.halted.set()
+                leader.manager.halted.set()
                 lease.release()
                 break
         else:
             log.info("stopping")
-        leader.stop()
+        leader.manager.stop()
 
     def _new_lease(self) -> Lease | None:
         settings = self._settings
@@ -85,5 +85,5 @@ class Daemon:
     def _readiness(self) -> str | None:
         """A standby is ready, or a rolling update would wait for it for ever."""
         if leader := self._leader:
-            return leader.problem()
+            return leader.manager.readiness_problem()
         return self._lease.problem if self._lease else "starting"

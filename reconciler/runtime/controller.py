@@ -14,7 +14,7 @@ from typing import Generic, Protocol, Self, TypeVar
 import structlog
 from prometheus_client import Gauge, Histogram
 
-from reconciler.errors import ReconcilerError
+from reconciler.errors import ReconcilerError, unexpected
 from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.clock import Clock
 from reconciler.runtime.queue import WorkQueue
@@ -74,6 +74,14 @@ def note_progress() -> None:
     """A call that fails counts too, so that a server that is down never makes its caller look stuck."""
     if task := _task.get():
         task.progress_at = time.monotonic()
+
+
+def as_failure(error: Exception) -> ReconcilerError:
+    """For a reconcile that reports what it has caught in a status. A bug is logged, and its words stay out of it."""
+    if isinstance(error, ReconcilerError):
+        return error
+    log.error("unexpected failure", traceback="".join(traceback.format_exception(error)))
+    return unexpected(error)
 
 
 class Controller(Generic[K]):

@@ -23,6 +23,11 @@ def without_managed_fields(body: Json) -> Json:
     return body | {"metadata": {name: value for name, value in body["metadata"].items() if name != "managedFields"}}
 
 
+def identity_only(body: Json) -> Json:
+    """For an informer whose handler keeps what it needs in a form of its own."""
+    return {"metadata": {name: body["metadata"][name] for name in ("uid", "resourceVersion")}}
+
+
 class Informer:
     """An `optional` kind may lack its CRD, or the daemon the right to it, and the daemon is ready all the same."""
 

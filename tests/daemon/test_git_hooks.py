@@ -35,7 +35,7 @@ def git_event_of(headers, body):
 
 
 def environment(**spec):
-    return SimpleNamespace(owner=Owner("Environment", "shop", "app"), spec=EnvironmentSpec.parse(spec))
+    return Owner("Environment", "shop", "app"), EnvironmentSpec.parse(spec)
 
 
 def following(repo=URL, ref="HEAD"):
@@ -66,15 +66,15 @@ def with_component(ref, **more):
 )
 def test_a_push_wakes_what_follows_its_ref(spec, pushed, wakes):
     for host in HOSTS:
-        assert git_event_of(*push(host, "s", URL, pushed, SSH_URL)).moves(environment(**spec)) == wakes, host
+        assert git_event_of(*push(host, "s", URL, pushed, SSH_URL)).moves(*environment(**spec)) == wakes, host
 
 
 @pytest.mark.parametrize(("host", "refs"), [("github", "pull"), ("gitlab", "merge-requests"), ("gitea", "pull")])
 def test_a_pull_request_event_wakes_only_what_follows_that_pull_request(host, refs):
     git_event = git_event_of(*pull_request_event(host, "s", URL, 7))
     assert git_event.touches_pull_requests(SSH_URL)
-    assert git_event.moves(environment(**following(ref=f"refs/{refs}/7/head")))
-    assert not git_event.moves(environment(**following()))
+    assert git_event.moves(*environment(**following(ref=f"refs/{refs}/7/head")))
+    assert not git_event.moves(*environment(**following()))
 
 
 @contextmanager
@@ -145,7 +145,7 @@ def test_forms_large_events_pings_and_broken_events(endpoint):
         ("push", event | {"ref": 7}, 400),
     ]:
         assert deliver(endpoint.address, *signed("github", kind, body, "first"))[0] == code
-    assert [git_event.moves(environment(**following())) for git_event in endpoint.heard] == [True, True]
+    assert [git_event.moves(*environment(**following())) for git_event in endpoint.heard] == [True, True]
 
 
 def test_no_client_ties_the_daemon_up(endpoint, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from reconciler.api.instance import CLUSTER_INSTANCE, InstanceSpec
 from reconciler.api.objects import Owner
 from reconciler.api.template import Template
-from reconciler.controllers.templates.namespaces import Namespaces
+from reconciler.controllers.namespaces import Namespaces
 from reconciler.engine.passes import PassOptions, run_pass
 from reconciler.engine.templates.planner import InstancePlanner
 from reconciler.engine.templates.rendering import render_instance

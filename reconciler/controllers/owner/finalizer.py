@@ -1,0 +1,73 @@
+"""Holds an owner that destroys its objects until they are gone."""
+
+from contextlib import suppress
+
+from reconciler.api.names import DESTROY_FINALIZER
+from reconciler.api.objects import canonical
+from reconciler.controllers.owner.resource import OwnerResource
+from reconciler.controllers.owner.state import OwnerState, SyncSnapshot
+from reconciler.errors import RecordError
+from reconciler.kube.client import NAMESPACES, SECRETS
+from reconciler.kube.transport import ApiError
+from reconciler.runtime.writer import has_finalizer
+
+
+def follow_spec(state: OwnerState, resource: OwnerResource) -> bool:
+    """False if the resource turns out to be gone."""
+    if resource.is_being_deleted or resource.read_only:  # Such a daemon has no right to, and may be so only a while.
+        return True
+    return set_held(state, not state.kind.leaves_objects(resource))
+
+
+def set_held(state: OwnerState, held: bool) -> bool:
+    """False if the resource turns out to be gone."""
+    if held == has_finalizer(state.resource.body, DESTROY_FINALIZER):
+        return True
+    # The copy from the watch may be behind.
+    live = state.services.cluster.get(state.writer.resource, state.owner.namespace, state.owner.name)
+    if live is None or live["metadata"]["uid"] != state.uid:
+        return False
+    state.writer.set_finalizer(live, DESTROY_FINALIZER, held)
+    return True
+
+
+def has_nothing_to_destroy(state: OwnerState, resource: OwnerResource) -> bool:
+    """Deleting a namespace is no order to destroy what its owners deployed elsewhere, and must not be held up."""
+    if not has_finalizer(resource.body, DESTROY_FINALIZER) or state.kind.leaves_objects(resource):
+        return True
+    if not (state.owner.namespace and _namespace_is_terminating(state)):
+        return False
+    if state.kind.keeps_record_at_home:  # The namespace does not take it along.
+        with state.lock, suppress(RecordError):
+            state.store.load()
+            state.store.remove()
+    return True
+
+
+def is_destroyed(state: OwnerState, snapshot: SyncSnapshot) -> bool:
+    """A record in the daemon's namespace has to be gone too, or it would stay for good."""
+    is_complete = snapshot.outcome is not None and snapshot.outcome.is_complete
+    return is_complete and not (state.kind.keeps_record_at_home and state.store.exists)
+
+
+def _namespace_is_terminating(state: OwnerState) -> bool:
+    try:
+        namespace = state.services.cluster.get(NAMESPACES, "", state.owner.namespace)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return _refuses_new_objects(state)
+    return namespace is None or "deletionTimestamp" in namespace["metadata"]
+
+
+def _refuses_new_objects(state: OwnerState) -> bool:
+    """For a daemon that may not read Namespaces."""
+    namespace, name = state.owner.namespace, f"reconciler-probe-{state.owner.id}"
+    probe = canonical({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}})
+    try:
+        state.services.cluster.patch(SECRETS, namespace, name, probe, how="apply", dry_run=True)
+    except ApiError as error:
+        if "being terminated" not in error.message:
+            raise
+        return True
+    return False

@@ -1,0 +1,211 @@
+"""All owners of this shard: the informers and the schedule that wake them, and their two controllers.
+
+Syncs and drift checks have separate queues and workers, so that Git never delays a heal.
+"""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import partial
+
+import structlog
+
+from reconciler.api.model import seconds
+from reconciler.api.objects import Json, ObjectKey, Owner, dig
+from reconciler.controllers.owner import drift, sync
+from reconciler.controllers.owner.approvals import Approvals, named_by
+from reconciler.controllers.owner.claims import Claims
+from reconciler.controllers.owner.forgetting import forget_old_secrets
+from reconciler.controllers.owner.kind import OwnerKind
+from reconciler.controllers.owner.state import OwnerState, Services
+from reconciler.errors import ReconcilerError
+from reconciler.kube.client import APPROVALS, ENVIRONMENTS
+from reconciler.kube.discovery import Resource
+from reconciler.runtime.controller import DONE, Controller, Result, Shutdown
+from reconciler.runtime.informer import identity_only
+from reconciler.runtime.manager import Manager
+
+log = structlog.get_logger()
+
+# Most of them wait for Git. One repository that hangs, or one other cluster, can hold only a few.
+_SYNC_WORKERS, _SYNC_WORKERS_PER_REPOSITORY = 32, 4
+_DRIFT_WORKERS, _DRIFT_WORKERS_PER_OTHER_CLUSTER = 12, 2
+# With the 3 s for notifications, within the 30 s that Kubernetes gives a Pod to stop.
+_STOP_SYNCS, _STOP_CHECKS = Shutdown(finish_within=18, halt_within=4), Shutdown(finish_within=3, drain=True)
+_JITTER = 0.1
+_POLL_WITHOUT_A_SPEC = 60
+
+
+class Fleet:
+    def __init__(self, manager: Manager, services: Services, kinds: Mapping[Resource, type[OwnerKind]]) -> None:
+        self.services, self._schedule, settings = services, manager.schedule, services.settings
+        self._owners: dict[Owner, OwnerState] = {}
+        self._departed: dict[Owner, OwnerState] = {}
+        self._revisions: dict[Hashable, str] = {}
+        """The latest commit that any owner has found on each branch."""
+        self._handlers: list[Callable[[Owner], None]] = []
+        self.claims = Claims()
+        self.approvals = Approvals(services.cluster, manager.informer(APPROVALS), settings.namespace)
+        self.approvals.informer.on_change(self._approval_changed)
+        for resource, kind in kinds.items():
+            if not (kind.is_cluster_wide and settings.watched_namespaces):
+                informer = manager.informer(resource, optional=resource != ENVIRONMENTS, transform=identity_only)
+                informer.on_change(partial(self._owner_changed, resource, kind))
+        controller = partial(
+            Controller[Owner], log_context=self._log_context, metrics=manager.metrics, clock=manager.clock
+        )
+        self.syncs = controller(
+            "sync",
+            self.sync,
+            workers=_SYNC_WORKERS,
+            group_of=self._repository_of,
+            per_group=_SYNC_WORKERS_PER_REPOSITORY,
+        )
+        self.checks = controller(
+            "drift",
+            self.check,
+            workers=_DRIFT_WORKERS,
+            group_of=self._cluster_of,
+            per_group=_DRIFT_WORKERS_PER_OTHER_CLUSTER,
+        )
+        manager.add(self.syncs, _STOP_SYNCS)
+        manager.add(self.checks, _STOP_CHECKS)
+        manager.schedule.every(3600, lambda: forget_old_secrets(self.all()))
+        manager.on_stop(self._stop_watches)
+
+    def find(self, owner: Owner) -> OwnerState | None:
+        return self._owners.get(owner)
+
+    def all(self) -> list[OwnerState]:
+        return list(self._owners.values())
+
+    def on_change(self, handler: Callable[[Owner], None]) -> None:
+        """It is called after an owner has come or gone, or has got another spec or revision."""
+        self._handlers.append(handler)
+
+    def cluster_changed(self, name: str) -> None:
+        for state in self.all():
+            if state.resource.other_cluster == name:
+                state.fetch_now()
+
+    # The two reconciles.
+
+    def sync(self, owner: Owner) -> Result:
+        self._clear_up_after(owner)
+        if (state := self.find(owner)) is None:
+            return DONE
+        revision = state.sync.revision
+        result = sync.reconcile(state)
+        if state.sync.revision != revision:
+            self._share_revision(state, is_first=revision is None)
+        return result
+
+    def check(self, owner: Owner) -> Result:
+        return drift.reconcile(state) if (state := self.find(owner)) else DONE
+
+    def _clear_up_after(self, owner: Owner) -> None:
+        """After one that was deleted. In the owner's turn, that can race with no successor of its name."""
+        departed = self._departed.pop(owner, None)
+        # A record of something applied stays, for `destroy` or for a successor.
+        if departed and departed.store.exists and departed.store.record.is_blank:
+            with suppress(ReconcilerError):
+                departed.store.remove()
+
+    def _share_revision(self, state: OwnerState, *, is_first: bool) -> None:
+        """One owner's fetch has found a commit, so those on the same branch need not wait for their turn."""
+        self._tell(state.owner)
+        branch, revision = _branch_of(state), state.sync.revision
+        # Components with sources of their own can give two owners of one branch different revisions for good.
+        if is_first or branch is None or revision is None or self._revisions.get(branch) == revision:
+            return
+        self._revisions[branch] = revision
+        for sibling in self.all():
+            if sibling is not state and _branch_of(sibling) == branch:
+                sibling.enqueue_sync()
+
+    # What wakes them.
+
+    def _owner_changed(
+        self, resource: Resource, kind: type[OwnerKind], key: ObjectKey, _: Json | None, live: Json | None
+    ) -> None:
+        owner, settings = Owner(key.kind, key.namespace, key.name), self.services.settings
+        state = self.find(owner)
+        if state and (live is None or live["metadata"]["uid"] != state.uid):
+            self._forget(state)
+            state = None
+        if live is None or not settings.is_ours(owner):
+            return
+        if state is None:
+            state = self._owners[owner] = OwnerState(self, resource, kind, live)
+            self._every(settings.full_comparison_interval, self._compare_in_full, state)
+        elif live["metadata"]["generation"] == state.resource.generation:  # Our own status, most often.
+            state.resource = state.resource.with_metadata(live)
+            return
+        else:
+            self._revisions.pop(_branch_of(state), None)
+            state.update(live)
+        spec = state.resource.spec
+        self._every(seconds(spec.interval) if spec else _POLL_WITHOUT_A_SPEC, self._poll, state)
+        state.fetch_now()
+        state.enqueue_check()
+        self._tell(owner)
+
+    def _forget(self, state: OwnerState) -> None:
+        log.info("environment deleted", environment=str(state.owner))
+        del self._owners[state.owner]
+        self._revisions.pop(_branch_of(state), None)  # Else each branch and tag ever followed would stay.
+        for job in (self._poll, self._compare_in_full):
+            self._schedule.cancel(f"{job.__name__}/{state.uid}")
+        state.close()
+        self._departed.setdefault(state.owner, state)
+        state.enqueue_sync()
+        self._tell(state.owner)
+
+    def _approval_changed(self, key: ObjectKey, _: Json | None, approval: Json | None) -> None:
+        for state in filter(None, map(self.find, named_by(approval) if approval else ())):
+            state.fetch_now()
+
+    def _every(self, interval: float, job: Callable[[OwnerState], None], state: OwnerState) -> None:
+        self._schedule.every(interval, partial(job, state), name=f"{job.__name__}/{state.uid}", jitter=_JITTER)
+
+    def _poll(self, state: OwnerState) -> None:
+        spec, last = state.resource.spec, state.sync.snapshot
+        is_out_of_reach = last and last.desired and last.desired.is_out_of_reach
+        if spec and not (is_out_of_reach and self.services.clock.monotonic() < state.sync.retry.due_at):
+            # Any fetch since our last turn will do, so that owners of one repository share theirs.
+            recent = time.monotonic() - seconds(spec.interval) * (1 - _JITTER)
+            state.pending.fetched_since = max(state.pending.fetched_since, recent)
+            state.enqueue_sync()
+
+    def _compare_in_full(self, state: OwnerState) -> None:
+        state.pending.full_comparison = True
+        state.enqueue_check()
+
+    def _tell(self, owner: Owner) -> None:
+        for handler in self._handlers:
+            handler(owner)
+
+    # How they are run.
+
+    def _repository_of(self, owner: Owner) -> Hashable:
+        if (state := self.find(owner)) is None:
+            return owner
+        return dig(state.resource.body, "spec", "source", "repo") or owner, state.resource.other_cluster
+
+    def _cluster_of(self, owner: Owner) -> Hashable:
+        state = self.find(owner)
+        return (state and state.resource.other_cluster) or owner
+
+    def _log_context(self, owner: Owner) -> dict[str, object]:
+        state = self.find(owner)
+        return {"environment": str(owner), "masker": state and state.masker}
+
+    def _stop_watches(self) -> None:
+        self.services.namespaces.stop()
+        for watches in {self.services.watches, *(state.drift.watches for state in self.all())}:
+            watches.stop()
+
+
+def _branch_of(state: OwnerState) -> Hashable:
+    source = state.resource.spec.source if state.resource.spec else None
+    return source and (source.repo, source.ref, source.secret_ref and (state.owner.namespace, source.secret_ref.name))

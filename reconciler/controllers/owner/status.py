@@ -1,0 +1,172 @@
+"""Builds an owner's status, masked and bounded, and writes it when it has changed."""
+
+from dataclasses import replace
+
+import orjson
+
+from reconciler.api import times
+from reconciler.api.status import (
+    Acknowledged,
+    ComponentStatus,
+    Condition,
+    EnvironmentStatus,
+    PendingPlan,
+)
+from reconciler.controllers.owner import conditions
+from reconciler.controllers.owner.fights import writers_of
+from reconciler.controllers.owner.health_transitions import history_with_health
+from reconciler.controllers.owner.state import DriftSnapshot, OwnerState, SyncSnapshot
+from reconciler.engine.proposal import lasting_notes
+from reconciler.masking import Masker
+from reconciler.plan.model import Change
+from reconciler.plan.plan import Plan
+from reconciler.report import resources
+from reconciler.report.environment import CONDITIONS
+from reconciler.runtime.controller import DONE, Result
+from reconciler.runtime.writer import next_condition
+
+_DRIFT_LISTED, _PLAN_LISTED, _NOTES_LISTED = 20, 50, 20
+_MESSAGE_LENGTH, _COMPONENT_LENGTH = 2000, 500
+
+
+def write(state: OwnerState, snapshot: DriftSnapshot) -> Result:
+    """Until the first sync after a start has ended, what the last daemon said of Git stands."""
+    if snapshot.sync is None and not (snapshot.error or snapshot.objects):
+        return DONE
+    drift, announcer, before = state.drift, state.announcer, state.drift.status
+    fields = _drift_fields(state, snapshot) | (_sync_fields(state, snapshot, snapshot.sync) if snapshot.sync else {})
+    status = before.model_copy(update=fields | {"conditions": _conditions(before, snapshot)})
+    status = status.model_copy(update={"components": _with_health(status.components, snapshot)})
+    status = _cleared(state.kind.completed(status, snapshot), state.masker)
+    history = history_with_health(before, status, is_current=snapshot.is_last_revision)
+    failed = [snapshot.objects[key] for key, health in snapshot.health.unhealthy.items() if health.state == "Failed"]
+    drift.status = status = announcer.before_publishing(before, status.model_copy(update={"history": history}), failed)
+    if status != drift.written_status and state.writer.replace_status(snapshot.resource.body, status.to_json()):
+        announcer.published(status)
+        drift.written_status = status
+    return Result(announcer.health.due_in)
+
+
+def _conditions(before: EnvironmentStatus, snapshot: DriftSnapshot) -> list[Condition]:
+    states = {"Drifted": conditions.drifted(snapshot), "Healthy": conditions.healthy(snapshot)}
+    generation = before.observed_generation
+    if sync := snapshot.sync:
+        states |= {"Ready": conditions.ready(snapshot, sync), "Synced": conditions.synced(snapshot, sync)}
+        generation = sync.generation
+    found = {name: next_condition(before.condition(name), name, *state, generation) for name, state in states.items()}
+    return list(filter(None, (found.get(name) or before.condition(name) for name in CONDITIONS)))
+
+
+def _drift_fields(state: OwnerState, snapshot: DriftSnapshot) -> dict[str, object]:
+    def noted(verdict: Change) -> Change:
+        if verdict.key in snapshot.fights:
+            writers = ", ".join(writers_of(verdict)) or "another writer"
+            return replace(verdict, note=f"{writers} keeps undoing the heal, so heals are paused")
+        error = snapshot.heal_errors.get(verdict.key)
+        return replace(verdict, note=f"the heal failed: {error.message}") if error else verdict
+
+    listed = sorted(snapshot.findings.drift.values(), key=lambda verdict: (bool(verdict.snoozed_until), verdict.key))
+    return {
+        "drift": state.drift.descriptions.of(map(noted, listed[:_DRIFT_LISTED])),
+        "drifted_resources": len(listed),
+        "snoozes": list(snapshot.snoozes),
+    }
+
+
+def _sync_fields(state: OwnerState, snapshot: DriftSnapshot, sync: SyncSnapshot) -> dict[str, object]:
+    desired, outcome, record = sync.desired, sync.outcome, snapshot.record
+    fields: dict[str, object] = {
+        "observed_generation": sync.generation,
+        "requests": Acknowledged(sync=sync.request, rollback=desired.rollback_to if desired else None),
+    }
+    if desired and snapshot.resource.is_observing:
+        counted = [
+            ComponentStatus(
+                name=component.name,
+                state="Observed" if component.release else "Failed" if component.error else "Waiting",
+                depends_on=list(component.traits.depends_on),
+                objects=len(component.release.objects) if component.release else 0,
+            )
+            for component in desired.components.values()
+        ]
+        return fields | {"components": counted, "pending_plan": None}
+    if desired is None or outcome is None:
+        return fields | {"components": list(map(_without_stale_state, state.status.components))}
+    notes = list(lasting_notes(desired, record, {}))
+    notes += [f"{verdict.key} {verdict.note}." for verdict in outcome.postponed[:_NOTES_LISTED]]
+    notes += [
+        f"{verdict.key} is being deleted, held by {', '.join(verdict.finalizers)}." for verdict in outcome.finalizing
+    ]
+    kept = sorted(record.kept.keys() - outcome.pending_deletions)
+    notes += [f"{key} is kept, though no longer declared." for key in kept[:_NOTES_LISTED]]
+    fields |= {
+        "components": list(map(_with_short_outputs, outcome.components)),
+        "notes": notes[:_NOTES_LISTED],
+        "unfinished_rollout": bool(record.change_count) or None,
+    }
+    # While Git is out of reach, the plan that waited still waits.
+    if outcome.pending or desired.releases or not desired.is_out_of_reach:
+        fields["pending_plan"] = _pending(state, outcome.pending, desired.revision) if outcome.pending else None
+    if record.history or outcome.is_complete:  # A lost record leaves the old history, as the sign that it was lost.
+        fields["history"] = [revision.summary for revision in record.history]
+    return fields | ({"applied_revision": desired.revision} if outcome.is_complete else {})
+
+
+def _pending(state: OwnerState, plan: Plan, revision: str | None) -> PendingPlan:
+    before, notes = state.status.pending_plan, resources.notes_of(plan)[:_NOTES_LISTED]
+    if before and before.id == plan.id:
+        return before.model_copy(update={"revision": revision, "notes": notes})
+    differences = sorted(plan.differences, key=lambda verdict: verdict.state != "orphaned")
+    return PendingPlan(
+        id=plan.id,
+        revision=revision,
+        reason=plan.approval_reason or "autoApprove is off",
+        summary=resources.summary(plan.verdicts) or "hooks to run",
+        since=times.stamp(),
+        resources=[
+            resources.bounded(resources.describe(verdict, state.masker)) for verdict in differences[:_PLAN_LISTED]
+        ],
+        more_resources=len(differences[_PLAN_LISTED:]) or None,
+        notes=notes,
+    )
+
+
+def _without_stale_state(component: ComponentStatus) -> ComponentStatus:
+    """A pass that failed as a whole has looked at no component, so why one had failed or waited may no longer hold."""
+    is_settled = component.state in ("Applied", "Observed", "Skipped", "Protected", "Destroyed")
+    return (
+        component
+        if is_settled
+        else component.model_copy(update={"state": "Unknown", "message": "see the Ready condition"})
+    )
+
+
+def _with_short_outputs(component: ComponentStatus) -> ComponentStatus:
+    outputs = {
+        name: value if len(orjson.dumps(value)) < _COMPONENT_LENGTH else "(too long to show)"
+        for name, value in (component.outputs or {}).items()
+    }
+    return component.model_copy(update={"outputs": outputs or None})
+
+
+def _cleared(status: EnvironmentStatus, masker: Masker) -> EnvironmentStatus:
+    """Cut only after masking, or the start of a secret would show. The outbox was cleared as it was filled."""
+    stored = status.model_copy(update={"outbox": None}).to_json()
+    cleared = masker.document(stored)
+    for listed, length in (("conditions", _MESSAGE_LENGTH), ("components", _COMPONENT_LENGTH)):
+        for entry in (entry for entry in cleared.get(listed, ()) if "message" in entry):
+            entry["message"] = entry["message"][:length]
+    for holder in (part for part in (cleared, cleared.get("pendingPlan", {})) if "notes" in part):
+        holder["notes"] = [note[:_MESSAGE_LENGTH] for note in holder["notes"]]
+    return status if cleared == stored else status.read(cleared).model_copy(update={"outbox": status.outbox})
+
+
+def _with_health(components: list[ComponentStatus], snapshot: DriftSnapshot) -> list[ComponentStatus]:
+    objects, states = snapshot.objects, dict[str, str]()
+    for key, health in snapshot.health.unhealthy.items():
+        if states.get(objects[key].component) != "Failed":
+            states[objects[key].component] = health.state
+    return [
+        component.model_copy(update={"health": states.get(component.name, "Healthy") if component.objects else None})
+        for component in components
+    ]

@@ -1,1 +1,0 @@
-"""Reconciles TemplateInstances and ClusterTemplateInstances."""

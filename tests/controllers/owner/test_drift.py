@@ -1,0 +1,95 @@
+"""What a drift check does, and when it asks to come back."""
+
+from datetime import timedelta
+
+import pytest
+
+from reconciler.api import times
+from reconciler.runtime.controller import DONE
+from tests.support.manifests import config_map, deployment
+from tests.support.proxy import CUT
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def edit(app, colour):
+    """Makes the ConfigMap red by hand, and waits until the watch has said so."""
+
+    def make():
+        colour("red")
+        eventually(lambda: app.state.tracker.is_dirty)
+
+    return make
+
+
+def test_a_check_makes_way_for_a_sync_under_way(deploy, edit, colour):
+    app = deploy()
+    edit()
+    with app.state.lock:
+        assert (app.check().after, colour()) == (0.2, "red")
+    assert (app.check(), colour()) == (DONE, "blue")
+
+
+def test_a_full_comparison_that_fails_is_made_up_for(deploy, colour):
+    app = deploy()
+    app.state.drift.watches.follow(app.state.tracker, {})
+    colour("red")
+    app.state.pending.full_comparison = True
+    app.proxy.rule = lambda method, path: CUT if "/secrets/" in path else None
+    assert (app.check().after, colour()) == (pytest.approx(0.5), "red")
+    app.proxy.rule = None
+    app.check()
+    assert (colour(), app.state.pending.full_comparison) == ("blue", False)
+
+
+@pytest.mark.parametrize(
+    ("more", "drifted", "then"),
+    [({"later": 1}, "InSync", "blue"), ({"target": {"later": 1}}, "InvalidInput", "red")],
+)
+def test_an_unknown_field_stops_applies_and_only_in_the_target_heals(deploy, repo, colour, more, drifted, then):
+    app = deploy()
+    repo.commit({"settings.yaml": config_map("settings", colour="green")})
+    colour("red")
+    app.restart()
+    status = app.hear(**more).reconcile().state.status
+    assert "later: unknown field" in status.condition("Ready").message
+    assert (status.condition("Drifted").reason, colour()) == (drifted, then)
+
+
+def test_a_fight_spaces_the_heals_out_and_ends_after_a_quiet_period(deploy, edit, colour):
+    app = deploy()
+    for _ in range(5):
+        edit()
+        app.check()
+        assert colour() == "blue"
+    edit()
+    assert (app.check().after, colour(), app.reason("Drifted")) == (pytest.approx(30), "red", "HealFight")
+    app.clock.advance(31)
+    assert (app.check().after, colour()) == (pytest.approx(60), "blue")
+    app.clock.advance(61)
+    assert (app.check(), app.state.drift.snapshot.fights) == (DONE, frozenset())
+
+
+def test_a_snooze_is_warned_of_before_it_ends_and_then_the_edit_is_healed(deploy, edit, colour):
+    app = deploy()
+    until = times.stamp(app.clock.now() + timedelta(hours=1))
+    app.patch(requests={"snoozes": [{"until": until}]}).reconcile()
+    edit()
+    assert (app.check().after, app.reason("Drifted")) == (pytest.approx(45 * 60, abs=1), "Snoozed")
+    app.clock.advance(45 * 60)
+    assert (app.check().after, colour()) == (pytest.approx(15 * 60, abs=1), "red")
+    assert any(entry.startswith("snooze:") for entry in app.body["status"]["announced"])
+    app.clock.advance(15 * 60)
+    assert (app.check(), colour()) == (DONE, "blue")
+
+
+def test_a_workload_fails_once_its_timeout_has_passed(app, repo):
+    repo.commit({"web.yaml": deployment("web")})
+    app.create(source={"repo": repo.url}, autoApprove=True, timeout="10m").sync()
+    assert 0 < app.check().after <= 600
+    app.clock.advance(590)
+    app.check()
+    assert app.reason("Healthy") == "Progressing"
+    app.clock.advance(20)
+    app.check()
+    assert app.reason("Healthy") == "Failed"
