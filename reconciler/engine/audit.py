@@ -9,8 +9,8 @@ from reconciler.engine.orphans import with_destroyer
 from reconciler.engine.passes import starting_record
 from reconciler.engine.proposal import PlanScope, propose, waiting_notes
 from reconciler.engine.runs import renames
+from reconciler.engine.runs.changes import of_release, of_removal
 from reconciler.engine.runs.diff import with_script_drift, with_terraform
-from reconciler.engine.runs.verdicts import of_release, of_removal
 from reconciler.kube.transport import ApiError
 from reconciler.plan.between_commits import changes_between
 from reconciler.plan.model import Declared, RunChange

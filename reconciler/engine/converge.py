@@ -19,8 +19,8 @@ from reconciler.engine.preparation import answering, prepare
 from reconciler.engine.proposal import Proposal, lasting_notes
 from reconciler.engine.rollout import await_health
 from reconciler.engine.runs.attempts import is_under_way_here
+from reconciler.engine.runs.changes import keys_of
 from reconciler.engine.runs.login import LoggingInError
-from reconciler.engine.runs.verdicts import keys_of
 from reconciler.errors import ClusterError, LockedError, ReconcilerError, UnhealthyError
 from reconciler.plan.plan import Plan
 from reconciler.record.ledger import Ledger

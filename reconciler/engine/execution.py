@@ -17,9 +17,9 @@ from reconciler.engine.removal import Remover
 from reconciler.engine.rollout import ComponentRollout, await_health
 from reconciler.engine.runs import steps
 from reconciler.engine.runs.attempts import Attempts
+from reconciler.engine.runs.changes import keys_of
 from reconciler.engine.runs.destroys import approved_deletions, with_successors
 from reconciler.engine.runs.maintenance import Maintenance
-from reconciler.engine.runs.verdicts import keys_of
 from reconciler.engine.validation import BlockingOrphans, missing_namespace
 from reconciler.errors import ClusterError, ReconcilerError
 from reconciler.kube.client import NAMESPACES

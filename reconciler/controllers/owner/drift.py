@@ -20,8 +20,8 @@ from reconciler.controllers.owner.state import DriftSnapshot, OwnerState
 from reconciler.controllers.owner.tracker import DriftFindings
 from reconciler.engine.context import policy_of
 from reconciler.engine.live_secrets import learn_live, learn_referred
+from reconciler.engine.runs.changes import drift_on_record, is_about_a_run
 from reconciler.engine.runs.maintenance import unchecked
-from reconciler.engine.runs.verdicts import drift_on_record, is_about_a_run
 from reconciler.errors import ClusterError, HaltedError, ReconcilerError, raise_any
 from reconciler.kube.transport import UnreachableError
 from reconciler.plan.kinds import in_stages

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
-from reconciler.engine.runs import verdicts
+from reconciler.engine.runs import changes
 from reconciler.engine.runs.destroys import approved_deletions, maybe_renamed, recipe_to_destroy
 from reconciler.plan.model import RunChange
 from reconciler.plan.prune import is_mass_deletion
@@ -42,7 +42,7 @@ def pending_runs_of(
         if not release.recipe.is_script:
             pending_run = _of_module(context, desired, record, component, release.recipe)
         elif name in starting and (done is None or done.digest != release.digest):
-            pending_run = PendingRun([verdicts.of_release(release, done)], is_manual=not component.auto_approve)
+            pending_run = PendingRun([changes.of_release(release, done)], is_manual=not component.auto_approve)
         if pending_run:
             found[name] = _as_a_newcomer(context, desired, record, release.recipe, pending_run)
     return found
@@ -58,7 +58,7 @@ def _of_module(
         return None
     if runs.attempt and runs.attempt.action != "drift":  # A heal goes on waiting while the next check runs.
         return None
-    shown, lost = verdicts.of_plan(name, plan), plan.destroys
+    shown, lost = changes.of_plan(name, plan), plan.destroys
     if plan.made_by == "plan":
         # Whoever asked for a rollback could not yet see this plan.
         reason = f"the rollback would delete or replace {lost[0]}" if desired.rollback_to and lost else ""
@@ -80,8 +80,8 @@ def _plan_risk(context: Context, component: DesiredComponent, plan: SavedPlan, r
         return f"it deletes or replaces {lost[0]}, from a state that may describe another cluster or Environment"
     if is_mass_deletion(len(lost), len(lost)):
         return f"it deletes or replaces {len(lost)} resources of {component.name}"
-    undone = verdicts.drift_of(component.name, plan.model_copy(update={"made_by": "drift"}), policy)
-    if snoozed := next((verdict for verdict in undone if verdict.snoozed_until), None):
+    undone = changes.drift_of(component.name, plan.model_copy(update={"made_by": "drift"}), policy)
+    if snoozed := next((change for change in undone if change.snoozed_until), None):
         return f"it touches {snoozed.key}, which is snoozed"
     drifted = [change.address for change in plan.changes if change.drifted and change.address in lost]
     return f"undoing drift would delete or replace {drifted[0]}" if drifted else ""
@@ -91,8 +91,8 @@ def wants_heal(context: Context, record: Record, name: str, runs: Runs) -> bool:
     """A plan is applied whole, so one snoozed or ignored attribute holds back all of it."""
     if runs.plan is None or runs.plan.made_by != "drift" or runs.failure or runs.checked_at is None:
         return False
-    drift = verdicts.drift_of(name, runs.plan, context.policy(record))
-    return drift == verdicts.of_plan(name, runs.plan) and (context.spec.drift.mode == "heal" or runs.heal_asked)
+    drift = changes.drift_of(name, runs.plan, context.policy(record))
+    return drift == changes.of_plan(name, runs.plan) and (context.spec.drift.mode == "heal" or runs.heal_asked)
 
 
 def _as_a_newcomer(
@@ -105,7 +105,7 @@ def _as_a_newcomer(
         return pending_run
     approved = approved_deletions(desired, record)
     for old_name, component in desired.components.items():
-        if not component.is_given_up or approved & verdicts.keys_of(old_name):
+        if not component.is_given_up or approved & changes.keys_of(old_name):
             continue
         old = record.recipe_of(old_name)
         if not (old and record.runs.get(old_name, Runs()).touched and old.is_script == recipe.is_script):

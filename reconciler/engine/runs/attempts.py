@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from reconciler.api import times
 from reconciler.engine.context import Context
-from reconciler.engine.runs import results, script_objects, verdicts
+from reconciler.engine.runs import changes, results, script_objects
 from reconciler.engine.runs.launch import run_for
 from reconciler.errors import ClusterError, InvalidInputError, RunError
 from reconciler.plan.model import RunChange
@@ -137,11 +137,11 @@ class Attempts:
     def _done_by(self, attempt: Attempt, runs: Runs) -> list[RunChange]:
         name = attempt.recipe.component.name
         if attempt.action in ("apply", "heal", "destroy") and runs.plan:
-            return verdicts.of_plan(name, runs.plan)
+            return changes.of_plan(name, runs.plan)
         if attempt.action == "destroy":
-            return [replace(verdicts.of_removal(attempt.recipe), note="")]
+            return [replace(changes.of_removal(attempt.recipe), note="")]
         if attempt.action == "deploy":
-            return [verdicts.of_run(attempt.recipe, is_first=name not in self.ledger.record.releases)]
+            return [changes.of_run(attempt.recipe, is_first=name not in self.ledger.record.releases)]
         return []
 
 

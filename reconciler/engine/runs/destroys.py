@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
-from reconciler.engine.runs import verdicts
+from reconciler.engine.runs import changes
 from reconciler.engine.runs.recipes import with_fresh_secrets
 from reconciler.plan.model import RunChange
 from reconciler.record.model import Record
@@ -17,7 +17,7 @@ def destroys_of(context: Context, desired: DesiredState, record: Record) -> list
     if any(component.is_unknown for component in desired.components.values()):
         return []
     recipes = (recipe_to_destroy(context, component, record) for component in desired.components.values())
-    return [verdicts.of_removal(recipe) for recipe in recipes if recipe]
+    return [changes.of_removal(recipe) for recipe in recipes if recipe]
 
 
 def recipe_to_destroy(context: Context, component: DesiredComponent, record: Record) -> Recipe | None:
@@ -82,7 +82,7 @@ def approved_deletions(desired: DesiredState, record: Record) -> frozenset[Objec
         if name in desired.components
         and set(_successors_of(desired.components[name], desired, record)) - set(runs.successors)
     )
-    return record.deletions.difference(*map(verdicts.keys_of, succeeded))
+    return record.deletions.difference(*map(changes.keys_of, succeeded))
 
 
 def _successors_of(component: DesiredComponent, desired: DesiredState, record: Record) -> list[str]:

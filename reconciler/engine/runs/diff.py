@@ -9,7 +9,7 @@ from dataclasses import replace
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.live_secrets import learn_live
-from reconciler.engine.runs import results, verdicts
+from reconciler.engine.runs import changes, results
 from reconciler.engine.runs.attempts import key_of
 from reconciler.engine.runs.launch import speculative_plan_run
 from reconciler.engine.runs.script_objects import made_by_scripts
@@ -86,4 +86,4 @@ def _planned(context: Context, recipe: Recipe, record: Record, state_of: str) ->
         saved, _ = results.saved_plan(context, runs, attempt, state)
     except RunError as error:
         raise RunError(f"the plan of {name} failed: {error}") from None
-    return verdicts.drift_of(name, saved, context.policy(record)) if is_deployed else verdicts.of_plan(name, saved)
+    return changes.drift_of(name, saved, context.policy(record)) if is_deployed else changes.of_plan(name, saved)

@@ -29,6 +29,12 @@ class Maintenance:
         record, edges = ledger.record, self.desired.edges
         order = graph.dependents_first(edges)
         unswitched: set[str] = set()
+
+        def must_wait(name: str, other: str) -> bool:
+            """A dependent stops first, and starts last."""
+            dependent, dependency = (other, name) if stopping else (name, other)
+            return dependency in graph.with_dependencies([dependent], edges)
+
         for name in order if stopping else reversed(order):
             recipe = _deployed_recipe(record, name)
             if recipe is None or self.desired.components[name].action != "apply":
@@ -37,9 +43,8 @@ class Maintenance:
                 if not recipe.is_script:
                     self._look_after(recipe, record)
                 elif (ledger.runs(name).presence == "Stopped") != stopping:
-                    pairs = [(other_name, name) if stopping else (name, other_name) for other_name in unswitched]
+                    is_turn = not any(must_wait(name, other) for other in unswitched)
                     unswitched.add(name)
-                    is_turn = not any(after in graph.with_dependencies([first], edges) for first, after in pairs)
                     if is_turn and self._switched(recipe, stopping=stopping):
                         unswitched.remove(name)
                 else:

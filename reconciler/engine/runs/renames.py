@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from reconciler.api.component import Component
 from reconciler.engine.context import Context
-from reconciler.engine.runs import verdicts
+from reconciler.engine.runs import changes
 from reconciler.engine.runs.attempts import Attempts
 from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError, RecordError
 from reconciler.plan.model import RunChange
@@ -81,7 +81,7 @@ def carry_out(context: Context, ledger: Ledger, confirm: Callable[[str, str], No
         with suppress(ClusterError, RecordError):
             _move_logs(context, old, component.name)
         if recipe := ledger.record.recipe_of(component.name):
-            done.append(replace(verdicts.of_run(recipe, is_first=False), note=f"was renamed from {old}"))
+            done.append(replace(changes.of_run(recipe, is_first=False), note=f"was renamed from {old}"))
     return done
 
 
@@ -171,7 +171,7 @@ def _changes(record: Record, old: str, new: str) -> dict[str, Any]:
         "releases": rekeyed({name: release(recorded) for name, recorded in record.releases.items()}),
         "rollouts": rekeyed(rollouts),
         "traits": traits(record.traits),
-        "deletions": record.deletions - verdicts.keys_of(old),
+        "deletions": record.deletions - changes.keys_of(old),
         "history": tuple(
             replace(revision, releases=rekeyed(revision.releases), traits=traits(revision.traits))
             for revision in record.history

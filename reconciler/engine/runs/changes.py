@@ -55,17 +55,17 @@ def of_plan(component: str, plan: SavedPlan) -> list[RunChange]:
 def drift_of(component: str, plan: SavedPlan | None, policy: Policy) -> list[RunChange]:
     """Less what the policy ignores."""
     found = of_plan(component, plan) if plan and plan.made_by == "drift" else []
-    return [narrowed for verdict in found for narrowed in _under(policy, verdict)]
+    return [narrowed for change in found for narrowed in _under(policy, change)]
 
 
 def drift_on_record(record: Record, policy: Policy) -> list[RunChange]:
-    return [verdict for name, runs in record.runs.items() for verdict in drift_of(name, runs.plan, policy)]
+    return [change for name, runs in record.runs.items() for change in drift_of(name, runs.plan, policy)]
 
 
-def _under(policy: Policy, verdict: RunChange) -> Iterator[RunChange]:
-    fields = tuple(change for change in verdict.fields if not policy.ignores(verdict.key, change.path, None))
-    if not policy.ignores_all_of(verdict.key) and (fields or not verdict.fields):
-        yield replace(verdict, fields=fields, snoozed_until=policy.snoozed_until(verdict.key, None, times.now()))
+def _under(policy: Policy, change: RunChange) -> Iterator[RunChange]:
+    fields = tuple(field for field in change.fields if not policy.ignores(change.key, field.path, None))
+    if not policy.ignores_all_of(change.key) and (fields or not change.fields):
+        yield replace(change, fields=fields, snoozed_until=policy.snoozed_until(change.key, None, times.now()))
 
 
 def _of_change(component: str, change: ResourceChange, plan: SavedPlan) -> RunChange:
