@@ -13,7 +13,7 @@ from reconciler.api.template import Template
 from reconciler.controllers.namespaces import Namespaces
 from reconciler.engine.passes import PassOptions, run_pass
 from reconciler.engine.templates.planner import InstancePlanner
-from reconciler.engine.templates.rendering import render_instance
+from reconciler.engine.templates.rendering import RenderedInstance, render_instance
 from reconciler.engine.templates.resolved import ResolvedTemplate, TemplateSettings
 from reconciler.engine.templates.settings import engine_spec, instance_context
 from reconciler.errors import ClusterError, HaltedError, InvalidInputError
@@ -211,3 +211,13 @@ def test_a_charts_password_and_content_change_only_with_the_template(platform, o
         shutil.rmtree(tmp_path / "charts")
         with pytest.raises(InvalidInputError, match="published again"):
             password_after(values="size: 2")
+
+
+@pytest.mark.parametrize(("error", "is_void"), [(ClusterError("no answer"), False), (InvalidInputError("bad"), True)])
+def test_an_approval_outlasts_an_outage_in_one_namespace(platform, namespace, tmp_path, error, is_void):
+    owner, known = Owner(CLUSTER_INSTANCE, "", platform.id), {"team": Namespace("team", "first")}
+    context = instance_context(owner, engine_spec(InstanceSpec(template="base")), platform.cluster, tmp_path)
+    store, rendered = Store(platform.cluster, owner, namespace=namespace), RenderedInstance(known)
+    store.load()
+    rendered.fail("team", error)
+    assert run_pass(context, store, InstancePlanner(rendered, known, ""), PassOptions()).spends("a-plan") == is_void
