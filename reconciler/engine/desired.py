@@ -114,14 +114,14 @@ def desired_state_of(context: Context, record: Record, store: Store | None = Non
     learn_record(context.masker, record)
     variables = Variables(context, record.runs)
     edges = {component.name: variables.dependencies.of(component) for component in context.components}
-    graph.in_order(edges)
+    graph.in_order(edges)  # It refuses a cycle before any file is read.
     for name in sorted(context.render.only - edges.keys() - record.traits.keys()):
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
     if store and context.spec.requests.rollback and not context.spec.teardown:
         desired = _rolled_back(context, record, store, context.spec.requests.rollback.to)
     else:
         with ExitStack() as held:
-            desired = _rendered(context, record, variables, edges, Renderer(context, record, variables, held))
+            desired = _FromSource(context, record, variables, Renderer(context, record, variables, held)).desired(edges)
     gaps = record.search_gaps
     components = {
         name: replace(component, search_gap=gaps[name]) if name in gaps else component
@@ -146,48 +146,85 @@ def outputs_have_changed(context: Context, desired: DesiredState) -> bool:
     )
 
 
-def _rendered(
-    context: Context, record: Record, variables: Variables, edges: dict[str, set[str]], renderer: Renderer
-) -> DesiredState:
-    listed = {component.name: component for component in context.components}
-    for name, component in listed.items():
-        try:
-            if not (context.spec.teardown or component.is_to_be_destroyed):
-                edges[name] = variables.dependencies.of(component, renderer.references_in_files(component))
-                continue
-        except ReconcilerError:  # Rendering it will say why.
-            pass
+@dataclass(frozen=True)
+class _FromSource:
+    """The desired state as the spec and its files give it."""
+
+    context: Context
+    record: Record
+    variables: Variables
+    renderer: Renderer
+
+    def desired(self, edges: dict[str, set[str]]) -> DesiredState:
+        context, listed = self.context, {component.name: component for component in self.context.components}
+        for component in listed.values():
+            edges[component.name] = self._dependencies(component, edges)
+        components = {name: _listed_component(context, listed[name], edges[name]) for name in graph.in_order(edges)}
+        components = _shielded(components | _unlisted_components(context, self.record, components))
+        for name in [name for name in components if name in listed]:
+            components[name] = self._completed(components[name], listed[name], components)
+        desired = DesiredState(_without_spare_copies(components, self.record))
+        if len(desired.objects) > limits.OBJECTS:
+            raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
+        refuse_duplicates(desired.objects)
+        files = self.renderer.files
+        return replace(desired, revision=files.revision, subject=files.subject) if files else desired
+
+    def _dependencies(self, listed: Component, edges: dict[str, set[str]]) -> set[str]:
+        """With those that its files refer to."""
+        if not (self.context.spec.teardown or listed.is_to_be_destroyed):
+            with suppress(ReconcilerError):  # Rendering it will say why.
+                return self.variables.dependencies.of(listed, self.renderer.references_in_files(listed))
         # Its files are not read, but what they referred to is on record.
-        recorded = set(record.traits.get(name, Traits()).depends_on) & listed.keys()
-        with suppress(InvalidInputError):
-            graph.in_order(edges | {name: edges[name] | recorded})
-            edges[name] |= recorded
-    components = {name: _listed_component(context, listed[name], edges[name]) for name in graph.in_order(edges)}
-    components = _shielded(components | _unlisted_components(context, record, components))
-    for name, desired_component in components.items():
-        if name in listed and desired_component.action in ("apply", "skip") and not context.spec.teardown:
-            outputs = variables.known_outputs(listed[name])
-            desired_component = replace(
-                desired_component, outputs=context.masker.value(outputs), outputs_digest=digest(outputs)
-            )
-            components[name] = _with_release(
-                context, desired_component, listed[name], components, record, variables, renderer
-            )
-        elif name in listed and desired_component.is_leaving and isinstance(listed[name].destroy, list):
+        recorded = set(self.record.traits.get(listed.name, Traits()).depends_on) & edges.keys()
+        try:
+            graph.in_order(edges | {listed.name: edges[listed.name] | recorded})
+        except InvalidInputError:
+            return edges[listed.name]
+        return edges[listed.name] | recorded
+
+    def _completed(
+        self, component: DesiredComponent, listed: Component, components: Mapping[str, DesiredComponent]
+    ) -> DesiredComponent:
+        """A skipped component is rendered too: an object may have moved into it, and must then not be pruned."""
+        if component.action in ("apply", "skip") and not self.context.spec.teardown:
+            outputs = self.variables.known_outputs(listed)
+            component = replace(component, outputs=self.context.masker.value(outputs), outputs_digest=digest(outputs))
+            return self._with_release(component, listed, components)
+        if component.is_leaving and isinstance(listed.destroy, list):
             with suppress(ReconcilerError):  # Then those on record serve.
-                components[name] = replace(
-                    desired_component, destroy_steps=steps_for(variables, listed[name], "destroy")
-                )
-    components = _without_spare_copies(components, record)
-    desired = (
-        DesiredState(components, files.revision, files.subject)
-        if (files := renderer.files)
-        else DesiredState(components)
-    )
-    if len(desired.objects) > limits.OBJECTS:
-        raise InvalidInputError(f"the components together hold {limits.TOO_MANY_OBJECTS}")
-    refuse_duplicates(desired.objects)
-    return desired
+                return replace(component, destroy_steps=steps_for(self.variables, listed, "destroy"))
+        return component
+
+    def _with_release(
+        self, component: DesiredComponent, listed: Component, components: Mapping[str, DesiredComponent]
+    ) -> DesiredComponent:
+        """Or else with what it waits for, or with its error."""
+        context, record = self.context, self.record
+        if (unusable := context.target_error) and self.variables.dependencies.uses_target(listed):
+            if isinstance(unusable, TargetPendingError):
+                return replace(component, waits_for=unusable.message)
+            return replace(component, error=unusable)
+        try:
+            renames.refuse_if_due(context, record, listed)
+            placement = self.variables.placement(listed)
+            creates = placement.namespace if placement.create_namespace and listed.type == "manifests" else None
+            return replace(component, release=self.renderer.release(listed), creates_namespace=creates)
+        except renames.RenamePendingError as renaming:
+            return replace(component, waits_for=renaming.message)
+        except OutputPendingError as pending:
+            if components[pending.component].action == "apply":
+                return replace(component, waits_for=pending.message)
+            hopeless = f"component {component.name} {pending.message}, and {pending.component} is not being applied"
+            return replace(component, error=MissingReferenceError(hopeless))
+        except ReconcilerError as error:
+            # An operator may install its CRDs only once it runs.
+            earlier = (components[name] for name in component.traits.depends_on if components[name].action == "apply")
+            if error.reason == UnknownKindError.reason and any(
+                _may_yet_install(context, dependency, record) for dependency in earlier
+            ):
+                return replace(component, waits_for=f"waits for a kind that its dependencies may install: {error}")
+            return replace(component, error=error)
 
 
 def _without_spare_copies(components: dict[str, DesiredComponent], record: Record) -> dict[str, DesiredComponent]:
@@ -197,47 +234,6 @@ def _without_spare_copies(components: dict[str, DesiredComponent], record: Recor
         objects = tuple(declared for declared in releases[name].objects if declared not in spare)
         components = components | {name: replace(components[name], release=replace(releases[name], objects=objects))}
     return components
-
-
-def _with_release(
-    context: Context,
-    desired_component: DesiredComponent,
-    component: Component,
-    components: dict[str, DesiredComponent],
-    record: Record,
-    variables: Variables,
-    renderer: Renderer,
-) -> DesiredComponent:
-    """A skipped component is rendered too: an object may have moved into it, and must then not be pruned."""
-    dependencies = [
-        components[name] for name in desired_component.traits.depends_on if components[name].action == "apply"
-    ]
-    lacks = context.target_error if variables.dependencies.uses_target(component) else None
-    if lacks:
-        return (
-            replace(desired_component, waits_for=lacks.message)
-            if isinstance(lacks, TargetPendingError)
-            else replace(desired_component, error=lacks)
-        )
-    try:
-        renames.refuse_if_due(context, record, component)
-        placement = variables.placement(component)
-        creates = placement.namespace if placement.create_namespace and component.type == "manifests" else None
-        return replace(desired_component, release=renderer.release(component), creates_namespace=creates)
-    except renames.RenamePendingError as renaming:
-        return replace(desired_component, waits_for=renaming.message)
-    except OutputPendingError as pending:
-        if components[pending.component].action == "apply":
-            return replace(desired_component, waits_for=pending.message)
-        hopeless = f"component {desired_component.name} {pending.message}, and {pending.component} is not being applied"
-        return replace(desired_component, error=MissingReferenceError(hopeless))
-    except ReconcilerError as error:
-        # An operator may install its CRDs only once it runs.
-        if error.reason == UnknownKindError.reason and any(
-            _may_yet_install(context, dependency, record) for dependency in dependencies
-        ):
-            return replace(desired_component, waits_for=f"waits for a kind that its dependencies may install: {error}")
-        return replace(desired_component, error=error)
 
 
 def _may_yet_install(context: Context, dependency: DesiredComponent, record: Record) -> bool:

@@ -91,7 +91,7 @@ def run_pass(
     )
     proposal = planner.propose(context, record or starting_record(context, store.record), scope)
     held = proposal.held
-    if not options.writes or (options.confirm and proposal.refusal):
+    if not options.writes or (options.confirm and proposal.refusal):  # Nobody is asked about a plan that is invalid.
         outcome = preview(proposal)
     else:
         if approved := _is_approved(proposal, options):

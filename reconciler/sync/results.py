@@ -44,12 +44,12 @@ def holding(cluster: Client, verdict: Verdict) -> Verdict:
     return replace(verdict, writes=(*before, replace(create, data=canonical(body))))
 
 
-def release(cluster: Client, ledger: Ledger, before_write: Callable[[], None], declared: Declared, live: Json) -> None:
+def release(cluster: Client, ledger: Ledger, check_halt: Callable[[], None], declared: Declared, live: Json) -> None:
     """Stores the ledger first, which has to hold the result."""
     if not (patch := one_offs.release_patch(declared, live)):
         return
     ledger.checkpoint()
-    before_write()
+    check_halt()
     key, data = declared.key, Write("patch", canonical(patch)).conditional(live["metadata"]["uid"], "")
     try:
         cluster.patch(cluster.discovery.require(declared.api_version, key.kind), key.namespace, key.name, data)
@@ -72,7 +72,7 @@ def unknown(record: Record) -> list[Declared]:
 
 
 def collect(
-    cluster: Client, ledger: Ledger, before_write: Callable[[], None], masker: Masker, jobs: Iterable[Declared]
+    cluster: Client, ledger: Ledger, check_halt: Callable[[], None], masker: Masker, jobs: Iterable[Declared]
 ) -> None:
     """Puts the results of those that have ended on record, and lets them expire."""
     read = concurrently(lambda job: (job, reading.read_one(cluster, job)), list(jobs))
@@ -91,4 +91,4 @@ def collect(
     failures = {uid: why for uid, why in failures.items() if uid in uids}
     ledger.update(lambda _: {"completed": frozenset(completed & uids), "failures": failures})
     for job, live in ended:
-        release(cluster, ledger, before_write, job, live)
+        release(cluster, ledger, check_halt, job, live)
