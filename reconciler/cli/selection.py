@@ -32,7 +32,7 @@ from reconciler.render import limits
 from reconciler.render.culprits import at_culprits
 from reconciler.render.leftovers import refuse_lfs_pointer
 from reconciler.render.manifests import manifests_in
-from reconciler.render.yaml_reader import read_documents
+from reconciler.render.yaml_reader import read_documents, read_file
 from reconciler.runners.job import JobRunner
 from reconciler.runners.local import LocalRunner
 from reconciler.source.git import worktree
@@ -82,7 +82,7 @@ class Selection:
             if not found and any(manifest.body["kind"] in INSTANCE_RESOURCES for manifest in resources_in(filename)):
                 wanted = ". Only render and diff take a template instance. To deploy one, use kubectl apply."
             for file in _files_in(filename) if filename.is_dir() else ():  # It may be in one that was passed over.
-                _refuse_unreadable(_read(file), file)
+                _refuse_unreadable(read_file(file), file)
             raise InvalidInputError(f"holds no Environment{wanted}", place=str(filename))
         first: dict[tuple[str, str], Manifest] = {}
         for manifest, name in zip(found, names, strict=True):
@@ -196,7 +196,7 @@ def resources_in(filename: Path) -> list[Manifest]:
     """In a folder, files that do not mention our API group are someone else's."""
     found: list[Manifest] = []
     for file in _files_in(filename):
-        data = _read(file)
+        data = read_file(file)
         if file == filename or f"{GROUP}/v".encode() in data.replace(b"\0", b""):
             _refuse_unreadable(data, file)
             found += [
@@ -211,7 +211,7 @@ def resources_in(filename: Path) -> list[Manifest]:
 
 def at_field_lines() -> AbstractContextManager[None]:
     """For errors about what `resources_in` gave. A pipe cannot be read again."""
-    return at_culprits(lambda name: read_documents(_read(Path(name)), name) if Path(name).is_file() else [])
+    return at_culprits(lambda name: read_documents(read_file(Path(name)), name) if Path(name).is_file() else [])
 
 
 def refuse(manifest: Manifest, message: str, *field: str, kind: type[ReconcilerError] = InvalidInputError) -> NoReturn:
@@ -236,15 +236,6 @@ def _refuse_unreadable(data: bytes, file: Path) -> None:
     if len(data) > limits.FILE_BYTES:
         raise InvalidInputError(limits.FILE_TOO_LARGE, place=str(file))
     refuse_lfs_pointer(data, str(file))
-
-
-def _read(file: Path) -> bytes:
-    """At most one byte past the limit. A pipe has no size to ask for."""
-    try:
-        with file.open("rb") as stream:
-            return stream.read(limits.FILE_BYTES + 1)
-    except OSError as error:
-        raise InvalidInputError(str(error.strerror), place=str(file)) from None
 
 
 def _spec_of(manifest: Manifest) -> EnvironmentSpec:

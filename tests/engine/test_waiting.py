@@ -25,7 +25,7 @@ def test_a_dependent_waits_for_the_crd_that_an_operator_installs_once_it_runs(
 
 def test_a_rollout_under_way_waits_for_a_fix_that_is_snoozed_meanwhile(project, kubelet, kubectl, tmp_path):
     late = {"reconciler.dev/wave": "1"}
-    project.deploy(deployment("db"), config_map("app", late))
+    project.deploy(deployment("db"), config_map("app", late, key="old"))
     kubelet.hold("db:2")
     project.write(deployment("db", "db:2"), config_map("app", late, key="new"))
     with Child(list(map(str, project.command("apply"))), log=tmp_path / "log", env=dict(os.environ)) as apply:
