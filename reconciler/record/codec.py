@@ -14,7 +14,7 @@ from reconciler.kube.parallel import concurrently
 from reconciler.plan.model import Declared
 from reconciler.plan.one_offs import expires
 from reconciler.record.chunks import Chunks, Pointer
-from reconciler.record.model import Member, Record, Release, Revision, Rollout, Site, Traits
+from reconciler.record.model import InstanceSize, Member, Record, Release, Revision, Rollout, Site, Traits
 from reconciler.record.runs import Recipe, Runs
 
 VERSION = 3
@@ -70,6 +70,7 @@ class Encoder:
             **({"accepted": self._keyed(_sorted(record.accepted))} if record.accepted else {}),
             **({"failures": sorted(record.failures.items())} if record.failures else {}),
             **({"unsearched": sorted(record.unsearched)} if record.unsearched else {}),
+            **({"sizeWhenHeld": list(record.size_when_held)} if record.size_when_held else {}),
             **({"upgradedAt": record.upgraded_at} if record.upgraded_at else {}),
             "runs": [[name, self._model(runs)] for name, runs in sorted(record.runs.items())],
             "site": record.site and asdict(record.site),
@@ -167,6 +168,7 @@ class Decoder:
                 key: frozenset(fingerprints)
                 for key, fingerprints in self._keyed(stored.get("accepted", {_TABLE: []})).items()
             },
+            size_when_held=InstanceSize(*stored["sizeWhenHeld"]) if "sizeWhenHeld" in stored else None,
             upgraded_at=stored.get("upgradedAt", ""),
             failures=dict(stored.get("failures", ())),
             unsearched=frozenset(stored.get("unsearched", ())),

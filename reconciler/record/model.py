@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import RevisionStatus
@@ -117,6 +118,11 @@ class Revision:
     traits: Mapping[str, Traits]
 
 
+class InstanceSize(NamedTuple):
+    namespaces: int
+    objects: int
+
+
 @dataclass(frozen=True)
 class Record:
     key: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
@@ -138,6 +144,8 @@ class Record:
     rollouts: Mapping[str, Rollout] = field(default_factory=dict)
     deletions: frozenset[ObjectKey] = frozenset()
     """Approved, and to be deleted once the rollouts have succeeded."""
+    size_when_held: InstanceSize | None = None
+    """When an instance's deletions began to wait. What it has gained since must not make them look small."""
     unsettled: bool = False
     """Writes may have happened that `objects` does not show."""
     stopped: Mapping[ObjectKey, int | bool] | None = None

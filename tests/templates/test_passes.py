@@ -150,6 +150,21 @@ def test_a_deletion_waits_for_approval_where_its_object_asks_for_that(platform, 
     assert platform.get(home.name, "asking")
 
 
+def test_what_an_instance_gains_while_a_mass_deletion_waits_does_not_let_it_through(platform, one_pass):
+    home, newcomer = (Namespace(platform.namespace(name), name) for name in "ab")
+    old, new = ([config_map(f"{age}-{number}") for number in range(11)] for age in ("old", "new"))
+    one_pass([home], *old)
+    plans = [one_pass(members, *new)[0].pending for members in ([home], [home, newcomer], [home, newcomer])]
+    assert {(plan.id, plan.approval_reason) for plan in plans} == {(plans[0].id, "it deletes 11 of 11 objects")}
+    assert platform.get(home.name, "old-0") and platform.get(newcomer.name, "new-0")
+
+    one_pass([home, newcomer], *new, ids=[plans[0].id])
+    assert not platform.get(home.name, "old-0")
+    # It counts at its full size again.
+    one_pass([home, newcomer], *new, *old[:2])
+    assert one_pass([home, newcomer], *new[:7])[0].pending is None
+
+
 def test_a_source_is_never_overwritten(platform, one_pass):
     a, b = (Namespace(platform.namespace(name), name) for name in "ab")
     for home in (a, b):

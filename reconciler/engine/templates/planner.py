@@ -23,7 +23,7 @@ from reconciler.plan.paths import ABSENT, spell
 from reconciler.plan.plan import Plan
 from reconciler.plan.policy import Policy
 from reconciler.plan.prune import MASS_DELETION, is_mass_deletion
-from reconciler.record.model import Record
+from reconciler.record.model import InstanceSize, Record
 from reconciler.render.templates.parameters import Namespace
 from reconciler.sync import live as reading
 from reconciler.sync.compare import Comparer
@@ -195,9 +195,10 @@ class InstancePlanner:
         existing = {name: share for name, share in self._recorded.items() if name not in self._gone}
         former = selector_of(record) or self._selector
         unapproved = [verdict for verdict in removals if verdict.writes and verdict.key not in record.deletions]
-        deletions = Deletions(
-            unapproved, rendered, record, existing, former != self._selector, context.spec.teardown, self._successors
-        )
+        size = InstanceSize(sum(bool(share.objects) for share in existing.values()), len(record.objects))
+        size = InstanceSize(*map(min, size, record.size_when_held or size))
+        is_new, is_deleted = former != self._selector, context.spec.teardown
+        deletions = Deletions(unapproved, rendered, record, existing, size, is_new, is_deleted, self._successors)
         plan = deletions.plan(context.owner)
         held = Held(deletions=True, plan=plan, desired_once_approved=desired) if plan else Held()
         if plan:
@@ -211,6 +212,7 @@ class InstancePlanner:
         return replace(
             proposal,
             desired=desired,
+            record=replace(record, size_when_held=size if plan else None),
             checked=replace(proposal.checked, verdicts=verdicts),
             starts=dict.fromkeys([MAIN_COMPONENT] if _is_new(desired, record, verdicts) else []),
             removals=removals,
@@ -253,6 +255,7 @@ class Deletions:
     record: Record
     recorded: Mapping[str, Share]
     """Without the namespaces that have vanished."""
+    size: InstanceSize
     selector_is_new: bool
     instance_is_deleted: bool
     successors: Mapping[ObjectKey, str]
@@ -272,21 +275,20 @@ class Deletions:
             name: keys.intersection(declared.key for declared in share.objects) for name, share in self.recorded.items()
         }
         emptied = [name for name, lost in losses.items() if lost and name not in self.rendered.namespaces]
-        size = sum(bool(share.objects) for share in self.recorded.values())
         yield from suspect_deletions(self.verdicts)
         if wanted := sorted(keys & self.successors.keys()):
             yield f"it deletes {wanted[0]}, which {self.successors[wanted[0]]} declares and has not taken over"
         if self.instance_is_deleted and len(keys) > MASS_DELETION:
             yield f"the instance is deleted, which deletes {len(keys)} objects"
-        if self.selector_is_new and len(emptied) * 2 > size:
-            yield f"the new selector empties {len(emptied)} of {size} namespaces"
+        if self.selector_is_new and len(emptied) * 2 > self.size.namespaces:
+            yield f"the new selector empties {len(emptied)} of {max(self.size.namespaces, len(emptied))} namespaces"
         for name, share in self.rendered.wanted.items():
             if losses.get(name) and not share.objects:
                 yield f"the Template renders no objects for {name}"
         # One namespace that leaves is routine, however large its share.
         deleted = set[object]().union(*(lost for name, lost in losses.items() if [name] != emptied))
-        if is_mass_deletion(len(deleted), len(self.record.objects)):
-            yield f"it deletes {len(keys)} of {len(self.record.objects)} objects"
+        if is_mass_deletion(len(deleted), self.size.objects):
+            yield f"it deletes {len(keys)} of {max(self.size.objects, len(keys))} objects"
 
 
 # Which existing objects an instance may make its own. It would overwrite them now, and delete them later.
