@@ -24,7 +24,7 @@ from tests.support.daemon import cluster_of
 from tests.support.git_repo import GitRepo
 from tests.support.kubectl import Kubectl
 
-pytest_plugins = ["tests.support.daemon_fixtures", "tests.support.project"]
+pytest_plugins = ["tests.support.daemon_fixtures", "tests.support.project", "tests.support.templates"]
 
 # A cluster-wide daemon would take up an Environment, an HPA keeps its controller busy, and a Service holds ports.
 _DISTURBING = (ENVIRONMENTS, AUTOSCALERS, Resource("v1", "Service", "services", True))

@@ -1,17 +1,11 @@
 """Which generated values a new render takes over. `first` and `again` are two renders of one input."""
 
-import base64
-
 import pytest
 
 from reconciler.api.objects import Origin
 from reconciler.engine import generated
 from reconciler.plan.model import Declared
-from tests.support.manifests import config_map, manifest
-
-
-def secret(name, **data):
-    return manifest("v1", "Secret", name, data={key: base64.b64encode(data[key].encode()).decode() for key in data})
+from tests.support.manifests import config_map, manifest, secret
 
 
 def pod(*env):

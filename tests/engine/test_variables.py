@@ -5,14 +5,10 @@ import pytest
 
 from tests.support.age_keys import AgeKey
 from tests.support.charts import write_chart
-from tests.support.manifests import config_map, deployment, manifest
+from tests.support.manifests import config_map, deployment, manifest, pairs
 from tests.support.project import component
 
 HIDDEN = "hunter2-do-not-print"
-
-
-def variables(**values):
-    return [{"name": name, "value": value} for name, value in values.items()]
 
 
 def output(kind, path):
@@ -22,9 +18,9 @@ def output(kind, path):
 def test_later_variables_win_and_other_braces_stay(project, kubectl):
     kubectl("create", "configmap", "defaults", *(f"--from-literal={name}=imported" for name in "ABC"))
     project.describe(
-        component("app", interpolate=True, variables=variables(C="{{ component.name }}")),
+        component("app", interpolate=True, variables=pairs(C="{{ component.name }}")),
         variablesFrom=[{"configMapRef": {"name": "defaults"}}],
-        variables=variables(B="{{ env.name }}", C="shared"),
+        variables=pairs(B="{{ env.name }}", C="shared"),
     )
     text = "{{ component.vars.A }} {{ component.vars.B }} {{ component.vars.C }} {{ env.vars.C }} {{ $labels.pod }}"
     project.deploy(config_map("a", key=text))
@@ -41,7 +37,7 @@ def test_files_are_interpolated_only_on_request_and_an_unknown_name_is_an_error(
 @pytest.mark.parametrize("value", ["x\n  injected: y", 'x", "injected": "y', "{a: b}", "5", "true", "a # b"])
 def test_a_value_in_an_inline_patch_stays_one_string(project, cli, value):
     patch = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  key: {{ env.vars.X }}\n"
-    project.describe(component("app", patches=[{"patch": patch}]), variables=variables(X=value))
+    project.describe(component("app", patches=[{"patch": patch}]), variables=pairs(X=value))
     project.write(config_map("a", key="value"))
     assert cli(*project.arguments("render"), "-ojson").json["items"][0]["data"] == {"key": value}
 
@@ -54,10 +50,10 @@ def test_a_tag_makes_a_number_or_a_boolean_of_a_variable(project, cli):
         "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\nimmutable: !!bool {{ env.vars.B }}\n"
         "data: {text: 'n: !!int {{ env.vars.N }}'}"
     )
-    project.describe(app, variables=variables(N="3", B="true"))
+    project.describe(app, variables=pairs(N="3", B="true"))
     settings, web = cli(*project.arguments("render"), "-ojson").json["items"]
     assert (web["spec"]["replicas"], settings["immutable"], settings["data"]) == (3, True, {"text": "n: !!int 3"})
-    project.describe(app, variables=variables(N="{a: 3}", B="true"))
+    project.describe(app, variables=pairs(N="{a: 3}", B="true"))
     assert "env.vars.N should be a whole number" in cli(*project.arguments("render"), code=2).err
 
 

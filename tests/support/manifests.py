@@ -1,5 +1,6 @@
 """Small manifests for tests that are about something else."""
 
+import base64
 import json
 
 
@@ -36,6 +37,18 @@ def config_map(name="settings", annotations=None, namespace=None, labels=None, *
 
 def config_maps(count):
     return [config_map(f"map-{number}") for number in range(count)]
+
+
+def encoded(**values):
+    return {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
+
+
+def secret(name, **values):
+    return manifest("v1", "Secret", name, data=encoded(**values))
+
+
+def pairs(**values):
+    return [{"name": name, "value": value} for name, value in values.items()]
 
 
 def namespace_named(name, annotations=None):

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from reconciler.api.names import FIELD_MANAGER
 from reconciler.api.objects import Owner
-from reconciler.kube.client import Client
-from reconciler.kube.config import connect
-from reconciler.kube.transport import Transport
+from reconciler.kube.client import NAMESPACES
 from reconciler.record.store import Store
+from tests.support.daemon import cluster_of
 from tests.support.manifests import manifest
 from tests.support.pods import Kubelet
 
@@ -73,7 +73,7 @@ class Project:
         return {body["metadata"]["name"]: body for body in found}
 
     def store(self):
-        return Store(Client.over(Transport(connect(str(self._kubectl.kubeconfig), None))), self.owner)
+        return Store(cluster_of(self._kubectl.kubeconfig, FIELD_MANAGER), self.owner)
 
     def lose_record(self):
         self._kubectl("delete", "secrets", "-l", f"{RECORD}={self.owner.id}")
@@ -97,14 +97,14 @@ def kubelet(control_plane, namespace):
 
 
 @pytest.fixture
-def other_namespace(kubectl, namespace):
+def other_namespace(_admin, namespace):
     """Only the name."""
     yield f"{namespace}-other"
-    kubectl("delete", "namespace", f"{namespace}-other", "--wait=false", "--ignore-not-found")
+    _admin.delete(NAMESPACES, "", f"{namespace}-other")
 
 
 @pytest.fixture
-def group(kubectl, namespace):
+def group(_admin, namespace):
     """An API group for `definition`."""
     yield f"{namespace}.example"
-    kubectl("delete", "crd", f"widgets.{namespace}.example", "--wait=false", "--ignore-not-found")
+    _admin.delete(_admin.discovery.named("crd"), "", f"widgets.{namespace}.example")

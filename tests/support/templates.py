@@ -4,6 +4,8 @@ import secrets
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pytest
+
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import canonical
 from reconciler.kube.client import NAMESPACES
@@ -17,10 +19,6 @@ TENANT_LABEL = "example.org/tenant"
 
 def resource(kind, name, **fields):
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}} | fields
-
-
-def pairs(**values):
-    return [{"name": name, "value": value} for name, value in values.items()]
 
 
 class Platform:
@@ -161,3 +159,16 @@ class Instance(Environment):
         """Returns once a whole pass, and the drift check after it, have come after all that was done before."""
         self.patch(suspendReason=secrets.token_hex(4))
         return self.until()
+
+
+@pytest.fixture(scope="module")
+def platform_daemon(crds, control_plane, tmp_path_factory):
+    """One daemon for a module. It watches the whole cluster, so it must not outlive the module."""
+    with Platform.daemon(control_plane.kubeconfig, tmp_path_factory.mktemp("daemon")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def platform(platform_daemon):
+    with Platform(platform_daemon) as made:
+        yield made

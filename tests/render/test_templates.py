@@ -8,8 +8,8 @@ from reconciler.api.template import TemplateHelm
 from reconciler.render.templates.chart_values import chart_values
 from reconciler.render.templates.parameters import Namespace, ParameterValues
 from tests.support.cli import Cli
-from tests.support.manifests import config_map
-from tests.support.templates import pairs, resource
+from tests.support.manifests import config_map, pairs
+from tests.support.templates import resource
 from tests.support.waiting import eventually
 
 ABSENT = object()

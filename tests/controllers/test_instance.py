@@ -1,6 +1,5 @@
 """Instances through the real daemon. Each test is one story."""
 
-import base64
 import json
 
 import pytest
@@ -13,21 +12,13 @@ from reconciler.kube.transport import ApiError
 from tests.support.chart_servers import PASSWORD, ChartRepository
 from tests.support.charts import helm, package, write_chart
 from tests.support.cli import Cli
-from tests.support.manifests import config_map, config_map_template, manifest, pod_spec, service
-from tests.support.templates import TENANT_LABEL, pairs, resource
+from tests.support.manifests import config_map, config_map_template, encoded, manifest, pairs, pod_spec, secret, service
+from tests.support.templates import TENANT_LABEL, resource
 from tests.support.waiting import eventually
 
 OWNER = config_map("owner", owner="${OWNER}", home="${namespace}")
 PARAMETERS = [{"name": "OWNER", "required": True, "validation": "^[a-z]+$"}]
 cli = Cli("default")
-
-
-def encoded(**values):
-    return {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
-
-
-def secret(name, **values):
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": encoded(**values)}
 
 
 def records(platform, instance):
