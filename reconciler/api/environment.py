@@ -71,6 +71,9 @@ class Drift(Model):
     """More field managers whose additions are drift. `*` is a wildcard."""
     trusted_managers: list[Text] = Field(default_factory=list)
     """Field managers whose additions are never drift. `*` is a wildcard."""
+    on_edit: Literal["allow", "warn", "deny"] = "warn"
+    """What a person meets whose edit would be drift: nothing, a warning in kubectl, or a refusal. It guards against
+    accidents, and is no substitute for RBAC."""
     max_snooze: Duration = "24h"
     """The longest that the snooze annotation silences an object, counted from when it was set."""
 

@@ -43,6 +43,8 @@ class FieldStatus(Model):
     """The tool that wrote the live value, where the server recorded one."""
     time: str | None = None
     """When that tool last wrote to the object."""
+    user: str | None = None
+    """Who changed the field, where admission has named them. Several who shaped one value are joined by commas."""
 
 
 class ResourceStatus(Model):
@@ -74,6 +76,32 @@ class ResourceStatus(Model):
     """What else to know, such as why it is not healed."""
     destroyed_by: str | None = None
     """`teardown` or `component`, when it is deleted by a destroy and not by a prune."""
+    user: str | None = None
+    """Who deleted it, where admission has named them."""
+
+
+class AuthorStatus(Model):
+    """Who changed one field of an object, or deleted the object."""
+
+    object: str
+    """Its group, kind, namespace and name."""
+    path: str | None = None
+    """The steps to the field, as JSON. Absent for a deletion."""
+    user: str | None = None
+    """Absent once it cannot be known."""
+    manager: str | None = None
+    """The field manager under which a person wrote it."""
+    proof: str | None = None
+    """A digest that no longer fits once the field may have been changed again."""
+
+
+class AuthorsStatus(Model):
+    """The authors of the present drift."""
+
+    version: int = 1
+    """Of this format. A reader passes over one that it does not know."""
+    entries: list[AuthorStatus] = Field(default_factory=list)
+    """At most 1,000, additions first."""
 
 
 class PendingPlan(Model):
@@ -180,6 +208,8 @@ class EnvironmentStatus(Model):
     """The first objects that have drifted."""
     drifted_resources: int = 0
     """How many have drifted in all."""
+    authors: AuthorsStatus | None = None
+    """Who made the drift, so that a restarted daemon and `reconciler diff` know it too."""
     components: list[ComponentStatus] = Field(default_factory=list)
     """The graph, in order."""
     history: list[RevisionStatus] = Field(default_factory=list)

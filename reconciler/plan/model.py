@@ -85,6 +85,7 @@ class FieldChange:
     manager: str | None = None
     time: str | None = None
     by_hand: bool = False
+    user: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,8 @@ class Change:
     """For an orphan that may well be declared still."""
     confirm: str = ""
     """The mark by which an orphan asks for a person's approval."""
+    user: str | None = None
+    """Who deleted an object that is missing."""
 
     @property
     def key(self) -> ObjectKey:

@@ -37,6 +37,7 @@ def describe(verdict: Change, masker: Masker) -> ResourceStatus:
         snoozed_until=times.stamp(verdict.snoozed_until) if verdict.snoozed_until else None,
         note=values.note(note) or None,
         destroyed_by=verdict.destroyed_by,
+        user=verdict.user,
     )
 
 
@@ -86,7 +87,7 @@ def notes_of(plan: Plan) -> list[str]:
 
 def document(plan: Plan, masker: Masker) -> Json:
     """The JSON form. A field always has all its keys, so that a script need not guess."""
-    blank = dict.fromkeys(("path", "desired", "live", "manager", "time"))
+    blank = dict.fromkeys(("path", "desired", "live", "manager", "time", "user"))
     resources = [describe(verdict, masker) for verdict in plan.differences]
     return {
         "environment": str(plan.owner),
@@ -132,6 +133,7 @@ def _field(change: FieldChange, values: MaskedValues) -> FieldStatus:
         cause=change.cause,
         manager=change.manager,
         time=change.time,
+        user=change.user,
     )
 
 

@@ -20,8 +20,10 @@ class Wording:
             causes = {field.cause or resource.cause for field in resource.fields} or {resource.cause}
             places = ("the cluster" if cause == "cluster" else self.source for cause in sorted(causes))
             text = "changed in " + " and in ".join(places)
+        elif resource.state == "missing" and resource.user:
+            text = f"deleted by {resource.user}"
         elif resource.state == "missing":
-            text = "gone from the cluster" if resource.cause == "cluster" else self.new
+            text = "gone from the cluster, user unknown" if resource.cause == "cluster" else self.new
         else:
             text = _DESTROYED.get(resource.destroyed_by or "", "no longer declared")
         text += ", unconfirmed without a dry run" if resource.unconfirmed else ""
@@ -30,8 +32,12 @@ class Wording:
     def author(self, field: FieldStatus) -> str:
         if field.cause == "git":
             return f"changed in {self.source}"
+        when = f" at {field.time}" if field.time else ""
+        if field.user:
+            verb, tool = "removed " * (field.live is None), f" with {field.manager}" if field.manager else ""
+            return f"{verb}by {field.user}{tool}{when}"
         if field.manager:
-            return f"by {field.manager}" + (f" at {field.time}" if field.time else "")
+            return f"by {field.manager}{when}, user unknown"
         return "removed; no manager on record" if field.live is None else "no manager on record"
 
 
