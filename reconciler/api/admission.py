@@ -1,0 +1,66 @@
+"""A write as the API server shows it to a validating webhook, and the webhook's answer."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from reconciler.api.objects import Json, ObjectKey, dig
+
+# EKS logs everyone in under the name of a role, and keeps the person in the session's name.
+_PERSON_IN_EXTRA = "sessionName"
+
+
+@dataclass(frozen=True, slots=True)
+class AdmittedRequest:
+    """The write may yet be refused, tried again or change nothing. The objects hold Secret values: keep neither."""
+
+    key: ObjectKey
+    """For a Scale, that of its parent."""
+    operation: Literal["CREATE", "UPDATE", "DELETE"]
+    username: str
+    """As the API server authenticated it."""
+    person: str = ""
+    """Where a cloud login carries a name beside `username`."""
+    groups: tuple[str, ...] = ()
+    manager: str = ""
+    """The field manager, if the client named one. A delete has none."""
+    dry_run: bool = False
+    subresource: str = ""
+    """Empty, or `scale`, in which case the two objects are Scales."""
+    old: Json | None = field(default=None, repr=False)
+    new: Json | None = field(default=None, repr=False)
+
+    @property
+    def user(self) -> str:
+        """The name to show."""
+        if not self.person or self.username == self.person or self.username.endswith(f"/{self.person}"):
+            return self.person or self.username
+        # Whoever assumes a role may choose the session's name, so it never hides what was authenticated.
+        return f"{self.person} ({self.username})"
+
+    @classmethod
+    def of(cls, request: Json, kind: str) -> Self:
+        """From an AdmissionReview's `request`. Raises a `LookupError` or a `TypeError` if that is malformed."""
+        info, old, new = request["userInfo"], request.get("oldObject"), request.get("object")
+        metadata = (new or old)["metadata"]
+        # The request's own name is empty under generateName, and its namespace is set for a Namespace.
+        key = ObjectKey(request["resource"]["group"], kind, dig(metadata, "namespace") or "", metadata["name"])
+        person = (dig(info, "extra", _PERSON_IN_EXTRA) or [""])[0]
+        manager, subresource = dig(request, "options", "fieldManager") or "", request.get("subResource") or ""
+        username, groups, operation = info["username"], tuple(info.get("groups") or ()), request["operation"]
+        is_text = all(isinstance(word, str) for word in (*key, username, person, manager, subresource, *groups))
+        if not is_text or operation not in ("CREATE", "UPDATE", "DELETE") or not isinstance(old or {}, dict):
+            raise TypeError
+        return cls(
+            key, operation, username, person, groups, manager, bool(request.get("dryRun")), subresource, old, new
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    warnings: tuple[str, ...] = ()
+    """kubectl prints each as a line. The API server drops one with a control character, and may cut at 256."""
+    denial: str = ""
+    """With one, the write is refused."""
+
+
+ALLOW = Answer()
