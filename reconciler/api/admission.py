@@ -41,7 +41,7 @@ class AdmittedRequest:
     def of(cls, request: Json, kind: str) -> Self:
         """From an AdmissionReview's `request`. Raises a `LookupError` or a `TypeError` if that is malformed."""
         info, old, new = request["userInfo"], request.get("oldObject"), request.get("object")
-        metadata = (new or old)["metadata"]
+        metadata = dig(new or old, "metadata")
         # The request's own name is empty under generateName, and its namespace is set for a Namespace.
         key = ObjectKey(request["resource"]["group"], kind, dig(metadata, "namespace") or "", metadata["name"])
         person = (dig(info, "extra", _PERSON_IN_EXTRA) or [""])[0]
