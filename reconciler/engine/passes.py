@@ -86,6 +86,7 @@ def run_pass(
     scope = PlanScope(
         everything=options.everything,
         record_may_be_lost=options.record_may_be_lost,
+        may_lose_record=options.deleting,
         is_preview=not options.writes,
         move=context.move_from(store.record),
     )

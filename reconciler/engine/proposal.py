@@ -30,7 +30,7 @@ from reconciler.plan.tracking import was_applied_by
 from reconciler.record.model import Record, Release
 from reconciler.record.runs import Runs
 from reconciler.sync.compare import Comparer, autoscalers_among
-from reconciler.sync.prune import judge_orphans
+from reconciler.sync.prune import judge_orphans, still_kept
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class PlanScope:
     """Otherwise the record is blank only because it is not consulted."""
     record_may_be_lost: bool = False
     """There is reason to think that something was applied, whatever the cluster shows of the declared objects."""
+    may_lose_record: bool = False
+    """The owner goes, so the Namespace that holds its record may go too."""
     prevalidated: frozenset[ObjectKey] = frozenset()
     """Their like has passed a dry run, so creating them needs none."""
     is_preview: bool = False
@@ -109,6 +111,7 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
     removals = judge_orphans(
         context.cluster, context.owner, orphans, comparer.policy, lambda live: learn_live(context.masker, live)
     )
+    removals = still_kept(context.cluster, context.owner, record, removals, may_lose_record=scope.may_lose_record)
     removals = with_destroyer(context, desired, removals)
     destroys = with_destroyer(context, desired, destroys_of(context, desired, record))
     checked = BlockingOrphans(comparer, removals).allowing_for(checked)

@@ -1,6 +1,6 @@
 """Deletes orphans, in the reverse of the order that they were applied in."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import groupby
@@ -19,6 +19,7 @@ from reconciler.plan.policy import Policy
 from reconciler.plan.prune import Orphan, judge_orphan
 from reconciler.plan.rollout_order import wave_of
 from reconciler.record.ledger import Ledger
+from reconciler.record.model import Record
 from reconciler.sync import live as reading
 from reconciler.sync.progress import Progress
 from reconciler.sync.search import foreign_content
@@ -46,6 +47,25 @@ def judge_orphans(
         return replace(verdict, snoozed_until=policy.snoozed_until(applied.key, live, times.now()))
 
     return reading.scan(cluster, owner, (orphan.applied for orphan in orphans.values()), judge)
+
+
+def still_kept(
+    cluster: Client, owner: Owner, record: Record, verdicts: list[Verdict], *, may_lose_record: bool
+) -> list[Verdict]:
+    """What an earlier pass kept for its content is not proposed again and again while it still holds that.
+
+    Beside any other deletion it stays in the plan, since that one may empty it.
+    """
+    deletions = [verdict for verdict in verdicts if verdict.writes]
+    if not all(goes_last(verdict.key) and verdict.key in record.kept for verdict in deletions):
+        return verdicts
+    leaving = {verdict.uid for verdict in deletions}
+    return [
+        _unless_it_holds_something(cluster, owner, record, verdict, leaving, may_lose_record)
+        if verdict.writes
+        else verdict
+        for verdict in verdicts
+    ]
 
 
 @dataclass
@@ -132,29 +152,17 @@ class Pruner:
     def _checked_for_content(self, verdict: Verdict) -> Verdict:
         if not verdict.writes or not goes_last(verdict.key):
             return verdict
-        if verdict.key.group_kind == VOLUME:
-            reason = claim_on(self.cluster, verdict.declared)
-        else:
-            deleted = {result.uid for result in list(self.results) if result.writes}
-            reason = self._holds_record(verdict.key)
-            reason = reason or foreign_content(self.cluster, verdict.declared, self.owner, deleted)
-        return replace(verdict, state=None, writes=(), note=f"is kept: {reason}") if reason else verdict
-
-    def _is_home(self, key: ObjectKey) -> bool:
-        site = self.ledger.record.site  # A Cluster may also lead back to the home cluster.
-        is_elsewhere = site and site.uid and site.home and site.uid != site.home
-        return not is_elsewhere and key == ObjectKey(*NAMESPACE, "", self.owner.namespace)
-
-    def _holds_record(self, key: ObjectKey) -> str | None:
-        if not self._is_home(key) or (self.may_lose_record and self.ledger.record.objects.keys() <= {key}):
-            return None
-        return "it holds the record of this environment"
+        deleted = {result.uid for result in list(self.results) if result.writes}
+        record = self.ledger.record
+        may_lose_record = self.may_lose_record and record.objects.keys() <= {verdict.key}
+        return _unless_it_holds_something(self.cluster, self.owner, record, verdict, deleted, may_lose_record)
 
     def _position(self, verdict: Verdict) -> tuple[int, int, int]:
         """The highest goes first: Namespaces after CRDs, and the record's own last of all."""
         stage = stage_of(verdict.key)
         if stage == FOUNDATION_STAGE:
-            return int(verdict.key.group_kind != NAMESPACE), 0, int(not self._is_home(verdict.key))
+            is_home = _holds_record(self.owner, self.ledger.record, verdict.key)
+            return int(verdict.key.group_kind != NAMESPACE), 0, int(not is_home)
         return 2, wave_of(verdict.declared), CUSTOM_STAGE if _is_an_operators(verdict) else stage
 
     def _delete(self, verdict: Verdict) -> bool:
@@ -182,6 +190,25 @@ class Pruner:
 def goes_last(key: ObjectKey) -> bool:
     """After every component, since any of them may have something in it."""
     return stage_of(key) == FOUNDATION_STAGE or key.group_kind == VOLUME
+
+
+def _unless_it_holds_something(
+    cluster: Client, owner: Owner, record: Record, verdict: Verdict, leaving: Container[str], may_lose_record: bool
+) -> Verdict:
+    """For the deletion of a Namespace, a CRD or a volume. `leaving` are the UIDs of what goes too."""
+    if verdict.key.group_kind == VOLUME:
+        reason = claim_on(cluster, verdict.declared)
+    elif _holds_record(owner, record, verdict.key) and not may_lose_record:
+        reason = "it holds the record of this environment"
+    else:
+        reason = foreign_content(cluster, verdict.declared, owner, leaving)
+    return replace(verdict, state=None, writes=(), note=f"is kept: {reason}") if reason else verdict
+
+
+def _holds_record(owner: Owner, record: Record, key: ObjectKey) -> bool:
+    site = record.site  # A Cluster may also lead back to the home cluster.
+    is_elsewhere = site and site.uid and site.home and site.uid != site.home
+    return not is_elsewhere and key == ObjectKey(*NAMESPACE, "", owner.namespace)
 
 
 def _is_an_operators(verdict: Verdict) -> bool:

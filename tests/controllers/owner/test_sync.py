@@ -1,7 +1,6 @@
 """What a sync does, and when it asks to come back."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,12 +9,12 @@ from reconciler.controllers.environment import EnvironmentKind
 from reconciler.engine.context import Context
 from reconciler.engine.targets import Location, unusable
 from reconciler.errors import ClusterError
-from reconciler.kube.client import CONFIG_MAPS, ENVIRONMENTS, SECRETS
+from reconciler.kube.client import CONFIG_MAPS, ENVIRONMENTS, NAMESPACES, SECRETS
 from reconciler.kube.transport import ApiError
 from reconciler.record.model import Record, Site
 from reconciler.runtime.controller import DONE
-from reconciler.sync.prune import Pruner
-from tests.support.manifests import config_map
+from reconciler.sync.prune import _holds_record
+from tests.support.manifests import config_map, manifest
 from tests.support.proxy import CUT
 
 DOWN = ClusterError("the target is down")
@@ -109,6 +108,24 @@ def test_a_deleted_environment_destroys_its_objects_only_if_its_policy_says_so(d
     assert (app.body, bool(app.admin.get(CONFIG_MAPS, namespace, "settings"))) == (None, stays)
 
 
+@pytest.mark.parametrize("holds_record", [False, True])
+def test_a_namespace_that_a_teardown_has_kept_is_proposed_again_only_once_it_can_go(app, repo, namespace, holds_record):
+    name = namespace if holds_record else f"{namespace}-shared"
+    repo.commit({"namespace.yaml": manifest("v1", "Namespace", name)})
+    app.create(source={"repo": repo.url}, autoApprove=True).reconcile()
+    if not holds_record:
+        app.admin.create(CONFIG_MAPS, config_map("theirs", namespace=name))
+    app.patch(teardown=True, autoApprove=False).reconcile()
+    app.approve(app.state.status.pending_plan.id)
+    assert [app.reconcile().reason("Synced") for _ in range(2)] == ["TornDown", "TornDown"]
+    assert "deletionTimestamp" not in app.admin.get(NAMESPACES, "", name)["metadata"]
+    if not holds_record:
+        app.admin.delete(CONFIG_MAPS, name, "theirs")
+        app.patch(requests={"sync": {"id": "again"}}).reconcile()
+        assert app.state.status.pending_plan.summary == "1 to delete"
+        app.admin.delete(NAMESPACES, "", name)
+
+
 def test_the_watch_sends_no_request_for_a_deleted_environment(deploy, namespace):
     app = deploy(autoApprove=False)
     app.proxy.rule = lambda method, path: CUT
@@ -121,9 +138,8 @@ def test_the_watch_sends_no_request_for_a_deleted_environment(deploy, namespace)
 
 @pytest.mark.parametrize(("uid", "is_kept"), [("other", False), ("home", True), ("", True)])
 def test_only_a_namespace_of_the_home_cluster_holds_the_record(uid, is_kept):
-    ledger = SimpleNamespace(record=Record(site=Site("edge", "https://edge.example", uid, "home")))
-    pruner = Pruner(None, Owner("Environment", "shop", "app"), ledger, None, None, {})
-    assert bool(pruner._holds_record(ObjectKey("", "Namespace", "", "shop"))) == is_kept
+    record = Record(site=Site("edge", "https://edge.example", uid, "home"))
+    assert _holds_record(Owner("Environment", "shop", "app"), record, ObjectKey("", "Namespace", "", "shop")) == is_kept
 
 
 def test_a_status_that_the_crd_would_cut_short_is_refused(deploy, namespace):
