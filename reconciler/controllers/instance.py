@@ -45,6 +45,7 @@ class InstanceKind(OwnerKind):
     # The daemon restores what the record says with its own rights, so no tenant may be able to write it.
     keeps_record_at_home = True
     needs_spec_to_destroy = False
+    defers_finalizer = True
     polls_between = (5, 5)
 
     def __init__(self, state: OwnerState) -> None:

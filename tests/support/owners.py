@@ -2,6 +2,8 @@
 
 from contextlib import ExitStack
 
+import structlog
+
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import ObjectKey, Owner, canonical
 from reconciler.controllers.settings import Settings
@@ -30,6 +32,7 @@ class SteppedOwner:
 
     def __exit__(self, *_):
         self._cleanups.close()
+        structlog.contextvars.clear_contextvars()
         if self.body:
             self.admin.patch(self.resource, self.owner.namespace, "app", b'{"metadata": {"finalizers": null}}')
             self.admin.delete(self.resource, self.owner.namespace, "app")

@@ -51,9 +51,7 @@ class Fleet:
             if not (kind.is_cluster_wide and settings.watched_namespaces):
                 informer = manager.informer(resource, optional=resource != ENVIRONMENTS, transform=identity_only)
                 informer.on_change(partial(self._owner_changed, resource, kind))
-        controller = partial(
-            Controller[Owner], log_context=self._log_context, metrics=manager.metrics, clock=manager.clock
-        )
+        controller = partial(Controller[Owner], log_context=_log_context, metrics=manager.metrics, clock=manager.clock)
         self.syncs = controller(
             "sync",
             self.sync,
@@ -92,7 +90,7 @@ class Fleet:
 
     def sync(self, owner: Owner) -> Result:
         self._clear_up_after(owner)
-        if (state := self.find(owner)) is None:
+        if (state := self._find_to_reconcile(owner)) is None:
             return DONE
         revision = state.sync.revision
         result = sync.reconcile(state)
@@ -101,7 +99,13 @@ class Fleet:
         return result
 
     def check(self, owner: Owner) -> Result:
-        return drift.reconcile(state) if (state := self.find(owner)) else DONE
+        return drift.reconcile(state) if (state := self._find_to_reconcile(owner)) else DONE
+
+    def _find_to_reconcile(self, owner: Owner) -> OwnerState | None:
+        """Only now is it certain whose masker the log needs: the name may just have passed to a successor."""
+        if state := self.find(owner):
+            structlog.contextvars.bind_contextvars(masker=state.masker)
+        return state
 
     def _clear_up_after(self, owner: Owner) -> None:
         """After one that was deleted. In the owner's turn, that can race with no successor of its name."""
@@ -196,14 +200,15 @@ class Fleet:
         state = self.find(owner)
         return (state and state.resource.other_cluster) or owner
 
-    def _log_context(self, owner: Owner) -> dict[str, object]:
-        state = self.find(owner)
-        return {"environment": str(owner), "masker": state and state.masker}
-
     def _stop_watches(self) -> None:
         self.services.namespaces.stop()
         for watches in {self.services.watches, *(state.drift.watches for state in self.all())}:
             watches.stop()
+
+
+def _log_context(owner: Owner) -> dict[str, object]:
+    """The masker is named here so that it is unbound when the reconcile ends."""
+    return {"environment": str(owner), "masker": None}
 
 
 def _branch_of(state: OwnerState) -> Hashable:

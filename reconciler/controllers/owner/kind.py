@@ -67,6 +67,8 @@ class OwnerKind(ABC):
     keeps_record_at_home: ClassVar[bool] = False
     """In the daemon's namespace, not the owner's."""
     needs_spec_to_destroy: ClassVar[bool] = True
+    defers_finalizer: ClassVar[bool] = False
+    """Until a render has worked, so that nothing holds an owner that never got as far as a write."""
     polls_between: ClassVar[tuple[float, float]] = (0.5, 10)
     """The shortest and the longest pause while a pass waits for something that no watch covers."""
 

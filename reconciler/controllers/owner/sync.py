@@ -63,7 +63,7 @@ def _sync(state: OwnerState, resource: OwnerResource, is_retry_due: bool) -> Res
         finalizer.set_held(state, False)
         return DONE
     attempt = _attempt(state, resource, is_retry_due)
-    if not finalizer.follow_spec(state, resource):
+    if (resource.is_observing or not state.kind.defers_finalizer) and not finalizer.follow_spec(state, resource):
         return DONE
     return _observe(state, attempt) if resource.is_observing else _converge(state, attempt)
 
@@ -84,6 +84,8 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
     rendering = state.kind.render(attempt, prepared.context, prepared.record)
     if isinstance(rendering, Result):
         return rendering
+    if state.kind.defers_finalizer and not finalizer.follow_spec(state, attempt.resource):
+        return DONE
     if rendering.desired:
         _announce_applied(state, prepared, rendering.desired, prepared.finished)
 
