@@ -243,7 +243,7 @@ def test_a_second_cluster_is_deployed_to_healed_left_and_lost(
 
         second.__exit__()
         guest.until(Drifted="Unknown")
-        eventually(lambda: "False" in kubectl("get", "clusters.reconciler.dev", namespace))
+        eventually(lambda: "False" in kubectl("get", "clusters.reconciler.dev", namespace), longest_pause=1)
         assert second.token not in daemon.child.output() + json.dumps(guest.status)
     kubectl("delete", "clusters.reconciler.dev", namespace)
     kubectl("delete", "namespace", tenant, "--wait=false")

@@ -111,7 +111,7 @@ def test_a_declared_namespace_can_hold_the_record_and_goes_with_it(project, kube
     project.apply("-n", other_namespace)
     project.diff("-n", other_namespace)
     project.destroy("-n", other_namespace)
-    eventually(lambda: not kubectl("get", "namespace", other_namespace, "--ignore-not-found"), timeout=120)
+    eventually(lambda: not kubectl("get", "namespace", other_namespace, "--ignore-not-found"), 120, longest_pause=1)
 
 
 def test_a_namespace_is_kept_while_its_record_is_needed(project, kubectl, namespace, other_namespace):
