@@ -15,11 +15,12 @@ from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
-from reconciler.api.objects import Json, Manifest, Owner, dig, group_of, labels_of
+from reconciler.api.objects import Json, Manifest, ObjectKey, Owner, dig, group_of, labels_of
+from reconciler.api.status import AuthorsStatus
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess, bundle, duration, with_provider_mirror
-from reconciler.engine.context import Context, RenderOptions, Runners
+from reconciler.engine.context import Context, Memory, RenderOptions, Runners
 from reconciler.engine.files import Checkout, Files
 from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, did_you_mean
@@ -27,6 +28,7 @@ from reconciler.kube.client import ENVIRONMENTS, Client
 from reconciler.kube.remote import RemoteClusters
 from reconciler.kube.templates import INSTANCE_RESOURCES
 from reconciler.kube.transport import ApiError
+from reconciler.plan import authors
 from reconciler.plan.normalise import normalised
 from reconciler.render import limits
 from reconciler.render.culprits import at_culprits
@@ -117,6 +119,7 @@ class Selection:
         return replace(
             offline,
             home=cluster,
+            memory=Memory(authors=authors_in_status(cluster, owner)),
             location=Location(cluster, owner),
             resolver=TargetResolver(cluster, RemoteClusters(cluster.transport), None, self.allow_exec_plugin),
             can_run=self._runners(owner, cluster),
@@ -249,7 +252,7 @@ def _spec_of(manifest: Manifest) -> EnvironmentSpec:
 
 
 def refuse_to_cross_the_daemon(selection: Selection, context: Context, *, applies: bool) -> None:
-    owner, environment = context.owner, _resource_of(context)
+    owner, environment = context.owner, _resource_of(context.cluster, context.owner)
     if environment and not dig(environment, "spec", "suspend"):
         raise InvalidInputError(
             f"the daemon manages {owner}, and would undo this. Commit the change instead, "
@@ -260,7 +263,9 @@ def refuse_to_cross_the_daemon(selection: Selection, context: Context, *, applie
 
 
 def notes_on_the_target(selection: Selection, context: Context) -> tuple[str, ...]:
-    advice = _other_target(context, _resource_of(context)) if _guesses_the_target(selection) else None
+    advice = (
+        _other_target(context, _resource_of(context.cluster, context.owner)) if _guesses_the_target(selection) else None
+    )
     return (advice,) if advice else ()
 
 
@@ -278,9 +283,24 @@ def _other_target(context: Context, environment: Json | None) -> str | None:
     )
 
 
-def _resource_of(context: Context) -> Json | None:
+def authors_in_status(cluster: Client, owner: Owner) -> authors.FindAuthors:
+    """Whom the daemon has named. The status is read only once somebody else has written to an object."""
+
+    @cache
+    def known() -> dict[ObjectKey, authors.Authors]:
+        stored = dig(_resource_of(cluster, owner), "status", "authors")
+        return authors.restored(AuthorsStatus.model_validate(stored, extra="ignore")) if stored else {}
+
+    def find(key: ObjectKey, live: Json | None) -> authors.Authors:
+        found = known().get(key, ())
+        return authors.after_gap(found, live) if found and live else found
+
+    return find
+
+
+def _resource_of(cluster: Client, owner: Owner) -> Json | None:
     try:
-        return context.cluster.get(ENVIRONMENTS, context.owner.namespace, context.owner.name)
+        return cluster.get(INSTANCE_RESOURCES.get(owner.kind, ENVIRONMENTS), owner.namespace, owner.name)
     except ApiError as error:
         if error.code != 403:  # Then the record's lock still keeps the two apart.
             raise

@@ -14,7 +14,7 @@ from reconciler.api.template import TEMPLATE, Template, template_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess
-from reconciler.cli.selection import Selection, at_field_lines, body_of, refuse, resources_in
+from reconciler.cli.selection import Selection, at_field_lines, authors_in_status, body_of, refuse, resources_in
 from reconciler.engine.context import Context
 from reconciler.engine.templates.planner import compared
 from reconciler.engine.templates.rendering import RenderedInstance, render_instance
@@ -76,6 +76,7 @@ class Preview:
     def against_cluster(self) -> Plan:
         context, record, notes = self._context(self.access.cluster()), Record(), []
         home = self._home(context)
+        context.memory.authors = authors_in_status(context.cluster, context.owner)
         try:
             if home and self.spec.drift.mode != "observe":
                 record = Store(context.cluster, context.owner, namespace=home).load()

@@ -290,6 +290,9 @@ class _SourceSubscriber:
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         self.state.enqueue_sync()
 
+    def listing(self, scope: WatchScope) -> None:
+        """It is woken when the list is whole."""
+
     def listed(self, scope: WatchScope, present: set[ObjectKey]) -> None:
         self.state.enqueue_sync()
 

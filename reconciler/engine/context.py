@@ -21,6 +21,7 @@ from reconciler.kube.credentials import read_credentials
 from reconciler.kube.discovery import Resource
 from reconciler.kube.kubeconfig import credentials_in
 from reconciler.masking import Masker
+from reconciler.plan.authors import FindAuthors, nobody
 from reconciler.plan.kinds import guess_namespaced
 from reconciler.plan.policy import Policy
 from reconciler.record.ledger import Ledger
@@ -63,6 +64,7 @@ class Memory:
     counts: Counter[str] = field(default_factory=Counter)
     """For the metrics."""
     snoozed_since: dict[str, datetime] = field(default_factory=dict)
+    authors: FindAuthors = nobody
     logged_in_at: float = -float("inf")
 
     def waited(self, what: Hashable) -> float:
@@ -187,7 +189,9 @@ class Context:
         return replace(self, render=replace(self.render, files=replace(self.render.files, stand_in=checkout)))
 
     def policy(self, record: Record) -> Policy:
-        return replace(policy_of(self.spec, record), snoozed_since=self.memory.snoozed_since)
+        return replace(
+            policy_of(self.spec, record), snoozed_since=self.memory.snoozed_since, authors=self.memory.authors
+        )
 
     def secret(self, name: str) -> dict[str, bytes]:
         return {key: base64.b64decode(value) for key, value in self._data(SECRETS, name).items()}

@@ -16,6 +16,9 @@ Interest = ObjectKey | str
 class Subscriber(Protocol):
     def changed(self, key: ObjectKey, live: Json | None) -> None: ...
 
+    def listing(self, scope: WatchScope) -> None:
+        """What comes until `listed` may be many versions on."""
+
     def listed(self, scope: WatchScope, present: set[ObjectKey]) -> None: ...
 
     def broke(self, scope: WatchScope, error: ClusterError) -> None: ...
@@ -37,7 +40,7 @@ class SharedWatches:
                 if not shared.subscribers:
                     self._shared.pop(scope).stop()
                 elif shared.watch is None:
-                    shared.watch = Watch(self._cluster, scope, shared)
+                    shared.watch = Watch(self._cluster, scope, shared, before_list=shared.listing)
 
     def __len__(self) -> int:
         return len(self._shared)
@@ -81,6 +84,10 @@ class _SharedWatch:
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         for subscriber in {*self._routes.get(key, ()), *self._routes.get(key.namespace, ())}:
             subscriber.changed(key, live)
+
+    def listing(self) -> None:
+        for subscriber in list(self.subscribers):
+            subscriber.listing(self._scope)
 
     def listed(self, present: set[ObjectKey]) -> None:
         self._error = None

@@ -3,7 +3,7 @@
 import random
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -52,8 +52,14 @@ def log_handler_failure(key: ObjectKey, bug: Exception) -> None:
 
 class Watch:
     def __init__(
-        self, cluster: Client, scope: WatchScope, listener: WatchHandler, silence_limit: float = SILENCE_LIMIT
+        self,
+        cluster: Client,
+        scope: WatchScope,
+        listener: WatchHandler,
+        silence_limit: float = SILENCE_LIMIT,
+        before_list: Callable[[], None] = lambda: None,
     ) -> None:
+        self._before_list = before_list
         self._cluster, self._scope, self._listener, self._silence_limit = cluster, scope, listener, silence_limit
         self._stopped = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None
@@ -90,6 +96,7 @@ class Watch:
 
     def _list(self) -> str:
         present, version = set(), ""
+        self._before_list()
         for page in self._cluster.pages(self._scope.resource, self._scope.namespace, self._scope.selector):
             version = page["metadata"]["resourceVersion"]
             for live in page.pop("items"):

@@ -143,7 +143,7 @@ def _is_added_by_a_controller(departure: _Departure, found: list[_Departure], ca
     policy, owners = case.policy, departure.owners
     if departure.declared is not ABSENT or not owners.any(policy.is_controller):
         return False
-    if owners.any(policy.is_manual) or owners.any(policy.is_client):
+    if owners.any(policy.is_manual) or owners.any(policy.is_client) or case.is_by_a_person(departure.path):
         return False
     if raises_privilege(case.declared.key, departure.path, departure.live) and not owners.any(policy.is_trusted):
         return False

@@ -1,4 +1,4 @@
-"""Additions that are drift though no manual tool made them: a client's, and those that raise privilege.
+"""Additions that are drift though no manual tool made them: a person's, a client's, and those that raise privilege.
 
 A client is a library or a deploy tool under its default name. It may have deployed the object before we did, and
 what it left then stays.
@@ -6,6 +6,7 @@ what it left then stays.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from reconciler.api.objects import Json
@@ -47,8 +48,28 @@ class Additions:
         if not has_privilege and all(
             self._came_first(manager) or self._is_at_rest(manager) for manager in self._clients
         ):
-            return ()
-        return tuple(self._judged()[0])
+            return tuple(self._by_people())
+        return *self._judged()[0], *self._by_people()
+
+    def _by_people(self) -> Iterator[FieldPath]:
+        """Those of a manual tool are swept anyway."""
+        policy = self._case.policy
+        others = {manager for manager, _ in self._owners.claims if not (manager.is_ours or policy.is_manual(manager))}
+        if policy.drift.mode == "observe":  # A person may well be the one who deploys it.
+            others = {manager for manager in others if not (is_deployer(manager) or policy.is_client(manager))}
+        names = {manager.name: manager for manager in others}
+        for author in self._case.people if others else ():
+            if (manager := names.get(author.manager or "")) is None:
+                continue
+            path = tuple(takewhile(lambda step: not isinstance(step, int), author.path))
+            is_only_reordered = self._owners.at(path).item_key_names is not None
+            is_spared = (
+                _is_filled_in(path, self._declared)
+                or holds_default(path, value_at(self._live, path[:-1]))
+                or (policy.is_client(manager) and _is_a_deployers_mark(path))
+            )
+            if value_at(self._declared, path) is ABSENT and not (is_only_reordered or is_spared):
+                yield path
 
     def inherited(self) -> frozenset[str]:
         """To record with a write: each client, what it wrote before we came, and that it has added nothing since."""
@@ -133,9 +154,12 @@ class _AdditionWalk:
 
 def _is_a_clients(addition: _Addition, case: Case) -> bool:
     path, owners = addition.path, addition.owners
-    is_mark = path[-2:-1] in (("labels",), ("annotations",)) and matches_any(str(path[-1]), _DEPLOYERS_MARKS)
-    is_spared = is_mark or path[:2] in _LIFECYCLE or path[-1] == "caBundle"
+    is_spared = _is_a_deployers_mark(path) or path[:2] in _LIFECYCLE or path[-1] == "caBundle"
     return not is_spared and owners.any(case.policy.is_client) and not owners.any(case.policy.is_controller)
+
+
+def _is_a_deployers_mark(path: FieldPath) -> bool:
+    return path[-2:-1] in (("labels",), ("annotations",)) and matches_any(str(path[-1]), _DEPLOYERS_MARKS)
 
 
 def _is_filled_in(path: FieldPath, declared: Json) -> bool:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from reconciler.api.objects import Json, Owner
+from reconciler.plan.authors import Author, Authors
 from reconciler.plan.model import Declared, Verdict
-from reconciler.plan.policy import Policy
+from reconciler.plan.paths import FieldPath
+from reconciler.plan.policy import Policy, matches_any
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,19 @@ class Case:
     @property
     def is_unchanged_in_git(self) -> bool:
         return self.applied is not None and self.applied.data == self.declared.data
+
+    @property
+    def authors(self) -> Authors:
+        return self.policy.authors(self.declared.key, self.live)
+
+    @property
+    def people(self) -> list[Author]:
+        """What people wrote, but for that under a manager that the spec trusts."""
+        trusted = self.policy.drift.trusted_managers
+        return [author for author in self.authors if author.manager and not matches_any(author.manager, trusted)]
+
+    def is_by_a_person(self, path: FieldPath) -> bool:
+        return any(author.path[: len(path)] == path[: len(author.path)] for author in self.people)
 
     def quiet_verdict(self) -> Verdict:
         """The verdict if nothing is found."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reconciler.api.objects import Json, canonical
 from reconciler.errors import OwnershipError
-from reconciler.plan import allocations, replacement, tracking, versions
+from reconciler.plan import allocations, authors, replacement, tracking, versions
 from reconciler.plan.accepted import with_accepted
 from reconciler.plan.additions import Additions
 from reconciler.plan.admission import without_admission
@@ -175,7 +175,22 @@ class Comparison:
             marks = [*tracking.our_marks(self.body), *(self.other_owner.marks if self.other_owner else ())]
             target = tracking.marked_like(target, self.live, marks)
         sides = self._sides()
-        return [change for change in differences(target, sides) if not is_exempt(change, sides)]
+        return self._with_users([change for change in differences(target, sides) if not is_exempt(change, sides)])
+
+    def _with_users(self, fields: list[FieldChange]) -> list[FieldChange]:
+        """Nobody is named for a field in which only Git has moved."""
+        if not fields:
+            return fields
+        pairs = zip(fields, authors.named(fields, self.case.authors), strict=True)
+        if self.former is None and self.policy.drift.mode != "observe":
+            # With no record at hand the cause was a guess, and the daemon has stored authors only for drift.
+            return [replace(named, cause="cluster") if named.user else change for change, named in pairs]
+        return [
+            named
+            if change.cause == "cluster" or (self.former and change.live != value_at(self.former, change.path))
+            else change
+            for change, named in pairs
+        ]
 
     def _sides(self) -> Sides:
         return Sides(self.declared, self.former, self.live, self.policy)

@@ -28,14 +28,16 @@ def overwritten(verdicts: Iterable[Verdict], applied: Mapping[ObjectKey, Declare
 
 def notes_on(edited: list[Verdict]) -> list[str]:
     def described(verdict: Verdict) -> str:
-        fields = [
-            spell(change.path) + (f" (by {change.manager})" if change.manager else "") for change in verdict.fields
-        ]
+        fields = [spell(change.path) + _by(change.user or change.manager) for change in verdict.fields]
         more = f" and {len(fields) - _FIELDS_NAMED} more" if fields[_FIELDS_NAMED:] else ""
-        return ", ".join(fields[:_FIELDS_NAMED]) + more or "its deletion"
+        return ", ".join(fields[:_FIELDS_NAMED]) + more or f"its deletion{_by(verdict.user)}"
 
     notes = [f"{NOTE} of {verdict.key}: {described(verdict)}." for verdict in edited[:_OBJECTS_NAMED]]
     return notes + ([f"{NOTE} of {len(edited) - _OBJECTS_NAMED} more objects."] if edited[_OBJECTS_NAMED:] else [])
+
+
+def _by(author: str | None) -> str:
+    return f" (by {author})" if author else ""
 
 
 def _was_edited(change: FieldChange, former: Json) -> bool:

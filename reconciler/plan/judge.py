@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reconciler.api.objects import Json, ObjectKey, canonical
-from reconciler.plan import hands_off, one_offs, replicas
+from reconciler.plan import authors, hands_off, one_offs, replicas
 from reconciler.plan.case import Case
 from reconciler.plan.comparison import Comparison
 from reconciler.plan.data import with_grown_size
@@ -71,7 +71,10 @@ def _judge_missing(case: Case, body: Json) -> Judging:
     key = case.declared.key
     if one_offs.stays_gone(case.declared, case.policy.completed) and _counts_as_deployed(case):
         return case.quiet_verdict()
-    verdict = replace(case.quiet_verdict(), state="missing", cause="git" if case.applied is None else "cluster")
+    user = None if case.will_write and not case.applied else authors.deleter(case.authors)
+    verdict = replace(
+        case.quiet_verdict(), state="missing", cause="cluster" if case.applied or user else "git", user=user
+    )
     if case.live is not None:
         holders = ", ".join(case.live["metadata"].get("finalizers") or ()) or "the server"
         return replace(verdict, note=f"is being deleted, held by {holders}. It can be created again once it is gone")

@@ -13,6 +13,7 @@ from reconciler.api.names import DRIFT_ANNOTATION
 from reconciler.api.objects import Json, ObjectKey, annotations_of
 from reconciler.api.times import parse_stamp
 from reconciler.plan import marks
+from reconciler.plan.authors import FindAuthors, nobody
 from reconciler.plan.ownership import FieldManager
 from reconciler.plan.paths import FieldPath, spell
 from reconciler.plan.snooze import SnoozeAnnotation
@@ -38,6 +39,8 @@ KUBERNETES_MANAGERS = (
 )
 # Tools that deployed an object before us. What they share with Git leaves when it leaves Git.
 DEPLOYERS = ("helm", "argocd-*", "kustomize-controller", "helm-controller", *UNKNOWN_MANAGERS)
+# The user names of ServiceAccounts, of Kubernetes' own parts and of the clouds' robots.
+_MACHINES = ("system:*", "eks:*", "aksService", "hcpService", "kube-apiserver*", "*.gserviceaccount.com")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Policy:
     """For each object, the fingerprints of what our last write left in it although Git does not say it."""
     snoozed_since: Mapping[str, datetime] = field(default_factory=dict, compare=False)
     """When each snooze annotation was set, where the daemon saw it. The object's own time moves with later edits."""
+    authors: FindAuthors = field(default=nobody, compare=False)
 
     def is_manual(self, manager: FieldManager) -> bool:
         """Whether this manager's undeclared additions are drift."""
@@ -108,6 +112,11 @@ class Policy:
             since = self.snoozed_since.get(annotation.id) or annotation.set_at(now)
             ends.append(annotation.end(since, seconds(self.drift.max_snooze)))
         return max((end for end in ends if end and end > now), default=None)
+
+
+def is_person(username: str) -> bool:
+    """k3s and OpenShift call their administrator `system:admin`."""
+    return username == "system:admin" or not matches_any(username, _MACHINES)
 
 
 def is_deployer(manager: FieldManager) -> bool:

@@ -88,4 +88,4 @@ def _is_gits_to_say(declared: Any, path: FieldPath, autoscaler: Autoscaler, owne
     if declared == 0:
         return case.applied is None or PARKED in case.policy.accepted.get(case.declared.key, ())
     # The scale subresource leaves no manager behind when it writes zero.
-    return not owners.claims or owners.any(case.policy.is_manual)
+    return not owners.claims or owners.any(case.policy.is_manual) or case.is_by_a_person(path)

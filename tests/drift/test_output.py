@@ -29,7 +29,7 @@ def test_json_has_the_documented_shape(app, kubectl, namespace):
         "component": "main",
         "state": "modified",
         "cause": "cluster",
-        "fields": [field | {"cause": "cluster"}],
+        "fields": [field | {"cause": "cluster", "user": None}],
     }
 
 

@@ -12,6 +12,7 @@ from reconciler.masking import Masker
 from reconciler.notify import transitions
 from reconciler.notify.outbox import Delivery
 from reconciler.plan.model import Change, Declared
+from reconciler.plan.policy import is_person
 from reconciler.report.environment import short
 from reconciler.report.notice import LISTED, Notice, Topic
 from reconciler.report.resources import bounded, describe
@@ -146,4 +147,8 @@ class Announcer:
 def _marks(verdict: Change) -> set[str]:
     """A person's next edit of a field is reported, and a controller's is not. No value goes in: it may be secret."""
     fields = sorted(verdict.fields, key=lambda change: change.time or "", reverse=True)[:_REMEMBERED_FIELDS]
-    return {digest(str(change.path), change.by_hand and change.time)[:6] for change in fields} or {str(verdict.state)}
+    marks = {digest(str(change.path), change.by_hand and change.time)[:6] for change in fields} or {str(verdict.state)}
+    # A removal and a scale have no time, and two people may edit within one second.
+    return marks | {
+        digest(str(change.path), change.user)[:6] for change in fields if change.user and is_person(change.user)
+    }

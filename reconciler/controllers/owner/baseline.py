@@ -44,7 +44,7 @@ def refresh(state: OwnerState, spec: EnvironmentSpec, sync: SyncSnapshot | None,
     learn_record(state.masker, record)
     watches = _watches(state, location, objects, labelled=not observing)
     impersonates = location.cluster.transport.impersonated is not None
-    policy = replace(policy_of(spec, record), snoozed_since=state.memory.snoozed_since)
+    policy = replace(policy_of(spec, record), snoozed_since=state.memory.snoozed_since, authors=state.memory.authors)
     rules = rules_for(location.cluster, spec.health, objects.values())
     state.tracker.hold_against(
         Baseline(objects, policy, watches, location.owner, impersonates, rules, record.failed_keys)

@@ -1,7 +1,7 @@
 """The drift check of one owner: compare what the watches have flagged, announce, heal, and then write the status."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -147,16 +147,19 @@ class _DriftCheck:
         state.memory.counts["missed"] += len(drifted.keys() & trusted - heard_of)
         still_wrong = tracker.findings().drift.keys() - drifted.keys()
         self._drift.heal_errors = {key: error for key, error in self._drift.heal_errors.items() if key in still_wrong}
-        self._announce(list(drifted.values()))
-        return self._heal(comparer, verdicts, new_uids), failures
+        with self._announcing(list(drifted.values())):
+            restored = self._heal(comparer, verdicts, new_uids)
+        for verdict in restored:
+            self._announcer.note_heal(verdict.key)
+        return bool(restored), failures
 
     # Healing.
 
-    def _heal(self, comparer: Comparer, verdicts: list[Verdict], new_uids: dict[ObjectKey, str]) -> bool:
-        """Whether anything was restored. It does not lock the record: there, it changes only the server's answer."""
+    def _heal(self, comparer: Comparer, verdicts: list[Verdict], new_uids: dict[ObjectKey, str]) -> list[Verdict]:
+        """Gives what was restored. It does not lock the record: there, it changes only the server's answer."""
         due = [verdict for verdict in verdicts if not verdict.problem and self._is_heal_due(verdict)]
         if not (due or new_uids) or self._store.locked_by:
-            return False
+            return []
         errors: dict[str, ReconcilerError] = {}
         with Ledger(self._store, self._store.record) as ledger:
             for key, uid in new_uids.items():
@@ -170,11 +173,10 @@ class _DriftCheck:
         restored = [verdict for verdict in applier.written if verdict.state]
         for verdict in restored:
             self._fights.note_heal(verdict, self._clock.monotonic())
-            self._announcer.note_heal(verdict.key)
             self._state.memory.counts["heals"] += 1
             log.info("healed", object=str(verdict.key), managers=writers_of(verdict))
         self._tracker.mark_dirty(verdict.key for verdict in restored)
-        return bool(restored)
+        return restored
 
     def _is_heal_due(self, verdict: Verdict) -> bool:
         is_paused = not self._is_asked and self._fights.pause_left(verdict.key, self._clock.monotonic())
@@ -230,8 +232,10 @@ class _DriftCheck:
 
     # Announcing.
 
-    def _announce(self, drifted: list[Verdict]) -> None:
-        fights = self._fights
+    @contextmanager
+    def _announcing(self, drifted: list[Verdict]) -> Iterator[None]:
+        """Before the block, which heals. Only drift whose author the watch has yet to report is told after it."""
+        fights, authorship = self._fights, self._tracker.authorship
 
         def is_already_reported(verdict: Verdict) -> bool:
             return fights.is_known_writer(verdict) or (self._wants_heal(verdict) and fights.is_repeat(verdict))
@@ -243,8 +247,18 @@ class _DriftCheck:
                 writers = ", ".join(writers_of(verdict))
                 log.warning("another writer keeps undoing a heal", object=str(verdict.key), managers=writers)
                 self._announcer.fight(verdict, writers)
-        self._state.memory.counts["drift"] += self._announcer.drift(drifted, is_already_reported)
-        _log_drift(drifted)
+        reported = {verdict.key for verdict in drifted if is_already_reported(verdict)}
+
+        def announce(verdicts: list[Verdict]) -> None:
+            self._state.memory.counts["drift"] += self._announcer.drift(verdicts, lambda found: found.key in reported)
+            _log_drift(verdicts)
+
+        late = {verdict.key: version for verdict in drifted if (version := authorship.awaited(verdict))}
+        announce([verdict for verdict in drifted if verdict.key not in late])
+        try:
+            yield
+        finally:
+            announce(authorship.named_late((verdict, late[verdict.key]) for verdict in drifted if verdict.key in late))
 
     def _announce_endings(self) -> None:
         """An object that is not being tracked has only ended its drift if it is known to have left Git."""

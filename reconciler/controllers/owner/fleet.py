@@ -18,6 +18,7 @@ from reconciler.controllers.owner.claims import Claims
 from reconciler.controllers.owner.forgetting import forget_old_secrets
 from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.state import OwnerState, Services
+from reconciler.controllers.owner.writes import AdmittedWrites
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import APPROVALS, ENVIRONMENTS
 from reconciler.kube.discovery import Resource
@@ -45,6 +46,8 @@ class Fleet:
         """The latest commit that any owner has found on each branch."""
         self._handlers: list[Callable[[Owner], None]] = []
         self.claims = Claims()
+        self.own_writes = AdmittedWrites(manager.clock)
+        """To our own kinds of resource."""
         self.approvals = Approvals(services.cluster, manager.informer(APPROVALS), settings.namespace)
         self.approvals.informer.on_change(self._approval_changed)
         for resource, kind in kinds.items():

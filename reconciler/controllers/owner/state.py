@@ -13,6 +13,7 @@ from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.namespaces import Namespaces
 from reconciler.controllers.owner.announcer import Announcer
+from reconciler.controllers.owner.authorship import Authorship
 from reconciler.controllers.owner.fights import Fights
 from reconciler.controllers.owner.gate import WriteGate
 from reconciler.controllers.owner.health import HealthCheck, HealthReport, failed_since
@@ -21,6 +22,7 @@ from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.pauses import Pauses
 from reconciler.controllers.owner.resource import OwnerResource
 from reconciler.controllers.owner.tracker import DriftFindings, Tracker
+from reconciler.controllers.owner.writes import AdmittedWrite
 from reconciler.controllers.settings import Settings
 from reconciler.engine.context import Memory
 from reconciler.engine.desired import DesiredState
@@ -192,7 +194,11 @@ class OwnerState:
         """Held by whichever of the two workers is working on the cluster and the record."""
         self.store = Store(services.cluster, owner, expired_holder=services.expired_holder, namespace=home)
         self.writer = ResourceWriter(services.cluster, api_resource)
-        self.tracker = Tracker(owner, self.enqueue_check, failed_since(status, services.clock), services.clock)
+        authorship = Authorship(status.authors, self._edited, services.clock)
+        self.memory.authors = authorship.find
+        self.tracker = Tracker(
+            owner, self.enqueue_check, failed_since(status, services.clock), services.clock, authorship
+        )
         self.announcer = Announcer(
             owner,
             self.uid,
@@ -245,6 +251,9 @@ class OwnerState:
         """The daemon's cluster, with the owner's rights."""
         account, cluster = spec.target.service_account_name, self.services.cluster
         return cluster.as_service_account(self.owner.namespace, account) if account else cluster
+
+    def _edited(self, key: ObjectKey, write: AdmittedWrite, live: Json | None) -> None:
+        pass
 
     def _notify_targets(self) -> list[NotifyTarget]:
         resource = self.resource

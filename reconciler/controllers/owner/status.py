@@ -5,6 +5,7 @@ from dataclasses import replace
 import orjson
 
 from reconciler.api import times
+from reconciler.api.objects import ObjectKey
 from reconciler.api.status import (
     Acknowledged,
     ComponentStatus,
@@ -65,10 +66,15 @@ def _drift_fields(state: OwnerState, snapshot: DriftSnapshot) -> dict[str, objec
         error = snapshot.heal_errors.get(verdict.key)
         return replace(verdict, note=f"the heal failed: {error.message}") if error else verdict
 
+    def is_unchecked(key: ObjectKey) -> bool:
+        """A check that fails after a restart must not lose what the last daemon knew."""
+        return bool(snapshot.error) and not state.tracker.has_read(key)
+
     listed = sorted(snapshot.findings.drift.values(), key=lambda verdict: (bool(verdict.snoozed_until), verdict.key))
     return {
         "drift": state.drift.descriptions.of(map(noted, listed[:_DRIFT_LISTED])),
         "drifted_resources": len(listed),
+        "authors": state.tracker.authorship.stored(snapshot.findings.drift, is_unchecked),
         "snoozes": list(snapshot.snoozes),
     }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from reconciler.api.names import SNOOZE_ANNOTATION
 from reconciler.api.objects import AUTOSCALER, Json, ObjectKey, Owner, annotations_of, canonical
+from reconciler.controllers.owner.authorship import Authorship
 from reconciler.controllers.owner.completions import Completions
 from reconciler.errors import ClusterError, OwnershipError
 from reconciler.kube.client import AUTOSCALERS
@@ -18,6 +19,7 @@ from reconciler.plan.model import Change, Declared, RunChange, Verdict
 from reconciler.plan.policy import Policy
 from reconciler.plan.replicas import Autoscaler
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
+from reconciler.plan.tracking import has_label
 from reconciler.runtime.clock import Clock
 
 # A rollout changes health many times a second, and each change would be a status write.
@@ -56,17 +58,23 @@ class DriftFindings:
 
 class Tracker:
     def __init__(
-        self, owner: Owner, wake: Callable[[float], None], failed_since: dict[str, float], clock: Clock
+        self,
+        owner: Owner,
+        wake: Callable[[float], None],
+        failed_since: dict[str, float],
+        clock: Clock,
+        authorship: Authorship,
     ) -> None:
         self._owner, self._wake, self._clock = owner, wake, clock
         self._failed_since = failed_since
         """What is unhealthy in one of these components at the first look has been so since then."""
         self.baseline = Baseline()
-        self.completions = Completions()
+        self.completions, self.authorship = Completions(), authorship
         self._lock = threading.RLock()
         self._seen: dict[ObjectKey, bytes] = {}
         self._snoozes: dict[ObjectKey, str] = {}
         """The annotations that the last check read. A check has to hear of any change, drift or not."""
+        self._unlabelled: set[ObjectKey] = set()
         self._dirty: set[ObjectKey] = set()
         self._checking: dict[ObjectKey, bytes | None] = {}
         self._health_heard: dict[ObjectKey, tuple[int, Health]] = {}
@@ -94,6 +102,25 @@ class Tracker:
                 {**self._drift, **self.outside}, dict(self._undecided), dict(self._unhealthy), watch_error
             )
 
+    # For a request at admission. These take no lock, which an event may hold for a while.
+
+    def has_read(self, key: ObjectKey) -> bool:
+        """The owner's own rights have found it."""
+        return self._seen.get(key, _ABSENT) != _ABSENT
+
+    def bears_label(self, key: ObjectKey) -> bool:
+        return self.has_read(key) and key not in self._unlabelled
+
+    def as_snoozed(self, key: ObjectKey) -> Json:
+        """A stand-in for the live object, with nothing but its snooze annotation."""
+        annotations = {SNOOZE_ANNOTATION: self._snoozes.get(key, "")}
+        return {"metadata": {"uid": "", "resourceVersion": "", "annotations": annotations}}
+
+    def autoscaler_of(self, key: ObjectKey) -> Autoscaler | None:
+        return next((found for found in list(self._autoscalers.values()) if found.target == key), None)
+
+    # For the drift check.
+
     def hold_against(self, baseline: Baseline) -> None:
         with self._lock:
             old, self.baseline = self.baseline, baseline
@@ -105,7 +132,9 @@ class Tracker:
             self._dirty |= {key for key, _ in was.accepted.items() ^ now.accepted.items() if key in baseline.objects}
             for key in old.objects.keys() - baseline.objects.keys():
                 self._dirty.discard(key)
+                self._unlabelled.discard(key)
                 self.completions.forget(key)
+                self.authorship.forget(key)
                 for known in (self._seen, self._snoozes, self._drift, self._undecided, self._unhealthy):
                     known.pop(key, None)
             for key in changed:
@@ -144,6 +173,9 @@ class Tracker:
             self._seen[key] = fingerprint
             self._snoozes.pop(key, None)
             self._snoozes |= {key: snooze} if (snooze := _snooze_on(live)) else {}
+            is_unlabelled = live and not has_label(live, self.baseline.owner or self._owner)
+            (self._unlabelled.add if is_unlabelled else self._unlabelled.discard)(key)
+            self.authorship.read(key, live)
             self.completions.saw(key, live)
             version, health = self._health_heard.get(key, (-1, HEALTHY))
             self._note_health(key, health if live and version > _version(live) else self._health(key, live))
@@ -162,6 +194,8 @@ class Tracker:
             self._checking, self._health_heard, self._failed_since = {}, {}, {}
             return heard_of
 
+    # For the watches.
+
     def changed(self, key: ObjectKey, live: Json | None) -> None:
         with self._lock:
             if key.group_kind == AUTOSCALER and (live is None or live["apiVersion"] == AUTOSCALERS.api_version):
@@ -175,6 +209,9 @@ class Tracker:
                 except Exception:  # The watch is shared, so a fault has to surface in this owner's own check.
                     self._dirty.add(key)
                     self._wake(0)
+
+    def listing(self, scope: WatchScope) -> None:
+        self.authorship.relisting(self.baseline.watches.get(scope, ()))
 
     def listed(self, scope: WatchScope, present: set[ObjectKey]) -> None:
         with self._lock:
@@ -199,8 +236,12 @@ class Tracker:
     def _note_event(self, declared: Declared, live: Json | None) -> None:
         key, fingerprint = declared.key, _fingerprint(live)
         self.completions.saw(key, live)
+        # A check that has read this version ahead of the watch did not know that a person wrote it.
+        if self.authorship.changed(key, live) and (key in self._checking or self._seen.get(key) == fingerprint):
+            self._dirty.add(key)
+            self._wake(0)
         # An event is read with the daemon's rights, so it says nothing until the owner's own have found the object.
-        may_know = self._seen.get(key, _ABSENT) != _ABSENT
+        may_know = self.has_read(key)
         health = self._health(key, live) if live is not None else None
         if may_know and health and not self.baseline.impersonates and self._note_health(key, health):
             self._wake(_HEALTH_SETTLES_IN)

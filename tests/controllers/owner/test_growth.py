@@ -8,6 +8,7 @@ import pytest
 
 from reconciler.api.objects import Owner
 from reconciler.controllers.owner import forgetting
+from reconciler.controllers.owner.authorship import Authorship
 from reconciler.controllers.owner.state import SyncSnapshot
 from reconciler.controllers.owner.tracker import Tracker
 from reconciler.daemon import memory
@@ -66,7 +67,9 @@ def test_a_rotated_secret_is_forgotten_only_once_nothing_holds_it(monkeypatch):
     held = ("in-a-release", "in-a-pending-plan", "in-a-half-applied-object", "in-a-drifted-field")
     written = Declared.of(config_map("half", key=f"pw={held[2]}"), "main", Origin("half.yaml", 1))
     record = Record(objects={written.key: written}, releases={"main": Release("main", "", "", secrets=held[:1])})
-    tracker = Tracker(Owner("Environment", "shop", "prod"), lambda _: None, {}, Clock())
+    tracker = Tracker(
+        Owner("Environment", "shop", "prod"), lambda _: None, {}, Clock(), Authorship(None, print, Clock())
+    )
     drift = FieldChange(("data", "key"), "new", held[3], "cluster")
     tracker.outside = {written.key: Verdict(written, "modified", fields=(drift,))}
     state = SimpleNamespace(

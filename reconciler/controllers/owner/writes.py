@@ -1,0 +1,164 @@
+"""Matches the requests that admission saw to the versions that a watch then reports.
+
+The UID and the old version do not settle it: the server tries a write again after each conflict, and another webhook
+may refuse it. So the object that was admitted must also be the one that was stored.
+"""
+
+import threading
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from reconciler.api.admission import AdmittedRequest
+from reconciler.api.names import ENVIRONMENT_LABEL
+from reconciler.api.objects import Json, ObjectKey, dig, digest, labels_of
+from reconciler.plan.authors import MOST_FIELDS, changed_paths
+from reconciler.plan.merge import content
+from reconciler.plan.ownership import Ownership
+from reconciler.plan.paths import FieldPath, value_at
+from reconciler.plan.policy import KUBERNETES_MANAGERS, is_person
+from reconciler.plan.replicas import count_path
+from reconciler.runtime.clock import Clock
+
+# A write is stored within milliseconds of its admission. What is left later was refused, and must name nobody.
+_KEPT_FOR = 10
+_MOST_KEPT = 10_000
+"""Each write counts once, and once more for each ten of its fields."""
+
+
+class Version(NamedTuple):
+    uid: str
+    number: int
+
+    @classmethod
+    def of(cls, body: Json) -> Self:
+        number = str(body["metadata"].get("resourceVersion") or "")
+        return cls(body["metadata"].get("uid", ""), int(number) if number.isdecimal() else 0)
+
+
+@dataclass(frozen=True, slots=True)
+class AdmittedWrite:
+    """What is kept of a request: no value but a replica count."""
+
+    user: str | None
+    """None for a match of equal requests by several users."""
+    by_person: bool
+    manager: str | None
+    base: Version
+    """The version that it changes. A create has the number 0."""
+    paths: tuple[FieldPath, ...] = ()
+    result: str = ""
+    """A digest of the object that it would store."""
+    replicas: int | None = None
+    deletes: bool = False
+    unlabels: bool = False
+    """To a labelled watch, that looks like a deletion."""
+
+    @classmethod
+    def of(cls, request: AdmittedRequest, declared: Json | None = None) -> Self | None:
+        """None if it changes nothing. The fields of a create are those in which it differs from `declared`."""
+        old, new = request.old, request.new
+        if request.dry_run or (body := old or new) is None:
+            return None
+        write = cls(request.user, is_person(request.username), request.manager or None, Version.of(body))
+        if new is None:
+            return None if "deletionTimestamp" in body["metadata"] else replace(write, deletes=True)
+        if request.subresource:
+            return replace(write, replicas=replicas_of(new)) if replicas_of(new) != replicas_of(body) else None
+        paths = changed_paths(old or declared or new, new)[: MOST_FIELDS + 1]
+        unlabels = ENVIRONMENT_LABEL in labels_of(body) and ENVIRONMENT_LABEL not in labels_of(new)
+        return replace(write, paths=paths, result=_result(new), unlabels=unlabels) if paths or not old else None
+
+
+class AdmittedWrites:
+    """Those of the last few seconds. Any thread may call it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._lock = clock, threading.Lock()
+        self._kept: dict[ObjectKey, list[tuple[float, AdmittedWrite]]] = {}
+        self._size, self._swept_at, self._blind_until = 0, 0.0, 0.0
+
+    def add(self, key: ObjectKey, write: AdmittedWrite) -> None:
+        now = self._clock.monotonic()
+        with self._lock:
+            if now > self._swept_at + 1:
+                self._sweep(now)
+            if self._size >= _MOST_KEPT:  # The one that is left out might have been the winner of two equal requests.
+                self._blind_until = now + _KEPT_FOR
+            else:
+                self._kept.setdefault(key, []).append((now + _KEPT_FOR, write))
+                self._size += _size_of(write)
+
+    def note(self, request: AdmittedRequest) -> None:
+        if write := AdmittedWrite.of(request):
+            self.add(request.key, write)
+
+    def recent(self, key: ObjectKey) -> list[AdmittedWrite]:
+        if key not in self._kept:
+            return []
+        now = self._clock.monotonic()
+        with self._lock:
+            return [write for until, write in self._kept.get(key, ()) if until > now >= self._blind_until]
+
+    def match(self, key: ObjectKey, before: Version | None, live: Json | None) -> AdmittedWrite | None:
+        """The write that led from `before`, the last version that was seen, to `live`."""
+        if not (writes := self.recent(key)):
+            return None
+        if live is None:
+            found = [write for write in writes if write.base == before and (write.deletes or write.unlabels)]
+            found = found if all(write.deletes for write in found) else []
+        else:
+            now, result = Version.of(live), _result(live)
+            base = before if before and before.uid == now.uid else None
+            found = [
+                write
+                for write in writes
+                if (write.base == base if base else write.base.uid == now.uid and write.replicas is None)
+                and _led_to(write, live, result)
+            ]
+        if not found:
+            return None
+        write = found[-1]
+        if live and write.replicas is not None:
+            write = replace(write, paths=(count_path(live),))
+        is_one_user = all(other.user == write.user for other in found)
+        return write if is_one_user else replace(write, user=None, by_person=all(other.by_person for other in found))
+
+    def writer_of(self, key: ObjectKey, before: Json | None, live: Json | None) -> str | None:
+        """For an informer's handler."""
+        write = self.match(key, Version.of(before) if before else None, live)
+        return write.user if write else None
+
+    def _sweep(self, now: float) -> None:
+        recent = {key: [entry for entry in entries if entry[0] > now] for key, entries in self._kept.items()}
+        self._kept, self._swept_at = {key: entries for key, entries in recent.items() if entries}, now
+        self._size = sum(_size_of(write) for entries in self._kept.values() for _, write in entries)
+
+
+def replicas_of(scale: Json) -> int:
+    count = dig(scale, "spec", "replicas")
+    return count if isinstance(count, int) else 0
+
+
+def _led_to(write: AdmittedWrite, live: Json, result: str) -> bool:
+    if write.deletes or "deletionTimestamp" in live["metadata"]:
+        return "deletionTimestamp" in live["metadata"] and (write.deletes or write.result == result)
+    if write.replicas is None:
+        return write.result == result
+    path = count_path(live)
+    # It may have been refused, and a heal or an autoscaler may have chosen the same count.
+    holders = {manager.name for manager, _ in Ownership.of(live).at(path).claims}
+    entries = live["metadata"].get("managedFields") or ()
+    scalers = {entry.get("manager") for entry in entries if entry.get("subresource") == "scale"}
+    return (value_at(live, path) or 0) == write.replicas and holders <= scalers - set(KUBERNETES_MANAGERS)
+
+
+def _result(body: Json) -> str:
+    """With its managers, which tell a refused request from another tool's write of the same values."""
+    entries = body["metadata"].get("managedFields") or ()
+    return digest(
+        content(body), sorted({entry.get("manager", "") for entry in entries if not entry.get("subresource")})
+    )
+
+
+def _size_of(write: AdmittedWrite) -> int:
+    return 1 + len(write.paths) // 10
