@@ -19,7 +19,7 @@ def follow_spec(state: OwnerState, resource: OwnerResource) -> bool:
     return set_held(state, not state.kind.leaves_objects(resource))
 
 
-def set_held(state: OwnerState, held: bool) -> bool:
+def set_held(state: OwnerState, held: bool, retries: int = 5) -> bool:
     """False if the resource turns out to be gone."""
     if held == has_finalizer(state.resource.body, DESTROY_FINALIZER):
         return True
@@ -27,7 +27,13 @@ def set_held(state: OwnerState, held: bool) -> bool:
     live = state.services.cluster.get(state.writer.resource, state.owner.namespace, state.owner.name)
     if live is None or live["metadata"]["uid"] != state.uid:
         return False
-    state.writer.set_finalizer(live, DESTROY_FINALIZER, held)
+    try:
+        state.writer.set_finalizer(live, DESTROY_FINALIZER, held)
+    except ApiError as error:
+        # Our own status write can come between. A failed sync would destroy again, now with no record.
+        if error.code != 409 or not retries:
+            raise
+        return set_held(state, held, retries - 1)
     return True
 
 
