@@ -1,5 +1,6 @@
 """The commands that keep running: the daemon and the demo."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,18 @@ _PURPOSES = {
     "notify": "notification targets",
     "cluster": "the servers of other clusters",
 }
+_WEBHOOK_URL = re.compile(r"https://([a-zA-Z0-9.-]+|\[[0-9a-fA-F:]+\])(:(?P<port>[0-9]{1,5}))?(/[a-zA-Z0-9._/-]*)?")
 
 
 def _option(name: str, metavar: str | None, text: str, **more: Any) -> Decorator:
     return click.option(name, metavar=metavar, help=text, show_default="default" in more, **more)
+
+
+def _webhook_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
+    found = _WEBHOOK_URL.fullmatch(url or "")
+    if url is not None and not (found and int(found["port"] or 443) in range(1, 65536)):
+        raise click.BadParameter("it should be https://HOST[:PORT][/PATH], such as https://10.0.0.5:8443.")
+    return url
 
 
 _OPTIONS = [
@@ -66,6 +75,10 @@ _OPTIONS = [
         "Holds the secret of /hooks/git, which takes nothing without it.",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
     ),
+    _option("--admission-listen", "HOST:PORT", "For the admission webhook, through which drift names the person."),
+    _option("--admission-url", "URL", "Where the API server reaches that port of this process.", callback=_webhook_url),
+    _option("--admission-external-url", "URL", "Where other clusters reach it, if elsewhere.", callback=_webhook_url),
+    _option("--admission-owner", "CLUSTERROLE", "Kubernetes deletes the webhook's registration with this."),
     _option("--helper-image", "IMAGE", "This program's own image. Runs need it."),
     _option("--helper-pull-policy", None, "For that image.", type=click.Choice(["Always", "IfNotPresent", "Never"])),
     _option("--terraform-image", "IMAGE", "For modules that name no runnerImage. [default: the helper image]"),
@@ -118,6 +131,9 @@ def run(access: ClusterAccess, log_format: str, log_level: str, **flags: Any) ->
 def _settings(access: ClusterAccess, flags: dict[str, Any]) -> Settings:
     if flags["shard"] >= flags["shards"]:
         raise click.UsageError(f"--shard counts from 0, so with --shards {flags['shards']} it must be below that.")
+    given = [name for name, value in flags.items() if name.startswith("admission_") and value]
+    if given and not (flags["admission_listen"] and flags["admission_url"]):
+        raise click.UsageError("The admission webhook needs both --admission-listen and --admission-url.")
     link_local = flags.pop("allow_link_local")
     rules = {
         purpose: HostRule(f"--allow-{purpose}-host", flags.pop(f"allow_{purpose}_host"), link_local)

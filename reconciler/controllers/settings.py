@@ -26,6 +26,10 @@ class Settings:
     default_notify: tuple[NotifyTarget, ...] = ()
     """Their Secrets are in the daemon's namespace."""
     hook_secret_file: Path | None = None
+    admission_listen: str | None = None
+    admission_url: str | None = None
+    admission_external_url: str | None = None
+    admission_owner: str | None = None
     exec_plugins: tuple[str, ...] = ()
     helper_image: str | None = None
     helper_pull_policy: str | None = None

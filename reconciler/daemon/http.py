@@ -4,9 +4,10 @@ import io
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from typing import Any
 
 from prometheus_client import CollectorRegistry
@@ -23,14 +24,25 @@ _ARRIVE_WITHIN = 10
 _LARGEST_HEAD = 64 * 1024
 _MOST_CONNECTIONS = 128
 _SMALL_BODY, _MOST_LARGE_BODIES = 256 * 1024, 4
+_BODY_REFUSALS = {
+    response.code: response for response in (HookResponse.TOO_SLOW, HookResponse.NO_LENGTH, HookResponse.TOO_LARGE)
+}
+
+
+class BodyError(Exception):
+    def __init__(self, code: int) -> None:
+        self.code = code
 
 
 class _Incoming(io.RawIOBase):
     """A request's bytes, under one deadline. A timeout for each read would let a client drip them for ever."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._connection, self._deadline = connection, time.monotonic() + _ARRIVE_WITHIN
-        self.allowance = _LARGEST_HEAD
+        self._connection = connection
+        self.expect_request()
+
+    def expect_request(self, idle_for: float = 0) -> None:
+        self._deadline, self.allowance = time.monotonic() + idle_for + _ARRIVE_WITHIN, _LARGEST_HEAD
 
     @property
     def time_left(self) -> float:
@@ -51,18 +63,28 @@ class _Incoming(io.RawIOBase):
         return count
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     request_queue_size = _MOST_CONNECTIONS
 
-    def __init__(
-        self, address: tuple[str, int], registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks
-    ) -> None:
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.exposition, self.probes, self.hooks = Exposition(registry), probes, hooks
+    def __init__(self, flag: str, listen: str, handler: type["Handler"]) -> None:
+        host, _, port = listen.rpartition(":")
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.large_bodies = threading.Semaphore(_MOST_LARGE_BODIES)
         self._open: dict[socket.socket, None] = {}
         self._lock = threading.Lock()
-        super().__init__(address, _Handler)
+        try:
+            super().__init__((host.strip("[]"), int(port)), handler)
+        except (ValueError, OverflowError, TypeError):
+            raise InvalidInputError(f"{flag} {listen} should be HOST:PORT, such as 127.0.0.1:8080") from None
+        except OSError as error:
+            raise InvalidInputError(f"cannot listen on {listen}: {error.strerror}") from None
+
+    def server_bind(self) -> None:
+        """Without the look-up of the address's name, which may wait for DNS."""
+        TCPServer.server_bind(self)
+
+    def start(self) -> None:
+        threading.Thread(target=self.serve_forever, args=(60,), name="http", daemon=True).start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         """When full, it stops listening to the oldest client. Refusing the newest would fail the probes."""
@@ -70,21 +92,28 @@ class _Server(ThreadingHTTPServer):
             self._open[request] = None
             if len(self._open) > _MOST_CONNECTIONS:
                 del self._open[oldest := next(iter(self._open))]
-                with suppress(OSError):
-                    oldest.shutdown(socket.SHUT_RD)
+                stop_reading(oldest)
         super().process_request(request, client_address)
 
-    def shutdown_request(self, request: Any) -> None:
+    def never_evict(self, connection: socket.socket) -> None:
         with self._lock:
-            self._open.pop(request, None)
+            self._open.pop(connection, None)
+
+    def shutdown_request(self, request: Any) -> None:
+        self.never_evict(request)
         super().shutdown_request(request)
 
     def handle_error(self, *_: object, **__: object) -> None:
         """A client that hangs up is its own business."""
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+def stop_reading(connection: socket.socket) -> None:
+    with suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RD)  # A TLS socket's own would go on in the clear.
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
 
     def setup(self) -> None:
         super().setup()
@@ -92,69 +121,80 @@ class _Handler(BaseHTTPRequestHandler):
         self._incoming = _Incoming(self.connection)
         self.rfile = io.BufferedReader(self._incoming)
 
-    def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        if path == "/metrics":
-            self._answer(200, *self.server.exposition.answer(self.headers.get("Accept", "")))
-        elif path in self.server.probes:
-            problem = self.server.probes[path]()
-            self._answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
-        elif path == _HOOKS:
-            self._answer(405, b"send events by POST\n")
-        else:
-            self._answer(404, b"not found\n")
-
-    def do_POST(self) -> None:
-        if self.path.partition("?")[0].rstrip("/") != _HOOKS:
-            self._answer(404, b"not found\n")
-            return
-        answer = self._take_hook()
-        self.server.hooks.count(answer)
-        self._answer(answer.code, f"{answer.text}\n".encode())
-
-    def _take_hook(self) -> HookResponse:
+    @contextmanager
+    def body(self, largest: int) -> Iterator[bytes]:
+        """Only a few large ones are in memory at once."""
         stated = self.headers.get("Content-Length", "").strip()
         if "Transfer-Encoding" in self.headers or not stated.isdecimal():
-            return HookResponse.NO_LENGTH
-        if len(stated) > 12 or (length := int(stated)) > LARGEST_BODY:
-            return HookResponse.TOO_LARGE
+            raise BodyError(411)
+        if len(stated) > 12 or (length := int(stated)) > largest:
+            raise BodyError(413)
         if length <= _SMALL_BODY:
-            return self._read_hook(length)
+            yield self._read(length)
+            return
         if not self.server.large_bodies.acquire(timeout=self._incoming.time_left):
-            return HookResponse.TOO_SLOW
+            raise BodyError(408)
         try:
-            return self._read_hook(length)
+            yield self._read(length)
         finally:
             self.server.large_bodies.release()
 
-    def _read_hook(self, length: int) -> HookResponse:
-        self._incoming.allowance = length
-        try:
-            body = self.rfile.read(length)
-        except OSError:
-            return HookResponse.TOO_SLOW
-        return self.server.hooks.receive(self.headers, body) if len(body) == length else HookResponse.TOO_SLOW
-
-    def _answer(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
+    def answer(self, code: int, body: bytes, content_type: str = "text/plain") -> None:
         self.send_response(code)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
+    def expect_another(self, idle_for: float) -> None:
+        self._incoming.expect_request(idle_for)
+
     def log_message(self, *_: object, **__: object) -> None:
         """Probes and scrapes would drown the log."""
 
+    def _read(self, length: int) -> bytes:
+        self._incoming.allowance = length
+        with suppress(OSError):
+            if len(body := self.rfile.read(length)) == length:
+                return body
+        raise BodyError(408)
 
-def serve(
-    listen: str, registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks
-) -> ThreadingHTTPServer:
-    host, _, port = listen.rpartition(":")
-    try:
-        server = _Server((host.strip("[]"), int(port)), registry, probes, hooks)
-    except (ValueError, OverflowError):
-        raise InvalidInputError(f"--listen {listen} should be HOST:PORT, such as 127.0.0.1:8080") from None
-    except OSError as error:
-        raise InvalidInputError(f"cannot listen on {listen}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, args=(60,), name="http", daemon=True).start()
+
+class _DaemonServer(Server):
+    def __init__(self, listen: str, registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks) -> None:
+        self.exposition, self.probes, self.hooks = Exposition(registry), probes, hooks
+        super().__init__("--listen", listen, _DaemonHandler)
+
+
+class _DaemonHandler(Handler):
+    server: _DaemonServer
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            self.answer(200, *self.server.exposition.answer(self.headers.get("Accept", "")))
+        elif path in self.server.probes:
+            problem = self.server.probes[path]()
+            self.answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
+        elif path == _HOOKS:
+            self.answer(405, b"send events by POST\n")
+        else:
+            self.answer(404, b"not found\n")
+
+    def do_POST(self) -> None:
+        if self.path.partition("?")[0].rstrip("/") != _HOOKS:
+            self.answer(404, b"not found\n")
+            return
+        try:
+            with self.body(LARGEST_BODY) as body:
+                response = self.server.hooks.receive(self.headers, body)
+        except BodyError as error:
+            response = _BODY_REFUSALS[error.code]
+        self.server.hooks.count(response)
+        self.answer(response.code, f"{response.text}\n".encode())
+
+
+def serve(listen: str, registry: CollectorRegistry, probes: Mapping[str, Probe], hooks: GitHooks) -> Server:
+    server = _DaemonServer(listen, registry, probes, hooks)
+    server.start()
     return server

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from reconciler.api.admission import ALLOW
 from reconciler.api.objects import Owner
 from reconciler.controllers.clusters import ClusterController
 from reconciler.controllers.kinds import OWNER_KINDS
@@ -14,6 +15,7 @@ from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import memory
+from reconciler.daemon.admission.controller import AdmissionController
 from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.metrics import Metrics
 from reconciler.engine.targets import TargetResolver
@@ -86,6 +88,8 @@ class Leader:
         ClusterController(manager, resolver, settings, self.fleet.cluster_changed)
         OperationController(manager, settings)
         ManifestController(manager, settings)
+        if settings.admission_listen:
+            AdmissionController(manager, self.fleet, metrics, lambda state, request: ALLOW, lambda request: None)
 
         manager.schedule.every(3600, partial(repositories.evict_unused, _CACHE_UNUSED_FOR))
         manager.schedule.every(2, memory.collect_young)

@@ -132,6 +132,15 @@ class Metrics:
             "reconciler_expected_shard", "1 for each shard that should have a leader.", ["shard"], registry=registry
         )
         self._hooks = Counter("reconciler_git_hooks", "Requests to /hooks/git.", ["result"], registry=registry)
+        self.admission_reachable = Gauge(
+            "reconciler_admission_reachable",
+            "1 while an API server's admission requests reach this leader. The target is a Cluster, or empty.",
+            ["target"],
+            registry=registry,
+        )
+        self._admissions = Counter(
+            "reconciler_admission_requests", "Requests to the admission webhook.", ["result"], registry=registry
+        )
 
     def expect_shards(self, count: int) -> None:
         """Every replica names them all, so that a shard that has lost all its Pods is still missed."""
@@ -146,6 +155,9 @@ class Metrics:
 
     def note_notification(self, result: str, target_type: str = "slack") -> None:
         self.notifications.labels(target_type, result).inc()
+
+    def note_admission(self, result: str) -> None:
+        self._admissions.labels(result).inc()
 
     def note_hook(self, result: str) -> None:
         """`result` is one of a few fixed words, and never anything from the request."""

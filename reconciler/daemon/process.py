@@ -38,6 +38,8 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         probes = {"/healthz": self._liveness, "/readyz": self._readiness}
+        if settings.admission_listen:  # Only a leader listens there, but a bad address should not wait for an election.
+            http.Server("--admission-listen", settings.admission_listen, http.Handler).server_close()
         hooks = GitHooks(settings, self._cluster, self._on_event, self._metrics.note_hook)
         host, port = http.serve(settings.listen, self._metrics.registry, probes, hooks).server_address[:2]
         log.info("started", listen=f"{host!s}:{port}", namespace=settings.namespace)

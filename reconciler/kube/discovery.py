@@ -25,7 +25,8 @@ class Resource:
     verbs: frozenset[str] = field(default=frozenset(), compare=False)
     short_names: tuple[str, ...] = field(default=(), compare=False)
     has_status: bool = field(default=False, compare=False)
-    """As a subresource."""
+    has_scale: bool = field(default=False, compare=False)
+    """As subresources."""
 
     @property
     def group_kind(self) -> tuple[str, str]:
@@ -143,8 +144,13 @@ def _resources_of(api_version: str, version: Json) -> dict[tuple[str, str], Reso
             entry.get("scope") == "Namespaced",
             frozenset(entry.get("verbs") or ()),
             tuple(entry.get("shortNames") or ()),
-            any(subresource.get("subresource") == "status" for subresource in entry.get("subresources") or ()),
+            has_status=_has_subresource(entry, "status"),
+            has_scale=_has_subresource(entry, "scale"),
         )
         for entry in version.get("resources") or ()
         if (kind := (entry.get("responseKind") or {}).get("kind"))
     }
+
+
+def _has_subresource(entry: Json, name: str) -> bool:
+    return any(subresource.get("subresource") == name for subresource in entry.get("subresources") or ())

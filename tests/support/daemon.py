@@ -12,6 +12,7 @@ from pathlib import Path
 from reconciler.api.crds import definitions
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import canonical
+from reconciler.daemon.admission.registration import CONFIGURATIONS, PROBE_ARRIVED
 from reconciler.demo.child import Child, free_port
 from reconciler.demo.counters import samples
 from reconciler.kube.client import ENVIRONMENTS, EVENTS, Client
@@ -36,11 +37,32 @@ def install_crds(kubeconfig):
     eventually(lambda: kinds <= cluster.discovery.catalogue(max_age=0).resources.keys())
 
 
+def until_admitting(cluster, registrations, *words):
+    """It sends the daemon's own probe, which only the present version of a registration lets through."""
+    __tracebackhide__ = True
+
+    def check():
+        [configuration] = registrations()
+        webhooks = {webhook["name"].partition(".")[0]: webhook for webhook in configuration["webhooks"]}
+        assert webhooks.keys() - {"owners", "probe"}, "it covers no object"
+        assert all(word in json.dumps(webhooks) for word in words), json.dumps(webhooks)
+        [namespace] = webhooks["probe"]["namespaceSelector"]["matchExpressions"][0]["values"]
+        metadata = {"name": "probe", "labels": webhooks["probe"]["objectSelector"]["matchLabels"]}
+        event = canonical({"metadata": metadata, "involvedObject": {"namespace": namespace}})
+        response = cluster.transport.send("POST", f"{EVENTS.path(namespace)}?dryRun=All", event)
+        assert PROBE_ARRIVED in response.headers.get("Warning", ""), "the probe does not arrive"
+        return configuration
+
+    return eventually(check)
+
+
 class Daemon:
-    def __init__(self, kubeconfig, namespace, folder, *flags, forked=True):
+    def __init__(self, kubeconfig, namespace, folder, *flags, forked=True, admission=False):
         """Without `forked` it is a new interpreter, as it has to be where its start or its memory is measured."""
         self.cluster, self.namespace, self.log = cluster_of(kubeconfig), namespace, ""
         self._listen, self._folder = f"127.0.0.1:{free_port()}", folder
+        self.admission_address = address = f"127.0.0.1:{free_port()}" if admission else None
+        flags += ("--admission-listen", address, "--admission-url", f"https://{address}") if admission else ()
         self._arguments, self._forked = ["run", "-n", namespace, "--listen", self._listen, *flags], forked
         self._env = os.environ | {"KUBECONFIG": str(kubeconfig), "RECONCILER_CACHE_DIR": str(folder / "daemon-cache")}
         self.child = None
@@ -51,6 +73,8 @@ class Daemon:
 
     def __exit__(self, *_):
         self.child.kill()
+        for configuration in self.registrations() if self.admission_address else ():
+            self.cluster.delete(CONFIGURATIONS, "", configuration["metadata"]["name"])
         self.log += self.child.output()
         print(self.log)  # pytest shows it when the test fails.
         assert "unexpected failure" not in self.log
@@ -101,6 +125,19 @@ class Daemon:
         """The way to see that something does not happen: wait until it has had its chances."""
         before = self.reconciles(queue)
         eventually(lambda: self.reconciles(queue) >= before + count)
+
+    def registrations(self, cluster=None):
+        """The webhook configurations that lead to this process."""
+        return [
+            configuration
+            for configuration in (cluster or self.cluster).objects(CONFIGURATIONS)
+            if f"//{self.admission_address}/" in json.dumps(configuration.get("webhooks"))
+        ]
+
+    def until_admitting(self, *words, cluster=None):
+        """Until the API server shows it the writes to some objects, by a registration that holds all of `words`."""
+        __tracebackhide__ = True
+        return until_admitting(cluster or self.cluster, lambda: self.registrations(cluster), *words)
 
     def create(self, name, spec, *, namespace=None, labels=None):
         metadata = {"name": name, "namespace": namespace or self.namespace, "labels": labels or {}}

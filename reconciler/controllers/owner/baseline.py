@@ -129,6 +129,7 @@ def _follow(state: OwnerState) -> None:
         for key in keys & state.drift.unlabelled if scope.selector else ():
             wanted.setdefault(WatchScope(scope.resource, state.owner.namespace and key.namespace), set()).add(key)
     state.drift.watches.follow(state.tracker, wanted)
+    state.fleet.watches_changed(state)
     if state.is_gone:  # It was deleted while we worked.
         state.drift.watches.follow(state.tracker, {})
 

@@ -45,6 +45,7 @@ class Fleet:
         self._revisions: dict[Hashable, str] = {}
         """The latest commit that any owner has found on each branch."""
         self._handlers: list[Callable[[Owner], None]] = []
+        self._watch_handlers: list[Callable[[OwnerState], None]] = []
         self.claims = Claims()
         self.own_writes = AdmittedWrites(manager.clock)
         """To our own kinds of resource."""
@@ -74,6 +75,9 @@ class Fleet:
         manager.schedule.every(3600, lambda: forget_old_secrets(self.all()))
         manager.on_stop(self._stop_watches)
 
+    def __len__(self) -> int:
+        return len(self._owners)
+
     def find(self, owner: Owner) -> OwnerState | None:
         return self._owners.get(owner)
 
@@ -83,6 +87,14 @@ class Fleet:
     def on_change(self, handler: Callable[[Owner], None]) -> None:
         """It is called after an owner has come or gone, or has got another spec or revision."""
         self._handlers.append(handler)
+
+    def on_watches_change(self, handler: Callable[[OwnerState], None]) -> None:
+        """It is called when an owner may follow other objects than before."""
+        self._watch_handlers.append(handler)
+
+    def watches_changed(self, state: OwnerState) -> None:
+        for handler in self._watch_handlers:
+            handler(state)
 
     def cluster_changed(self, name: str) -> None:
         for state in self.all():
