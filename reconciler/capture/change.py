@@ -21,6 +21,9 @@ class FieldEdit:
     """ABSENT for a removal."""
     order: tuple[ItemKey, ...] = ()
     """The items of the live list that this adds an item to, or that it reorders."""
+    manager: str | None = None
+    time: str | None = None
+    """Of the write that made it."""
 
     def __str__(self) -> str:
         return ": ".join(filter(None, (str(self.declared.origin), str(self.declared.key), spell(self.path))))

@@ -41,49 +41,96 @@ def rendered(context: Context) -> dict[ObjectKey, Declared]:
     return {declared.key: declared for release in desired.releases for declared in release.objects}
 
 
-def flaw_in(
-    edited: Context, changes: Sequence[FieldEdit], before: Mapping[ObjectKey, Declared], plan: Plan
-) -> Flaw | None:
-    """`before` and `plan` are the objects and the differences of the files as they were."""
+@dataclass(frozen=True)
+class Before:
+    """The objects and the differences of the files as they were."""
+
+    objects: Mapping[ObjectKey, Declared]
+    plan: Plan
+    generated: set[tuple[ObjectKey, FieldPath]] = field(default_factory=set)
+    """The fields that a chart makes anew in each render, such as a certificate."""
+
+    def learn_generated(self, context: Context, chart: str) -> None:
+        context.memory.releases.pop(chart, None)
+        self.generated.update(_changes(self.objects, rendered(context)))
+
+
+def bodies_with(changes: Iterable[FieldEdit]) -> dict[ObjectKey, Any]:
+    wanted: dict[ObjectKey, Any] = {}
+    for change in changes:
+        key = change.declared.key
+        wanted[key] = change.applied_to(wanted.get(key) or change.declared.body())
+    return wanted
+
+
+def holds(objects: Mapping[ObjectKey, Declared], wanted: Json, change: FieldEdit) -> bool:
+    return _agree(wanted, _body(objects, change.declared.key), change.path)
+
+
+def stray_change(before: Before, wanted: Mapping[ObjectKey, Any], after: Mapping[ObjectKey, Declared]) -> str | None:
+    """The first field that has changed, and not to what is `wanted`."""
+    for key, path in _changes(before.objects, after):
+        is_wanted = key in wanted and _agree(wanted[key], _body(after, key), path)
+        if not (is_wanted or (key, path) in before.generated or _is_on_the_way(wanted.get(key), after, key, path)):
+            return f"{key} {spell(path)}".rstrip()
+    return None
+
+
+def _is_on_the_way(wanted: Any, after: Mapping[ObjectKey, Declared], key: ObjectKey, path: FieldPath) -> bool:
+    """A list or a map has gained one of several entries. The last check sees to the whole."""
+    found, whole = _part(_body(after, key), path), _part(wanted or ABSENT, path)
+    return bool(path) and isinstance(found, dict | list) and type(found) is type(whole)
+
+
+def flaw_in(edited: Context, changes: Sequence[FieldEdit], before: Before) -> Flaw | None:
     try:
-        return _in_render(changes, before, rendered(edited)) or _in_plan(changes, plan, audit.against_cluster(edited))
+        return _in_render(changes, before, rendered(edited)) or _in_plan(changes, before, audit.against_cluster(edited))
     except ReconcilerError as error:
         if isinstance(error, ClusterError):
             raise
         return Flaw(f"the edited files would not render: {error}")
 
 
-def _in_render(
-    changes: Sequence[FieldEdit], before: Mapping[ObjectKey, Declared], after: Mapping[ObjectKey, Declared]
-) -> Flaw | None:
-    wanted: dict[ObjectKey, Any] = {}
-    for change in changes:
-        key = change.declared.key
-        wanted[key] = change.applied_to(wanted.get(key) or change.declared.body())
-    found = {key: after[key].body() if key in after else ABSENT for key in wanted}
-    if missed := [
-        change for change in changes if not _agree(wanted[change.declared.key], found[change.declared.key], change.path)
-    ]:
+def _in_render(changes: Sequence[FieldEdit], before: Before, after: Mapping[ObjectKey, Declared]) -> Flaw | None:
+    wanted = bodies_with(changes)
+    if missed := [change for change in changes if not holds(after, wanted[change.declared.key], change)]:
         return Flaw(_OVERRIDDEN, missed)
-    for key in sorted(before.keys() | after.keys()):
-        if key in wanted or before.get(key) != after.get(key):
-            old, new = (side[key].body() if key in side else ABSENT for side in (before, after))
-            for path in _differences(_part(wanted.get(key, old), ()), _part(new, ()), ()):
-                return Flaw(f"the edit would also change {key} {spell(path)}".rstrip())
+    for key, path in _changes(before.objects, after, wanted):
+        if (key, path) not in before.generated:
+            return Flaw(f"the edit would also change {key} {spell(path)}".rstrip())
     return None
 
 
-def _in_plan(changes: Sequence[FieldEdit], before: Plan, after: Plan) -> Flaw | None:
-    known = {error.subject for error in before.errors}
+def _changes(
+    old: Mapping[ObjectKey, Declared], new: Mapping[ObjectKey, Declared], wanted: Mapping[ObjectKey, Any] = {}
+) -> Iterator[tuple[ObjectKey, FieldPath]]:
+    """Where an object is `wanted`, that stands in for its old body."""
+    for key in sorted(old.keys() | new.keys()):
+        if key in wanted or old.get(key) != new.get(key):
+            sides = _part(wanted.get(key, _body(old, key)), ()), _part(_body(new, key), ())
+            yield from ((key, path) for path in _differences(*sides, ()))
+
+
+def _body(objects: Mapping[ObjectKey, Declared], key: ObjectKey) -> Any:
+    return objects[key].body() if key in objects else ABSENT
+
+
+def _names(path: FieldPath) -> FieldPath:
+    return tuple(step for step in path if isinstance(step, str))
+
+
+def _in_plan(changes: Sequence[FieldEdit], before: Before, after: Plan) -> Flaw | None:
+    known = {error.subject for error in before.plan.errors}
     for error in after.errors:
         if error.subject not in known:
             return Flaw(f"the server would refuse the edited manifest: {error.message}")
     remaining = _differing(after)
     if missed := [change for change in changes if change.path and (change.declared.key, change.path) in remaining]:
         return Flaw("it would still differ from the cluster after the edit", missed)
+    generated = {(key, _names(path)) for key, path in before.generated}  # A plan names items by key, not by place.
     touched = {change.declared.key for change in changes}
-    for key, path in remaining - _differing(before):
-        if key in touched:
+    for key, path in remaining - _differing(before.plan):
+        if key in touched and (key, _names(path)) not in generated:
             return Flaw(f"after the edit, {key} {spell(path)} would differ from the cluster")
     return None
 
@@ -105,7 +152,7 @@ def _differences(value: Any, other: Any, path: FieldPath) -> Iterator[FieldPath]
         for name in sorted(value.keys() | other.keys()):
             yield from _differences(value.get(name, ABSENT), other.get(name, ABSENT), (*path, name))
     elif isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
-        if path[-1] in _UNORDERED:
+        if path and path[-1] in _UNORDERED:
             value, other = (sorted(items, key=lambda item: str(key_of(item, ()))) for items in (value, other))
         for index, item in enumerate(value):
             yield from _differences(item, other[index], (*path, index))

@@ -1,14 +1,15 @@
 """Finds where each object comes from, and sends a change there."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from reconciler.api.component import Component
-from reconciler.api.objects import Json, Manifest
-from reconciler.capture import manifest_file
+from reconciler.api.objects import Json, Manifest, ObjectKey
+from reconciler.capture import checking, manifest_file
 from reconciler.capture.change import FieldEdit, NotPlaceableError
+from reconciler.capture.chart_values import ChartValues
 from reconciler.capture.draft import Draft
 from reconciler.capture.merge_patch import patched_path
 from reconciler.capture.overlay import Overlay
@@ -29,8 +30,14 @@ from reconciler.render.substitution import takes_part
 
 
 class Placer:
-    def __init__(self, context: Context, checkout: Checkout, objects: Iterable[Declared]) -> None:
-        self._context, self._checkout, self._objects = context, checkout, list(objects)
+    def __init__(
+        self, context: Context, checkout: Checkout, before: checking.Before, changes: Sequence[FieldEdit]
+    ) -> None:
+        self._context, self._checkout, self._objects = context, checkout, list(before.objects.values())
+        self._before, self._changes = before, changes
+        self._charts: dict[str, ChartValues] = {}
+        self.values: dict[FieldEdit, str] = {}
+        """Which value of which file stands for each change to what a chart renders."""
         variables, rendered = Variables(context), {declared.component for declared in self._objects}
         self._components = {
             component.name: variables.located(component)
@@ -49,6 +56,9 @@ class Placer:
         declared, base = change.declared, self._checkout.base
         refuse_secrets(change, change.value, self._context.masker)
         request = self._request(declared)
+        if input_type(request) == "chart":
+            self.values[change] = self._chart(request).place(change, draft)
+            return
         if request.component.substitute and change.path:
             self._refuse_substituted(change, request)
         folder = self._kustomization_of(declared, request)
@@ -73,10 +83,20 @@ class Placer:
         if component.source and (own is None or (component.source.repo, component.source.ref) != (own.repo, own.ref)):
             raise NotPlaceableError("its component has a repository or a ref of its own")
         root, base, path = self._checkout.root, self._checkout.base, str(self._start(component))
-        request = Request(root, base, path, component, "", context.masker, context.render.cache_dir)
-        if input_type(request) == "chart":
-            raise NotPlaceableError("a chart renders it. Change the chart's values")
-        return request
+        return Request(root, base, path, component, "", context.masker, context.render.cache_dir)
+
+    def _chart(self, request: Request) -> ChartValues:
+        name, context = request.component.name, self._context
+        if name not in self._charts:
+            listed = next(component for component in context.components if component.name == name)
+            request = replace(request, component=Variables(context).resolved(listed), hosts=context.render.hosts)
+            self._before.learn_generated(context, name)
+            self._charts[name] = ChartValues(context, request, self._before, self._changes, self._rendered_with)
+        return self._charts[name]
+
+    def _rendered_with(self, draft: Draft) -> Mapping[ObjectKey, Declared]:
+        with checking.with_edits(self._context, self._checkout.base, self.starts, draft) as edited:
+            return checking.rendered(edited)
 
     def _start(self, component: Component) -> Path:
         source = component.source or self._context.spec.source

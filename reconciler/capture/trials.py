@@ -17,7 +17,6 @@ from reconciler.engine.files import Checkout
 from reconciler.errors import ClusterError, raise_any
 from reconciler.plan.model import Change, FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, spell
-from reconciler.plan.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class CaptureOptions:
     """Remove the manifests of objects that were deleted by hand."""
     revert_git: bool = False
     """Also undo what Git has changed since the last apply."""
+    follows_a_capture: bool = False
+    """The files hold an earlier capture, so a field that they change may have been edited by hand once more."""
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Capture:
     draft: Draft = field(default_factory=Draft)
     placed: list[FieldEdit] = field(default_factory=list)
     refused: dict[FieldEdit, str] = field(default_factory=dict)
+    values: dict[FieldEdit, str] = field(default_factory=dict)
+    """For what a chart renders, the value that was set."""
     notes: list[str] = field(default_factory=list)
     terraform_drift: list[ObjectKey] = field(default_factory=list)
 
@@ -46,7 +49,14 @@ def capture(context: Context, checkout: Checkout, options: CaptureOptions) -> Ca
         result.notes += plan.notes
     changes = [change for verdict in plan.differences for change in _wanted(verdict, context, options, result)]
     if changes:
-        _Trials(context, checkout, plan, options, result).settle(changes)
+        before = checking.Before(checking.rendered(context), plan)
+        placer = Placer(context, checkout, before, changes)
+        _Trials(context, checkout, before, placer, options, result).settle(changes)
+        result.values = {change: placer.values[change] for change in result.placed if change in placer.values}
+        if result.values and (remade := sorted({str(key) for key, _ in before.generated})):
+            result.notes.append(
+                f"With any change to its values, the chart generates parts of {', '.join(remade)} anew."
+            )
     return result
 
 
@@ -69,9 +79,12 @@ def _wanted(verdict: Change, context: Context, options: CaptureOptions, result: 
     fields = [change for change in verdict.fields if not findings.is_ours(change, verdict)]
     if len(fields) < len(verdict.fields):
         result.notes.append(f"{key}: reconciler's own labels and annotations are never written. An apply mends them.")
-    if not options.revert_git and (from_git := [change for change in fields if change.cause == "git"]):
+    from_git = [
+        change for change in fields if change.cause == "git" and not (options.follows_a_capture and change.by_hand)
+    ]
+    if from_git and not options.revert_git:
         result.notes.append(_kept_from_git(key, from_git))
-        fields = [change for change in fields if change.cause != "git"]
+        fields = [change for change in fields if change not in from_git]
     if not fields:
         return []
     cluster = context.cluster
@@ -98,12 +111,16 @@ def _deletion(verdict: Verdict, options: CaptureOptions, result: Capture) -> lis
 
 class _Trials:
     def __init__(
-        self, context: Context, checkout: Checkout, plan: Plan, options: CaptureOptions, result: Capture
+        self,
+        context: Context,
+        checkout: Checkout,
+        before: checking.Before,
+        placer: Placer,
+        options: CaptureOptions,
+        result: Capture,
     ) -> None:
-        self._context, self._base, self._plan = context, checkout.base, plan
-        self._options, self._result = options, result
-        self._objects = checking.rendered(context)
-        self._placer = Placer(context, checkout, self._objects.values())
+        self._context, self._base, self._before = context, checkout.base, before
+        self._placer, self._options, self._result = placer, options, result
 
     def settle(self, changes: Sequence[FieldEdit]) -> None:
         """Tries them all at once. Where a flaw names no culprit, halving finds it."""
@@ -147,7 +164,7 @@ class _Trials:
         except NotPlaceableError as reason:
             return Flaw(str(reason))
         with checking.with_edits(self._context, self._base, self._placer.starts, draft) as edited:
-            return checking.flaw_in(edited, changes, self._objects, self._plan)
+            return checking.flaw_in(edited, changes, self._before)
 
 
 def _middle(changes: Sequence[FieldEdit]) -> int:

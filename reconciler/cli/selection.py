@@ -15,7 +15,7 @@ from reconciler.api.component import Component, Helm
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION, GROUP, MAIN_COMPONENT
-from reconciler.api.objects import Json, Manifest, ObjectKey, Owner, dig, group_of, labels_of
+from reconciler.api.objects import Json, Manifest, ObjectKey, Origin, Owner, dig, group_of, labels_of
 from reconciler.api.status import AuthorsStatus
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
@@ -75,6 +75,11 @@ class Selection:
             else [(self.env or "", default, None)]
         )
         return [self._context(Owner("Environment", namespace, name), spec, cluster) for name, namespace, spec in chosen]
+
+    def context_of(self, live: Json, cluster: Client) -> Context:
+        """For an Environment as the cluster has it."""
+        owner = Owner("Environment", live["metadata"]["namespace"], live["metadata"]["name"])
+        return replace(self, path=None)._context(owner, Manifest(live, Origin(f"Environment {owner}")), cluster)
 
     def _from_files(self, filename: Path, access: ClusterAccess, default: str) -> Iterator[tuple[str, str, Manifest]]:
         found = [manifest for manifest in resources_in(filename) if manifest.body["kind"] == "Environment"]

@@ -61,9 +61,16 @@ class _Remembered:
 
 class GitHostClient:
     def __init__(
-        self, url: str, secret: Mapping[str, bytes], hosts: HostRule, before_write: Callable[[], None], clock: Clock
+        self,
+        url: str,
+        secret: Mapping[str, bytes],
+        hosts: HostRule,
+        before_write: Callable[[], None],
+        clock: Clock,
+        advice: Mapping[int, str] = _ADVICE,
     ) -> None:
         self.url, self._before_write, self._clock = url, before_write, clock
+        self._advice = advice
         self._token = secret.get("token", b"").decode(errors="replace").strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise InvalidInputError("the Secret needs a key token, of one line", place="pullRequests.secretRef")
@@ -102,8 +109,8 @@ class GitHostClient:
                 return found
         raise GitHostError(f"{path} lists over {_PAGE * _MOST_PAGES} items, which is more than is read")
 
-    def ask(self, url: str, body: Json, pick: Callable[[Any], T]) -> T:
-        """A POST that changes nothing."""
+    def post(self, url: str, body: Json, pick: Callable[[Any], T]) -> T:
+        """For a query, or a write that is made once. It does not count against the pace of `write`."""
         with self._lock:
             return self._read(self._send("POST", url, body).body, pick)
 
@@ -181,7 +188,7 @@ class GitHostClient:
         with suppress(ValueError):
             said = dig(orjson.loads(data), "message")
         words = f" ({Masker([self._token]).text(str(said))[:200]})" if said else ""
-        return f"{words}. {_ADVICE.get(code, '')}".rstrip()
+        return f"{words}. {self._advice.get(code, '')}".rstrip()
 
 
 def pause_asked(code: int, headers: Mapping[str, str], data: bytes) -> float:

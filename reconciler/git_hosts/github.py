@@ -9,6 +9,8 @@ _WRITES_AN_HOUR = 450
 
 
 class GitHub(GitHost):
+    TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+
     @staticmethod
     def default_api_url(scheme: str, host: str) -> str:
         if host in ("github.com", "www.github.com", "ssh.github.com"):
@@ -23,13 +25,17 @@ class GitHub(GitHost):
                 raise
         # An app's token is no user, and only GraphQL names its bot.
         url, query = f"{self.client.url.removesuffix('/v3')}/graphql", {"query": "{ viewer { databaseId } }"}
-        return self.client.ask(url, query, lambda answer: int(answer["data"]["viewer"]["databaseId"]))
+        return self.client.post(url, query, lambda answer: int(answer["data"]["viewer"]["databaseId"]))
 
     def default_branch(self) -> str:
         return self.client.get(self._path, lambda repository: str(repository["default_branch"]), self.since)
 
     def open_pull_requests(self) -> list[PullRequest]:
         return self.client.all(f"{self._path}/pulls?state=open&direction=asc", _pull_request, self.since)
+
+    def open_pull_request(self, branch: str, target: str, title: str, body: str) -> str:
+        asked = {"head": branch, "base": target, "title": title, "body": body}
+        return self.client.post(f"{self.client.url}{self._path}/pulls", asked, lambda pull: str(pull["html_url"]))
 
     def comments(self, pull: PullRequest, since: float) -> list[Comment]:
         path = f"{self._path}/issues/{pull.number}/comments"
@@ -61,4 +67,5 @@ def _pull_request(item: Json) -> PullRequest:
     head, base = item["head"], item["base"]
     # The repository of a fork that was deleted is null.
     from_fork = dig(head, "repo", "id") != base["repo"]["id"]
-    return PullRequest(int(item["number"]), head["sha"], str(head["ref"]), str(base["ref"]), from_fork)
+    url = str(item.get("html_url", ""))
+    return PullRequest(int(item["number"]), head["sha"], str(head["ref"]), str(base["ref"]), from_fork, url)

@@ -6,6 +6,8 @@ from reconciler.source.git.refs import is_full_sha
 
 
 class GitLab(GitHost):
+    TOKEN_VARIABLES = ("GITLAB_TOKEN",)
+
     @staticmethod
     def default_api_url(scheme: str, host: str) -> str:
         return f"{scheme}://{'gitlab.com' if host == 'altssh.gitlab.com' else host}/api/v4"
@@ -19,6 +21,11 @@ class GitLab(GitHost):
     def open_pull_requests(self) -> list[PullRequest]:
         listed = self.client.all(f"{self._path}/merge_requests?state=opened&sort=asc", _pull_request, self.since)
         return [pull for pull in listed if pull]
+
+    def open_pull_request(self, branch: str, target: str, title: str, body: str) -> str:
+        asked = {"source_branch": branch, "target_branch": target, "title": title, "description": body}
+        url = f"{self.client.url}{self._path}/merge_requests"
+        return self.client.post(url, asked | {"remove_source_branch": True}, lambda pull: str(pull["web_url"]))
 
     def comments(self, pull: PullRequest, since: float) -> list[Comment]:
         path = f"{self._notes(pull)}?sort=asc"
@@ -67,7 +74,8 @@ def _pull_request(item: Json) -> PullRequest | None:
     if not item["sha"]:  # Its branch has no commit yet.
         return None
     from_fork = item["source_project_id"] != item["target_project_id"]
-    return PullRequest(int(item["iid"]), item["sha"], str(item["source_branch"]), str(item["target_branch"]), from_fork)
+    branches = str(item["source_branch"]), str(item["target_branch"])
+    return PullRequest(int(item["iid"]), item["sha"], *branches, from_fork, str(item.get("web_url", "")))
 
 
 def _head_pipeline(item: Json) -> Json | None:

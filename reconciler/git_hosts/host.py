@@ -1,8 +1,8 @@
 """What is asked of a Git host, whichever it is."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from reconciler.api.objects import digest
 from reconciler.git_hosts.client import GitHostClient
@@ -16,6 +16,8 @@ class PullRequest:
     branch: str
     target: str
     from_fork: bool
+    url: str = field(default="", compare=False)
+    """Of its page."""
 
     def __post_init__(self) -> None:
         if not is_full_sha(self.head):
@@ -63,6 +65,9 @@ class GitHost(ABC):
     since: float
     """Answers that were asked for at or after this monotonic time are fresh enough."""
 
+    TOKEN_VARIABLES: ClassVar[tuple[str, ...]]
+    """Where a user's shell holds their token."""
+
     @staticmethod
     @abstractmethod
     def default_api_url(scheme: str, host: str) -> str: ...
@@ -76,6 +81,10 @@ class GitHost(ABC):
 
     @abstractmethod
     def open_pull_requests(self) -> list[PullRequest]: ...
+
+    @abstractmethod
+    def open_pull_request(self, branch: str, target: str, title: str, body: str) -> str:
+        """Gives the address of its page."""
 
     @abstractmethod
     def comments(self, pull: PullRequest, since: float) -> list[Comment]:

@@ -23,6 +23,10 @@ class Address(NamedTuple):
 
 
 def address_of(settings: PullRequests, repo: str) -> Address:
+    return address_at(settings.provider, settings.api_url, repo)
+
+
+def address_at(provider: str, api_url: str | None, repo: str) -> Address:
     if not repo:
         raise InvalidInputError("needs a source", place="pullRequests")
     url = parse_url(repo)
@@ -30,7 +34,7 @@ def address_of(settings: PullRequests, repo: str) -> Address:
     if not host or not _PROJECT.fullmatch(project):
         raise InvalidInputError("needs a repo on a Git host, such as https://host/team/repo.git", place="pullRequests")
     web = (url.scheme, host) if url.is_http else ("https", re.sub(r":\d+$", "", host))
-    api_url = (settings.api_url or PROVIDERS[settings.provider].default_api_url(*web)).strip().rstrip("/")
+    api_url = (api_url or PROVIDERS[provider].default_api_url(*web)).strip().rstrip("/")
     if not _API_URL.fullmatch(api_url):
         raise InvalidInputError("should be like https://host/api/v4, with no login", place="pullRequests.apiUrl")
     # A host that is served under a folder has it in its web URLs, but not in the names of its projects.

@@ -26,6 +26,15 @@ def overwritten(verdicts: Iterable[Verdict], applied: Mapping[ObjectKey, Declare
     return found
 
 
+def is_committed(edit: Verdict, declared: Declared | None) -> bool:
+    """For drift that has ended with no heal and no overwrite: whether Git came to the edit, or the edit was undone."""
+    if declared is None or edit.state == "missing":
+        return declared is None and edit.state == "missing"
+    before, after = edit.declared.body(), declared.body()
+    paths = [change.path for change in edit.fields] or [()]
+    return any(value_at(before, path) != value_at(after, path) for path in paths)
+
+
 def notes_on(edited: list[Verdict]) -> list[str]:
     def described(verdict: Verdict) -> str:
         fields = [spell(change.path) + _by(change.user or change.manager) for change in verdict.fields]

@@ -107,7 +107,7 @@ class Policy:
         )
 
     def snoozed_until(self, key: ObjectKey, live: Json | None, now: datetime) -> datetime | None:
-        ends = [parse_stamp(snooze.until) for snooze in self.snoozes if _is_about(snooze, key)]
+        ends = [parse_stamp(snooze.until) for snooze in self.snoozes if is_about(snooze, key)]
         if annotation := SnoozeAnnotation.on(key, live):
             since = self.snoozed_since.get(annotation.id) or annotation.set_at(now)
             ends.append(annotation.end(since, seconds(self.drift.max_snooze)))
@@ -145,7 +145,7 @@ def _wildcard(pattern: str) -> str:
     return first + "".join(f"(?>.*?{part})" for part in rest[:-1]) + "".join(f".*{part}" for part in rest[-1:])
 
 
-def _is_about(snooze: Snooze, key: ObjectKey) -> bool:
+def is_about(snooze: Snooze, key: ObjectKey) -> bool:
     return (
         (snooze.kind or key.kind).lower() == key.kind.lower()
         and snooze.name in (None, key.name)

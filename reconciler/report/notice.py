@@ -30,6 +30,7 @@ Topic = Literal[
     "Suspended",
     "Resumed",
     "Snoozed",
+    "SnoozeEnded",
     "NotificationFailed",
     "PullRequestFailed",
 ]
@@ -60,12 +61,32 @@ TOPICS: dict[Topic, TopicTraits] = {
     "Suspended": TopicTraits("paused", "Suspended in {}"),
     "Resumed": TopicTraits("paused", "Resumed in {}"),
     "Snoozed": TopicTraits("paused", "Snoozed in {}"),
+    "SnoozeEnded": TopicTraits("paused", "A snooze has ended in {}"),
     "NotificationFailed": TopicTraits(is_warning=True),
     "PullRequestFailed": TopicTraits(is_warning=True),
 }
 LISTED = 10
 _EVENT_LENGTH = 1024
 _TEXT_LENGTH = 2000
+
+
+@dataclass(frozen=True)
+class DeclaredAt:
+    object: str
+    repository: str
+    """With no login."""
+    ref: str
+    file: str | None = None
+
+    def __str__(self) -> str:
+        repository = self.repository if self.ref == "HEAD" else f"{self.repository} ({self.ref})"
+        return f"{self.file} in {repository}" if self.file else repository
+
+
+@dataclass(frozen=True)
+class NextStep:
+    purpose: str
+    command: str
 
 
 @dataclass(frozen=True)
@@ -82,6 +103,9 @@ class Notice:
     revision: str | None = None
     command: str | None = None
     """What a person is to run."""
+    sources: tuple[DeclaredAt, ...] = ()
+    next_steps: tuple[NextStep, ...] = ()
+    """What a person may run about drift."""
     time: str = field(default_factory=times.stamp)
     id: str = ""
     """Given when it enters an outbox. One id always stands for the same content."""
@@ -123,6 +147,13 @@ class Notice:
     def summary(self) -> str:
         return " ".join(filter(None, (self.text, ", ".join(self.objects), self.command and f"Run: {self.command}")))
 
+    @property
+    def guidance(self) -> list[str]:
+        """Paragraphs. Each command has a line to itself, to be copied whole."""
+        places = [f"Declared in {place}" for place in dict.fromkeys(map(str, self.sources))]
+        steps = [f"{step.purpose}:\n{step.command}" for step in self.next_steps]
+        return ["\n".join(lines) for lines in (places, steps) if lines]
+
     def joined(self, later: Self) -> Self:
         if self.command:
             return later  # The earlier plan can no longer be approved.
@@ -131,11 +162,14 @@ class Notice:
         lines = list(dict.fromkeys(filter(None, (*self.text.split("\n"), later.text))))
         while len(lines) > 1 and len("\n".join(lines)) > _TEXT_LENGTH:
             del lines[0]
+        snoozes = [step for step in self.next_steps if step.command.startswith("reconciler snooze")]
         return replace(
             later,
             text="\n".join(lines),
             resources=tuple(resources.values())[:LISTED],
             objects=objects[:LISTED],
+            next_steps=tuple(dict.fromkeys((*snoozes[-3:], *later.next_steps))),
+            sources=tuple({source.object: source for source in (*self.sources, *later.sources)}.values())[:LISTED],
             more=self.more + later.more + max(len(resources) - LISTED, 0) + len(objects[LISTED:]),
         )
 
@@ -146,7 +180,8 @@ class Notice:
             if (shorter := replace(self, resources=resources)).size <= size:
                 return shorter
         names = (*map(title, self.resources), *self.objects)
-        return replace(self, resources=(), objects=names[:LISTED], more=self.more + len(names[LISTED:]))
+        more = self.more + len(names[LISTED:])
+        return replace(self, resources=(), objects=names[:LISTED], sources=self.sources[:1], more=more)
 
 
 def event_messages(notice: Notice) -> list[str]:

@@ -1,4 +1,4 @@
-"""All that a controller writes to the resource that it reconciles: its status and its finalizer."""
+"""All that a controller writes to the resource that it reconciles: its status, its finalizer and spent requests."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,6 +45,11 @@ class ResourceWriter:
                 raise
             return False
         return True
+
+    def remove_item(self, body: Json, pointer: str, item: Json) -> None:
+        """From a list. It is refused unless that item is still at that place."""
+        patch = [{"op": "test", "path": pointer, "value": item}, {"op": "remove", "path": pointer}]
+        self._patch(body, orjson.dumps(patch), how="json")
 
     def set_finalizer(self, body: Json, name: str, held: bool, annotations: Mapping[str, str] | None = None) -> Json:
         """Gives the object as it is now. The list is replaced as a whole, so a stale `body` is refused."""

@@ -174,7 +174,11 @@ def test_what_a_chart_a_variable_or_an_override_decides_is_named(repo, run, edit
         ("replace", "/spec/replicas", 2),
     )
     said = run("capture", "-f", "env.json", "--write", path=".", code=1).err
-    for reason in ("data.a: a chart", "env[A].value: its value is interpolated", "image: the edit would not take"):
+    for reason in (
+        "data.a: no one value of its chart",
+        "env[A].value: its value is interpolated",
+        "image: the edit would not take",
+    ):
         assert reason in said
     assert changed_lines(repo) == ["-  replicas: 1  # enough at night", "+  replicas: 2  # enough at night"]
 

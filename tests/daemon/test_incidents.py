@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import chdir
 from datetime import timedelta
 
 from reconciler.api import times
@@ -233,3 +234,40 @@ def test_slack_gets_its_message_after_a_rate_limit_and_values_stay_text(daemon, 
     assert "&lt;!channel&gt;" in message["text"]
     assert {block["text"]["type"] for block in message["blocks"]} == {"plain_text"}
     assert daemon.metric("reconciler_notifications_total", result="failed") == 1
+
+
+def test_an_incident_goes_from_the_message_to_a_commit_that_ends_the_snooze(
+    daemon, repo, cli, kubectl, colour, namespace, target, slack
+):
+    env = daemon.deploy(repo, drift=HEAL, notify=[target("slack", "slack", {"url": slack.url}, events=["drift"])])
+    env.until_applied(repo.commit({"settings.json": config_map(), "other.json": config_map("other")}), Drifted=False)
+    colour("red")
+    *_, place, steps = (block["text"]["text"] for block in eventually(lambda: slack.messages)[0]["blocks"])
+    _, snooze, _, capture = steps.split("\n")
+    assert place.startswith(f"Declared in settings.json in {repo.url}")
+    assert capture == f"reconciler capture app -n {namespace} --pull-request"
+    eventually(lambda: colour() == "green")
+
+    cli(*snooze.split()[1:])
+    env.until(lambda status: status["snoozes"])
+    env.until_applied(repo.commit({"notes.txt": "no edit yet"}))
+    colour("red")
+    until = times.stamp(times.now() + timedelta(hours=1))
+    patch = {"metadata": {"annotations": {"reconciler.dev/snooze-until": until}}, "data": {"colour": "pink"}}
+    kubectl("patch", "configmap/other", "-p", json.dumps(patch))
+    env.until(lambda status: status["driftedResources"] == 2, Drifted="Snoozed")
+
+    daemon.stop()
+    with chdir(repo.path):
+        cli("capture", "app", "--write")
+    fix = repo.commit()
+    daemon.start()
+    env.until_applied(fix, Drifted=False)
+    assert sorted(eventually(lambda: len(told := env.events("SnoozeEnded")) == 2 and told)) == [
+        f"Git now holds the edit of ConfigMap {namespace}/{name}, so its snooze has ended."
+        for name in ("other", "settings")
+    ]
+    env.until(lambda status: not status["snoozes"])
+    assert (colour(), colour(name="other")) == ("red", "pink")
+    colour("black"), colour("black", name="other")
+    eventually(lambda: (colour(), colour(name="other")) == ("red", "pink"))

@@ -37,7 +37,7 @@ def test_each_event_reaches_the_targets_that_want_it(start_daemon, repo, cli, sl
         slack.token, receiver.status = token, 200
         drift = told("Applied", "Drift")
         assert "Ship it &lt;!channel&gt;" in slack.messages[1]["text"]
-        assert drift["blocks"][-1]["text"]["text"] == "And 2 more objects."
+        assert drift["blocks"][-3]["text"]["text"] == "And 2 more objects."
         env.patch(drift={"mode": "heal"}, source={"path": "absent"})
         eventually(lambda: len(slack.messages) == 5)
         env.patch(source={"path": None})

@@ -67,6 +67,7 @@ class _StandIn:
     def __init__(self, tls=None):
         self.token, self._tls = secrets.token_hex(12), tls
         self.pulls, self.comments, self.statuses, self.log, self.answers = {}, [], [], [], []
+        self.opened, self.tip_of = {}, lambda _: None
         self._ids, self.lock = itertools.count(1), threading.RLock()
 
     def __enter__(self):
@@ -85,6 +86,21 @@ class _StandIn:
     def open(self, number, sha, target="main", fork=False):
         with self.lock:
             self.pulls[number] = self._pull(number, sha, f"topic-{number}", target, 2 if fork else 1)
+
+    def _create(self, given):
+        """`tip_of` gives the commit of a branch."""
+        branch, target, body = (given.get(name) for name in self.CREATED_FROM)
+        if not (given.get("title") and self.tip_of(branch) and self.tip_of(target)):
+            return 422, {"message": "Validation Failed"}
+        if any(
+            (opened[0], opened[1]) == (branch, target) for number, opened in self.opened.items() if number in self.pulls
+        ):
+            return self.DUPLICATE
+        number = len(self.opened) + 1
+        self.opened[number] = branch, target, given["title"], body
+        self.pulls[number] = self._pull(number, self.tip_of(branch), branch, target, 1)
+        self.pulls[number][self.PAGE] = f"{self.url}/pull/{number}"
+        return 201, self.pulls[number]
 
     def comment(self, number, body, author=STRANGER):
         self.comments.append(
@@ -147,6 +163,7 @@ class _StandIn:
 class GitHubStandIn(_StandIn):
     ROOT, AUTHOR, STATUS_NAME = "/api/v3", "user", "context"
     STATES, LONGEST_COMMENT, LONGEST_DESCRIPTION = ("error", "failure", "pending", "success"), 65_536, 140
+    CREATED_FROM, PAGE, DUPLICATE = ("head", "base", "body"), "html_url", (422, {"message": "Validation Failed"})
     token_is_an_apps = False
 
     def _pull(self, number, sha, branch, target, origin):
@@ -160,6 +177,7 @@ class GitHubStandIn(_StandIn):
             "POST /api/graphql": lambda _: (200, {"data": {"viewer": {"databaseId": OUR_ACCOUNT}}}),
             f"GET {repo}": lambda _: (200, {"default_branch": "main"}),
             f"GET {repo}/pulls": lambda given: self._page(given, self.pulls.values()),
+            f"POST {repo}/pulls": self._create,
             rf"GET {repo}/issues/(\d+)/comments": self._list_comments,
             rf"POST {repo}/issues/(\d+)/comments": self._add,
             rf"PATCH {repo}/issues/comments/(\d+)": self._edit,
@@ -170,6 +188,8 @@ class GitHubStandIn(_StandIn):
 class GitLabStandIn(_StandIn):
     ROOT, AUTHOR, STATUS_NAME = "/api/v4", "author", "name"
     STATES, LONGEST_COMMENT, LONGEST_DESCRIPTION = ("pending", "running", "success", "failed", "canceled"), 10**6, 255
+    CREATED_FROM, PAGE = ("source_branch", "target_branch", "description"), "web_url"
+    DUPLICATE = 409, {"message": ["Another open merge request already exists for this source branch: !1"]}
 
     def __init__(self, tls=None):
         super().__init__(tls)
@@ -204,6 +224,7 @@ class GitLabStandIn(_StandIn):
             "GET /user": lambda _: (200, {"id": OUR_ACCOUNT}),
             f"GET {project}": lambda _: (200, {"default_branch": "main"}),
             f"GET {project}/merge_requests": lambda given: self._page(given, self.pulls.values()),
+            f"POST {project}/merge_requests": self._create,
             rf"GET {project}/merge_requests/(\d+)": self._show,
             f"GET {project}/pipelines": lambda given: self._page(given, reversed(self.pipelines)),
             rf"GET {project}/merge_requests/(\d+)/notes": self._list_comments,

@@ -1,11 +1,13 @@
 """Decides what is reported: drift once when it appears and once when it ends, never once for each check."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import ObjectKey, Owner, digest
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
+from reconciler.controllers.owner.guidance import guided
 from reconciler.controllers.owner.health_transitions import HealthTransitions
 from reconciler.controllers.owner.pauses import Pauses
 from reconciler.masking import Masker
@@ -30,12 +32,13 @@ class Announcer:
         status: EnvironmentStatus,
         delivery: Delivery,
         targets: Callable[[], list[NotifyTarget]],
+        spec: Callable[[], EnvironmentSpec | None],
         republish: Callable[[], None],
         masker: Masker,
         pauses: Pauses,
         health: HealthTransitions,
     ) -> None:
-        self.pauses, self.health = pauses, health
+        self.pauses, self.health, self._spec = pauses, health, spec
         self._owner, self._uid, self._delivery, self._masker = owner, uid, delivery, masker
         self._outbox = delivery.open(owner, uid, status.outbox, targets, republish, masker)
         remembered = status.announced
@@ -54,7 +57,11 @@ class Announcer:
         return [*sorted(self._snoozes), *(f"{'/'.join(key)}#{','.join(sorted(marks))}" for key, marks in reported)]
 
     def before_publishing(
-        self, before: EnvironmentStatus, after: EnvironmentStatus, failed: Iterable[Declared]
+        self,
+        before: EnvironmentStatus,
+        after: EnvironmentStatus,
+        failed: Iterable[Declared],
+        drift: Mapping[ObjectKey, Change],
     ) -> EnvironmentStatus:
         """One write holds both the changes and the messages that report them."""
         paused, pauses = self.pauses.take()
@@ -63,7 +70,12 @@ class Announcer:
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)
         lasting = [*transitions.unknown(after), *["Unhealthy"] * self.health.is_reported]
-        self._outbox.set_firing([*transitions.problems(self._owner, after), *self.health.problems(after)], lasting)
+        standing = [drift[key] for key in sorted(drift) if not drift[key].snoozed_until]
+        problems = [
+            guided(notice, self._spec(), standing, is_healed=False) if notice.topic == "DriftDetected" else notice
+            for notice in transitions.problems(self._owner, after)
+        ]
+        self._outbox.set_firing([*problems, *self.health.problems(after)], lasting)
         if not self._reported:
             self._outbox.forget_drift_threads()
         announced = [*pauses, *self.health.remembered, *self.remembered]
@@ -85,7 +97,12 @@ class Announcer:
         self._delivery.record(notice, self._uid)
         self._outbox.put(notice)
 
-    def drift(self, verdicts: Iterable[C], is_already_reported: Callable[[C], bool]) -> int:
+    def drift(
+        self,
+        verdicts: Iterable[C],
+        is_already_reported: Callable[[C], bool],
+        heals: Callable[[C], bool] = lambda _: False,
+    ) -> int:
         """Gives the number of objects with new drift, told or not."""
         new = []
         for verdict in verdicts:
@@ -95,24 +112,27 @@ class Announcer:
                 new.append(verdict)
                 if verdict.key in self._reported or not is_already_reported(verdict):
                     self._reported[verdict.key] = marks
-        self._about("DriftDetected", [verdict for verdict in new if not is_already_reported(verdict)])
+        if untold := [verdict for verdict in new if not is_already_reported(verdict)]:
+            notice = self._about("DriftDetected", untold)
+            self._send(guided(notice, self._spec(), untold, is_healed=all(map(heals, untold))))
         return len(new)
 
     def fight(self, verdict: Change, writers: str) -> None:
         who = f"The writer is {writers}." if writers else "The server has no manager on record for it."
         advice = "Heals of it now slow down. Stop that writer, or remove the field from Git."
-        self._about("HealFight", [verdict], f"{who} {advice}")
+        self._send(self._about("HealFight", [verdict], f"{who} {advice}"))
 
-    def _about(self, topic: Topic, verdicts: Sequence[Change], text: str = "") -> None:
-        if verdicts:
-            self._reported |= {verdict.key: _marks(verdict) for verdict in verdicts}
-            resources = tuple(bounded(describe(verdict, self._masker), fields=5) for verdict in verdicts[:LISTED])
-            self._send(Notice(topic, self._owner, text, resources, len(verdicts[LISTED:])))
+    def _about(self, topic: Topic, verdicts: Sequence[Change], text: str = "") -> Notice:
+        self._reported |= {verdict.key: _marks(verdict) for verdict in verdicts}
+        resources = tuple(bounded(describe(verdict, self._masker), fields=5) for verdict in verdicts[:LISTED])
+        return Notice(topic, self._owner, text, resources, len(verdicts[LISTED:]))
 
     def overwritten(self, verdicts: list[Change], revision: str | None) -> None:
         """It names the values that are lost, so that whoever made the edit can commit it."""
         by = f"Revision {short(revision)}" if revision else "A new revision"
-        self._about("Overwritten", verdicts, f"{by} has overwritten this hand edit. To have it back, commit it.")
+        text = f"{by} has overwritten this hand edit. To have it back, commit it."
+        if verdicts:
+            self._send(self._about("Overwritten", verdicts, text))
         for verdict in verdicts:  # Its drift has ended, and this was the message that says so.
             del self._reported[verdict.key]
 
@@ -134,6 +154,9 @@ class Announcer:
         for key in over:
             del self._reported[key]
         self._healed &= self._reported.keys()
+
+    def snooze_ended(self, text: str) -> None:
+        self._send(Notice("SnoozeEnded", self._owner, text))
 
     def snoozes_ending(self, snoozes: Iterable[SnoozeStatus]) -> None:
         ending = {f"{_SNOOZE}{digest(snooze.subject, snooze.until)[:8]}": snooze for snooze in snoozes}

@@ -12,7 +12,7 @@ from reconciler.api import times
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import SnoozeStatus
-from reconciler.controllers.owner import baseline, status
+from reconciler.controllers.owner import baseline, hot_fixes, status
 from reconciler.controllers.owner.fights import writers_of
 from reconciler.controllers.owner.health import HealthReport
 from reconciler.controllers.owner.pauses import snoozes_in_force
@@ -112,6 +112,7 @@ class _DriftCheck:
         self._release_jobs(spec)
         self._note_completions()
         self._announce_endings()
+        self.delays.append(hot_fixes.end_snoozes(state, spec, baseline.target(state, spec)).after)
         baseline.follow_unlabelled(state)
         # Not kept for what cannot be read: it could linger, and undo a later fix.
         state.pending.heal = self._is_asked and self._store.locked_by is not None
@@ -250,7 +251,8 @@ class _DriftCheck:
         reported = {verdict.key for verdict in drifted if is_already_reported(verdict)}
 
         def announce(verdicts: list[Verdict]) -> None:
-            self._state.memory.counts["drift"] += self._announcer.drift(verdicts, lambda found: found.key in reported)
+            new = self._announcer.drift(verdicts, lambda found: found.key in reported, self._wants_heal)
+            self._state.memory.counts["drift"] += new
             _log_drift(verdicts)
 
         late = {verdict.key: version for verdict in drifted if (version := authorship.awaited(verdict))}

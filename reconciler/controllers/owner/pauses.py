@@ -34,6 +34,10 @@ class Pauses:
         self._annotated: dict[ObjectKey, str] = {}
         self._changes: list[tuple[Topic, str]] = []
 
+    @property
+    def annotated(self) -> Collection[ObjectKey]:
+        return self._annotated.keys()
+
     def saw_owner(self, body: Json, snoozes: Collection[Snooze]) -> None:
         found: dict[str, tuple[Topic, str] | None] = {
             digest(snooze.kind, snooze.namespace, snooze.name, snooze.until)[:12]: ("Snoozed", _asked_for(snooze))
@@ -100,7 +104,7 @@ class Pauses:
 
 def snoozes_in_force(spec: EnvironmentSpec | None, drift: Mapping[ObjectKey, Change]) -> list[SnoozeStatus]:
     snoozes = [
-        SnoozeStatus(subject=_subject_of(snooze), until=times.stamp(end), reason=snooze.reason or None)
+        SnoozeStatus(subject=subject_of(snooze), until=times.stamp(end), reason=snooze.reason or None)
         for snooze in (spec.requests.snoozes if spec else ())
         if (end := times.parse_stamp(snooze.until)) and end > times.now()
     ]
@@ -110,10 +114,10 @@ def snoozes_in_force(spec: EnvironmentSpec | None, drift: Mapping[ObjectKey, Cha
     return snoozes[:_SNOOZES_LISTED]
 
 
-def _subject_of(snooze: Snooze) -> str:
+def subject_of(snooze: Snooze) -> str:
     return f"{snooze.kind or 'any kind'} {snooze.name or '*'}" if snooze.kind or snooze.name else "everything"
 
 
 def _asked_for(snooze: Snooze) -> str:
     why = f" Reason: {snooze.reason}" if snooze.reason else ""
-    return f"No heal and no alert for {_subject_of(snooze)} until {snooze.until}.{why}"
+    return f"No heal and no alert for {subject_of(snooze)} until {snooze.until}.{why}"

@@ -18,6 +18,7 @@ from reconciler.controllers.owner.fights import Fights
 from reconciler.controllers.owner.gate import WriteGate
 from reconciler.controllers.owner.health import HealthCheck, HealthReport, failed_since
 from reconciler.controllers.owner.health_transitions import HealthTransitions
+from reconciler.controllers.owner.hot_fixes import HotFixes
 from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.pauses import Pauses
 from reconciler.controllers.owner.resource import OwnerResource
@@ -199,12 +200,14 @@ class OwnerState:
         self.tracker = Tracker(
             owner, self.enqueue_check, failed_since(status, services.clock), services.clock, authorship
         )
+        self.hot_fixes = HotFixes(status)
         self.announcer = Announcer(
             owner,
             self.uid,
             status,
             services.delivery,
             self._notify_targets,
+            lambda: self.resource.spec,
             self.enqueue_check,
             self.masker,
             Pauses(owner, status, self.memory.snoozed_since),

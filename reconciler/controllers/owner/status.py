@@ -41,7 +41,8 @@ def write(state: OwnerState, snapshot: DriftSnapshot) -> Result:
     status = _cleared(state.kind.completed(status, snapshot), state.masker)
     history = history_with_health(before, status, is_current=snapshot.is_last_revision)
     failed = [snapshot.objects[key] for key, health in snapshot.health.unhealthy.items() if health.state == "Failed"]
-    drift.status = status = announcer.before_publishing(before, status.model_copy(update={"history": history}), failed)
+    status = status.model_copy(update={"history": history})
+    drift.status = status = announcer.before_publishing(before, status, failed, snapshot.findings.drift)
     if status != drift.written_status and state.writer.replace_status(snapshot.resource.body, status.to_json()):
         announcer.published(status)
         drift.written_status = status

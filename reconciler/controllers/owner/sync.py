@@ -200,6 +200,7 @@ def _announce_overwritten(state: OwnerState, passed: PassResult, applied_before:
     written = hand_edits.overwritten(outcome.written, applied_before)
     edited = [verdict for verdict in written if verdict.fields or verdict.key in drift]
     pruned = (drift[verdict.key] for verdict in outcome.removed if verdict.writes and verdict.key in drift)
+    state.hot_fixes.applied(applied_before, edited)
     state.announcer.overwritten([*edited, *(verdict for verdict in pruned if verdict.fields)], passed.desired.revision)
 
 

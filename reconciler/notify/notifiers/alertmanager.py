@@ -34,13 +34,14 @@ def alert(notice: Notice, labels: dict[str, str]) -> Json:
     description = "\n".join(
         filter(None, (notice.summary, *(sentence(resource, notice.owner) for resource in notice.resources)))
     )
+    description = "\n".join(filter(None, (cut(description, _DESCRIPTION_LENGTH), *notice.guidance)))
     usual = {"severity": "warning" if notice.traits.is_warning else "info"}
     own = {"alertname": f"Reconciler{notice.topic}", "kind": owner.kind, "environment": str(owner)}
     return {
         "labels": usual | labels | own | ({"namespace": owner.namespace} if owner.namespace else {}),
         "annotations": {
             "summary": notice.headline,
-            "description": _SLACK_MARKUP.sub("< ", cut(description, _DESCRIPTION_LENGTH)),
+            "description": _SLACK_MARKUP.sub("< ", description),
         },
         "startsAt": min(notice.time, times.stamp(now)),
         "endsAt": end,

@@ -101,6 +101,7 @@ def _parts(notice: Notice) -> list[str]:
         *(_paragraph(resource, notice.owner) for resource in notice.resources),
         "\n".join(notice.objects),
         f"And {notice.more} more objects." if notice.more else "",
+        *notice.guidance,
         f"This happened at {notice.time}." if times.now() - happened > _LATE else "",
     ]
     return list(filter(None, parts))

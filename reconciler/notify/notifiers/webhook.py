@@ -4,6 +4,7 @@ import base64
 import hmac
 import time
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from reconciler.api.objects import Json, canonical
 from reconciler.notify.notifier import DeliveryError, Endpoint, Notifier
@@ -35,6 +36,8 @@ def payload(notice: Notice) -> Json:
         "message": notice.text,
         "revision": notice.revision,
         "command": notice.command,
+        "sources": [asdict(source) for source in notice.sources],
+        "nextSteps": [asdict(step) for step in notice.next_steps],
         "resources": [resource.to_json() for resource in notice.resources],
         "objects": notice.objects,
         "more": notice.more,

@@ -21,7 +21,7 @@ _RELEASE_NAME = re.compile(r"(?=.{1,53}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9
 def prepare_chart(request: Request) -> PreparedRender:
     settings = request.component.helm or Helm(values={})
     name = _release_name(request, settings)
-    chart = _load(request, settings)
+    chart = load_chart(request, settings)
     layers = values.gather(request, settings)
     target = capabilities.of_target(request.cluster, chart, layers.searchable) if request.cluster else None
     inputs = digest(
@@ -56,7 +56,7 @@ def _release_name(request: Request, settings: Helm) -> str:
     return name
 
 
-def _load(request: Request, settings: Helm) -> Chart:
+def load_chart(request: Request, settings: Helm) -> Chart:
     if settings.repo and settings.chart:
         remote = RemoteChart(settings.repo, settings.chart, settings.version or "")
         return fetch(request, remote, RepositoryAccess.of(request))

@@ -40,7 +40,7 @@ class HelmValues:
         """The values for helm, and those among them that were encrypted."""
         opened = [_open(request, layer) if isinstance(layer, _Encrypted) else (layer, ()) for layer in self.layers]
         secrets = (*self.secrets, *(secret for _, found in opened for secret in found))
-        return reduce(_merge, (values for values, _ in opened), {}), secrets
+        return reduce(merge, (values for values, _ in opened), {}), secrets
 
 
 def gather(request: Request, settings: Helm) -> HelmValues:
@@ -73,16 +73,16 @@ def _parse(request: Request, data: bytes, file: str) -> Json:
         place, layer = f"{file}:{document.line}", document.value
         if not isinstance(layer, dict):
             raise InvalidInputError("a values file should hold a map", place=place)
-        values = _merge(values, layer if request.scope is None else fill(layer, request.scope, place, typed=True))
+        values = merge(values, layer if request.scope is None else fill(layer, request.scope, place, typed=True))
     return values
 
 
-def _merge(earlier: Json, later: Json) -> Json:
+def merge(earlier: Json, later: Json) -> Json:
     """A null stays, since it tells helm to drop the chart's default."""
     merged = dict(earlier)
     for key, value in later.items():
         both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merge(merged[key], value) if both_maps else value
+        merged[key] = merge(merged[key], value) if both_maps else value
     return merged
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError, MissingToolError, RefNotFoundError, SourceError, did_you_mean
@@ -12,7 +12,7 @@ from reconciler.source import folders
 from reconciler.source.git import history
 from reconciler.source.git.command import Git, GitFailedError, gist
 from reconciler.source.git.extract import extract
-from reconciler.source.git.refs import commit_id
+from reconciler.source.git.refs import commit_id, is_full_sha
 from reconciler.source.kind import LastChange
 
 _TIMEOUT = 60
@@ -47,6 +47,27 @@ def origin(root: Path) -> str | None:
         return _git(root).run("config", "remote.origin.url").decode(errors="replace").strip()
     except GitFailedError:
         return None
+
+
+def remotes(root: Path) -> dict[str, str]:
+    """Each remote's URL as it is written, and as `insteadOf` expands it."""
+    git, found = _git(root), {}
+    with _explained(root):
+        for name in os.fsdecode(git.run("remote")).split():
+            with suppress(GitFailedError):  # It has none.
+                written = os.fsdecode(git.run("config", f"remote.{name}.url")).strip()
+                found[written] = os.fsdecode(git.run("remote", "get-url", "--", name)).strip()
+    return found
+
+
+def distance(root: Path, commit: str) -> tuple[int, int] | None:
+    """By how many commits HEAD is behind that one, and ahead of it. None if the clone lacks either."""
+    git = _git(root)
+    if not (is_full_sha(commit) and commit_id(git, commit) and commit_id(git, "HEAD")):
+        return None
+    with _explained(root):
+        behind, ahead = git.run("rev-list", "--left-right", "--count", f"{commit}...HEAD").split()
+    return int(behind), int(ahead)
 
 
 def last_change(path: Path, head: str, since: str | None, read: Collection[str]) -> LastChange | None:

@@ -1,0 +1,61 @@
+"""What a drift message says after the drift: where the objects are declared, and what to run next."""
+
+import posixpath
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.objects import Owner
+from reconciler.engine.files import path_of
+from reconciler.errors import InvalidInputError
+from reconciler.plan.model import Change, Declared
+from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
+from reconciler.report.environment import addressed
+from reconciler.report.notice import LISTED, DeclaredAt, NextStep, Notice
+from reconciler.source import repositories
+
+
+def guided(notice: Notice, spec: EnvironmentSpec | None, drift: Sequence[Change], *, is_healed: bool) -> Notice:
+    """`is_healed`: all of the drift will be gone by the time someone reads of it."""
+    if spec is None or not drift:
+        return notice
+    is_in_git = notice.owner.kind == "Environment"
+    places = {verdict.key: declared_at(spec, verdict) for verdict in drift[:LISTED] if is_in_git}
+    in_files = [verdict for verdict in drift if (place := places.get(verdict.key)) and place.file]
+    steps = _steps(notice.owner, spec, drift, in_files, is_healed)
+    return replace(notice, sources=tuple(filter(None, places.values())), next_steps=tuple(steps))
+
+
+def declared_at(spec: EnvironmentSpec, verdict: Change) -> DeclaredAt | None:
+    """For a chart, the file is the values file that has the last word, since that is the one to edit."""
+    declared = verdict.declared
+    component = next((component for component in spec.all_components if component.name == declared.component), None)
+    if component is None or (source := component.source or spec.source) is None:
+        return None
+    file = declared.origin.file if isinstance(declared, Declared) and declared.origin != MADE_BY_A_SCRIPT else None
+    with suppress(InvalidInputError):
+        if component.helm and component.helm.values_files:
+            folder = path_of(component, source)
+            folder = posixpath.dirname(folder) if folder.endswith((".tgz", "Chart.yaml")) else folder
+            file = posixpath.normpath(posixpath.join(folder, component.helm.values_files[-1]))
+        elif component.helm and component.helm.chart:
+            return None  # The chart is elsewhere, and its values are in the Environment.
+        return DeclaredAt(str(declared.key), repositories.parse(source.repo).address, source.ref, file)
+    return None  # In a malformed URL, a password cannot be told from the rest.
+
+
+def _steps(
+    owner: Owner, spec: EnvironmentSpec, drift: Sequence[Change], in_files: Sequence[Change], is_healed: bool
+) -> Iterator[NextStep]:
+    name, writes = addressed(owner), spec.drift.mode != "observe"
+    subject = f" {shlex.quote(f'{drift[0].key.kind.lower()}/{drift[0].key.name}')}" if len(drift) == 1 else ""
+    purpose = "To keep such an edit, snooze and then make it again" if is_healed else "To keep it for now"
+    yield NextStep(purpose, f"reconciler snooze {name}{subject} --for 2h")
+    if in_files:
+        deletions = " --deletions" * any(verdict.state == "missing" for verdict in in_files)
+        purpose = f"{'Then, to' if is_healed else 'To'} put it in Git, run in a clone"
+        yield NextStep(purpose, f"reconciler capture {name}{deletions} --pull-request")
+    if writes and not is_healed and not spec.suspend:
+        yield NextStep("To undo all drift that is not snoozed", f"reconciler sync {name}")
