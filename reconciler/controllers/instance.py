@@ -305,8 +305,9 @@ def _spec_of(resource: OwnerResource) -> InstanceSpec | None:
 
 
 def _asked_for(resource: OwnerResource) -> object:
+    """While a spec is invalid no sync reads the Template, so the same spec afterwards has to be admitted anew."""
     spec = _spec_of(resource)
-    return spec and (spec.template, spec.parameters, spec.sync)
+    return spec and (spec.template, spec.parameters, spec.sync, resource.last_unreadable)
 
 
 def _is_watched(resource: OwnerResource) -> bool:

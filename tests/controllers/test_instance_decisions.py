@@ -56,3 +56,15 @@ def test_a_tenants_record_is_healed_only_once_its_template_is_known_to_allow_it(
     app.patch(template="another").sync()
     app.patch(template=namespace)
     assert not app.state.gate.allows("heal")
+
+
+def test_a_template_that_was_withdrawn_while_the_spec_was_invalid_is_not_healed(app, namespace):
+    publish(app)
+    app.create(template=namespace, sync=True).reconcile()
+    app.patch(parameters=[{"name": "twice", "value": "1"}] * 2)
+    app.admin.patch(TEMPLATES, "", namespace, b'{"allowedNamespaces": null}')
+    assert app.reconcile().reason("Ready") == "InvalidInput"
+    app.admin.delete(CONFIG_MAPS, namespace, "settings")
+    eventually(lambda: app.state.tracker.is_dirty)
+    app.patch(parameters=None).check()
+    assert app.admin.get(CONFIG_MAPS, namespace, "settings") is None

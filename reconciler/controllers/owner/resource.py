@@ -33,6 +33,8 @@ class OwnerResource:
     spec_error: ReconcilerError | None = None
     spec_is_current: bool = False
     """Also if it has fields of a newer release. Those stop applies and prunes, but what is on record is healed."""
+    last_unreadable: int = 0
+    """The latest generation whose spec could not be parsed at all."""
 
     def with_metadata(self, live: Json) -> Self:
         return replace(self, body=without_managed_fields(self.body | {"metadata": live["metadata"]}))
@@ -50,8 +52,16 @@ class OwnerResource:
         own_spec, spec = parsed or (self.own_spec, self.spec)
         if spec and self.read_only:
             spec = spec.model_copy(update={"drift": spec.drift.model_copy(update={"mode": "observe"})})
-        body = without_managed_fields({"metadata": live["metadata"], "spec": live.get("spec")})
-        return type(self)(self.owner, body, self.read_only, now, spec, own_spec, spec_error, parsed is not None)
+        return replace(
+            self,
+            body=without_managed_fields({"metadata": live["metadata"], "spec": live.get("spec")}),
+            seen_at=now,
+            spec=spec,
+            own_spec=own_spec,
+            spec_error=spec_error,
+            spec_is_current=parsed is not None,
+            last_unreadable=self.last_unreadable if parsed else live["metadata"]["generation"],
+        )
 
     @property
     def generation(self) -> int:
