@@ -14,7 +14,6 @@ from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import SnoozeStatus
 from reconciler.controllers.owner import baseline, hot_fixes, status
 from reconciler.controllers.owner.fights import writers_of
-from reconciler.controllers.owner.health import HealthReport
 from reconciler.controllers.owner.pauses import snoozes_in_force
 from reconciler.controllers.owner.state import DriftSnapshot, OwnerState
 from reconciler.controllers.owner.tracker import DriftFindings
@@ -57,12 +56,22 @@ def reconcile(state: OwnerState) -> Result:
     previous = state.drift.snapshot
     try:
         check = _DriftCheck(state)
-        state.drift.snapshot = snapshot = check.run()
+        snapshot = check.run()
     finally:
         state.lock.release()
+    state.drift.snapshot = snapshot = _with_health(state, snapshot)
     if (delay := _sync_needed_in(snapshot, previous)) is not None:
         state.enqueue_sync(delay)
-    return Result.soonest(*check.delays, status.write(state, snapshot).after)
+    return Result.soonest(*check.delays, snapshot.health.look_again_in, status.write(state, snapshot).after)
+
+
+def _with_health(state: OwnerState, snapshot: DriftSnapshot) -> DriftSnapshot:
+    """It may list Pods, which no sync should have to wait for."""
+    if (spec := snapshot.resource.spec) is None:
+        return snapshot
+    cluster, now = baseline.target(state, spec), state.services.clock.monotonic()
+    health = state.drift.health.assess(spec, cluster, snapshot.findings.unhealthy, snapshot.objects, now)
+    return replace(snapshot, health=health)
 
 
 class _DriftCheck:
@@ -85,7 +94,7 @@ class _DriftCheck:
         except Exception as failure:
             error = as_failure(failure)
             log.warning("drift check failed", reason=error.reason, error=str(error))
-        return self._conclude(error)
+        return self._snapshot(error)
 
     def _check_and_heal(self, spec: EnvironmentSpec) -> None:
         state, tracker, everything = self._state, self._tracker, self._state.pending.full_comparison
@@ -316,19 +325,15 @@ class _DriftCheck:
         self._drift.retry.reset()
         return 0
 
-    def _conclude(self, error: ReconcilerError | None) -> DriftSnapshot:
-        state, drift, spec, record = self._state, self._drift, self._resource.spec, self._store.record
+    def _snapshot(self, error: ReconcilerError | None) -> DriftSnapshot:
+        drift, spec, record = self._drift, self._resource.spec, self._store.record
         findings, objects, now = self._tracker.findings(), self._tracker.baseline.objects, self._clock.monotonic()
         snoozes, failed = snoozes_in_force(spec, findings.drift), error is not None
-        health = HealthReport()
-        if spec:
-            health = drift.health.assess(spec, baseline.target(state, spec), findings.unhealthy, objects, now)
         delays = (
             *self._snooze_delays(snoozes, findings, failed=failed),
             *(self._fights.pause_left(key, now) for key in findings.drift),
             self._fights.forget_settled(set(findings.drift), now),
             self._retry_delay(findings, failed=failed),
-            health.look_again_in,
             _AT_ONCE if self._tracker.is_dirty and not failed else None,
         )
         self.delays += [delay for delay in delays if delay and delay > 0]
@@ -340,8 +345,7 @@ class _DriftCheck:
             record,
             objects,
             findings,
-            health,
-            error,
+            error=error,
             heal_errors=dict(drift.heal_errors),
             fights=self._fights.keys(),
             snoozes=tuple(snoozes),

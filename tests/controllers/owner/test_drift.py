@@ -93,3 +93,16 @@ def test_a_workload_fails_once_its_timeout_has_passed(app, repo):
     app.clock.advance(20)
     app.check()
     assert app.reason("Healthy") == "Failed"
+
+
+def test_a_look_at_the_pods_holds_up_no_sync(app, repo):
+    repo.commit({"web.yaml": deployment("web")})
+    app.create(source={"repo": repo.url}, autoApprove=True).sync()
+    seen = b'{"status": {"observedGeneration": 1}}'
+    app.admin.patch(
+        app.admin.discovery.require("apps/v1", "Deployment"), app.owner.namespace, "web", seen, subresource="status"
+    )
+    locked = []
+    app.proxy.rule = lambda method, path: locked.append(app.state.lock.locked()) if "/pods" in path else None
+    app.check()
+    assert locked == [False]
