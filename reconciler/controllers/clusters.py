@@ -32,8 +32,10 @@ class ClusterController:
         self._resolver, self._settings, self._on_change = resolver, settings, on_change
         self._writer = ResourceWriter(manager.cluster, CLUSTERS)
         self._probed: dict[str, tuple[RemoteCluster | None, bool]] = {}
-        # With a worker for each, a cluster that hangs delays no other.
-        self._controller = manager.add(Controller("clusters", self.reconcile, workers=UNLIMITED, clock=manager.clock))
+        # A cluster that hangs must delay no other, nor get the daemon restarted.
+        self._controller = manager.add(
+            Controller("clusters", self.reconcile, workers=UNLIMITED, clock=manager.clock, affects_liveness=False)
+        )
         self._clusters = manager.informer(CLUSTERS, optional=True)
         self._clusters.on_change(self._cluster_changed)
 

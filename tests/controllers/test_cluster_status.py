@@ -1,5 +1,6 @@
 """The Cluster controller in this process, on a clock that the test sets. The other cluster is this one."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -63,3 +64,13 @@ def test_a_probe_that_finds_nothing_new_writes_nothing_and_wakes_nobody(edge, na
     latest = edge.manager.cluster.get(CLUSTERS, "", namespace)
     assert (latest["metadata"]["resourceVersion"], edge.changes()) == (written["metadata"]["resourceVersion"], 1)
     assert edge.controller.reconcile("absent") == DONE
+
+
+def test_a_probe_that_hangs_does_not_get_the_daemon_restarted(edge, monkeypatch):
+    probing, answered = threading.Event(), threading.Event()
+    monkeypatch.setattr(ClusterController, "_probe", lambda *_: (probing.set(), answered.wait(30)) and (None, None))
+    edge.manager.start()
+    assert probing.wait(30)
+    problem = edge.manager.liveness_problem(stuck_after=-1)
+    answered.set()
+    assert problem is None
