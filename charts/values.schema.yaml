@@ -67,6 +67,9 @@ properties:
   runs:
     <<: *section
     properties: {helperImage: *text, terraformImage: *text, providerMirror: *text}
+  changeLog:
+    <<: *section
+    properties: {retention: *duration, size: {type: integer, minimum: 1, maximum: 64}}
   tenantLabel: *text
   gitTimeout: *duration
   fullComparisonInterval: *duration

@@ -60,6 +60,11 @@ runs:
   # A URL, or a path in the Terraform image.
   providerMirror: ""
 
+changeLog:
+  retention: 90d
+  # In MiB, for each Environment.
+  size: 2
+
 # The namespace label that templates read as ${tenant}.
 tenantLabel: ""
 gitTimeout: 1m

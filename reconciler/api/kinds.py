@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from reconciler.api.approval import ApprovalSpec
 from reconciler.api.artifacts import ArtifactSetSpec, ManifestSpec, ManifestStatus
+from reconciler.api.changes import ChangeLog
 from reconciler.api.cluster import ClusterSpec, ClusterStatus
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.instance import ClusterInstanceSpec, InstanceSpec, InstanceStatus
@@ -52,6 +53,7 @@ KINDS = (
         short_names=("env",),
     ),
     Kind("Approval", {"spec": ApprovalSpec}, {"Owner": ".spec.owner.name", "Plan": ".spec.plan"}),
+    Kind("ChangeLog", {}, {"Kind": ".owner.kind", "Owner": ".owner.name"}, body=ChangeLog),
     Kind(
         "Cluster",
         {"spec": ClusterSpec, "status": ClusterStatus},

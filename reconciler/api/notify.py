@@ -13,7 +13,7 @@ from reconciler.errors import ReconcilerError
 # Each is a module in notify/notifiers.
 NotifierType = Literal["slack", "alertmanager", "webhook"]
 NotifyEvent = Literal[
-    "drift", "healed", "approvalNeeded", "applied", "failed", "recovered", "paused", "unhealthy", "healthy"
+    "drift", "healed", "approvalNeeded", "applied", "failed", "recovered", "paused", "unhealthy", "healthy", "change"
 ]
 
 OUTBOX_VERSION = 1
@@ -30,7 +30,7 @@ class NotifyTarget(Model):
     channel: Text | None = None
     """For `slack`: post to this channel as a bot, with follow-ups in a thread."""
     events: list[NotifyEvent] | None = Field(default=None, min_length=1)
-    """What it hears of. Default: everything, but for `applied` in Alertmanager."""
+    """What it hears of. Default: everything, but for `applied` in Alertmanager. `change` is only for a webhook."""
     labels: dict[str, Text] | None = None
     """For `alertmanager`: more labels on each alert, to route by."""
 
@@ -40,6 +40,8 @@ class NotifyTarget(Model):
             raise ValueError("channel is only for the type slack")
         if self.labels and self.type != "alertmanager":
             raise ValueError("labels is only for the type alertmanager")
+        if "change" in (self.events or ()) and self.type != "webhook":
+            raise ValueError("the event change is only for the type webhook")
         if wrong := next((name for name in self.labels or () if not _LABEL_NAME.fullmatch(name)), None):
             raise ValueError(f"labels: {wrong!r} is no label name. Use letters, digits and underscores")
         return self
@@ -76,6 +78,8 @@ class TargetOutbox(Model):
     """Where follow-ups go."""
     firing: list[dict[str, Any]] = Field(default_factory=list)
     """Alerts that have yet to be resolved."""
+    behind_since: str | None = None
+    """The change log's entries from this time on have yet to enter `waiting`."""
 
 
 class Outbox(Model):

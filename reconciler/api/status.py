@@ -220,6 +220,8 @@ class EnvironmentStatus(Model):
     """Skipped files, kept objects and the like."""
     requests: Acknowledged = Field(default_factory=Acknowledged)
     """The requests that have been acted on."""
+    unlogged_changes: int | None = None
+    """How many entries could not be written to the change log so far."""
     announced: list[str] = Field(default_factory=list)
     """Digests of what the notification targets have been told, so that a restart repeats nothing."""
     outbox: Outbox | None = None

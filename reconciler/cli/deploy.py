@@ -12,7 +12,8 @@ from reconciler.cli.selection import Selection, refuse_to_cross_the_daemon, with
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.converge import Convergence
-from reconciler.engine.passes import PassOptions
+from reconciler.engine.desired import DesiredState
+from reconciler.engine.passes import PassOptions, PassResult
 from reconciler.errors import InvalidInputError, ReconcilerError, UnhealthyError, combine
 from reconciler.record.store import Store
 
@@ -114,7 +115,7 @@ def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> 
 
 def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool = False) -> None:
     convergence = Convergence(dialogue.context, store, dialogue, options)
-    result = convergence.run(force=force)
+    result = _logged_run(convergence, dialogue, force=force)
     error: ReconcilerError | None = result.outcome.error
     if options.follows_health and not error:
         try:
@@ -122,10 +123,24 @@ def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool 
         except UnhealthyError as unhealthy:
             error = unhealthy
         if result.outcome.postponed and not error:  # The Pods that needed them have gone by now.
-            result = convergence.run()
+            result = _logged_run(convergence, dialogue)
             error = result.outcome.error
     dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in result.outcome.postponed)
     error = combine(error for error in (error, *dialogue.unhealed) if error)
     dialogue.finish(result.desired.revision, error)
     if error:
         raise error
+
+
+def _logged_run(convergence: Convergence, dialogue: Dialogue, *, force: bool = False) -> PassResult:
+    """What it has written goes into the change log, also if it then fails or is interrupted."""
+    before, earlier, desired = convergence.store.record, dialogue.done.copy(), DesiredState({})
+    try:
+        result = convergence.run(force=force)
+        desired = result.desired
+        return result
+    finally:
+        if done := [change for key, change in dialogue.done.items() if earlier.get(key) is not change]:
+            from reconciler.cli.apply_log import log_apply
+
+            log_apply(dialogue.context, convergence.store, before, desired, done)

@@ -32,9 +32,9 @@ class Dialogue:
     destroys: bool = False
     """The command itself is the order to delete everything."""
     unhealed: list[ReconcilerError] = field(default_factory=list)
+    done: dict[ObjectKey, Change] = field(default_factory=dict)
     _agreed: set[tuple[ObjectKey, Declaration | None]] = field(default_factory=set)
     """What each object is to become. None: deleted."""
-    _done: dict[ObjectKey, Change] = field(default_factory=dict)
     _switched: int = 0
     _notes: dict[str, None] = field(default_factory=dict)
     _waits: set[str] = field(default_factory=set)
@@ -48,7 +48,7 @@ class Dialogue:
         self._notes |= dict.fromkeys(notes)
 
     def finish(self, revision: str | None, error: ReconcilerError | None) -> None:
-        done = list(self._done.values())
+        done = list(self.done.values())
         self.note(_adoption_notes(done))
         plan = Plan(
             self.context.owner, revision, tuple(replace(verdict, adoptable=False) for verdict in done), (*self._notes,)
@@ -119,7 +119,7 @@ class Dialogue:
     def report(self, outcome: Outcome) -> None:
         changes = (*outcome.ran, *outcome.written, *outcome.removed)
         done = [change for change in changes if change.state or change.adoptable]
-        self._done |= {verdict.key: verdict for verdict in done}
+        self.done |= {verdict.key: verdict for verdict in done}
         self._switched += len(outcome.switched)
         self.unhealed += outcome.unhealed
         self.note(f"{verdict.key} {verdict.note}." for verdict in outcome.removed if verdict.note)
@@ -134,7 +134,7 @@ class Dialogue:
 
     def _counted(self) -> str:
         switched = f"{self._switched} {'stopped' if self.context.spec.stopped else 'started'}" if self._switched else ""
-        parts = (resources.summary(self._done.values(), done=True), switched)
+        parts = (resources.summary(self.done.values(), done=True), switched)
         return ", ".join(filter(None, parts)) or "no object had to change"
 
 

@@ -62,13 +62,18 @@ class Environment:
         return titled(self.owner)
 
 
-def named(access: ClusterAccess, name: str, *, instances: bool = True) -> Environment:
+def kind_and_name(name: str) -> tuple[Resource, str]:
     kind, _, name = name.rpartition("/")
     resource = _SPELLINGS.get(kind.lower().removesuffix(f".{GROUP}"))
     if kind.lower() in ("clusteroperation", "clusteroperations"):
         raise InvalidInputError(f"this command is not for operations. See: kubectl get clusteroperation {name} -o wide")
     if resource is None:
         raise InvalidInputError(f"give the name alone, and the namespace with -n: {name} -n {kind}")
+    return resource, name
+
+
+def named(access: ClusterAccess, name: str, *, instances: bool = True) -> Environment:
+    resource, name = kind_and_name(name)
     if resource != ENVIRONMENTS and not instances:
         raise InvalidInputError(f"this command is for Environments, not for a {resource.kind}")
     return _one(access.cluster(CLI_FIELD_MANAGER), resource, access.own_namespace, name)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import orjson
 
+from reconciler.api.changes import ChangeLogLimits
 from reconciler.api.model import seconds
 from reconciler.api.notify import NotifyTarget
 from reconciler.cache import cache_dir
@@ -84,6 +85,16 @@ _OPTIONS = [
     _option("--terraform-image", "IMAGE", "For modules that name no runnerImage. [default: the helper image]"),
     with_provider_mirror,
     _option("--tenant-label", "KEY", "The namespace label that templates read as ${tenant}."),
+    _option(
+        "--change-log-retention",
+        "DURATION",
+        "How long the change log keeps an entry.",
+        default="90d",
+        callback=duration,
+    ),
+    _option(
+        "--change-log-size", "MIB", "The most that one owner's change log takes.", type=click.IntRange(1, 64), default=2
+    ),
     _option("--git-timeout", "DURATION", "For each call of Git.", default="1m", callback=duration),
     _option(
         "--full-comparison-interval", "DURATION", "The safety net under the watches.", default="1h", callback=duration
@@ -134,6 +145,8 @@ def _settings(access: ClusterAccess, flags: dict[str, Any]) -> Settings:
     given = [name for name, value in flags.items() if name.startswith("admission_") and value]
     if given and not (flags["admission_listen"] and flags["admission_url"]):
         raise click.UsageError("The admission webhook needs both --admission-listen and --admission-url.")
+    if seconds(flags["change_log_retention"]) < 24 * 3600:
+        raise click.UsageError("--change-log-retention must be 1d or more.")
     link_local = flags.pop("allow_link_local")
     rules = {
         purpose: HostRule(f"--allow-{purpose}-host", flags.pop(f"allow_{purpose}_host"), link_local)
@@ -146,6 +159,9 @@ def _settings(access: ClusterAccess, flags: dict[str, Any]) -> Settings:
         watched_namespaces=tuple(dict.fromkeys(flags.pop("watch_namespace"))),
         full_comparison_interval=max(seconds(flags.pop("full_comparison_interval")), 1),
         git_timeout=seconds(flags.pop("git_timeout")),
+        change_log=ChangeLogLimits(
+            retention=flags.pop("change_log_retention"), size=flags.pop("change_log_size") << 20
+        ),
         hosts=Hosts(**rules),
         exec_plugins=flags.pop("allow_exec_plugin"),
         **flags,

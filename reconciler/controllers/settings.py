@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reconciler.api.changes import ChangeLogLimits
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import Owner
 from reconciler.hosts import Hosts
@@ -25,6 +26,7 @@ class Settings:
     hosts: Hosts = field(default_factory=Hosts)
     default_notify: tuple[NotifyTarget, ...] = ()
     """Their Secrets are in the daemon's namespace."""
+    change_log: ChangeLogLimits = field(default_factory=ChangeLogLimits)
     hook_secret_file: Path | None = None
     admission_listen: str | None = None
     admission_url: str | None = None

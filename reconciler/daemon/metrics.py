@@ -65,6 +65,12 @@ _SERIES = (
         lambda state: _epoch(plan.since) if (plan := state.status.pending_plan) else None,
     ),
     _Series(
+        GaugeMetricFamily,
+        "reconciler_unlogged_changes",
+        "Entries that could not be written to the change log so far.",
+        lambda state: state.changes.unlogged,
+    ),
+    _Series(
         CounterMetricFamily,
         "reconciler_drift_events",
         "Times that an object drifted.",

@@ -1,6 +1,7 @@
 """Adds a revision to the history when a rollout has ended, and finds the commit to put a change down to."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from reconciler.api import times
 from reconciler.api.status import RevisionStatus
@@ -14,6 +15,13 @@ from reconciler.record.store import Store
 
 _SUBJECT_LENGTH = 100
 NO_COMMIT = "(no commit: the spec, a variable or a remote source has changed)"
+
+
+class AttributedCommit(NamedTuple):
+    revision: str | None
+    subject: str | None
+    author: str | None = None
+    """Only where the commit is known to have changed those files."""
 
 
 def note_revision(
@@ -30,7 +38,7 @@ def note_revision(
     if before == {name: release.digest for name, release in record.releases.items()}:
         return  # Nothing has changed, or a rollout that failed has been taken back.
     changed = (name for name, release in record.releases.items() if before.get(name) != release.digest)
-    commit, subject = attributed_commit(context, desired, record, changed)
+    commit, subject, _ = attributed_commit(context, desired, record, changed)
     summary = RevisionStatus(
         number=last.summary.number + 1 if last else 1,
         revision=commit,
@@ -46,18 +54,18 @@ def note_revision(
 
 def attributed_commit(
     context: Context, desired: DesiredState, record: Record, components: Iterable[str]
-) -> tuple[str | None, str | None]:
-    """Its id and its subject: the newest that has changed their files since the last revision on record."""
+) -> AttributedCommit:
+    """The newest that has changed their files since the last revision on record."""
     follows_git = context.owner.kind == "Environment" and not desired.rollback_to
     if not follows_git or not desired.revision or desired.revision.endswith("-dirty"):
-        return desired.revision, desired.subject
+        return AttributedCommit(desired.revision, desired.subject)
     since = record.history[-1].summary.revision if record.history else None
     reads = [read for name in components for read in context.memory.reads.get(name, ())]
     try:
         changes = [change for read in reads if (change := read.last_change(since))]
     except ReconcilerError:  # The apply matters more than its caption.
-        return desired.revision, desired.subject
+        return AttributedCommit(desired.revision, desired.subject)
     if not changes:
-        return desired.revision, NO_COMMIT if record.history else desired.subject
+        return AttributedCommit(desired.revision, NO_COMMIT if record.history else desired.subject)
     newest = max(changes, key=lambda change: (change.time, change.revision == desired.revision))
-    return newest.revision, newest.subject
+    return AttributedCommit(newest.revision, newest.subject, newest.author)

@@ -20,6 +20,7 @@ AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalp
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 ENVIRONMENTS = Resource(API_VERSION, "Environment", "environments", True)
 APPROVALS = Resource(API_VERSION, "Approval", "approvals", True)
+CHANGE_LOGS = Resource(API_VERSION, "ChangeLog", "changelogs", True)
 CLUSTERS = Resource(API_VERSION, "Cluster", "clusters", False)
 
 # A page is decoded whole, and the process keeps the memory that its largest one took.

@@ -73,6 +73,8 @@ class Dispatcher:
         """Those that have something to send, in the order of their turns."""
         self._last_notice_at = self._not_before = -math.inf
         self._failures = 0
+        # A receiver that fails only on the change log's entries must still get its alerts at once.
+        self._entries_not_before, self._entry_failures = -math.inf, 0
 
     def look_at(self, queue: NoticeQueue, *, has_new_notice: bool = False) -> None:
         """The caller holds the lock."""
@@ -108,11 +110,15 @@ class Dispatcher:
     def _next_request_at(self) -> float:
         began = min(queue.waits_since for queue in self._queues)
         burst_ends = min(self._last_notice_at + self.notifier.quiet, began + _LONGEST_BURST)
-        return max(min(queue.due_at() for queue in self._queues), burst_ends, self._not_before)
+        return max(min(map(self._due_at, self._queues)), burst_ends, self._not_before)
+
+    def _due_at(self, queue: NoticeQueue) -> float:
+        return max(queue.due_at(), self._entries_not_before if queue.has_only_entries else -math.inf)
 
     def _take_batch(self, now: float) -> Batch:
         """From the first queue that is due and those that can share its request. They go to the end of the line."""
-        due = [queue for queue in self._queues if queue.due_at() <= now]
+        due = [queue for queue in self._queues if self._due_at(queue) <= now]
+        due.sort(key=lambda queue: queue.has_only_entries)
         together = [queue for queue in due if queue.batch_key == due[0].batch_key][: self.notifier.most_owners]
         for queue in together:
             self._queues[queue] = self._queues.pop(queue)
@@ -145,6 +151,8 @@ class Dispatcher:
 
     def _sent(self, batch: Batch, ts: str | None) -> None:
         self._failures = 0
+        if _holds_an_entry(batch):
+            self._entry_failures = 0
         self._pause(self.notifier.pace)
         self.count("sent")
         with self._context.lock:
@@ -154,8 +162,13 @@ class Dispatcher:
 
     def _failed(self, batch: Batch, error: ReconcilerError) -> None:
         refused, asked = (not error.retryable, error.retry_after) if isinstance(error, DeliveryError) else (False, 0)
-        self._failures = 1 if refused else self._failures + 1  # A target that refuses a message is up.
-        self._pause(max(_BACKOFF.delay(self._failures), asked))
+        if _holds_an_entry(batch):
+            self._entry_failures = 1 if refused else self._entry_failures + 1
+            self._entries_not_before = self._clock.monotonic() + _BACKOFF.delay(self._entry_failures)
+            self._pause(asked)
+        else:
+            self._failures = 1 if refused else self._failures + 1  # A target that refuses a message is up.
+            self._pause(max(_BACKOFF.delay(self._failures), asked))
         self.count("failed")
         owners = ", ".join(str(queue.owner) for queue in batch)
         log.warning("notification failed", environment=owners, target=str(self.destination), error=str(error))
@@ -172,6 +185,10 @@ class Dispatcher:
 
     def _pause(self, seconds: float) -> None:
         self._not_before = self._clock.monotonic() + seconds
+
+
+def _holds_an_entry(batch: Batch) -> bool:
+    return any(notice.change for notices in batch.values() for notice in notices)
 
 
 def _settle(queue: NoticeQueue, notices: list[Notice], ts: str | None) -> None:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import structlog
 
+from reconciler.api.changes import ChangeEntry
 from reconciler.api.kinds import KINDS
 from reconciler.api.names import API_VERSION
 from reconciler.api.notify import OUTBOX_VERSION, NotifyEvent, NotifyTarget, Outbox, TargetOutbox
@@ -22,7 +23,7 @@ from reconciler.kube.transport import ApiError
 from reconciler.masking import Masker
 from reconciler.notify.dispatcher import DispatchContext, Dispatcher, NotifyDestination
 from reconciler.notify.events import Recorder
-from reconciler.notify.queues import ROOM, NoticeQueue
+from reconciler.notify.queues import ROOM, ArchiveQueue, NoticeQueue
 from reconciler.report.notice import Notice
 from reconciler.runtime.controller import DONE, UNLIMITED, Controller, Result
 from reconciler.runtime.manager import Manager
@@ -149,16 +150,35 @@ class OwnerOutbox:
         self._inherited = {outbox.target: outbox for outbox in stored.targets} if stored else {}
         self._queues: dict[str, tuple[NoticeQueue, Dispatcher]] = {}
         self._is_closed = False
+        self.behind_since = min(
+            filter(None, (outbox.behind_since for outbox in self._inherited.values())), default=None
+        )
+        """From when on an earlier daemon has left entries of the change log unsent."""
 
     def put(self, notice: Notice) -> None:
         notice = notice.cleared(self.masker)
         with self._context.lock:
             for queue, dispatcher in self._current():
-                if dropped := queue.put(notice):
-                    dispatcher.count("dropped", dropped)
-                    text = "So much waits for a notification target that its oldest message is given up."
-                    self._context.record(Notice("NotificationFailed", self.owner, text), self.uid)
+                self._note_dropped(dispatcher, queue.put(notice))
                 dispatcher.look_at(queue, has_new_notice=notice.traits.event in queue.events)
+
+    def archive(self, entries: Sequence[ChangeEntry], *, catching_up: bool = False) -> None:
+        """They are cleared already. When `catching_up`, each target gets those that an earlier daemon owed it."""
+        notices = [
+            Notice("ChangeLogged", self.owner, revision=entry.revision, time=entry.last_time, change=entry)
+            for entry in entries
+        ]
+        has_changed = False
+        with self._context.lock:
+            # An owner's last entries come after it has gone.
+            for queue, dispatcher in self._queues.values() if self._is_closed else self._current():
+                if isinstance(queue, ArchiveQueue):
+                    before = queue.stored()
+                    self._note_dropped(dispatcher, queue.archive(notices, catching_up=catching_up))
+                    dispatcher.look_at(queue)
+                    has_changed |= queue.stored() != before
+        if has_changed:
+            self._republish()
 
     def set_firing(self, problems: list[Notice], unknown: Collection[str]) -> None:
         """They are read off the status, which is cleared already."""
@@ -175,7 +195,9 @@ class OwnerOutbox:
     def stored(self) -> Outbox | None:
         with self._context.lock:
             targets = [*self._inherited.values(), *(queue.stored() for queue, _ in self._queues.values())]
-        kept = [outbox for outbox in targets if outbox.waiting or outbox.threads or outbox.firing]
+        kept = [
+            outbox for outbox in targets if outbox.waiting or outbox.threads or outbox.firing or outbox.behind_since
+        ]
         return Outbox(targets=kept) if kept else None
 
     @property
@@ -198,6 +220,12 @@ class OwnerOutbox:
                 queue.close()
                 dispatcher.look_at(queue)
             self._is_closed = True
+
+    def _note_dropped(self, dispatcher: Dispatcher, count: int) -> None:
+        if count:
+            dispatcher.count("dropped", count)
+            text = "So much waits for a notification target that its oldest message is given up."
+            self._context.record(Notice("NotificationFailed", self.owner, text), self.uid)
 
     def _current(self) -> Iterable[tuple[NoticeQueue, Dispatcher]]:
         """Only the spec and the flags say where messages go, and never the status."""

@@ -1,6 +1,7 @@
 """What one owner has yet to tell one target. A queue does no I/O, and its callers hold the dispatchers' lock.
 
 Most targets hear of each change once, through a `NoticeQueue`. An `AlertQueue` repeats what is wrong until it is over.
+An `ArchiveQueue` also carries the change log.
 """
 
 import math
@@ -30,6 +31,8 @@ _WAIT_FOR_STATUS = 5
 _GIVE_UP_AFTER = timedelta(hours=24)
 _QUEUED = "queued"
 
+_LONGEST_BACKLOG = 5000
+
 _THREADS_KEPT = 10
 _OPENERS = ("DriftDetected", "HealFight", "Failed", "Unhealthy", "ApprovalNeeded")
 
@@ -44,7 +47,7 @@ _UNDONE_BY_US = ("Healed", "Overwritten")
 class NoticeQueue:
     """Each notice is sent once, in order. Those that wait are joined, so that a burst is few messages."""
 
-    USUAL_EVENTS: tuple[NotifyEvent, ...] = get_args(NotifyEvent)
+    USUAL_EVENTS: tuple[NotifyEvent, ...] = tuple(event for event in get_args(NotifyEvent) if event != "change")
 
     def __init__(
         self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None], clock: Clock
@@ -97,6 +100,11 @@ class NoticeQueue:
             return math.inf
         is_safe = self.is_closed or self.waiting[0].id in self._saved
         return -math.inf if is_safe else self._unsaved_since + _WAIT_FOR_STATUS
+
+    @property
+    def has_only_entries(self) -> bool:
+        """Of the change log."""
+        return bool(self.waiting and self.waiting[0].change)
 
     @property
     def thread(self) -> str | None:
@@ -198,6 +206,55 @@ def threads_after(threads: list[Thread], notice: Notice, ts: str | None) -> list
     if opens and about and ts:
         kept.append(Thread(about=about, ts=ts, objects=sorted(notice.drifted)))
     return kept[-_THREADS_KEPT:]
+
+
+class ArchiveQueue(NoticeQueue):
+    """Entries of the change log are never joined, wait behind all other news, and take up little of the room.
+
+    The rest waits in a backlog, of which only the start is stored: the next daemon reads it from the log.
+    """
+
+    USUAL_EVENTS = get_args(NotifyEvent)
+
+    def __init__(
+        self, owner: Owner, uid: str, stored: TargetOutbox, republish: Callable[[], None], clock: Clock
+    ) -> None:
+        super().__init__(owner, uid, stored, republish, clock)
+        self._backlog: dict[str, Notice] = {}
+        self._inherited_since = stored.behind_since
+
+    def stored(self) -> TargetOutbox:
+        moments = filter(None, (self._inherited_since, *(notice.time for notice in self._backlog.values())))
+        return super().stored().model_copy(update={"behind_since": min(moments, default=None)})
+
+    def archive(self, notices: Iterable[Notice], *, catching_up: bool) -> int:
+        """Gives the number of entries that it has no room for."""
+        if catching_up:
+            since, self._inherited_since = self._inherited_since, None
+            notices = [notice for notice in notices if since and notice.time >= since]
+        if "change" in self.events:
+            self._backlog |= {notice.change.id: notice for notice in notices if notice.change}
+        for entry_id in (dropped := list(self._backlog)[:-_LONGEST_BACKLOG]):
+            del self._backlog[entry_id]
+        self._refill()
+        return len(dropped)
+
+    def settle(self, notices: list[Notice], ts: str | None = None) -> None:
+        super().settle(notices, ts)
+        if notices:
+            self._refill()
+
+    def _hold(self, notices: list[Notice]) -> None:
+        super()._hold(sorted(notices, key=lambda notice: notice.change is not None))
+
+    def _refill(self) -> None:
+        """Only once all entries have gone, so that one write of the status serves many."""
+        if self._backlog and not any(notice.change for notice in self.waiting):
+            taken, room = [], self.room // 4
+            while self._backlog and room > 0:
+                taken.append(self._backlog.pop(next(iter(self._backlog))))
+                room -= taken[-1].size
+            self._hold([*self.waiting, *taken])
 
 
 class AlertQueue(NoticeQueue):

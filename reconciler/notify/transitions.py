@@ -20,7 +20,7 @@ _ALERT_LENGTH = 1500
 def changes(owner: Owner, before: EnvironmentStatus, after: EnvironmentStatus) -> Iterator[Notice]:
     """`before` is stored in the same write as the notices that led to it, so a restart finds none of them again."""
     ready, was_ready, plan = after.condition("Ready"), before.condition("Ready"), after.pending_plan
-    yield from (_applied(owner, revision) for revision in _new_revisions(before, after))
+    yield from (_applied(owner, revision) for revision in new_revisions(before, after))
     if ready and ready.status == "False" and _failure(ready) != _failure(was_ready):
         yield Notice("Failed", owner, ready.message)
     if ready and ready.status == "True" and was_ready and was_ready.status == "False":
@@ -54,7 +54,7 @@ def _failure(ready: Condition | None) -> str | None:
     return f"{ready.reason} {_WORD_WITH_A_DIGIT.sub('', ready.message)}" if ready and ready.status == "False" else None
 
 
-def _new_revisions(before: EnvironmentStatus, after: EnvironmentStatus) -> list[RevisionStatus]:
+def new_revisions(before: EnvironmentStatus, after: EnvironmentStatus) -> list[RevisionStatus]:
     known = {(revision.number, revision.time) for revision in before.history}
     oldest = "" if known else times.stamp(times.now() - _RECENT)
     return [

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import TypeAdapter
 
 from reconciler.api import times
+from reconciler.api.changes import ChangeEntry
 from reconciler.api.notify import NotifyEvent
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import FieldStatus, ResourceStatus
@@ -31,6 +32,8 @@ Topic = Literal[
     "Resumed",
     "Snoozed",
     "SnoozeEnded",
+    "ChangeLogged",
+    "ChangeLogFailed",
     "NotificationFailed",
     "PullRequestFailed",
 ]
@@ -62,6 +65,8 @@ TOPICS: dict[Topic, TopicTraits] = {
     "Resumed": TopicTraits("paused", "Resumed in {}"),
     "Snoozed": TopicTraits("paused", "Snoozed in {}"),
     "SnoozeEnded": TopicTraits("paused", "A snooze has ended in {}"),
+    "ChangeLogged": TopicTraits("change", "Logged in {}"),
+    "ChangeLogFailed": TopicTraits(is_warning=True),
     "NotificationFailed": TopicTraits(is_warning=True),
     "PullRequestFailed": TopicTraits(is_warning=True),
 }
@@ -111,6 +116,8 @@ class Notice:
     """Given when it enters an outbox. One id always stands for the same content."""
     is_over: bool = False
     """It ends the alert of its topic."""
+    change: ChangeEntry | None = None
+    """An entry of the change log, for an archive."""
 
     @classmethod
     def read(cls, stored: Json, owner: Owner) -> "Notice":

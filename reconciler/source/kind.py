@@ -34,6 +34,7 @@ class LastChange(NamedTuple):
     time: int
     revision: str
     subject: str
+    author: str | None = None
 
 
 class Artifact(Hashable, Protocol):

@@ -66,7 +66,7 @@ def test_a_stop_a_crash_and_a_new_leader_repeat_nothing_and_lose_nothing(
     start_daemon, repo, slack, receiver, target, colour
 ):
     bot = target("slack", "bot", {"token": slack.token, "apiUrl": slack.api_url}, channel=slack.CHANNEL)
-    hook = target("webhook", "hook", {"url": receiver.url})
+    hook = target("webhook", "hook", {"url": receiver.url}, events=["applied", "drift", "healed"])
     repo.commit({"settings.json": config_map(), "other.json": config_map("other", {"reconciler.dev/drift": "heal"})})
     receiver.status = 503
     with start_daemon() as crashing:

@@ -24,6 +24,8 @@
   "terraform-image" $values.runs.terraformImage
   "provider-mirror" $values.runs.providerMirror
   "tenant-label" $values.tenantLabel
+  "change-log-retention" $values.changeLog.retention
+  "change-log-size" $values.changeLog.size
   "git-timeout" $values.gitTimeout
   "full-comparison-interval" $values.fullComparisonInterval
   "log-level" $values.logLevel

@@ -6,6 +6,7 @@
 {{ include "reconciler.getRules" . }}
 - {apiGroups: [reconciler.dev], resources: ["*/status"], verbs: [patch, update]}
 - {apiGroups: [reconciler.dev], resources: [approvals], verbs: [delete]}
+- {apiGroups: [reconciler.dev], resources: [changelogs], verbs: [create, update, delete]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- if or $rbac.impersonate (not .Values.readOnly) }}
 - apiGroups: [""]

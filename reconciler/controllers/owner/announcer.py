@@ -40,7 +40,7 @@ class Announcer:
     ) -> None:
         self.pauses, self.health, self._spec = pauses, health, spec
         self._owner, self._uid, self._delivery, self._masker = owner, uid, delivery, masker
-        self._outbox = delivery.open(owner, uid, status.outbox, targets, republish, masker)
+        self.outbox = delivery.open(owner, uid, status.outbox, targets, republish, masker)
         remembered = status.announced
         self._reported: dict[ObjectKey, set[str]] = {}
         self._healed: set[ObjectKey] = set()
@@ -66,7 +66,7 @@ class Announcer:
         """One write holds both the changes and the messages that report them."""
         paused, pauses = self.pauses.take()
         for notice in (*paused, *transitions.changes(self._owner, before, after), *self.health.changes(after, failed)):
-            self._outbox.put(notice)
+            self.outbox.put(notice)
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)
         lasting = [*transitions.unknown(after), *["Unhealthy"] * self.health.is_reported]
@@ -75,14 +75,14 @@ class Announcer:
             guided(notice, self._spec(), standing, is_healed=False) if notice.topic == "DriftDetected" else notice
             for notice in transitions.problems(self._owner, after)
         ]
-        self._outbox.set_firing([*problems, *self.health.problems(after)], lasting)
+        self.outbox.set_firing([*problems, *self.health.problems(after)], lasting)
         if not self._reported:
-            self._outbox.forget_drift_threads()
+            self.outbox.forget_drift_threads()
         announced = [*pauses, *self.health.remembered, *self.remembered]
-        return after.model_copy(update={"announced": announced, "outbox": self._outbox.stored()})
+        return after.model_copy(update={"announced": announced, "outbox": self.outbox.stored()})
 
     def published(self, status: EnvironmentStatus) -> None:
-        self._outbox.note_saved(status.outbox)
+        self.outbox.note_saved(status.outbox)
 
     def applied(self, summary: str, revision: str | None, subject: str | None) -> None:
         """Each pass that writes gets an Event. The targets hear of a rollout once, when it enters the history."""
@@ -91,11 +91,11 @@ class Announcer:
 
     def close(self) -> None:
         """The owner is gone."""
-        self._delivery.close(self._outbox)
+        self._delivery.close(self.outbox)
 
     def _send(self, notice: Notice) -> None:
         self._delivery.record(notice, self._uid)
-        self._outbox.put(notice)
+        self.outbox.put(notice)
 
     def drift(
         self,

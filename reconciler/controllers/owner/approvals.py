@@ -16,14 +16,17 @@ class Approvals:
     home: str
     """Those of a cluster-scoped owner count only in this namespace."""
 
-    def of(self, owner: Owner, uid: str) -> dict[ObjectKey, str]:
-        """The plan that each one names."""
-        return {
-            ObjectKey.of(approval): approval["spec"]["plan"]
+    def given(self, owner: Owner, uid: str) -> list[Json]:
+        return [
+            approval
             for approval in self.informer.all()
             if approval["metadata"]["namespace"] == (owner.namespace or self.home)
             and dig(approval, "spec", "owner", "uid") == uid
-        }
+        ]
+
+    def of(self, owner: Owner, uid: str) -> dict[ObjectKey, str]:
+        """The plan that each one names."""
+        return {ObjectKey.of(approval): approval["spec"]["plan"] for approval in self.given(owner, uid)}
 
     def discard_spent(self, given: Mapping[ObjectKey, str], result: PassResult) -> None:
         for key, plan_id in given.items():

@@ -137,7 +137,9 @@ class _DriftCheck:
 
         def saw(key: ObjectKey, live: Json | None) -> None:
             tracker.saw(key, live)
-            self._announcer.pauses.saw(key, live, spec.drift.max_snooze)
+            state.changes.saw(key, live)
+            if snooze := self._announcer.pauses.saw(key, live, spec.drift.max_snooze):
+                state.changes.snoozed(key, snooze)
             learn_live(state.masker, live)
             # It was restored from a backup, or a heal re-created it and the daemon stopped before it could note that.
             if live and uids.get(key) not in (None, live["metadata"]["uid"]) and has_marks(live, owner):
@@ -157,6 +159,7 @@ class _DriftCheck:
         state.memory.counts["missed"] += len(drifted.keys() & trusted - heard_of)
         still_wrong = tracker.findings().drift.keys() - drifted.keys()
         self._drift.heal_errors = {key: error for key, error in self._drift.heal_errors.items() if key in still_wrong}
+        state.changes.compared(verdicts)
         with self._announcing(list(drifted.values())):
             restored = self._heal(comparer, verdicts, new_uids)
         for verdict in restored:
@@ -185,6 +188,7 @@ class _DriftCheck:
             self._fights.note_heal(verdict, self._clock.monotonic())
             self._state.memory.counts["heals"] += 1
             log.info("healed", object=str(verdict.key), managers=writers_of(verdict))
+        self._state.changes.undone(restored, "healed")
         self._tracker.mark_dirty(verdict.key for verdict in restored)
         return restored
 
@@ -238,6 +242,7 @@ class _DriftCheck:
         if found != list(tracker.outside.values()):
             tracker.outside = {verdict.key: verdict for verdict in found}
             self._state.memory.counts["drift"] += self._announcer.drift(found, lambda _: False)
+            self._state.changes.compared(found)
             _log_drift(found)
 
     # Announcing.
@@ -284,6 +289,7 @@ class _DriftCheck:
             return git_is_known
 
         self._announcer.ended(is_over)
+        self._state.changes.ended(is_over)
 
     # What is looked at again with no event: a snooze or a fight's pause ends, or a failure is retried.
 

@@ -14,6 +14,7 @@ from reconciler.api.model import seconds
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.controllers.owner import drift, sync
 from reconciler.controllers.owner.approvals import Approvals, named_by
+from reconciler.controllers.owner.changes import ChangeLogController
 from reconciler.controllers.owner.claims import Claims
 from reconciler.controllers.owner.forgetting import forget_old_secrets
 from reconciler.controllers.owner.kind import OwnerKind
@@ -49,6 +50,7 @@ class Fleet:
         self.claims = Claims()
         self.own_writes = AdmittedWrites(manager.clock)
         """To our own kinds of resource."""
+        self.change_logs = ChangeLogController(manager, services)
         self.approvals = Approvals(services.cluster, manager.informer(APPROVALS), settings.namespace)
         self.approvals.informer.on_change(self._approval_changed)
         for resource, kind in kinds.items():
@@ -145,11 +147,12 @@ class Fleet:
     # What wakes them.
 
     def _owner_changed(
-        self, resource: Resource, kind: type[OwnerKind], key: ObjectKey, _: Json | None, live: Json | None
+        self, resource: Resource, kind: type[OwnerKind], key: ObjectKey, before: Json | None, live: Json | None
     ) -> None:
         owner, settings = Owner(key.kind, key.namespace, key.name), self.services.settings
-        state = self.find(owner)
+        state, user = self.find(owner), self.own_writes.writer_of(key, before, live)
         if state and (live is None or live["metadata"]["uid"] != state.uid):
+            state.changes.deleted(None if live else user)
             self._forget(state)
             state = None
         if live is None or not settings.is_ours(owner):
@@ -157,12 +160,15 @@ class Fleet:
         if state is None:
             state = self._owners[owner] = OwnerState(self, resource, kind, live)
             self._every(settings.full_comparison_interval, self._compare_in_full, state)
+            state.changes.started(live, user)
         elif live["metadata"]["generation"] == state.resource.generation:  # Our own status, most often.
             state.resource = state.resource.with_metadata(live)
             return
         else:
             self._revisions.pop(_branch_of(state), None)
+            known = state.resource.body
             state.update(live)
+            state.changes.respecified(known, live, user)
         spec = state.resource.spec
         self._every(seconds(spec.interval) if spec else _POLL_WITHOUT_A_SPEC, self._poll, state)
         state.fetch_now()
@@ -180,8 +186,10 @@ class Fleet:
         state.enqueue_sync()
         self._tell(state.owner)
 
-    def _approval_changed(self, key: ObjectKey, _: Json | None, approval: Json | None) -> None:
+    def _approval_changed(self, key: ObjectKey, before: Json | None, approval: Json | None) -> None:
         for state in filter(None, map(self.find, named_by(approval) if approval else ())):
+            if approval and (before is None or before["spec"] != approval["spec"]):
+                state.changes.approved(approval, self.own_writes.writer_of(key, before, approval))
             state.fetch_now()
 
     def _every(self, interval: float, job: Callable[[OwnerState], None], state: OwnerState) -> None:

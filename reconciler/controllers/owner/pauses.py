@@ -60,17 +60,17 @@ class Pauses:
             if body["metadata"]["generation"] != self._untracked_until:
                 self._changes += changes
 
-    def saw(self, key: ObjectKey, live: Json | None, longest: str) -> None:
-        """One of its objects, before that is judged."""
+    def saw(self, key: ObjectKey, live: Json | None, longest: str) -> SnoozeAnnotation | None:
+        """One of its objects, before that is judged. Gives the snooze that has begun, if any."""
         found, now = SnoozeAnnotation.on(key, live), times.now().replace(microsecond=0)
         with self._lock:
             if (before := self._annotated.pop(key, None)) and not (found and found.id == before):
                 self._since.pop(before, None)
             if found is None:
-                return
+                return None
             self._annotated[key] = found.id
             if found.id in self._since:
-                return
+                return None
             since = self._since[found.id] = now if self._untracked_until else found.set_at(now)
             end = found.end(since, seconds(longest))
             if end > now and not self._untracked_until:
@@ -79,6 +79,8 @@ class Pauses:
                 self._changes.append(
                     ("Snoozed", f"{key} is snoozed until {times.stamp(end)} by an annotation{who}.{cap}")
                 )
+                return found
+        return None
 
     def saw_all(self, objects: Collection[ObjectKey]) -> None:
         """Each of these has been seen, and the owner has no others."""
@@ -100,6 +102,15 @@ class Pauses:
         if lines := [text for topic, text in changes if topic == "Snoozed"]:
             notices.append(Notice("Snoozed", self._owner, "\n".join(lines[:LISTED]), more=len(lines[LISTED:])))
         return notices, remembered
+
+
+def was_suspended(status: EnvironmentStatus, body: Json) -> bool:
+    """When that status was written. One that never tracked pauses is taken to agree with the spec."""
+    return (
+        _IN_SPEC + _SUSPENDED in status.announced
+        if _TRACKED in status.announced
+        else bool(dig(body, "spec", "suspend"))
+    )
 
 
 def snoozes_in_force(spec: EnvironmentSpec | None, drift: Mapping[ObjectKey, Change]) -> list[SnoozeStatus]:

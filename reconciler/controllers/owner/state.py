@@ -14,6 +14,7 @@ from reconciler.api.status import EnvironmentStatus, SnoozeStatus
 from reconciler.controllers.namespaces import Namespaces
 from reconciler.controllers.owner.announcer import Announcer
 from reconciler.controllers.owner.authorship import Authorship
+from reconciler.controllers.owner.changes import ChangeRecorder
 from reconciler.controllers.owner.fights import Fights
 from reconciler.controllers.owner.gate import WriteGate
 from reconciler.controllers.owner.health import HealthCheck, HealthReport, failed_since
@@ -213,6 +214,7 @@ class OwnerState:
             Pauses(owner, status, self.memory.snoozed_since),
             HealthTransitions(owner, status, services.clock),
         )
+        self.changes = ChangeRecorder(self, status)
         self.kind = kind(self)
         self.gate = WriteGate(
             lambda: self.resource, lambda: self.is_gone or services.halted.is_set(), self.kind.trusts_record
@@ -256,7 +258,7 @@ class OwnerState:
         return cluster.as_service_account(self.owner.namespace, account) if account else cluster
 
     def _edited(self, key: ObjectKey, write: AdmittedWrite, live: Json | None) -> None:
-        pass
+        self.changes.edited(key, write, live)
 
     def _notify_targets(self) -> list[NotifyTarget]:
         resource = self.resource

@@ -41,6 +41,7 @@ def write(state: OwnerState, snapshot: DriftSnapshot) -> Result:
     status = _cleared(state.kind.completed(status, snapshot), state.masker)
     history = history_with_health(before, status, is_current=snapshot.is_last_revision)
     failed = [snapshot.objects[key] for key, health in snapshot.health.unhealthy.items() if health.state == "Failed"]
+    state.changes.saw_history(before, status)
     status = status.model_copy(update={"history": history})
     drift.status = status = announcer.before_publishing(before, status, failed, snapshot.findings.drift)
     if status != drift.written_status and state.writer.replace_status(snapshot.resource.body, status.to_json()):
@@ -77,6 +78,7 @@ def _drift_fields(state: OwnerState, snapshot: DriftSnapshot) -> dict[str, objec
         "drifted_resources": len(listed),
         "authors": state.tracker.authorship.stored(snapshot.findings.drift, is_unchecked),
         "snoozes": list(snapshot.snoozes),
+        "unlogged_changes": state.changes.unlogged or None,
     }
 
 

@@ -24,6 +24,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.plan import hand_edits
 from reconciler.plan.model import Change, Declared
 from reconciler.record.model import Record
+from reconciler.report.changes import applied
 from reconciler.report.resources import summary
 from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.controller import DONE, Result, as_failure
@@ -152,6 +153,7 @@ def _prepare(state: OwnerState, attempt: SyncAttempt, context: Context) -> Prepa
     prepared = prepare(context, state.store, attempt.spec.requests.sync if attempt.is_asked else None)
     _share_location(state, prepared.context)
     healed = [change for change in prepared.finished if change.key in state.tracker.outside]
+    state.changes.undone((state.tracker.outside[change.key] for change in healed), "healed")
     for change in healed:
         state.announcer.note_heal(change.key)
         state.memory.counts["heals"] += 1
@@ -166,7 +168,7 @@ def _share_location(state: OwnerState, context: Context) -> None:
 def _apply(
     state: OwnerState, attempt: SyncAttempt, context: Context, rendering: Rendering, approvals: Mapping[ObjectKey, str]
 ) -> tuple[PassResult, SyncSnapshot]:
-    applied_before = state.store.record.objects
+    applied_before, history = state.store.record.objects, state.store.record.history
     options = PassOptions(
         approved=set(approvals.values()),
         writes=state.gate.allows("apply"),
@@ -176,6 +178,8 @@ def _apply(
         follows_health=True,
     )
     passed = run_pass(context, state.store, rendering.planner, options)
+    if (latest := state.store.record.history[-1:]) and latest != history[-1:]:
+        state.changes.made(latest[0].summary)
     _announce_overwritten(state, passed, applied_before)
     state.pending.heal |= attempt.is_asked
     state.tracker.note_rewritten(verdict.declared.component for verdict in passed.outcome.written)
@@ -191,7 +195,9 @@ def _announce_applied(
     if done := summary(changes, done=True):
         log.info("applied", revision=desired.revision, changes=done)
         components = {change.declared.component for change in changes}
-        state.announcer.applied(done, *attributed_commit(prepared.context, desired, prepared.record, components))
+        commit = attributed_commit(prepared.context, desired, prepared.record, components)
+        state.announcer.applied(done, commit.revision, commit.subject)
+        state.changes.applied(applied(changes, *commit), continues=bool(prepared.record.change_count))
 
 
 def _announce_overwritten(state: OwnerState, passed: PassResult, applied_before: Mapping[ObjectKey, Declared]) -> None:
@@ -201,7 +207,9 @@ def _announce_overwritten(state: OwnerState, passed: PassResult, applied_before:
     edited = [verdict for verdict in written if verdict.fields or verdict.key in drift]
     pruned = (drift[verdict.key] for verdict in outcome.removed if verdict.writes and verdict.key in drift)
     state.hot_fixes.applied(applied_before, edited)
-    state.announcer.overwritten([*edited, *(verdict for verdict in pruned if verdict.fields)], passed.desired.revision)
+    lost = [*edited, *(verdict for verdict in pruned if verdict.fields)]
+    state.announcer.overwritten(lost, passed.desired.revision)
+    state.changes.undone(lost, "overwritten", passed.desired.revision)
 
 
 # What a poll that finds nothing new can leave out.

@@ -8,6 +8,8 @@ from dataclasses import asdict
 
 from reconciler.api.objects import Json, canonical
 from reconciler.notify.notifier import DeliveryError, Endpoint, Notifier
+from reconciler.notify.queues import ArchiveQueue
+from reconciler.report.changes import document
 from reconciler.report.notice import Notice
 
 _ENCODED = "whsec_"
@@ -41,6 +43,7 @@ def payload(notice: Notice) -> Json:
         "resources": [resource.to_json() for resource in notice.resources],
         "objects": notice.objects,
         "more": notice.more,
+        "change": notice.change and document(owner, notice.change),
     }
 
 
@@ -61,4 +64,4 @@ def _key(secret: str) -> bytes:
     raise DeliveryError(f"the key secret of its Secret starts with {_ENCODED}, but the rest is not base64")
 
 
-NOTIFIER = Notifier(send)
+NOTIFIER = Notifier(send, queue=ArchiveQueue)

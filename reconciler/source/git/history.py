@@ -39,10 +39,13 @@ def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -
         return None
     if len(paths) > _MOST_PATHS:
         paths = sorted({folder for path in paths for folder in _folders_of(path)[:1]})[:_MOST_PATHS]
-    listing = git.run("--literal-pathspecs", "rev-list", "--max-count=1", "--format=%ct %s", head, "--", *paths)
+    listing = git.run(
+        "--literal-pathspecs", "rev-list", "--max-count=1", "--format=%ct %an <%ae>%x00%s", head, "--", *paths
+    )
     header, _, rest = listing.decode(errors="replace").rstrip("\n").partition("\n")
-    time, _, subject = rest.partition(" ")
-    return LastChange(int(time), header.removeprefix("commit "), subject) if header else None
+    time, _, rest = rest.partition(" ")
+    author, _, subject = rest.partition("\0")
+    return LastChange(int(time), header.removeprefix("commit "), subject, author) if header else None
 
 
 def _changed_files(git: Git, head: str, since: str | None) -> dict[str, bool]:

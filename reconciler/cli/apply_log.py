@@ -1,0 +1,45 @@
+"""Puts what `apply` and `destroy` have written into the change log."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from reconciler.api.names import CLI_FIELD_MANAGER
+from reconciler.api.objects import dig
+from reconciler.cli import terminal
+from reconciler.engine.context import Context
+from reconciler.engine.desired import DesiredState
+from reconciler.engine.history import attributed_commit
+from reconciler.errors import ReconcilerError
+from reconciler.kube.client import CHANGE_LOGS, Client
+from reconciler.kube.discovery import Resource
+from reconciler.plan.model import Change
+from reconciler.record.changes import ChangeStore
+from reconciler.record.model import Record
+from reconciler.record.store import Store
+from reconciler.report.changes import applied, cleared, id_of_revision
+
+_REVIEWS = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
+
+
+def log_apply(context: Context, store: Store, before: Record, desired: DesiredState, done: Sequence[Change]) -> None:
+    """A cluster without our CRDs keeps no log. A failure is told, and does not fail the apply."""
+    cluster, owner, history = context.cluster, context.owner, store.record.history
+    try:
+        if CHANGE_LOGS.group_kind not in cluster.discovery.catalogue().preferred():
+            return
+        commit = attributed_commit(context, desired, before, {change.declared.component for change in done})
+        known = {"user": _user_of(cluster), "manager": CLI_FIELD_MANAGER}
+        if history and history[-1:] != before.history[-1:]:
+            known["id"] = id_of_revision(history[-1].summary)
+        entry = cleared(applied(done, *commit).model_copy(update=known), context.masker)
+        ChangeStore(cluster, owner, owner.namespace).write([entry])
+    except ReconcilerError as error:
+        terminal.note(f"This command could not add itself to the change log: {error}")
+
+
+def _user_of(cluster: Client) -> str | None:
+    """As the server has authenticated these credentials."""
+    with suppress(ReconcilerError):
+        review = cluster.create(_REVIEWS, {"apiVersion": _REVIEWS.api_version, "kind": _REVIEWS.kind, "metadata": {}})
+        return dig(review, "status", "userInfo", "username") or None
+    return None
