@@ -10,11 +10,12 @@ import orjson
 import urllib3
 
 from reconciler.api.objects import Json
+from reconciler.backoff import Backoff
 from reconciler.errors import ClusterError
 from reconciler.kube.config import Connection
 
 _ATTEMPTS = 4
-_LONGEST_PAUSE = 32.0
+_BACKOFF = Backoff(0.1, 32)
 _CONNECT_WITHIN = 5
 _WORTH_RETRYING = (429, 502, 503, 504)
 _HEADERS = {"User-Agent": "reconciler", "Accept": "application/json", "Content-Type": "application/json"}
@@ -80,8 +81,8 @@ class Transport:
         self, method: str, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> urllib3.BaseHTTPResponse:
         """Every write that we send is idempotent or carries a precondition, so any request may be repeated."""
-        for attempt in range(_ATTEMPTS - 1):
-            pause = 0.1 * 2**attempt
+        for attempt in range(1, _ATTEMPTS):
+            pause = _BACKOFF.delay(attempt)
             try:
                 response = self.open(method, url, body, headers)
             except ClusterError as error:
@@ -91,7 +92,7 @@ class Transport:
                 if response.status not in _WORTH_RETRYING:
                     return response
                 asked = response.headers.get("Retry-After", "")
-                pause = min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause
+                pause = min(float(asked), _BACKOFF.longest) if asked.isdecimal() else pause
             time.sleep(pause)
         return self.open(method, url, body, headers)
 

@@ -14,6 +14,7 @@ import structlog
 import urllib3
 
 from reconciler.api.objects import Json, ObjectKey
+from reconciler.backoff import Backoff
 from reconciler.errors import ClusterError
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
@@ -23,7 +24,7 @@ log = structlog.get_logger()
 
 # The server sends a bookmark every minute, so a longer silence is a dead connection.
 SILENCE_LIMIT = 75.0
-_LONGEST_PAUSE = 4.0
+_BACKOFF = Backoff(0.1, 4)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +93,7 @@ class Watch:
             self._version = ""
         if self._failures > 1 and not self._stopped.is_set():
             self._listener.broke(error)
-            self._stopped.wait(min(0.05 * 2 ** min(self._failures, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1))
+            self._stopped.wait(_BACKOFF.delay(self._failures) * random.uniform(0.5, 1))
 
     def _list(self) -> str:
         present, version = set(), ""

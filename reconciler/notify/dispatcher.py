@@ -10,6 +10,7 @@ import structlog
 
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import digest
+from reconciler.backoff import Backoff
 from reconciler.errors import HaltedError, MissingReferenceError, ReconcilerError, unexpected
 from reconciler.hosts import HostRule
 from reconciler.kube.client import Client
@@ -18,7 +19,6 @@ from reconciler.notify.notifier import DeliveryError, Endpoint
 from reconciler.notify.notifiers import NOTIFIERS
 from reconciler.notify.queues import NoticeQueue
 from reconciler.report.notice import Notice
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.clock import Clock
 from reconciler.runtime.controller import DONE, Result
 

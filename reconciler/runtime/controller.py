@@ -14,8 +14,8 @@ from typing import Generic, Protocol, Self, TypeVar
 import structlog
 from prometheus_client import Gauge, Histogram
 
+from reconciler.backoff import Backoff
 from reconciler.errors import ReconcilerError, unexpected
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.clock import Clock
 from reconciler.runtime.queue import WorkQueue
 

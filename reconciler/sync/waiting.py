@@ -3,12 +3,16 @@
 import time
 from collections.abc import Callable
 
+from reconciler.backoff import Backoff
+
+_BACKOFF = Backoff(0.02, 0.5)
+
 
 def wait_until(condition: Callable[[], bool], limit: float) -> bool:
-    deadline, pause = time.monotonic() + limit, 0.02
+    deadline, tries = time.monotonic() + limit, 0
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(pause)
-        pause = min(pause * 2, 0.5)
+        tries += 1
+        time.sleep(_BACKOFF.delay(tries))
     return True

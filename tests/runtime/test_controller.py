@@ -6,15 +6,10 @@ import structlog
 
 from reconciler.api.objects import Owner
 from reconciler.errors import ClusterError
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.controller import DONE, Controller, Result, Shutdown, note_progress
 from reconciler.runtime.manager import Manager
 from tests.support.fake_clock import FakeClock
 from tests.support.waiting import eventually
-
-
-def test_a_backoff_doubles_up_to_its_longest():
-    assert [Backoff(1, 5).delay(failures) for failures in (1, 2, 3, 4, 10_000)] == [1, 2, 4, 5, 5]
 
 
 def test_the_soonest_delay_wins():

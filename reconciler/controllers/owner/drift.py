@@ -12,6 +12,7 @@ from reconciler.api import times
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, ObjectKey
 from reconciler.api.status import SnoozeStatus
+from reconciler.backoff import Backoff
 from reconciler.controllers.owner import baseline, hot_fixes, status
 from reconciler.controllers.owner.fights import writers_of
 from reconciler.controllers.owner.pauses import snoozes_in_force
@@ -30,7 +31,6 @@ from reconciler.plan.paths import ABSENT, spell
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.plan.tracking import has_marks
 from reconciler.record.ledger import Ledger
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.controller import Result, as_failure
 from reconciler.sync import results
 from reconciler.sync.apply import Applier

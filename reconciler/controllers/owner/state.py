@@ -11,6 +11,7 @@ from reconciler.api.environment import EnvironmentSpec, Target
 from reconciler.api.notify import NotifyTarget, valid_targets
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.api.status import EnvironmentStatus, SnoozeStatus
+from reconciler.backoff import Retry
 from reconciler.controllers.namespaces import Namespaces
 from reconciler.controllers.owner.announcer import Announcer
 from reconciler.controllers.owner.authorship import Authorship
@@ -40,7 +41,6 @@ from reconciler.plan.model import Declared
 from reconciler.record.model import Record
 from reconciler.record.store import Store
 from reconciler.report.resources import Descriptions
-from reconciler.runtime.backoff import Retry
 from reconciler.runtime.clock import Clock
 from reconciler.runtime.writer import ResourceWriter
 from reconciler.source.repositories import Repositories

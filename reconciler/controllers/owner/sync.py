@@ -8,6 +8,7 @@ import structlog
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import ObjectKey
+from reconciler.backoff import Backoff
 from reconciler.controllers.owner import finalizer
 from reconciler.controllers.owner.kind import Rendering, SyncAttempt
 from reconciler.controllers.owner.resource import OwnerResource
@@ -26,7 +27,6 @@ from reconciler.plan.model import Change, Declared
 from reconciler.record.model import Record
 from reconciler.report.changes import applied
 from reconciler.report.resources import summary
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.controller import DONE, Result, as_failure
 
 log = structlog.get_logger()

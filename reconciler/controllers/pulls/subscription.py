@@ -10,6 +10,7 @@ from reconciler.api.component import Source
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.api.pull_requests import PullRequests
+from reconciler.backoff import Backoff
 from reconciler.controllers.pulls.comment import Report, marker, report
 from reconciler.controllers.pulls.review import PullRequestDiff, Review, review
 from reconciler.controllers.settings import Settings
@@ -20,7 +21,6 @@ from reconciler.git_hosts.client import GitHostClient, RateLimitedError
 from reconciler.git_hosts.host import GitHost, PullRequest
 from reconciler.masking import Masker
 from reconciler.plan.plan import Plan
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.clock import Clock
 from reconciler.source.git.kind import branching
 from reconciler.source.kind import Artifact

@@ -14,6 +14,7 @@ import structlog
 from reconciler.api.admission import ALLOW, AdmittedRequest, Answer
 from reconciler.api.names import GROUP
 from reconciler.api.objects import Json, dig, digest
+from reconciler.backoff import Backoff
 from reconciler.controllers.kinds import OWNER_KINDS
 from reconciler.controllers.owner.fleet import Fleet
 from reconciler.controllers.owner.state import OwnerState
@@ -26,7 +27,6 @@ from reconciler.errors import HaltedError, ReconcilerError
 from reconciler.kube.client import APPROVALS, Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.remote import uid_of
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.controller import DONE, UNLIMITED, Controller, Result, Shutdown
 from reconciler.runtime.manager import Manager
 
