@@ -228,7 +228,7 @@ class InstanceKind(OwnerKind):
     def watch_inputs(self) -> Hashable:
         return self.state.resource.generation, self._namespace_changes
 
-    def completed(self, status: EnvironmentStatus, snapshot: DriftSnapshot) -> EnvironmentStatus:
+    def with_own_fields(self, status: EnvironmentStatus, snapshot: DriftSnapshot) -> EnvironmentStatus:
         resource, drift = snapshot.resource, snapshot.findings.drift
         fields: dict[str, object] = {"daemon_namespace": self.services.settings.namespace}
         if summary := self._summary:

@@ -41,7 +41,10 @@ class Manager:
     def informer(
         self, resource: Resource, *, optional: bool = False, transform: Callable[[Json], Json] = without_managed_fields
     ) -> Informer:
-        """One for each kind, shared by all who ask. Limited to some namespaces, it watches no cluster-scoped kind."""
+        """One for each kind, shared by all who ask. The first to ask, before `start`, sets its options.
+
+        A manager that is limited to some namespaces watches no cluster-scoped kind.
+        """
         if resource not in self._informers:
             namespaces = ("",) if not self._namespaces else self._namespaces if resource.namespaced else ()
             self._informers[resource] = Informer(

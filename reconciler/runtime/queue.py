@@ -32,10 +32,6 @@ class WorkQueue(Generic[K]):
         return len(self._ready)
 
     @property
-    def is_busy(self) -> bool:
-        return bool(self._active)
-
-    @property
     def is_closed(self) -> bool:
         return self._closed
 

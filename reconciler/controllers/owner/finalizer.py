@@ -12,28 +12,31 @@ from reconciler.kube.transport import ApiError
 from reconciler.runtime.writer import has_finalizer
 
 
-def follow_spec(state: OwnerState, resource: OwnerResource) -> bool:
-    """False if the resource turns out to be gone."""
+def add_or_remove(state: OwnerState, resource: OwnerResource) -> bool:
+    """As the spec asks. False if the resource turns out to be gone."""
     if resource.is_being_deleted or resource.read_only:  # Such a daemon has no right to, and may be so only a while.
         return True
-    return set_held(state, not state.kind.leaves_objects(resource))
+    return _set(state, present=not state.kind.leaves_objects(resource))
 
 
-def set_held(state: OwnerState, held: bool, retries: int = 5) -> bool:
-    """False if the resource turns out to be gone."""
-    if held == has_finalizer(state.resource.body, DESTROY_FINALIZER):
+def remove(state: OwnerState) -> None:
+    _set(state, present=False)
+
+
+def _set(state: OwnerState, *, present: bool, retries: int = 5) -> bool:
+    if present == has_finalizer(state.resource.body, DESTROY_FINALIZER):
         return True
     # The copy from the watch may be behind.
     live = state.services.cluster.get(state.writer.resource, state.owner.namespace, state.owner.name)
     if live is None or live["metadata"]["uid"] != state.uid:
         return False
     try:
-        state.writer.set_finalizer(live, DESTROY_FINALIZER, held)
+        state.writer.set_finalizer(live, DESTROY_FINALIZER, present)
     except ApiError as error:
         # Our own status write can come between. A failed sync would destroy again, now with no record.
         if error.code != 409 or not retries:
             raise
-        return set_held(state, held, retries - 1)
+        return _set(state, present=present, retries=retries - 1)
     return True
 
 

@@ -16,8 +16,8 @@ from reconciler.controllers.owner import drift, sync
 from reconciler.controllers.owner.approvals import Approvals, named_by
 from reconciler.controllers.owner.changes import ChangeLogController
 from reconciler.controllers.owner.claims import Claims
-from reconciler.controllers.owner.forgetting import forget_old_secrets
 from reconciler.controllers.owner.kind import OwnerKind
+from reconciler.controllers.owner.old_secrets import forget_old_secrets
 from reconciler.controllers.owner.state import OwnerState, Services
 from reconciler.controllers.owner.writes import AdmittedWrites
 from reconciler.errors import ReconcilerError

@@ -120,6 +120,6 @@ class OwnerKind(ABC):
         """Changes whenever `to_watch` would answer differently."""
         return None
 
-    def completed(self, status: EnvironmentStatus, snapshot: "DriftSnapshot") -> EnvironmentStatus:
-        """With the fields that only this kind has."""
+    def with_own_fields(self, status: EnvironmentStatus, snapshot: "DriftSnapshot") -> EnvironmentStatus:
+        """The status with the fields that only this kind has."""
         return status

@@ -38,7 +38,7 @@ def write(state: OwnerState, snapshot: DriftSnapshot) -> Result:
     fields = _drift_fields(state, snapshot) | (_sync_fields(state, snapshot, snapshot.sync) if snapshot.sync else {})
     status = before.model_copy(update=fields | {"conditions": _conditions(before, snapshot)})
     status = status.model_copy(update={"components": _with_health(status.components, snapshot)})
-    status = _cleared(state.kind.completed(status, snapshot), state.masker)
+    status = _cleared(state.kind.with_own_fields(status, snapshot), state.masker)
     history = history_with_health(before, status, is_current=snapshot.is_last_revision)
     failed = [snapshot.objects[key] for key, health in snapshot.health.unhealthy.items() if health.state == "Failed"]
     state.changes.saw_history(before, status)

@@ -59,13 +59,14 @@ def reconcile(state: OwnerState) -> Result:
 
 
 def _sync(state: OwnerState, resource: OwnerResource, is_retry_due: bool) -> Result:
-    """The result counts only if no snapshot was published."""
+    """Its result counts only if it stops short of a snapshot. Otherwise the snapshot says when to come back."""
     if resource.is_being_deleted and finalizer.has_nothing_to_destroy(state, resource):
-        finalizer.set_held(state, False)
+        finalizer.remove(state)
         return DONE
     attempt = _attempt(state, resource, is_retry_due)
-    if (resource.is_observing or not state.kind.defers_finalizer) and not finalizer.follow_spec(state, resource):
-        return DONE
+    is_deferred = state.kind.defers_finalizer and not resource.is_observing
+    if not is_deferred and not finalizer.add_or_remove(state, resource):
+        return DONE  # The owner is gone.
     return _observe(state, attempt) if resource.is_observing else _converge(state, attempt)
 
 
@@ -85,8 +86,8 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
     rendering = state.kind.render(attempt, prepared.context, prepared.record)
     if isinstance(rendering, Result):
         return rendering
-    if state.kind.defers_finalizer and not finalizer.follow_spec(state, attempt.resource):
-        return DONE
+    if state.kind.defers_finalizer and not finalizer.add_or_remove(state, attempt.resource):
+        return DONE  # The owner is gone.
     if rendering.desired:
         _announce_applied(state, prepared, rendering.desired, prepared.finished)
 
@@ -97,7 +98,7 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
         if last := _unchanged(state, attempt, _inputs(state, attempt, rendering, approvals)):
             snapshot = replace(last, spec=attempt.spec, desired=rendering.desired)
         elif is_at_rest and _reload_record(state):
-            return Result(0)
+            return Result(0)  # The render was made from a record that has changed since.
         else:
             passed, snapshot = _apply(state, attempt, prepared.context, rendering, approvals)
         state.sync.snapshot = snapshot
@@ -106,7 +107,7 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
         _announce_applied(state, prepared, passed.desired, [*passed.outcome.written, *passed.outcome.removed])
         state.fleet.approvals.discard_spent(approvals, passed)
     if attempt.resource.is_being_deleted and finalizer.is_destroyed(state, snapshot):
-        finalizer.set_held(state, False)
+        finalizer.remove(state)
     return DONE
 
 

@@ -65,6 +65,7 @@ class Tracker:
         clock: Clock,
         authorship: Authorship,
     ) -> None:
+        """`wake` enqueues the owner's drift check, after a delay in seconds."""
         self._owner, self._wake, self._clock = owner, wake, clock
         self._failed_since = failed_since
         """What is unhealthy in one of these components at the first look has been so since then."""

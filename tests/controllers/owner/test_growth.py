@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from reconciler.api.objects import Owner
-from reconciler.controllers.owner import forgetting
+from reconciler.controllers.owner import old_secrets
 from reconciler.controllers.owner.authorship import Authorship
 from reconciler.controllers.owner.state import SyncSnapshot
 from reconciler.controllers.owner.tracker import Tracker
@@ -62,8 +62,8 @@ def test_a_failed_pass_does_not_hold_on_to_the_one_before(keep):
 
 
 def test_a_rotated_secret_is_forgotten_only_once_nothing_holds_it(monkeypatch):
-    monkeypatch.setattr(forgetting, "_UNUSED_FOR", 0)
-    monkeypatch.setattr(forgetting, "_SPARED", 0)
+    monkeypatch.setattr(old_secrets, "_UNUSED_FOR", 0)
+    monkeypatch.setattr(old_secrets, "_SPARED", 0)
     held = ("in-a-release", "in-a-pending-plan", "in-a-half-applied-object", "in-a-drifted-field")
     written = Declared.of(config_map("half", key=f"pw={held[2]}"), "main", Origin("half.yaml", 1))
     record = Record(objects={written.key: written}, releases={"main": Release("main", "", "", secrets=held[:1])})
@@ -78,7 +78,7 @@ def test_a_rotated_secret_is_forgotten_only_once_nothing_holds_it(monkeypatch):
         memory=Memory({"main": Release("main", "", "", secrets=held[1:2])}),
         tracker=tracker,
     )
-    forgetting.forget_old_secrets([state])
+    old_secrets.forget_old_secrets([state])
     assert state.masker.value([*held, "rotated-away"]) == ["***"] * len(held) + ["rotated-away"]
 
 
