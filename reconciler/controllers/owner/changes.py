@@ -13,6 +13,7 @@ from reconciler.api.changes import ChangeEntry, EditOutcome
 from reconciler.api.names import FIELD_MANAGER, SNOOZE_ANNOTATION
 from reconciler.api.objects import Json, ObjectKey, dig
 from reconciler.api.status import EnvironmentStatus, RevisionStatus
+from reconciler.backoff import Backoff
 from reconciler.controllers.owner import requests
 from reconciler.controllers.owner.outcomes import Edits
 from reconciler.controllers.owner.writes import AdmittedWrite
@@ -24,7 +25,6 @@ from reconciler.plan.snooze import SnoozeAnnotation
 from reconciler.record.changes import ChangeStore, merged, with_expired_entries
 from reconciler.report.changes import cleared, id_of_revision
 from reconciler.report.notice import LISTED, Notice
-from reconciler.runtime.backoff import Backoff
 from reconciler.runtime.controller import DONE, Controller, Result, as_failure
 from reconciler.runtime.manager import Manager
 
