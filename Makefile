@@ -16,7 +16,7 @@ help: ## List these targets
 
 install: $(INSTALLED) ## Make .venv, with the project and its development tools
 
-demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert and the heal on an embedded control plane
+demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert that names the person, the heal and the log on an embedded control plane
 	$(BIN)/reconciler demo
 
 test: $(INSTALLED) ## Run the tests that need no root, against a real API server

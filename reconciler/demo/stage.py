@@ -1,5 +1,6 @@
 """Everything that the demo needs, started on loopback and stopped again."""
 
+import json
 import os
 import queue
 import shutil
@@ -28,6 +29,7 @@ from reconciler.render.yaml_writer import dump
 from reconciler.sync.waiting import wait_until
 
 NAMESPACE, NAME = "shop", "prod"
+PERSON = "alice@example.com"
 _PATIENCE = 60
 _GIT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -45,7 +47,7 @@ class Stage:
     listen: str
     daemon: Child | None = None
 
-    def run(self, *command: str, stdin: str = "") -> str:
+    def run(self, *command: str, stdin: str = "", with_warnings: bool = False) -> str:
         """Always against the embedded control plane, whatever the user's own environment says."""
         program = [sys.executable, "-m", "reconciler"] if command[0] == "reconciler" else [command[0]]
         done = subprocess.run(
@@ -53,7 +55,7 @@ class Stage:
         )
         if done.returncode:
             raise ReconcilerError(f"{' '.join(command)} failed: {done.stderr.strip()}")
-        return done.stdout
+        return done.stderr * with_warnings + done.stdout
 
     @property
     def environment(self) -> dict[str, str]:
@@ -84,6 +86,13 @@ class Stage:
                 raise self._stalled()
             time.sleep(0.02)
 
+    def await_admission(self) -> None:
+        def covers_the_shop() -> bool:
+            return "deployments" in self.run("kubectl", "get", "validatingwebhookconfigurations", "-o", "json")
+
+        if not wait_until(covers_the_shop, _PATIENCE):
+            raise self._stalled()
+
     def next_message(self) -> Json:
         try:
             return self.messages.get(timeout=_PATIENCE)
@@ -111,21 +120,25 @@ def staged() -> Iterator[Stage]:
         slack = running.enter_context(SlackStandIn(on_message=messages.put))
         repo = shutil.copytree(Path(__file__).parent / "example", folder / "repo", copy_function=shutil.copyfile)
         repo.chmod(0o755)
-        stage = Stage(repo, plane.kubeconfig, slack.url, messages, f"127.0.0.1:{free_port()}")
+        stage = Stage(repo, _as_the_person(plane.kubeconfig), slack.url, messages, f"127.0.0.1:{free_port()}")
         stage.run("git", "init", "--initial-branch=main")
         stage.create(*definitions(), {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
         stage.await_kinds()
+        admission = f"127.0.0.1:{free_port()}"
         command = [
-            sys.executable,
-            "-m",
-            "reconciler",
-            "run",
-            "-n",
-            NAMESPACE,
-            "--listen",
-            stage.listen,
-            "--allow-local-repos",
+            *(sys.executable, "-m", "reconciler", "run", "-n", NAMESPACE, "--listen", stage.listen),
+            *("--admission-listen", admission, "--admission-url", f"https://{admission}", "--allow-local-repos"),
         ]
-        environment = stage.environment | {"RECONCILER_CACHE_DIR": str(folder / "cache")}
+        own = {"KUBECONFIG": str(plane.kubeconfig), "RECONCILER_CACHE_DIR": str(folder / "cache")}
+        environment = stage.environment | own
         stage.daemon = running.enter_context(Child(command, log=folder / "daemon.log", env=environment))
         yield stage
+
+
+def _as_the_person(kubeconfig: Path) -> Path:
+    """Admission leaves out the daemon's own writes, so the person needs another name."""
+    config, path = json.loads(kubeconfig.read_text()), kubeconfig.with_name("person.kubeconfig")
+    config["users"][0]["user"] |= {"as": PERSON, "as-groups": ["system:masters"]}
+    path.touch(mode=0o600)
+    path.write_text(json.dumps(config))
+    return path

@@ -1,4 +1,4 @@
-"""The demo: a deploy, a commit, a hand edit, the alert and the heal. All that it shows really happens."""
+"""The demo: a deploy, a commit, a hand edit, the warning, the alert, the heal and the log. All of it really happens."""
 
 import shlex
 import shutil
@@ -12,7 +12,7 @@ import click
 
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import Json
-from reconciler.demo.stage import NAME, NAMESPACE, Stage, staged
+from reconciler.demo.stage import NAME, NAMESPACE, PERSON, Stage, staged
 
 _IMAGE = (
     "kubectl",
@@ -54,6 +54,7 @@ def _deploy(stage: Stage) -> None:
         {"apiVersion": API_VERSION, "kind": "Environment", "metadata": metadata, "spec": spec},
     )
     stage.await_status(lambda status: status.applied_revision == revision)
+    stage.await_admission()
     _show(stage, "kubectl", "get", "environments,deployments,services", "-n", NAMESPACE)
     _say("There is no node here, so Pods never start and Healthy stays False.")
 
@@ -68,7 +69,7 @@ def _commit(stage: Stage) -> None:
 
 
 def _hand_edit(stage: Stage) -> None:
-    _heading("3. Someone edits the cluster by hand, and Slack hears of it")
+    _heading(f"3. {PERSON} edits the cluster by hand. kubectl warns, and Slack hears who it was")
     _show(stage, "kubectl", "set", "image", "deployment/web", "app=registry.example/shop/web:debug", "-n", NAMESPACE)
     edited = time.monotonic()
     message = stage.next_message()
@@ -117,7 +118,7 @@ def _hand_over(stage: Stage) -> None:
 
 def _show(stage: Stage, *command: str) -> None:
     click.secho(f"   $ {shlex.join(command)}", fg="cyan")
-    _say(stage.run(*command).rstrip())
+    _say(stage.run(*command, with_warnings=True).rstrip())
 
 
 def _slack(message: Json, when: str = "") -> None:

@@ -27,7 +27,10 @@ def test_the_demo_shows_the_whole_loop_and_leaves_nothing_behind(tmp_path):
 
     assert (done.returncode, done.stderr) == (0, "")
     rest = done.stdout
-    for step in ("deployment.apps/web", "Release web 1.1", "Drift in shop/prod", "kubectl-set", "Healed in", "web:1.1"):
+    for step in (
+        *("deployment.apps/web", "Release web 1.1", "Warning: Deployment shop/web comes from web.yaml:1"),
+        *("Drift in shop/prod", "by alice@example.com with kubectl-set", "Healed in", "web:1.1"),
+    ):
         assert step in rest
         rest = rest.partition(step)[2]
     eventually(lambda: not processes_that_mention(str(scratch)), timeout=10)  # One that is killed takes a moment to go.
