@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from reconciler.api.admission import ALLOW
 from reconciler.api.objects import Owner
 from reconciler.controllers.clusters import ClusterController
 from reconciler.controllers.kinds import OWNER_KINDS
 from reconciler.controllers.namespaces import Namespaces
 from reconciler.controllers.operations.controller import OperationController
 from reconciler.controllers.operations.manifests import ManifestController
+from reconciler.controllers.owner import edits
 from reconciler.controllers.owner.fleet import Fleet
 from reconciler.controllers.owner.state import Services
 from reconciler.controllers.pulls.controller import PullRequestController
@@ -89,7 +89,7 @@ class Leader:
         OperationController(manager, settings)
         ManifestController(manager, settings)
         if settings.admission_listen:
-            AdmissionController(manager, self.fleet, metrics, lambda state, request: ALLOW, lambda request: None)
+            AdmissionController(manager, self.fleet, metrics, edits.review, self.fleet.own_writes.note)
 
         manager.schedule.every(3600, partial(repositories.evict_unused, _CACHE_UNUSED_FOR))
         manager.schedule.every(2, memory.collect_young)

@@ -78,12 +78,20 @@ def test_each_kind_of_edit_names_its_user_everywhere_and_after_a_restart(
         target("alertmanager", "alerts", {"url": receiver.url}, events=["drift"]),
     ]
     env = daemon.deploy(repo, notify=targets)
-    objects = [deployment(replicas=2), config_map(colour="green", size="1"), config_map("old"), secret("db", key="hunter2")]
+    objects = [
+        deployment(replicas=2),
+        config_map(colour="green", size="1"),
+        config_map("old"),
+        secret("db", key="hunter2"),
+    ]
     env.until_applied(repo.commit({"shop.json": objects}), Drifted=False)
     daemon.until_admitting("deployments/scale", "secrets")
 
     warning = by("alice", "set", "image", "deployment/web", "app=app:debug")
-    assert f"Warning: Deployment {env.namespace}/web comes from shop.json:1 in the Environment {env.namespace}/app." in warning
+    assert (
+        f"Warning: Deployment {env.namespace}/web comes from shop.json:1 in the Environment {env.namespace}/app."
+        in warning
+    )
     assert ("stays until" in warning, "undone" in warning) == (True, False)
     eventually(lambda: "(by alice with kubectl-set at" in json.dumps(slack.messages))
     assert "is drift" in by("bob", "scale", "deployment/web", "--replicas=5")
@@ -108,7 +116,7 @@ def test_each_kind_of_edit_names_its_user_everywhere_and_after_a_restart(
 
     eventually(lambda: names_in(resource for body in posted("/") for resource in body["resources"]) == expected)
     eventually(lambda: "deleted by carol" in json.dumps(posted("/api/v2/alerts")))
-    eventually(lambda: "data.size is (absent), should be \"1\" (removed by bob)" in " ".join(env.events("DriftDetected")))
+    eventually(lambda: 'data.size is (absent), should be "1" (removed by bob)' in " ".join(env.events("DriftDetected")))
     env.until_told()
     told = len(receiver.accepted) - len(posted("/api/v2/alerts"))
 
