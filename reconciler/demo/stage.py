@@ -86,11 +86,8 @@ class Stage:
                 raise self._stalled()
             time.sleep(0.02)
 
-    def await_admission(self) -> None:
-        def covers_the_shop() -> bool:
-            return "deployments" in self.run("kubectl", "get", "validatingwebhookconfigurations", "-o", "json")
-
-        if not wait_until(covers_the_shop, _PATIENCE):
+    def await_output(self, word: str, *command: str) -> None:
+        if not wait_until(lambda: word in self.run(*command), _PATIENCE):
             raise self._stalled()
 
     def next_message(self) -> Json:
@@ -132,6 +129,7 @@ def staged() -> Iterator[Stage]:
         own = {"KUBECONFIG": str(plane.kubeconfig), "RECONCILER_CACHE_DIR": str(folder / "cache")}
         environment = stage.environment | own
         stage.daemon = running.enter_context(Child(command, log=folder / "daemon.log", env=environment))
+        stage.await_output("environments", "kubectl", "get", "validatingwebhookconfigurations", "-o", "json")
         yield stage
 
 

@@ -28,7 +28,7 @@ _IMAGE = (
 def tell(*, keep: bool) -> None:
     _heading("Starting a control plane, a Git repository, the daemon and a stand-in for Slack, all on this machine")
     with staged() as stage:
-        for act in (_deploy, _commit, _hand_edit, _heal):
+        for act in (_deploy, _commit, _hand_edit, _heal, _log):
             act(stage)
         if keep:
             _hand_over(stage)
@@ -54,7 +54,7 @@ def _deploy(stage: Stage) -> None:
         {"apiVersion": API_VERSION, "kind": "Environment", "metadata": metadata, "spec": spec},
     )
     stage.await_status(lambda status: status.applied_revision == revision)
-    stage.await_admission()
+    stage.await_output("deployments", "kubectl", "get", "validatingwebhookconfigurations", "-o", "json")
     _show(stage, "kubectl", "get", "environments,deployments,services", "-n", NAMESPACE)
     _say("There is no node here, so Pods never start and Healthy stays False.")
 
@@ -96,6 +96,13 @@ def _heal(stage: Stage) -> None:
     _show(stage, *_IMAGE)
 
 
+def _log(stage: Stage) -> None:
+    _heading("5. The change log says who did what, and what became of it")
+    command = ("reconciler", "changes", NAME, "-n", NAMESPACE)
+    stage.await_output("healed", *command)
+    _show(stage, *command)
+
+
 def _hand_over(stage: Stage) -> None:
     _heading("It is still running. In another terminal:")
     folders = dict.fromkeys([str(Path(sys.executable).parent), str(Path(shutil.which("kubectl") or "").parent)])
@@ -107,6 +114,7 @@ def _hand_over(stage: Stage) -> None:
         f"reconciler snooze {NAME} deployment/web --for 1h -n {NAMESPACE}    # now such an edit stays",
         f"reconciler diff . --env {NAME} -n {NAMESPACE}",
         f"reconciler capture . --env {NAME} -n {NAMESPACE}    # the edit as a patch for Git",
+        f"reconciler changes -n {NAMESPACE}    # who did what",
         f"curl -s http://{stage.listen}/metrics | grep ^reconciler_",
     ):
         _say(line)

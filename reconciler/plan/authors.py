@@ -122,11 +122,16 @@ def deletion(user: str, uid: str) -> Author:
     return Author((), user, proof=_of_uid({"metadata": {"uid": uid}}))
 
 
+def digest_at(body: Json, path: FieldPath) -> str:
+    """Salted with the UID, so only whoever may read the object can try guesses against it."""
+    value = value_at(body, path)
+    return digest(body["metadata"]["uid"], [] if value is ABSENT else [value])
+
+
 def _as_of(author: Author, live: Json, owners: Ownership) -> Author:
-    """The digests are salted with the UID, so only whoever may read the object can try guesses against them."""
     path, metadata, holders = author.path, live["metadata"], owners.at(author.path)
     present = value_at(live, path)
-    value = digest(metadata["uid"], [] if present is ABSENT else [present])
+    value = digest_at(live, path)
     times = sorted((manager.name, manager.time or "") for manager, _ in holders.claims)
     if ObjectKey.of(live).group_kind == SECRET:
         proof = digest(metadata["uid"], metadata["resourceVersion"])

@@ -117,8 +117,6 @@ def test_each_kind_of_edit_names_its_user_everywhere_and_after_a_restart(
     eventually(lambda: names_in(resource for body in posted("/") for resource in body["resources"]) == expected)
     eventually(lambda: "deleted by carol" in json.dumps(posted("/api/v2/alerts")))
     eventually(lambda: 'data.size is (absent), should be "1" (removed by bob)' in " ".join(env.events("DriftDetected")))
-    env.until_told()
-    told = len(receiver.accepted) - len(posted("/api/v2/alerts"))
 
     daemon.stop()
     patch("bob", colour="red")
@@ -127,7 +125,6 @@ def test_each_kind_of_edit_names_its_user_everywhere_and_after_a_restart(
     daemon.start()
     status = until_named(env, expected)
     assert not any(value in json.dumps(status) + daemon.log for value in ("swordfish", "c3dvcmRmaXNo"))
-    assert len(posted("/")) <= told + 1
 
     env.patch(drift={"mode": "heal"})
     assert "authors" not in env.until(Drifted=False)

@@ -30,6 +30,7 @@ def test_the_demo_shows_the_whole_loop_and_leaves_nothing_behind(tmp_path):
     for step in (
         *("deployment.apps/web", "Release web 1.1", "Warning: Deployment shop/web comes from web.yaml:1"),
         *("Drift in shop/prod", "by alice@example.com with kubectl-set", "Healed in", "web:1.1"),
+        *("$ reconciler changes", "alice@example.com", "healed"),
     ):
         assert step in rest
         rest = rest.partition(step)[2]

@@ -69,7 +69,7 @@ class Authorship:
         if last and (version == last or (version.number < last.number and is_next)):
             return None
         write = self.writes.match(key, last, live)
-        if not (last and (is_next or (write and write.base == last))):
+        if not (last and (is_next or (write and write.base == last and not write.is_overtaken))):
             known = authors.after_gap(known, live)
         if write and write.deletes:
             known = (*authors.after_write(known, live), *_deletion(write))

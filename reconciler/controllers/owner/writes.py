@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from reconciler.api.admission import AdmittedRequest
 from reconciler.api.names import ENVIRONMENT_LABEL
 from reconciler.api.objects import Json, ObjectKey, dig, digest, labels_of
-from reconciler.plan.authors import MOST_FIELDS, changed_paths
+from reconciler.plan.authors import MOST_FIELDS, changed_paths, digest_at
 from reconciler.plan.merge import content
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import FieldPath, value_at
@@ -50,8 +50,10 @@ class AdmittedWrite:
     """A digest of the object that it would store."""
     replicas: int | None = None
     deletes: bool = False
-    unlabels: bool = False
-    """To a labelled watch, that looks like a deletion."""
+    unlabelled_values: tuple[str, ...] = ()
+    """If it removes our label, a digest for each path. The watch then reports a deletion, and never that version."""
+    is_overtaken: bool = False
+    """Of a match: later versions have gone unseen, and `paths` are those that still hold what it wrote."""
 
     @classmethod
     def of(cls, request: AdmittedRequest, declared: Json | None = None) -> Self | None:
@@ -66,7 +68,8 @@ class AdmittedWrite:
             return replace(write, replicas=replicas_of(new)) if replicas_of(new) != replicas_of(body) else None
         paths = changed_paths(old or declared or new, new)[: MOST_FIELDS + 1]
         unlabels = ENVIRONMENT_LABEL in labels_of(body) and ENVIRONMENT_LABEL not in labels_of(new)
-        return replace(write, paths=paths, result=_result(new), unlabels=unlabels) if paths or not old else None
+        values = tuple(digest_at(new, path) for path in paths) if unlabels else ()
+        return replace(write, paths=paths, result=_result(new), unlabelled_values=values) if paths or not old else None
 
 
 class AdmittedWrites:
@@ -104,7 +107,7 @@ class AdmittedWrites:
         if not (writes := self.recent(key)):
             return None
         if live is None:
-            found = [write for write in writes if write.base == before and (write.deletes or write.unlabels)]
+            found = [write for write in writes if write.base == before and (write.deletes or write.unlabelled_values)]
             found = found if all(write.deletes for write in found) else []
         else:
             now, result = Version.of(live), _result(live)
@@ -115,6 +118,10 @@ class AdmittedWrites:
                 if (write.base == base if base else write.base.uid == now.uid and write.replicas is None)
                 and _led_to(write, live, result)
             ]
+            if not found and ENVIRONMENT_LABEL not in labels_of(live):
+                found = [
+                    _what_is_left(write, live) for write in writes if write.unlabelled_values and write.base == base
+                ]
         if not found:
             return None
         write = found[-1]
@@ -150,6 +157,13 @@ def _led_to(write: AdmittedWrite, live: Json, result: str) -> bool:
     entries = live["metadata"].get("managedFields") or ()
     scalers = {entry.get("manager") for entry in entries if entry.get("subresource") == "scale"}
     return (value_at(live, path) or 0) == write.replicas and holders <= scalers - set(KUBERNETES_MANAGERS)
+
+
+def _what_is_left(write: AdmittedWrite, live: Json) -> AdmittedWrite:
+    values = zip(write.paths, write.unlabelled_values, strict=True)
+    return replace(
+        write, paths=tuple(path for path, value in values if digest_at(live, path) == value), is_overtaken=True
+    )
 
 
 def _result(body: Json) -> str:
