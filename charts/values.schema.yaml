@@ -64,6 +64,15 @@ properties:
       ingress:
         <<: *section
         properties: {host: *text, className: *text, tlsSecretName: *text, annotations: *labels}
+  admission:
+    <<: *section
+    properties:
+      enabled: {enum: [true, false, auto]}
+      port: {<<: *port, minimum: 1024}
+      externalUrl: {type: string, pattern: '^(https://[a-zA-Z0-9.:{}\[\]-]+(/[a-zA-Z0-9._/{}-]*)?)?$'}
+      service:
+        <<: *section
+        properties: {type: {enum: [ClusterIP, NodePort, LoadBalancer]}, annotations: *labels}
   runs:
     <<: *section
     properties: {helperImage: *text, terraformImage: *text, providerMirror: *text}
@@ -124,7 +133,7 @@ properties:
     properties: {enabled: *flag, namespace: *text, labels: *labels, annotations: *labels}
   networkPolicy:
     <<: *section
-    properties: {enabled: *flag, from: *objects, egress: *objects}
+    properties: {enabled: *flag, from: *objects, admissionFrom: *objects, egress: *objects}
   disruptionBudget:
     <<: *section
     properties: {enabled: *flag}

@@ -15,6 +15,7 @@ def build() -> Dashboard:
     leaderless = f"count({_SHARDS} unless on (shard) reconciler_leader == 1) or 0 * group({_LEADER})"
     none = f'label_replace(0 * group({_LEADER}), "result", "none", "", "")'
     hooks = f"{_summed_rate('git_hooks_total', 'result')} or on () {none}"
+    admissions = f"{_summed_rate('admission_requests_total', 'result')} or on () {none}"
     panels = [
         number("Leaders", "One for each shard.", f"sum({_LEADER})", zero="red", above_zero="green", width=6),
         number("Shards without a leader", "Nobody serves their environments.", leaderless, above_zero="red", width=6),
@@ -32,6 +33,7 @@ def build() -> Dashboard:
         graph("Git fetches", "By result.", "ops", _rate("git_fetch_duration_seconds_count", "result")),
         graph("Git fetch time", "Of one fetch.", "s", _quantiles("git_fetch_duration_seconds", "result")),
         graph("Git hooks", "Requests to /hooks/git, by result.", "reqps", {_legend("result"): hooks}),
+        graph("Admission", "Writes that the API server has shown, by result.", "reqps", {_legend("result"): admissions}),
         graph("API requests", "Code 0 is no answer.", "reqps", _rate("api_requests_total", "method", "code")),
         graph("Watches", "On deployed objects.", "short", _sum("watches", "instance")),
         graph("Notifications", "Attempts, by result.", "ops", _rate("notifications_total", "type", "result")),

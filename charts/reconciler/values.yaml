@@ -53,6 +53,18 @@ hooks:
     tlsSecretName: ""
     annotations: {}
 
+# The webhook through which drift names the person. It can never block the cluster.
+admission:
+  # true, false or auto, which is on unless readOnly or watchNamespaces is set: it needs a cluster-wide right.
+  enabled: auto
+  # The firewall of a private GKE cluster lets its API server reach this port.
+  port: 10250
+  # Where the API servers of other clusters reach a shard's Service, such as https://reconciler-{shard}.example.com.
+  externalUrl: ""
+  service:
+    type: ClusterIP
+    annotations: {}
+
 runs:
   # Both are the daemon's image by default.
   helperImage: ""
@@ -135,6 +147,8 @@ networkPolicy:
   enabled: false
   # The peers that may reach the daemon's port. Empty for any Pod in the cluster.
   from: []
+  # The peers that may reach the admission webhook, such as an ipBlock with the API servers. Empty for any.
+  admissionFrom: []
   # Egress rules. Empty leaves egress open; otherwise include DNS, the API server, Git and the notification targets.
   egress: []
 

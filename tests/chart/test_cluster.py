@@ -55,15 +55,20 @@ def notices_drift(plane, repo, tmp_path):
         config["users"][0]["user"]["token"] = release.kubectl("create", "token", release.name).strip()
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         [container] = release.kubectl.json("deployment", release.name)["spec"]["template"]["spec"]["containers"]
-        flags = [flag for flag in container["args"][1:] if not flag.startswith("--listen")]
+        addresses = ("--listen", "--admission-listen", "--admission-url")
+        flags = ["--allow-local-repos", *(flag for flag in container["args"][1:] if not flag.startswith(addresses))]
+        admission = any(flag.startswith("--admission") for flag in flags)
         kubectl = Kubectl(plane.kubeconfig, spec.get("target", {}).get("namespace", release.namespace))
         kubectl("create", "configmap", "settings", "--from-literal=colour=green")
         repo.commit({"settings.json": config_map()})
 
-        with Daemon(tmp_path / "kubeconfig", release.namespace, tmp_path, "--allow-local-repos", *flags) as daemon:
+        with Daemon(tmp_path / "kubeconfig", release.namespace, tmp_path, *flags, admission=admission) as daemon:
             daemon.cluster = cluster_of(plane.kubeconfig)
             env = daemon.deploy(repo, **spec)
             env.until(Ready=True, Drifted=False)
+            if admission:
+                [owner] = daemon.until_admitting()["metadata"]["ownerReferences"]
+                assert owner["uid"] == release.kubectl.json("clusterrole", owner["name"])["metadata"]["uid"]
             kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}')
             eventually(lambda: env.events("DriftDetected"))
             release.kubectl("delete", "environment", env.name)
@@ -146,6 +151,9 @@ def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed, 
     ]
     assert [request for request in needed if not allowed(daemon, request)] == []
     assert allowed(daemon, "update coordination.k8s.io:leases", "narrow")
+    assert allowed(daemon, "create endpoints reconciler-narrow-admission-0", "narrow")
+    assert not allowed(daemon, "patch endpoints other", "narrow")
+    assert not allowed(daemon, "create admissionregistration.k8s.io:validatingwebhookconfigurations other", "")
     refused = ("update coordination.k8s.io:leases", "patch apps:deployments", "impersonate serviceaccounts other")
     assert [request for request in refused if allowed(daemon, request)] == []
 

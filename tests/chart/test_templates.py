@@ -48,7 +48,13 @@ def everything():
 def test_every_flag_of_the_daemon_has_a_value(everything):
     first, second = map(flags_of, of_kind(everything, "Deployment"))
     assert {option.name for option in run.params} - first.keys() == {"kubeconfig", "context"}
-    assert (first["shard"], second) == ("0", first | {"shard": "1"})
+    assert first["shard"] == "0"
+    assert second == first | {
+        "shard": "1",
+        "admission_url": "https://reconciler-admission-1.home.svc",
+        "admission_external_url": "https://reconciler-1.example.com",
+        "admission_owner": "reconciler-admission-1",
+    }
     assert (first["listen"], first["watch_namespace"]) == ("[::]:9000", ["home", "team"])
     assert first["allow_git_host"] == ["*.example.com", "git.example"]
     assert [json.loads(target) for target in first["default_notify"]] == EVERY_OPTION["defaultNotify"]
@@ -63,6 +69,22 @@ def test_by_default_no_guard_is_loosened_and_nothing_optional_is_made():
     assert kinds == {"Deployment", "PodDisruptionBudget", "Service", "ServiceAccount"}
 
 
+@pytest.mark.parametrize(
+    ("values", "is_on"),
+    [
+        ({}, True),
+        ({"admission": None}, True),  # As after --reuse-values from a release that had no such values.
+        ({"admission": {"enabled": False}}, False),
+        ({"readOnly": True}, False),
+        ({"watchNamespaces": ["team"]}, False),
+    ],
+)
+def test_admission_is_on_wherever_the_rights_allow_it(values, is_on):
+    objects = render(values | {"networkPolicy": {"enabled": True}})
+    mentions = {body["kind"] for body in objects if re.search("admission(?!registration)", json.dumps(body))}
+    assert mentions >= {"Deployment", "Service", "NetworkPolicy", "ClusterRole", "Role"} if is_on else not mentions
+
+
 def test_only_readiness_depends_on_the_api_server():
     [deployment] = of_kind(render({}), "Deployment")
     [container] = deployment["spec"]["template"]["spec"]["containers"]
@@ -71,12 +93,11 @@ def test_only_readiness_depends_on_the_api_server():
 
 
 def test_prometheus_and_grafana_get_the_files_as_they_are(everything):
-    [rule], [monitor], [service] = (
-        of_kind(everything, kind) for kind in ("PrometheusRule", "ServiceMonitor", "Service")
-    )
+    [rule], [monitor] = (of_kind(everything, kind) for kind in ("PrometheusRule", "ServiceMonitor"))
+    selected = monitor["spec"]["selector"]["matchLabels"].items()
+    [service] = [body for body in of_kind(everything, "Service") if selected <= body["metadata"]["labels"].items()]
     assert rule["spec"] == yaml.safe_load((CHART / "files/rules.yaml").read_text())
     assert rule["metadata"]["labels"]["release"] == "a"
-    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
 
     [dashboards] = [body for body in everything if "grafana_dashboard" in body["metadata"]["labels"]]
@@ -104,6 +125,9 @@ def test_the_longest_release_name_gives_names_that_fit_and_differ():
         ({"ca": {"bundle": "ca.crt"}}, "/ca/bundle"),
         ({"ca": EVERY_OPTION["ca"] | {"configMap": "ours"}}, "not both"),
         ({"hooks": {"ingress": {"host": "hooks.example"}}}, "needs hooks.secretName"),
+        ({"admission": {"enabled": "yes"}}, "/admission/enabled"),
+        ({"admission": {"port": 8080}}, "admission.port and listen.port must differ"),
+        ({"admission": {"externalUrl": "https://a.example"}, "shards": 2}, "needs {shard}"),
         ({"rbac": {"impersonate": ["deployer"]}}, "rbac.impersonate limits nothing"),
         ({"serviceAccount": {"create": False}}, "serviceAccount.name is needed"),
         ({"environments": {"shop": SOURCE}}, "/environments/shop': missing property 'spec'"),

@@ -50,6 +50,8 @@ _OTHER_FLAGS = {
         "--secure-port": "443",
         "--service-cluster-ip-range": "10.96.0.0/24",
         "--disable-admission-plugins": "",
+        # With no kube-proxy, it has to call a webhook's Pod rather than its Service.
+        "--enable-aggregator-routing": "true",
         "--kubelet-preferred-address-types": "InternalIP",
     },
     "kube-controller-manager": {"--node-monitor-period": "1s", "--flex-volume-plugin-dir": "/run/volume-plugins"},

@@ -149,6 +149,16 @@ groups:
           description: Its environments are not applied, watched or healed, and their alerts are silent.
           runbook_url: docs/runbook.md#reconcilerdaemonmissing
 
+      # The leader's series goes with it, and the window bridges the gap.
+      - alert: ReconcilerAdmissionUnreachable
+        expr: min by (cluster, namespace, target) (min_over_time(reconciler_admission_reachable[2m])) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Admission requests{{ with $labels.target }} of the Cluster {{ . }}{{ end }} do not reach the daemon."
+          description: Edits go through, but name no user and get no warning or refusal. The leader's log says why.
+          runbook_url: docs/runbook.md#reconcileradmissionunreachable
+
       # One failed attempt stays in the window for less time than `for` asks.
       - alert: ReconcilerNotificationsFailing
         expr: sum by (cluster, namespace, type) (increase(reconciler_notifications_total{result="failed"}[10m])) > 0

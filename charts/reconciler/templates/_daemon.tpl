@@ -59,6 +59,9 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- if include "reconciler.admission" . }}
+- {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+{{- end }}
 {{- if include "reconciler.caConfigMap" . }}
 - {name: SSL_CERT_FILE, value: /etc/reconciler/trust/bundle.crt}
 - {name: GIT_SSL_CAINFO, value: /etc/reconciler/trust/bundle.crt}
@@ -71,4 +74,37 @@
 {{- define "reconciler.caConfigMap" -}}
 {{- if and .Values.ca.bundle .Values.ca.configMap }}{{ fail "Set ca.bundle or ca.configMap, not both." }}{{ end -}}
 {{- if .Values.ca.bundle }}{{ include "reconciler.fullname" . }}-ca{{ else }}{{ .Values.ca.configMap }}{{ end -}}
+{{- end }}
+
+{{/*
+The webhook's values as YAML, or nothing if it is off. The right to register a webhook is the right to see and refuse
+any write in the cluster, so a release that gives up such rights has to ask for it. `--reuse-values` brings no defaults.
+*/}}
+{{- define "reconciler.admission" -}}
+{{- $given := .Values.admission | default dict -}}
+{{- $hasRights := not (or .Values.readOnly .Values.watchNamespaces) -}}
+{{- if ternary $given.enabled $hasRights (kindIs "bool" $given.enabled) -}}
+{{- $admission := merge (deepCopy $given) (dict "port" 10250 "externalUrl" "" "service" (dict "type" "ClusterIP")) -}}
+{{- if eq (int $admission.port) (int .Values.listen.port) }}{{ fail "admission.port and listen.port must differ." }}{{ end -}}
+{{- if and $admission.externalUrl (gt (int .Values.shards) 1) (not (contains "{shard}" $admission.externalUrl)) -}}
+{{- fail "admission.externalUrl needs {shard} in it, since each shard has a Service of its own." -}}
+{{- end -}}
+{{- toYaml $admission -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes (list ROOT SHARD). */}}
+{{- define "reconciler.admissionFlags" -}}
+{{- $root := first . -}}
+{{- $name := include "reconciler.admissionName" . -}}
+{{- with include "reconciler.admission" $root | fromYaml }}
+- --admission-listen=$(POD_IP):{{ int .port }}
+- --admission-url=https://{{ $name }}.{{ $root.Release.Namespace }}.svc
+{{- with .externalUrl }}
+- {{ print "--admission-external-url=" (replace "{shard}" (last $ | toString) .) | quote }}
+{{- end }}
+{{- if $root.Values.rbac.create }}
+- --admission-owner={{ $name }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{/* Short enough for the longest suffix, "-98-of-99" or "-dashboards". */}}
+{{/* Short enough for the longest suffix, "-admission-98". */}}
 {{- define "reconciler.fullname" -}}
 {{- $usual := ternary .Release.Name (printf "%s-reconciler" .Release.Name) (contains "reconciler" .Release.Name) -}}
 {{- .Values.fullnameOverride | default $usual | trunc 50 | trimSuffix "-" -}}
@@ -12,6 +12,11 @@ rolling update, daemons that divide the owners differently would work side by si
 {{- $root := first . -}}
 {{- include "reconciler.fullname" $root -}}
 {{- if gt (int $root.Values.shards) 1 }}-{{ last . }}-of-{{ $root.Values.shards }}{{ end -}}
+{{- end }}
+
+{{/* Takes (list ROOT SHARD). */}}
+{{- define "reconciler.admissionName" -}}
+{{- include "reconciler.fullname" (first .) }}-admission-{{ last . -}}
 {{- end }}
 
 {{- define "reconciler.serviceAccount" -}}

@@ -1,5 +1,6 @@
 {{- $values := .Values }}
 {{- $ca := include "reconciler.caConfigMap" . }}
+{{- $admission := include "reconciler.admission" . | fromYaml }}
 {{- range $shard := until (int $values.shards) }}
 {{- $selector := include "reconciler.shardSelector" (list $ $shard) | fromYaml }}
 {{- $metadata := include "reconciler.metadata" (dict "root" $ "name" (include "reconciler.shardName" (list $ $shard)) "labels" $selector) }}
@@ -70,12 +71,18 @@ spec:
           args:
             - run
             - --shard={{ $shard }}
+            {{- with include "reconciler.admissionFlags" (list $ $shard) | trim }}
+            {{- nindent 12 . }}
+            {{- end }}
             {{- include "reconciler.flags" $ | trim | nindent 12 }}
           {{- with include "reconciler.env" $ | trim }}
           env: {{- nindent 12 . }}
           {{- end }}
           ports:
             - {name: http, containerPort: {{ int $values.listen.port }}}
+            {{- with $admission }}
+            - {name: admission, containerPort: {{ int .port }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

@@ -42,6 +42,13 @@ spec:
   ingress:
     - ports: [{port: http, protocol: TCP}]
       from: {{- $policy.from | default (list (dict "namespaceSelector" dict)) | toYaml | nindent 8 }}
+    {{- if include "reconciler.admission" . }}
+    # An API server is seldom a Pod, and has no address that a chart could know.
+    - ports: [{port: admission, protocol: TCP}]
+      {{- with $policy.admissionFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
   {{- with $policy.egress }}
   egress: {{- toYaml . | nindent 4 }}
   {{- end }}
