@@ -2,7 +2,7 @@
 
 import click
 
-from benchmarks import commands, daemon, fleet, takeover, templates
+from benchmarks import admission, commands, daemon, fleet, takeover, templates
 from reconciler.demo import tools
 
 
@@ -12,7 +12,7 @@ from reconciler.demo import tools
 @click.option("--rest", default=300.0, show_default=True, help="Seconds for which the daemon is watched at rest.")
 @click.option("--namespaces", default=1000, show_default=True, help="How many a Template is put into.")
 @click.option("--environments", default=1000, show_default=True, help="The size of the fleet.")
-@click.option("--only", type=click.Choice(["cli", "daemon", "takeover", "templates", "fleet"]))
+@click.option("--only", type=click.Choice(["cli", "daemon", "admission", "takeover", "templates", "fleet"]))
 def main(sizes: tuple[int, ...], runs: int, rest: float, namespaces: int, environments: int, only: str | None) -> None:
     """Measure the CLI against kubectl, and the daemon against the API server's own counters. Linux only."""
     tools.put_on_path("cluster")
@@ -20,6 +20,8 @@ def main(sizes: tuple[int, ...], runs: int, rest: float, namespaces: int, enviro
         for line in commands.measure(objects, runs):
             click.echo(line)
     for line in daemon.measure(list(sizes), runs, rest) if only in (None, "daemon") else ():
+        click.echo(line)
+    for line in admission.measure(runs) if only in (None, "admission") else ():
         click.echo(line)
     for line in takeover.measure(runs) if only in (None, "takeover") else ():
         click.echo(line)

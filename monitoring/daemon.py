@@ -33,7 +33,9 @@ def build() -> Dashboard:
         graph("Git fetches", "By result.", "ops", _rate("git_fetch_duration_seconds_count", "result")),
         graph("Git fetch time", "Of one fetch.", "s", _quantiles("git_fetch_duration_seconds", "result")),
         graph("Git hooks", "Requests to /hooks/git, by result.", "reqps", {_legend("result"): hooks}),
-        graph("Admission", "Writes that the API server has shown, by result.", "reqps", {_legend("result"): admissions}),
+        graph(
+            "Admission", "Writes that the API server has shown, by result.", "reqps", {_legend("result"): admissions}
+        ),
         graph("API requests", "Code 0 is no answer.", "reqps", _rate("api_requests_total", "method", "code")),
         graph("Watches", "On deployed objects.", "short", _sum("watches", "instance")),
         graph("Notifications", "Attempts, by result.", "ops", _rate("notifications_total", "type", "result")),

@@ -57,8 +57,8 @@ hooks:
 admission:
   # true, false or auto, which is on unless readOnly or watchNamespaces is set: it needs a cluster-wide right.
   enabled: auto
-  # The firewall of a private GKE cluster lets its API server reach this port.
-  port: 10250
+  # A firewall between the API server and the nodes has to let this through.
+  port: 9443
   # Where the API servers of other clusters reach a shard's Service, such as https://reconciler-{shard}.example.com.
   externalUrl: ""
   service:

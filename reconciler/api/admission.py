@@ -32,7 +32,8 @@ class AdmittedRequest:
     @property
     def user(self) -> str:
         """The name to show."""
-        if not self.person or self.username == self.person or self.username.endswith(f"/{self.person}"):
+        # In a user's name, EKS spells the session's @ as a hyphen.
+        if not self.person or self.username.rpartition("/")[2] in (self.person, self.person.replace("@", "-")):
             return self.person or self.username
         # Whoever assumes a role may choose the session's name, so it never hides what was authenticated.
         return f"{self.person} ({self.username})"

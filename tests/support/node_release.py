@@ -24,7 +24,7 @@ EVERY_OPTION = {
     "hooks": {"secretName": "hooks", "ingress": {"host": "hooks.example", "className": "a", "tlsSecretName": "tls"}},
     "admission": {
         "enabled": True,
-        "port": 9443,
+        "port": 10250,
         "externalUrl": "https://reconciler-{shard}.example.com",
         "service": {"type": "NodePort", "annotations": {"example.com/internal": "true"}},
     },

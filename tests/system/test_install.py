@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from reconciler.api.objects import Owner
 from reconciler.demo.counters import samples
 from reconciler.demo.slack import SlackStandIn
 from tests.support.cli import Cli
-from tests.support.daemon import Environment, cluster_of
+from tests.support.daemon import Environment, cluster_of, until_admitting
 from tests.support.git_repo import GitRepo
 from tests.support.kubectl import Kubectl
 from tests.support.node import GitForPods
@@ -96,14 +97,30 @@ def leader(release, lease="reconciler-0"):
     return next((pod for pod in release.pods() if pod["metadata"]["name"] in holder), None)
 
 
+def container_of(pod):
+    return pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+
+
 def metric(node, pod, name):
     with urllib.request.urlopen(f"http://127.0.0.1:{node.reach(pod['status']['podIP'], 8080)}/metrics") as answer:
         return sum(sample.value for sample in samples(answer.read().decode(), name))
 
 
-def edit_and_see_it_healed(kubectl, timeout=60):
-    kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}')
+def edit_and_see_it_healed(kubectl, *flags, timeout=60):
+    kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "red"}}', *flags)
     eventually(lambda: kubectl.json("configmap/settings")["data"] == {"colour": "blue"}, timeout)
+
+
+def registrations(node, shard=""):
+    found = node.kubectl.json("validatingwebhookconfigurations")["items"]
+    return [body for body in found if body["metadata"]["name"].startswith(f"reconciler-{shard}")]
+
+
+def edit_and_see_it_named(shop, node, user, shards=1):
+    shard = int(Owner("Environment", shop.env.namespace, shop.env.name).id, 16) % shards
+    until_admitting(shop.env.daemon.cluster, lambda: registrations(node, shard), "configmaps", "deployments")
+    edit_and_see_it_healed(shop.kubectl, f"--as={user}", "--as-group=system:masters")
+    eventually(lambda: user in json.dumps(shop.slack.messages))
 
 
 def running(kubectl):
@@ -141,42 +158,66 @@ def test_a_bad_image_is_reported_with_its_reason(shop, busybox):
     shop.env.until_applied(shop.repo.commit(files(busybox)), timeout=120, Healthy=True)
 
 
-def test_a_hand_edit_is_alerted_and_healed(shop):
-    edit_and_see_it_healed(shop.kubectl)
+def test_a_hand_edit_is_alerted_and_healed(shop, node):
+    edit_and_see_it_named(shop, node, "alice")
     eventually(lambda: all(word in json.dumps(shop.slack.messages) for word in ("data.colour", "red", "Healed")))
 
 
 def test_healing_goes_on_when_the_leaders_pod_is_killed(shop, node):
     killed = leader(shop.release)
-    container = killed["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
     # As in a crash, it gets no chance to hand its Lease on.
-    node.ctr("tasks", "kill", "--all", "--signal=SIGKILL", container)
+    node.ctr("tasks", "kill", "--all", "--signal=SIGKILL", container_of(killed))
     shop.release.kubectl("delete", "pod", killed["metadata"]["name"], "--wait=false")
 
     edit_and_see_it_healed(shop.kubectl, timeout=120)
     assert eventually(lambda: leader(shop.release))["metadata"]["name"] != killed["metadata"]["name"]
+    eventually(lambda: metric(node, leader(shop.release), "reconciler_admission_reachable"))
 
 
 def test_an_upgrade_changes_the_daemons_and_the_environment_and_restarts_no_workload(shop, node, install):
     before, uid = running(shop.kubectl), shop.env.body["metadata"]["uid"]
     shop.values["environments"]["shop"]["spec"]["interval"] = "2s"
-    install(shop.values | {"shards": 2, "replicas": 1})
+    install(shop.values | {"shards": 2})
 
     assert (shop.env.body["metadata"]["uid"], shop.env.body["spec"]["interval"]) == (uid, "2s")
     shop.env.until(Ready=True, Synced=True, Healthy=True)
     leaders = [eventually(lambda name=name: leader(shop.release, name)) for name in ("reconciler-0", "reconciler-1")]
     # The status may still be the word of a daemon from before the upgrade.
     eventually(lambda: any(metric(node, pod, "reconciler_last_success_timestamp_seconds") for pod in leaders))
-    edit_and_see_it_healed(shop.kubectl)
+    edit_and_see_it_named(shop, node, "bob", shards=2)
     eventually(lambda: sorted(metric(node, pod, "reconciler_heals_total") for pod in leaders) == [0, 1])
+    eventually(
+        lambda: (
+            sorted(metric(node, pod, "reconciler_admission_reachable") for pod in shop.release.pods()) == [0, 0, 1, 1]
+        )
+    )
     assert running(shop.kubectl) == before
     assert "unexpected failure" not in shop.release.logs()
 
 
-def test_an_uninstall_leaves_the_workloads_even_under_deletion_policy_destroy(shop):
+def test_edits_go_through_with_the_daemon_gone(shop, node):
+    # Frozen first, so that none of them takes its registration away as it stops.
+    containers = list(map(container_of, shop.release.pods()))
+    for container in containers:
+        node.ctr("tasks", "kill", "--all", "--signal=SIGSTOP", container)
+    shop.kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "black"}}')
+    shop.release.kubectl("scale", "deployments", "--all", "--replicas=0")
+    for container in containers:
+        node.ctr("tasks", "kill", "--all", "--signal=SIGKILL", container)
+    eventually(
+        lambda: not shop.release.kubectl("get", "pods", "--selector=reconciler.dev/shard", "--output=name"), timeout=120
+    )
+
+    shop.kubectl("patch", "configmap/settings", '--patch={"data": {"colour": "white"}}')
+    assert shop.kubectl.json("configmap/settings")["data"] == {"colour": "white"}
+    assert len(registrations(node)) == 2
+
+
+def test_an_uninstall_leaves_no_webhook_and_all_workloads_even_under_deletion_policy_destroy(shop, node):
     before = running(shop.kubectl)
     shop.release.uninstall("--wait")
-    eventually(lambda: not shop.release.kubectl("get", "pods", "--output=name"), timeout=120)
+    eventually(lambda: not shop.release.kubectl("get", "pods,endpoints,endpointslices", "--output=name"), timeout=120)
+    eventually(lambda: not registrations(node))
 
     assert "deletionTimestamp" not in shop.env.body["metadata"]
     assert running(shop.kubectl) == before

@@ -84,7 +84,7 @@ any write in the cluster, so a release that gives up such rights has to ask for 
 {{- $given := .Values.admission | default dict -}}
 {{- $hasRights := not (or .Values.readOnly .Values.watchNamespaces) -}}
 {{- if ternary $given.enabled $hasRights (kindIs "bool" $given.enabled) -}}
-{{- $admission := merge (deepCopy $given) (dict "port" 10250 "externalUrl" "" "service" (dict "type" "ClusterIP")) -}}
+{{- $admission := merge (deepCopy $given) (dict "port" 9443 "externalUrl" "" "service" (dict "type" "ClusterIP")) -}}
 {{- if eq (int $admission.port) (int .Values.listen.port) }}{{ fail "admission.port and listen.port must differ." }}{{ end -}}
 {{- if and $admission.externalUrl (gt (int .Values.shards) 1) (not (contains "{shard}" $admission.externalUrl)) -}}
 {{- fail "admission.externalUrl needs {shard} in it, since each shard has a Service of its own." -}}

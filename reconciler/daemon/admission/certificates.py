@@ -24,6 +24,9 @@ class _Certificate:
     tls: ssl.SSLContext
     made_at: datetime
 
+    def is_valid(self, now: datetime) -> bool:
+        return -_CLOCK_SKEW < now - self.made_at < _VALID_FOR
+
 
 class Certificates:
     """The next one is trusted for a month before it is served, so a rotation loses no request."""
@@ -41,10 +44,9 @@ class Certificates:
         return base64.b64encode(self._served.pem + self._next.pem).decode()
 
     def rotate_if_due(self, now: datetime) -> None:
-        # A clock that has jumped may have left both outside their time. Then two calls replace them.
-        if not all(-_CLOCK_SKEW < now - one.made_at < _VALID_FOR for one in (self._served, self._next)) or (
-            now - self._next.made_at > _ROTATE_AFTER
-        ):
+        if now - self._next.made_at > _ROTATE_AFTER or not self._served.is_valid(now):
+            # The system clock may have jumped.
+            self._next = self._next if self._next.is_valid(now) else _self_signed(self._hosts, now)
             self._served, self._next = self._next, _self_signed(self._hosts, now)
 
 

@@ -21,6 +21,11 @@ _NAMESPACE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _SERVICE_HOST = re.compile(r"([^.]+)\.([^.]+)\.svc")
 # CEL takes 100,000 characters in an expression, and etcd 1.5 MB in an object.
 _LONGEST_LIST, _MOST_LISTS, _LONGEST_NAME = 60_000, 12, 400
+# The request of a Namespace has that as its namespace too, and one that deletes a collection has no name.
+_NAME_OF_REQUEST = (
+    "request.resource.resource + '/' + request.?namespace.orValue('') + '/' + "
+    "(oldObject == null ? object : oldObject).metadata.name"
+)
 _NOT_KUBERNETES = (
     "!request.userInfo.username.matches("
     "'^system:(apiserver$|kube-controller-manager$|kube-scheduler$|node:|serviceaccount:kube-system:)')"
@@ -67,9 +72,8 @@ def for_objects(coverage: Coverage) -> list[Json]:
         webhooks.append(_webhook("labelled", rules, namespaces, _selector(ENVIRONMENT_LABEL, "In", ids), conditions))
     others = _selector(ENVIRONMENT_LABEL, "NotIn", ids) if ids else {}
     for number, (rules, names) in zip(range(_MOST_LISTS), _name_lists(coverage), strict=False):
-        # The request of a Namespace has that as its namespace too.
-        is_listed = f"request.resource.resource + '/' + request.?namespace.orValue('') + '/' + request.name in {names}"
-        webhooks.append(_webhook(f"named-{number}", rules, namespaces, others, {"listed": is_listed} | conditions))
+        listed = {"listed": f"{_NAME_OF_REQUEST} in {names}"}
+        webhooks.append(_webhook(f"named-{number}", rules, namespaces, others, listed | conditions))
     return webhooks
 
 
