@@ -20,8 +20,8 @@ from reconciler.controllers.owner.fleet import Fleet
 from reconciler.controllers.owner.state import OwnerState
 from reconciler.daemon.admission import webhooks
 from reconciler.daemon.admission.certificates import Certificates
-from reconciler.daemon.admission.registration import PROBE_ARRIVED, Registration
-from reconciler.daemon.admission.server import AdmissionServer, MalformedReviewError
+from reconciler.daemon.admission.registration import Registration
+from reconciler.daemon.admission.server import PROBE_ANSWER, AdmissionServer, MalformedReviewError
 from reconciler.daemon.metrics import Metrics
 from reconciler.errors import HaltedError, ReconcilerError
 from reconciler.kube.client import APPROVALS, Client
@@ -88,7 +88,7 @@ class AdmissionController:
     def _answer(self, name: str, target: _Target, request: Json) -> Answer:
         try:
             if dig(request, "object", "metadata", "labels", webhooks.PROBE_LABEL) and _is_dry_event(request):
-                return Answer((PROBE_ARRIVED,))
+                return PROBE_ANSWER
             group, plural = request["resource"]["group"], request["resource"]["resource"]
             own_kind = _OWN_KINDS.get(plural) if group == GROUP and name == _HOME else None
             if not (kind := own_kind or target.kinds.get((group, plural))):

@@ -14,12 +14,14 @@ from reconciler.api.admission import ALLOW, Answer
 from reconciler.api.objects import Json, dig
 from reconciler.daemon import http
 from reconciler.daemon.admission.certificates import Certificates
+from reconciler.daemon.admission.registration import PROBE_ARRIVED
 
 log = structlog.get_logger()
 
 Reviewer = Callable[[Json], Answer]
 """Takes a review's `request`."""
 
+PROBE_ANSWER = Answer((PROBE_ARRIVED,))
 # The API server takes 3 MiB in a write, and a review holds the object twice.
 LARGEST_BODY = 8 * 1024 * 1024
 # It closes an idle connection after 90 s. If we closed first, a request just then would be lost.
@@ -92,7 +94,8 @@ class _Handler(http.Handler):
             return self._refuse(error.code)
         except (orjson.JSONDecodeError, MalformedReviewError):
             return self._refuse(400)
-        self.server.on_result("denied" if answer.denial else "warned" if answer.warnings else "allowed")
+        result = "denied" if answer.denial else "warned" if answer.warnings else "allowed"
+        self.server.on_result("probe" if answer is PROBE_ANSWER else result)
         self.answer(200, _review(uid, answer), "application/json")
         return self.expect_another(_IDLE_FOR)
 

@@ -21,7 +21,7 @@ def acting_as(cluster, user, manager="kubectl-patch"):
 
 
 def is_shown(daemon, write):
-    """The answer comes before the write ends, so there is nothing to wait for. A probe is a dry run with a warning."""
+    """The answer comes before the write ends, so there is nothing to wait for."""
 
     def count():
         return daemon.metric("reconciler_admission_requests_total", result="allowed") or 0
