@@ -16,6 +16,28 @@ from reconciler.api.times import parse_stamp
 DriftMode = Literal["alert", "heal", "observe"]
 
 
+class Follow(Model):
+    """Promotion: deploy the commits that have proved themselves in another Environment."""
+
+    environment: Text
+    """An Environment of this namespace that deploys from the same repository."""
+    healthy_for: Duration = "0s"
+    """How long it must have run a commit, healthy and undrifted."""
+
+
+class EnvironmentSource(Source):
+    """A folder of a Git repository."""
+
+    follow: Follow | None = None
+    """In place of `ref`."""
+
+    @model_validator(mode="after")
+    def _follows_one_thing(self) -> Self:
+        if self.follow and self.ref != "HEAD":
+            raise ValueError("set ref or follow, not both")
+        return self
+
+
 class Target(Placement):
     """Where objects go, and with whose rights."""
 
@@ -156,7 +178,7 @@ class Requests(Model):
 class EnvironmentSpec(Model):
     """What to deploy, where, and what to do about drift."""
 
-    source: Source | None = None
+    source: EnvironmentSource | None = None
     """Where the manifests are."""
     interval: Duration = "1m"
     """How often Git is polled. Drift is watched, not polled."""
@@ -166,6 +188,8 @@ class EnvironmentSpec(Model):
     """Environments of this namespace that must be applied and healthy before this one applies anything new."""
     auto_approve: bool = False
     """Apply changes from Git without waiting for `reconciler approve`."""
+    auto_rollback: bool = False
+    """Roll back a revision that does not become healthy, and try the next commit that changes something."""
     prune: bool = True
     """Delete objects that leave Git."""
     deletion_policy: Literal["keep", "destroy"] = "keep"
@@ -227,6 +251,10 @@ class EnvironmentSpec(Model):
             if count > 1:
                 raise ValueError(f"{count} components are named {name}")
         return components
+
+    @property
+    def follow(self) -> Follow | None:
+        return self.source.follow if self.source else None
 
     @property
     def all_components(self) -> list[Component]:

@@ -104,6 +104,30 @@ class AuthorsStatus(Model):
     """At most 1,000, additions first."""
 
 
+class CommitElsewhere(Model):
+    """How a commit fares in another Environment of the namespace."""
+
+    environment: str
+    """Its name."""
+    health: str
+    """`Healthy`, `Progressing`, `Failed` or `RolledBack`."""
+
+
+class PlanCommit(Model):
+    """A commit that a plan would deploy."""
+
+    revision: str
+    """Its id."""
+    author: str
+    """The author that it names. Nothing has verified it."""
+    subject: str
+    """Its first line."""
+    elsewhere: list[CommitElsewhere] = Field(default_factory=list)
+    """The first Environments that have tried it, failures first."""
+    more_elsewhere: int | None = None
+    """How many are left out."""
+
+
 class PendingPlan(Model):
     """What waits for `reconciler approve`."""
 
@@ -123,6 +147,10 @@ class PendingPlan(Model):
     """How many objects are left out."""
     notes: list[str] = Field(default_factory=list)
     """Adoptions, hooks and kept objects."""
+    commits: list[PlanCommit] | None = None
+    """The commits since the applied one that change its files, newest first."""
+    more_commits: int | None = None
+    """How many commits are left out."""
 
 
 class ComponentStatus(Model):
@@ -170,6 +198,57 @@ class RevisionStatus(Model):
     """Why it last failed, also if it has recovered."""
 
 
+class SoakStatus(Model):
+    """How long a commit has run here, for the Environments that follow this one."""
+
+    revision: str
+    """The commit."""
+    number: int
+    """The revision in `history` that it gave. Commits that change nothing here share one."""
+    time: str
+    """When it was applied."""
+    seconds: int | None = None
+    """It was seen to be healthy and undrifted for at least this long. Absent if it has yet to be."""
+    since: str | None = None
+    """While its time counts: from when, leaving out any time that did not count."""
+    trouble: str | None = None
+    """`Failed` or `RolledBack`."""
+
+
+class FollowStatus(Model):
+    """Where `source.follow` stands."""
+
+    environment: str
+    """The Environment that is followed."""
+    revision: str | None = None
+    """The commit that this one is to run."""
+    time: str | None = None
+    """When the other applied it."""
+    message: str | None = None
+    """What the next promotion waits for."""
+
+
+class AutoRollbackStatus(Model):
+    """A rollback that `autoRollback` holds."""
+
+    to: int
+    """The revision in `history` that it goes back to."""
+    after: int
+    """The last revision in `history` when it was decided."""
+    revision: str | None = None
+    """The commit that did not become healthy."""
+    reason: str
+    """What failed."""
+    time: str
+    """When it was decided."""
+    request: str | None = None
+    """The latest sync request at that time. A newer one tries the commit again."""
+    inputs: str | None = None
+    """A digest of the spec and the commits that failed."""
+    releases: dict[str, str] = Field(default_factory=dict)
+    """A digest of what each component was when it failed."""
+
+
 class SnoozeStatus(Model):
     """A snooze in force."""
 
@@ -200,6 +279,14 @@ class EnvironmentStatus(Model):
     longer what was applied. `Healthy`: the workloads run."""
     applied_revision: str | None = None
     """The latest commit that is applied in full."""
+    attempted_revision: str | None = None
+    """A later commit whose rollout has begun or has failed."""
+    follow: FollowStatus | None = None
+    """Where `source.follow` stands."""
+    soak: list[SoakStatus] | None = None
+    """While another Environment follows this one: its latest commits, oldest first."""
+    auto_rollback: AutoRollbackStatus | None = None
+    """The rollback that holds until a commit changes something."""
     unfinished_rollout: bool | None = None
     """Something has been applied since the last revision in `history`."""
     pending_plan: PendingPlan | None = None

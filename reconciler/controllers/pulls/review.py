@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from reconciler.api.component import Component, Source
-from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.environment import EnvironmentSource, EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.controllers.settings import Settings
@@ -81,7 +81,7 @@ def review(
     target = spec.target.model_copy(update={"cluster": None, "kubeconfig_from": None})
     head = _SandboxedContext(
         owner,
-        spec.model_copy(update={"source": Source(repo="."), "target": target}),
+        spec.model_copy(update={"source": EnvironmentSource(repo="."), "target": target}),
         [rendered.get(component.name) or _inert(component) for component in spec.all_components],
         RenderOptions(Files(no_repositories, 0, change.head), settings.cache_dir, settings.hosts),
         # A pull request has more readers than the spec, and may put its values under any name.

@@ -50,7 +50,7 @@ class Recipes:
             variables=values,
             secrets=sorted(self.variables.secrets),
             secret_keys=self.variables.secret_keys(listed),
-            source=source,
+            source=source and Source.parse(source.to_json(), skip_unknown=True),  # Without `follow`.
             commit=checkout.revision if checkout and checkout is not context.render.files.stand_in else None,
             path=path,
             namespace=self.variables.placement(listed).namespace or "",
