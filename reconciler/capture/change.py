@@ -21,6 +21,7 @@ class FieldEdit:
     """ABSENT for a removal."""
     order: tuple[ItemKey, ...] = ()
     """The items of the live list that this adds an item to, or that it reorders."""
+    user: str | None = None
     manager: str | None = None
     time: str | None = None
     """Of the write that made it."""

@@ -1,27 +1,29 @@
 """Places a change to what a chart renders in the chart's values, where a render proves that one value explains it."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
 from reconciler.api.component import Helm
-from reconciler.api.objects import Json, ObjectKey, canonical
+from reconciler.api.objects import Json, canonical
 from reconciler.capture import checking
 from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.draft import Draft
+from reconciler.capture.environment_file import InlineValues, inline_values
 from reconciler.capture.manifest_file import refuse_references
 from reconciler.capture.rewrite import rewritten, values_in
 from reconciler.capture.secrecy import refuse_secrets
 from reconciler.capture.spelling import Spelling
 from reconciler.capture.value_search import Setting, candidates
 from reconciler.engine.context import Context
+from reconciler.engine.variables import Variables
 from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError
-from reconciler.plan.model import Declared
-from reconciler.plan.paths import ABSENT, FieldPath, spell, value_at, with_value
+from reconciler.plan.local_check import ORDERED_LISTS
+from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, key_of, spell, value_at, with_value
 from reconciler.render import placeholders
 from reconciler.render.helm.chart import Chart, read_map
 from reconciler.render.helm.prepare import load_chart
@@ -40,11 +42,16 @@ class ChartValues:
         request: Request,
         before: checking.Before,
         changes: Sequence[FieldEdit],
-        with_draft: Callable[[Draft], Mapping[ObjectKey, Declared]],
+        with_edits: Callable[[Draft], AbstractContextManager[Context]],
     ) -> None:
         """`changes` are all that are to be captured, since one value may explain several."""
-        self._context, self._request, self._before, self._with_draft = context, request, before, with_draft
-        self._helm = request.component.helm or Helm(values={})
+        self._context, self._before, self._with_edits = context, before, with_edits
+        self._listed = next(listed for listed in context.components if listed.name == request.component.name)
+        self._listed_helm = self._listed.helm or Helm(values={})
+        resolved = Variables(context).resolved(self._listed)
+        self._request = replace(request, component=resolved, hosts=context.render.hosts)
+        self._helm = resolved.helm or Helm(values={})
+        self._has_inline_edits = False
         self._wanted = checking.bodies_with(changes)
         self._found: dict[FieldEdit, Setting | str] = {}
         """Or why there is none."""
@@ -86,20 +93,25 @@ class ChartValues:
         name, draft = spell(setting.path), Draft()
         draft.before, draft.after = dict(self._draft.before), dict(self._draft.after)
         refuse_secrets(replace(change, path=setting.path), setting.value, self._context.masker)
-        is_inline = self._file is None or _overlaps(self._helm.values, setting)
-        if not is_inline:
+        has_no_file = self._is_inline(setting) and self._inline is None
+        if not has_no_file:
             self._write(setting, draft)
         try:
-            after = self._with_inline(setting) if is_inline else self._with_draft(draft)
+            with self._with_edits(draft) as edited:
+                if has_no_file:
+                    edited = self._with_values(edited, _with_setting(self._listed_helm.values, setting))
+                after = checking.rendered(edited)
         except ClusterError:
             raise
         except ReconcilerError:  # The guess is of the wrong type, or the chart's schema refuses it.
             return None
         if not checking.holds(after, self._wanted[change.declared.key], change):
             return None
+        if _is_misplaced(change, self._wanted[change.declared.key], after[change.declared.key].body()):
+            raise NotPlaceableError(f"the value {name} makes it, but at another place in the list, where order counts")
         if stray := checking.stray_change(self._before, self._wanted, after):
             raise NotPlaceableError(f"the value {name} makes it, but would also change {stray}")
-        if is_inline:
+        if has_no_file:
             where = f"the component {self._request.component.name} of the Environment"
             raise NotPlaceableError(f"no values file decides it. In {where}, give helm.values {_spelled(setting)}")
         self._draft = draft
@@ -111,13 +123,29 @@ class ChartValues:
                 )
         return setting
 
-    def _with_inline(self, setting: Setting) -> Mapping[ObjectKey, Declared]:
-        components = list(self._context.components)
-        at = next(index for index, listed in enumerate(components) if listed.name == self._request.component.name)
-        helm = components[at].helm or Helm(values={})
-        helm = helm.model_copy(update={"values": merge(helm.values, with_value({}, setting.path, setting.value))})
-        components[at] = components[at].model_copy(update={"helm": helm})
-        return checking.rendered(replace(self._context, components=components))
+    def as_drafted(self, context: Context, draft: Draft) -> Context:
+        """The spec is not read from the files, so it has to be given what was written to its own."""
+        if self._has_inline_edits and self._inline:
+            return self._with_values(context, self._inline.read(draft))
+        return context
+
+    def _with_values(self, context: Context, values: Json) -> Context:
+        helm = self._listed_helm.model_copy(update={"values": values})
+        changed = self._listed.model_copy(update={"helm": helm})
+        return replace(
+            context, components=[changed if other is self._listed else other for other in context.components]
+        )
+
+    def _is_inline(self, setting: Setting) -> bool:
+        """The chart's own defaults come last, since every environment that uses the chart has them."""
+        if self._file is None or _overlaps(self._helm.values, setting):
+            return True
+        return not self._helm.values_files and self._inline is not None
+
+    @cached_property
+    def _inline(self) -> InlineValues | None:
+        context = self._context
+        return inline_values(self._request.base.resolve(), context.owner, self._listed) if context.spec.source else None
 
     @cached_property
     def _chart(self) -> Chart:
@@ -149,13 +177,27 @@ class ChartValues:
     def _given(self) -> Json:
         files = self._files or filter(None, [self._file])
         layers = [layer for file in files for layer in values_in(self._text(file, self._draft))]
-        return reduce(merge, [*layers, self._helm.values], {})
+        return reduce(
+            merge,
+            [
+                *layers,
+                self._inline.read(self._draft) if self._has_inline_edits and self._inline else self._listed_helm.values,
+            ],
+            {},
+        )
 
     def _text(self, file: Path, draft: Draft) -> str:
         text = draft.read(file) or ""
         return placeholders.mark(text.encode()).decode() if self._request.component.interpolate else text
 
     def _write(self, setting: Setting, draft: Draft) -> Path:
+        if self._is_inline(setting) and (inline := self._inline):
+            self._has_inline_edits, values, text = True, inline.read(draft), draft.read(inline.file) or ""
+            if isinstance(present := value_at(values, setting.path), str):
+                refuse_references(placeholders.mark(present.encode()).decode())
+            body = with_value(values_in(text)[inline.document], inline.path, _with_setting(values, setting))
+            draft.set(inline.file, rewritten(text, inline.document, body))
+            return inline.file
         file = self._file
         assert file is not None
         text = self._text(file, draft)
@@ -204,6 +246,16 @@ def _with_setting(values: Any, setting: Setting) -> Any:
         return with_value(values, setting.path, ABSENT)
     both_maps = isinstance(present, dict) and isinstance(setting.value, dict)
     return with_value(values, setting.path, merge(present, setting.value) if both_maps else setting.value)
+
+
+def _is_misplaced(change: FieldEdit, wanted: Json, rendered: Json) -> bool:
+    """`kubectl set env` appends, and a chart may put the user's items before its own."""
+    if not (change.order and isinstance(last := change.path[-1], ItemKey) and change.path[-2] in ORDERED_LISTS):
+        return False
+    ours, theirs = (
+        [key_of(item, last.names) for item in value_at(body, change.path[:-1])] for body in (wanted, rendered)
+    )
+    return [key for key in ours if key in theirs] != [key for key in theirs if key in ours]
 
 
 def _overlaps(inline: Json, setting: Setting) -> bool:

@@ -55,7 +55,7 @@ def changes_of(verdict: Verdict, fields: Sequence[FieldChange], live: Json) -> l
             value = _without_defaults(path, value, declared) if built_in else value
             if isinstance(key := path[-1], ItemKey) and key in (keys := _keys(live, path[:-1], key.names)):
                 order = keys
-        changes[path] = FieldEdit(verdict.declared, path, value, order, field.manager, field.time)
+        changes[path] = FieldEdit(verdict.declared, path, value, order, field.user, field.manager, field.time)
     # An item is inserted after its live neighbour, which must be in its place by then.
     return sorted(changes.values(), key=lambda change: not change.is_reordering)
 

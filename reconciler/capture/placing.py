@@ -1,12 +1,13 @@
 """Finds where each object comes from, and sends a change there."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from reconciler.api.component import Component
-from reconciler.api.objects import Json, Manifest, ObjectKey
+from reconciler.api.objects import Json, Manifest
 from reconciler.capture import checking, manifest_file
 from reconciler.capture.change import FieldEdit, NotPlaceableError
 from reconciler.capture.chart_values import ChartValues
@@ -47,9 +48,13 @@ class Placer:
         self._builds: dict[Path, tuple[Manifest, ...]] = {}
         self._unsubstituted: dict[str, tuple[Manifest, ...]] = {}
 
-    @property
-    def starts(self) -> list[Path]:
-        return [self._start(component) for component in self._components.values()]
+    @contextmanager
+    def with_edits(self, draft: Draft) -> Iterator[Context]:
+        starts = map(self._start, self._components.values())
+        with checking.with_edits(self._context, self._checkout.base, starts, draft) as edited:
+            for chart in self._charts.values():
+                edited = chart.as_drafted(edited, draft)
+            yield edited
 
     def place(self, change: FieldEdit, wanted: Json, draft: Draft) -> None:
         """`wanted` is the object with this change and those before it."""
@@ -86,17 +91,10 @@ class Placer:
         return Request(root, base, path, component, "", context.masker, context.render.cache_dir)
 
     def _chart(self, request: Request) -> ChartValues:
-        name, context = request.component.name, self._context
-        if name not in self._charts:
-            listed = next(component for component in context.components if component.name == name)
-            request = replace(request, component=Variables(context).resolved(listed), hosts=context.render.hosts)
-            self._before.learn_generated(context, name)
-            self._charts[name] = ChartValues(context, request, self._before, self._changes, self._rendered_with)
+        if (name := request.component.name) not in self._charts:
+            self._before.learn_generated(self._context, name)
+            self._charts[name] = ChartValues(self._context, request, self._before, self._changes, self.with_edits)
         return self._charts[name]
-
-    def _rendered_with(self, draft: Draft) -> Mapping[ObjectKey, Declared]:
-        with checking.with_edits(self._context, self._checkout.base, self.starts, draft) as edited:
-            return checking.rendered(edited)
 
     def _start(self, component: Component) -> Path:
         source = component.source or self._context.spec.source

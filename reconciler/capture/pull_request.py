@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reconciler.api.objects import Owner
-from reconciler.api.status import ResourceStatus
 from reconciler.capture.change import FieldEdit
 from reconciler.capture.trials import Capture
 from reconciler.engine.files import Checkout
@@ -18,7 +17,6 @@ from reconciler.masking import Masker, printable
 from reconciler.plan.paths import spell
 from reconciler.report.diff import code
 from reconciler.report.notice import cut
-from reconciler.report.resources import title
 from reconciler.source.git.branches import RemoteBranches
 
 _LISTED, _LINE_LENGTH, _TITLE_LENGTH = 50, 500, 200
@@ -29,27 +27,12 @@ class Incident:
     owner: Owner
     uid: str
     """Two clusters may each have an Environment of this name."""
-    drift: Sequence[ResourceStatus]
-    """From the status, which alone knows the people."""
     reasons: Sequence[str]
     """Those of the snoozes."""
 
     @property
     def branch_prefix(self) -> str:
         return f"reconciler/capture/{self.owner.namespace}-{self.owner.name[:60]}-{self.uid[:8]}-"
-
-    def editor_of(self, change: FieldEdit) -> tuple[str | None, str | None]:
-        """The person and the tool. The status may be behind, so its name counts only for the very same write."""
-        resource = next((found for found in self.drift if title(found) == str(change.declared.key)), None)
-        if resource is None or not change.path:
-            return resource.user if resource and resource.state == "missing" else None, change.manager
-        users = {
-            field.user
-            for field in resource.fields
-            if re.match(re.escape(spell(change.path)) + r"($|[.\[])", field.path)
-            and (field.manager, field.time) == (change.manager, change.time)
-        }
-        return users.pop() if len(users) == 1 else None, change.manager
 
 
 def propose(
@@ -99,6 +82,11 @@ def _files(result: Capture, root: Path) -> dict[str, str | None]:
     return {path.relative_to(root).as_posix(): text for path, text in result.draft.edited.items()}
 
 
+def _inert(text: str) -> str:
+    """A title and a commit's message have no code spans, and hosts act on `@name`, `closes #1` and `[skip ci]`."""
+    return re.sub(r"(?<!\w)@|[#!<>`]|\[(?=[^\]]*\s)", "", text)
+
+
 def _texts(incident: Incident, result: Capture, masker: Masker) -> tuple[str, str, str]:
     """The title, the description and the commit's message. In a code span, a name pings nobody and closes no issue."""
 
@@ -106,14 +94,13 @@ def _texts(incident: Incident, result: Capture, masker: Masker) -> tuple[str, st
         return cut(printable(masker.text(text)), _LINE_LENGTH)
 
     def edit(change: FieldEdit, quote: Callable[[str], str]) -> str:
-        user, tool = (name and quote(line(name)) for name in incident.editor_of(change))
+        user, tool = (name and quote(line(name)) for name in (change.user, change.manager))
         by = f"by {user} with {tool}" if user and tool else f"by {user or tool or 'someone unknown'}"
         what = quote(line(f"{change.declared.key}: {spell(change.path) or 'deleted'}"))
         return f"- {what}, {by}" + (f" at {change.time}" if change.time else "")
 
-    editors = dict.fromkeys(filter(None, (user or tool for user, tool in map(incident.editor_of, result.placed))))
-    # A title has no code spans that every view honours.
-    names = re.sub(r"(?<!\w)@|[#!<>`\[\]]", "", line(", ".join(editors)))
+    editors = dict.fromkeys(filter(None, (change.user or change.manager for change in result.placed)))
+    names = _inert(line(", ".join(editors)))
     headline = cut(f"Keep the hand edit in {incident.owner}" + (f" by {names}" if names else ""), _TITLE_LENGTH)
     placed, more = result.placed[:_LISTED], len(result.placed[_LISTED:])
     rest = [f"- and {more} more"] * bool(more)
@@ -125,5 +112,5 @@ def _texts(incident: Incident, result: Capture, masker: Masker) -> tuple[str, st
     if result.refused:
         refused = [f"- {code(line(f'{change}: {why}'))}" for change, why in result.refused.items()]
         parts += ["Not captured:", "\n".join(refused[:_LISTED])]
-    message = "\n".join([headline, "", *(edit(change, str) for change in placed), *rest, ""])
+    message = "\n".join([headline, "", *(edit(change, _inert) for change in placed), *rest, ""])
     return headline, "\n\n".join(parts), message

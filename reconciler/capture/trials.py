@@ -51,7 +51,7 @@ def capture(context: Context, checkout: Checkout, options: CaptureOptions) -> Ca
     if changes:
         before = checking.Before(checking.rendered(context), plan)
         placer = Placer(context, checkout, before, changes)
-        _Trials(context, checkout, before, placer, options, result).settle(changes)
+        _Trials(context, before, placer, options, result).settle(changes)
         result.values = {change: placer.values[change] for change in result.placed if change in placer.values}
         if result.values and (remade := sorted({str(key) for key, _ in before.generated})):
             result.notes.append(
@@ -102,7 +102,7 @@ def _kept_from_git(key: ObjectKey, fields: Sequence[FieldChange]) -> str:
 
 
 def _deletion(verdict: Verdict, options: CaptureOptions, result: Capture) -> list[FieldEdit]:
-    change = FieldEdit(verdict.declared, (), ABSENT)
+    change = FieldEdit(verdict.declared, (), ABSENT, user=verdict.user)
     if options.deletions:
         return [change]
     result.refused[change] = "it was deleted in the cluster. Pass --deletions to remove its manifest too"
@@ -113,13 +113,12 @@ class _Trials:
     def __init__(
         self,
         context: Context,
-        checkout: Checkout,
         before: checking.Before,
         placer: Placer,
         options: CaptureOptions,
         result: Capture,
     ) -> None:
-        self._context, self._base, self._before = context, checkout.base, before
+        self._context, self._before = context, before
         self._placer, self._options, self._result = placer, options, result
 
     def settle(self, changes: Sequence[FieldEdit]) -> None:
@@ -163,7 +162,7 @@ class _Trials:
                 file_patch(path.name, draft.before[path], text, self._context.masker)
         except NotPlaceableError as reason:
             return Flaw(str(reason))
-        with checking.with_edits(self._context, self._base, self._placer.starts, draft) as edited:
+        with self._placer.with_edits(draft) as edited:
             return checking.flaw_in(edited, changes, self._before)
 
 

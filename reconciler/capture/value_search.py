@@ -57,6 +57,8 @@ def _by_value(path: FieldPath, present: Any, old: Any, change: FieldEdit) -> Ite
         for inner, item in _scalars(present, ()):
             if new is not ABSENT and item == old:
                 yield 2, with_value(present, inner, new)
+    elif isinstance(present, dict) and change.path[-1] == "image" and "tag" in present and isinstance(new, str):
+        yield from ((3, image) for image in _as_image(present, str(old), new))
     elif new is ABSENT or isinstance(present, dict):
         yield from [(1, None)] * (present == old)
     elif (text := _text(present)) == _text(old):
@@ -67,6 +69,21 @@ def _by_value(path: FieldPath, present: Any, old: Any, change: FieldEdit) -> Ite
     elif not text and change.path[-1] == "image" and str(path[-1]).lower() in _TAGS:
         tag = (image := _IMAGE.fullmatch(str(new))) and image["tag"]
         yield from [(4 if "image" in str(path).lower() else 0, tag)] * bool(tag)
+
+
+def _as_image(present: Json, old: str, new: str) -> Iterator[Json]:
+    """For an edit to several parts at once, such as a new tag that drops the old digest."""
+    before, after = _IMAGE.fullmatch(old), _IMAGE.fullmatch(new)
+    if not (before and after):
+        return
+    image = present | ({"tag": after["tag"] or ""} if after["tag"] != before["tag"] else {})
+    image |= {"digest": after["digest"] or ""} if after["digest"] != before["digest"] else {}
+    if after["name"] != before["name"]:
+        key = "repository" if "repository" in present else "image"
+        registry, _, rest = after["name"].partition("/")
+        yield from [image | {"registry": registry, key: rest}] * bool(rest and "registry" in present)
+        image |= {key: after["name"]}
+    yield image
 
 
 def _by_name(path: FieldPath, present: Any, change: FieldEdit, wanted: Json) -> Iterator[tuple[float, Any]]:
@@ -85,9 +102,11 @@ def _by_name(path: FieldPath, present: Any, change: FieldEdit, wanted: Json) -> 
         elif isinstance(whole, list) or (rest and isinstance(rest[0], ItemKey)):
             yield from ((fit, value) for value in _with_item(present, whole or [], rest, change))
         elif present is None or isinstance(present, dict):
-            yield fit, _with_entry(present or {}, rest, change.value)
             # A preset, or a default in the template, gives way as a whole.
-            yield from [(fit - 0.1, whole)] * bool(whole and not present and step == "resources")
+            is_preset = (
+                step == "resources" and not present and value_at(change.declared.body(), change.path[: depth + 1])
+            )
+            yield fit, whole if is_preset and whole else _with_entry(present or {}, rest, change.value)
 
 
 def _with_item(present: Any, items: list[Any], rest: FieldPath, change: FieldEdit) -> Iterator[Any]:

@@ -158,7 +158,7 @@ def _as_pull_request(
         raise InvalidInputError(f"no remote of this clone is the Environment's. Add it: git remote add upstream {repo}")
     host = _git_host(context.spec, source.repo, flags)
     reasons = [snooze.reason for snooze in status.snoozes if snooze.reason]
-    incident = pull_request.Incident(environment.owner, environment.body["metadata"]["uid"], status.drift, reasons)
+    incident = pull_request.Incident(environment.owner, environment.body["metadata"]["uid"], reasons)
 
     def capture_in(checkout: Checkout, is_open: bool) -> trials.Capture:
         return _captured(context, checkout, replace(options, follows_a_capture=is_open))

@@ -5,6 +5,8 @@ from contextlib import chdir
 
 import pytest
 
+from reconciler.api.objects import ObjectKey
+from reconciler.plan import authors
 from tests.support.git_hosts import GitHubStandIn, GitLabStandIn
 from tests.support.git_repo import GitRepo
 from tests.support.manifests import config_map
@@ -123,10 +125,8 @@ def test_one_pull_request_names_the_editor_and_leaves_the_clone_alone(
 
         colour("red")
         live = json.loads(kubectl("get", "cm/settings", "--show-managed-fields", "-o", "json"))
-        [write] = [entry for entry in live["metadata"]["managedFields"] if entry["manager"] == "kubectl-patch"]
-        field = {"path": "data.colour", "manager": "kubectl-patch", "time": write["time"], "user": "@ann `x`"}
-        drift = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": "settings"}
-        set_status(kubectl, drift=[drift | {"state": "modified", "cause": "cluster", "fields": [field]}])
+        named = authors.after_write((), live, [("data", "colour")], "@ann `x`", by_person=True)
+        set_status(kubectl, authors=authors.stored({ObjectKey.of(live): named}).to_json())
         for name in ("GH_TOKEN", "GITHUB_TOKEN", "GITLAB_TOKEN"):
             monkeypatch.delenv(name, raising=False)
         assert f"set {provider.upper()}_TOKEN" in capture(2)
@@ -148,3 +148,26 @@ def test_one_pull_request_names_the_editor_and_leaves_the_clone_alone(
         assert "by `kubectl-edit`" in host.ours(1)[0]["body"]  # The status is behind, and its name is not used.
         assert (len(host.opened), remote.git("rev-list", "--count", f"main..{branch}")) == (1, "2")
         assert clone == {path: path.read_bytes() for path in repo.path.rglob("*") if path.is_file()}
+
+
+def test_inline_values_are_edited_in_the_environments_own_file(deploy, repo, cli, kubectl):
+    own = """\
+apiVersion: reconciler.dev/v1alpha1
+kind: Environment
+metadata: {name: prod}
+spec:
+  components:
+    - name: web
+      path: chart
+      helm:
+        values:
+          size: m  # for now
+"""
+    files = CHART | {"prod.yaml": own, "staging.yaml": own.replace("prod", "staging")}
+    components = [{"name": "web", "path": "chart", "helm": {"values": {"size": "m"}}}]
+    deploy(files, "git@git.example:team/shop.git", components=components)
+    kubectl("patch", "cm/settings", "-p", json.dumps({"data": {"colour": "red", "theme": "red", "size": "xl"}}))
+    with chdir(repo.path):
+        cli("capture", "prod", "--write")
+    assert repo.git("diff", "--name-only") == "prod.yaml"
+    assert (repo.path / "prod.yaml").read_text() == own.replace("size: m", "size: xl") + "          colour: red\n"
