@@ -140,6 +140,8 @@ def _by_name(
         for note in clone.notes:
             terminal.note(note)
         result = _captured(context, Checkout(clone.root, clone.root, worktree.revision(clone.root)), options)
+    if context.spec.drift.mode == "heal" and not (result.placed or result.refused or status.snoozes):
+        result.notes.append("If an edit was healed, snooze the object, make the edit again and then capture it.")
     result.terraform_drift += [
         ObjectKey(group_of(resource.api_version), resource.kind, resource.namespace or "", resource.name)
         for resource in status.drift

@@ -10,11 +10,13 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.engine.files import path_of
 from reconciler.errors import InvalidInputError
-from reconciler.plan.model import Change, Declared
+from reconciler.plan.model import CREATE_NAMESPACE, Change, Declared
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.report.environment import addressed
 from reconciler.report.notice import LISTED, DeclaredAt, NextStep, Notice
 from reconciler.source import repositories
+
+_NO_FILE = (MADE_BY_A_SCRIPT, CREATE_NAMESPACE)
 
 
 def guided(notice: Notice, spec: EnvironmentSpec | None, drift: Sequence[Change], *, is_healed: bool) -> Notice:
@@ -23,9 +25,21 @@ def guided(notice: Notice, spec: EnvironmentSpec | None, drift: Sequence[Change]
         return notice
     is_in_git = notice.owner.kind == "Environment"
     places = {verdict.key: declared_at(spec, verdict) for verdict in drift[:LISTED] if is_in_git}
-    in_files = [verdict for verdict in drift if (place := places.get(verdict.key)) and place.file]
+    own = _components_in_its_source(spec) if is_in_git else set()
+    in_files = [verdict for verdict in drift if verdict.declared.component in own]
     steps = _steps(notice.owner, spec, drift, in_files, is_healed)
     return replace(notice, sources=tuple(filter(None, places.values())), next_steps=tuple(steps))
+
+
+def _components_in_its_source(spec: EnvironmentSpec) -> set[str]:
+    """Those that `capture` can edit."""
+    own = spec.source and (spec.source.repo, spec.source.ref)
+    return {
+        component.name
+        for component in spec.all_components
+        if component.type == "manifests" and (source := component.source or spec.source)
+        if (source.repo, source.ref) == own
+    }
 
 
 def declared_at(spec: EnvironmentSpec, verdict: Change) -> DeclaredAt | None:
@@ -34,7 +48,7 @@ def declared_at(spec: EnvironmentSpec, verdict: Change) -> DeclaredAt | None:
     component = next((component for component in spec.all_components if component.name == declared.component), None)
     if component is None or (source := component.source or spec.source) is None:
         return None
-    file = declared.origin.file if isinstance(declared, Declared) and declared.origin != MADE_BY_A_SCRIPT else None
+    file = declared.origin.file if isinstance(declared, Declared) and declared.origin not in _NO_FILE else None
     with suppress(InvalidInputError):
         if component.helm and component.helm.values_files:
             folder = path_of(component, source)
