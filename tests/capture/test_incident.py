@@ -64,13 +64,18 @@ def set_status(kubectl, **status):
     kubectl("patch", "environment/prod", "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
 
 
-def test_a_clone_of_another_repository_is_refused_and_another_revision_is_named(deploy, repo, cli, colour, tmp_path):
+def test_a_clone_of_another_repository_is_refused_and_another_revision_is_named(
+    deploy, repo, cli, kubectl, colour, tmp_path
+):
     repo.commit({"settings.json": config_map()})
     deploy({"docs/notes.txt": "later"}, "https://me:hunter22@git.example/team/shop.git")
     colour("red")
     with chdir(repo.path / "docs"):
         assert "+++ b/settings.json" in (patch := cli("capture", "prod")).out
         assert "The clone is at" not in patch.err
+        pulls = {"provider": "github", "secretRef": {"name": "token"}, "apiUrl": "https://127.0.0.1:1/api/v3"}
+        kubectl("patch", "environment/prod", "--type=merge", "-p", json.dumps({"spec": {"pullRequests": pulls}}))
+        assert "To send your token there" in cli("capture", "prod", "--pull-request", code=2).err
     repo.git("checkout", "--quiet", "HEAD~")
     with chdir(repo.path):
         assert "which the clone's branch lacks" in cli("capture", "prod").err
