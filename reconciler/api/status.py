@@ -101,7 +101,7 @@ class AuthorsStatus(Model):
     version: int = 1
     """Of this format. A reader passes over one that it does not know."""
     entries: list[AuthorStatus] = Field(default_factory=list)
-    """At most 1,000, additions first."""
+    """At most 1,000, in 250 kB. What people wrote comes first."""
 
 
 class CommitElsewhere(Model):

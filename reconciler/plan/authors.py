@@ -17,8 +17,7 @@ from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, child, key_of, val
 
 MOST_FIELDS = 1000
 """Of one object, and in one status."""
-_FORMAT = 1
-_LONGEST_STORED_PATH = 500
+_FORMAT, _MOST_STORED_BYTES = 1, 250_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,18 +194,22 @@ def deleter(authors: Authors) -> str | None:
 
 
 def stored(authors: Mapping[ObjectKey, Collection[Author]]) -> AuthorsStatus | None:
-    entries = [
-        AuthorStatus(
-            object="/".join(key),
-            path=_encoded(author.path) if author.path else None,
-            user=author.user,
-            manager=author.manager,
-            proof=author.proof,
-        )
-        for key in sorted(authors, key=lambda key: (not any(author.manager for author in authors[key]), key))
-        for author in authors[key]
-    ]
-    entries = [entry for entry in entries if len(entry.path or "") <= _LONGEST_STORED_PATH][:MOST_FIELDS]
+    """An object has all its entries or none, since one that is left out could give a field to another author."""
+    entries, size = list[AuthorStatus](), 0
+    for key in sorted(authors, key=lambda key: (not any(author.manager for author in authors[key]), key)):
+        more = [
+            AuthorStatus(
+                object="/".join(key),
+                path=_encoded(author.path) if author.path else None,
+                user=author.user,
+                manager=author.manager,
+                proof=author.proof,
+            )
+            for author in authors[key]
+        ]
+        larger = size + sum(len(entry.model_dump_json()) for entry in more)
+        if len(entries) + len(more) <= MOST_FIELDS and larger <= _MOST_STORED_BYTES:
+            entries, size = entries + more, larger
     return AuthorsStatus(version=_FORMAT, entries=entries) if entries else None
 
 

@@ -31,7 +31,7 @@ def text_lines(resources: Iterable[ResourceStatus], wording: Wording = FROM_GIT)
 
 def markdown_lines(resources: Iterable[ResourceStatus], wording: Wording = FROM_GIT) -> Iterator[str]:
     for resource in resources:
-        yield Cleared(f"#### {code(title(resource))}: {wording.what_happened(resource)}\n")
+        yield Cleared(f"#### {code(title(resource))}: {escaped(wording.what_happened(resource))}\n")
         for field in resource.fields:
             body = "\n".join(map(printable, _value_lines(field, wording)))
             fence = "`" * max(3, _longest_backticks(body) + 1)

@@ -157,7 +157,7 @@ def test_deny_refuses_only_a_persons_drift_and_a_heal_still_names_them(
     red = ("patch", "configmap/settings", "-p", '{"data": {"colour": "red"}}')
 
     refusal = by("alice", *red, code=1)
-    assert f"first run: reconciler snooze app -n {env.namespace} configmap/settings --for 1h" in refusal
+    assert f"first run: reconciler snooze app -n {env.namespace} configmap/settings --for 2h" in refusal
     assert "is refused" in by("alice", "scale", "deployment/web", "--replicas=0", code=1)
     assert "is refused" in by("alice", "delete", "configmap/settings", code=1)
     assert by("alice", *red, "--dry-run=server") + by("alice", "rollout", "restart", "deployment/web") == ""

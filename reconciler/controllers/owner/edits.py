@@ -1,13 +1,13 @@
 """A request to change one of an owner's objects: it is noted for its author's name, and a person may be warned."""
 
-import shlex
 from dataclasses import replace
 
 from reconciler.api import times
 from reconciler.api.admission import ALLOW, AdmittedRequest, Answer
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import CLI_FIELD_MANAGER, FIELD_MANAGER
-from reconciler.api.objects import ObjectKey, Owner
+from reconciler.api.objects import Owner
+from reconciler.controllers.owner.guidance import declared_at, snooze_command
 from reconciler.controllers.owner.state import OwnerState
 from reconciler.controllers.owner.writes import AdmittedWrite, replicas_of
 from reconciler.masking import printable
@@ -70,11 +70,13 @@ def _answer(
     heals = policy.mode_of(declared.body()) == "heal" and not _is_never_healed(state, verdict)
     fate = "It is refused, since drift.onEdit is deny." if is_denied else _fate(state, verdict, heals=heals)
     stays = not is_denied and bool(is_let_through or not heals)
+    place = declared_at(spec, verdict) if state.owner.kind == "Environment" else None
+    origin = place.file if place and place.file not in (None, declared.origin.file) else declared.origin
     lines = [
-        f"{key} comes from {declared.origin} in the {state.owner.kind} {state.owner}.",
+        f"{key} comes from {origin} in the {state.owner.kind} {state.owner}.",
         f"This {'deletion' if write.deletes else 'edit'} is drift. {fate}",
         _how_to_keep(state.owner, verdict, stays=stays),
-        *([] if verdict.snoozed_until else [f"For a hot fix, first run: {_snooze_command(state.owner, key)}"]),
+        *([] if verdict.snoozed_until else [f"For a hot fix, first run: {snooze_command(state.owner, key)}"]),
     ]
     lines = [cut(printable(state.masker.text(line)).replace("\t", " "), _WARNING_LENGTH) for line in lines]
     return Answer(denial="\n".join(lines)) if is_denied else Answer(warnings=tuple(lines))
@@ -103,7 +105,3 @@ def _how_to_keep(owner: Owner, verdict: Verdict, *, stays: bool) -> str:
         return "To keep it, remove the object from Git."
     capture = f". This writes the patch, in a clone: reconciler capture {addressed(owner)}" if stays else "."
     return f"To keep it, commit it to Git{capture}"
-
-
-def _snooze_command(owner: Owner, key: ObjectKey) -> str:
-    return f"reconciler snooze {addressed(owner)} {shlex.quote(f'{key.kind.lower()}/{key.name}')} --for 1h"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from reconciler.api.environment import EnvironmentSpec
-from reconciler.api.objects import Owner
+from reconciler.api.objects import ObjectKey, Owner
 from reconciler.engine.files import path_of
 from reconciler.errors import InvalidInputError
 from reconciler.plan.model import CREATE_NAMESPACE, Change, Declared
@@ -60,13 +60,17 @@ def declared_at(spec: EnvironmentSpec, verdict: Change) -> DeclaredAt | None:
     return None  # In a malformed URL, a password cannot be told from the rest.
 
 
+def snooze_command(owner: Owner, key: ObjectKey | None) -> str:
+    subject = f" {shlex.quote(f'{key.kind.lower()}/{key.name}')}" if key else ""
+    return f"reconciler snooze {addressed(owner)}{subject} --for 2h"
+
+
 def _steps(
     owner: Owner, spec: EnvironmentSpec, drift: Sequence[Change], in_files: Sequence[Change], is_healed: bool
 ) -> Iterator[NextStep]:
     name, writes = addressed(owner), spec.drift.mode != "observe"
-    subject = f" {shlex.quote(f'{drift[0].key.kind.lower()}/{drift[0].key.name}')}" if len(drift) == 1 else ""
     purpose = "To keep such an edit, snooze and then make it again" if is_healed else "To keep it for now"
-    yield NextStep(purpose, f"reconciler snooze {name}{subject} --for 2h")
+    yield NextStep(purpose, snooze_command(owner, drift[0].key if len(drift) == 1 else None))
     if in_files:
         deletions = " --deletions" * any(verdict.state == "missing" for verdict in in_files)
         purpose = f"{'Then, to' if is_healed else 'To'} put it in Git, run in a clone"

@@ -17,10 +17,13 @@ from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import FieldPath, value_at
 from reconciler.plan.policy import KUBERNETES_MANAGERS, is_person
 from reconciler.plan.replicas import count_path
+from reconciler.report.notice import cut
 from reconciler.runtime.clock import Clock
 
 # A write is stored within milliseconds of its admission. What is left later was refused, and must name nobody.
-_KEPT_FOR = 10
+# A delete has no object to compare, so only its age can tell.
+_KEPT_FOR, _DELETE_KEPT_FOR = 10, 3
+_LONGEST_USER = 320
 _MOST_KEPT = 10_000
 """Each write counts once, and once more for each ten of its fields."""
 
@@ -61,7 +64,9 @@ class AdmittedWrite:
         old, new = request.old, request.new
         if request.dry_run or (body := old or new) is None:
             return None
-        write = cls(request.user, is_person(request.username), request.manager or None, Version.of(body))
+        write = cls(
+            cut(request.user, _LONGEST_USER), is_person(request.username), request.manager or None, Version.of(body)
+        )
         if new is None:
             return None if "deletionTimestamp" in body["metadata"] else replace(write, deletes=True)
         if request.subresource:
@@ -88,7 +93,7 @@ class AdmittedWrites:
             if self._size >= _MOST_KEPT:  # The one that is left out might have been the winner of two equal requests.
                 self._blind_until = now + _KEPT_FOR
             else:
-                self._kept.setdefault(key, []).append((now + _KEPT_FOR, write))
+                self._kept.setdefault(key, []).append((now + (_DELETE_KEPT_FOR if write.deletes else _KEPT_FOR), write))
                 self._size += _size_of(write)
 
     def note(self, request: AdmittedRequest) -> None:
