@@ -13,7 +13,7 @@ from reconciler.plan.local_check import ORDERED_LISTS
 from reconciler.plan.merge import content
 from reconciler.plan.model import FieldChange
 from reconciler.plan.ownership import Ownership
-from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, child, key_of, value_at
+from reconciler.plan.paths import ABSENT, FieldPath, ItemKey, PathStep, child, key_of, value_at
 
 MOST_FIELDS = 1000
 """Of one object, and in one status."""
@@ -235,7 +235,9 @@ def _encoded(path: FieldPath) -> str:
 
 
 def _decoded(text: str) -> FieldPath:
-    return tuple(
-        key_of(step, tuple(step)) if isinstance(step, dict) else key_of(step[0], ()) if isinstance(step, list) else step
-        for step in orjson.loads(text)
-    )
+    def decoded(step: Any) -> PathStep:
+        if isinstance(step, str) or (isinstance(step, int) and step >= 0):
+            return step
+        return key_of(step, tuple(step)) if isinstance(step, dict) else key_of(step[0], ())
+
+    return tuple(map(decoded, orjson.loads(text)))

@@ -193,7 +193,7 @@ def test_the_first_stored_format_keeps_opening_and_holds_no_value(cluster):
     restarted = Cluster(AuthorsStatus.parse(sample), cluster.live)
     assert (restarted.name(IMAGE), restarted.name(TEAM)) == ("alice", "bob")
     assert authors.restored(AuthorsStatus.parse(sample | {"version": 2})) == {}
-    for path in ("{", "7", "[[]]"):
+    for path in ("{", "7", "[[]]", "[null]", "[-1]"):
         assert authors.restored(AuthorsStatus.parse({"entries": [{"object": "/".join(WEB), "path": path}]})) == {}
 
 
