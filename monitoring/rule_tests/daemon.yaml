@@ -91,6 +91,19 @@ tests:
           - {labels: '{alertname="ReconcilerNotificationsFailing", type="slack"}', value: 1}
       - {eval_time: 30m, expr: *firing, exp_samples: []}
 
+  - name: a change log that cannot be written fires until it can
+    interval: 1m
+    input_series:
+      - {series: 'reconciler_leader{shard="0", pod="a"}', values: 1x40}
+      - {series: 'reconciler_unlogged_changes{environment="a/web"}', values: 2x20 0x19}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="ReconcilerChangeLogFailing"}', value: 1}
+      - {eval_time: 22m, expr: *firing, exp_samples: []}
+
   - name: a dropped notification fires at once
     interval: 1m
     input_series:

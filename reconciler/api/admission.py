@@ -9,6 +9,19 @@ from reconciler.api.objects import Json, ObjectKey, dig
 _PERSON_IN_EXTRA = "sessionName"
 
 
+def person_in(user_info: Json) -> str:
+    person: str = (dig(user_info, "extra", _PERSON_IN_EXTRA) or [""])[0]
+    return person
+
+
+def shown_name(username: str, person: str) -> str:
+    # In a user's name, EKS spells the session's @ as a hyphen.
+    if not person or username.rpartition("/")[2] in (person, person.replace("@", "-")):
+        return person or username
+    # Whoever assumes a role may choose the session's name, so it never hides what was authenticated.
+    return f"{person} ({username})"
+
+
 @dataclass(frozen=True, slots=True)
 class AdmittedRequest:
     """The write may yet be refused, tried again or change nothing. The objects hold Secret values: keep neither."""
@@ -32,11 +45,7 @@ class AdmittedRequest:
     @property
     def user(self) -> str:
         """The name to show."""
-        # In a user's name, EKS spells the session's @ as a hyphen.
-        if not self.person or self.username.rpartition("/")[2] in (self.person, self.person.replace("@", "-")):
-            return self.person or self.username
-        # Whoever assumes a role may choose the session's name, so it never hides what was authenticated.
-        return f"{self.person} ({self.username})"
+        return shown_name(self.username, self.person)
 
     @classmethod
     def of(cls, request: Json, kind: str) -> Self:
@@ -45,7 +54,7 @@ class AdmittedRequest:
         metadata = dig(new or old, "metadata")
         # The request's own name is empty under generateName, and its namespace is set for a Namespace.
         key = ObjectKey(request["resource"]["group"], kind, dig(metadata, "namespace") or "", metadata["name"])
-        person = (dig(info, "extra", _PERSON_IN_EXTRA) or [""])[0]
+        person = person_in(info)
         manager, subresource = dig(request, "options", "fieldManager") or "", request.get("subResource") or ""
         username, groups, operation = info["username"], tuple(info.get("groups") or ()), request["operation"]
         is_text = all(isinstance(word, str) for word in (*key, username, person, manager, subresource, *groups))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from reconciler.api.admission import person_in, shown_name
 from reconciler.api.names import CLI_FIELD_MANAGER
 from reconciler.api.objects import dig
 from reconciler.cli import terminal
@@ -41,5 +42,6 @@ def _user_of(cluster: Client) -> str | None:
     """As the server has authenticated these credentials."""
     with suppress(ReconcilerError):
         review = cluster.create(_REVIEWS, {"apiVersion": _REVIEWS.api_version, "kind": _REVIEWS.kind, "metadata": {}})
-        return dig(review, "status", "userInfo", "username") or None
+        info = dig(review, "status", "userInfo") or {}
+        return shown_name(info.get("username", ""), person_in(info)) or None
     return None

@@ -94,7 +94,8 @@ def changes(
 def _is_by(entry: ChangeEntry, who: str) -> bool:
     """Anyone can give their tool a colleague's name, so a tool counts only where no user is known."""
     person, _, address = (entry.author or "").removesuffix(">").partition(" <")
-    names = (*(entry.user or "").split(", "), entry.user or entry.manager, entry.author, person, address)
+    users = [part.removesuffix(")") for user in (entry.user or "").split(", ") for part in user.split(" (")]
+    names = (*users, entry.user or entry.manager, entry.author, person, address)
     return any(matches_any(name, [who]) for name in names if name)
 
 

@@ -112,12 +112,10 @@ class _Page:
     size: int = 0
     is_changed: bool = False
 
-    def put(self, entry: ChangeEntry) -> ChangeEntry | None:
-        """Gives the entry if it is news to the page."""
+    def put(self, entry: ChangeEntry) -> ChangeEntry:
         before = self.entries.get(entry.id)
-        if (entry := merged(before, entry)) == before:
-            return None
-        self.entries[entry.id], self.is_changed = entry, True
+        self.entries[entry.id] = entry = merged(before, entry)
+        self.is_changed |= entry != before
         self.size += _size(entry) - (_size(before) if before else 0)
         return entry
 
@@ -141,16 +139,14 @@ class ChangeStore:
         return bool(index), found
 
     def write(self, entries: Sequence[ChangeEntry], unwritten: int = 0) -> list[ChangeEntry]:
-        """Adds or updates them, and gives those that the log did not have as they are. It is safe to repeat."""
-        news: dict[str, ChangeEntry] = {}
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        """Adds or updates them, and gives them as they are stored. It is safe to repeat."""
+        for _ in range(_ATTEMPTS - 1):
             try:
-                self._write(entries, unwritten, news)
-                break
+                return self._write(entries, unwritten)
             except ApiError as error:
-                if error.code != 409 or not attempts_left:
+                if error.code != 409:
                     raise
-        return list(news.values())
+        return self._write(entries, unwritten)
 
     def keep_places(self, ids: Collection[str]) -> None:
         self._places = {entry_id: name for entry_id, name in self._places.items() if entry_id in ids}
@@ -160,11 +156,11 @@ class ChangeStore:
         if last := self._last(index):
             self._trim(index, last)
 
-    def _write(self, entries: Sequence[ChangeEntry], unwritten: int, news: dict[str, ChangeEntry]) -> None:
+    def _write(self, entries: Sequence[ChangeEntry], unwritten: int) -> list[ChangeEntry]:
         index = self._index()
         last = self._last(index) or self._next(index)
         self._limits = limits = self._limits or last.limits or ChangeLogLimits()
-        pages, first = {last.name: last}, last
+        pages, first, stored = {last.name: last}, last, []
         for entry in entries:
             name = first.name if entry.id in first.entries else self._places.get(entry.id, "")
             if name in index and name not in pages and (found := self._get(name)):
@@ -174,8 +170,7 @@ class ChangeStore:
                     last = self._next([*index, *pages])
                 page = pages[last.name] = last
             self._places[entry.id] = page.name  # Before the write, whose answer may be lost.
-            if stored := page.put(entry):
-                news[stored.id] = stored
+            stored.append(page.put(entry))
         if unwritten:
             last.dropped.append(DroppedEntries(cause="unwritten", count=unwritten, until=times.stamp()))
             last.is_changed = True
@@ -185,6 +180,7 @@ class ChangeStore:
         if _total(summaries) > limits.size or any("" < summary.oldest < overdue for summary in summaries):
             with suppress(ApiError):  # The entries are stored, and the next write trims.
                 self._trim(index, last)
+        return stored
 
     def _trim(self, index: dict[str, PageSummary | None], last: _Page) -> None:
         self._limits = limits = self._limits or last.limits or ChangeLogLimits()

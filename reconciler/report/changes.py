@@ -67,7 +67,7 @@ def applied(changes: Sequence[Change], revision: str | None, subject: str | None
         more_resources=len(differing[LISTED:]) or None,
         revision=revision,
         author=author,
-        message=f"{summary(changes, done=True) or 'no object changed'}{f': {subject}' if subject else ''}",
+        message=subject if differing else f"No object differed: {summary(changes, done=True)}.",
     )
 
 
@@ -121,7 +121,7 @@ def _cell(value: str) -> str:
 def _who(entry: ChangeEntry) -> str:
     if entry.user:
         return entry.user
-    if entry.action in ("apply", "destroy", "resume") and entry.manager == FIELD_MANAGER:
+    if entry.action in ("apply", "destroy") and entry.manager == FIELD_MANAGER:
         return "(the daemon)"
     return f"(unknown, with {entry.manager})" if entry.manager else "(unknown)"
 
@@ -131,7 +131,7 @@ def _what(entry: ChangeEntry) -> str:
         repeats = f", {entry.count} times until {entry.last_time}" if entry.count else ""
         return _objects(entry) + repeats
     by = f" by {entry.author}" if entry.author else ""
-    return (entry.message or "") + (f" (commit {short(entry.revision)}{by})" if entry.revision else "")
+    return " ".join(filter(None, (entry.message, entry.revision and f"(commit {short(entry.revision)}{by})"))) or "-"
 
 
 def _details(entry: ChangeEntry) -> Iterator[str]:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from reconciler.api.changes import ChangeEntry
 from reconciler.api.names import API_VERSION
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.objects import Owner, canonical
@@ -221,3 +222,26 @@ def test_a_service_accounts_token_is_not_sent(post, receiver, namespace):
     )
     [event] = post.until(lambda: list(post.cluster.objects(EVENTS, namespace)))
     assert ("service-account-token, which is sent to no host" in event["message"], receiver.requests) == (True, [])
+
+
+def test_a_burst_of_log_entries_delays_no_alert_and_outlasts_a_restart(post, by_hand, receiver, target, namespace):
+    owner, hook = Owner("Environment", namespace, "app"), target("webhook", "hook", {"url": receiver.url})
+    entries = [ChangeEntry(action="edit", message="x" * 500) for _ in range(40)]
+    first, receiver.status = post.open(owner, hook), 500
+    first.archive(entries)
+    for _ in range(8):
+        by_hand(60)
+    # A receiver that fails on them is not kept waiting for other news.
+    first.put(Notice("Failed", owner, "Why"))
+    first.note_saved(stored := first.stored())
+    receiver.answers.append((200, {}))
+    by_hand(1)
+    assert receiver.events == ["failed"] and len(canonical(stored.to_json())) < 16_000
+
+    stored, receiver.status = first.stored(), 200
+    post.delivery._dispatchers[stored.targets[0].target]._queues.clear()
+    second = post.delivery.open(owner, owner.id, stored, lambda: [NotifyTarget.parse(hook)], lambda: None, Masker())
+    second.archive(entries, catching_up=True)
+    while second.stored():
+        by_hand(60)
+    assert {message["change"]["id"] for message in receiver.accepted[1:]} == {entry.id for entry in entries}

@@ -175,3 +175,11 @@ groups:
           summary: "Notifications of type {{ $labels.type }} were given up."
           description: Somebody was not told of an event in the last 30 minutes. NotificationFailed Events say why.
           runbook_url: docs/runbook.md#reconcilernotificationsdropped
+      - alert: ReconcilerChangeLogFailing
+        expr: sum by (cluster, namespace) (reconciler_unlogged_changes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The change log cannot be written.
+          description: Its new entries wait in the daemon's memory, and a restart loses them. ChangeLogFailed Events say why.
+          runbook_url: docs/runbook.md#reconcilerchangelogfailing
