@@ -11,8 +11,8 @@ from reconciler.api.status import ResourceStatus
 
 CHANGE_LOG_VERSION = 1
 ACTIONS = (
-    *("edit", "apply", "destroy", "approve", "rollback", "suspend", "resume", "snooze", "sync", "stop", "start"),
-    *("create", "configure", "delete"),
+    *("edit", "apply", "destroy", "approve", "rollback", "suspend", "resume", "snooze", "unsnooze"),
+    *("sync", "stop", "start", "create", "configure", "delete"),
 )
 EditOutcome = Literal["open", "healed", "kept", "overwritten", "reverted"]
 DropCause = Literal["age", "size", "unwritten"]
@@ -28,8 +28,8 @@ class ChangeEntry(Model):
     updated: str | None = None
     """When it last got another outcome or was repeated."""
     action: str
-    """`edit`, `apply`, `destroy`, `approve`, `rollback`, `suspend`, `resume`, `snooze`, `sync`, `stop`, `start`, or
-    for the owner itself `create`, `configure` and `delete`."""
+    """`edit`, `apply`, `destroy`, `approve`, `rollback`, `suspend`, `resume`, `snooze`, `unsnooze`, `sync`, `stop`,
+    `start`, or for the owner itself `create`, `configure` and `delete`."""
     user: str | None = None
     """Who did it, as the API server authenticated them. Absent if that is not known."""
     manager: str | None = None

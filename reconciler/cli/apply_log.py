@@ -9,7 +9,7 @@ from reconciler.api.objects import dig
 from reconciler.cli import terminal
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
-from reconciler.engine.history import attributed_commit
+from reconciler.engine.history import attributed_commit, new_revision, rerendered
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import CHANGE_LOGS, Client
 from reconciler.kube.discovery import Resource
@@ -24,14 +24,15 @@ _REVIEWS = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjec
 
 def log_apply(context: Context, store: Store, before: Record, desired: DesiredState, done: Sequence[Change]) -> None:
     """A cluster without our CRDs keeps no log. A failure is told, and does not fail the apply."""
-    cluster, owner, history = context.cluster, context.owner, store.record.history
+    cluster, owner = context.cluster, context.owner
     try:
         if CHANGE_LOGS.group_kind not in cluster.discovery.catalogue().preferred():
             return
-        commit = attributed_commit(context, desired, before, {change.declared.component for change in done})
+        components = {change.declared.component for change in done} | rerendered(before, store.record)
+        commit = attributed_commit(context, desired, before, components)
         known = {"user": _user_of(cluster), "manager": CLI_FIELD_MANAGER}
-        if history and history[-1:] != before.history[-1:]:
-            known["id"] = id_of_revision(history[-1].summary)
+        if revision := new_revision(before, store.record):
+            known["id"] = id_of_revision(revision)
         entry = cleared(applied(done, *commit).model_copy(update=known), context.masker)
         ChangeStore(cluster, owner, owner.namespace).write([entry])
     except ReconcilerError as error:

@@ -112,10 +112,14 @@ class _Logs:
         selector = CHANGE_LOG_LABEL
         if resource and bare_name and not (everywhere and resource.namespaced):
             selector += f"={Owner(resource.kind, access.own_namespace if resource.namespaced else '', bare_name).id}"
-        # The log of a cluster-scoped owner is in the daemon's namespace.
-        everywhere |= bool(resource and not resource.namespaced and not access.namespace)
-        self._read(access, "" if everywhere else access.own_namespace, selector)
-        self._note_unlogged(access, everywhere)
+        is_cluster_scoped = bool(resource and not resource.namespaced)
+        try:  # The log of such an owner is in the daemon's namespace, which -n need not name.
+            self._read(access, "" if everywhere or is_cluster_scoped else access.own_namespace, selector)
+        except ApiError as error:
+            if everywhere or not (is_cluster_scoped and access.namespace and error.code == 403):
+                raise
+            self._read(access, access.own_namespace, selector)
+        self._note_unlogged(access, everywhere or is_cluster_scoped)
         if name and not (self.dropped or self.notes or everywhere):
             environments.named(access, name)  # A misspelt name must not read as "nothing has changed".
 

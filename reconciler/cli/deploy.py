@@ -140,7 +140,8 @@ def _logged_run(convergence: Convergence, dialogue: Dialogue, *, force: bool = F
         desired = result.desired
         return result
     finally:
-        if done := [change for key, change in dialogue.done.items() if earlier.get(key) is not change]:
+        done = [change for key, change in dialogue.done.items() if earlier.get(key) is not change]
+        if done or (desired.components and convergence.store.record.history[-1:] != before.history[-1:]):
             from reconciler.cli.apply_log import log_apply
 
             log_apply(dialogue.context, convergence.store, before, desired, done)

@@ -12,7 +12,7 @@ from reconciler.masking import Masker, printable
 from reconciler.plan.model import Change
 from reconciler.report.environment import kind_and_name, short, text_table
 from reconciler.report.notice import LISTED, cut
-from reconciler.report.resources import bounded, shown, summary, title
+from reconciler.report.resources import bounded, shown, title
 
 Logged = tuple[Owner, ChangeEntry]
 
@@ -46,7 +46,13 @@ def cleared(entry: ChangeEntry, masker: Masker) -> ChangeEntry:
     return entry
 
 
-def applied(changes: Sequence[Change], revision: str | None, subject: str | None, author: str | None) -> ChangeEntry:
+def applied(
+    changes: Sequence[Change],
+    revision: str | None,
+    subject: str | None,
+    author: str | None,
+    rollback_to: int | None = None,
+) -> ChangeEntry:
     """It names the objects. Their fields are in Git."""
     differing = sorted((change for change in changes if change.state), key=lambda change: change.state != "orphaned")
     resources = [
@@ -60,14 +66,14 @@ def applied(changes: Sequence[Change], revision: str | None, subject: str | None
         )
         for change in differing[:LISTED]
     ]
-    is_teardown = all(change.destroyed_by == "teardown" for change in changes)
+    is_teardown = bool(changes) and all(change.destroyed_by == "teardown" for change in changes)
     return ChangeEntry(
         action="destroy" if is_teardown else "apply",
         resources=resources,
         more_resources=len(differing[LISTED:]) or None,
         revision=revision,
         author=author,
-        message=subject if differing else f"No object differed: {summary(changes, done=True)}.",
+        message=f"Rollback to revision {rollback_to}" if rollback_to else subject,
     )
 
 
@@ -138,8 +144,8 @@ def _details(entry: ChangeEntry) -> Iterator[str]:
     if entry.action == "edit":
         yield from _fields(entry)
         yield from filter(None, [entry.message])
-    elif entry.resources:
-        yield _objects(entry)
+    elif entry.action in ("apply", "destroy") and entry.manager:
+        yield _objects(entry) or "No object differed."
     if entry.reason:
         yield f"reason: {entry.reason}"
 

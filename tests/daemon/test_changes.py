@@ -50,7 +50,6 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
         ChangeStore(daemon.cluster, Owner("Environment", namespace, "prod"), namespace).write([long_ago])
         prod = daemon.deploy(repo, "prod", drift=drift, autoApprove=False, notify=[archive])
         prod.until_pending()
-        eventually(lambda: daemon.registrations())
         cli("approve", "prod")
         prod.until_applied(first)
         daemon.until_admitting("deployments", "configmaps")
@@ -77,7 +76,7 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
         cli("resume", "prod", login("grace"))
         prod.until(lambda status: len(status["history"]) == 3)
         cli("rollback", "prod", login("ivan"))
-        prod.until()
+        prod.until(lambda status: len(status["history"]) == 4)
         kubectl("delete", "environment/prod", login("judy"))
 
         def is_archived():
@@ -111,8 +110,7 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
         ("rollback", "ivan", ""),
         ("delete", "judy", ""),
     }
-    assert [row["message"] for row in rows if row["action"] == "apply"].count("By hand") == 1
+    applies = [row["message"] for row in rows if row["action"] == "apply"]
+    assert applies == ["Change the manifests", "Take in the fix", "By hand", "Rollback to revision 2"]
     assert "there is no Environment prud" in cli("changes", "prud", code=2).err
     assert "no duration or time" in cli("changes", "--since", "a month", code=2).err
-    open("/tmp/changes.txt", "w").write(cli("changes").text + cli("changes", "-o", "csv").text)
-    open("/tmp/changes.json", "w").write(kubectl("get", "changelogs", "-o", "json"))

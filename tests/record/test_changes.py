@@ -87,9 +87,17 @@ def test_the_sample_opens_and_a_newer_page_is_told_and_left_alone(cluster, cli):
     assert [entry.user for entry in daemon.resume(None)[1]] == ["bob"]
     daemon.write([ChangeEntry(action="sync", time="2100-01-01T00:00:00Z")])
     result = cli("changes", "prod", "-n", "sample", "-o", "json").json
-    assert [(entry["action"], entry["user"], entry["outcome"]) for entry in result["changes"]] == EXPECTED
-    assert result["changes"][3]["resources"][0]["fields"][0]["live"] == "red"
-    assert "needs a newer reconciler" in result["notes"][0]
+    assert [(entry["action"], entry["user"], entry["outcome"]) for entry in result["changes"]] == [
+        ("approve", "admin", None),
+        ("apply", None, None),
+        ("edit", "dave", "healed"),
+        ("snooze", "bob", None),
+        ("edit", "bob", "open"),
+        ("edit", "erin", "overwritten"),
+        ("sync", None, None),
+    ]
+    assert result["changes"][4]["resources"][0]["fields"][0]["live"] == "red"
+    assert "needs a newer reconciler" in result["notes"][-1] and result["dropped"][0]["count"] == 3
     assert [stored["version"] for stored in cluster.objects(CHANGE_LOGS, "sample")] == [1, 2, 1]
     for stored in cluster.objects(CHANGE_LOGS, "sample"):
         cluster.delete(CHANGE_LOGS, "sample", stored["metadata"]["name"])

@@ -25,7 +25,7 @@ from reconciler.plan.snooze import SnoozeAnnotation
 from reconciler.record.changes import ChangeStore, merged, with_expired_entries
 from reconciler.report.changes import cleared, id_of_revision
 from reconciler.report.notice import LISTED, Notice
-from reconciler.runtime.controller import DONE, Controller, Result, as_failure
+from reconciler.runtime.controller import Controller, Result, as_failure
 from reconciler.runtime.manager import Manager
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 # Long enough for a heal, so that most edits are written once, with their outcome.
 _GATHER_FOR = 0.25
 _BACKOFF = Backoff(1, 300)
-_MOST_UNWRITTEN = 5000
+_MOST_UNWRITTEN, _RESUME_AGAIN_IN = 5000, 10
 _WORKERS, _FLUSH_WITHIN, _EXPIRE_EVERY = 4, 1.5, 24 * 3600
 _SNOOZE_PATH = ("metadata", "annotations", SNOOZE_ANNOTATION)
 
@@ -102,6 +102,7 @@ class ChangeRecorder:
         """The objects that have an open edit, or may have one once the steps are taken."""
         self._lives: dict[ObjectKey, Json | None] = {}
         self._own_revisions: set[str] = set()
+        self._own_ending: dict[str, str] | None = None
         self._expects_old_drift = bool(status.drifted_resources)
 
         # Only the worker uses these.
@@ -133,7 +134,10 @@ class ChangeRecorder:
     def respecified(self, before: Json, live: Json, user: str | None) -> None:
         """`before` is the generation that was known. The user counts only if no other came between."""
         is_next = live["metadata"]["generation"] == before["metadata"]["generation"] + 1
-        self._log(requests.in_spec(before.get("spec") or {}, live, user if is_next else None))
+        for entry in requests.in_spec(before.get("spec") or {}, live, user if is_next else None):
+            is_ours = entry.action == "unsnooze" and entry.manager == FIELD_MANAGER and not entry.user
+            self._log([entry.model_copy(update=self._own_ending or {}) if is_ours else entry])
+        self._own_ending = None
         if dig(live, "metadata", "deletionTimestamp") and not dig(before, "metadata", "deletionTimestamp"):
             self._log([self._deletion(user if is_next else None)])
 
@@ -159,8 +163,12 @@ class ChangeRecorder:
     # The drift check and the sync report these.
 
     def snoozed(self, key: ObjectKey, annotation: SnoozeAnnotation, user: str | None = None) -> None:
-        text = f"An annotation asks for no heal and no alert for {key} until {times.stamp(annotation.until)}."
+        text = f"An annotation asks for no heal and no alert for {key} until {annotation.until.isoformat()}."
         self._log([ChangeEntry(id=annotation.id, action="snooze", user=user, manager=annotation.manager, message=text)])
+
+    def ending_snooze(self, why: str) -> None:
+        """Before the write, which the watch may report sooner than its answer comes."""
+        self._own_ending = {"message": why}
 
     def saw(self, key: ObjectKey, live: Json | None) -> None:
         if key in self._followed:
@@ -181,7 +189,7 @@ class ChangeRecorder:
 
     def undone(self, verdicts: Iterable[Change], outcome: EditOutcome, revision: str | None = None) -> None:
         for verdict in verdicts:
-            self._report(partial(self._edits.undone, verdict, outcome, revision))
+            self._report(partial(self._edits.undone, verdict, outcome, revision), verdict.key)
 
     def ended(self, is_over: Callable[[ObjectKey], bool]) -> None:
         """For the objects of which no comparison will tell."""
@@ -237,8 +245,7 @@ class ChangeRecorder:
 
     def reconcile(self) -> Result:
         with self._working:
-            if not self._is_resumed:
-                self._resume()
+            again = None if self._is_resumed else self._resume()
             self._take_steps()
             news = [cleared(entry, self._state.masker) for entry in self._news.values()]
             self._unwritten |= {entry.id: merged(self._unwritten.get(entry.id), entry) for entry in news}
@@ -254,7 +261,7 @@ class ChangeRecorder:
             if (unlogged := len(self._unwritten) + self._lost) != self.unlogged:
                 self.unlogged = unlogged
                 self._state.enqueue_check()
-            return Result(_BACKOFF.delay(self._failures)) if self._failures else DONE
+            return Result(_BACKOFF.delay(self._failures)) if self._failures else Result(again)
 
     def give_up(self) -> None:
         """The process stops, so its own log is the last place for these."""
@@ -263,15 +270,17 @@ class ChangeRecorder:
         if self._steps or self._news:
             log.error("the latest changes may not be in the change log", **self.log_context())
 
-    def _resume(self) -> None:
+    def _resume(self) -> float | None:
+        """Takes up what an earlier daemon has left. Gives the seconds after which to try that again."""
         outbox = self._state.announcer.outbox
         try:
             self._has_log, entries = self._store.resume(outbox.behind_since)
-        except ReconcilerError:  # What is new is logged all the same, and the next turn tries again.
-            return
+        except ReconcilerError as error:  # What is new is logged all the same.
+            return None if _is_refusal(error) else _RESUME_AGAIN_IN
         self._is_resumed = True
         self._edits.resume(entries)
         outbox.archive(entries, catching_up=True)
+        return None
 
     def _note_old_drift(self) -> None:
         """A release without a log has reported it, and an upgrade sends no message."""
@@ -323,6 +332,11 @@ class ChangeRecorder:
         for entry_id in list(self._unwritten)[_MOST_UNWRITTEN:]:
             log.error("not in the change log", entry=self._unwritten.pop(entry_id).to_json())
             self._lost += 1
-        if self._state.is_gone and getattr(error, "code", None) in (403, 404):  # Its namespace is going too.
+        if self._state.is_gone and _is_refusal(error):  # Its namespace is going too.
             self.give_up()
             self._unwritten, self._lost, self._failures = {}, 0, 0
+
+
+def _is_refusal(error: ReconcilerError) -> bool:
+    """The CRD, the namespace or the right is missing."""
+    return getattr(error, "code", None) in (403, 404)

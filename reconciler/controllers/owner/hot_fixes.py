@@ -111,6 +111,8 @@ def end_snoozes(state: "OwnerState", spec: EnvironmentSpec, target: Client) -> R
         if any(key in findings.drift or not is_settled(key) for key in covered):
             continue
         try:
+            if entry.snooze:
+                state.changes.ending_snooze(entry.sentence)
             if _remove_from_spec(state, entry.snooze) if entry.snooze else _unannotate(state, target, *entry.objects):
                 state.announcer.snooze_ended(entry.sentence)
         except ApiError as error:

@@ -16,6 +16,7 @@ from reconciler.api.status import FieldStatus
 from reconciler.controllers.owner.writes import AdmittedWrite, Version
 from reconciler.masking import MASK, Masker
 from reconciler.plan.model import Change, Declared, FieldChange, Verdict
+from reconciler.plan.normalise import LAST_APPLIED
 from reconciler.plan.paths import ABSENT, FieldPath, parse, read, resolve, spell, value_at
 from reconciler.plan.policy import MANUAL_MANAGERS, matches_any
 from reconciler.report.resources import describe
@@ -60,6 +61,8 @@ class Edits:
         """`log` gets each entry that is new or has changed."""
         self._masker, self._log = masker, log
         self._edits: dict[ObjectKey, list[_Edit]] = {}
+        self._healed_by: dict[ObjectKey, int] = {}
+        """The first version that was seen after the last heal, and 0 until then."""
         self.unjudged: set[ObjectKey] = set()
         """Objects with an open edit that only a comparison can tell more of."""
         self.now = times.now()
@@ -89,14 +92,18 @@ class Edits:
             self._edits[key] = [edit for edit in edits if edit in recent or edit.entry.outcome == "open"]
             if not self._edits[key]:
                 del self._edits[key]
+                self._healed_by.pop(key, None)
 
     def admitted(self, declared: Declared, write: AdmittedWrite, live: Json | None) -> None:
         """`live` is what it has stored. An operator's write gets an entry only if a verdict finds it to be drift."""
         body, key, now = declared.body(), declared.key, times.stamp(self.now)
+        paths = [path for path in write.paths if path != ("metadata", "annotations", LAST_APPLIED)]
+        if write.paths and not paths and write.base.number:
+            return
         manager = None if write.deletes else write.manager
         fields = tuple(
             FieldChange(path, value_at(body, path), value_at(live, path), manager=manager, time=now, user=write.user)
-            for path in write.paths
+            for path in paths
         )
         change = (
             Verdict(declared, "missing", user=write.user)
@@ -115,6 +122,8 @@ class Edits:
         """`live` is what the verdict is about."""
         is_gone = verdict.state == "missing" or bool(live and "deletionTimestamp" in live["metadata"])
         is_gone |= live is None and isinstance(verdict, Verdict)
+        if live and self._healed_by.get(verdict.key) == 0:
+            self._healed_by[verdict.key] = Version.of(live).number
         for edit in self._edits.get(verdict.key, ()):
             if edit.is_deletion and live:  # A missing object has no version, but it went before this one came.
                 edit.version = edit.version or Version.of(live).number
@@ -123,7 +132,8 @@ class Edits:
             if not edit.is_in(verdict):
                 continue
             if edit.is_deletion and not is_gone:
-                self._end(edit, "reverted", "The object was created again.")
+                is_ours = self._was_healed(edit, verdict.key)
+                self._end(edit, "healed" if is_ours else "reverted", None if is_ours else "It was created again.")
             elif edit.is_deletion and not verdict.state:
                 self._end(edit, "kept", _NO_DRIFT)
             elif is_gone and not edit.is_deletion:
@@ -155,6 +165,8 @@ class Edits:
     def undone(self, verdict: Change, outcome: EditOutcome, revision: str | None = None) -> None:
         """By a write of ours, which may have found an edit that no check has seen."""
         self.drifted(verdict)
+        if outcome == "healed" and verdict.key in self._edits:
+            self._healed_by[verdict.key] = 0
         for edit in self._open(verdict.key):
             if edit.is_in(verdict) and edit.touches(verdict):
                 self._end(edit, outcome, "A new revision has replaced it." if outcome != "healed" else None, revision)
@@ -217,6 +229,8 @@ class Edits:
         if not standing:
             if edit.touches(verdict):
                 self._end(edit, "overwritten", _BY_A_LATER_EDIT)
+            elif self._was_healed(edit, verdict.key):
+                self._end(edit, "healed")
             elif in_git:
                 self._end(edit, "overwritten", "A new revision has replaced it.")
             elif all(value_at(live, field.path) == field.desired for field in edit.fields) or edit.was_drift:
@@ -233,6 +247,10 @@ class Edits:
             self._end(edit, "kept", "It restored what is declared.")
         else:
             self._end(edit, "kept", _NO_DRIFT)
+
+    def _was_healed(self, edit: _Edit, key: ObjectKey) -> bool:
+        """A heal that meets a conflict is judged anew, and so undoes edits that its verdict does not name."""
+        return edit.is_admitted and not edit.was_drift and edit.version < self._healed_by.get(key, 0)
 
     def _bind(self, edit: _Edit, verdict: Change, live: Json | None) -> None:
         """Gives an earlier daemon's edit its fields back. The log has them only as text, and masked."""

@@ -126,7 +126,7 @@ def _snoozes(before: Json, spec: Json) -> Iterator[_Request]:
         message = f"No heal and no alert for {_subject(snooze)} until {snooze['until']}."
         yield _Request("snooze", message, ("requests", "snoozes"), snooze.get("reason"))
     for subject in sorted(set(map(_subject, old)) - set(map(_subject, new))):
-        yield _Request("resume", f"The snooze of {subject} was ended early.", ("requests", "snoozes"))
+        yield _Request("unsnooze", f"The snooze of {subject} was ended early.", ("requests", "snoozes"))
 
 
 def _in_force(spec: Json) -> list[Json]:

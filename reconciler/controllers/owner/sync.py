@@ -15,7 +15,7 @@ from reconciler.controllers.owner.resource import OwnerResource
 from reconciler.controllers.owner.state import LocatedTarget, OwnerState, SyncSnapshot
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
-from reconciler.engine.history import attributed_commit
+from reconciler.engine.history import attributed_commit, new_revision, rerendered
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.passes import PassOptions, PassResult, run_pass
 from reconciler.engine.preparation import PreparedPass, prepare
@@ -169,7 +169,7 @@ def _share_location(state: OwnerState, context: Context) -> None:
 def _apply(
     state: OwnerState, attempt: SyncAttempt, context: Context, rendering: Rendering, approvals: Mapping[ObjectKey, str]
 ) -> tuple[PassResult, SyncSnapshot]:
-    applied_before, history = state.store.record.objects, state.store.record.history
+    before = state.store.record
     options = PassOptions(
         approved=set(approvals.values()),
         writes=state.gate.allows("apply"),
@@ -179,9 +179,12 @@ def _apply(
         follows_health=True,
     )
     passed = run_pass(context, state.store, rendering.planner, options)
-    if (latest := state.store.record.history[-1:]) and latest != history[-1:]:
-        state.changes.made(latest[0].summary)
-    _announce_overwritten(state, passed, applied_before)
+    if revision := new_revision(before, state.store.record):
+        state.changes.made(revision)
+        if not (before.change_count or summary([*passed.outcome.written, *passed.outcome.removed])):
+            commit = attributed_commit(context, passed.desired, before, rerendered(before, state.store.record))
+            state.changes.applied(applied([], *commit, passed.desired.rollback_to), continues=True)
+    _announce_overwritten(state, passed, before.objects)
     state.pending.heal |= attempt.is_asked
     state.tracker.note_rewritten(verdict.declared.component for verdict in passed.outcome.written)
     outcome, error = rendering.conclude(passed)
@@ -198,7 +201,9 @@ def _announce_applied(
         components = {change.declared.component for change in changes}
         commit = attributed_commit(prepared.context, desired, prepared.record, components)
         state.announcer.applied(done, commit.revision, commit.subject)
-        state.changes.applied(applied(changes, *commit), continues=bool(prepared.record.change_count))
+        state.changes.applied(
+            applied(changes, *commit, desired.rollback_to), continues=bool(prepared.record.change_count)
+        )
 
 
 def _announce_overwritten(state: OwnerState, passed: PassResult, applied_before: Mapping[ObjectKey, Declared]) -> None:

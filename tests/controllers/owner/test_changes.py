@@ -97,6 +97,9 @@ def test_an_edit_is_open_until_it_is_reverted_replaced_committed_or_overwritten(
     then()
     revision = commit("white")
     *_, last = entries = then()
+    assert [(entry["author"], len(entry["resources"])) for entry in logged("apply")] == [
+        ("Test <test@example.com>", written) for written in (1, 0, 1)
+    ]
     assert (len(entries), last["outcome"], last["revision"], last["manager"]) == (
         4,
         "overwritten",
@@ -121,6 +124,18 @@ def test_a_write_is_one_entry_whether_its_name_comes_before_or_after_the_heal(de
     entries = sorted(logged(), key=lambda entry: entry["user"])
     assert fates(entries) == [(user, "healed") for user in ("alice", "bob", "carol", "dave", "erin")]
     assert list(map(values, entries)) == [{"data.colour": "red"}, {"data.colour": "pink"}, {"data.size": "big"}, {}, {}]
+
+
+def test_an_edit_that_comes_during_a_heal_is_healed_with_it(deploy, write, logged):
+    app, late = deploy(), [lambda: write(size="big")("bob")]
+
+    def edit_before_the_heal(method, path):
+        if method == "PATCH" and "configmaps" in path and "dryRun" not in path and late:
+            late.pop()()
+
+    write(colour="red")("alice")
+    app.proxy.rule = edit_before_the_heal
+    assert fates(logged()) == [("alice", "healed"), ("bob", "healed")]
 
 
 def test_an_edit_is_logged_under_an_ignore_rule_and_under_a_snooze(deploy, write, logged):
