@@ -119,7 +119,7 @@ rbac:
   # The names of the ServiceAccounts that the daemon may act as. Empty means any, but none under readOnly.
   # Otherwise a list needs narrower deployRules, since "*" includes impersonating.
   impersonate: []
-  # The roles NAME-view, NAME-edit, NAME-approve and NAME-instantiate, for you to bind.
+  # The roles NAME-view, NAME-edit, NAME-approve, NAME-override and NAME-instantiate, for you to bind.
   userRoles: true
   # Add the first two to Kubernetes' own view and edit roles. It has no effect with watchNamespaces.
   aggregate: false

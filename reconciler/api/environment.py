@@ -7,11 +7,11 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from reconciler.api.component import Component, Decryption, LocalRef, Placement, Source, Variable, refuse_typed
 from reconciler.api.health import HealthRule
-from reconciler.api.model import Duration, Model, Name, Text, seconds
+from reconciler.api.model import Duration, Model, Name, Stamp, Text, seconds
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.pull_requests import PullRequests
-from reconciler.api.times import parse_stamp
+from reconciler.api.windows import Windows
 
 DriftMode = Literal["alert", "heal", "observe"]
 
@@ -144,17 +144,10 @@ class Snooze(Model):
     """The object's name."""
     namespace: Text | None = None
     """The object's namespace. Without it, any."""
-    until: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+    until: Stamp
     """When it ends."""
     reason: str = ""
     """Shown in status."""
-
-    @field_validator("until")
-    @classmethod
-    def _is_a_time(cls, until: str) -> str:
-        if parse_stamp(until) is None:
-            raise ValueError("should be a time such as 2026-01-05T09:30:00Z")
-        return until
 
 
 class RollbackRequest(Model):
@@ -190,6 +183,8 @@ class EnvironmentSpec(Model):
     """Apply changes from Git without waiting for `reconciler approve`."""
     auto_rollback: bool = False
     """Roll back a revision that does not become healthy, and try the next commit that changes something."""
+    windows: Windows = Field(default_factory=list)
+    """When commits may be applied. They hold neither heals nor rollbacks."""
     prune: bool = True
     """Delete objects that leave Git."""
     deletion_policy: Literal["keep", "destroy"] = "keep"
@@ -228,6 +223,8 @@ class EnvironmentSpec(Model):
     """Stop applies, heals and prunes. Detection goes on."""
     suspend_reason: str | None = None
     """Why, for whoever reads the status."""
+    suspend_until: Stamp | None = None
+    """When the daemon ends the suspension, by removing these three fields."""
     requests: Requests = Field(default_factory=Requests)
     """Requests from the CLI."""
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from reconciler.api.environment import Drift, DriftMode, Snooze, SyncRequest
-from reconciler.api.model import Model, Text
+from reconciler.api.model import Model, Stamp, Text
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.selector import Selector
 from reconciler.api.status import EnvironmentStatus
@@ -57,6 +57,8 @@ class InstanceSpec(Model):
     """Stop applies, heals and prunes. Detection goes on."""
     suspend_reason: str | None = None
     """Why, for whoever reads the status."""
+    suspend_until: Stamp | None = None
+    """When the daemon ends the suspension, by removing these three fields."""
     requests: InstanceRequests = Field(default_factory=InstanceRequests)
     """Requests from the CLI."""
 

@@ -13,6 +13,7 @@ from reconciler.api.model import Model
 from reconciler.api.operation import FIXED_ONCE_STARTED, OperationSpec, OperationStatus
 from reconciler.api.status import EnvironmentStatus
 from reconciler.api.template import Template
+from reconciler.api.windows import SCHEDULES_ARE_WHOLE, FreezeSpec, FreezeStatus, WindowOverrideSpec
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,18 @@ KINDS = (
         short_names=("env",),
     ),
     Kind("Approval", {"spec": ApprovalSpec}, {"Owner": ".spec.owner.name", "Plan": ".spec.plan"}),
+    Kind(
+        "Freeze",
+        {"spec": FreezeSpec, "status": FreezeStatus},
+        {"State": ".status.state", "Opens": ".status.opensAt", "Message": ".status.message"},
+        namespaced=False,
+        rules=(SCHEDULES_ARE_WHOLE,),
+    ),
+    Kind(
+        "WindowOverride",
+        {"spec": WindowOverrideSpec},
+        {"Owner": ".spec.owner.name", "Plan": ".spec.plan", "Reason": ".spec.reason"},
+    ),
     Kind("ChangeLog", {}, {"Kind": ".owner.kind", "Owner": ".owner.name"}, body=ChangeLog),
     Kind(
         "Cluster",

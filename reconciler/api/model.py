@@ -7,11 +7,20 @@ import textwrap
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, StringConstraints, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    StringConstraints,
+    ValidationError,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, ErrorDetails
 
 from reconciler.api.objects import Json
+from reconciler.api.times import parse_stamp
 from reconciler.errors import Culprit, InvalidInputError, did_you_mean, raise_any
 
 _DURATION = r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"
@@ -24,6 +33,14 @@ _PATTERN_HINTS = {
     _NAME: "is not a valid name. Use up to 63 lower-case letters, digits and dashes",
 }
 
+
+def _is_a_time(text: str) -> str:
+    if parse_stamp(text) is None:
+        raise ValueError("should be a time such as 2026-01-05T09:30:00Z")
+    return text
+
+
+Stamp = Annotated[str, AfterValidator(_is_a_time), Field(json_schema_extra={"format": "date-time"})]
 Duration = Annotated[str, StringConstraints(pattern=_DURATION)]
 Name = Annotated[str, StringConstraints(pattern=_NAME)]
 Text = Annotated[str, StringConstraints(min_length=1)]

@@ -128,8 +128,17 @@ class PlanCommit(Model):
     """How many are left out."""
 
 
+class ClosedWindow(Model):
+    """A window or a Freeze holds the plan."""
+
+    opens_at: str | None = None
+    """The next opening. Absent if none is known."""
+    needs_approval: bool = False
+    """The plan also lacks an Approval that it needs."""
+
+
 class PendingPlan(Model):
-    """What waits for `reconciler approve`."""
+    """What waits for `reconciler approve`, or for a window to open."""
 
     id: str
     """Changes whenever what would be applied changes."""
@@ -151,6 +160,8 @@ class PendingPlan(Model):
     """The commits since the applied one that change its files, newest first."""
     more_commits: int | None = None
     """How many commits are left out."""
+    window: ClosedWindow | None = None
+    """Set while a window or a Freeze holds it."""
 
 
 class ComponentStatus(Model):
@@ -289,8 +300,10 @@ class EnvironmentStatus(Model):
     """The rollback that holds until a commit changes something."""
     unfinished_rollout: bool | None = None
     """Something has been applied since the last revision in `history`."""
+    begun_rollout: str | None = None
+    """A digest of the commit and the spec whose rollout is under way, and may finish though a window closes."""
     pending_plan: PendingPlan | None = None
-    """What waits for approval."""
+    """What waits for approval, or for a window to open."""
     drift: list[ResourceStatus] = Field(default_factory=list)
     """The first objects that have drifted."""
     drifted_resources: int = 0

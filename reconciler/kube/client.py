@@ -20,6 +20,8 @@ AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalp
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
 ENVIRONMENTS = Resource(API_VERSION, "Environment", "environments", True)
 APPROVALS = Resource(API_VERSION, "Approval", "approvals", True)
+WINDOW_OVERRIDES = Resource(API_VERSION, "WindowOverride", "windowoverrides", True)
+FREEZES = Resource(API_VERSION, "Freeze", "freezes", False)
 CHANGE_LOGS = Resource(API_VERSION, "ChangeLog", "changelogs", True)
 CLUSTERS = Resource(API_VERSION, "Cluster", "clusters", False)
 

@@ -5,7 +5,7 @@
 - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
 {{ include "reconciler.getRules" . }}
 - {apiGroups: [reconciler.dev], resources: ["*/status"], verbs: [patch, update]}
-- {apiGroups: [reconciler.dev], resources: [approvals], verbs: [delete]}
+- {apiGroups: [reconciler.dev], resources: [approvals, windowoverrides], verbs: [delete]}
 - {apiGroups: [reconciler.dev], resources: [changelogs], verbs: [create, update, delete]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 {{- if or $rbac.impersonate (not .Values.readOnly) }}
@@ -76,6 +76,9 @@ instantiate:
 approve:
   - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}
   - {apiGroups: [reconciler.dev], resources: [approvals], verbs: [create]}
+override:
+  - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}
+  - {apiGroups: [reconciler.dev], resources: [windowoverrides], verbs: [create]}
 {{- end }}
 
 {{/* Takes a dict with `root`, `name`, `rules`, and `namespace` unless it is for the whole cluster. */}}

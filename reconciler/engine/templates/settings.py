@@ -48,5 +48,6 @@ def engine_spec(spec: InstanceSpec) -> EnvironmentSpec:
         notify=spec.notify,
         suspend=spec.suspend,
         suspend_reason=spec.suspend_reason,
+        suspend_until=spec.suspend_until,
         requests=Requests(sync=spec.requests.sync, snoozes=spec.requests.snoozes),
     )
