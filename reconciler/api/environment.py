@@ -10,7 +10,7 @@ from reconciler.api.health import HealthRule
 from reconciler.api.model import Duration, Model, Name, Stamp, Text, seconds
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.notify import NotifyTarget
-from reconciler.api.pull_requests import PullRequests
+from reconciler.api.pull_requests import Preview, PullRequests
 from reconciler.api.windows import Windows
 
 DriftMode = Literal["alert", "heal", "observe"]
@@ -198,7 +198,9 @@ class EnvironmentSpec(Model):
     notify: list[NotifyTarget] = Field(default_factory=list)
     """Who hears of drift, plans and failures."""
     pull_requests: PullRequests | None = None
-    """Put the plan of each open pull request on it, as a comment."""
+    """Put the plan of each open pull request on it, as a comment, and a status on each deployed commit."""
+    preview: Preview | None = None
+    """Set by an EnvironmentSet, for the Environment of a pull request."""
     base_domain: Text | None = None
     """The value of `{{ env.base_domain }}`."""
     variables_from: list[VariableSource] = Field(default_factory=list)
@@ -248,6 +250,17 @@ class EnvironmentSpec(Model):
             if count > 1:
                 raise ValueError(f"{count} components are named {name}")
         return components
+
+    @model_validator(mode="after")
+    def _preview_has_a_namespace(self) -> Self:
+        if self.preview and not (self.target.namespace and self.target.create_namespace):
+            raise ValueError("a preview needs target.namespace and target.createNamespace")
+        return self
+
+    @property
+    def is_fork(self) -> bool:
+        """Its files are a stranger's."""
+        return bool(self.preview and self.preview.fork)
 
     @property
     def follow(self) -> Follow | None:

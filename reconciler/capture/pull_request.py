@@ -57,7 +57,7 @@ def propose(
     commit = branches.commit(parent, _files(result, root), message)
     if pull:
         branches.push(commit, pull.branch)
-        host.write_comment(pull, body, None)
+        host.write_comment(pull.number, body, None)
         return result, pull.url, "Added a commit to"
     # Named for its content, so that of two runs at once only one can push.
     branch = incident.branch_prefix + branches.tree_of(commit)[:8]

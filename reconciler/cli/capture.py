@@ -176,10 +176,13 @@ def _git_host(spec: EnvironmentSpec, repo: str, flags: _HostFlags) -> GitHost:
     settings, name = spec.pull_requests, parse_url(repo).host.lower()
     if not name:
         raise InvalidInputError("the Environment's repository is a local folder, which takes no pull request.")
-    guessed = next((kind for kind in PROVIDERS if kind in name), "github" if name.endswith(".ghe.com") else None)
+    known = "github" if name.endswith(".ghe.com") else "forgejo" if name == "codeberg.org" else None
+    guessed = next((kind for kind in PROVIDERS if kind in name), known)
     provider = flags.provider or (settings.provider if settings else guessed)
     if provider is None:
-        raise InvalidInputError(f"it is unknown what kind of Git host {name} is. Give --provider github or gitlab.")
+        raise InvalidInputError(
+            f"it is unknown what kind of Git host {name} is. Give --provider github, gitlab or gitea."
+        )
     api_url = flags.api_url or (settings and settings.api_url)
     try:
         address = address_at(provider, api_url or None, repo)

@@ -178,11 +178,12 @@ def _notify_target(text: str) -> NotifyTarget:
 
 @click.command(epilog=examples("reconciler demo", "reconciler demo --keep"))
 @click.option("--keep", is_flag=True, help="Leave it running until Ctrl-C, and print the kubeconfig and things to try.")
-def demo(keep: bool) -> None:
+@click.option("--gitea", is_flag=True, help="As --keep, with a Gitea on this machine for pull requests and previews.")
+def demo(keep: bool, gitea: bool) -> None:
     """Show the whole loop on an embedded control plane.
 
     It needs no cluster, Docker or root, touches no cluster of yours, and leaves no process behind.
     """
     from reconciler.demo.story import tell
 
-    tell(keep=keep)
+    tell(keep=keep or gitea, with_gitea=gitea)

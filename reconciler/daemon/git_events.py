@@ -95,8 +95,9 @@ class Sender:
         raise ValueError("it names no repository, or no ref")
 
 
-# Gitea comes first, since it sends GitHub's headers too.
+# Forgejo and Gitea come first, since they send GitHub's headers too.
 _SENDERS = (
+    Sender("X-Forgejo-Event", "X-Forgejo-Signature", _signature),
     Sender("X-Gitea-Event", "X-Gitea-Signature", _signature),
     Sender("X-GitHub-Event", "X-Hub-Signature-256", lambda secret, body: b"sha256=" + _signature(secret, body)),
     Sender(

@@ -12,6 +12,7 @@ from reconciler.controllers.owner import edits
 from reconciler.controllers.owner.fleet import Fleet
 from reconciler.controllers.owner.state import Services
 from reconciler.controllers.pulls.controller import PullRequestController
+from reconciler.controllers.pulls.reporter import DeploymentReporter
 from reconciler.controllers.pulls.subscription import Subscription
 from reconciler.controllers.settings import Settings
 from reconciler.daemon import memory
@@ -19,6 +20,7 @@ from reconciler.daemon.admission.controller import AdmissionController
 from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.metrics import Metrics
 from reconciler.engine.targets import TargetResolver
+from reconciler.git_hosts.pool import GitHosts
 from reconciler.kube.client import Client
 from reconciler.kube.config import Connection
 from reconciler.kube.lease import Lease
@@ -69,6 +71,7 @@ class Leader:
             check_leading,
         )
         manager.on_stop(partial(delivery.flush, _DELIVER_WITHIN))
+        git_hosts = GitHosts(settings.hosts.git, check_leading, manager.clock)
         self.services = Services(
             cluster,
             settings,
@@ -77,13 +80,15 @@ class Leader:
             Namespaces(cluster),
             resolver,
             repositories,
+            git_hosts,
             delivery,
             manager.halted,
             lease.expired_holder if lease else None,
         )
 
         self.fleet = Fleet(manager, self.services, OWNER_KINDS)
-        self._pulls = PullRequestController(manager, settings, self._subscription_of, delivery.record, check_leading)
+        self._pulls = PullRequestController(manager, settings, self._subscription_of, delivery.record, git_hosts)
+        self.reporter = DeploymentReporter(manager, self.fleet)
         self.fleet.on_change(self._pulls.owner_changed)
         ClusterController(manager, resolver, settings, self.fleet.cluster_changed)
         OperationController(manager, settings)

@@ -24,7 +24,13 @@ class Child:
     """
 
     def __init__(
-        self, command: Sequence[str | Path], *, log: Path, env: Mapping[str, str] | None = None, cwd: Path | None = None
+        self,
+        command: Sequence[str | Path],
+        *,
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        user: int | None = None,
     ) -> None:
         self.name = Path(command[0]).name
         self.log = log
@@ -41,6 +47,9 @@ class Child:
                     stderr=output,
                     env=env,
                     cwd=cwd,
+                    user=user,
+                    group=user,
+                    extra_groups=None if user is None else [],
                     process_group=self._watchdog.pid,
                 )
             except OSError as error:

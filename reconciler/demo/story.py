@@ -5,13 +5,14 @@ import shutil
 import sys
 import textwrap
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import click
 
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import Json
+from reconciler.demo.gitea import USER, Gitea, running_gitea
 from reconciler.demo.stage import NAME, NAMESPACE, PERSON, Stage, staged
 
 _IMAGE = (
@@ -25,13 +26,13 @@ _IMAGE = (
 )
 
 
-def tell(*, keep: bool) -> None:
+def tell(*, keep: bool, with_gitea: bool = False) -> None:
     _heading("Starting a control plane, a Git repository, the daemon and a stand-in for Slack, all on this machine")
-    with staged() as stage:
+    with staged() as stage, running_gitea() if with_gitea else nullcontext() as gitea:
         for act in (_deploy, _commit, _hand_edit, _heal, _log):
             act(stage)
         if keep:
-            _hand_over(stage)
+            _hand_over(stage, gitea)
     _heading("All stopped." if keep else "All stopped. To try it yourself: reconciler demo --keep")
 
 
@@ -103,12 +104,13 @@ def _log(stage: Stage) -> None:
     _show(stage, *command)
 
 
-def _hand_over(stage: Stage) -> None:
+def _hand_over(stage: Stage, gitea: Gitea | None) -> None:
     _heading("It is still running. In another terminal:")
     folders = dict.fromkeys([str(Path(sys.executable).parent), str(Path(shutil.which("kubectl") or "").parent)])
     for line in (
         f"export KUBECONFIG={shlex.quote(str(stage.kubeconfig))}",
         f"export PATH={shlex.quote(':'.join(folders))}:$PATH",
+        *([f"export GITEA_URL={gitea.url} GITEA_TOKEN={gitea.token}    # {USER}, {gitea.password}"] if gitea else []),
         f"cd {shlex.quote(str(stage.repo))}    # the repository: what you commit here is applied",
         f"kubectl set env deployment/web DEBUG=1 -n {NAMESPACE}    # healed at once",
         f"reconciler snooze {NAME} deployment/web --for 1h -n {NAMESPACE}    # now such an edit stays",

@@ -10,6 +10,7 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Json, canonical
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
+from reconciler.engine.previews import FROM_A_FORK
 from reconciler.engine.proposal import Held, Proposal
 from reconciler.engine.releases import content_digest
 from reconciler.engine.runs.approval import PendingRun
@@ -43,6 +44,7 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
     risk = risk or _first_reason(unasked, {verdict.declared.component for verdict in deletions})
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
     reason = proposal.move or risk or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
+    reason = reason or (FROM_A_FORK if context.spec.is_fork else "")
 
     runs = {
         name: run
@@ -65,7 +67,8 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
         risky_deletion=bool(risk) or any(run.precedes_a_loss for run in pending_runs.values()),
     )
     shown = replace(plan, verdicts=_shown(proposal, components, from_git, deletions if holds_deletions else []))
-    held = Held(frozenset(components), holds_deletions, shown, yields_to_delete=not plan.asks_for_confirmation)
+    yields = bool(context.spec.preview) or not plan.asks_for_confirmation
+    held = Held(frozenset(components), holds_deletions, shown, yields_to_delete=yields)
     return replace(proposal, plan=plan, held=held)
 
 

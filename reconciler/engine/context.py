@@ -135,7 +135,7 @@ class Context:
 
     @property
     def runners(self) -> Runners:
-        if self.can_run is None:
+        if self.can_run is None or self.spec.is_fork:
             raise InvalidInputError("nothing can be run here")
         return self.can_run
 
@@ -194,6 +194,11 @@ class Context:
         )
 
     def secret(self, name: str) -> dict[str, bytes]:
+        """For a render or a run. A fork's gets each key's name in angle brackets, and no value."""
+        return {key: f"<{key}>".encode() if self.spec.is_fork else value for key, value in self.login(name).items()}
+
+    def login(self, name: str) -> dict[str, bytes]:
+        """A Secret that only we use, and that no template sees."""
         return {key: base64.b64decode(value) for key, value in self._data(SECRETS, name).items()}
 
     def credentials(self, name: str) -> dict[str, bytes]:

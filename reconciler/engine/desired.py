@@ -187,6 +187,8 @@ class _FromSource:
         self, component: DesiredComponent, listed: Component, components: Mapping[str, DesiredComponent]
     ) -> DesiredComponent:
         """A skipped component is rendered too: an object may have moved into it, and must then not be pruned."""
+        if self.context.spec.is_fork and listed.is_run:
+            return component
         if component.action in ("apply", "skip") and not self.context.spec.teardown:
             outputs = self.variables.known_outputs(listed)
             component = replace(component, outputs=self.context.masker.value(outputs), outputs_digest=digest(outputs))
@@ -257,9 +259,10 @@ def _listed_component(context: Context, component: Component, dependencies: set[
     spec, tags = context.spec, {tag.name: tag.value for tag in component.tags}
     traits = Traits(tuple(sorted(dependencies)), component.destroy_protection, tags)
     action: ComponentAction = "destroy" if spec.teardown or component.is_to_be_destroyed else "apply"
+    is_barred = spec.is_fork and component.is_run
     return DesiredComponent(
         component.name,
-        action if is_selected(context, component.name, traits) else "skip",
+        action if is_selected(context, component.name, traits) and not is_barred else "skip",
         traits,
         spec.auto_approve if component.auto_approve is None else component.auto_approve,
         seconds(component.timeout or spec.timeout),

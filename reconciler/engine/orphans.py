@@ -7,6 +7,7 @@ from typing import TypeVar
 from reconciler.api.objects import NAMESPACE, ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
+from reconciler.engine.previews import own_namespace
 from reconciler.errors import ClusterError
 from reconciler.plan.model import Change, Declared
 from reconciler.plan.prune import Orphan, RemovalMode
@@ -28,8 +29,11 @@ def orphans_of(context: Context, desired: DesiredState, record: Record) -> dict[
         for leftover in release.leftovers
         if leftover.key not in declared and context.spec.prune and "uid" in leftover.body()["metadata"]
     }
+    disposable = own_namespace(context.spec) if context.spec.teardown else None
     return inherited | {
-        key: Orphan(applied, record.uids.get(key, ""), removal, not applied.component and key in in_use)
+        key: Orphan(
+            applied, record.uids.get(key, ""), removal, not applied.component and key in in_use, key == disposable
+        )
         for key, applied in (*record.objects.items(), *record.kept.items())
         if key not in declared and (removal := _removal_of(context, desired, applied))
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from reconciler.api.objects import AUTOSCALER, NAMESPACE, ObjectKey, Owner
-from reconciler.engine import validation
+from reconciler.engine import previews, validation
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.field_lines import with_field_lines
@@ -121,7 +121,8 @@ def propose(context: Context, desired: DesiredState, record: Record, scope: Plan
         for release in fresh
     }
     hooks = [hook for release in fresh for hook in hooks_run_by(starts[release.component], release.hooks)]
-    compared = with_field_lines(context, [*checked.verdicts.values(), *refused_hooks(context.cluster, hooks)])
+    compared = previews.without_adoptions(context.spec, checked.verdicts.values())
+    compared = with_field_lines(context, [*compared, *refused_hooks(context.cluster, hooks)])
     pending_runs = pending_runs_of(context, desired, record, starts)
 
     verdicts = _worth_showing(compared, removals, record)
@@ -249,7 +250,7 @@ def _unblocked(desired: DesiredState) -> list[Release]:
 
 
 def _namespaces_to_create(context: Context, desired: DesiredState, record: Record, scope: PlanScope) -> list[Declared]:
-    """One that exists already is someone else's, so that environments can share it."""
+    """One that exists already is someone else's, so that environments can share it. A preview is refused it."""
     declared = {declared.key.name for declared in desired.objects if declared.key.group_kind == NAMESPACE}
     wanted = {
         component.creates_namespace
@@ -261,9 +262,14 @@ def _namespaces_to_create(context: Context, desired: DesiredState, record: Recor
         if namespace.key in record.objects:
             return scope.everything
         live = context.cluster.get(NAMESPACES, "", namespace.key.name)
-        return live is None or was_applied_by(live, context.owner)
+        is_free = live is None or was_applied_by(live, context.owner)
+        if context.spec.preview and not is_free:
+            raise OwnershipError(f"{namespace.key} {previews.IS_TAKEN}")
+        return is_free
 
-    return list(filter(is_ours_to_make, (declare_namespace(name, context.owner) for name in sorted(wanted - declared))))
+    labels = previews.namespace_labels(context.spec)
+    namespaces = (declare_namespace(name, context.owner, labels) for name in sorted(wanted - declared))
+    return list(filter(is_ours_to_make, namespaces))
 
 
 def _worth_showing(compared: list[Verdict], removals: list[Verdict], record: Record) -> list[Verdict]:

@@ -12,7 +12,7 @@ from typing import Any
 from reconciler.api.component import Component, Source
 from reconciler.api.names import GROUP
 from reconciler.api.objects import CRD, SECRET, dig, digest, group_of
-from reconciler.engine import causes
+from reconciler.engine import causes, previews
 from reconciler.engine.context import Context
 from reconciler.engine.field_lines import documents_of, patch_of
 from reconciler.engine.files import Checkout, Committed, FilesRead, Found, path_of
@@ -253,14 +253,15 @@ class Renderer:
             if is_unsaid and self._context.spec.drift.mode != "observe":
                 refuse_stray_references(declared, self._record)
         hooks = tuple(filter(is_hook, declared))
-        return replace(
+        release = replace(
             wanted,
-            digest=content_digest(declared),
             objects=tuple(declared for declared in declared if not is_hook(declared)) if hooks else tuple(declared),
             hooks=hooks,
             secrets=tuple(sorted({*rendered.secrets, *self._variables.secrets})),
             notes=rendered.notes,
         )
+        release = previews.confined(self._context.spec, release) if self._context.spec.preview else release
+        return replace(release, digest=content_digest((*release.objects, *release.hooks)))
 
     def _request(self, component: Component, namespace: str) -> Request:
         context = self._context
@@ -280,23 +281,25 @@ class Renderer:
         decryption = component.decryption or context.spec.decryption
         keys = (
             context.secret(decryption.secret_ref.name).values()
-            if decryption and not context.render.placeholders
+            if decryption and not (context.render.placeholders or context.spec.is_fork)
             else ()
         )
         return tuple(key.decode(errors="replace") for key in keys)
 
     def _with_keys(self, request: Request, listed: Component, age_keys: tuple[str, ...]) -> Request:
         context, component = self._context, request.component
-        login = component.helm.secret_ref if component.helm else None
+        helm, cluster, is_fork = component.helm, context.cluster_if_online, context.spec.is_fork
+        # A fork's chart could name any host as a dependency's repository, and would be sent the password.
+        login = helm.secret_ref if helm and (helm.chart or not is_fork) else None
         return replace(
             request,
             scope=self._variables.scope(listed) if component.interpolate else None,
             variables=self._substitutes(listed) if component.substitute else None,
-            cluster=context.cluster_if_online,
+            cluster=previews.WithoutObjects(cluster) if cluster and is_fork else cluster,
             hosts=context.render.hosts,
-            chart_credentials=context.secret(login.name) if login else {},
+            chart_credentials=context.login(login.name) if login else {},
             age_keys=age_keys,
-            sealed=bool(component.decryption or context.spec.decryption) and context.render.placeholders,
+            sealed=bool(component.decryption or context.spec.decryption) and (context.render.placeholders or is_fork),
         )
 
     def _substitutes(self, listed: Component) -> dict[str, Any]:

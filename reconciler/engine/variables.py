@@ -197,7 +197,7 @@ class Variables:
         return Lazy(recipes)
 
     def _outputs_of_run(self, name: str) -> Mapping[str, Any]:
-        if self._context.render.placeholders:
+        if self._context.render.placeholders or self._spec.is_fork:
             return Placeholders(f"<{name}.{{}}>")
         runs = self._runs.get(name) or Runs()
         self.secrets.update(runs.secrets)
@@ -214,6 +214,8 @@ class Variables:
             resource = cluster.discovery.named(wanted["kind"]) if cluster else None
         except UnknownKindError as unknown:  # The component may be about to install it.
             raise OutputPendingError(component.name, output.name, str(unknown)) from None
+        if self._spec.is_fork and resource and resource.group_kind == SECRET:
+            return f"<{component.name}.{output.name}>"
         namespace = wanted.get("namespace") or self.placement(component).namespace or ""
         live = cluster.get(resource, namespace, wanted["name"]) if cluster and resource else None
         value = paths.read(wanted["path"], live)

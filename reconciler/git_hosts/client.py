@@ -23,7 +23,7 @@ T = TypeVar("T")
 _PAGE, _MOST_PAGES = 100, 50
 _MIB = 1 << 20
 _LARGEST_ANSWER, _LARGEST_LISTING = 16 * _MIB, 64 * _MIB
-# In characters. A page of pull requests comes to about 15,000.
+# In characters. A page of pull requests comes to about 30,000.
 _KEPT_OF_AN_ANSWER, _KEPT_IN_ALL = _MIB // 8, 8 * _MIB
 _ANSWER_WITHIN = 60
 _USUAL_PAUSE, _LONGEST_PAUSE = 60, 3600
@@ -89,8 +89,11 @@ class GitHostClient:
         """Only what `pick` takes is kept. An answer asked for at or after the monotonic time `since` is reused."""
         return cast(T, self._recall(path, pick, since).value)
 
-    def all(self, path: str, pick: Callable[[Json], T], since: float) -> list[T]:
-        """Pages are counted here: a Link header could lead the token elsewhere, and a 304 need not bring one."""
+    def all(self, path: str, pick: Callable[[Json], T], since: float, *, size_is_capped: bool = False) -> list[T]:
+        """Pages are counted here: a Link header could lead the token elsewhere, and a 304 need not bring one.
+
+        Gitea caps a page at whatever size its administrator chose, so there only an empty one ends the list.
+        """
 
         def pick_each(items: list[Json]) -> list[T]:
             if len(items) > _PAGE:
@@ -99,15 +102,15 @@ class GitHostClient:
 
         found, received = list[T](), 0
         for number in range(1, _MOST_PAGES + 1):
-            query = f"{'&' if '?' in path else '?'}per_page={_PAGE}&page={number}"
+            query = f"{'&' if '?' in path else '?'}{'limit' if size_is_capped else 'per_page'}={_PAGE}&page={number}"
             page = self._recall(path + query, pick_each, since)
             found += page.value
             received += page.received
             if received > _LARGEST_LISTING:
                 raise GitHostError(f"{path} lists over {_LARGEST_LISTING // _MIB} MiB, which is more than is read")
-            if len(page.value) < _PAGE:
+            if len(page.value) < (1 if size_is_capped else _PAGE):
                 return found
-        raise GitHostError(f"{path} lists over {_PAGE * _MOST_PAGES} items, which is more than is read")
+        raise GitHostError(f"{path} lists {len(found)} items or more, which is more than is read")
 
     def post(self, url: str, body: Json, pick: Callable[[Any], T]) -> T:
         """For a query, or a write that is made once. It does not count against the pace of `write`."""

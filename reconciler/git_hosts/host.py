@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from reconciler.api.objects import digest
 from reconciler.git_hosts.client import GitHostClient
 from reconciler.source.git.refs import is_full_sha
+
+CommitState = Literal["progressing", "healthy", "failed", "superseded"]
+LONGEST_TITLE = 256
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,10 @@ class PullRequest:
     from_fork: bool
     url: str = field(default="", compare=False)
     """Of its page."""
+    title: str = field(default="", compare=False)
+    author: str = field(default="", compare=False)
+    labels: tuple[str, ...] | None = field(default=None, compare=False)
+    """None if the answer does not say."""
 
     def __post_init__(self) -> None:
         if not is_full_sha(self.head):
@@ -83,16 +90,37 @@ class GitHost(ABC):
     def open_pull_requests(self) -> list[PullRequest]: ...
 
     @abstractmethod
+    def pull_request(self, number: int, since: float) -> PullRequest | None:
+        """None only if the host says that it is closed or merged."""
+
+    @abstractmethod
     def open_pull_request(self, branch: str, target: str, title: str, body: str) -> str:
         """Gives the address of its page."""
 
     @abstractmethod
-    def comments(self, pull: PullRequest, since: float) -> list[Comment]:
+    def comments(self, number: int, since: float) -> list[Comment]:
         """Oldest first."""
 
     @abstractmethod
-    def write_comment(self, pull: PullRequest, body: str, replacing: Comment | None) -> None: ...
+    def write_comment(self, number: int, body: str, replacing: Comment | None) -> None: ...
 
     @abstractmethod
     def set_status(self, pull: PullRequest, status: Status) -> bool:
         """False if there is nowhere to put it yet."""
+
+    @abstractmethod
+    def commit_statuses(self, commit: str) -> dict[str, str]:
+        """The latest description of each, by its name."""
+
+    @abstractmethod
+    def set_commit_status(self, commit: str, name: str, state: CommitState, description: str) -> bool:
+        """For a commit that is deployed. False if there is nowhere to put it yet."""
+
+    def keep_comment(self, number: int, marker: str, body: str, since: float, *, may_add: bool) -> bool:
+        """Makes our comment with that marker say `body`. False if there is none."""
+        marked = [comment for comment in self.comments(number, since) if comment.opens_with(marker)]
+        # Anyone can write the marker.
+        ours = next((comment for comment in marked if comment.author == self.account()), None)
+        if (ours and not ours.says(body)) or (ours is None and may_add):
+            self.write_comment(number, body, ours)
+        return bool(ours or may_add)

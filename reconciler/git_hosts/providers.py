@@ -4,14 +4,15 @@ import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from reconciler.api.pull_requests import PullRequests
+from reconciler.api.pull_requests import GitHostAccess
 from reconciler.errors import InvalidInputError
+from reconciler.git_hosts.gitea import Gitea
 from reconciler.git_hosts.github import GitHub
 from reconciler.git_hosts.gitlab import GitLab
 from reconciler.git_hosts.host import GitHost
 from reconciler.source.git.urls import parse_url
 
-PROVIDERS: dict[str, type[GitHost]] = {"github": GitHub, "gitlab": GitLab}
+PROVIDERS: dict[str, type[GitHost]] = {"github": GitHub, "gitlab": GitLab, "gitea": Gitea, "forgejo": Gitea}
 
 _API_URL = re.compile(r"https?://[\w.:\[\]-]+(/[\w.~-]+)*", re.ASCII)
 _PROJECT = re.compile(r"(?!.*(^|/)\.\.?(/|$))[\w.+-]+(/[\w.+-]+)+", re.ASCII)
@@ -22,7 +23,7 @@ class Address(NamedTuple):
     project: str
 
 
-def address_of(settings: PullRequests, repo: str) -> Address:
+def address_of(settings: GitHostAccess, repo: str) -> Address:
     return address_at(settings.provider, settings.api_url, repo)
 
 

@@ -47,9 +47,9 @@ def declare(manifests: Sequence[Manifest], destination: Destination) -> list[Dec
     return _one_namespace(declared, destination.namespace) if vacated else declared
 
 
-def declare_namespace(name: str, owner: Owner) -> Declared:
+def declare_namespace(name: str, owner: Owner, labels: Json | None = None) -> Declared:
     """What `createNamespace` makes. It belongs to no component."""
-    body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+    body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels or {}}}
     return Declared.of(labelled(body, owner, ""), "", CREATE_NAMESPACE)
 
 

@@ -28,6 +28,8 @@ class Orphan:
     removal: RemovalMode
     is_in_use: bool = False
     """A Namespace that `createNamespace` made, and that declared objects are still in."""
+    is_disposable: bool = False
+    """A preview's Namespace, which goes with whatever it holds."""
 
 
 def judge_orphan(orphan: Orphan, live: Json | None, owner: Owner, *, owns_claims: bool = False) -> Verdict:

@@ -150,7 +150,7 @@ class Pruner:
         raise verdict.declared.error(RefusedError, "another writer changes it faster than it can be deleted")
 
     def _checked_for_content(self, verdict: Verdict) -> Verdict:
-        if not verdict.writes or not goes_last(verdict.key):
+        if not verdict.writes or not goes_last(verdict.key) or self.orphans[verdict.key].is_disposable:
             return verdict
         deleted = {result.uid for result in list(self.results) if result.writes}
         record = self.ledger.record

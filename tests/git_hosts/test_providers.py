@@ -31,6 +31,7 @@ def address(provider, repo, api_url=None):
         (("github", "ssh://git@ssh.github.com:443/team/shop"), "https://api.github.com", "team/shop"),
         (("github", "https://acme.ghe.com/team/shop/"), "https://api.acme.ghe.com", "team/shop"),
         (("github", "https://me:pw@git.example:8443/team/shop"), "https://git.example:8443/api/v3", "team/shop"),
+        (("forgejo", "git@codeberg.org:team/shop.git"), "https://codeberg.org/api/v1", "team/shop"),
         (("gitlab", "ssh://git@git.example:2222/a/b/shop.git"), "https://git.example/api/v4", "a/b/shop"),
         (
             ("gitlab", "https://x.example/lab/a/b", "https://x.example/lab/api/v4/"),
@@ -95,6 +96,43 @@ def test_on_gitlab_a_green_status_never_takes_the_place_of_the_pipeline():
         assert len(gitlab.pipelines) == 4
 
 
+def test_on_gitlab_a_deployed_commit_waits_for_its_own_pipeline():
+    def set_status():
+        host = PROVIDERS["gitlab"](client_of(gitlab), "team/shop", time.monotonic())
+        return host.set_commit_status(SHA, "deploy", "healthy", "Healthy")
+
+    with GitLabStandIn() as gitlab:
+        gitlab.run_pipeline(None, "0" * 40, "main", source="push")
+        assert not set_status()
+        gitlab.run_pipeline(None, SHA, "stable", source="push")
+        assert set_status()
+        assert (gitlab.statuses, len(gitlab.pipelines)) == ([(SHA, "deploy", "success", "Healthy")], 2)
+
+
+def test_on_github_statuses_leave_room_for_failures_and_comments(monkeypatch):
+    monkeypatch.setattr("reconciler.git_hosts.github._WRITES_AN_HOUR", 10)
+    with GitHubStandIn() as github:
+        host = PROVIDERS["github"](client_of(github), "team/shop", 0)
+        for state, written in [("progressing", 4), ("healthy", 7), ("failed", 9)]:
+            with pytest.raises(RateLimitedError):
+                while True:
+                    host.set_commit_status(SHA, "deploy", state, state)
+            assert len(github.statuses) == written
+        host.write_comment(1, "text", None)
+
+
+@pytest.mark.parametrize(("provider", "stand_in"), [("github", GitHubStandIn), ("gitlab", GitLabStandIn)])
+def test_only_the_hosts_word_makes_a_pull_request_closed(provider, stand_in):
+    with stand_in() as served:
+        host = PROVIDERS[provider](client_of(served), "team/shop", 0)
+        for number in (1, 2):
+            served.open(number, SHA, labels=["preview"])
+        served.close(2)
+        assert (host.pull_request(1, 0).labels, host.pull_request(2, 0)) == (("preview",), None)
+        with pytest.raises(GitHostError, match="404"):
+            host.pull_request(3, 0)
+
+
 def test_writes_to_github_stop_short_of_its_hourly_limit(monkeypatch):
     monkeypatch.setattr("reconciler.git_hosts.github._WRITES_AN_HOUR", 2)
     with GitHubStandIn() as github:
@@ -102,7 +140,7 @@ def test_writes_to_github_stop_short_of_its_hourly_limit(monkeypatch):
         host = PROVIDERS["github"](client_of(github), "team/shop", 0)
         with pytest.raises(RateLimitedError) as raised:
             for _ in range(3):
-                host.write_comment(host.open_pull_requests()[0], "text", None)
+                host.write_comment(1, "text", None)
         assert len(github.comments) == 2
         assert raised.value.until > time.monotonic() + 3000
 
@@ -154,7 +192,7 @@ def test_what_is_read_and_what_is_kept_are_bounded(monkeypatch):
             host.comment(1, "<!-- long -->" + "x" * 60_000)
         github = PROVIDERS["github"](client, "team/shop", 0)
         host.open(1, SHA)
-        comments = github.comments(github.open_pull_requests()[0], 0)
+        comments = github.comments(1, 0)
         assert [
             (comment.opens_with("<!-- long -->\n"), comment.opens_with("<!-- lo -->\n")) for comment in comments
         ] == [(True, False)] * 3

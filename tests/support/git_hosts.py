@@ -67,7 +67,7 @@ class _StandIn:
     def __init__(self, tls=None):
         self.token, self._tls = secrets.token_hex(12), tls
         self.pulls, self.comments, self.statuses, self.log, self.answers = {}, [], [], [], []
-        self.opened, self.tip_of = {}, lambda _: None
+        self.opened, self.closed, self.tip_of = {}, {}, lambda _: None
         self._ids, self.lock = itertools.count(1), threading.RLock()
 
     def __enter__(self):
@@ -83,9 +83,22 @@ class _StandIn:
         self._server.shutdown()
         self._server.server_close()
 
-    def open(self, number, sha, target="main", fork=False):
+    def open(self, number, sha, target="main", fork=False, labels=(), title="A change"):
         with self.lock:
             self.pulls[number] = self._pull(number, sha, f"topic-{number}", target, 2 if fork else 1)
+            self.pulls[number] |= {"labels": [self._label(name) for name in labels], "title": title, "state": "open"}
+
+    def close(self, number):
+        with self.lock:
+            self.closed[number] = self.pulls.pop(number) | {"state": "closed"}
+
+    def _show(self, _, number):
+        found = (self.closed | self.pulls).get(int(number))
+        return (200, found) if found else (404, {"message": "Not Found"})
+
+    def _list_statuses(self, given, sha):
+        listed = [{self.STATUS_NAME: name, "description": text} for on, name, _, text in self.statuses if on == sha]
+        return self._page(given, listed if self.STATUS_NAME == "name" else reversed(listed))
 
     def _create(self, given):
         """`tip_of` gives the commit of a branch."""
@@ -166,6 +179,9 @@ class GitHubStandIn(_StandIn):
     CREATED_FROM, PAGE, DUPLICATE = ("head", "base", "body"), "html_url", (422, {"message": "Validation Failed"})
     token_is_an_apps = False
 
+    def _label(self, name):
+        return {"name": name}
+
     def _pull(self, number, sha, branch, target, origin):
         head = {"sha": sha, "ref": branch, "repo": {"id": origin}}
         return {"number": number, "head": head, "base": {"ref": target, "repo": {"id": 1}}}
@@ -178,6 +194,8 @@ class GitHubStandIn(_StandIn):
             f"GET {repo}": lambda _: (200, {"default_branch": "main"}),
             f"GET {repo}/pulls": lambda given: self._page(given, self.pulls.values()),
             f"POST {repo}/pulls": self._create,
+            rf"GET {repo}/pulls/(\d+)": self._show,
+            rf"GET {repo}/commits/(\w+)/statuses": self._list_statuses,
             rf"GET {repo}/issues/(\d+)/comments": self._list_comments,
             rf"POST {repo}/issues/(\d+)/comments": self._add,
             rf"PATCH {repo}/issues/comments/(\d+)": self._edit,
@@ -201,11 +219,19 @@ class GitLabStandIn(_StandIn):
             {"id": next(self._ids), "project_id": 1, "on": number, "sha": sha, "ref": ref, "source": source}
         )
 
-    def _show(self, _, number):
+    def _label(self, name):
+        return name
+
+    def _show(self, given, number):
         head = next((pipeline for pipeline in reversed(self.pipelines) if pipeline["on"] == int(number)), None)
-        return 200, self.pulls[int(number)] | {"head_pipeline": head}
+        code, pull = super()._show(given, number)
+        return code, pull | {"head_pipeline": head}
+
+    def _list_pipelines(self, given):
+        return self._page(given, (found for found in self.pipelines[::-1] if given.get("sha") in (None, found["sha"])))
 
     def _set_status(self, given, sha):
+        given = {"ref": "main"} | given
         wanted = {"sha": sha, "ref": given["ref"]} | ({"id": given["pipeline_id"]} if "pipeline_id" in given else {})
         if not any(wanted.items() <= pipeline.items() for pipeline in self.pipelines):
             if "pipeline_id" in given:
@@ -226,7 +252,8 @@ class GitLabStandIn(_StandIn):
             f"GET {project}/merge_requests": lambda given: self._page(given, self.pulls.values()),
             f"POST {project}/merge_requests": self._create,
             rf"GET {project}/merge_requests/(\d+)": self._show,
-            f"GET {project}/pipelines": lambda given: self._page(given, reversed(self.pipelines)),
+            f"GET {project}/pipelines": self._list_pipelines,
+            rf"GET {project}/repository/commits/(\w+)/statuses": self._list_statuses,
             rf"GET {project}/merge_requests/(\d+)/notes": self._list_comments,
             rf"POST {project}/merge_requests/(\d+)/notes": self._add,
             rf"PUT {project}/merge_requests/\d+/notes/(\d+)": self._edit,

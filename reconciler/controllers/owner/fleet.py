@@ -12,13 +12,14 @@ import structlog
 
 from reconciler.api.model import seconds
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
+from reconciler.api.status import EnvironmentStatus
 from reconciler.controllers.owner import drift, sync
 from reconciler.controllers.owner.approvals import Approvals, named_by
 from reconciler.controllers.owner.changes import ChangeLogController
 from reconciler.controllers.owner.claims import Claims
 from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.old_secrets import forget_old_secrets
-from reconciler.controllers.owner.state import OwnerState, Services
+from reconciler.controllers.owner.state import DriftSnapshot, OwnerState, Services
 from reconciler.controllers.owner.writes import AdmittedWrites
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import APPROVALS, ENVIRONMENTS
@@ -47,6 +48,7 @@ class Fleet:
         """The latest commit that any owner has found on each branch."""
         self._handlers: list[Callable[[Owner], None]] = []
         self._watch_handlers: list[Callable[[OwnerState], None]] = []
+        self._status_handlers: list[Callable[[OwnerState, EnvironmentStatus, DriftSnapshot], None]] = []
         self.claims = Claims()
         self.own_writes = AdmittedWrites(manager.clock)
         """To our own kinds of resource."""
@@ -89,6 +91,14 @@ class Fleet:
     def on_change(self, handler: Callable[[Owner], None]) -> None:
         """It is called after an owner has come or gone, or has got another spec or revision."""
         self._handlers.append(handler)
+
+    def on_status(self, handler: Callable[[OwnerState, EnvironmentStatus, DriftSnapshot], None]) -> None:
+        """It is called after each drift check, with the status as it was before. It makes no request."""
+        self._status_handlers.append(handler)
+
+    def status_built(self, state: OwnerState, before: EnvironmentStatus, snapshot: DriftSnapshot) -> None:
+        for handler in self._status_handlers:
+            handler(state, before, snapshot)
 
     def on_watches_change(self, handler: Callable[[OwnerState], None]) -> None:
         """It is called when an owner may follow other objects than before."""

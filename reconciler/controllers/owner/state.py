@@ -32,6 +32,7 @@ from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import ReconcilerError, drop_frames
+from reconciler.git_hosts.pool import GitHosts
 from reconciler.kube.client import Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.shared_watches import SharedWatches
@@ -61,6 +62,7 @@ class Services:
     namespaces: Namespaces
     resolver: TargetResolver
     repositories: Repositories
+    git_hosts: GitHosts
     delivery: Delivery
     halted: threading.Event
     expired_holder: str | None

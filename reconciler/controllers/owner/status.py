@@ -44,6 +44,7 @@ def write(state: OwnerState, snapshot: DriftSnapshot) -> Result:
     state.changes.saw_history(before, status)
     status = status.model_copy(update={"history": history})
     drift.status = status = announcer.before_publishing(before, status, failed, snapshot.findings.drift)
+    state.fleet.status_built(state, before, snapshot)
     if status != drift.written_status and state.writer.replace_status(snapshot.resource.body, status.to_json()):
         announcer.published(status)
         drift.written_status = status

@@ -19,6 +19,7 @@ from reconciler.engine.history import attributed_commit, new_revision, rerendere
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.passes import PassOptions, PassResult, run_pass
 from reconciler.engine.preparation import PreparedPass, prepare
+from reconciler.engine.previews import FROM_A_FORK
 from reconciler.engine.runs.login import LoggingInError
 from reconciler.engine.runs.maintenance import next_due_in
 from reconciler.errors import InvalidInputError
@@ -270,6 +271,7 @@ def _unchanged(state: OwnerState, attempt: SyncAttempt, inputs: Hashable) -> Syn
         return last if state.services.clock.monotonic() < state.sync.retry.due_at else None
     # Unlike these reasons to wait for approval, a snooze ends by itself.
     lasting = {release.approval_reason for release in (last.desired.releases if last.desired else ())}
+    lasting.add(FROM_A_FORK)
     plan = last.outcome.pending
     may_lapse = plan and plan.approval_reason and not plan.risky_deletion and plan.approval_reason not in lasting
     return None if may_lapse else last

@@ -6,12 +6,11 @@ It has its own workers and Git cache, so that a pull request never holds up a sy
 import math
 import threading
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
-from weakref import WeakValueDictionary
 
 import structlog
 
@@ -26,8 +25,8 @@ from reconciler.controllers.pulls.subscription import (
 )
 from reconciler.controllers.settings import Settings
 from reconciler.errors import HaltedError, ReconcilerError, unexpected
-from reconciler.git_hosts.client import GitHostClient, RateLimitedError
-from reconciler.git_hosts.providers import PROVIDERS, address_of
+from reconciler.git_hosts.client import RateLimitedError
+from reconciler.git_hosts.pool import GitHosts
 from reconciler.kube.credentials import read_credentials
 from reconciler.report.notice import Notice
 from reconciler.runtime.controller import DONE, Controller, Result
@@ -60,20 +59,19 @@ class PullRequestController:
         settings: Settings,
         subscription_of: Callable[[Owner], Subscription | None],
         record: Callable[[Notice, str], None],
-        check_leading: Callable[[], None],
+        git_hosts: GitHosts,
     ) -> None:
         """`record` makes an Event for the environment with that UID."""
         self._cluster, self._clock, self._settings = manager.cluster, manager.clock, settings
-        self._subscription_of, self._record, self._check_leading = subscription_of, record, check_leading
+        self._subscription_of, self._record, self._git_hosts = subscription_of, record, git_hosts
         self._repositories = Repositories(
             settings.cache_dir / "pulls", allow_local=False, timeout=settings.git_timeout, hosts=settings.hosts.git
         )
         self._groups: dict[GroupKey, _GroupState] = {}
         self._lock = threading.Lock()
-        """Guards the three below."""
+        """Guards the two below."""
         self._subscriptions: dict[Owner, Subscription] = {}
         self._heard_at: dict[GroupKey, float] = {}
-        self._clients = WeakValueDictionary[Hashable, GitHostClient]()
         self._controller = manager.add(
             Controller[GroupKey](
                 "pulls",
@@ -139,9 +137,8 @@ class PullRequestController:
         """One environment's pass, which pauses after each pull request."""
         settings, errors = subscription.settings, list[ReconcilerError]()
         try:
-            api_url, project = address_of(settings, subscription.group.repo)
-            state.client = self._client(api_url, lookups.read_secret(settings.secret_ref.name))
-            host = PROVIDERS[settings.provider](state.client, project, since)
+            host = self._git_hosts.connect(settings, subscription.group.repo, lookups.read_secret, since)
+            state.client = host.client
             for error in SubscriptionPass(subscription, host, lookups, self._settings, self._clock).steps(state):
                 errors += [error] if error else []
                 yield
@@ -157,15 +154,6 @@ class PullRequestController:
         state.errors_due_at = [
             error.until if isinstance(error, RateLimitedError) else soon for error in errors if error.retryable
         ]
-
-    def _client(self, api_url: str, secret: Mapping[str, bytes]) -> GitHostClient:
-        """Rate limits are a token's, in whichever Secrets it is."""
-        key = api_url, secret.get("token", b"").strip(), secret.get("ca.crt")
-        with self._lock:
-            if (client := self._clients.get(key)) is None:
-                hosts = self._settings.hosts.git
-                client = self._clients[key] = GitHostClient(api_url, secret, hosts, self._check_leading, self._clock)
-            return client
 
     def _complain(self, subscription: Subscription, state: SubscriptionState, errors: list[ReconcilerError]) -> None:
         """Once for as long as it lasts."""

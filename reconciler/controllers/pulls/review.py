@@ -55,7 +55,7 @@ class _SandboxedContext(Context):
 
     logins: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict, repr=False)
 
-    def secret(self, name: str) -> dict[str, bytes]:
+    def login(self, name: str) -> dict[str, bytes]:
         return dict(self.logins.get(name, {}))
 
 

@@ -29,6 +29,12 @@ from reconciler.source.repositories import Repositories
 _RENDER_BACKOFF = Backoff(30, 3600)
 
 
+def repository_of(owner: Owner, spec: EnvironmentSpec) -> str:
+    """That of the environment's own source, or else of its first component's."""
+    source = spec.source or next(iter(sources_of(owner, spec).values()), None)
+    return source.repo if source else ""
+
+
 class GroupKey(NamedTuple):
     """The environments that have it in common take their turns together, and so read each Secret once."""
 
@@ -51,11 +57,9 @@ class Subscription:
 
     @classmethod
     def of(cls, owner: Owner, uid: str, spec: EnvironmentSpec, revision: str | None, masker: Masker) -> Self | None:
-        """Its repository is that of the environment's own source, or else of its first component's."""
         if spec.pull_requests is None or spec.teardown:
             return None
-        source = spec.source or next(iter(sources_of(owner, spec).values()), None)
-        group = GroupKey(owner.namespace, spec.target.service_account_name, source.repo if source else "")
+        group = GroupKey(owner.namespace, spec.target.service_account_name, repository_of(owner, spec))
         return cls(owner, uid, spec, spec.pull_requests, revision, group, masker)
 
     @property
@@ -184,12 +188,7 @@ class SubscriptionPass:
 
     def _publish(self, pull: PullRequest, report: Report) -> bool:
         """Whether all of it is published."""
-        start = marker(self.subscription.name)
-        marked = [comment for comment in self.host.comments(pull, self.lookups.started) if comment.opens_with(start)]
-        # Anyone can write the marker.
-        ours = next((comment for comment in marked if comment.author == self.host.account()), None)
-        if ours is None and not report.worth_a_comment:
+        start, since = marker(self.subscription.name), self.lookups.started
+        if not self.host.keep_comment(pull.number, start, report.body, since, may_add=report.worth_a_comment):
             return True
-        if ours is None or not ours.says(report.body):
-            self.host.write_comment(pull, report.body, ours)
         return self.host.set_status(pull, report.status)

@@ -9,6 +9,7 @@ from reconciler.api.objects import Owner
 from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.subscription import GroupKey, Subscription
 from reconciler.controllers.settings import Settings
+from reconciler.git_hosts.pool import GitHosts
 from reconciler.kube.client import SECRETS
 from reconciler.kube.discovery import Resource
 from reconciler.masking import Masker
@@ -40,7 +41,11 @@ def shop(control_plane, namespace, repo, tmp_path):
     manager, settings = Manager(cluster, clock=clock), Settings("", namespace, tmp_path / "cache")
     declared, events = {}, []
     controller = PullRequestController(
-        manager, settings, declared.get, lambda notice, _: events.append(notice.text), lambda: None
+        manager,
+        settings,
+        declared.get,
+        lambda notice, _: events.append(notice.text),
+        GitHosts(settings.hosts.git, lambda: None, clock),
     )
     with HttpGitServer(repo, tls=False) as git, GitHubStandIn() as github:
         for name, token in (("git", git.token), ("github", github.token)):

@@ -1,0 +1,101 @@
+"""How the commits of an Environment fare, and what its preview's comment says. Both are views of its status.
+
+They are as public as the repository, and an error's text can hold anything that a render had. So they quote none.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from reconciler.api.objects import Owner, dig, maps_in
+from reconciler.api.status import EnvironmentStatus
+from reconciler.git_hosts.host import CommitState
+from reconciler.masking import Masker
+from reconciler.plan.model import Declared
+from reconciler.report.environment import approve_command
+from reconciler.source.git.refs import is_full_sha
+
+DESCRIPTIONS: dict[CommitState, str] = {
+    "progressing": "Progressing",
+    "healthy": "Healthy",
+    "failed": "Failed. See reconciler status",
+    "superseded": "Superseded before it was healthy",
+}
+_BY_HEALTH: dict[str | None, CommitState] = {"Progressing": "progressing", "Healthy": "healthy", "Failed": "failed"}
+_ROUTES = ("Ingress", "HTTPRoute", "GRPCRoute", "Route")
+_HOST = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+_HOSTS_LISTED = 20
+
+
+def commit_states(
+    status: EnvironmentStatus, head: str | None, earlier: Mapping[str, CommitState]
+) -> dict[str, CommitState]:
+    """`head` is the commit that was last rendered. One that changes nothing gets no state, unless it had one."""
+    last = status.history[-1] if status.history else None
+    fared = _BY_HEALTH.get(last.health) if last else None
+    states: dict[str, CommitState] = {commit: "superseded" for commit in earlier if earlier[commit] == "progressing"}
+    if last and fared:
+        states[last.revision or ""] = fared
+        if status.applied_revision in earlier:
+            states[status.applied_revision or ""] = fared
+    if head and head != status.applied_revision:
+        if _has_failed(status):
+            states[head] = "failed"
+        elif status.unfinished_rollout:
+            states[head] = "progressing"
+    return {commit: state for commit, state in states.items() if is_full_sha(commit)}
+
+
+def _has_failed(status: EnvironmentStatus) -> bool:
+    """Of what is not applied in full. In an outage, Synced is unknown, and no commit is blamed."""
+    ready, synced, healthy = map(status.condition, ("Ready", "Synced", "Healthy"))
+    if not (ready and synced and synced.status == "False"):
+        return False
+    is_unhealthy = bool(status.unfinished_rollout and healthy and healthy.reason == "Failed")
+    return is_unhealthy or synced.reason == "Blocked" or (ready.status, ready.reason) == ("False", synced.reason)
+
+
+def preview_marker(owner: Owner) -> str:
+    return f"<!-- reconciler preview v1 {owner} -->\n"
+
+
+def preview_comment(owner: Owner, namespace: str, status: EnvironmentStatus, head: str | None, links: list[str]) -> str:
+    state, advice = _preview_state(owner, status, head)
+    parts = [f"{preview_marker(owner)}### Preview `{owner}`: {state}"]
+    parts += ["\n".join(f"- {link}" for link in links[:_HOSTS_LISTED])] if links else []
+    place = f"in the namespace `{namespace}`"
+    parts.append(f"Commit {head[:12]}, {place}." if head else f"It runs {place}.")
+    if (running := status.applied_revision) and head and running != head:
+        parts[-1] += f" Commit {running[:12]} was the last to be deployed."
+    return "\n\n".join([*parts, *filter(None, [advice])])
+
+
+def farewell_comment(owner: Owner, *, is_gone: bool) -> str:
+    return f"{preview_marker(owner)}### Preview `{owner}`: {'destroyed' if is_gone else 'being destroyed'}"
+
+
+def _preview_state(owner: Owner, status: EnvironmentStatus, head: str | None) -> tuple[str, str]:
+    ready, synced, healthy = map(status.condition, ("Ready", "Synced", "Healthy"))
+    see = f"To see why: `reconciler status {owner.name} -n {owner.namespace}`"
+    if ready and ready.status == "False":
+        return f"failed ({ready.reason})", see
+    if synced and synced.reason == "ApprovalNeeded" and status.pending_plan:
+        return "waiting for approval", f"To review and deploy it: `{approve_command(owner, status.pending_plan.id)}`"
+    if _has_failed(status) or (healthy and healthy.reason == "Failed"):
+        return "failed", see
+    if synced and synced.reason not in ("Applied", "Progressing"):
+        return f"on hold ({synced.reason})", see
+    is_up = healthy and healthy.status == "True" and status.applied_revision == head
+    return "healthy" if is_up else "progressing", ""
+
+
+def links_of(objects: Iterable[Declared], masker: Masker) -> list[str]:
+    """Only what is plainly a host's name, so a pull request can write no Markdown through it."""
+    links = set()
+    for body in (declared.body() for declared in objects if declared.key.kind in _ROUTES):
+        names = dig(body, "spec", "hostnames")
+        hosts = [dig(body, "spec", "host"), *(names if isinstance(names, list) else ())]
+        hosts += [rule.get("host") for rule in maps_in(dig(body, "spec", "rules"))]
+        scheme = "http" if body["kind"] in ("Ingress", "Route") and not dig(body, "spec", "tls") else "https"
+        plain = (host for host in hosts if isinstance(host, str) and _HOST.fullmatch(host))
+        links |= {f"{scheme}://{host}" for host in plain if masker.text(host) == host}
+    return sorted(links)
