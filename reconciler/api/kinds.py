@@ -8,6 +8,7 @@ from reconciler.api.artifacts import ArtifactSetSpec, ManifestSpec, ManifestStat
 from reconciler.api.changes import ChangeLog
 from reconciler.api.cluster import ClusterSpec, ClusterStatus
 from reconciler.api.environment import EnvironmentSpec
+from reconciler.api.environment_set import SET, SetSpec, SetStatus
 from reconciler.api.instance import ClusterInstanceSpec, InstanceSpec, InstanceStatus
 from reconciler.api.model import Model
 from reconciler.api.operation import FIXED_ONCE_STARTED, OperationSpec, OperationStatus
@@ -52,6 +53,14 @@ KINDS = (
         _OWNER_COLUMNS,
         {"Revision": ".status.appliedRevision", "Message": _condition("Ready", "message")},
         short_names=("env",),
+    ),
+    Kind(
+        SET,
+        {"spec": SetSpec, "status": SetStatus},
+        {"Ready": _condition("Ready"), "State": _condition("Synced", "reason")}
+        | {name: f".status.environments.{name.lower()}" for name in ("Total", "Healthy", "Waiting", "Failed")},
+        {"Revision": ".status.appliedRevision", "Message": _condition("Ready", "message")},
+        short_names=("envset",),
     ),
     Kind("Approval", {"spec": ApprovalSpec}, {"Owner": ".spec.owner.name", "Plan": ".spec.plan"}),
     Kind(

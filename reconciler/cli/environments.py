@@ -1,22 +1,24 @@
-"""Environments and template instances, reached through their resource so that RBAC decides who may."""
+"""Environments, sets and template instances, reached through their resource so that RBAC decides who may."""
 
 from dataclasses import dataclass
 
+from reconciler.api.environment_set import SetStatus
 from reconciler.api.instance import InstanceStatus
 from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import EnvironmentStatus
 from reconciler.cli.options import ClusterAccess
 from reconciler.errors import InvalidInputError, did_you_mean
-from reconciler.kube.client import ENVIRONMENTS, Client
+from reconciler.kube.client import ENVIRONMENTS, SETS, Client
 from reconciler.kube.discovery import Resource
-from reconciler.kube.templates import INSTANCE_RESOURCES
+from reconciler.kube.templates import OTHER_OWNERS
 from reconciler.kube.transport import ApiError
 from reconciler.report.wording import Wording, titled, wording_for
 
-_SPELLINGS = {"": ENVIRONMENTS, "env": ENVIRONMENTS} | {
+_STATUSES: dict[Resource, type[EnvironmentStatus]] = {ENVIRONMENTS: EnvironmentStatus, SETS: SetStatus}
+_SPELLINGS = {"": ENVIRONMENTS, "env": ENVIRONMENTS, "set": SETS} | {
     spelling: resource
-    for resource in (ENVIRONMENTS, *INSTANCE_RESOURCES.values())
+    for resource in (ENVIRONMENTS, *OTHER_OWNERS.values())
     for spelling in (resource.kind.lower(), resource.plural, *resource.short_names)
 }
 
@@ -40,12 +42,8 @@ class Environment:
         return Owner(self.resource.kind, self.namespace, self.name)
 
     @property
-    def is_instance(self) -> bool:
-        return self.resource != ENVIRONMENTS
-
-    @property
     def status(self) -> EnvironmentStatus:
-        return (InstanceStatus if self.is_instance else EnvironmentStatus).read(self.body.get("status"))
+        return _STATUSES.get(self.resource, InstanceStatus).read(self.body.get("status"))
 
     @property
     def wording(self) -> Wording:
@@ -75,15 +73,15 @@ def kind_and_name(name: str) -> tuple[Resource, str]:
 def named(access: ClusterAccess, name: str, *, instances: bool = True) -> Environment:
     resource, name = kind_and_name(name)
     if resource != ENVIRONMENTS and not instances:
-        raise InvalidInputError(f"this command is for Environments, not for a {resource.kind}")
+        raise InvalidInputError(f"this command is for Environments, not for {resource.kind}s")
     return _one(access.cluster(CLI_FIELD_MANAGER), resource, access.own_namespace, name)
 
 
 def listed(access: ClusterAccess, *, everywhere: bool, selector: str = "") -> list[Environment]:
-    """With the template instances, as far as the cluster has their kinds and these rights may list them."""
+    """With the sets and template instances, as far as the cluster has their kinds and these rights may list them."""
     cluster, namespace = access.cluster(CLI_FIELD_MANAGER), "" if everywhere else access.own_namespace
     found = _many(cluster, ENVIRONMENTS, namespace, selector)
-    for resource in (resource for resource in INSTANCE_RESOURCES.values() if resource.namespaced or everywhere):
+    for resource in (resource for resource in OTHER_OWNERS.values() if resource.namespaced or everywhere):
         try:
             found += [Environment(cluster, body, resource) for body in cluster.objects(resource, namespace, selector)]
         except ApiError as error:

@@ -54,7 +54,7 @@ def render(
 
     PATH is a file, a folder, a kustomization or a Helm chart. No cluster is needed unless the Environment reads a
     Secret, a ConfigMap or an output. A ClusterTemplateInstance is rendered for every namespace that matches, or for
-    --target-namespace alone.
+    --target-namespace alone. An EnvironmentSet gives its Environments.
     """
     previews, has_environments = previews_in(selection, access, tenant_label)
     contexts = selection.contexts(access, None) if has_environments else []
@@ -99,7 +99,8 @@ def diff(
 ) -> None:
     """Compare the files with the cluster, field by field.
 
-    -f also takes a template instance. Exits 0 when they are in sync, 1 on a difference and 2 on an error.
+    -f also takes an EnvironmentSet or a template instance. Exits 0 when they are in sync, 1 on a difference and 2 on
+    an error.
     """
     plans = _against_base(selection, access, base) if base else _against_cluster(selection, access, tenant_label)
     code = 0

@@ -24,9 +24,9 @@ from reconciler.engine.context import Context, Memory, RenderOptions, Runners
 from reconciler.engine.files import Checkout, Files
 from reconciler.engine.targets import Location, TargetResolver
 from reconciler.errors import Culprit, InvalidInputError, ReconcilerError, did_you_mean
-from reconciler.kube.client import ENVIRONMENTS, Client
+from reconciler.kube.client import ENVIRONMENTS, SETS, Client
 from reconciler.kube.remote import RemoteClusters
-from reconciler.kube.templates import INSTANCE_RESOURCES
+from reconciler.kube.templates import OTHER_OWNERS
 from reconciler.kube.transport import ApiError
 from reconciler.plan import authors
 from reconciler.plan.normalise import normalised
@@ -86,8 +86,10 @@ class Selection:
         names = [manifest.body["metadata"]["name"] for manifest in found]
         if not found or (self.env and self.env not in names):
             wanted = f" named {self.env}.{did_you_mean(self.env, names)}" if self.env else ""
-            if not found and any(manifest.body["kind"] in INSTANCE_RESOURCES for manifest in resources_in(filename)):
-                wanted = ". Only render and diff take a template instance. To deploy one, use kubectl apply."
+            kinds = set() if found else {manifest.body["kind"] for manifest in resources_in(filename)}
+            if kinds & OTHER_OWNERS.keys():
+                what = "an EnvironmentSet" if SETS.kind in kinds else "a template instance"
+                wanted = f". Only render and diff take {what}. To deploy one, use kubectl apply."
             for file in _files_in(filename) if filename.is_dir() else ():  # It may be in one that was passed over.
                 _refuse_unreadable(read_file(file), file)
             raise InvalidInputError(f"holds no Environment{wanted}", place=str(filename))
@@ -115,7 +117,7 @@ class Selection:
             # In a component, a leading slash stands for the repository's root.
             path = self.path and (os.path.relpath(self.path) if self.path.is_absolute() else str(self.path))
             components = [Component(name=MAIN_COMPONENT, path=path, helm=helm)] if path else []
-        files = Files(_repositories, time.monotonic(), self._stand_in(is_repository=manifest is not None))
+        files = self.files(is_repository=manifest is not None)
         labels = labels_of(manifest.body) if manifest else {}
         render = RenderOptions(files, cache_dir(), labels=labels, only=frozenset(self.only))
         offline = Context(owner, spec, components, render, masker=terminal.masker, progress=terminal.progress())
@@ -129,6 +131,9 @@ class Selection:
             resolver=TargetResolver(cluster, RemoteClusters(cluster.transport), None, self.allow_exec_plugin),
             can_run=self._runners(owner, cluster),
         )
+
+    def files(self, *, is_repository: bool) -> Files:
+        return Files(_repositories, time.monotonic(), self._stand_in(is_repository=is_repository))
 
     def _runners(self, owner: Owner, cluster: Client) -> Runners:
         def show(line: str) -> None:
@@ -305,7 +310,7 @@ def authors_in_status(cluster: Client, owner: Owner) -> authors.FindAuthors:
 
 def _resource_of(cluster: Client, owner: Owner) -> Json | None:
     try:
-        return cluster.get(INSTANCE_RESOURCES.get(owner.kind, ENVIRONMENTS), owner.namespace, owner.name)
+        return cluster.get(OTHER_OWNERS.get(owner.kind, ENVIRONMENTS), owner.namespace, owner.name)
     except ApiError as error:
         if error.code != 403:  # Then the record's lock still keeps the two apart.
             raise

@@ -27,7 +27,8 @@ with_selector = click.option("-l", "--selector", default="", help="Only those wi
 def status(name: str | None, everywhere: bool, selector: str, access: ClusterAccess, output: str) -> None:
     """Show one Environment with its graph, drift and pending plan, or list them.
 
-    A template instance is named KIND/NAME, here and in the other commands: ti/NAME or cti/NAME for short.
+    A set or a template instance is named KIND/NAME, here and in the other commands: set/NAME, ti/NAME or cti/NAME
+    for short.
     """
     if name and (not everywhere or "/" in name):
         _show_one(environments.named(access, name), output)

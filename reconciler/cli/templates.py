@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from reconciler.api.environment_set import SET
 from reconciler.api.instance import (
     CLUSTER_INSTANCE,
     ClusterInstanceSpec,
@@ -15,6 +16,7 @@ from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess
 from reconciler.cli.selection import Selection, at_field_lines, authors_in_status, body_of, refuse, resources_in
+from reconciler.cli.sets import SetPreview
 from reconciler.engine.context import Context
 from reconciler.engine.templates.planner import compared
 from reconciler.engine.templates.rendering import RenderedInstance, render_instance
@@ -33,12 +35,16 @@ from reconciler.render.templates.parameters import Namespace
 _NO_RECORD = "Its record may not be read with these rights, so objects that have left the Template are not shown."
 
 
-def previews_in(selection: Selection, access: ClusterAccess, tenant_label: str | None) -> tuple[list["Preview"], bool]:
-    """Also tells whether there are Environments to work on."""
+def previews_in(
+    selection: Selection, access: ClusterAccess, tenant_label: str | None
+) -> tuple[list["Preview | SetPreview"], bool]:
+    """Of sets too. Also tells whether there are Environments to work on."""
     found = resources_in(selection.filename) if selection.filename else []
     templates = {manifest.body["metadata"]["name"]: manifest for manifest in found if manifest.body["kind"] == TEMPLATE}
     named = [manifest for manifest in found if selection.env in (None, manifest.body["metadata"]["name"])]
-    previews = []
+    previews: list[Preview | SetPreview] = [
+        SetPreview(manifest, selection, access) for manifest in named if manifest.body["kind"] == SET
+    ]
     for manifest in (manifest for manifest in named if manifest.body["kind"] in INSTANCE_RESOURCES):
         with at_field_lines():
             spec = instance_spec_of(body_of(manifest), place=str(manifest.origin))

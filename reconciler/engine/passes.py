@@ -97,6 +97,7 @@ def run_pass(
     else:
         if approved := _is_approved(proposal, options):
             proposal = replace(proposal, desired=held.desired_once_approved or proposal.desired)
+            proposal = replace(proposal, removals=held.removals_once_approved or proposal.removals)
         forget = options.deleting and not proposal.left_out
         outcome = execute(
             context, store, proposal, ExecuteOptions(approved, options.retry, forget, options.follows_health)

@@ -64,6 +64,8 @@ class Held:
     """Deleting the owner is approval enough."""
     desired_once_approved: DesiredState | None = None
     """Set if the proposal's own stands only while the plan waits."""
+    removals_once_approved: list[Verdict] | None = None
+    """Set if the proposal has only those that need no approval."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from reconciler.api.environment_set import SetStatus
 from reconciler.api.instance import InstanceStatus
 from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
@@ -46,6 +47,9 @@ def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iter
         yield from ((" " * 20 + line, colour) for line in rest)
     if isinstance(status, InstanceStatus):
         yield from _section("Namespaces", list(_namespaces(status)))
+    elif isinstance(status, SetStatus):
+        yield from _section("Environments", list(_environments(status)))
+        yield from _section("Items that fail", list(_failed_items(status)))
     else:
         yield from _section("Components", list(_graph_lines(status.components)))
     yield from _section(
@@ -86,6 +90,8 @@ def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> I
     yield markdown_table(["Condition", "Status", "Message"], rows) if rows else _NOT_SEEN
     if isinstance(status, InstanceStatus):
         yield from (f"- {escaped(text)}" for text, _ in _namespaces(status))
+    elif isinstance(status, SetStatus):
+        yield from (f"- {escaped(text)}" for text, _ in (*_environments(status), *_failed_items(status)))
     elif status.components:
         yield "\n".join(["```mermaid", "flowchart LR", *_mermaid(status.components), "```\n"])
     yield from (f"- Snoozed: {escaped(text)}" for text in _snoozes(status))
@@ -171,6 +177,19 @@ def _namespaces(status: InstanceStatus) -> Iterator[Line]:
     for failure in status.failures:
         yield from ((f"{failure.namespace}: {line}", "red") for line in failure.message.split("\n"))
     if more := counts.failed - len(status.failures):
+        yield f"and {more} more", "red"
+
+
+def _environments(status: SetStatus) -> Iterator[Line]:
+    (_, total), *others = status.environments
+    yield ", ".join([f"{total} in all", *(f"{count} {name}" for name, count in others if count)]), ""
+    for trouble in status.attention:
+        yield printable(": ".join(filter(None, (trouble.name, trouble.reason, trouble.message)))), "yellow"
+
+
+def _failed_items(status: SetStatus) -> Iterator[Line]:
+    yield from ((printable(f"{failure.name}: {failure.message}"), "red") for failure in status.failures)
+    if more := status.failed_items - len(status.failures):
         yield f"and {more} more", "red"
 
 

@@ -20,6 +20,8 @@
 # Finalizers.
 - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [patch]}
 - {apiGroups: [reconciler.dev], resources: ["*/finalizers"], verbs: [update]}
+# What an EnvironmentSet stamps.
+- {apiGroups: [reconciler.dev], resources: [environments], verbs: [create, delete]}
 # The record, and the inputs and kept logs of runs.
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create, update, patch, delete]}
 # Runs. A Pod is created only as a dry run, to learn a namespace's security standard. The Lease is Terraform's lock.
@@ -68,7 +70,7 @@ view:
 # The cluster-scoped kinds act with the daemon's rights, so they are left to the cluster's admins.
 edit:
   - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}
-  - {apiGroups: [reconciler.dev], resources: [environments], verbs: [create, update, patch, delete]}
+  - {apiGroups: [reconciler.dev], resources: [environments, environmentsets], verbs: [create, update, patch, delete]}
 # So does a TemplateInstance, within its namespace, and an editor must gain no right that its ServiceAccount lacks.
 instantiate:
   - {apiGroups: [reconciler.dev], resources: ["*"], verbs: [get, list, watch]}

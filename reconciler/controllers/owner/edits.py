@@ -99,6 +99,8 @@ def _fate(state: OwnerState, verdict: Verdict, *, heals: bool) -> str:
 
 
 def _how_to_keep(owner: Owner, verdict: Verdict, *, stays: bool) -> str:
+    if owner.kind == "EnvironmentSet":
+        return "To keep it, make the same change in the set's template, or to its items."
     if owner.kind != "Environment":
         return "To keep it, make the same change in the Template."
     if verdict.state == "missing":

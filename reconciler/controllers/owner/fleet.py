@@ -21,6 +21,7 @@ from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.old_secrets import forget_old_secrets
 from reconciler.controllers.owner.state import DriftSnapshot, OwnerState, Services
 from reconciler.controllers.owner.writes import AdmittedWrites
+from reconciler.controllers.set_watches import SetWatches
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import APPROVALS, ENVIRONMENTS
 from reconciler.kube.discovery import Resource
@@ -36,6 +37,8 @@ _DRIFT_WORKERS, _DRIFT_WORKERS_PER_OTHER_CLUSTER = 12, 2
 # With the 3 s for notifications, within the 30 s that Kubernetes gives a Pod to stop.
 _STOP_SYNCS, _STOP_CHECKS = Shutdown(finish_within=18, halt_within=4), Shutdown(finish_within=3, drain=True)
 _JITTER = 0.1
+# A commit changes many of a set's Environments at once, and each would be a write of its status.
+_STANDINGS_SETTLE_IN = 1
 _POLL_WITHOUT_A_SPEC = 60
 
 
@@ -59,6 +62,7 @@ class Fleet:
             if not (kind.is_cluster_wide and settings.watched_namespaces):
                 informer = manager.informer(resource, optional=resource != ENVIRONMENTS, transform=identity_only)
                 informer.on_change(partial(self._owner_changed, resource, kind))
+        self.set_watches = SetWatches(manager, settings, self._standing_changed)
         controller = partial(Controller[Owner], log_context=_log_context, metrics=manager.metrics, clock=manager.clock)
         self.syncs = controller(
             "sync",
@@ -137,8 +141,9 @@ class Fleet:
     def _clear_up_after(self, owner: Owner) -> None:
         """After one that was deleted. In the owner's turn, that can race with no successor of its name."""
         departed = self._departed.pop(owner, None)
-        # A record of something applied stays, for `destroy` or for a successor.
-        if departed and departed.store.exists and departed.store.record.is_blank:
+        if departed is None or not departed.store.exists:
+            return
+        if departed.store.record.is_blank or not departed.kind.record_outlives_owner:
             with suppress(ReconcilerError):
                 departed.store.remove()
 
@@ -201,6 +206,10 @@ class Fleet:
             if approval and (before is None or before["spec"] != approval["spec"]):
                 state.changes.approved(approval, self.own_writes.writer_of(key, before, approval))
             state.fetch_now()
+
+    def _standing_changed(self, owner: Owner) -> None:
+        if state := self.find(owner):
+            state.enqueue_check(_STANDINGS_SETTLE_IN)
 
     def _every(self, interval: float, job: Callable[[OwnerState], None], state: OwnerState) -> None:
         self._schedule.every(interval, partial(job, state), name=f"{job.__name__}/{state.uid}", jitter=_JITTER)

@@ -66,6 +66,8 @@ class OwnerKind(ABC):
     """It reads cluster-scoped kinds, so a daemon that is limited to some namespaces leaves it alone."""
     keeps_record_at_home: ClassVar[bool] = False
     """In the daemon's namespace, not the owner's."""
+    record_outlives_owner: ClassVar[bool] = True
+    """If its objects do, for `destroy` or for a successor."""
     needs_spec_to_destroy: ClassVar[bool] = True
     defers_finalizer: ClassVar[bool] = False
     """Until a render has worked, so that nothing holds an owner that never got as far as a write."""

@@ -1,0 +1,106 @@
+"""The EnvironmentSets that `-f` holds: what they would make, and how that differs from the cluster."""
+
+from dataclasses import dataclass, replace
+
+from reconciler.api.environment_set import SET, SetHolder, SetSpec, SetStatus
+from reconciler.api.names import ENVIRONMENT_LABEL, MAIN_COMPONENT
+from reconciler.api.objects import Json, Manifest, Origin, Owner, dig, labels_of
+from reconciler.cache import cache_dir
+from reconciler.cli import terminal
+from reconciler.cli.options import ClusterAccess
+from reconciler.cli.selection import Selection, at_field_lines, authors_in_status, body_of
+from reconciler.engine.context import Context, RenderOptions
+from reconciler.engine.passes import starting_record
+from reconciler.engine.sets.generators import usable_from
+from reconciler.engine.sets.items import Inputs, known_items
+from reconciler.engine.sets.planner import SetPlanner
+from reconciler.engine.sets.settings import engine_spec
+from reconciler.engine.sets.stamping import StampedSet, Stamper
+from reconciler.engine.sets.template import check_template
+from reconciler.engine.targets import Location
+from reconciler.errors import raise_any
+from reconciler.kube.client import CLUSTERS, ENVIRONMENTS, NAMESPACES, SETS, Client
+from reconciler.kube.transport import ApiError
+from reconciler.plan.model import Declared
+from reconciler.plan.plan import Plan
+from reconciler.record.model import Record
+from reconciler.record.store import Store
+
+
+@dataclass(frozen=True)
+class SetPreview:
+    manifest: Manifest
+    selection: Selection
+    access: ClusterAccess
+
+    def rendered(self, *, online: bool) -> list[Declared]:
+        spec = self._spec()
+        asks = online or any(map(self._needs_cluster, (generator.to_json() for generator in spec.each)))
+        context = self._context(spec, self.access.cluster() if asks else None)
+        stamped = self._stamped(spec, context, Record())
+        raise_any(stamped.errors)
+        if not stamped.children:
+            terminal.note(f"The {SET} {context.owner} has no items.")
+        return stamped.desired(context, Record()).objects
+
+    def against_cluster(self) -> Plan:
+        spec = self._spec()
+        context = self._context(spec, self.access.cluster())
+        context.memory.authors = authors_in_status(context.cluster, context.owner)
+        record = _record(context)
+        return SetPlanner(self._stamped(spec, context, record)).audit(context, record)
+
+    def _spec(self) -> SetSpec:
+        fields = {name: value for name, value in body_of(self.manifest).items() if name == "spec"}
+        with at_field_lines():
+            return SetHolder.parse(fields, place=str(self.manifest.origin)).spec
+
+    def _needs_cluster(self, generator: Json) -> bool:
+        ((name, settings),) = generator.items()
+        has_login = dig(settings, "source", "secretRef") and not self.selection.path
+        return bool(name == "clusters" or has_login or dig(settings, "secretRef"))
+
+    def _context(self, spec: SetSpec, cluster: Client | None) -> Context:
+        metadata = self.manifest.body["metadata"]
+        default = self.access.own_namespace if cluster else self.access.namespace or "default"
+        owner = Owner(SET, metadata.get("namespace") or default, metadata["name"])
+        with at_field_lines():
+            check_template(spec, owner.namespace, str(self.manifest.origin))
+        render = RenderOptions(self.selection.files(is_repository=True), cache_dir(), read_only=True)
+        context = Context(owner, engine_spec(spec), [], render, masker=terminal.masker, progress=terminal.progress())
+        return replace(context, home=cluster, location=Location(cluster, owner)) if cluster else context
+
+    def _stamped(self, spec: SetSpec, context: Context, record: Record) -> StampedSet:
+        def clusters() -> list[Json]:
+            """A set that no daemon has seen is taken for a tenant's if it names an account, as a tenant's must."""
+            found, namespace, home = list(context.cluster.objects(CLUSTERS)), context.owner.namespace, _home(context)
+            if home == namespace or not (home or dig(spec.template.spec, "target", "serviceAccountName")):
+                return found
+            live = context.cluster.get(NAMESPACES, "", namespace)
+            return usable_from(labels_of(live) if live else {}, found)
+
+        return Stamper(context.owner, spec).stamped(Inputs(context, clusters, known_items(record)))
+
+
+def _home(context: Context) -> str | None:
+    """The daemon's namespace, which only a set that it has seen can tell."""
+    live = context.cluster.get(SETS, context.owner.namespace, context.owner.name)
+    return SetStatus.read(live.get("status")).daemon_namespace if live else None
+
+
+def _record(context: Context) -> Record:
+    """A tenant may not read it, but the set's label shows which Environments there are."""
+    cluster, owner = context.cluster, context.owner
+    try:
+        if home := _home(context):
+            return starting_record(context, Store(cluster, owner, namespace=home).load())
+    except ApiError as error:
+        if error.code != 403:
+            raise
+    found = {
+        Declared.of(live, MAIN_COMPONENT, Origin(f"{SET} {owner}")): live["metadata"]["uid"]
+        for live in cluster.objects(ENVIRONMENTS, owner.namespace, f"{ENVIRONMENT_LABEL}={owner.id}")
+    }
+    return Record(
+        kept={declared.key: declared for declared in found}, uids={declared.key: uid for declared, uid in found.items()}
+    )
