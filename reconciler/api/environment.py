@@ -155,6 +155,8 @@ class RollbackRequest(Model):
 
     to: Annotated[int, Field(ge=1)]
     """The revision's number in `status.history`."""
+    component: Text | None = None
+    """Only this component goes back. The others are held as they are."""
 
 
 class Requests(Model):

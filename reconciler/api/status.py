@@ -184,6 +184,40 @@ class ComponentStatus(Model):
     """Its outputs."""
     resources: list[str] | None = None
     """The first objects that its script labelled."""
+    charts: list[str] | None = None
+    """The charts that were downloaded for what is applied, each with the version that its range resolved to."""
+
+
+class ObjectStatus(Model):
+    """An object that is kept in sync."""
+
+    api_version: str
+    """Its API version."""
+    kind: str
+    """Its kind."""
+    namespace: str | None = None
+    """Its namespace."""
+    name: str
+    """Its name."""
+    component: str | None = None
+    """The component that declares it, or whose script made it."""
+    health: str | None = None
+    """`Progressing` or `Failed`, while it is not healthy."""
+    images: list[str] | None = None
+    """The images that a workload declares."""
+
+
+class CommitStatus(Model):
+    """A commit of the Environment's own source."""
+
+    revision: str
+    """Its id."""
+    subject: str
+    """Its first line."""
+    author: str | None = None
+    """The author that it names. Nothing has verified it."""
+    ancestors: str | None = None
+    """The short ids of the 100 latest commits that it includes, joined by spaces. `reconciler wait` reads them."""
 
 
 class RevisionStatus(Model):
@@ -195,6 +229,8 @@ class RevisionStatus(Model):
     """The commit."""
     subject: str | None = None
     """The commit's first line."""
+    author: str | None = None
+    """The commit's author, where it is known to have changed these files."""
     time: str
     """When it was applied."""
     changes: list[str] = Field(default_factory=list)
@@ -203,6 +239,8 @@ class RevisionStatus(Model):
     """How many are left out."""
     rollback_to: int | None = None
     """The revision that it brought back, if it was a rollback."""
+    rollback_component: str | None = None
+    """The component that it brought back, if it left the others alone."""
     health: str | None = None
     """`Healthy`, `Progressing` or `Failed`: how it fared for as long as it was deployed."""
     trouble: str | None = None
@@ -290,6 +328,10 @@ class EnvironmentStatus(Model):
     longer what was applied. `Healthy`: the workloads run."""
     applied_revision: str | None = None
     """The latest commit that is applied in full."""
+    applied_commit: CommitStatus | None = None
+    """More about that commit. Absent during a rollback."""
+    latest_commit: CommitStatus | None = None
+    """The latest commit that the daemon has seen, while it is not applied in full."""
     attempted_revision: str | None = None
     """A later commit whose rollout has begun or has failed."""
     follow: FollowStatus | None = None
@@ -312,6 +354,10 @@ class EnvironmentStatus(Model):
     """Who made the drift, so that a restarted daemon and `reconciler diff` know it too."""
     components: list[ComponentStatus] = Field(default_factory=list)
     """The graph, in order."""
+    objects: list[ObjectStatus] | None = None
+    """The first 100 objects, workloads first."""
+    more_objects: int | None = None
+    """How many objects are left out."""
     history: list[RevisionStatus] = Field(default_factory=list)
     """The last ten applied revisions, oldest first."""
     snoozes: list[SnoozeStatus] = Field(default_factory=list)

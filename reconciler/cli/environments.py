@@ -1,6 +1,8 @@
 """Environments, sets and template instances, reached through their resource so that RBAC decides who may."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import inf
 
 from reconciler.api.environment_set import SetStatus
 from reconciler.api.instance import InstanceStatus
@@ -8,7 +10,7 @@ from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import EnvironmentStatus
 from reconciler.cli.options import ClusterAccess
-from reconciler.errors import InvalidInputError, did_you_mean
+from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
 from reconciler.kube.client import ENVIRONMENTS, SETS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import OTHER_OWNERS
@@ -88,6 +90,17 @@ def listed(access: ClusterAccess, *, everywhere: bool, selector: str = "") -> li
             if error.code not in (403, 404):
                 raise
     return found
+
+
+def followed(environment: Environment, timeout: float = inf) -> Iterator[Environment | ClusterError | None]:
+    """As it is, and then after each change. None once it is gone, and the cause while it cannot be watched."""
+    from reconciler.kube.mirror import snapshots
+    from reconciler.kube.watch import WatchScope
+
+    yield environment
+    scope = WatchScope(environment.resource, environment.namespace, name=environment.name)
+    for found in snapshots(environment.cluster, [scope], timeout):
+        yield found if isinstance(found, ClusterError) else replace(environment, body=found[0]) if found else None
 
 
 def _one(cluster: Client, resource: Resource, namespace: str, name: str) -> Environment:

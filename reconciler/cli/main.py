@@ -17,6 +17,7 @@ _COMMANDS: dict[str, dict[str, tuple[str, ...]]] = {
     "Without a daemon": {"inspect": ("render", "diff"), "deploy": ("apply", "destroy"), "capture": ("capture",)},
     "Through the daemon": {
         "status": ("status", "history"),
+        "wait": ("wait",),
         "changes": ("changes",),
         "logs": ("logs",),
         "requests": ("approve", "sync", "suspend", "resume", "stop", "start", "rollback", "snooze"),

@@ -60,6 +60,8 @@ class Memory:
     """For each run: a place in a checkout and the digests of its files, for its commit and for the one on record."""
     reads: dict[str, list[FilesRead]] = field(default_factory=dict)
     """What each component was last made from, which shows the commit that changed it."""
+    files: Found | None = None
+    """The environment's own, as the last render found them, even if it then failed."""
     run_progress: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     """For the metrics."""

@@ -38,15 +38,18 @@ def note_revision(
     if before == {name: release.digest for name, release in record.releases.items()}:
         return  # Nothing has changed, or a rollout that failed has been taken back.
     changed = (name for name, release in record.releases.items() if before.get(name) != release.digest)
-    commit, subject, _ = attributed_commit(context, desired, record, changed)
+    commit, subject, author = attributed_commit(context, desired, record, changed)
+    rollback = context.spec.requests.rollback
     summary = RevisionStatus(
         number=last.summary.number + 1 if last else 1,
         revision=commit,
         subject=subject and context.masker.text(subject)[:_SUBJECT_LENGTH],
+        author=author and context.masker.text(author)[:_SUBJECT_LENGTH],
         time=times.stamp(),
         changes=sorted(changes),
         more_changes=count - len(changes) or None,
         rollback_to=desired.rollback_to,
+        rollback_component=rollback.component if desired.rollback_to and rollback else None,
     )
     revision = Revision(summary, store.stored_form(record.releases), record.traits)
     ledger.update(lambda record: {"history": (*record.history, revision)[-HISTORY_LENGTH:]})

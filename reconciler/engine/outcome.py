@@ -12,7 +12,7 @@ from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError, com
 from reconciler.plan.model import RunChange, Verdict
 from reconciler.plan.plan import Plan
 from reconciler.record.ledger import Ledger
-from reconciler.record.model import Record
+from reconciler.record.model import Record, Release
 
 WHOLE_PLAN = ""
 """Stands for a component's name where a failure belongs to none."""
@@ -102,8 +102,18 @@ def describe_components(proposal: Proposal, record: Record, outcome: Outcome) ->
                 objects=counts.get(name, 0) + len(found),
                 outputs=dict(component.outputs) or None,
                 resources=[str(ObjectKey.of(body)) for body in found[:_FOUND_LISTED]] or None,
+                charts=_charts_of(component, record) or None,
             )
     return list(described.values())
+
+
+def _charts_of(component: DesiredComponent, record: Record) -> list[str]:
+    """A release that an older version put on record names none, but the same render of today does."""
+    applied, wanted = record.releases.get(component.name), component.release
+    pins = (wanted if applied and wanted and wanted.digest == applied.digest else applied or Release("", "", "")).pins
+    return list(dict.fromkeys(chart.partition("\t")[0].removeprefix("chart ") for chart in sorted(pins)))[
+        :_FOUND_LISTED
+    ]
 
 
 def _state_of(

@@ -310,6 +310,7 @@ class Renderer:
     def _find(self, source: Source | None) -> Found:
         if (name := _name_of(source)) not in self._found:
             self._found[name] = self._context.find_files(source)
+            self._context.memory.files = self.files
         return self._found[name]
 
     def _open(self, source: Source | None) -> Checkout:

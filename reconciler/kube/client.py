@@ -63,9 +63,16 @@ class Client:
             return None
 
     def pages(
-        self, resource: Resource, namespace: str = "", selector: str = "", *, metadata_only: bool = False
+        self,
+        resource: Resource,
+        namespace: str = "",
+        selector: str = "",
+        *,
+        metadata_only: bool = False,
+        name: str = "",
     ) -> Iterator[Json]:
         query = {"limit": str(_PAGE)} | ({"labelSelector": selector} if selector else {})
+        query |= {"fieldSelector": f"metadata.name={name}"} if name else {}
         while True:
             page = self.transport.json(
                 "GET", resource.path(namespace), query, headers=_METADATA_ONLY if metadata_only else None

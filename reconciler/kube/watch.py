@@ -32,6 +32,7 @@ class WatchScope:
     resource: Resource
     namespace: str = ""
     selector: str = ""
+    name: str = ""
 
 
 class WatchHandler(Protocol):
@@ -98,7 +99,8 @@ class Watch:
     def _list(self) -> str:
         present, version = set(), ""
         self._before_list()
-        for page in self._cluster.pages(self._scope.resource, self._scope.namespace, self._scope.selector):
+        scope = self._scope
+        for page in self._cluster.pages(scope.resource, scope.namespace, scope.selector, name=scope.name):
             version = page["metadata"]["resourceVersion"]
             for live in page.pop("items"):
                 present.add(key := ObjectKey.of(live))
@@ -124,6 +126,7 @@ class Watch:
     def _events(self) -> Iterator[Json]:
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._version}
         query |= {"labelSelector": self._scope.selector, "timeoutSeconds": str(random.randint(1800, 3600))}
+        query |= {"fieldSelector": f"metadata.name={self._scope.name}"} if self._scope.name else {}
         url = f"{self._scope.resource.path(self._scope.namespace)}?{urlencode(query)}"
         self._response = response = self._cluster.transport.open("GET", url, streamed_within=self._silence_limit)
         try:

@@ -24,7 +24,7 @@ _NAMES = frozenset(
     | {"resources", "changes", "dependsOn", "path", "manager", "managers", "user", "id", "sync", "digest", "revision"}
     | {"appliedRevision", "type", "status", "state", "phase", "health", "reason", "cause", "destroyedBy", "summary"}
     | {"time", "timestamp", "since", "until", "snoozedUntil", "lastTransitionTime", "startTime", "endTime"}
-    | {"level", "event", "topic", "command", "announced", "subject"}
+    | {"level", "event", "topic", "command", "announced", "subject", "ancestors"}
 )
 # These hold users' data, whose keys mean nothing to us and whose characters each view escapes in its own way.
 _DATA = frozenset({"desired", "live", "outputs"})

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from reconciler.api.environment import EnvironmentSpec, Target
 from reconciler.api.notify import NotifyTarget, valid_targets
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
-from reconciler.api.status import EnvironmentStatus, SnoozeStatus
+from reconciler.api.status import CommitStatus, EnvironmentStatus, SnoozeStatus
 from reconciler.backoff import Retry
 from reconciler.controllers.namespaces import Namespaces
 from reconciler.controllers.owner.announcer import Announcer
 from reconciler.controllers.owner.authorship import Authorship
 from reconciler.controllers.owner.changes import ChangeRecorder
+from reconciler.controllers.owner.contents import ObjectList
 from reconciler.controllers.owner.fights import Fights
 from reconciler.controllers.owner.gate import WriteGate
 from reconciler.controllers.owner.health import HealthCheck, HealthReport, failed_since
@@ -86,6 +87,8 @@ class SyncSnapshot:
     inputs: Hashable = None
     """While these stay the same, so does the outcome. None if that cannot be told."""
     request: str | None = None
+    commit: CommitStatus | None = field(default=None, kw_only=True)
+    """The latest that was seen, whatever became of it."""
 
     def __post_init__(self) -> None:
         components = self.desired.components.values() if self.desired else ()
@@ -103,6 +106,7 @@ class SyncState:
     """Set before the render, so that the drift check works with the same credentials at once."""
     revision: str | None = None
     """The latest commit of the branch that it follows."""
+    commit: CommitStatus | None = None
     retry: Retry = field(default_factory=Retry)
     tried_at: float = 0
     """When the last sync began that tried its failures again."""
@@ -154,6 +158,7 @@ class DriftState:
     """The metrics show it, also while it cannot be written."""
     written_status: EnvironmentStatus
     descriptions: Descriptions
+    object_list: ObjectList
     snapshot: DriftSnapshot | None = None
     baseline_inputs: BaselineInputs | None = None
     located: LocatedTarget | None = None
@@ -192,7 +197,7 @@ class OwnerState:
 
         self.masker, self.memory, self.pending = Masker(), Memory(), PendingWork()
         self.sync = SyncState()
-        self.drift = DriftState(services.watches, status, status, Descriptions(self.masker))
+        self.drift = DriftState(services.watches, status, status, Descriptions(self.masker), ObjectList(self.masker))
 
         self.lock = threading.Lock()
         """Held by whichever of the two workers is working on the cluster and the record."""

@@ -36,6 +36,7 @@ def write(state: OwnerState, snapshot: DriftSnapshot) -> Result:
         return DONE
     drift, announcer, before = state.drift, state.announcer, state.drift.status
     fields = _drift_fields(state, snapshot) | (_sync_fields(state, snapshot, snapshot.sync) if snapshot.sync else {})
+    fields |= _object_fields(state, snapshot) | (_commit_fields(before, snapshot.sync) if snapshot.sync else {})
     status = before.model_copy(update=fields | {"conditions": _conditions(before, snapshot)})
     status = status.model_copy(update={"components": _with_health(status.components, snapshot)})
     status = _cleared(state.kind.with_own_fields(status, snapshot), state.masker)
@@ -81,6 +82,22 @@ def _drift_fields(state: OwnerState, snapshot: DriftSnapshot) -> dict[str, objec
         "snoozes": list(snapshot.snoozes),
         "unlogged_changes": state.changes.unlogged or None,
     }
+
+
+def _object_fields(state: OwnerState, snapshot: DriftSnapshot) -> dict[str, object]:
+    if not snapshot.objects and (snapshot.error or snapshot.resource.spec_error):
+        return {}  # They are unknown, not gone.
+    listed = state.drift.object_list.of(snapshot.objects, snapshot.health.unhealthy)
+    return {"objects": listed or None, "more_objects": len(snapshot.objects) - len(listed) or None}
+
+
+def _commit_fields(before: EnvironmentStatus, sync: SyncSnapshot) -> dict[str, object]:
+    seen = sync.commit or before.latest_commit or before.applied_commit
+    if not (sync.desired and sync.outcome and sync.outcome.is_complete):
+        return {"latest_commit": seen}
+    if sync.desired.rollback_to:
+        return {"applied_commit": None, "latest_commit": seen}
+    return {"applied_commit": seen if seen and seen.revision == sync.desired.revision else None, "latest_commit": None}
 
 
 def _sync_fields(state: OwnerState, snapshot: DriftSnapshot, sync: SyncSnapshot) -> dict[str, object]:

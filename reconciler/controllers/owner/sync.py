@@ -8,8 +8,10 @@ import structlog
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import ObjectKey
+from reconciler.api.status import CommitStatus
 from reconciler.backoff import Backoff
 from reconciler.controllers.owner import finalizer
+from reconciler.controllers.owner.contents import commit_of
 from reconciler.controllers.owner.kind import Rendering, SyncAttempt
 from reconciler.controllers.owner.resource import OwnerResource
 from reconciler.controllers.owner.state import LocatedTarget, OwnerState, SyncSnapshot
@@ -47,7 +49,8 @@ def reconcile(state: OwnerState) -> Result:
     try:
         result = _sync(state, resource, is_retry_due)
     except Exception as error:
-        sync.snapshot = SyncSnapshot(resource.generation, error=as_failure(error), request=_acknowledged(state))
+        failure, commit = as_failure(error), _note_commit(state)
+        sync.snapshot = SyncSnapshot(resource.generation, error=failure, request=_acknowledged(state), commit=commit)
         result = DONE
     if is_retry_due:
         sync.tried_at = began
@@ -87,6 +90,7 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
     rendering = state.kind.render(attempt, prepared.context, prepared.record)
     if isinstance(rendering, Result):
         return rendering
+    commit = _note_commit(state)
     if state.kind.defers_finalizer and not finalizer.add_or_remove(state, attempt.resource):
         return DONE  # The owner is gone.
     if rendering.desired:
@@ -102,7 +106,7 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
             return Result(0)  # The render was made from a record that has changed since.
         else:
             passed, snapshot = _apply(state, attempt, prepared.context, rendering, approvals)
-        state.sync.snapshot = snapshot
+        state.sync.snapshot = snapshot = replace(snapshot, commit=commit)
 
     if passed:
         _announce_applied(state, prepared, passed.desired, [*passed.outcome.written, *passed.outcome.removed])
@@ -161,6 +165,11 @@ def _prepare(state: OwnerState, attempt: SyncAttempt, context: Context) -> Prepa
         state.memory.counts["heals"] += 1
         log.info("healed", object=str(change.key))
     return replace(prepared, finished=[change for change in prepared.finished if change not in healed])
+
+
+def _note_commit(state: OwnerState) -> CommitStatus | None:
+    state.sync.commit = commit_of(state.memory.files, state.sync.commit, state.masker)
+    return state.sync.commit
 
 
 def _share_location(state: OwnerState, context: Context) -> None:
@@ -282,7 +291,10 @@ def _has_news(state: OwnerState, previous: SyncSnapshot | None) -> bool:
     last = state.sync.snapshot
     if not (last and previous and last.outcome and last.desired and previous.desired) or state.store.record.runs:
         return True
-    return last.outcome is not previous.outcome or last.desired.revision != previous.desired.revision
+    return last.outcome is not previous.outcome or (last.desired.revision, last.commit) != (
+        previous.desired.revision,
+        previous.commit,
+    )
 
 
 # When to come back.

@@ -10,6 +10,7 @@ from reconciler.source.kind import LastChange
 
 # They go on a command line.
 _MOST_PATHS = 500
+_ANCESTORS = 100
 
 
 def branching(git: Git, target: str, head: str) -> tuple[str, tuple[str, ...]]:
@@ -46,6 +47,13 @@ def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -
     time, _, rest = rest.partition(" ")
     author, _, subject = rest.partition("\0")
     return LastChange(int(time), header.removeprefix("commit "), subject, author) if header else None
+
+
+def lineage(git: Git, head: str) -> tuple[str, str]:
+    """Its author, and the short ids of its latest ancestors."""
+    listing = git.run("rev-list", f"--max-count={_ANCESTORS + 1}", "--format=%an <%ae>", head)
+    lines = listing.decode(errors="replace").split("\n")[:-1]
+    return lines[1], " ".join(header.removeprefix("commit ")[:12] for header in lines[2::2])
 
 
 def _changed_files(git: Git, head: str, since: str | None) -> dict[str, bool]:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from reconciler.errors import InvalidInputError, SourceError
@@ -104,3 +105,9 @@ def branching(target: Artifact, head: Artifact) -> tuple[Artifact, tuple[str, ..
         raise InvalidInputError("Only a Git repository has pull requests.", subject=head.url.address)
     base, paths = history.branching(head.mirror.cache.git, target.revision, head.revision)
     return replace(head, revision=base, subject=""), paths
+
+
+@lru_cache(maxsize=64)  # All the Environments of a monorepo ask about the same commit.
+def lineage(artifact: Artifact) -> tuple[str, str]:
+    """Its author, and the short ids of its latest ancestors. Only Git has either."""
+    return history.lineage(artifact.mirror.cache.git, artifact.revision) if isinstance(artifact, Commit) else ("", "")
