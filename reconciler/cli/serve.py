@@ -1,8 +1,10 @@
 """The commands that keep running: the daemon and the demo."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 import orjson
@@ -29,7 +31,7 @@ _PURPOSES = {
     "notify": "notification targets",
     "cluster": "the servers of other clusters",
 }
-_WEBHOOK_URL = re.compile(r"https://([a-zA-Z0-9.-]+|\[[0-9a-fA-F:]+\])(:(?P<port>[0-9]{1,5}))?(/[a-zA-Z0-9._/-]*)?")
+_WEBHOOK_URL = re.compile(r"https://([a-zA-Z0-9.-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?(/[a-zA-Z0-9._/-]*)?")
 
 
 def _option(name: str, metavar: str | None, text: str, **more: Any) -> Decorator:
@@ -37,10 +39,10 @@ def _option(name: str, metavar: str | None, text: str, **more: Any) -> Decorator
 
 
 def _webhook_url(_context: click.Context, _option: click.Parameter, url: str | None) -> str | None:
-    found = _WEBHOOK_URL.fullmatch(url or "")
-    if url is not None and not (found and int(found["port"] or 443) in range(1, 65536)):
-        raise click.BadParameter("it should be https://HOST[:PORT][/PATH], such as https://10.0.0.5:8443.")
-    return url
+    with suppress(ValueError):
+        if url is None or (_WEBHOOK_URL.fullmatch(url) and urlsplit(url).port != 0):
+            return url
+    raise click.BadParameter("it should be https://HOST[:PORT][/PATH], such as https://10.0.0.5:9443.")
 
 
 _OPTIONS = [

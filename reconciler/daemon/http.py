@@ -83,8 +83,8 @@ class Server(ThreadingHTTPServer):
         """Without the look-up of the address's name, which may wait for DNS."""
         TCPServer.server_bind(self)
 
-    def start(self) -> None:
-        threading.Thread(target=self.serve_forever, args=(60,), name="http", daemon=True).start()
+    def start(self, notice_stop_within: float = 60) -> None:
+        threading.Thread(target=self.serve_forever, args=(notice_stop_within,), name="http", daemon=True).start()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         """When full, it stops listening to the oldest client. Refusing the newest would fail the probes."""

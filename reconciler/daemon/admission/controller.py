@@ -5,6 +5,7 @@ standby, and none is passed on.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import urlsplit
@@ -74,7 +75,7 @@ class AdmissionController:
         hosts = {urlsplit(url).hostname or "" for url in (self._url, self._external_url) if url}
         self._certificates = Certificates(hosts, manager.clock.now())
         self._server = AdmissionServer(settings.admission_listen or "", self._certificates, metrics.note_admission)
-        self._server.start()
+        self._server.start(notice_stop_within=1)
         self._targets: dict[str, _Target] = {}
         self._controller = Controller("admission", self.reconcile, workers=UNLIMITED, clock=manager.clock)
         manager.add(self._controller, Shutdown(finish_within=1))
@@ -101,7 +102,9 @@ class AdmissionController:
         if own_kind:
             self._note(admitted)
         owners = (state for state in target.owners if admitted.key in state.tracker.baseline.objects)
-        answers = [self._review(state, admitted) for state in owners if not state.is_gone]
+        answers = [
+            self._review(state, admitted) for state in owners if not state.is_gone and _cluster_name(state) == name
+        ]
         warnings = tuple(warning for answer in answers for warning in answer.warnings)
         return Answer(warnings, next((answer.denial for answer in answers if answer.denial), ""))
 
@@ -125,7 +128,7 @@ class AdmissionController:
     def _target(self, name: str, owners: list[OwnerState]) -> _Target | None:
         target = self._targets.get(name)
         cluster = self._manager.cluster if name == _HOME else next(filter(None, map(_remote_of, owners)), None)
-        if target and name != _HOME and (not owners or (cluster and cluster is not target.registration.cluster)):
+        if target and cluster is not target.registration.cluster:
             self._leave(name)
         if name not in self._targets and cluster:
             target = self._targets[name] = _Target(self._registration(name, cluster))
@@ -202,17 +205,19 @@ class AdmissionController:
         target.problem = problem
 
     def _owner_changed(self, state: OwnerState | None) -> None:
-        """None: one is gone. One that has moved leaves its old cluster at that cluster's next probe."""
+        """None: one is gone."""
         delay = min(_GATHER_PER_OWNER * len(self._fleet), _GATHER_AT_MOST)
-        for name in [_cluster_name(state)] if state else list(self._targets):
-            if name == _HOME or (name and self._external_url):
+        before = {name for name, target in list(self._targets.items()) if state is None or state in target.owners}
+        for name in (*before, state and _cluster_name(state)):
+            if isinstance(name, str) and (name == _HOME or self._external_url):
                 self._controller.enqueue(name, delay)
 
     def _leave(self, name: str) -> None:
         if target := self._targets.pop(name, None):
             target.registration.remove()
             self._server.route(target.registration.token, None)
-            self._metrics.admission_reachable.remove(name)
+            with suppress(KeyError):
+                self._metrics.admission_reachable.remove(name)
 
     def _stop(self) -> None:
         concurrently(self._leave, list(self._targets))

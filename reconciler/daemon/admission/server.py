@@ -68,7 +68,7 @@ class AdmissionServer(http.Server):
         """A standby refuses connections, so that whatever balances them finds the leader."""
         self._reviewers.clear()
         with suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)  # It wakes the thread that accepts.
+            self.socket.shutdown(socket.SHUT_RDWR)  # On Linux it wakes the thread that accepts.
         self.shutdown()
         self.server_close()
         for connection in list(self._trusted):

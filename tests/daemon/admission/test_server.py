@@ -85,3 +85,17 @@ def test_a_new_certificate_is_trusted_before_it_is_served(webhook):
             served.append(connection.sock.getpeercert()["serialNumber"])
     assert served[0] != served[1] == served[2]
     assert certificates.bundle != before
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--admission-listen=127.0.0.1:0"], "needs both --admission-listen and --admission-url"),
+        (["--admission-url=http://127.0.0.1"], "should be https://HOST"),
+        (["--admission-url=https://127.0.0.1:70000"], "should be https://HOST"),
+        (["--admission-external-url=https://[1:2]"], "should be https://HOST"),
+        (["--admission-listen=9443", "--admission-url=https://127.0.0.1"], "9443 should be HOST:PORT"),
+    ],
+)
+def test_a_bad_address_is_refused_at_the_start(cli, flags, words):
+    assert words in cli("run", *flags, code=2).err
