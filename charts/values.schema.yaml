@@ -117,6 +117,7 @@ properties:
                        nonResourceURLs: *words, verbs: *words}
       extraRules: *rules
       impersonate: *words
+      readFreezes: *flag
       userRoles: *flag
       aggregate: *flag
   service:

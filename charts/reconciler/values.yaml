@@ -119,6 +119,8 @@ rbac:
   # The names of the ServiceAccounts that the daemon may act as. Empty means any, but none under readOnly.
   # Otherwise a list needs narrower deployRules, since "*" includes impersonating.
   impersonate: []
+  # With watchNamespaces: let the daemon read Freezes, so that they bind it. This adds a ClusterRole.
+  readFreezes: false
   # The roles NAME-view, NAME-edit, NAME-approve, NAME-override and NAME-instantiate, for you to bind.
   userRoles: true
   # Add the first two to Kubernetes' own view and edit roles. It has no effect with watchNamespaces.

@@ -163,6 +163,10 @@ class PendingPlan(Model):
     window: ClosedWindow | None = None
     """Set while a window or a Freeze holds it."""
 
+    @property
+    def needs_approval(self) -> bool:
+        return self.window is None or self.window.needs_approval
+
 
 class ComponentStatus(Model):
     """One component."""

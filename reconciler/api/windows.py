@@ -10,6 +10,7 @@ from reconciler.api.approval import ApprovedOwner
 from reconciler.api.model import Duration, Model, Stamp, Text, seconds
 from reconciler.api.selector import Selector
 
+LONGEST_REASON = 500
 _CRON_FIELDS = 5
 SCHEDULES_ARE_WHOLE = {
     "rule": "!has(self.spec.windows) || "
@@ -33,7 +34,7 @@ class Window(Model):
     """When it begins. Without it, it has begun."""
     until: Stamp | None = None
     """When it ends. Without it, it has no end."""
-    reason: Annotated[str, Field(max_length=500)] | None = None
+    reason: Annotated[str, Field(max_length=LONGEST_REASON)] | None = None
     """Why, for whoever has to wait."""
 
     @field_validator("schedule")
@@ -120,5 +121,5 @@ class WindowOverrideSpec(Model):
     """Whose plan it is."""
     plan: Text
     """The `status.pendingPlan.id` to let through. If that plan needs an Approval, it still does."""
-    reason: Annotated[str, Field(min_length=1, max_length=500)]
+    reason: Annotated[str, Field(min_length=1, max_length=LONGEST_REASON)]
     """Why it cannot wait, for the change log."""

@@ -22,7 +22,9 @@ from reconciler.report.changes import applied, cleared, id_of_revision
 _REVIEWS = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", False)
 
 
-def log_apply(context: Context, store: Store, before: Record, desired: DesiredState, done: Sequence[Change]) -> None:
+def log_apply(
+    context: Context, store: Store, before: Record, desired: DesiredState, done: Sequence[Change], override: str | None
+) -> None:
     """A cluster without our CRDs keeps no log. A failure is told, and does not fail the apply."""
     cluster, owner = context.cluster, context.owner
     try:
@@ -31,6 +33,8 @@ def log_apply(context: Context, store: Store, before: Record, desired: DesiredSt
         components = {change.declared.component for change in done} | rerendered(before, store.record)
         commit = attributed_commit(context, desired, before, components)
         known = {"user": _user_of(cluster), "manager": CLI_FIELD_MANAGER}
+        if override:
+            known["reason"] = f"Override of the closed window: {override}"
         if revision := new_revision(before, store.record):
             known["id"] = id_of_revision(revision)
         entry = cleared(applied(done, *commit).model_copy(update=known), context.masker)

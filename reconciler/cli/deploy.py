@@ -9,6 +9,7 @@ from reconciler.cli import terminal
 from reconciler.cli.dialogue import Dialogue
 from reconciler.cli.options import ClusterAccess, examples, with_access, with_output, with_yes
 from reconciler.cli.selection import Selection, refuse_to_cross_the_daemon, with_selection
+from reconciler.cli.windows import WindowGuard, with_override
 from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.converge import Convergence
@@ -32,8 +33,16 @@ from reconciler.record.store import Store
 @click.option("--wait", is_flag=True, help="Also wait until everything is healthy.")
 @click.option("--allow-mass-prune", is_flag=True, help="Approve deleting most of the environment, or an empty render.")
 @click.option("--force", is_flag=True, help="Run every script's deploy again, though nothing has changed.")
+@with_override
 def apply(
-    selection: Selection, access: ClusterAccess, output: str, yes: bool, wait: bool, allow_mass_prune: bool, force: bool
+    selection: Selection,
+    access: ClusterAccess,
+    output: str,
+    yes: bool,
+    wait: bool,
+    allow_mass_prune: bool,
+    force: bool,
+    override: str | None,
 ) -> None:
     """Make the cluster say what the files say.
 
@@ -50,6 +59,7 @@ def apply(
             Dialogue(context, output, yes, allow_mass_prune),
             store,
             PassOptions(follows_health=wait or is_awaited),
+            override,
             force=force,
         )
 
@@ -62,7 +72,10 @@ def apply(
 @with_output
 @with_yes
 @click.option("--allow-mass-prune", is_flag=True, help="Also approve deleting objects marked Delete=confirm.")
-def destroy(selection: Selection, access: ClusterAccess, output: str, yes: bool, allow_mass_prune: bool) -> None:
+@with_override
+def destroy(
+    selection: Selection, access: ClusterAccess, output: str, yes: bool, allow_mass_prune: bool, override: str | None
+) -> None:
     """Delete what the environment applied, dependents first.
 
     It works from the record, so the files may be gone. It needs a terminal or --yes.
@@ -81,7 +94,7 @@ def destroy(selection: Selection, access: ClusterAccess, output: str, yes: bool,
         dialogue = Dialogue(context, output, yes, allow_mass_prune, destroys=True)
         if not store.exists:
             dialogue.note([f"There is no record of {context.owner}, so objects were looked for by their labels."])
-        _run(dialogue, store, PassOptions(deleting=True))
+        _run(dialogue, store, PassOptions(deleting=True), override)
 
 
 def _in_order(contexts: list[Context], *, dependents_first: bool = False) -> list[Context]:
@@ -113,9 +126,10 @@ def _opened(selection: Selection, contexts: list[Context], *, applies: bool) -> 
     return opened
 
 
-def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool = False) -> None:
-    convergence = Convergence(dialogue.context, store, dialogue, options)
-    result = _logged_run(convergence, dialogue, force=force)
+def _run(dialogue: Dialogue, store: Store, options: PassOptions, override: str | None, *, force: bool = False) -> None:
+    guard = WindowGuard(dialogue.context, override)
+    convergence = Convergence(dialogue.context, store, dialogue, replace(options, window=guard))
+    result = _logged_run(convergence, dialogue, guard, force=force)
     error: ReconcilerError | None = result.outcome.error
     if options.follows_health and not error:
         try:
@@ -123,7 +137,7 @@ def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool 
         except UnhealthyError as unhealthy:
             error = unhealthy
         if result.outcome.postponed and not error:  # The Pods that needed them have gone by now.
-            result = _logged_run(convergence, dialogue)
+            result = _logged_run(convergence, dialogue, guard)
             error = result.outcome.error
     dialogue.note(f"{verdict.key} {verdict.note}. A later apply deletes it." for verdict in result.outcome.postponed)
     error = combine(error for error in (error, *dialogue.unhealed) if error)
@@ -132,7 +146,7 @@ def _run(dialogue: Dialogue, store: Store, options: PassOptions, *, force: bool 
         raise error
 
 
-def _logged_run(convergence: Convergence, dialogue: Dialogue, *, force: bool = False) -> PassResult:
+def _logged_run(convergence: Convergence, dialogue: Dialogue, guard: WindowGuard, *, force: bool = False) -> PassResult:
     """What it has written goes into the change log, also if it then fails or is interrupted."""
     before, earlier, desired = convergence.store.record, dialogue.done.copy(), DesiredState({})
     try:
@@ -144,4 +158,4 @@ def _logged_run(convergence: Convergence, dialogue: Dialogue, *, force: bool = F
         if done or (desired.components and convergence.store.record.history[-1:] != before.history[-1:]):
             from reconciler.cli.apply_log import log_apply
 
-            log_apply(dialogue.context, convergence.store, before, desired, done)
+            log_apply(dialogue.context, convergence.store, before, desired, done, guard.used_override)

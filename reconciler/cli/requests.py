@@ -12,7 +12,7 @@ from reconciler.api.environment import Snooze
 from reconciler.api.model import seconds
 from reconciler.api.names import API_VERSION, ENVIRONMENT_LABEL, SNOOZE_ANNOTATION
 from reconciler.api.objects import dig
-from reconciler.api.status import EnvironmentStatus
+from reconciler.api.status import EnvironmentStatus, PendingPlan
 from reconciler.cli import environments, terminal
 from reconciler.cli.environments import Environment
 from reconciler.cli.options import (
@@ -26,11 +26,12 @@ from reconciler.cli.options import (
     with_yes,
 )
 from reconciler.cli.status import with_everywhere, with_selector
+from reconciler.cli.windows import override_of, require_the_right, with_override
 from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean
-from reconciler.kube.client import APPROVALS
+from reconciler.kube.client import APPROVALS, WINDOW_OVERRIDES
 from reconciler.kube.discovery import Resource
 from reconciler.kube.transport import ApiError
-from reconciler.report.environment import addressed, plan_lines, short
+from reconciler.report.environment import addressed, next_opening, plan_lines, short
 
 _with_many: Decorator = stacked(
     [
@@ -50,14 +51,16 @@ _TERRAFORM = "Terraform"
     epilog=examples(
         "reconciler approve prod -n shop",
         "reconciler approve prod --plan 3fa81c07d2b94e55",
+        'reconciler approve prod --override-window "the fix for the outage"',
         "reconciler approve clustertemplateinstance/baseline",
     )
 )
 @click.argument("name")
 @click.option("--plan", "plan_id", metavar="ID", help="Approve only if this is the plan that waits.")
+@with_override
 @with_yes
 @with_access
-def approve(name: str, plan_id: str | None, yes: bool, access: ClusterAccess) -> None:
+def approve(name: str, plan_id: str | None, override: str | None, yes: bool, access: ClusterAccess) -> None:
     """Show the plan that waits, and approve exactly that one.
 
     If what would be applied changes first, the approval is void. It needs the right to create Approvals, not the
@@ -73,8 +76,7 @@ def approve(name: str, plan_id: str | None, yes: bool, access: ClusterAccess) ->
     if terminal.is_interactive() and not (yes or plan_id):
         where = target_title(environment.body["spec"].get("target") or {}, environment.cluster)
         terminal.confirm(f"This is {environment} in {where}. Approve it?")
-    _create_approval(environment, plan.id)
-    terminal.say(f"Approved plan {plan.id} of {environment}.", "green")
+    _approve(environment, plan, override)
 
 
 @click.command(epilog=examples("reconciler sync prod -n shop", "reconciler sync templateinstance/redis -n team-a"))
@@ -92,18 +94,37 @@ def sync(name: str, force: bool, access: ClusterAccess) -> None:
     terminal.say(f"Asked for a sync of {environment}.")
     if dig(environment.body, "spec", "suspend"):
         terminal.note("It is suspended, so nothing is applied until reconciler resume.")
+    elif (plan := environment.status.pending_plan) and plan.window:
+        terminal.note(f"Plan {plan.id} goes on waiting, because {plan.reason}.")
 
 
-@click.command(epilog=examples('reconciler suspend prod --reason "incident"', "reconciler suspend --all -A"))
+@click.command(epilog=examples('reconciler suspend prod --for 2h --reason "incident"', "reconciler suspend --all -A"))
 @_with_many
 @click.option("--reason", help="Shown in the status.")
+@click.option("--for", "length", metavar="DURATION", callback=duration, help="How long. [default: until resume]")
 def suspend(
-    name: str | None, all_: bool, selector: str, everywhere: bool, access: ClusterAccess, reason: str | None
+    name: str | None,
+    all_: bool,
+    selector: str,
+    everywhere: bool,
+    access: ClusterAccess,
+    reason: str | None,
+    length: str | None,
 ) -> None:
     """The brake: stop applies, heals and prunes, also mid-rollout. Detection goes on."""
+    if length is not None and seconds(length or "0s") < 1:
+        raise click.BadParameter(
+            "it should be at least 1s. To end a suspension, run reconciler resume.", param_hint="--for"
+        )
+    until = times.stamp(times.now() + timedelta(seconds=seconds(length))) if length else None
     for environment in _chosen(access, name, all_, selector, everywhere):
-        environment.patch_spec({"suspend": True, "suspendReason": reason})
-        terminal.say(f"Suspended {environment}.")
+        spec = environment.body["spec"]
+        end = times.parse_stamp(spec.get("suspendUntil"))
+        if until and not name and spec.get("suspend") and (end is None or times.stamp(end) > until):
+            terminal.say(f"{environment} stays suspended for longer, as it was. To shorten that, name it.")
+            continue
+        environment.patch_spec({"suspend": True, "suspendReason": reason, "suspendUntil": until})
+        terminal.say(f"Suspended {environment}{f' until {until}' if until else ''}.")
 
 
 @click.command(epilog=examples("reconciler resume prod", "reconciler resume -l tier=prod -A"))
@@ -116,7 +137,7 @@ def resume(name: str | None, all_: bool, selector: str, everywhere: bool, access
     for environment in _chosen(access, name, all_, selector, everywhere):
         held_at = dig(environment.body, "spec", "requests", "rollback", "to")
         if dig(environment.body, "spec", "suspend"):
-            environment.patch_spec({"suspend": None, "suspendReason": None})
+            environment.patch_spec({"suspend": None, "suspendReason": None, "suspendUntil": None})
             terminal.say(f"Resumed {environment}.")
         elif held_at and name:
             environment.patch_spec({"requests": {"rollback": None}})
@@ -197,21 +218,35 @@ def _chosen(access: ClusterAccess, name: str | None, all_: bool, selector: str, 
     return found
 
 
-def _create_approval(environment: Environment, plan_id: str) -> None:
+def _approve(environment: Environment, plan: PendingPlan, reason_to_override: str | None) -> None:
     owner = ApprovedOwner(
         kind=environment.resource.kind, name=environment.name, uid=environment.body["metadata"]["uid"]
     )
     metadata = {
-        "generateName": f"{environment.name[:40].rstrip('.-')}-{plan_id[:8]}-",
+        "generateName": f"{environment.name[:40].rstrip('.-')}-{plan.id[:8]}-",
         "namespace": environment.namespace or dig(environment.body, "status", "daemonNamespace"),
     }
     # A deletion in the foreground would take the Approval away before the daemon has read it.
     if "deletionTimestamp" not in environment.body["metadata"]:
         metadata["ownerReferences"] = [{"apiVersion": API_VERSION} | owner.to_json()]
-    spec = ApprovalSpec(owner=owner, plan=plan_id).to_json()
-    environment.cluster.create(
-        APPROVALS, {"apiVersion": API_VERSION, "kind": "Approval", "metadata": metadata, "spec": spec}
-    )
+    override = override_of(metadata, owner, plan.id, reason_to_override) if reason_to_override and plan.window else None
+    if override:
+        require_the_right(environment.cluster, override)
+    if plan.needs_approval or not override:
+        spec = ApprovalSpec(owner=owner, plan=plan.id).to_json()
+        environment.cluster.create(
+            APPROVALS, {"apiVersion": API_VERSION, "kind": "Approval", "metadata": metadata, "spec": spec}
+        )
+    if override:
+        environment.cluster.create(WINDOW_OVERRIDES, override)
+    terminal.say(f"Approved plan {plan.id} of {environment}{', past the closed window' if override else ''}.", "green")
+    if plan.window and not override:
+        opening = next_opening(plan.window.opens_at)
+        terminal.say(
+            f'It will wait for the window to open. {opening} If it cannot wait, add --override-window "REASON".'
+        )
+    elif reason_to_override and not override:
+        terminal.note("No window holds it, so nothing was overridden.")
 
 
 @click.command(

@@ -78,7 +78,8 @@ def _show_one(environment: environments.Environment, output: str) -> None:
     else:
         terminal.show(views.status_lines(str(environment), environment.status, environment.wording))
         if plan := environment.status.pending_plan:
-            terminal.say(f"Approve it with: {views.approve_command(environment.owner, plan.id)}")
+            for step in views.next_steps(environment.owner, plan):
+                terminal.say(step)
 
 
 def _document(environment: environments.Environment) -> Json:

@@ -1,5 +1,6 @@
 """What the owner loop does for a template instance: it renders a Template for each namespace that it selects."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -179,7 +180,9 @@ class InstanceKind(OwnerKind):
         present = self.services.namespaces.last_known()
         for name in (rendered.failures.keys() & rendered.namespaces.keys()) - present.keys():
             del rendered.failures[name]
-        if rendered.follows and self.state.owner.namespace in rendered.wanted and outcome.is_complete:
+        # A Freeze holds no heal, so what an earlier generation of the same Template gave counts too.
+        is_from_template = outcome.is_complete or (outcome.closed_window and _comes_from(record, rendered))
+        if rendered.follows and self.state.owner.namespace in rendered.wanted and is_from_template:
             self._admitted = _asked_for(resource)
         self._failures, self._summary = rendered.failures, (summary := NamespaceSummary.of(rendered, record))
         self._tell_of_handovers(resource, outcome)
@@ -302,6 +305,16 @@ class _SourceSubscriber:
 
 def _spec_of(resource: OwnerResource) -> InstanceSpec | None:
     return resource.own_spec if isinstance(resource.own_spec, InstanceSpec) else None
+
+
+def _comes_from(record: Record, rendered: RenderedInstance) -> bool:
+    """An origin starts with the name of the Template, or of its chart."""
+
+    def sources(objects: Iterable[Declared]) -> set[str]:
+        return {re.split("[:/]", declared.origin.file)[0] for declared in objects}
+
+    wanted = (declared for share in rendered.wanted.values() for declared in share.objects)
+    return sources(record.objects.values()) <= sources(wanted)
 
 
 def _asked_for(resource: OwnerResource) -> object:

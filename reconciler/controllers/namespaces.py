@@ -42,6 +42,10 @@ class Namespaces:
             raise ClusterError(f"which namespaces match is unknown: {error}")
         return self._known.copy()
 
+    def find(self, name: str) -> Namespace | None:
+        """None also while the list may be out of date, and for one that is too new to be in it."""
+        return None if self._error else self._known.get(name)
+
     def last_known(self) -> dict[str, Namespace]:
         """Good enough to go on healing by."""
         return self._known.copy() if self._was_listed else self.current()

@@ -62,7 +62,7 @@ _SERIES = (
         GaugeMetricFamily,
         "reconciler_pending_plan_timestamp_seconds",
         "Since when the present plan has waited for approval.",
-        lambda state: _epoch(plan.since) if (plan := state.status.pending_plan) else None,
+        lambda state: _epoch(plan.since) if (plan := state.status.pending_plan) and not plan.window else None,
     ),
     _Series(
         GaugeMetricFamily,

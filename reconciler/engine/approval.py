@@ -31,12 +31,7 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
     prunes = [verdict for verdict in proposal.removals if verdict.writes and verdict.key not in approved]
     destroys = [change for change in proposal.destroys if change.key not in approved]
     deletions: list[Change] = [*prunes, *destroys]
-    from_git = [
-        verdict
-        for verdict in proposal.verdicts
-        if verdict.state != "orphaned" and (verdict.state or verdict.adoptable)
-        if record.objects.get(verdict.key) != verdict.declared
-    ]
+    from_git = changed_in_git(proposal)
 
     # Why `autoApprove` does not count: for one component, or for the whole plan.
     unasked = _unasked_releases(proposal)
@@ -51,7 +46,7 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
         for name, run in pending_runs.items()
         if run.is_manual or run.approval_reason or name in unasked or (reason and not run.plan)
     }
-    components = _held_components(proposal, from_git, runs, unasked, holds_all=bool(reason))
+    components = held_components(proposal, from_git, runs, unasked, holds_all=bool(reason))
     holds_deletions = bool(deletions) and bool(reason or components or _any_manual(context.spec, desired, deletions))
     components |= runs.keys()
     if not (components or holds_deletions or proposal.move):
@@ -62,14 +57,23 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
     run_reasons = {name: run.approval_reason for name, run in runs.items() if run.approval_reason}
     plan = replace(
         plan,
-        id=_id(context, proposal, components, holds_deletions=holds_deletions),
+        id=held_id(context, proposal, components, holds_deletions=holds_deletions),
         approval_reason=reason or _first_reason(unasked, components) or _first_reason(run_reasons, runs),
         risky_deletion=bool(risk) or any(run.precedes_a_loss for run in pending_runs.values()),
     )
-    shown = replace(plan, verdicts=_shown(proposal, components, from_git, deletions if holds_deletions else []))
+    shown = replace(plan, verdicts=shown_changes(proposal, components, from_git, deletions if holds_deletions else []))
     yields = bool(context.spec.preview) or not plan.asks_for_confirmation
     held = Held(frozenset(components), holds_deletions, shown, yields_to_delete=yields)
     return replace(proposal, plan=plan, held=held)
+
+
+def changed_in_git(proposal: Proposal) -> list[Verdict]:
+    return [
+        verdict
+        for verdict in proposal.verdicts
+        if verdict.state != "orphaned" and (verdict.state or verdict.adoptable)
+        if proposal.record.objects.get(verdict.key) != verdict.declared
+    ]
 
 
 def _unasked_releases(proposal: Proposal) -> dict[str, str]:
@@ -91,7 +95,7 @@ def _first_reason(reasons: Mapping[str, str], components: Iterable[str]) -> str:
     return next((reasons[name] for name in sorted(components) if name in reasons), "")
 
 
-def _held_components(
+def held_components(
     proposal: Proposal,
     from_git: list[Verdict],
     runs: Mapping[str, PendingRun],
@@ -119,7 +123,7 @@ def _any_manual(spec: EnvironmentSpec, desired: DesiredState, deletions: list[Ch
     return not all(component.auto_approve if component else spec.auto_approve for component in components)
 
 
-def _shown(
+def shown_changes(
     proposal: Proposal, components: set[str], from_git: list[Verdict], deletions: list[Change]
 ) -> tuple[Change, ...]:
     """What an approval would set going, the drift that may follow from its deletions, and the notes."""
@@ -134,7 +138,7 @@ def _shown(
     )
 
 
-def _id(context: Context, proposal: Proposal, components: set[str], *, holds_deletions: bool) -> str:
+def held_id(context: Context, proposal: Proposal, components: set[str], *, holds_deletions: bool) -> str:
     """Nothing live goes into it, so that a heal does not void an approval."""
     releases, record = proposal.desired.releases, proposal.record
     wanted = {release.component: release.digest for release in releases if release.component in components}

@@ -97,7 +97,8 @@ class _Execution:
 
     def __post_init__(self) -> None:
         context, ledger, proposal, outcome = self.context, self.ledger, self.proposal, self.outcome
-        self.desired, self.held = proposal.desired, Held() if self.options.approved else proposal.held
+        self.held = Held() if self.options.approved else proposal.held
+        self.desired = self.held.desired_meanwhile or proposal.desired
         before_write = partial(context.before_write, ledger)
         self.applier = Applier(replace(proposal.comparer, applied=ledger.applied), ledger, before_write)
         self.pruner = Pruner(
@@ -139,7 +140,7 @@ class _Execution:
         self._collect_job_results()
         if self.ledger.record.runs:
             Maintenance(Attempts(self.context, self.ledger), self.desired, self.outcome).advance()
-        if not self.outcome.again and self._all_is_applied():
+        if not (self.outcome.again or self.held.desired_meanwhile) and self._all_is_applied():
             self._remove()
             # Half of a commit would be nothing to roll back to.
             history.note_revision(self.context, self.ledger, self.store, self.desired, self.pruner.postponed)
@@ -225,7 +226,7 @@ class _Execution:
         while not self.outcome.again:
             ready = [component for component in left if self._may_start(component)]
             # Read after the health checks: an output may be a field that only a healthy object has.
-            self.outcome.again = outputs_have_changed(self.context, self.desired)
+            self.outcome.again = outputs_have_changed(self.context, self.proposal.desired)
             if self.outcome.again or not ready:
                 return
             left = [component for component in left if component not in ready]

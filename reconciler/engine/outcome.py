@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import ComponentStatus
@@ -11,6 +12,7 @@ from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError, combine
 from reconciler.plan.model import RunChange, Verdict
 from reconciler.plan.plan import Plan
+from reconciler.plan.windows import WindowState
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release
 
@@ -20,11 +22,20 @@ _FOUND_LISTED = 50
 _SETTLED = ("Applied", "Skipped", "Protected", "Destroyed")
 
 
+class WindowCheck(NamedTuple):
+    """What the windows said of the plan that waits."""
+
+    namespaces: frozenset[str]
+    state: WindowState
+    lacks_approval: bool
+
+
 @dataclass
 class Outcome:
     components: list[ComponentStatus] = field(default_factory=list)
     pending: Plan | None = None
-    """What waits for approval."""
+    """What waits for approval, or for a window to open."""
+    window: WindowCheck | None = None
     written: list[Verdict] = field(default_factory=list)
     removed: list[Verdict] = field(default_factory=list)
     """Deleted, or kept with a note."""
@@ -60,8 +71,16 @@ class Outcome:
         )
 
     @property
+    def closed_window(self) -> WindowCheck | None:
+        return self.window if self.window and self.window.state.closed_because else None
+
+    @property
     def pending_deletions(self) -> frozenset[ObjectKey]:
         return frozenset(verdict.key for verdict in (*self.postponed, *self.finalizing))
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self.again or self.waits or self.unhealthy or self.running)
 
     @property
     def is_complete(self) -> bool:
@@ -87,10 +106,15 @@ def describe_components(proposal: Proposal, record: Record, outcome: Outcome) ->
     for declared in record.objects.values():
         counts[declared.component] = counts.get(declared.component, 0) + 1
     described: dict[str, ComponentStatus] = {}
+    waits_for = "waits for the next opening" if proposal.held.by_window else "waits for approval"
     for name, component in proposal.desired.components.items():
         before = [described[dependency] for dependency in component.traits.depends_on if dependency in described]
         state, message = _state_of(
-            component, record, outcome, [component for component in before if component.state not in _SETTLED]
+            component,
+            record,
+            outcome,
+            [component for component in before if component.state not in _SETTLED],
+            waits_for,
         )
         found = record.runs[name].objects.found if name in record.runs else []
         if component.action != "prune" or name in record.traits:
@@ -117,7 +141,7 @@ def _charts_of(component: DesiredComponent, record: Record) -> list[str]:
 
 
 def _state_of(
-    component: DesiredComponent, record: Record, outcome: Outcome, awaited: list[ComponentStatus]
+    component: DesiredComponent, record: Record, outcome: Outcome, awaited: list[ComponentStatus], waits_for: str
 ) -> tuple[str, str | None]:
     if component.action in ("skip", "protect"):
         return ("Skipped", None) if component.action == "skip" else ("Protected", "kept by destroyProtection")
@@ -141,6 +165,6 @@ def _state_of(
     if component.waits_for:
         return "Waiting", component.waits_for
     if outcome.pending:
-        return "Pending", "waits for approval" + (" to be deleted" if component.is_leaving else "")
+        return "Pending", waits_for + (" to be deleted" if component.is_leaving else "")
     turn = f"waits for {awaited[0].name}" if awaited else "is not applied yet"
     return "Waiting", "is to be deleted" if component.is_leaving else turn

@@ -1,4 +1,4 @@
-"""The one pass, for the CLI and the daemon alike: propose, see whether that is approved, and execute.
+"""The one pass, for the CLI and the daemon alike: propose, see whether that may begin, and execute.
 
 Two steps come before it, since the daemon holds no lock while it renders: `prepare`, and the render itself.
 """
@@ -11,9 +11,10 @@ from reconciler.engine.approval import with_held
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.execution import ExecuteOptions, execute, preview
-from reconciler.engine.outcome import WHOLE_PLAN, Outcome
+from reconciler.engine.outcome import WHOLE_PLAN, Outcome, WindowCheck
 from reconciler.engine.proposal import PlanScope, Proposal, propose
 from reconciler.engine.targets import left_behind
+from reconciler.engine.windows import AskWindow, NewWork, new_work, with_all_held
 from reconciler.errors import ClusterError, ManyErrors, ReconcilerError, SourceError
 from reconciler.record.model import Record
 from reconciler.record.store import Store
@@ -49,6 +50,12 @@ class PassOptions:
     """The ids of the plans that have an Approval."""
     confirm: Callable[[Proposal], None] | None = None
     """Asks whoever is at hand, in place of an Approval. It raises unless they agree."""
+    window: AskWindow | None = None
+    """It is asked only if the pass would begin something."""
+    overridden: Container[str] = ()
+    """The ids of the plans that may pass a closed window."""
+    has_begun: bool = False
+    """The rollout of this very commit and spec."""
     writes: bool = True
     """False while the owner is suspended."""
     everything: bool = False
@@ -67,14 +74,16 @@ class PassOptions:
 class PassResult:
     desired: DesiredState
     outcome: Outcome
-    held_id: str | None = None
-    """The plan that needed approval, whether or not it had it."""
+    held_ids: tuple[str, ...] = ()
+    """The plan that needed approval, whether or not it had it, and the one that a closed window would show."""
     left_out: tuple[ReconcilerError, ...] = ()
     """Why parts were not planned, besides the outcome's errors."""
+    has_begun: bool = False
+    """The windows have let something new through."""
 
     def spends(self, plan_id: str) -> bool:
         """Whether an approval of this plan is used or void. During an outage, nobody knows which plan there is."""
-        if plan_id == self.held_id:
+        if plan_id in self.held_ids:
             return self.outcome.pending is None and WHOLE_PLAN not in self.outcome.errors
         return not any(map(_is_an_outage, (*self.left_out, *self.outcome.errors.values())))
 
@@ -91,11 +100,17 @@ def run_pass(
         move=context.move_from(store.record),
     )
     proposal = planner.propose(context, record or starting_record(context, store.record), scope)
-    held = proposal.held
+    held, work = proposal.held, new_work(context, proposal, store.record, has_begun=options.has_begun)
+    held_ids = tuple(plan.id for plan in (held.plan, work and work.plan) if plan)
+    window, has_begun = _ask_window(proposal, work, held_ids, options), False
     if not options.writes or (options.confirm and proposal.refusal):  # Nobody is asked about a plan that is invalid.
         outcome = preview(proposal)
+    elif work and window and window.state.closed_because:
+        proposal = with_all_held(context, proposal, work)
+        outcome = execute(context, store, proposal, ExecuteOptions(False, options.retry, False, options.follows_health))
+        planner.conclude(proposal, outcome)
     else:
-        if approved := _is_approved(proposal, options):
+        if approved := _is_approved(proposal, held_ids, options):
             proposal = replace(proposal, desired=held.desired_once_approved or proposal.desired)
             proposal = replace(proposal, removals=held.removals_once_approved or proposal.removals)
         forget = options.deleting and not proposal.left_out
@@ -103,10 +118,12 @@ def run_pass(
             context, store, proposal, ExecuteOptions(approved, options.retry, forget, options.follows_health)
         )
         planner.conclude(proposal, outcome)
+        has_begun = work is not None and (approved or not held.plan or work.plan.id != held.plan.id)
+    outcome.window = window if outcome.pending else None
     if outcome.pending and not store.exists:
         store.save(store.record)  # It holds the key of the plan's id, which has to outlast a restart.
     left_out = (*proposal.left_out, *filter(None, [context.target_error]))
-    return PassResult(proposal.desired, outcome, held.plan.id if held.plan else None, left_out)
+    return PassResult(proposal.desired, outcome, held_ids, left_out, has_begun)
 
 
 def starting_record(context: Context, record: Record) -> Record:
@@ -115,12 +132,29 @@ def starting_record(context: Context, record: Record) -> Record:
     return settled(record, context.cluster, context.owner, context.policy(record))
 
 
-def _is_approved(proposal: Proposal, options: PassOptions) -> bool:
+def _ask_window(
+    proposal: Proposal, work: NewWork | None, held_ids: tuple[str, ...], options: PassOptions
+) -> WindowCheck | None:
+    """None if there is nothing to ask about, or an override passes it. That is no substitute for an approval."""
+    if not (work and options.window and options.writes):
+        return None
+    lacks_approval = proposal.held.plan is not None and not _has_approval(proposal, held_ids, options)
+    if work.plan.id in options.overridden and not lacks_approval:
+        return None
+    return WindowCheck(work.namespaces, options.window(work.namespaces), lacks_approval)
+
+
+def _is_approved(proposal: Proposal, held_ids: tuple[str, ...], options: PassOptions) -> bool:
     if options.confirm:
         options.confirm(proposal)
         return True
-    held = proposal.held
-    return held.plan is not None and (held.plan.id in options.approved or (options.deleting and held.yields_to_delete))
+    return proposal.held.plan is not None and _has_approval(proposal, held_ids, options)
+
+
+def _has_approval(proposal: Proposal, held_ids: tuple[str, ...], options: PassOptions) -> bool:
+    """One that was given before the window closed counts, and so does one of the larger plan shown since."""
+    is_given = any(plan_id in options.approved for plan_id in held_ids)
+    return is_given or (options.deleting and proposal.held.yields_to_delete)
 
 
 def _is_an_outage(error: ReconcilerError) -> bool:

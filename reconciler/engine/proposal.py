@@ -66,6 +66,10 @@ class Held:
     """Set if the proposal's own stands only while the plan waits."""
     removals_once_approved: list[Verdict] | None = None
     """Set if the proposal has only those that need no approval."""
+    by_window: bool = False
+    """It is a closed window that holds it, and no approval would help."""
+    desired_meanwhile: DesiredState | None = None
+    """Set if the rollouts of an earlier commit are to finish while this one waits."""
 
 
 @dataclass(frozen=True)

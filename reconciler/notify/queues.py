@@ -34,7 +34,7 @@ _QUEUED = "queued"
 _LONGEST_BACKLOG = 5000
 
 _THREADS_KEPT = 10
-_OPENERS = ("DriftDetected", "HealFight", "Failed", "Unhealthy", "ApprovalNeeded")
+_OPENERS = ("DriftDetected", "HealFight", "Failed", "Unhealthy", "ApprovalNeeded", "WindowClosed")
 
 REFRESH_EVERY = 60.0
 # An open group is flushed once in a group_interval, 5 minutes by default. An alert that ends sooner may reach nobody.

@@ -8,7 +8,7 @@ from reconciler.api import times
 from reconciler.api.objects import Owner
 from reconciler.api.status import Condition, EnvironmentStatus, PendingPlan, RevisionStatus
 from reconciler.plan import hand_edits
-from reconciler.report.environment import approve_command, short
+from reconciler.report.environment import approve_command, next_opening, short
 from reconciler.report.notice import LISTED, Notice, Topic, cut, sentence
 
 # A new resource can find an old record, whose history is not to be reported.
@@ -38,7 +38,7 @@ def problems(owner: Owner, status: EnvironmentStatus) -> Iterator[Notice]:
         yield Notice("DriftDetected", owner, cut("\n".join(lines), _ALERT_LENGTH), time=drifted.last_transition_time)
     if ready and ready.status == "False":
         yield Notice("Failed", owner, ready.message, time=ready.last_transition_time)
-    if status.pending_plan:
+    if status.pending_plan and status.pending_plan.needs_approval:
         yield _approval(owner, status.pending_plan, 0)
 
 
@@ -79,14 +79,15 @@ def _applied(owner: Owner, applied: RevisionStatus) -> Notice:
 
 
 def _approval(owner: Owner, plan: PendingPlan, listed: int) -> Notice:
+    opening = [next_opening(plan.window.opens_at)] if plan.window else []
     overwrites = (note for note in plan.notes if note.startswith(hand_edits.NOTE))
     return Notice(
-        "ApprovalNeeded",
+        "ApprovalNeeded" if plan.needs_approval else "WindowClosed",
         owner,
-        " ".join([f"A plan waits, {plan.summary}, because {plan.reason}.", *overwrites]),
+        " ".join([f"A plan waits, {plan.summary}, because {plan.reason}.", *opening, *overwrites]),
         tuple(plan.resources[:listed]),
         len(plan.resources[listed:]) + (plan.more_resources or 0),
         revision=plan.revision,
-        command=approve_command(owner, plan.id),
+        command=approve_command(owner, plan.id) if plan.needs_approval else None,
         time=plan.since,
     )

@@ -75,9 +75,25 @@ def approve_command(owner: Owner, plan_id: str) -> str:
     return f"reconciler approve {addressed(owner)} --plan {plan_id}"
 
 
+def next_opening(opens_at: str | None) -> str:
+    return f"The next opening is at {opens_at}." if opens_at else "No opening is scheduled."
+
+
+def why_it_waits(plan: PendingPlan) -> str:
+    return f"It waits because {plan.reason}." + (f" {next_opening(plan.window.opens_at)}" if plan.window else "")
+
+
+def next_steps(owner: Owner, plan: PendingPlan) -> Iterator[str]:
+    command = approve_command(owner, plan.id)
+    if plan.needs_approval:
+        yield f"Approve it with: {command}"
+    if plan.window:
+        yield f'If it cannot wait: {command} --override-window "REASON"'
+
+
 def plan_lines(plan: PendingPlan, wording: Wording) -> Iterator[Line]:
     revision = f" for revision {short(plan.revision)}" if plan.revision else ""
-    yield f"Plan {plan.id}{revision}: {plan.summary}. It waits because {plan.reason}.", "bold"
+    yield printable(f"Plan {plan.id}{revision}: {plan.summary}. {why_it_waits(plan)}"), "bold"
     yield from _with_rest(list(text_lines(plan.resources, wording)), plan.more_resources or 0)
     yield from ((printable(f"note: {note}"), "cyan") for note in plan.notes)
 
@@ -99,7 +115,7 @@ def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> I
         yield "### Drift\n"
         yield from markdown_lines(status.drift, wording)
     if plan := status.pending_plan:
-        yield f"### Plan {code(plan.id)}: {plan.summary}\n\nIt waits because {escaped(plan.reason)}.\n"
+        yield f"### Plan {code(plan.id)}: {plan.summary}\n\n{escaped(why_it_waits(plan))}\n"
         yield from markdown_lines(plan.resources, wording)
 
 

@@ -1,6 +1,6 @@
 """All that a controller writes to the resource that it reconciles: its status, its finalizer and spent requests."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,6 +50,11 @@ class ResourceWriter:
         """From a list. It is refused unless that item is still at that place."""
         patch = [{"op": "test", "path": pointer, "value": item}, {"op": "remove", "path": pointer}]
         self._patch(body, orjson.dumps(patch), how="json")
+
+    def clear_spec(self, body: Json, names: Iterable[str]) -> None:
+        """Removes those fields. A stale `body` is refused, since somebody may just have set them anew."""
+        guard = {"resourceVersion": body["metadata"]["resourceVersion"]}
+        self._patch(body, canonical({"metadata": guard, "spec": dict.fromkeys(names)}))
 
     def set_finalizer(self, body: Json, name: str, held: bool, annotations: Mapping[str, str] | None = None) -> Json:
         """Gives the object as it is now. The list is replaced as a whole, so a stale `body` is refused."""

@@ -180,7 +180,7 @@ def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane
 def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_apart(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "limited", "reconciler-limited")
     release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
-    roles = ("view", "edit", "approve", "instantiate")
+    roles = ("view", "edit", "approve", "override", "instantiate")
     for role in roles:
         release.kubectl("create", "rolebinding", role, f"--role={release.name}-{role}", f"--user={role}", "-n", "team")
     assert not notices_drift(release, target={"namespace": "team"})
@@ -191,7 +191,7 @@ def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_a
     ]
     assert places == ["team", "limited"]
     asked = ("list environments", "patch environments", "create approvals", "patch environments/status")
-    asked += ("create templateinstances",)
+    asked += ("create templateinstances", "create windowoverrides")
     rights = {
         role: [right for right in asked if allowed(role, right.replace(" ", " reconciler.dev:"))] for role in roles
     }
@@ -199,5 +199,6 @@ def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_a
         "view": ["list environments"],
         "edit": ["list environments", "patch environments"],
         "approve": ["list environments", "create approvals"],
+        "override": ["list environments", "create windowoverrides"],
         "instantiate": ["list environments", "create templateinstances"],
     }

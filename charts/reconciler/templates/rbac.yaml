@@ -10,6 +10,10 @@ kind: ServiceAccount
 {{- if .Values.rbac.create }}
 {{- $leases := "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, patch]}" }}
 {{- include "reconciler.boundRole" (dict "root" . "name" (print $name "-leases") "namespace" .Release.Namespace "rules" $leases) }}
+{{- if and .Values.watchNamespaces .Values.rbac.readFreezes }}
+{{- $freezes := "- {apiGroups: [reconciler.dev], resources: [freezes], verbs: [list, watch]}\n- {apiGroups: [\"\"], resources: [namespaces], verbs: [get]}" }}
+{{- include "reconciler.boundRole" (dict "root" . "name" (print $name "-freezes") "rules" $freezes) }}
+{{- end }}
 {{- range $namespace := $scopes }}
 {{- include "reconciler.boundRole" (dict "root" $ "name" $name "namespace" $namespace "rules" (include "reconciler.rules" $)) }}
 

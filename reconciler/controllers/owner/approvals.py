@@ -1,11 +1,11 @@
-"""The Approvals that exist, by owner. Each is deleted once it is used or void, so none can be used twice."""
+"""The Approvals or the WindowOverrides, by owner. Each is deleted once it is used or void, so none is used twice."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reconciler.api.objects import Json, ObjectKey, Owner, dig
 from reconciler.engine.passes import PassResult
-from reconciler.kube.client import APPROVALS, Client
+from reconciler.kube.client import Client
 from reconciler.runtime.informer import Informer
 
 
@@ -31,7 +31,7 @@ class Approvals:
     def discard_spent(self, given: Mapping[ObjectKey, str], result: PassResult) -> None:
         for key, plan_id in given.items():
             if result.spends(plan_id):
-                self.cluster.delete(APPROVALS, key.namespace, key.name)
+                self.cluster.delete(self.informer.resource, key.namespace, key.name)
                 self.informer.changed(key, None)
 
 

@@ -127,8 +127,9 @@ class ChangeRecorder:
 
     def started(self, live: Json, user: str | None) -> None:
         self._log(requests.unseen(self._state.status, live, user))
-        for approval in self._state.fleet.approvals.given(self._owner, self._state.uid):
-            self.approved(approval, None)
+        for given in (self._state.fleet.approvals, self._state.fleet.overrides):
+            for approval in given.given(self._owner, self._state.uid):
+                self.approved(approval, None)
         self._state.fleet.change_logs.enqueue(self)  # An earlier daemon may have left edits open.
 
     def respecified(self, before: Json, live: Json, user: str | None) -> None:

@@ -2,12 +2,13 @@
 
 from typing import Literal, NamedTuple
 
+from reconciler.api import times
 from reconciler.controllers.owner.state import DriftSnapshot, SyncSnapshot
 from reconciler.controllers.owner.tracker import DriftFindings
 from reconciler.engine.runs.maintenance import drift_check_error, unchecked
 from reconciler.errors import ClusterError, ReconcilerError, SourceError
 from reconciler.record.model import Record
-from reconciler.report.environment import approve_command, short
+from reconciler.report.environment import approve_command, next_opening, short
 from reconciler.sync.health import describe
 
 
@@ -48,6 +49,11 @@ def synced(snapshot: DriftSnapshot, sync: SyncSnapshot) -> ConditionState:
         return _complete(snapshot, sync)
     if snapshot.resource.is_suspended:
         return ConditionState("False", "Suspended", _suspension(snapshot))
+    if outcome.pending and (closed := outcome.closed_window):
+        opens_at = closed.state.opens_at
+        message = f"{closed.state.closed_because}. {next_opening(times.stamp(opens_at) if opens_at else None)}"
+        command = approve_command(snapshot.resource.owner, outcome.pending.id)
+        return ConditionState("False", "WindowClosed", message + f" It also needs: {command}" * closed.lacks_approval)
     if outcome.pending:
         return ConditionState(
             "False", "ApprovalNeeded", f"run: {approve_command(snapshot.resource.owner, outcome.pending.id)}"
@@ -160,5 +166,6 @@ def _drift_found(snapshot: DriftSnapshot, findings: DriftFindings) -> ConditionS
 
 
 def _suspension(snapshot: DriftSnapshot) -> str:
-    reason = snapshot.resource.spec.suspend_reason if snapshot.resource.spec else None
-    return f"suspended: {reason}" if reason else "suspended"
+    spec = snapshot.resource.spec
+    text = f"suspended until {spec.suspend_until}" if spec and spec.suspend_until else "suspended"
+    return f"{text}: {spec.suspend_reason}" if spec and spec.suspend_reason else text

@@ -6,13 +6,15 @@ Syncs and drift checks have separate queues and workers, so that Git never delay
 import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import structlog
 
 from reconciler.api.model import seconds
-from reconciler.api.objects import Json, ObjectKey, Owner, dig
+from reconciler.api.objects import Json, ObjectKey, Owner, dig, labels_of
 from reconciler.api.status import EnvironmentStatus
+from reconciler.controllers.freezes import Freezes
 from reconciler.controllers.owner import drift, sync
 from reconciler.controllers.owner.approvals import Approvals, named_by
 from reconciler.controllers.owner.changes import ChangeLogController
@@ -23,7 +25,7 @@ from reconciler.controllers.owner.state import DriftSnapshot, OwnerState, Servic
 from reconciler.controllers.owner.writes import AdmittedWrites
 from reconciler.controllers.set_watches import SetWatches
 from reconciler.errors import ReconcilerError
-from reconciler.kube.client import APPROVALS, ENVIRONMENTS
+from reconciler.kube.client import APPROVALS, ENVIRONMENTS, WINDOW_OVERRIDES
 from reconciler.kube.discovery import Resource
 from reconciler.runtime.controller import DONE, Controller, Result, Shutdown
 from reconciler.runtime.informer import identity_only
@@ -57,7 +59,10 @@ class Fleet:
         """To our own kinds of resource."""
         self.change_logs = ChangeLogController(manager, services)
         self.approvals = Approvals(services.cluster, manager.informer(APPROVALS), settings.namespace)
-        self.approvals.informer.on_change(self._approval_changed)
+        self.overrides = replace(self.approvals, informer=manager.informer(WINDOW_OVERRIDES, optional=True))
+        for given in (self.approvals, self.overrides):
+            given.informer.on_change(self._approval_changed)
+        self.freezes = Freezes(manager, settings, services.namespaces, self._windows_changed)
         for resource, kind in kinds.items():
             if not (kind.is_cluster_wide and settings.watched_namespaces):
                 informer = manager.informer(resource, optional=resource != ENVIRONMENTS, transform=identity_only)
@@ -177,7 +182,9 @@ class Fleet:
             self._every(settings.full_comparison_interval, self._compare_in_full, state)
             state.changes.started(live, user)
         elif live["metadata"]["generation"] == state.resource.generation:  # Our own status, most often.
-            state.resource = state.resource.with_metadata(live)
+            known, state.resource = state.resource.body, state.resource.with_metadata(live)
+            if state.sync.minds_windows and labels_of(known) != labels_of(live):
+                state.enqueue_sync()
             return
         else:
             self._revisions.pop(_branch_of(state), None)
@@ -210,6 +217,11 @@ class Fleet:
     def _standing_changed(self, owner: Owner) -> None:
         if state := self.find(owner):
             state.enqueue_check(_STANDINGS_SETTLE_IN)
+
+    def _windows_changed(self) -> None:
+        for state in self.all():
+            if state.sync.minds_windows:
+                state.enqueue_sync()
 
     def _every(self, interval: float, job: Callable[[OwnerState], None], state: OwnerState) -> None:
         self._schedule.every(interval, partial(job, state), name=f"{job.__name__}/{state.uid}", jitter=_JITTER)

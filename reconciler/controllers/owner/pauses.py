@@ -46,12 +46,17 @@ class Pauses:
         }
         if dig(body, "spec", "suspend"):
             why = f" Reason: {reason}" if (reason := dig(body, "spec", "suspendReason")) else ""
-            found[_SUSPENDED] = "Suspended", f"Applies, heals and prunes are stopped until reconciler resume.{why}"
+            until = dig(body, "spec", "suspendUntil")
+            text = f"Applies, heals and prunes are stopped until {until or 'reconciler resume'}.{why}"
+            found[_SUSPENDED] = None
+            found[f"{_SUSPENDED}-{digest(until)[:8]}" if until else _SUSPENDED] = "Suspended", text
         if held_at := dig(body, "spec", "requests", "rollback", "to"):
             found[_ROLLED_BACK] = None  # It is told as the revision that it applies.
         with self._lock:
             changes = [change for name, change in found.items() if change and name not in self._in_spec]
             ended, self._in_spec = self._in_spec - found.keys(), set(found)
+            if (unlimited := found.get(_SUSPENDED)) and any(name.startswith(f"{_SUSPENDED}-") for name in ended):
+                changes.append(unlimited)  # It has lost its end.
             if _SUSPENDED in ended:
                 held = f" The rollback to revision {held_at} still holds." if held_at else ""
                 changes.append(("Resumed", f"The suspension has ended, so applies, heals and prunes go on.{held}"))

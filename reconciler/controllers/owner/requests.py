@@ -8,10 +8,11 @@ from reconciler.api.changes import ChangeEntry
 from reconciler.api.objects import Json, dig, digest, maps_in
 from reconciler.api.status import EnvironmentStatus, PendingPlan
 from reconciler.controllers.owner.pauses import was_suspended
+from reconciler.kube.client import WINDOW_OVERRIDES
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import spell
 
-_REQUESTS = ("suspend", "suspendReason", "stopped", "requests")
+_REQUESTS = ("suspend", "suspendReason", "suspendUntil", "stopped", "requests")
 
 
 class _Request(NamedTuple):
@@ -69,6 +70,7 @@ def approval(live: Json, pending: PendingPlan | None, user: str | None) -> Chang
     """Whatever the Approval itself says of who made it, anyone could have typed."""
     metadata, plan_id = live["metadata"], live["spec"]["plan"]
     plan = pending if pending and pending.id == plan_id else None
+    what = "Override of the closed window for plan" if live["kind"] == WINDOW_OVERRIDES.kind else "Plan"
     return ChangeEntry(
         id=digest(metadata["uid"], metadata["generation"])[:16],
         time=metadata["creationTimestamp"] if metadata["generation"] == 1 else times.stamp(),
@@ -76,7 +78,8 @@ def approval(live: Json, pending: PendingPlan | None, user: str | None) -> Chang
         user=user,
         manager=next((entry.get("manager") for entry in metadata.get("managedFields") or ()), None),
         revision=plan.revision if plan else None,
-        message=f"Plan {plan_id}: {plan.summary}" if plan else f"Plan {plan_id}, which was not waiting",
+        reason=live["spec"].get("reason"),
+        message=f"{what} {plan_id}: {plan.summary}" if plan else f"{what} {plan_id}, which was not waiting",
     )
 
 
@@ -101,11 +104,15 @@ def _pauses(before: Json, spec: Json) -> Iterator[_Request]:
         return (dig(before, *path) or None) != (value := dig(spec, *path) or None), value
 
     (is_switched, is_suspended), (is_reworded, reason) = moved("suspend"), moved("suspendReason")
-    if is_suspended and (is_switched or is_reworded):
-        path = ("suspend",) if is_switched else ("suspendReason",)
-        yield _Request("suspend", "Applies, heals and prunes are stopped.", path, reason)
+    is_retimed, end = moved("suspendUntil")
+    if is_suspended and (is_switched or is_reworded or is_retimed):
+        path = ("suspend",) if is_switched else ("suspendReason",) if is_reworded else ("suspendUntil",)
+        yield _Request(
+            "suspend", f"Applies, heals and prunes are stopped{f' until {end}' if end else ''}.", path, reason
+        )
     elif is_switched:
-        yield _Request("resume", "The suspension has ended.")
+        due = f" It was set to end at {end}." if (end := before.get("suspendUntil")) else ""
+        yield _Request("resume", f"The suspension has ended.{due}")
     match moved("requests", "rollback", "to"):
         case True, None:
             yield _Request("resume", "The rollback has ended.")

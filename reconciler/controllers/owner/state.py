@@ -107,6 +107,9 @@ class SyncState:
     revision: str | None = None
     """The latest commit of the branch that it follows."""
     commit: CommitStatus | None = None
+    begun_rollout: str | None = None
+    minds_windows: bool = False
+    """A change of the Freezes or of labels has to wake it."""
     retry: Retry = field(default_factory=Retry)
     tried_at: float = 0
     """When the last sync began that tried its failures again."""
@@ -196,7 +199,7 @@ class OwnerState:
         self.is_gone = False
 
         self.masker, self.memory, self.pending = Masker(), Memory(), PendingWork()
-        self.sync = SyncState()
+        self.sync = SyncState(begun_rollout=status.begun_rollout)
         self.drift = DriftState(services.watches, status, status, Descriptions(self.masker), ObjectList(self.masker))
 
         self.lock = threading.Lock()
@@ -224,7 +227,10 @@ class OwnerState:
         self.changes = ChangeRecorder(self, status)
         self.kind = kind(self)
         self.gate = WriteGate(
-            lambda: self.resource, lambda: self.is_gone or services.halted.is_set(), self.kind.trusts_record
+            lambda: self.resource,
+            lambda: self.is_gone or services.halted.is_set(),
+            self.kind.trusts_record,
+            fleet.freezes.window_of,
         )
         self.update(live)
 

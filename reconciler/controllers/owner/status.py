@@ -8,6 +8,7 @@ from reconciler.api import times
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import (
     Acknowledged,
+    ClosedWindow,
     ComponentStatus,
     Condition,
     EnvironmentStatus,
@@ -17,6 +18,7 @@ from reconciler.controllers.owner import conditions
 from reconciler.controllers.owner.fights import writers_of
 from reconciler.controllers.owner.health_transitions import history_with_health
 from reconciler.controllers.owner.state import DriftSnapshot, OwnerState, SyncSnapshot
+from reconciler.engine.outcome import WindowCheck
 from reconciler.engine.proposal import lasting_notes
 from reconciler.masking import Masker
 from reconciler.plan.model import Change
@@ -119,7 +121,7 @@ def _sync_fields(state: OwnerState, snapshot: DriftSnapshot, sync: SyncSnapshot)
         return fields | {"components": counted, "pending_plan": None}
     if desired is None or outcome is None:
         return fields | {"components": list(map(_without_stale_state, state.status.components))}
-    notes = list(lasting_notes(desired, record, {}))
+    notes = [*state.fleet.freezes.notes, *lasting_notes(desired, record, {})]
     notes += [f"{verdict.key} {verdict.note}." for verdict in outcome.postponed[:_NOTES_LISTED]]
     notes += [
         f"{verdict.key} is being deleted, held by {', '.join(verdict.finalizers)}." for verdict in outcome.finalizing
@@ -129,25 +131,30 @@ def _sync_fields(state: OwnerState, snapshot: DriftSnapshot, sync: SyncSnapshot)
     fields |= {
         "components": list(map(_with_short_outputs, outcome.components)),
         "notes": notes[:_NOTES_LISTED],
+        "begun_rollout": state.sync.begun_rollout,
         "unfinished_rollout": bool(record.change_count) or None,
     }
     # While Git is out of reach, the plan that waited still waits.
     if outcome.pending or desired.releases or not desired.is_out_of_reach:
-        fields["pending_plan"] = _pending(state, outcome.pending, desired.revision) if outcome.pending else None
+        fields["pending_plan"] = (
+            _pending(state, outcome.pending, desired.revision, outcome.closed_window) if outcome.pending else None
+        )
     if record.history or outcome.is_complete:  # A lost record leaves the old history, as the sign that it was lost.
         fields["history"] = [revision.summary for revision in record.history]
     return fields | ({"applied_revision": desired.revision} if outcome.is_complete else {})
 
 
-def _pending(state: OwnerState, plan: Plan, revision: str | None) -> PendingPlan:
+def _pending(state: OwnerState, plan: Plan, revision: str | None, closed: WindowCheck | None) -> PendingPlan:
     before, notes = state.status.pending_plan, resources.notes_of(plan)[:_NOTES_LISTED]
+    reason, window = _why_it_waits(plan, closed)
     if before and before.id == plan.id:
-        return before.model_copy(update={"revision": revision, "notes": notes})
+        return before.model_copy(update={"revision": revision, "notes": notes, "reason": reason, "window": window})
     differences = sorted(plan.differences, key=lambda verdict: verdict.state != "orphaned")
     return PendingPlan(
         id=plan.id,
         revision=revision,
-        reason=plan.approval_reason or "autoApprove is off",
+        reason=reason,
+        window=window,
         summary=resources.summary(plan.verdicts) or "hooks to run",
         since=times.stamp(),
         resources=[
@@ -156,6 +163,15 @@ def _pending(state: OwnerState, plan: Plan, revision: str | None) -> PendingPlan
         more_resources=len(differences[_PLAN_LISTED:]) or None,
         notes=notes,
     )
+
+
+def _why_it_waits(plan: Plan, closed: WindowCheck | None) -> tuple[str, ClosedWindow | None]:
+    for_approval = plan.approval_reason or "autoApprove is off"
+    if closed is None:
+        return for_approval, None
+    reason, opens_at = closed.state.closed_because, closed.state.opens_at
+    window = ClosedWindow(opens_at=times.stamp(opens_at) if opens_at else None, needs_approval=closed.lacks_approval)
+    return f"{reason}, and because {for_approval}" if closed.lacks_approval else reason, window
 
 
 def _without_stale_state(component: ComponentStatus) -> ComponentStatus:

@@ -10,7 +10,7 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import CommitStatus
 from reconciler.backoff import Backoff
-from reconciler.controllers.owner import finalizer
+from reconciler.controllers.owner import finalizer, suspension, windows
 from reconciler.controllers.owner.contents import commit_of
 from reconciler.controllers.owner.kind import Rendering, SyncAttempt
 from reconciler.controllers.owner.resource import OwnerResource
@@ -18,7 +18,6 @@ from reconciler.controllers.owner.state import LocatedTarget, OwnerState, SyncSn
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.history import attributed_commit, new_revision, rerendered
-from reconciler.engine.outcome import Outcome
 from reconciler.engine.passes import PassOptions, PassResult, run_pass
 from reconciler.engine.preparation import PreparedPass, prepare
 from reconciler.engine.previews import FROM_A_FORK
@@ -47,6 +46,7 @@ def reconcile(state: OwnerState) -> Result:
         state.pending.retry, sync.retry.due_at = False, 0
     resource, previous, is_retry_due = state.resource, sync.snapshot, began >= sync.retry.due_at
     try:
+        suspension.end_if_due(state)
         result = _sync(state, resource, is_retry_due)
     except Exception as error:
         failure, commit = as_failure(error), _note_commit(state)
@@ -57,9 +57,15 @@ def reconcile(state: OwnerState) -> Result:
     if _has_news(state, previous):
         state.enqueue_check()
     if sync.snapshot is None or sync.snapshot is previous:
-        return result
+        return Result.soonest(result.after, suspension.due_in(state))
     _note_ending(state, sync.snapshot, previous)
-    return Result.soonest(_retry_in(state, sync.snapshot), _run_due_in(state), _next_pass_in(state, sync.snapshot))
+    return Result.soonest(
+        _retry_in(state, sync.snapshot),
+        _run_due_in(state),
+        _next_pass_in(state, sync.snapshot),
+        windows.due_in(state, sync.snapshot.outcome),
+        suspension.due_in(state),
+    )
 
 
 def _sync(state: OwnerState, resource: OwnerResource, is_retry_due: bool) -> Result:
@@ -76,7 +82,9 @@ def _sync(state: OwnerState, resource: OwnerResource, is_retry_due: bool) -> Res
 
 def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
     # Taken before the fetch, so that no Approval is held against a commit older than its own.
-    approvals = state.fleet.approvals.of(state.owner, state.uid)
+    approvals, overrides = (
+        given.of(state.owner, state.uid) for given in (state.fleet.approvals, state.fleet.overrides)
+    )
     context, is_at_rest = state.kind.context(attempt), _is_at_rest(state, attempt)
     with state.lock:
         if not is_at_rest:
@@ -100,17 +108,18 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
         if state.resource.generation != attempt.resource.generation:
             return DONE  # A snooze or a protection may have come meanwhile. The new spec has queued a sync of its own.
         passed = None
-        if last := _unchanged(state, attempt, _inputs(state, attempt, rendering, approvals)):
+        if last := _unchanged(state, attempt, _inputs(state, attempt, rendering, approvals | overrides)):
             snapshot = replace(last, spec=attempt.spec, desired=rendering.desired)
         elif is_at_rest and _reload_record(state):
             return Result(0)  # The render was made from a record that has changed since.
         else:
-            passed, snapshot = _apply(state, attempt, prepared.context, rendering, approvals)
+            passed, snapshot = _apply(state, attempt, prepared.context, rendering, approvals, overrides)
         state.sync.snapshot = snapshot = replace(snapshot, commit=commit)
 
     if passed:
         _announce_applied(state, prepared, passed.desired, [*passed.outcome.written, *passed.outcome.removed])
         state.fleet.approvals.discard_spent(approvals, passed)
+        state.fleet.overrides.discard_spent(overrides, passed)
     if attempt.resource.is_being_deleted and finalizer.is_destroyed(state, snapshot):
         finalizer.remove(state)
     return DONE
@@ -177,11 +186,20 @@ def _share_location(state: OwnerState, context: Context) -> None:
 
 
 def _apply(
-    state: OwnerState, attempt: SyncAttempt, context: Context, rendering: Rendering, approvals: Mapping[ObjectKey, str]
+    state: OwnerState,
+    attempt: SyncAttempt,
+    context: Context,
+    rendering: Rendering,
+    approvals: Mapping[ObjectKey, str],
+    overrides: Mapping[ObjectKey, str],
 ) -> tuple[PassResult, SyncSnapshot]:
     before = state.store.record
+    rollout = windows.before_pass(state, attempt.spec, rendering.desired)
     options = PassOptions(
         approved=set(approvals.values()),
+        window=state.gate.window,
+        overridden=set(overrides.values()),
+        has_begun=rollout is not None and rollout == state.sync.begun_rollout,
         writes=state.gate.allows("apply"),
         retry=attempt.is_asked,
         deleting=attempt.resource.is_being_deleted,
@@ -189,6 +207,7 @@ def _apply(
         follows_health=True,
     )
     passed = run_pass(context, state.store, rendering.planner, options)
+    windows.after_pass(state, rollout, passed)
     if revision := new_revision(before, state.store.record):
         state.changes.made(revision)
         if not (before.change_count or summary([*passed.outcome.written, *passed.outcome.removed])):
@@ -198,7 +217,10 @@ def _apply(
     state.pending.heal |= attempt.is_asked
     state.tracker.note_rewritten(verdict.declared.component for verdict in passed.outcome.written)
     outcome, error = rendering.conclude(passed)
-    lean, inputs = replace(outcome, written=[], removed=[]), _inputs(state, attempt, rendering, approvals)
+    lean, inputs = (
+        replace(outcome, written=[], removed=[]),
+        _inputs(state, attempt, rendering, {**approvals, **overrides}),
+    )
     generation = attempt.resource.generation
     return passed, SyncSnapshot(generation, attempt.spec, passed.desired, lean, error, inputs, attempt.request)
 
@@ -272,9 +294,9 @@ def _unchanged(state: OwnerState, attempt: SyncAttempt, inputs: Hashable) -> Syn
     if last is None or last.outcome is None or inputs is None or inputs != last.inputs or attempt.is_asked:
         return None
     is_run_due = (due_in := next_due_in(record)) is not None and due_in <= 0
-    if _is_under_way(last.outcome) or last.outcome.pending_deletions:
+    if last.outcome.is_under_way or last.outcome.pending_deletions:
         return None
-    if record.unsearched or state.tracker.outside or is_run_due:
+    if record.unsearched or state.tracker.outside or is_run_due or windows.has_moved(state, last.outcome):
         return None
     if last.error and last.error.retryable:
         return last if state.services.clock.monotonic() < state.sync.retry.due_at else None
@@ -333,7 +355,7 @@ def _next_pass_in(state: OwnerState, snapshot: SyncSnapshot) -> float | None:
         return None
     if outcome.again:
         return 0
-    if _is_under_way(outcome) or any(component.waits_for for component in desired.components.values()):
+    if outcome.is_under_way or any(component.waits_for for component in desired.components.values()):
         # Health wakes it sooner. This is for hooks, outputs and finalizers, which no watch of ours need cover.
         shortest, longest = state.kind.polls_between
         return min(shortest + memory.waited(("pass", tuple(outcome.waits), desired.revision)) / 10, longest)
@@ -342,7 +364,3 @@ def _next_pass_in(state: OwnerState, snapshot: SyncSnapshot) -> float | None:
     if not snapshot.error:
         memory.waits.clear()
     return None
-
-
-def _is_under_way(outcome: Outcome) -> bool:
-    return bool(outcome.again or outcome.waits or outcome.unhealthy or outcome.running)

@@ -25,7 +25,7 @@ from reconciler.daemon.admission.registration import Registration
 from reconciler.daemon.admission.server import PROBE_ANSWER, AdmissionServer, MalformedReviewError
 from reconciler.daemon.metrics import Metrics
 from reconciler.errors import HaltedError, ReconcilerError
-from reconciler.kube.client import APPROVALS, Client
+from reconciler.kube.client import APPROVALS, WINDOW_OVERRIDES, Client
 from reconciler.kube.parallel import concurrently
 from reconciler.kube.remote import uid_of
 from reconciler.runtime.controller import DONE, UNLIMITED, Controller, Result, Shutdown
@@ -39,7 +39,7 @@ _PROBE_EVERY = 60
 _PROBE_AGAIN, _MOST_MISSES = Backoff(0.02, _PROBE_EVERY), 10
 # Each change rewrites a whole registration, so a large fleet gathers its changes.
 _GATHER_PER_OWNER, _GATHER_AT_MOST = 0.002, 2
-_OWN_KINDS = {resource.plural: resource.kind for resource in (*OWNER_KINDS, APPROVALS)}
+_OWN_KINDS = {resource.plural: resource.kind for resource in (*OWNER_KINDS, APPROVALS, WINDOW_OVERRIDES)}
 
 
 @dataclass

@@ -10,7 +10,7 @@ import orjson
 
 from reconciler.api.names import CLI_FIELD_MANAGER, ENVIRONMENT_LABEL, FIELD_MANAGER, GROUP
 from reconciler.api.objects import NAMESPACE, Json, ObjectKey, digest
-from reconciler.kube.client import APPROVALS, EVENTS
+from reconciler.kube.client import APPROVALS, EVENTS, WINDOW_OVERRIDES
 from reconciler.kube.discovery import Resource
 
 PROBE_LABEL = f"{GROUP}/admission-probe"
@@ -79,7 +79,7 @@ def for_objects(coverage: Coverage) -> list[Json]:
 
 def for_owners(kinds: Iterable[Resource], namespaces: Collection[str], username: str) -> Json:
     """Our own resources, so that the change log can say who approved or suspended."""
-    rules = [*map(_rule, kinds), _rule(APPROVALS, operations=["CREATE"])]
+    rules = [*map(_rule, kinds), *(_rule(kind, operations=["CREATE"]) for kind in (APPROVALS, WINDOW_OVERRIDES))]
     selector = _in_namespaces(namespaces) if namespaces else {}
     return _webhook("owners", rules, selector, {}, _by_others({username}, FIELD_MANAGER))
 

@@ -48,6 +48,13 @@ def pending_runs_of(
     return found
 
 
+def pending_heal_of(context: Context, desired: DesiredState, record: Record, name: str) -> PendingRun | None:
+    """Of the module as it was deployed, whatever Git now says, if that heal needs nobody."""
+    done = None if name in record.rollouts else record.releases.get(name)
+    run = _of_module(context, desired, record, desired.components[name], done.recipe) if done and done.recipe else None
+    return run if run and run.is_heal and not (run.is_manual or run.approval_reason) else None
+
+
 def _of_module(
     context: Context, desired: DesiredState, record: Record, component: DesiredComponent, recipe: Recipe
 ) -> PendingRun | None:

@@ -90,6 +90,7 @@ class SetPlanner:
             checked=replace(proposal.checked, verdicts=verdicts),
             starts=dict.fromkeys([MAIN_COMPONENT] if verdicts or done is None or done.digest != release.digest else []),
             orphans=orphans,
+            verdicts=[verdict for verdict in proposal.verdicts if verdict.key in verdicts],
             removals=[verdict for verdict in proposal.removals if verdict.key in orphans],
             plan=replace(proposal.plan, errors=()),
             left_out=tuple(self.stamped.errors),

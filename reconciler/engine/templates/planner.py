@@ -216,6 +216,7 @@ class InstancePlanner:
             checked=replace(proposal.checked, verdicts=verdicts),
             starts=dict.fromkeys([MAIN_COMPONENT] if _is_new(desired, record, verdicts) else []),
             removals=removals,
+            verdicts=[verdict for verdict in proposal.verdicts if verdict.key in verdicts],
             plan=replace(proposal.plan, errors=()),
             held=held,
             left_out=tuple(failure.error for failure in rendered.failures.values()),

@@ -32,6 +32,7 @@ _EMOJI: dict[Topic, str] = {
     "HealFight": ":rotating_light:",
     "SnoozeEnding": ":alarm_clock:",
     "ApprovalNeeded": ":raised_hand:",
+    "WindowClosed": ":snowflake:",
     "Applied": ":rocket:",
     "Failed": ":x:",
     "Overwritten": ":warning:",

@@ -9,7 +9,7 @@ from reconciler.errors import HaltedError
 def gate(*, spec=None, metadata=None, halted=False, trusted=True, current=True, read_only=False):
     body = {"metadata": metadata or {}, "spec": spec}
     resource = OwnerResource(Owner("Environment", "shop", "app"), body, read_only, spec_is_current=current)
-    return WriteGate(lambda: resource, lambda: halted, lambda _: trusted)
+    return WriteGate(lambda: resource, lambda: halted, lambda _: trusted, window_of=None)
 
 
 @pytest.mark.parametrize(
