@@ -31,6 +31,10 @@ class Source(Model):
     secret_ref: LocalRef | None = None
     """Credentials: `token`, or `username` and `password`, with `ca.crt`; for SSH, `identity` and `known_hosts`."""
 
+    def is_at(self, other: "Source | None") -> bool:
+        """Whether both stand for one commit."""
+        return other is not None and (self.repo, self.ref) == (other.repo, other.ref)
+
 
 class Placement(Model):
     """Where objects go."""

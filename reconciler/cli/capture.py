@@ -24,11 +24,13 @@ from reconciler.cli.options import ClusterAccess, bundle, examples, with_access
 from reconciler.cli.selection import Selection, with_selection
 from reconciler.engine.context import Context
 from reconciler.engine.files import Checkout
+from reconciler.engine.follow import on_its_branch, upstream_of
 from reconciler.errors import InvalidInputError
 from reconciler.git_hosts.client import GitHostClient
 from reconciler.git_hosts.host import GitHost
 from reconciler.git_hosts.providers import PROVIDERS, address_at
 from reconciler.hosts import HostRule
+from reconciler.kube.client import ENVIRONMENTS
 from reconciler.plan.paths import spell
 from reconciler.record.store import Store
 from reconciler.runtime.clock import Clock
@@ -153,7 +155,13 @@ def _by_name(
 def _as_pull_request(
     environment: Environment, context: Context, clone: Clone, flags: _HostFlags, options: trials.CaptureOptions
 ) -> trials.Capture:
-    source, status = context.spec.source, environment.status
+    def upstream(name: str) -> tuple[str, str | None] | None:
+        body = environment.cluster.get(ENVIRONMENTS, environment.namespace, name)
+        return upstream_of(body) if body else None
+
+    if (spec := on_its_branch(context.spec, upstream)) is None:
+        raise InvalidInputError(f"the Environments that {environment} follows lead to no branch for a pull request.")
+    source, status = spec.source, environment.status
     assert source is not None
     if clone.url is None:  # The user's token and login go only to a host that they have chosen themselves.
         repo = parse_url(source.repo).address

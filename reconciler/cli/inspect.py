@@ -58,7 +58,8 @@ def render(
     """
     previews, has_environments = previews_in(selection, access, tenant_label)
     contexts = selection.contexts(access, None) if has_environments else []
-    if contexts and (online or any(_reads_cluster(context.spec) for context in contexts)):
+    follows = not selection.path and any(context.spec.follow for context in contexts)
+    if contexts and (online or follows or any(_reads_cluster(context.spec) for context in contexts)):
         contexts = selection.contexts(access, access.cluster())
     objects: list[Declared] = []
     for context in contexts:

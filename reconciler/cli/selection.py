@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -118,6 +118,10 @@ class Selection:
             path = self.path and (os.path.relpath(self.path) if self.path.is_absolute() else str(self.path))
             components = [Component(name=MAIN_COMPONENT, path=path, helm=helm)] if path else []
         files = self.files(is_repository=manifest is not None)
+        if spec.follow:
+            from reconciler.engine.follow import commit_in
+
+            files.promoted = cache(partial(commit_in, cluster, owner, spec.follow))
         labels = labels_of(manifest.body) if manifest else {}
         render = RenderOptions(files, cache_dir(), labels=labels, only=frozenset(self.only))
         offline = Context(owner, spec, components, render, masker=terminal.masker, progress=terminal.progress())

@@ -4,21 +4,27 @@ from functools import partial
 
 from reconciler.api.environment import EnvironmentSpec, SpecHolder
 from reconciler.api.objects import Json, labels_of
-from reconciler.controllers.dependencies import after_dependencies
-from reconciler.controllers.owner.kind import OwnerKind, Rendering, SyncAttempt
+from reconciler.api.status import EnvironmentStatus
+from reconciler.controllers.owner.kind import OwnerKind, Rendering, SyncAttempt, outcome_and_error
 from reconciler.controllers.owner.resource import OwnerResource, ParsedSpec
+from reconciler.controllers.owner.state import DriftSnapshot, OwnerState
+from reconciler.controllers.promotion.flow import Promotion
 from reconciler.engine.context import Context, RenderOptions, Runners
 from reconciler.engine.desired import DesiredState, desired_state_of
 from reconciler.engine.files import Files
-from reconciler.engine.passes import ComponentPlanner
+from reconciler.engine.outcome import Outcome
+from reconciler.engine.passes import ComponentPlanner, PassResult
 from reconciler.engine.targets import Location
 from reconciler.errors import InvalidInputError, ReconcilerError, combine
-from reconciler.kube.client import ENVIRONMENTS
 from reconciler.record.model import Record
 from reconciler.runners.job import JobRunner
 
 
 class EnvironmentKind(OwnerKind):
+    def __init__(self, state: OwnerState) -> None:
+        super().__init__(state)
+        self._promotion = Promotion(state)
+
     def parse_spec(self, live: Json, skip_unknown: bool) -> ParsedSpec:
         spec = SpecHolder.parse({"spec": live.get("spec")}, skip_unknown=skip_unknown).spec
         home = self.services.settings.namespace
@@ -32,11 +38,15 @@ class EnvironmentKind(OwnerKind):
     def leaves_objects(self, resource: OwnerResource) -> bool:
         return resource.spec is not None and (resource.spec.deletion_policy != "destroy" or resource.is_observing)
 
+    def waits_to_begin(self, attempt: SyncAttempt) -> str | None:
+        return self._promotion.choose_commit(attempt)
+
     def context(self, attempt: SyncAttempt) -> Context:
         state, services, spec = self.state, self.services, attempt.spec
         state.memory.keep_only({component.name for component in spec.all_components})
+        promoted = self._promotion.commit if spec.follow else None
         render = RenderOptions(
-            Files(lambda: services.repositories, state.pending.fetched_since),
+            Files(lambda: services.repositories, state.pending.fetched_since, promoted=promoted),
             services.settings.cache_dir,
             services.settings.hosts,
             labels_of(attempt.resource.body),
@@ -58,13 +68,21 @@ class EnvironmentKind(OwnerKind):
         )
 
     def render(self, attempt: SyncAttempt, context: Context, record: Record) -> Rendering:
-        read = partial(self.services.cluster.get, ENVIRONMENTS, self.state.owner.namespace)
-        desired = after_dependencies(read, context, desired_state_of(context, record, self.state.store), record)
-        return Rendering(ComponentPlanner(desired), desired, record_may_be_lost=attempt.resource.is_being_deleted)
+        def conclude(result: PassResult) -> tuple[Outcome, ReconcilerError | None]:
+            self._promotion.passed(context, result)
+            return outcome_and_error(result)
+
+        desired = self._promotion.desired(attempt, context, record)
+        return Rendering(
+            ComponentPlanner(desired), desired, record_may_be_lost=attempt.resource.is_being_deleted, conclude=conclude
+        )
 
     def observe(self, attempt: SyncAttempt, context: Context) -> tuple[DesiredState, ReconcilerError | None]:
         desired = desired_state_of(context, Record())
         return desired, combine(desired.errors)
+
+    def with_own_fields(self, status: EnvironmentStatus, snapshot: DriftSnapshot) -> EnvironmentStatus:
+        return self._promotion.status(status, snapshot)
 
     def _commits_seen(self, resource: OwnerResource) -> frozenset[str] | None:
         status = self.state.status

@@ -29,7 +29,10 @@ class GitEvent:
     """None when events may have been missed, which concerns everyone."""
 
     def moves(self, owner: Owner, spec: EnvironmentSpec) -> bool:
-        sources = sources_of(owner, spec).values()
+        # No push moves what is promoted.
+        sources = (
+            source for source in sources_of(owner, spec).values() if not (spec.follow and source.is_at(spec.source))
+        )
         return any(self._has(source.repo, _ANY_REF if is_unresolved(source.ref) else source.ref) for source in sources)
 
     def touches_pull_requests(self, url: str) -> bool:

@@ -19,6 +19,7 @@ from reconciler.daemon import memory
 from reconciler.daemon.admission.controller import AdmissionController
 from reconciler.daemon.git_events import GitEvent
 from reconciler.daemon.metrics import Metrics
+from reconciler.engine.follow import on_its_branch
 from reconciler.engine.targets import TargetResolver
 from reconciler.git_hosts.pool import GitHosts
 from reconciler.kube.client import Client
@@ -114,7 +115,8 @@ class Leader:
         state = self.fleet.find(owner)
         if state is None or (spec := state.resource.spec) is None or state.resource.is_being_deleted:
             return None
-        return Subscription.of(owner, state.uid, spec, state.sync.revision, state.masker)
+        spec = on_its_branch(spec, partial(self.fleet.peers.upstream, owner.namespace))
+        return Subscription.of(owner, state.uid, spec, state.sync.revision, state.masker) if spec else None
 
     def _note_response(self, method: str, code: int) -> None:
         note_progress()

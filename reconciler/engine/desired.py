@@ -78,6 +78,8 @@ class DesiredState:
     revision: str | None = None
     subject: str | None = None
     rollback_to: int | None = None
+    is_automatic: bool = False
+    """Nobody asked for the rollback, so it runs nothing and deletes nothing that may hold data."""
 
     @property
     def edges(self) -> graph.Edges:
@@ -109,7 +111,9 @@ class DesiredState:
         ]
 
 
-def desired_state_of(context: Context, record: Record, store: Store | None = None) -> DesiredState:
+def desired_state_of(
+    context: Context, record: Record, store: Store | None = None, *, auto_rollback_to: int | None = None
+) -> DesiredState:
     record = with_secret_outputs(context, record)
     learn_record(context.masker, record)
     variables = Variables(context, record.runs)
@@ -119,6 +123,8 @@ def desired_state_of(context: Context, record: Record, store: Store | None = Non
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
     if store and context.spec.requests.rollback and not context.spec.teardown:
         desired = _rolled_back(context, record, store, context.spec.requests.rollback.to)
+    elif store and auto_rollback_to:
+        desired = _without_runs(_rolled_back(context, record, store, auto_rollback_to), record)
     else:
         with ExitStack() as held:
             desired = _FromSource(context, record, variables, Renderer(context, record, variables, held)).desired(edges)
@@ -338,3 +344,13 @@ def _rolled_back(context: Context, record: Record, store: Store, number: int) ->
         protected = listed[name].traits.protected if name in listed else component.traits.protected
         components[name] = replace(component, auto_approve=True, traits=replace(component.traits, protected=protected))
     return DesiredState(_shielded(components), revision.summary.revision, revision.summary.subject, number)
+
+
+def _without_runs(desired: DesiredState, record: Record) -> DesiredState:
+    """An old script or module could undo a migration, or destroy what the new one has made."""
+    skipped = {
+        name: replace(component, action="skip", release=record.releases.get(name))
+        for name, component in desired.components.items()
+        if name in record.runs or (component.release and component.release.recipe)
+    }
+    return replace(desired, components=desired.components | skipped, is_automatic=True)

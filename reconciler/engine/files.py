@@ -70,11 +70,12 @@ class FilesRead:
     def last_change(self, since: str | None) -> "LastChange | None":
         if isinstance(self.files, Checkout):
             return worktree.last_change(Path(min(self.paths)), self.files.revision or "HEAD", since, self.paths)
+        return self.files.artifact.last_change(since, self.in_repository)
+
+    @property
+    def in_repository(self) -> set[str]:
         roots = (self.root, self.root.resolve())
-        inside = {
-            os.path.relpath(path, root) for path in self.paths for root in roots if Path(path).is_relative_to(root)
-        }
-        return self.files.artifact.last_change(since, inside)
+        return {os.path.relpath(path, root) for path in self.paths for root in roots if Path(path).is_relative_to(root)}
 
 
 def path_of(component: Component, source: Source | None, checkout: Checkout | None = None) -> str:
@@ -108,16 +109,19 @@ class Files:
     fetched_since: float
     stand_in: Checkout | None = None
     """Used in place of the environment's own repository."""
+    promoted: Callable[[], str] | None = None
+    """For `source.follow`: gives the commit that stands in for the ref of the environment's own source."""
 
     def find(
         self, source: Source | None, own: Source | None, read_secret: Callable[[str], Mapping[str, bytes]]
     ) -> Found:
         """`own` is the environment's source."""
-        if self.stand_in and (source is None or (own is not None and (source.repo, source.ref) == (own.repo, own.ref))):
+        if self.stand_in and (source is None or source.is_at(own)):
             return self.stand_in
         if source is None:
             raise InvalidInputError("spec.source is not set, and the component has no source of its own")
         repositories = self.repositories()
         secret = read_secret(source.secret_ref.name) if source.secret_ref else None
-        artifact = repositories.resolve(source.repo, source.ref, secret, fetched_since=self.fetched_since)
+        ref = self.promoted() if self.promoted and source.is_at(own) else source.ref
+        artifact = repositories.resolve(source.repo, ref, secret, fetched_since=self.fetched_since)
         return Committed(artifact.revision, artifact.subject, artifact, repositories)

@@ -10,7 +10,7 @@ from reconciler.engine.desired import DesiredState
 from reconciler.engine.previews import own_namespace
 from reconciler.errors import ClusterError
 from reconciler.plan.model import Change, Declared
-from reconciler.plan.prune import Orphan, RemovalMode
+from reconciler.plan.prune import STATELESS, Orphan, RemovalMode
 from reconciler.record.model import Record
 from reconciler.sync.search import find_applied
 
@@ -94,4 +94,6 @@ def _removal_of(context: Context, desired: DesiredState, applied: Declared) -> R
         return None
     if spec.teardown or (component is not None and component.action == "destroy"):
         return "destroy"
+    if desired.is_automatic and spec.prune and applied.key.group_kind not in STATELESS:
+        return "spare"
     return "prune" if spec.prune else "keep"

@@ -40,7 +40,7 @@ REFRESH_EVERY = 60.0
 # An open group is flushed once in a group_interval, 5 minutes by default. An alert that ends sooner may reach nobody.
 BRIEF = timedelta(minutes=6)
 # Drift that is healed at once never stands in the status, and the others are no problem.
-_MOMENTS = ("DriftDetected", "Applied", "Suspended", "Resumed", "Snoozed", "SnoozeEnded")
+_MOMENTS = ("DriftDetected", "Applied", "RolledBack", "Suspended", "Resumed", "Snoozed", "SnoozeEnded")
 _UNDONE_BY_US = ("Healed", "Overwritten")
 
 

@@ -8,7 +8,14 @@ from reconciler.api import times
 from reconciler.api.objects import Owner
 from reconciler.api.status import Condition, EnvironmentStatus, PendingPlan, RevisionStatus
 from reconciler.plan import hand_edits
-from reconciler.report.environment import approve_command, next_opening, short
+from reconciler.report.environment import (
+    addressed,
+    approve_command,
+    commit_lines,
+    failures_elsewhere,
+    next_opening,
+    short,
+)
 from reconciler.report.notice import LISTED, Notice, Topic, cut, sentence
 
 # A new resource can find an old record, whose history is not to be reported.
@@ -26,8 +33,27 @@ def changes(owner: Owner, before: EnvironmentStatus, after: EnvironmentStatus) -
     if ready and ready.status == "True" and was_ready and was_ready.status == "False":
         since = f"It had been failing since {was_ready.last_transition_time}."
         yield Notice("Recovered", owner, f"The last reconcile met no error. {since}", revision=after.applied_revision)
-    if plan and (before.pending_plan is None or before.pending_plan.id != plan.id):
+    if plan and (
+        before.pending_plan is None or before.pending_plan.id != plan.id or _has_failed_since(before.pending_plan, plan)
+    ):
         yield _approval(owner, plan, LISTED)
+
+
+def _has_failed_since(before: PendingPlan, plan: PendingPlan) -> bool:
+    """A plan is announced before anybody knows how its commits fare. One of the last release had none listed."""
+    return before.commits is not None and bool(failures_elsewhere(plan) - failures_elsewhere(before))
+
+
+def auto_rollback(owner: Owner, before: EnvironmentStatus, after: EnvironmentStatus) -> Iterator[Notice]:
+    hold, known = after.auto_rollback, before.auto_rollback
+    if hold and not (known and (known.time, known.after) == (hold.time, hold.after)):
+        what = f"Commit {short(hold.revision)}" if hold.revision else "The last change"
+        text = (
+            f"{what} did not become healthy, so autoRollback goes back to revision {hold.to}.\n{hold.reason}\n"
+            "The next commit that changes something is tried. "
+            f"To try this one again, run: reconciler sync {addressed(owner)}"
+        )
+        yield Notice("RolledBack", owner, text, revision=hold.revision, time=hold.time)
 
 
 def problems(owner: Owner, status: EnvironmentStatus) -> Iterator[Notice]:
@@ -81,10 +107,11 @@ def _applied(owner: Owner, applied: RevisionStatus) -> Notice:
 def _approval(owner: Owner, plan: PendingPlan, listed: int) -> Notice:
     opening = [next_opening(plan.window.opens_at)] if plan.window else []
     overwrites = (note for note in plan.notes if note.startswith(hand_edits.NOTE))
+    why = " ".join([f"A plan waits, {plan.summary}, because {plan.reason}.", *opening, *overwrites])
     return Notice(
         "ApprovalNeeded" if plan.needs_approval else "WindowClosed",
         owner,
-        " ".join([f"A plan waits, {plan.summary}, because {plan.reason}.", *opening, *overwrites]),
+        "\n".join([why, *(text for text, _ in commit_lines(plan))]),
         tuple(plan.resources[:listed]),
         len(plan.resources[listed:]) + (plan.more_resources or 0),
         revision=plan.revision,

@@ -12,7 +12,21 @@ from reconciler.plan.model import Declared, Verdict, Write
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.policy import Policy
 
-RemovalMode = Literal["prune", "destroy", "keep"]
+RemovalMode = Literal["prune", "destroy", "keep", "spare"]
+
+# All that an automatic rollback deletes. It spares every other kind, known to hold data or not.
+STATELESS = frozenset(
+    {
+        *(("", kind) for kind in ("ConfigMap", "Service", "ServiceAccount")),
+        *(("apps", kind) for kind in ("Deployment", "DaemonSet")),
+        *(("batch", kind) for kind in ("Job", "CronJob")),
+        *(("networking.k8s.io", kind) for kind in ("Ingress", "NetworkPolicy")),
+        *(("rbac.authorization.k8s.io", kind) for kind in ("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")),
+        ("autoscaling", "HorizontalPodAutoscaler"),
+        ("gateway.networking.k8s.io", "HTTPRoute"),
+        ("policy", "PodDisruptionBudget"),
+    }
+)
 
 MASS_DELETION = 10
 LEFT_BY_HELM = Origin("the Helm release that was taken over")
@@ -93,6 +107,8 @@ def reason_to_keep(removal: RemovalMode, applied: Declared, live: Json, *, owns_
         return f"it is marked {mark}"
     if removal == "keep":
         return "pruning is off"
+    if removal == "spare":
+        return "an automatic rollback deletes nothing that could hold data"
     if removal == "destroy" or marks.first_on([marks.PRUNABLE], *both):
         return None
     advice = f"Annotate it {marks.PRUNABLE} to have it deleted"

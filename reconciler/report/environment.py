@@ -12,6 +12,7 @@ from reconciler.report.wording import Wording
 
 CONDITIONS = ("Ready", "Synced", "Drifted", "Healthy")
 _STATE_COLOURS = {"Applied": "green", "Failed": "red", "Blocked": "red", "Pending": "yellow", "Progressing": "yellow"}
+_FATES = {"Healthy": "healthy", "Progressing": "not healthy yet", "Failed": "failed", "RolledBack": "rolled back"}
 _NOT_SEEN = "No daemon has reported on it yet. Is `reconciler run` running?"
 
 
@@ -55,6 +56,7 @@ def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iter
     yield from _section(
         "Drift", _with_rest(list(text_lines(status.drift, wording)), status.drifted_resources - len(status.drift))
     )
+    yield from _section("Promotion", [(printable(text), "") for text in _promotion(status)])
     yield from _section("Snoozed", [(printable(text), "") for text in _snoozes(status)])
     yield from _section("Notes", [(printable(note), "") for note in status.notes])
     if status.pending_plan:
@@ -94,8 +96,36 @@ def next_steps(owner: Owner, plan: PendingPlan) -> Iterator[str]:
 def plan_lines(plan: PendingPlan, wording: Wording) -> Iterator[Line]:
     revision = f" for revision {short(plan.revision)}" if plan.revision else ""
     yield printable(f"Plan {plan.id}{revision}: {plan.summary}. {why_it_waits(plan)}"), "bold"
+    yield from commit_lines(plan)
     yield from _with_rest(list(text_lines(plan.resources, wording)), plan.more_resources or 0)
     yield from ((printable(f"note: {note}"), "cyan") for note in plan.notes)
+
+
+def failures_elsewhere(plan: PendingPlan) -> set[str]:
+    """The Environments in which one of its commits has failed, and no later one has become healthy."""
+    fates = (fate for commit in reversed(plan.commits or ()) for fate in commit.elsewhere)
+    latest = {fate.environment: fate.health for fate in fates if fate.health != "Progressing"}
+    return {name for name, health in latest.items() if health != "Healthy"}
+
+
+def commit_lines(plan: PendingPlan) -> Iterator[Line]:
+    """The warning comes first, since it is the end of a message that gets cut."""
+    if failed := sorted(failures_elsewhere(plan)):
+        yield f"Warning: it has a commit that failed in {', '.join(failed)}.", "red"
+    for commit in plan.commits or ():
+        yield printable(f"commit {short(commit.revision)} by {commit.author}: {commit.subject}"), ""
+        fates = [f"{_FATES.get(fate.health, fate.health)} in {fate.environment}" for fate in commit.elsewhere]
+        if fates:
+            yield "  " + ", ".join(fates) + (f", and {commit.more_elsewhere} more" if commit.more_elsewhere else ""), ""
+    if plan.more_commits:
+        yield f"and {plan.more_commits} more commits", ""
+
+
+def _promotion(status: EnvironmentStatus) -> Iterator[str]:
+    if (follow := status.follow) and follow.message:
+        yield f"It follows {follow.environment}, and {follow.message}."
+    if hold := status.auto_rollback:
+        yield f"{short(hold.revision)} was rolled back at {hold.time}: {hold.reason}"
 
 
 def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> Iterator[str]:
@@ -110,12 +140,14 @@ def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> I
         yield from (f"- {escaped(text)}" for text, _ in (*_environments(status), *_failed_items(status)))
     elif status.components:
         yield "\n".join(["```mermaid", "flowchart LR", *_mermaid(status.components), "```\n"])
+    yield from (f"- {escaped(text)}" for text in _promotion(status))
     yield from (f"- Snoozed: {escaped(text)}" for text in _snoozes(status))
     if status.drift:
         yield "### Drift\n"
         yield from markdown_lines(status.drift, wording)
     if plan := status.pending_plan:
         yield f"### Plan {code(plan.id)}: {plan.summary}\n\n{escaped(why_it_waits(plan))}\n"
+        yield from (f"{'  ' * text.startswith(' ')}- {escaped(text.strip())}" for text, _ in commit_lines(plan))
         yield from markdown_lines(plan.resources, wording)
 
 

@@ -65,7 +65,11 @@ class Announcer:
     ) -> EnvironmentStatus:
         """One write holds both the changes and the messages that report them."""
         paused, pauses = self.pauses.take()
-        for notice in (*paused, *transitions.changes(self._owner, before, after), *self.health.changes(after, failed)):
+        changes, rollback = (
+            transitions.changes(self._owner, before, after),
+            transitions.auto_rollback(self._owner, before, after),
+        )
+        for notice in (*paused, *changes, *self.health.changes(after, failed), *rollback):
             self.outbox.put(notice)
             if notice.topic != "Applied":
                 self._delivery.record(notice, self._uid)

@@ -19,7 +19,7 @@ from reconciler.controllers.owner.outcomes import Edits
 from reconciler.controllers.owner.writes import AdmittedWrite
 from reconciler.engine.runs.changes import is_about_a_run
 from reconciler.errors import ReconcilerError
-from reconciler.notify.transitions import new_revisions
+from reconciler.notify.transitions import auto_rollback, new_revisions
 from reconciler.plan.model import Change
 from reconciler.plan.snooze import SnoozeAnnotation
 from reconciler.record.changes import ChangeStore, merged, with_expired_entries
@@ -211,6 +211,15 @@ class ChangeRecorder:
 
     def saw_history(self, before: EnvironmentStatus, after: EnvironmentStatus) -> None:
         """A revision that no pass of ours has made is the CLI's, which may lack the right to log it."""
+        for notice in auto_rollback(self._owner, before, after):
+            why, text = after.auto_rollback.reason if after.auto_rollback else None, notice.text.partition("\n")[0]
+            self._log(
+                [
+                    ChangeEntry(
+                        action="rollback", manager=FIELD_MANAGER, revision=notice.revision, reason=why, message=text
+                    )
+                ]
+            )
         for revision in new_revisions(before, after):
             if (entry_id := id_of_revision(revision)) in self._own_revisions:
                 self._own_revisions.remove(entry_id)

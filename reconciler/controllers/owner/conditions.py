@@ -36,6 +36,8 @@ def ready(snapshot: DriftSnapshot, sync: SyncSnapshot) -> ConditionState:
 
 def synced(snapshot: DriftSnapshot, sync: SyncSnapshot) -> ConditionState:
     desired, outcome, error = sync.desired, sync.outcome, sync.error
+    if sync.waits_to_begin:
+        return ConditionState("False", "WaitingForPromotion", sync.waits_to_begin)
     if error or desired is None:
         unknown = desired is None or any(isinstance(error, SourceError | ClusterError) for error in desired.errors)
         return ConditionState(
@@ -131,10 +133,14 @@ def _drift_check_error(snapshot: DriftSnapshot) -> ReconcilerError | None:
 def _complete(snapshot: DriftSnapshot, sync: SyncSnapshot) -> ConditionState:
     desired, spec, record = sync.desired, sync.spec, snapshot.record
     if desired and desired.rollback_to:
-        message = (
-            f"held at revision {desired.rollback_to} ({short(desired.revision)}) by a rollback, until reconciler resume"
+        by = (
+            "autoRollback, until a commit changes something"
+            if desired.is_automatic
+            else "a rollback, until reconciler resume"
         )
-        return ConditionState("False", "RolledBack", message)
+        return ConditionState(
+            "False", "RolledBack", f"held at revision {desired.rollback_to} ({short(desired.revision)}) by {by}"
+        )
     if spec and spec.teardown and sync.outcome and (postponed := sync.outcome.postponed):
         return ConditionState(
             "False", "Progressing", "; ".join(f"{verdict.key} {verdict.note}" for verdict in postponed[:3])

@@ -23,6 +23,7 @@ from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.old_secrets import forget_old_secrets
 from reconciler.controllers.owner.state import DriftSnapshot, OwnerState, Services
 from reconciler.controllers.owner.writes import AdmittedWrites
+from reconciler.controllers.promotion.peers import Peers
 from reconciler.controllers.set_watches import SetWatches
 from reconciler.errors import ReconcilerError
 from reconciler.kube.client import APPROVALS, ENVIRONMENTS, WINDOW_OVERRIDES
@@ -63,6 +64,8 @@ class Fleet:
         for given in (self.approvals, self.overrides):
             given.informer.on_change(self._approval_changed)
         self.freezes = Freezes(manager, settings, services.namespaces, self._windows_changed)
+        environments = manager.informer(ENVIRONMENTS, transform=identity_only)
+        self.peers = Peers(services.cluster, environments, self._needed_peer_changed, self._standing_changed)
         for resource, kind in kinds.items():
             if not (kind.is_cluster_wide and settings.watched_namespaces):
                 informer = manager.informer(resource, optional=resource != ENVIRONMENTS, transform=identity_only)
@@ -223,6 +226,11 @@ class Fleet:
             if state.sync.minds_windows:
                 state.enqueue_sync()
 
+    def _needed_peer_changed(self, owner: Owner) -> None:
+        if state := self.find(owner):
+            state.enqueue_sync()
+            self._tell(owner)
+
     def _every(self, interval: float, job: Callable[[OwnerState], None], state: OwnerState) -> None:
         self._schedule.every(interval, partial(job, state), name=f"{job.__name__}/{state.uid}", jitter=_JITTER)
 
@@ -267,4 +275,6 @@ def _log_context(owner: Owner) -> dict[str, object]:
 
 def _branch_of(state: OwnerState) -> Hashable:
     source = state.resource.spec.source if state.resource.spec else None
+    if source and source.follow:
+        return None
     return source and (source.repo, source.ref, source.secret_ref and (state.owner.namespace, source.secret_ref.name))

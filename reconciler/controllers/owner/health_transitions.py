@@ -64,7 +64,7 @@ class HealthTransitions:
         if not (self.is_reported and (failure := _failure(status))):
             return []
         text = f"{_deployed(status)} is not healthy. {failure.message.rstrip('.')}."
-        if self._owner.kind == "Environment" and _follows_a_healthy_one(status):
+        if self._owner.kind == "Environment" and _follows_a_healthy_one(status) and not status.auto_rollback:
             text += f" To go back, run: reconciler rollback {addressed(self._owner)}"
         return [
             Notice("Unhealthy", self._owner, text, revision=status.applied_revision, time=failure.last_transition_time)

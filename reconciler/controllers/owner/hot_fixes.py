@@ -104,7 +104,8 @@ def end_snoozes(state: "OwnerState", spec: EnvironmentSpec, target: Client) -> R
 
     in_force = [snooze for snooze in spec.requests.snoozes if (parse_stamp(snooze.until) or now) > now]
     fixes.checked(findings.drift, declared, is_settled, in_force, state.announcer.pauses.annotated)
-    if spec.requests.rollback or state.resource.read_only:  # What a rollback applies is not what Git holds.
+    # What a rollback applies is not what Git holds.
+    if spec.requests.rollback or state.status.auto_rollback or state.resource.read_only:
         fixes.fulfilled.clear()
     for entry in [] if findings.watch_error else list(fixes.fulfilled):
         covered = filter(entry.covers, {*declared, *findings.drift, *state.store.record.objects})

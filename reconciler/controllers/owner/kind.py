@@ -91,6 +91,10 @@ class OwnerKind(ABC):
     def leaves_objects(self, resource: OwnerResource) -> bool:
         """Whether deleting the owner is known to leave its objects. If not, a finalizer holds it until they go."""
 
+    def waits_to_begin(self, attempt: SyncAttempt) -> str | None:
+        """Why it has no commit to render yet. It is not polled for: the kind has to wake the sync."""
+        return None
+
     @abstractmethod
     def context(self, attempt: SyncAttempt) -> Context: ...
 

@@ -87,6 +87,7 @@ class SyncSnapshot:
     inputs: Hashable = None
     """While these stay the same, so does the outcome. None if that cannot be told."""
     request: str | None = None
+    waits_to_begin: str | None = None
     commit: CommitStatus | None = field(default=None, kw_only=True)
     """The latest that was seen, whatever became of it."""
 

@@ -106,8 +106,12 @@ def _sync_fields(state: OwnerState, snapshot: DriftSnapshot, sync: SyncSnapshot)
     desired, outcome, record = sync.desired, sync.outcome, snapshot.record
     fields: dict[str, object] = {
         "observed_generation": sync.generation,
-        "requests": Acknowledged(sync=sync.request, rollback=desired.rollback_to if desired else None),
+        "requests": Acknowledged(
+            sync=sync.request, rollback=desired.rollback_to if desired and not desired.is_automatic else None
+        ),
     }
+    if sync.waits_to_begin:
+        return fields | {"components": [], "pending_plan": None}
     if desired and snapshot.resource.is_observing:
         counted = [
             ComponentStatus(

@@ -77,6 +77,11 @@ def _sync(state: OwnerState, resource: OwnerResource, is_retry_due: bool) -> Res
     is_deferred = state.kind.defers_finalizer and not resource.is_observing
     if not is_deferred and not finalizer.add_or_remove(state, resource):
         return DONE  # The owner is gone.
+    if why := state.kind.waits_to_begin(attempt):
+        state.sync.snapshot = SyncSnapshot(
+            resource.generation, attempt.spec, request=attempt.request, waits_to_begin=why
+        )
+        return DONE
     return _observe(state, attempt) if resource.is_observing else _converge(state, attempt)
 
 

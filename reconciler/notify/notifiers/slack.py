@@ -37,6 +37,7 @@ _EMOJI: dict[Topic, str] = {
     "Failed": ":x:",
     "Overwritten": ":warning:",
     "Unhealthy": ":fire:",
+    "RolledBack": ":rewind:",
     "Suspended": ":no_entry:",
     "Snoozed": ":zzz:",
 }

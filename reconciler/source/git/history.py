@@ -11,6 +11,7 @@ from reconciler.source.kind import LastChange
 # They go on a command line.
 _MOST_PATHS = 500
 _ANCESTORS = 100
+_MOST_COMMITS = 1000
 
 
 def branching(git: Git, target: str, head: str) -> tuple[str, tuple[str, ...]]:
@@ -28,6 +29,30 @@ def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -
 
     `read` has files and folders, from the repository's root. The CLI asks on each apply, so GitPython stays unloaded.
     """
+    return next(iter(_changes(git, head, [], _changed_paths(git, head, since, read), 1)), None)
+
+
+def commits_since(git: Git, head: str, since: str | None, read: Collection[str]) -> tuple[list[LastChange], list[str]]:
+    """Those that have changed the paths, and the ids of all, newest first. Without `since`, only the last change."""
+    is_known = bool(since) and has_commit(git, since or "")
+    without = [f"^{since}"] if is_known else []
+    own = _changes(git, head, without, _changed_paths(git, head, since, read), _MOST_COMMITS if is_known else 1)
+    every = git.run(
+        "rev-list", "--topo-order", f"--max-count={_MOST_COMMITS}", "--end-of-options", head, *without, "--"
+    )
+    return own, every.decode().split()
+
+
+def has_commit(git: Git, commit: str, *, within: str | None = None) -> bool:
+    """With `within`, whether it is in that commit's history."""
+    try:
+        git.run("merge-base", "--is-ancestor", "--end-of-options", commit, within or commit)
+    except GitFailedError:
+        return False
+    return True
+
+
+def _changed_paths(git: Git, head: str, since: str | None, read: Collection[str]) -> list[str]:
     changed = _changed_files(git, head, since)
     # A folder in which no file is named was read whole. In any other, only a file that has gone can have mattered.
     whole = set(read) - {folder for path in read for folder in _folders_of(path)}
@@ -36,17 +61,22 @@ def last_change(git: Git, head: str, since: str | None, read: Collection[str]) -
         for path, is_gone in changed.items()
         if path in read or any(folder in (read if is_gone else whole) for folder in _folders_of(path))
     ]
-    if not paths:
-        return None
     if len(paths) > _MOST_PATHS:
         paths = sorted({folder for path in paths for folder in _folders_of(path)[:1]})[:_MOST_PATHS]
-    listing = git.run(
-        "--literal-pathspecs", "rev-list", "--max-count=1", "--format=%ct %an <%ae>%x00%s", head, "--", *paths
-    )
-    header, _, rest = listing.decode(errors="replace").rstrip("\n").partition("\n")
-    time, _, rest = rest.partition(" ")
-    author, _, subject = rest.partition("\0")
-    return LastChange(int(time), header.removeprefix("commit "), subject, author) if header else None
+    return paths
+
+
+def _changes(git: Git, head: str, without: list[str], paths: list[str], most: int) -> list[LastChange]:
+    if not paths:
+        return []
+    options = (f"--max-count={most}", "--format=%ct %an <%ae>%x00%s", "--end-of-options")
+    lines = git.run("--literal-pathspecs", "rev-list", *options, head, *without, "--", *paths).split(b"\n")
+    changes = []
+    for header, line in zip(lines[::2], lines[1::2], strict=False):
+        time, _, rest = line.decode(errors="replace").partition(" ")
+        author, _, subject = rest.partition("\0")
+        changes.append(LastChange(int(time or 0), header.decode().removeprefix("commit "), subject, author))
+    return changes
 
 
 def lineage(git: Git, head: str) -> tuple[str, str]:

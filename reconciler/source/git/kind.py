@@ -111,3 +111,14 @@ def branching(target: Artifact, head: Artifact) -> tuple[Artifact, tuple[str, ..
 def lineage(artifact: Artifact) -> tuple[str, str]:
     """Its author, and the short ids of its latest ancestors. Only Git has either."""
     return history.lineage(artifact.mirror.cache.git, artifact.revision) if isinstance(artifact, Commit) else ("", "")
+
+
+def commits_since(head: Artifact, since: str | None, read: Collection[str]) -> tuple[list[LastChange], list[str]]:
+    """Those that have changed the paths, and the ids of all, newest first. Only Git has any."""
+    if not isinstance(head, Commit):
+        return [], []
+    return history.commits_since(head.mirror.cache.git, head.revision, since, read)
+
+
+def has_ancestor(head: Artifact, commit: str) -> bool:
+    return isinstance(head, Commit) and history.has_commit(head.mirror.cache.git, commit, within=head.revision)

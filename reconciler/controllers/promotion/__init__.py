@@ -1,0 +1,1 @@
+"""What an Environment has to do with the others of its namespace, and with a commit that goes wrong."""

@@ -1,0 +1,61 @@
+"""One Environment, a step at a time."""
+
+from reconciler.api.names import API_VERSION, WAVE_ANNOTATION
+from reconciler.api.objects import ObjectKey
+from reconciler.kube.client import ENVIRONMENTS
+from reconciler.render.yaml_writer import dump
+from reconciler.runtime.controller import DONE
+from tests.support.manifests import config_map, manifest
+
+RED_FAILS = [{"kind": "ConfigMap", "healthy": "data.colour != 'red'", "failed": "data.colour == 'red'"}]
+
+
+def settle(app):
+    app.state.fetch_now()
+    for _ in range(4):
+        app.state.tracker.mark_dirty(app.state.tracker.baseline.objects)
+        app.reconcile()
+    return app.reason("Synced")
+
+
+def test_a_stuck_rollout_is_rolled_back_once_even_while_the_next_commit_waits(deploy, repo, colour):
+    def commit(wanted):
+        late = config_map("late", colour=wanted)
+        late["metadata"]["annotations"] = {WAVE_ANNOTATION: "1"}
+        return repo.commit({"settings.yaml": dump([config_map("settings", colour=wanted), late])})
+
+    owner = deploy(autoRollback=True, health=RED_FAILS)
+    settle(owner)
+    bad = commit("red")
+    assert (settle(owner), colour(), owner.body["status"]["autoRollback"]["revision"]) == ("RolledBack", "blue", bad)
+
+    paths = []
+    owner.proxy.rule = lambda method, path: None if "labelSelector" in path else paths.append(path)
+    assert (owner.sync(), paths) == (DONE, [])
+
+    owner.patch(requests={"sync": {"id": "again"}}).sync()
+    assert colour() == "red"
+    commit("green")
+    assert (settle(owner.patch(autoApprove=False)), colour()) == ("ApprovalNeeded", "blue")
+    assert "autoRollback" not in owner.body["status"]
+
+
+def test_a_follower_makes_no_request_while_it_waits_and_sees_no_other_namespace(app, repo):
+    commit, paths = repo.commit({"settings.yaml": config_map("settings", colour="blue")}), []
+    informer = app.leader.manager.informer(ENVIRONMENTS)
+
+    def hear_of_staging(namespace):
+        status = {"observedGeneration": 1, "soak": [{"revision": commit, "number": 1, "time": "2027", "seconds": 0}]}
+        body = manifest(API_VERSION, "Environment", "staging", namespace=namespace, spec={"source": {"repo": repo.url}})
+        body["metadata"] |= {"uid": namespace, "generation": 1, "resourceVersion": "1"}
+        informer.changed(ObjectKey.of(body), body | {"status": status})
+
+    informer.listed("", set())
+    hear_of_staging("another")
+    app.create(source={"repo": repo.url, "follow": {"environment": "staging"}}, autoApprove=True)
+    for reason in ("WaitingForPromotion", "Applied"):
+        assert settle(app) == reason
+        paths.clear()
+        app.proxy.rule = lambda method, path: None if "labelSelector" in path else paths.append(path)
+        assert (app.sync(), app.check(), paths) == (DONE, DONE, [])
+        hear_of_staging(app.owner.namespace)
