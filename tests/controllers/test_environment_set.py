@@ -152,6 +152,17 @@ def test_it_takes_over_only_what_is_handed_over_and_a_refused_item_fails_alone(a
     assert "source" in app.poll().children()["a"]["spec"]
 
 
+def test_a_write_that_is_refused_after_its_dry_run_fails_alone(app, kubectl, namespace):
+    counted = "count/environments.reconciler.dev"
+    kubectl("create", "quota", "few", "-n", namespace, f"--hard={counted}=2")
+    status = json.dumps({"status": {"hard": {counted: "2"}, "used": {counted: "0"}}})
+    kubectl("patch", "quota", "few", "-n", namespace, "--subresource=status", "--type=merge", "-p", status)
+    app.create(**of_names(*"abcd"))
+    eventually(lambda: app.sync().after != 0)
+    app.check()
+    assert (len(app.names()), ["exceeded quota" in message for message in app.failures.values()]) == (2, [True] * 2)
+
+
 def test_deleting_the_set_keeps_its_environments_unless_it_says_otherwise(app, namespace):
     app.create(**of_names(*"abc")).reconcile().delete().sync()
     assert (app.body, app.names(), list(app.admin.objects(SECRETS, namespace))) == (None, list("abc"), [])

@@ -76,18 +76,20 @@ def _faults(spec: SetSpec, namespace: str) -> Iterator[tuple[_Path, str]]:
             if not any(re.match(rf"each\.{root}\.", reference) for root in roots):
                 known = " or ".join(f"each.{root}" for root in sorted(roots))
                 yield path, f"{reference} is unknown. The values of this set are under {known}"
-        if references and (fixed := _fixed_part(path, text, holder)):
+        # The token for pull requests goes to the repository's host too.
+        has_login = "secretRef" in holder or ("pullRequests" in template.spec and path[-2:] == ("source", "repo"))
+        if references and (fixed := _fixed_part(path, text, has_login=has_login)):
             yield path, f"{fixed} cannot be templated. Make one set for each"
 
 
-def _fixed_part(path: _Path, text: str, holder: Any) -> str | None:
+def _fixed_part(path: _Path, text: str, *, has_login: bool) -> str | None:
     if path == ("metadata", "labels", TEAM_LABEL):
         return "the label that names the team's Secret"
     if any(step in _FREE_FORM for step in path):
         return None
     # A list's values are the set's own words.
     is_from_outside = not all(reference.startswith("each.item.") for reference in _EACH.findall(text))
-    if path[-1] in ("repo", "apiUrl") and "secretRef" in holder and is_from_outside and not _LITERAL_HOST.match(text):
+    if path[-1] in ("repo", "apiUrl") and has_login and is_from_outside and not _LITERAL_HOST.match(text):
         return "the host that gets a Secret"
     return next((_FIXED[step] for step in path if isinstance(step, str) and step in _FIXED), None)
 
