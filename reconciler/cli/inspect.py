@@ -14,6 +14,7 @@ from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess, examples, with_access, with_output
 from reconciler.cli.plans import show_plan
 from reconciler.cli.selection import Selection, notes_on_the_target, with_selection
+from reconciler.cli.sets import sets_in
 from reconciler.cli.templates import previews_in
 from reconciler.engine import audit
 from reconciler.engine.context import Context
@@ -142,13 +143,18 @@ def _against_base(selection: Selection, access: ClusterAccess, ref: str) -> Iter
             _, old_file = held.enter_context(worktree.export(old_file, ref))
         existed = old_path.exists() and (old_file is None or old_file.exists())
         earlier = replace(selection, path=old_path, filename=old_file, env=None if old_file else selection.env)
-        bases: dict[object, Context] = (
-            {context.owner: context for context in earlier.contexts(access, None)} if existed else {}
-        )
-        for head in selection.contexts(access, None):
+        for preview in sets_in(selection, access):
+            yield preview.against_base(sets_in(earlier, access) if existed else []), BETWEEN_COMMITS
+        bases = {context.owner: context for context in _environments_in(earlier, access)} if existed else {}
+        for head in _environments_in(selection, access):
             # One memory, so that a chart with random values is not rendered twice from the same inputs.
             base = replace(bases[head.owner], memory=head.memory) if head.owner in bases else None
             yield audit.against_base(base, head), BETWEEN_COMMITS
+
+
+def _environments_in(selection: Selection, access: ClusterAccess) -> list[Context]:
+    has_only_sets = sets_in(selection, access) and not previews_in(selection, access, None)[1]
+    return [] if has_only_sets else selection.contexts(access, None)
 
 
 def _reads_cluster(spec: EnvironmentSpec) -> bool:

@@ -8,7 +8,7 @@ from reconciler.api.objects import Json, Manifest, Origin, Owner, dig, labels_of
 from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess
-from reconciler.cli.selection import Selection, at_field_lines, authors_in_status, body_of
+from reconciler.cli.selection import Selection, at_field_lines, authors_in_status, body_of, resources_in
 from reconciler.engine.context import Context, RenderOptions
 from reconciler.engine.passes import starting_record
 from reconciler.engine.sets.generators import usable_from
@@ -21,10 +21,17 @@ from reconciler.engine.targets import Location
 from reconciler.errors import raise_any
 from reconciler.kube.client import CLUSTERS, ENVIRONMENTS, NAMESPACES, SETS, Client
 from reconciler.kube.transport import ApiError
+from reconciler.plan.between_commits import changes_between
 from reconciler.plan.model import Declared
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
+
+
+def sets_in(selection: Selection, access: ClusterAccess) -> list["SetPreview"]:
+    found = resources_in(selection.filename) if selection.filename else []
+    named = (manifest for manifest in found if selection.env in (None, manifest.body["metadata"]["name"]))
+    return [SetPreview(manifest, selection, access) for manifest in named if manifest.body["kind"] == SET]
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,7 @@ class SetPreview:
     access: ClusterAccess
 
     def rendered(self, *, online: bool) -> list[Declared]:
-        spec = self._spec()
-        asks = online or any(map(self._needs_cluster, (generator.to_json() for generator in spec.each)))
-        context = self._context(spec, self.access.cluster() if asks else None)
-        stamped = self._stamped(spec, context, Record())
+        context, stamped = self._from_files(online=online)
         raise_any(stamped.errors)
         if not stamped.children:
             terminal.note(f"The {SET} {context.owner} has no items.")
@@ -49,6 +53,21 @@ class SetPreview:
         context.memory.authors = authors_in_status(context.cluster, context.owner)
         record = _record(context)
         return SetPlanner(self._stamped(spec, context, record)).audit(context, record)
+
+    def against_base(self, earlier: list["SetPreview"]) -> Plan:
+        """`earlier` are the sets of the other commit. An item that fails now keeps what it had then."""
+        (context, stamped), before = self._from_files(online=False), list[Declared]()
+        for base in (base for base in earlier if base.manifest.body["metadata"]["name"] == context.owner.name):
+            base_context, then = base._from_files(online=False)
+            before += then.desired(context, Record()).objects if base_context.owner == context.owner else []
+        after = stamped.desired(context, Record(objects={declared.key: declared for declared in before})).objects
+        return Plan(context.owner, stamped.revision, tuple(changes_between(before, after)), (), tuple(stamped.errors))
+
+    def _from_files(self, *, online: bool) -> tuple[Context, StampedSet]:
+        spec = self._spec()
+        asks = online or any(self._needs_cluster(generator.to_json()) for generator in spec.each)
+        context = self._context(spec, self.access.cluster() if asks else None)
+        return context, self._stamped(spec, context, Record())
 
     def _spec(self) -> SetSpec:
         fields = {name: value for name, value in body_of(self.manifest).items() if name == "spec"}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from reconciler.api.environment_set import SET
 from reconciler.api.instance import (
     CLUSTER_INSTANCE,
     ClusterInstanceSpec,
@@ -16,7 +15,7 @@ from reconciler.cache import cache_dir
 from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess
 from reconciler.cli.selection import Selection, at_field_lines, authors_in_status, body_of, refuse, resources_in
-from reconciler.cli.sets import SetPreview
+from reconciler.cli.sets import SetPreview, sets_in
 from reconciler.engine.context import Context
 from reconciler.engine.templates.planner import compared
 from reconciler.engine.templates.rendering import RenderedInstance, render_instance
@@ -42,9 +41,7 @@ def previews_in(
     found = resources_in(selection.filename) if selection.filename else []
     templates = {manifest.body["metadata"]["name"]: manifest for manifest in found if manifest.body["kind"] == TEMPLATE}
     named = [manifest for manifest in found if selection.env in (None, manifest.body["metadata"]["name"])]
-    previews: list[Preview | SetPreview] = [
-        SetPreview(manifest, selection, access) for manifest in named if manifest.body["kind"] == SET
-    ]
+    previews: list[Preview | SetPreview] = [*sets_in(selection, access)]
     for manifest in (manifest for manifest in named if manifest.body["kind"] in INSTANCE_RESOURCES):
         with at_field_lines():
             spec = instance_spec_of(body_of(manifest), place=str(manifest.origin))

@@ -100,7 +100,7 @@ def test_an_empty_result_and_a_mass_removal_wait_while_the_rest_goes_on(app):
 
 
 def test_a_rename_that_would_destroy_and_a_suspended_environment_wait(app):
-    app.create(**of_names(*"abc", deletionPolicy="destroy")).reconcile()
+    app.create(**of_names(*"abc", deletionPolicy="destroy", autoApprove=True)).reconcile()
     app.patch(each=listed(*"abz")).reconcile()
     assert "as after a rename" in app.patch(interval="2m").reconcile().plan["reason"]
     assert app.names() == list("abcz")
@@ -109,6 +109,19 @@ def test_a_rename_that_would_destroy_and_a_suspended_environment_wait(app):
     app.edit("z", suspend=True)
     assert app.patch(each=listed(*"abc")).reconcile().plan["reason"] == "it deletes z, which is suspended"
     assert app.names() == list("abcz")
+
+
+@pytest.mark.parametrize(
+    ("spec", "left"),
+    [
+        ({"autoApprove": True}, "ab"),
+        ({}, "abc"),
+        ({"autoApprove": True, "source": {"repo": "r", "follow": {"environment": "dev"}}}, "abc"),
+    ],
+)
+def test_a_removal_gets_past_neither_approval_nor_promotion(app, spec, left):
+    app.create(**of_names(*"abc", deletionPolicy="destroy", **spec)).reconcile()
+    assert app.patch(each=listed(*"ab")).reconcile().names() == list(left)
 
 
 def test_what_is_known_to_have_ended_goes_while_the_others_wait(app, monkeypatch):

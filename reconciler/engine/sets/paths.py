@@ -58,7 +58,7 @@ def _listing(
 
 
 def _folder(_: Path, path: str) -> dict[str, Any]:
-    return {"name": posixpath.basename(path), "path": path}
+    return {"name": posixpath.basename(path), "path": path, "segments": path.split("/")}
 
 
 def _file(file: Path, path: str) -> dict[str, Any]:
@@ -69,7 +69,8 @@ def _file(file: Path, path: str) -> dict[str, Any]:
     with suppress(yaml.YAMLError):
         values = _as_written(values, next(filter(None, yaml.load_all(data, yaml.CBaseLoader)), None))
     folder, name = posixpath.split(path)
-    return {"path": path, "name": posixpath.splitext(name)[0], "folder": folder or ".", "values": values}
+    place = {"folder": folder or ".", "folderName": posixpath.basename(folder), "segments": path.split("/")[:-1]}
+    return place | {"path": path, "name": posixpath.splitext(name)[0], "values": values}
 
 
 def _as_written(value: Any, written: Any) -> Any:

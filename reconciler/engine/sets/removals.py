@@ -56,9 +56,17 @@ class Removals:
                 yield f"it deletes {name}, which is snoozed"
             if self.has_grown and self._destroys(verdict):
                 yield f"it destroys what {name} deployed while the set gains an Environment, as after a rename"
+            if self._destroys(verdict) and _is_guarded(spec) and not self.set_is_deleted:
+                yield f"it destroys what {name} deployed, where no commit is applied without approval or promotion"
 
     def _destroys(self, verdict: Verdict) -> bool:
         return bool(dig(self.live.get(verdict.key), "spec", "deletionPolicy") == "destroy")
+
+
+def _is_guarded(spec: Json) -> bool:
+    """To an Environment its deletion is approval enough, so removing a folder would get past these."""
+    approves = (component.get("autoApprove", spec.get("autoApprove")) for component in spec.get("components") or [{}])
+    return bool(dig(spec, "source", "follow")) or not all(approves)
 
 
 def _some(names: list[str]) -> str:

@@ -61,6 +61,16 @@ def test_a_link_out_of_the_repository_is_not_read(render, tmp_path):
     assert "file link.yaml: it is a link that leads" in render([FILES], {"baseDomain": VALUE}, code=2)
 
 
+def test_a_diff_between_commits_shows_the_environments_that_come_and_go(repo):
+    template = {"metadata": {"name": "{{ each.file.folderName }}"}, "spec": {"baseDomain": VALUE}}
+    spec = {"each": [{"files": {"source": {"repo": REPO}, "match": ["apps/*/app.yaml"]}}], "template": template}
+    repo.commit({"set.yaml": manifest(API_VERSION, "EnvironmentSet", "apps", spec=spec)})
+    repo.commit({f"apps/{name}/app.yaml": "v: x" for name in "abc"})
+    repo.commit({"apps/a/app.yaml": None, "apps/b/app.yaml": "v: [", "apps/d/app.yaml": "v: x"})
+    shown = Cli("team")("diff", repo.path, "-f", repo.path / "set.yaml", "--base", "HEAD~", code=2).out
+    assert sorted(re.findall(r"(.) Environment team/(.)", shown)) == [("+", "d"), ("-", "a")]
+
+
 def test_entries_multiply(render):
     each = [{"list": [{"app": "a"}, {"app": "b"}]}, {"list": [{"zone": 1}, {"zone": 2}]}]
     assert list(render(each, name="{{ each.item.app }}-{{each.item.zone}}")) == ["a-1", "a-2", "b-1", "b-2"]
