@@ -47,9 +47,10 @@ class Generator(Model):
     """Where items come from. It sets one field."""
 
     folders: PathsInGit | None = None
-    """Each folder gives `each.folder.name` and `each.folder.path`."""
+    """Each folder gives `each.folder.name`, `.path` and `.segments[N]`."""
     files: PathsInGit | None = None
-    """Each YAML or JSON file gives `each.file.path`, `.name`, `.folder` and `.values.KEY`."""
+    """Each YAML or JSON file gives `each.file.path`, `.name`, `.folder`, `.folderName`, `.segments[N]` and
+    `.values.KEY`."""
     clusters: Selector | None = None
     """Each Cluster that matches, and that this namespace may use, gives `each.cluster.name` and `.labels.KEY`."""
     list: ListItems | None = None
