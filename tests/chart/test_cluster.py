@@ -168,7 +168,12 @@ def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane
     assert notices_drift(release, deletionPolicy="destroy") == {"PATCH"}
 
     writable = {kind for kind in kinds for verb in WRITES if allowed(daemon, f"{verb} {kind}", "audit")}
-    assert writable == {":events", "coordination.k8s.io:leases", "reconciler.dev:approvals"}
+    assert writable == {
+        ":events",
+        "coordination.k8s.io:leases",
+        "reconciler.dev:approvals",
+        "reconciler.dev:changelogs",
+    }
     sideways = ("impersonate serviceaccounts", "create serviceaccounts/token", "get pods/exec", "get nodes/proxy")
     assert [request for request in sideways if allowed(daemon, request)] == []
 
