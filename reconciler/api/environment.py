@@ -7,7 +7,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from reconciler.api.component import Component, Decryption, LocalRef, Placement, Source, Variable, refuse_typed
 from reconciler.api.health import HealthRule
-from reconciler.api.model import Duration, Model, Name, Stamp, Text, seconds
+from reconciler.api.model import Duration, Model, Name, Stamp, Text, is_name, seconds
 from reconciler.api.names import MAIN_COMPONENT
 from reconciler.api.notify import NotifyTarget
 from reconciler.api.pull_requests import Preview, PullRequests
@@ -254,9 +254,22 @@ class EnvironmentSpec(Model):
         return components
 
     @model_validator(mode="after")
-    def _preview_has_a_namespace(self) -> Self:
-        if self.preview and not (self.target.namespace and self.target.create_namespace):
-            raise ValueError("a preview needs target.namespace and target.createNamespace")
+    def _suits_a_preview(self) -> Self:
+        if self.preview is None:
+            return self
+        target = self.target
+        if not (target.create_namespace and target.force_namespace and self.deletion_policy == "destroy"):
+            raise ValueError("a preview needs createNamespace, forceNamespace and deletionPolicy: destroy")
+        if not is_name(target.namespace or ""):
+            raise ValueError("a preview's target.namespace should be up to 63 lower-case letters, digits and dashes")
+        if self.follow:
+            raise ValueError("a preview is pinned to its pull request, so it takes no source.follow")
+        for component in self.components:
+            if component.target or component.destroy_protection:
+                raise ValueError(
+                    f"a preview has one namespace and is destroyed whole, so its component {component.name} "
+                    "takes neither target nor destroyProtection"
+                )
         return self
 
     @property

@@ -4,11 +4,13 @@ from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from reconciler.api.component import Source
 from reconciler.api.instance import InstanceDrift, InstanceRequests
 from reconciler.api.model import Duration, FreeForm, Model, Stamp, Text, seconds
 from reconciler.api.notify import NotifyTarget
+from reconciler.api.pull_requests import PullRequestGenerator
 from reconciler.api.selector import Selector
 from reconciler.api.status import EnvironmentStatus
 
@@ -55,6 +57,8 @@ class Generator(Model):
     """Each Cluster that matches, and that this namespace may use, gives `each.cluster.name` and `.labels.KEY`."""
     list: ListItems | None = None
     """Each map gives `each.item.KEY`."""
+    pull_requests: PullRequestGenerator | None = None
+    """Each open pull request gives `each.pull.number`, `.commit`, `.branch`, `.title` and `.author`."""
 
     @property
     def chosen(self) -> tuple[str, Any]:
@@ -129,7 +133,7 @@ class SetSpec(Model):
     def _give_distinct_names(cls, generators: list[Generator]) -> list[Generator]:
         for name, count in Counter(generator.chosen[0] for generator in generators).items():
             if count > 1 and name != "list":
-                raise ValueError(f"{count} entries are {name}, whose values would have the same names")
+                raise ValueError(f"{count} entries are {to_camel(name)}, whose values would have the same names")
         keys = Counter(key for generator in generators for key in set[str]().union(*generator.list or ()))
         for key in (key for key, count in keys.items() if count > 1):
             raise ValueError(f"two lists have the key {key}. Entries multiply, so put alternatives in one list")

@@ -47,6 +47,10 @@ Text = Annotated[str, StringConstraints(min_length=1)]
 FreeForm = Annotated[dict[str, Any], Field(default_factory=dict)]
 
 
+def is_name(text: str) -> bool:
+    return re.fullmatch(_NAME, text) is not None
+
+
 def seconds(duration: str) -> float:
     if not re.fullmatch(_DURATION, duration):
         raise InvalidInputError(f"{duration!r} {_PATTERN_HINTS[_DURATION]}")

@@ -31,10 +31,10 @@ class PullRequests(GitHostAccess):
 
 
 class PullRequestGenerator(GitHostAccess):
-    """A preview for each open pull request: `each.pull.number`, `.commit`, `.branch`, `.title` and `.author`."""
+    """A preview for each open pull request."""
 
     source: Source
-    """The repository. Each source in the template that names it is pinned to the pull request's head."""
+    """The repository, and the default for the template's `source`, which is pinned to the pull request's head."""
     labels: list[Text] = Field(default_factory=list)
     """Only the pull requests that have all of these."""
     forks: bool = False
@@ -48,5 +48,7 @@ class Preview(GitHostAccess):
     """The repository."""
     number: int
     """The pull request's number."""
+    commit: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40,64}$")]
+    """Its head."""
     fork: bool = False
     """It comes from a fork, so each commit needs an Approval, and gets no Secret, `lookup` or script."""

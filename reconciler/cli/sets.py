@@ -19,6 +19,7 @@ from reconciler.engine.sets.stamping import StampedSet, Stamper
 from reconciler.engine.sets.template import check_template
 from reconciler.engine.targets import Location
 from reconciler.errors import raise_any
+from reconciler.git_hosts.pool import GitHosts
 from reconciler.kube.client import CLUSTERS, ENVIRONMENTS, NAMESPACES, SETS, Client
 from reconciler.kube.transport import ApiError
 from reconciler.plan.between_commits import changes_between
@@ -26,6 +27,7 @@ from reconciler.plan.model import Declared
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
+from reconciler.runtime.clock import Clock
 
 
 def sets_in(selection: Selection, access: ClusterAccess) -> list["SetPreview"]:
@@ -98,7 +100,8 @@ class SetPreview:
             live = context.cluster.get(NAMESPACES, "", namespace)
             return usable_from(labels_of(live) if live else {}, found)
 
-        return Stamper(context.owner, spec).stamped(Inputs(context, clusters, known_items(record)))
+        git_hosts = GitHosts(context.render.hosts.git, lambda: None, Clock())
+        return Stamper(context.owner, spec).stamped(Inputs(context, clusters, git_hosts, known_items(record)))
 
 
 def _home(context: Context) -> str | None:

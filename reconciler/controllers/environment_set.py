@@ -60,6 +60,11 @@ class SetKind(OwnerKind):
             )
         return ParsedSpec(spec, engine_spec(spec))
 
+    def pull_request_repos(self) -> list[str]:
+        spec = self.state.resource.own_spec
+        generators = spec.each if isinstance(spec, SetSpec) else ()
+        return [generator.pull_requests.source.repo for generator in generators if generator.pull_requests]
+
     def close(self) -> None:
         self.state.fleet.set_watches.cluster_listeners.discard(self._clusters_changed)
         self.services.namespaces.leave(self._namespace_changed)
@@ -112,7 +117,8 @@ class SetKind(OwnerKind):
             return StampedSet()
         if self._stamper is None or self._stamper.spec is not spec:
             self._stamper, self._listings = Stamper(self.state.owner, spec), {}
-        return self._stamper.stamped(Inputs(context, self._clusters, known_items(record), self._listings))
+        inputs = Inputs(context, self._clusters, self.services.git_hosts, known_items(record), self._listings)
+        return self._stamper.stamped(inputs)
 
     def _clusters(self) -> list[Json]:
         clusters, name = self.state.fleet.set_watches.clusters(), self.state.owner.namespace

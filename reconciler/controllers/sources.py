@@ -11,14 +11,6 @@ from reconciler.engine.context import Context, RenderOptions
 from reconciler.engine.files import Files
 from reconciler.engine.variables import Variables
 from reconciler.errors import InvalidInputError, ReconcilerError
-from reconciler.source.repositories import identity
-
-# Under these names the hosts serve SSH on port 443, or the same site. Their events use the plain name.
-_ALIASES = {
-    **dict.fromkeys(("ssh.github.com", "www.github.com"), "github.com"),
-    "altssh.gitlab.com": "gitlab.com",
-    "altssh.bitbucket.org": "bitbucket.org",
-}
 
 
 def sources_of(owner: Owner, spec: EnvironmentSpec) -> dict[str, Source]:
@@ -30,12 +22,6 @@ def sources_of(owner: Owner, spec: EnvironmentSpec) -> dict[str, Source]:
 def is_unresolved(text: str) -> bool:
     """It holds a value that only the cluster knows."""
     return "<" in text or "{{" in text
-
-
-def place_of(url: str) -> str:
-    """Equal for all URLs of one repository on a Git host, which heeds neither the protocol nor the case."""
-    host, slash, path = identity(url).rpartition("://")[2].lower().partition("/")
-    return _ALIASES.get(host.removesuffix(":443"), host) + slash + path
 
 
 def no_repositories() -> NoReturn:

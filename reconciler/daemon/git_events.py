@@ -16,7 +16,8 @@ import orjson
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import Owner, dig, digest
-from reconciler.controllers.sources import is_unresolved, place_of, sources_of
+from reconciler.controllers.sources import is_unresolved, sources_of
+from reconciler.source.repositories import place_of
 
 # No ref holds a space.
 _ANY_REF, _PULL_REQUESTS = "any ref", "pull requests"

@@ -104,7 +104,8 @@ class Leader:
 
     def on_event(self, event: GitEvent) -> None:
         for state in self.fleet.all():
-            if (spec := state.resource.spec) and event.moves(state.owner, spec):
+            has_moved = (spec := state.resource.spec) and event.moves(state.owner, spec)
+            if has_moved or any(map(event.touches_pull_requests, state.kind.pull_request_repos())):
                 state.fetch_now()
         self._pulls.on_event(event.touches_pull_requests)
 

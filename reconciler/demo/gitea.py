@@ -43,6 +43,8 @@ DISABLE_REGISTRATION = true
 [repository]
 ENABLE_PUSH_CREATE_USER = true
 DEFAULT_PUSH_CREATE_PRIVATE = false
+[api]
+MAX_RESPONSE_ITEMS = {page}
 [webhook]
 ALLOWED_HOST_LIST = loopback
 [oauth2]
@@ -77,11 +79,11 @@ class Gitea:
 
 
 @contextmanager
-def running_gitea() -> Iterator[Gitea]:
+def running_gitea(page_size: int = 50) -> Iterator[Gitea]:
     program, port, password = tools.ensure("gitea")[0] / "gitea", free_port(), secrets.token_hex(8)
     with tempfile.TemporaryDirectory(prefix="reconciler-gitea-") as name:
         folder = Path(name)
-        (settings := folder / "app.ini").write_text(_SETTINGS.format(port=port))
+        (settings := folder / "app.ini").write_text(_SETTINGS.format(port=port, page=page_size))
         # Gitea is not to be run as root, and another user cannot reach root's cache.
         if user := _NOBODY if os.geteuid() == 0 else None:
             program = Path(shutil.copy(program, folder))

@@ -96,8 +96,8 @@ class GitHostClient:
         """
 
         def pick_each(items: list[Json]) -> list[T]:
-            if len(items) > _PAGE:
-                raise ValueError("more than was asked for")
+            if not isinstance(items, list) or len(items) > _PAGE:
+                raise ValueError("not what was asked for")
             return [pick(body) for body in items]
 
         found, received = list[T](), 0

@@ -19,6 +19,12 @@ KINDS: dict[str, type[SourceKind]] = {
     "https": GitKind,
     "ssh": GitKind,
 }
+# Under these names the hosts serve SSH on port 443, or the same site. Their events use the plain name.
+_ALIASES = {
+    **dict.fromkeys(("ssh.github.com", "www.github.com"), "github.com"),
+    "altssh.gitlab.com": "gitlab.com",
+    "altssh.bitbucket.org": "bitbucket.org",
+}
 
 
 def parse(url: str) -> SourceUrl:
@@ -31,6 +37,12 @@ def identity(url: str) -> str:
         return parse(url).identity
     except InvalidInputError:
         return url
+
+
+def place_of(url: str) -> str:
+    """Equal for all URLs of one repository on a Git host, which heeds neither the protocol nor the case."""
+    host, slash, path = identity(url).rpartition("://")[2].lower().partition("/")
+    return _ALIASES.get(host.removesuffix(":443"), host) + slash + path
 
 
 def _kind_of(url: str) -> type[SourceKind]:

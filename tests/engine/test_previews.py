@@ -20,7 +20,8 @@ def app(crds, control_plane, namespace, tmp_path):
 @pytest.fixture
 def preview(app, repo, namespace):
     def create(fork=False, **spec):
-        pull = {"provider": "gitea", "secretRef": {"name": "api"}, "repo": repo.url, "number": 1, "fork": fork}
+        pull = {"provider": "gitea", "secretRef": {"name": "api"}, "repo": repo.url, "number": 1}
+        pull |= {"commit": "a" * 40, "fork": fork}
         target = {"namespace": f"{namespace}-1", "createNamespace": True, "forceNamespace": True}
         fixed = {"source": {"repo": repo.url}, "autoApprove": True, "deletionPolicy": "destroy"}
         return app.create(preview=pull, target=target, **fixed, **spec).reconcile()

@@ -6,7 +6,6 @@ from email.utils import formatdate
 import pytest
 
 from reconciler.api.pull_requests import PullRequests
-from reconciler.controllers.sources import place_of
 from reconciler.errors import HaltedError, InvalidInputError
 from reconciler.git_hosts import client as client_module
 from reconciler.git_hosts.client import GitHostClient, GitHostError, RateLimitedError, pause_asked
@@ -14,6 +13,7 @@ from reconciler.git_hosts.host import Status
 from reconciler.git_hosts.providers import PROVIDERS, address_of
 from reconciler.hosts import HostRule
 from reconciler.runtime.clock import Clock
+from reconciler.source.repositories import place_of
 from tests.support.certificates import loopback_tls
 from tests.support.git_hosts import GitHubStandIn, GitLabStandIn
 

@@ -85,6 +85,12 @@ class OwnerKind(ABC):
     def close(self) -> None:  # noqa: B027
         """The owner is gone."""
 
+    # A Git hook calls this.
+
+    def pull_request_repos(self) -> list[str]:
+        """An event of a pull request in one of them wakes the owner."""
+        return []
+
     # The sync worker calls these.
 
     @abstractmethod

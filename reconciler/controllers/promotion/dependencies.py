@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.controllers.promotion.peers import Peer
-from reconciler.controllers.sources import place_of
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.files import Committed
@@ -14,6 +13,7 @@ from reconciler.engine.proposal import is_applied
 from reconciler.errors import InvalidInputError, MissingReferenceError, ReconcilerError, UnknownKindError
 from reconciler.record.model import Record
 from reconciler.source.git.kind import has_ancestor
+from reconciler.source.repositories import place_of
 
 ReadPeer = Callable[[str], Peer | None]
 """By name, in the namespace of the one that asks."""

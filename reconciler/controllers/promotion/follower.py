@@ -6,10 +6,10 @@ from reconciler.api import times
 from reconciler.api.environment import EnvironmentSource, Follow
 from reconciler.api.status import FollowStatus, SoakStatus
 from reconciler.controllers.promotion.peers import Peer
-from reconciler.controllers.sources import place_of
 from reconciler.engine.follow import later_than, needed_seconds, promoted
 from reconciler.errors import InvalidInputError
 from reconciler.report.environment import short
+from reconciler.source.repositories import place_of
 
 
 def followed(

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from reconciler.api.objects import Json, ObjectKey, Owner, dig, maps_in
-from reconciler.controllers.sources import place_of
 from reconciler.engine.follow import needed_seconds, upstream_of
 from reconciler.errors import InvalidInputError
 from reconciler.kube.client import ENVIRONMENTS, Client
 from reconciler.runtime.informer import Informer
+from reconciler.source.repositories import place_of
 
 
 class Trial(NamedTuple):

@@ -5,6 +5,7 @@ They are as public as the repository, and an error's text can hold anything that
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from reconciler.api.objects import Owner, dig, maps_in
 from reconciler.api.status import EnvironmentStatus
@@ -32,7 +33,7 @@ def commit_states(
     """`head` is the commit that was last rendered. One that changes nothing gets no state, unless it had one."""
     last = status.history[-1] if status.history else None
     fared = _BY_HEALTH.get(last.health) if last else None
-    states: dict[str, CommitState] = {commit: "superseded" for commit in earlier if earlier[commit] == "progressing"}
+    states = abandoned(earlier)
     if last and fared:
         states[last.revision or ""] = fared
         if status.applied_revision in earlier:
@@ -43,6 +44,11 @@ def commit_states(
         elif status.unfinished_rollout:
             states[head] = "progressing"
     return {commit: state for commit, state in states.items() if is_full_sha(commit)}
+
+
+def abandoned(states: Mapping[str, CommitState]) -> dict[str, CommitState]:
+    """What to say of the commits that were under way, if nothing else is known of them."""
+    return {commit: "superseded" for commit, state in states.items() if state == "progressing"}
 
 
 def _has_failed(status: EnvironmentStatus) -> bool:
@@ -58,34 +64,41 @@ def preview_marker(owner: Owner) -> str:
     return f"<!-- reconciler preview v1 {owner} -->\n"
 
 
-def preview_comment(owner: Owner, namespace: str, status: EnvironmentStatus, head: str | None, links: list[str]) -> str:
-    state, advice = _preview_state(owner, status, head)
-    parts = [f"{preview_marker(owner)}### Preview `{owner}`: {state}"]
-    parts += ["\n".join(f"- {link}" for link in links[:_HOSTS_LISTED])] if links else []
-    place = f"in the namespace `{namespace}`"
-    parts.append(f"Commit {head[:12]}, {place}." if head else f"It runs {place}.")
-    if (running := status.applied_revision) and head and running != head:
-        parts[-1] += f" Commit {running[:12]} was the last to be deployed."
-    return "\n\n".join([*parts, *filter(None, [advice])])
+class PreviewState(NamedTuple):
+    words: str
+    of_commit: CommitState
+    advice: str = ""
+
+
+def preview_comment(owner: Owner, namespace: str, commit: str, state: PreviewState, links: list[str]) -> str:
+    parts = [
+        f"{preview_marker(owner)}### Preview `{owner}`: {state.words}",
+        "\n".join(f"- {link}" for link in links[:_HOSTS_LISTED]),
+        f"For commit {commit[:12]}, in the namespace `{namespace}`.",
+        state.advice,
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def farewell_comment(owner: Owner, *, is_gone: bool) -> str:
     return f"{preview_marker(owner)}### Preview `{owner}`: {'destroyed' if is_gone else 'being destroyed'}"
 
 
-def _preview_state(owner: Owner, status: EnvironmentStatus, head: str | None) -> tuple[str, str]:
+def preview_state(owner: Owner, status: EnvironmentStatus) -> PreviewState:
     ready, synced, healthy = map(status.condition, ("Ready", "Synced", "Healthy"))
     see = f"To see why: `reconciler status {owner.name} -n {owner.namespace}`"
     if ready and ready.status == "False":
-        return f"failed ({ready.reason})", see
+        return PreviewState(f"failed ({ready.reason})", "failed", see)
     if synced and synced.reason == "ApprovalNeeded" and status.pending_plan:
-        return "waiting for approval", f"To review and deploy it: `{approve_command(owner, status.pending_plan.id)}`"
+        command = approve_command(owner, status.pending_plan.id)
+        return PreviewState("waiting for approval", "progressing", f"To deploy it: `{command}`")
+    if synced and synced.reason not in ("Applied", "Progressing", "Blocked"):
+        return PreviewState(f"on hold ({synced.reason})", "progressing", see)
     if _has_failed(status) or (healthy and healthy.reason == "Failed"):
-        return "failed", see
-    if synced and synced.reason not in ("Applied", "Progressing"):
-        return f"on hold ({synced.reason})", see
-    is_up = healthy and healthy.status == "True" and status.applied_revision == head
-    return "healthy" if is_up else "progressing", ""
+        return PreviewState("failed", "failed", see)
+    if synced and synced.status == "True" and healthy and healthy.status == "True":
+        return PreviewState("healthy", "healthy")
+    return PreviewState("progressing", "progressing")
 
 
 def links_of(objects: Iterable[Declared], masker: Masker) -> list[str]:

@@ -31,6 +31,7 @@ _GATHER_FOR = 1
 _BACKOFF, _MOST_TRIES = Backoff(5, 900), 12
 _REST_AFTER_A_REFUSAL = 3600
 _FRESH_FOR = 30
+_COMMITS_KEPT = 4
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class _News:
     access: GitHostAccess
     repo: str
     name: str
-    states: dict[str, CommitState]
-    inherited: frozenset[tuple[str, CommitState]]
+    states: dict[str, CommitState] = field(default_factory=dict)
+    inherited: frozenset[tuple[str, CommitState]] = frozenset()
     """These held before this daemon started. They mend a status that it left behind, and make no new one."""
     number: int = 0
     comment: str = ""
@@ -111,7 +112,8 @@ class DeploymentReporter:
                 self._news[owner] = replace(news, is_leaving=state.resource.is_being_deleted)
                 return
             comment = deployments.farewell_comment(owner, is_gone=True) if news.number and news.is_leaving else ""
-            self._news[owner] = replace(news, states=_abandoned(news.states), comment=comment, is_gone=True)
+            states = news.states | deployments.abandoned(news.states)
+            self._news[owner] = replace(news, states=states, comment=comment, is_gone=True)
         self._controller.enqueue(owner)
 
     # Telling it.
@@ -188,42 +190,40 @@ def _set_status(host: GitHost, news: _News, told: _Told, commit: str, state: Com
 def _news_of(
     state: OwnerState, before: EnvironmentStatus, snapshot: DriftSnapshot, known: _News | None
 ) -> _News | None:
-    owner, status, resource = state.owner, state.status, snapshot.resource
-    spec, desired = resource.spec, snapshot.sync and snapshot.sync.desired
-    if spec is None or resource.is_observing:
+    spec, sync = snapshot.resource.spec, snapshot.sync
+    if spec is None or sync is None or snapshot.resource.is_observing:
         return None
-    preview, settings = spec.preview, spec.pull_requests
-    access = preview or settings
-    wants_statuses = not (settings and settings.commit_status is False)
-    if access is None or not (preview or wants_statuses):
+    if sync.generation != snapshot.resource.generation:  # The status still speaks of the spec before.
+        return known
+    owner, settings, earlier = state.owner, spec.pull_requests, known.states if known else {}
+    name, is_leaving = (settings and settings.name) or str(owner), state.resource.is_being_deleted
+    if preview := spec.preview:
+        now = deployments.preview_state(owner, state.status)
+        links = deployments.links_of(snapshot.objects.values(), state.masker)
+        comment = deployments.preview_comment(owner, spec.target.namespace or "", preview.commit, now, links)
+        comment = deployments.farewell_comment(owner, is_gone=False) if is_leaving else comment
+        states = deployments.abandoned(earlier) | {preview.commit: now.of_commit}
+        is_old = before.observed_generation == sync.generation and deployments.preview_state(owner, before) == now
+        held = states if is_old else {}
+        news = _News(state.uid, preview, preview.repo, name, number=preview.number, comment=comment)
+    elif settings:
+        head = sync.desired.revision if sync.desired else None
+        states, held = deployments.commit_states(state.status, head, earlier), _held_before(before, head, state.status)
+        news = _News(state.uid, settings, repository_of(owner, spec), name)
+    else:
         return None
-    head, earlier = desired.revision if desired else None, known.states if known else {}
-    states = deployments.commit_states(status, head, earlier) if wants_statuses else {}
-    inherited = known.inherited if known else _inherited(before, head, states)
-    name = (settings and settings.name) or str(owner)
-    repo = preview.repo if preview else repository_of(owner, spec)
-    is_leaving = state.resource.is_being_deleted
-    if is_leaving or spec.teardown:
-        states = _abandoned(earlier)
-    elif known and states != earlier:  # What is over stays until the next change, so that it is told even if late.
-        states = {commit: told for commit, told in list(earlier.items())[-2:] if told != "progressing"} | states
-    news = _News(state.uid, access, repo, name, states, inherited & set(states.items()), is_leaving=is_leaving)
-    if preview is None:
-        return news
-    links = deployments.links_of(snapshot.objects.values(), state.masker)
-    comment = deployments.preview_comment(owner, spec.target.namespace or "", status, head, links)
-    comment = deployments.farewell_comment(owner, is_gone=False) if is_leaving else comment
-    return replace(news, number=preview.number, comment=comment)
+    if settings and settings.commit_status is False:
+        states = {}
+    elif is_leaving or spec.teardown:
+        states = earlier | deployments.abandoned(earlier)
+    else:  # What is over stays a while, so that it is told even if the host is slow.
+        states = dict(list((earlier | states).items())[-_COMMITS_KEPT:]) | states
+    inherited = (known.inherited if known else frozenset(held.items())) & set(states.items())
+    return replace(news, states=states, inherited=inherited, is_leaving=is_leaving)
 
 
-def _inherited(
-    before: EnvironmentStatus, head: str | None, states: dict[str, CommitState]
-) -> frozenset[tuple[str, CommitState]]:
+def _held_before(before: EnvironmentStatus, head: str | None, status: EnvironmentStatus) -> dict[str, CommitState]:
     """A revision that has no health on record is from a release that set no statuses."""
     unreported = {revision.revision for revision in before.history[-1:] if revision.health is None}
-    held = deployments.commit_states(before, head, {})
-    return frozenset(item for item in states.items() if item in held.items() or item[0] in unreported)
-
-
-def _abandoned(states: dict[str, CommitState]) -> dict[str, CommitState]:
-    return {commit: "superseded" if state == "progressing" else state for commit, state in states.items()}
+    now = deployments.commit_states(status, head, {})
+    return deployments.commit_states(before, head, {}) | {commit: now[commit] for commit in now if commit in unreported}

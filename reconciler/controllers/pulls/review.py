@@ -15,7 +15,7 @@ from reconciler.api.environment import EnvironmentSource, EnvironmentSpec
 from reconciler.api.objects import Owner
 from reconciler.api.runs import OverlayFiles, RepositoryFile
 from reconciler.controllers.settings import Settings
-from reconciler.controllers.sources import is_unresolved, no_repositories, place_of
+from reconciler.controllers.sources import is_unresolved, no_repositories
 from reconciler.engine.audit import against_base
 from reconciler.engine.context import Context, RenderOptions
 from reconciler.engine.files import Checkout, Files
@@ -23,6 +23,7 @@ from reconciler.errors import ReconcilerError
 from reconciler.masking import Masker, guessed_in
 from reconciler.plan.model import RunChange
 from reconciler.plan.plan import Plan
+from reconciler.source.repositories import place_of
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from reconciler.backoff import Backoff
 from reconciler.controllers.pulls.comment import Report, marker, report
 from reconciler.controllers.pulls.review import PullRequestDiff, Review, review
 from reconciler.controllers.settings import Settings
-from reconciler.controllers.sources import place_of, sources_of
+from reconciler.controllers.sources import sources_of
 from reconciler.engine.files import Checkout
 from reconciler.errors import HaltedError, ReconcilerError
 from reconciler.git_hosts.client import GitHostClient, RateLimitedError
@@ -24,7 +24,7 @@ from reconciler.plan.plan import Plan
 from reconciler.runtime.clock import Clock
 from reconciler.source.git.kind import branching
 from reconciler.source.kind import Artifact
-from reconciler.source.repositories import Repositories
+from reconciler.source.repositories import Repositories, place_of
 
 _RENDER_BACKOFF = Backoff(30, 3600)
 

@@ -9,7 +9,7 @@ from reconciler.api.cluster import ClusterSpec
 from reconciler.api.environment_set import ListItems, SetSpec
 from reconciler.api.objects import Json, labels_of
 from reconciler.api.selector import Selector
-from reconciler.engine.sets import paths
+from reconciler.engine.sets import paths, pulls
 from reconciler.engine.sets.items import Inputs, Item, Listing, refuse_too_many
 from reconciler.render.interpolate import as_text
 
@@ -47,6 +47,7 @@ GENERATORS: Mapping[str, GeneratorKind] = {
     "files": GeneratorKind("file", paths.files),
     "clusters": GeneratorKind("cluster", _clusters),
     "list": GeneratorKind("item", _list),
+    "pull_requests": GeneratorKind("pull", pulls.pull_requests),
 }
 """By the name of their field in `Generator`."""
 

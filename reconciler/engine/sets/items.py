@@ -10,6 +10,7 @@ from reconciler.api.names import ITEM_ANNOTATION
 from reconciler.api.objects import Json, annotations_of
 from reconciler.engine.context import Context
 from reconciler.errors import InvalidInputError, ReconcilerError, drop_frames
+from reconciler.git_hosts.pool import GitHosts
 from reconciler.plan.model import Declared
 from reconciler.record.model import Record
 
@@ -49,6 +50,7 @@ class Inputs:
     context: Context
     clusters: Callable[[], Iterable[Json]]
     """Those that the set's namespace may deploy to."""
+    git_hosts: GitHosts
     known: Mapping[str, Declared] = field(default_factory=dict)
     """By label, the items that have Environments, with one of them as it is on record."""
     memo: dict[str, tuple[Hashable, Listing]] = field(default_factory=dict)

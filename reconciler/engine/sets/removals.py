@@ -48,6 +48,8 @@ class Removals:
             yield f"it deletes {count} of {max(self.size, count)} Environments"
         for verdict in self.verdicts:
             name, spec = verdict.key.name, dig(self.live.get(verdict.key), "spec") or {}
+            if spec.get("preview") and not self.set_is_deleted:
+                yield f"it destroys the preview {name}, whose pull request was not read as closed or unlabelled"
             if self.nameless:
                 yield f"it deletes {name}, which may belong to the failing {self.nameless}"
             if spec.get("suspend") or dig(spec, "requests", "rollback"):

@@ -13,6 +13,7 @@ from reconciler.api.objects import Json, Manifest, Origin, Owner, canonical, dig
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState
 from reconciler.engine.releases import content_digest
+from reconciler.engine.sets import pulls
 from reconciler.engine.sets.generators import combinations, listings_of
 from reconciler.engine.sets.items import Inputs, Item, labels_on
 from reconciler.engine.sets.template import filled
@@ -104,6 +105,8 @@ class Stamper:
             children.append(child)
         ended = frozenset[str]().union(*(listing.ended for listing in listings))
         first = next((listing for listing in listings if listing.revision), listings[0])
+        if any(generator.pull_requests for generator in self.spec.each):
+            children = _without_conflicts(children, inputs.known.values())
         return StampedSet(_without_collisions(children), ended, first.revision, first.subject)
 
 
@@ -146,6 +149,17 @@ def _body(owner: Owner, template: EnvironmentTemplate, values: Json, child: Chil
     substitutes = any(component.get("substitute") for component in maps_in(template.spec.get("components")))
     spec = filled(template.spec, values, substitutes=substitutes)
     return {"apiVersion": API_VERSION, "kind": "Environment", "metadata": metadata, "spec": spec}
+
+
+def _without_conflicts(children: list[Child], recorded: Iterable[Declared]) -> list[Child]:
+    """The newcomer fails with no name, so that it neither spoils the preview that has the name nor keeps it alive."""
+    refused = pulls.conflicts((child.declared for child in children if child.declared), recorded)
+    return [
+        replace(child.failed(refused[child.declared]), name=None)
+        if child.declared and child.declared in refused
+        else child
+        for child in children
+    ]
 
 
 def _without_collisions(children: list[Child]) -> tuple[Child, ...]:

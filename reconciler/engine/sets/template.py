@@ -22,6 +22,8 @@ _FIXED = {
     "secrets": "what is read from a Secret",
     "verify": "whose signatures count",
 }
+_ANYONES_TEXT = re.compile(r"each\.pull\W+(branch|title|author)")
+_CODE_OR_ADDRESS = ("deploy", "start", "stop", "destroy", "patch", "data", "repo", "source", "cluster")
 # What stands in these is the workload's business, and is applied with the account's rights.
 _FREE_FORM = ("values", "value", "kustomize", "patches", "labels", "annotations")
 
@@ -76,10 +78,17 @@ def _faults(spec: SetSpec, namespace: str) -> Iterator[tuple[_Path, str]]:
             if not any(re.match(rf"each\.{root}\.", reference) for root in roots):
                 known = " or ".join(f"each.{root}" for root in sorted(roots))
                 yield path, f"{reference} is unknown. The values of this set are under {known}"
+        if (chosen := next(filter(_ANYONES_TEXT.match, references), None)) and _is_code_or_address(path):
+            yield path, f"{chosen} is anyone's text, and would not stay text here. Pass it in a variable"
         # The token for pull requests goes to the repository's host too.
         has_login = "secretRef" in holder or ("pullRequests" in template.spec and path[-2:] == ("source", "repo"))
         if references and (fixed := _fixed_part(path, text, has_login=has_login)):
             yield path, f"{fixed} cannot be templated. Make one set for each"
+
+
+def _is_code_or_address(path: _Path) -> bool:
+    field = next(step for step in reversed(path) if isinstance(step, str))
+    return field in _CODE_OR_ADDRESS and not {"values", "value", "labels", "annotations"} & set(path)
 
 
 def _fixed_part(path: _Path, text: str, *, has_login: bool) -> str | None:

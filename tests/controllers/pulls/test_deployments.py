@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.api.objects import Origin, Owner
 from reconciler.api.status import EnvironmentStatus
-from reconciler.controllers.pulls.deployments import commit_states, links_of, preview_comment
+from reconciler.controllers.pulls.deployments import commit_states, links_of, preview_comment, preview_state
 from reconciler.kube.client import SECRETS
 from reconciler.masking import Masker
 from reconciler.plan.model import Declared
@@ -66,7 +66,8 @@ def test_how_commits_fare(given, earlier, expected):
     ],
 )
 def test_a_previews_comment_gives_its_state_and_quotes_no_error(given, says):
-    comment = preview_comment(Owner("Environment", "team", "shop-1"), "shop-1", status(**given), NEW, [])
+    owner = Owner("Environment", "team", "shop-1")
+    comment = preview_comment(owner, "shop-1", NEW, preview_state(owner, status(**given)), [])
     assert says in comment and "hunter2" not in comment
 
 
