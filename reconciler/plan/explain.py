@@ -55,8 +55,7 @@ def _differing_paths(wanted: Any, live: Any) -> list[FieldPath]:
     from deepdiff import DeepDiff  # Slow to import, and most runs find nothing to explain.
 
     found = DeepDiff(
-        wanted,
-        live,
+        *_without_equal(wanted, live),
         view="tree",
         ignore_private_variables=False,
         threshold_to_diff_deeper=0,
@@ -72,6 +71,18 @@ def _differing_paths(wanted: Any, live: Any) -> list[FieldPath]:
                 paths.add(path)
     # In an atomic list that grew or shrank, positions no longer say which item is which.
     return [path for path in paths | resized if not any(path[:length] in resized for length in range(len(path)))]
+
+
+def _without_equal(wanted: Any, live: Any) -> tuple[Any, Any]:
+    """DeepDiff takes as long over an equal field as over another, and a person's write may be waiting."""
+    if not (isinstance(wanted, dict) and isinstance(live, dict)):
+        return wanted, live
+    wanted, live = dict(wanted), dict(live)
+    for step in wanted.keys() & live.keys():
+        wanted[step], live[step] = _without_equal(wanted[step], live[step])
+        if repr(wanted[step]) == repr(live[step]):  # Unlike ==, this tells 1 from true.
+            del wanted[step], live[step]
+    return wanted, live
 
 
 def _path_of(level: Any) -> FieldPath:
