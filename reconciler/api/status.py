@@ -110,7 +110,7 @@ class CommitElsewhere(Model):
     environment: str
     """Its name."""
     health: str
-    """`Healthy`, `Progressing`, `Failed` or `RolledBack`."""
+    """`Healthy`, `Progressing`, `Failed`, `Recovered` or `RolledBack`."""
 
 
 class PlanCommit(Model):

@@ -15,8 +15,8 @@ from reconciler.engine.proposal import Held, Proposal
 from reconciler.engine.releases import content_digest
 from reconciler.engine.runs.approval import PendingRun
 from reconciler.engine.runs.destroys import approved_deletions, destroy_risks
-from reconciler.plan.model import Change, Declared, RunChange, Verdict
-from reconciler.plan.prune import LEFT_BY_HELM, MASS_DELETION, is_mass_deletion
+from reconciler.plan.model import Change, Declared, RunChange, Verdict, Write
+from reconciler.plan.prune import LEFT_BY_HELM, MASS_DELETION, STATELESS, is_mass_deletion
 from reconciler.plan.rollout_order import hooks_run_by
 from reconciler.record.model import Record, Release
 from reconciler.render.files import skipped_files
@@ -37,6 +37,7 @@ def with_held(context: Context, proposal: Proposal) -> Proposal:
     unasked = _unasked_releases(proposal)
     risk = next(_risks(prunes, destroys, context, desired, record), "")
     risk = risk or _first_reason(unasked, {verdict.declared.component for verdict in deletions})
+    risk = risk or _replacement_nobody_asked_for(desired, from_git)
     snoozed = next((verdict for verdict in (*from_git, *deletions) if verdict.snoozed_until), None)
     reason = proposal.move or risk or (f"it touches {snoozed.key}, which is snoozed" if snoozed else "")
     reason = reason or (FROM_A_FORK if context.spec.is_fork else "")
@@ -89,6 +90,13 @@ def _unasked_releases(proposal: Proposal) -> dict[str, str]:
         if release.approval_reason and has_begun(release)
         if (done := proposal.record.releases.get(release.component)) is None or done.digest != release.digest
     }
+
+
+def _replacement_nobody_asked_for(desired: DesiredState, from_git: list[Verdict]) -> str:
+    for verdict in from_git if desired.is_automatic else ():
+        if verdict.key.group_kind not in STATELESS and Write("delete") in verdict.writes:
+            return f"the automatic rollback would delete and re-create {verdict.key}, which could hold data"
+    return ""
 
 
 def _first_reason(reasons: Mapping[str, str], components: Iterable[str]) -> str:

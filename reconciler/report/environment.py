@@ -12,7 +12,7 @@ from reconciler.report.wording import Wording
 
 CONDITIONS = ("Ready", "Synced", "Drifted", "Healthy")
 _STATE_COLOURS = {"Applied": "green", "Failed": "red", "Blocked": "red", "Pending": "yellow", "Progressing": "yellow"}
-_FATES = {"Healthy": "healthy", "Progressing": "not healthy yet", "Failed": "failed", "RolledBack": "rolled back"}
+_FATES = {"Progressing": "not healthy yet", "Recovered": "failed and recovered", "RolledBack": "rolled back"}
 _NOT_SEEN = "No daemon has reported on it yet. Is `reconciler run` running?"
 
 
@@ -114,7 +114,7 @@ def commit_lines(plan: PendingPlan) -> Iterator[Line]:
         yield f"Warning: it has a commit that failed in {', '.join(failed)}.", "red"
     for commit in plan.commits or ():
         yield printable(f"commit {short(commit.revision)} by {commit.author}: {commit.subject}"), ""
-        fates = [f"{_FATES.get(fate.health, fate.health)} in {fate.environment}" for fate in commit.elsewhere]
+        fates = [f"{_FATES.get(fate.health, fate.health.lower())} in {fate.environment}" for fate in commit.elsewhere]
         if fates:
             yield "  " + ", ".join(fates) + (f", and {commit.more_elsewhere} more" if commit.more_elsewhere else ""), ""
     if plan.more_commits:

@@ -13,7 +13,7 @@ from reconciler.api.status import AutoRollbackStatus, EnvironmentStatus, Revisio
 from reconciler.controllers.owner.health import STEADY_AFTER
 from reconciler.controllers.owner.kind import SyncAttempt
 from reconciler.controllers.owner.state import DriftSnapshot, OwnerState
-from reconciler.controllers.sources import sources_of
+from reconciler.controllers.sources import is_unresolved, sources_of
 from reconciler.engine.approval import plan_id
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState, desired_state_of
@@ -83,11 +83,18 @@ class AutoRollback:
         return self._hold
 
     def _decided(self, status: EnvironmentStatus, snapshot: DriftSnapshot) -> AutoRollbackStatus | None:
-        """Never while a person has taken over."""
+        """Never while a person has taken over. After a restart it may come before any sync, and cannot wait for one."""
         spec, sync, record, history = snapshot.resource.spec, snapshot.sync, snapshot.record, self._state.status.history
-        if not (spec and spec.auto_rollback and sync and record.history and self._state.gate.allows("heal")):
+        if not (spec and spec.auto_rollback and record.history):
             return None
-        if spec.requests.rollback or spec.stopped or spec.teardown or (sync.desired and sync.desired.rollback_to):
+        if snapshot.resource.is_suspended or snapshot.resource.is_observing or snapshot.resource.is_being_deleted:
+            return None
+        if (
+            spec.requests.rollback
+            or spec.stopped
+            or spec.teardown
+            or (sync and sync.desired and sync.desired.rollback_to)
+        ):
             return None
         # Only the status knows how each revision has fared so far.
         fared = {(past.number, past.time): past for past in history}
@@ -95,11 +102,8 @@ class AutoRollback:
         healthy = status.condition("Healthy")
         failure = healthy.message if healthy and healthy.reason == "Failed" else None
         if record.rollouts or record.change_count:
-            reason, commit, earlier = (
-                failure or _stuck(record, sync.outcome),
-                status.attempted_revision,
-                [*earlier, last],
-            )
+            earlier.append(last)
+            reason, commit = failure or _stuck(record, sync.outcome if sync else None), status.attempted_revision
         else:
             is_to_blame = failure and snapshot.is_last_revision and never_became_healthy(last, failure, spec)
             reason, commit = failure if is_to_blame else None, last.revision
@@ -170,7 +174,8 @@ def _is_as_before(hold: AutoRollbackStatus, context: Context, record: Record) ->
 
 def _inputs(context: Context, record: Record) -> str:
     sources = {source.model_dump_json(): source for source in sources_of(context.owner, context.spec).values()}
-    commits = [context.find_files(source).revision for source in sources.values()]
+    known = (source for source in sources.values() if not is_unresolved(source.repo + source.ref))
+    commits = [context.find_files(source).revision for source in known]
     spec = {
         name: value for name, value in context.spec.to_json().items() if not name.startswith(("requests", "suspend"))
     }

@@ -78,7 +78,7 @@ class Promotion:
     def status(self, status: EnvironmentStatus, snapshot: DriftSnapshot) -> EnvironmentStatus:
         status = status.model_copy(update={"attempted_revision": _attempted(status, snapshot), "follow": self._follow})
         plan, commits, conditions = status.pending_plan, self._commits[1], status.conditions
-        if plan and commits:
+        if plan and commits and (self._peers.is_complete or plan.commits is None):  # Or a restart would tell it again.
             plan = commits.onto(plan, self._name, self._peers.known(self._state.owner.namespace))
         if snapshot.sync and self._follow and self._follow.message:
             conditions = [

@@ -100,7 +100,10 @@ def _trials(status: Json, *, has_failed: bool) -> Iterator[Trial]:
     for past in history:
         if past.get("revision") and not past.get("rollbackTo"):
             is_undone = any(0 < later.get("rollbackTo", 0) < past["number"] < later["number"] for later in history)
-            yield Trial(past["revision"], "RolledBack" if is_undone else past.get("health") or "Progressing")
+            health = past.get("health") or "Progressing"
+            # A Pod that keeps crashing is ready now and then.
+            health = "Recovered" if past.get("trouble") and health == "Healthy" else health
+            yield Trial(past["revision"], "RolledBack" if is_undone else health)
     if undone := dig(status, "autoRollback", "revision"):
         yield Trial(undone, "RolledBack")
     if attempted := status.get("attemptedRevision"):

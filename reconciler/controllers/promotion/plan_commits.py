@@ -15,7 +15,7 @@ from reconciler.source.git.kind import commits_since
 from reconciler.source.kind import LastChange
 
 _COMMITS_LISTED, _ELSEWHERE_LISTED, _TEXT_LENGTH = 10, 6, 100
-_WORST_FIRST = ("RolledBack", "Failed", "Progressing", "Healthy")
+_WORST_FIRST = ("RolledBack", "Failed", "Recovered", "Progressing", "Healthy")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """One Environment, a step at a time."""
 
-from reconciler.api.names import API_VERSION, WAVE_ANNOTATION
+from reconciler.api.names import API_VERSION, REPLACE_ANNOTATION, WAVE_ANNOTATION
 from reconciler.api.objects import ObjectKey
 from reconciler.kube.client import ENVIRONMENTS
 from reconciler.render.yaml_writer import dump
@@ -59,3 +59,30 @@ def test_a_follower_makes_no_request_while_it_waits_and_sees_no_other_namespace(
         app.proxy.rule = lambda method, path: None if "labelSelector" in path else paths.append(path)
         assert (app.sync(), app.check(), paths) == (DONE, DONE, [])
         hear_of_staging(app.owner.namespace)
+
+
+def test_a_failure_that_a_new_leader_is_the_first_to_see_is_rolled_back_even_in_a_freeze(deploy, repo, colour):
+    owner = deploy(autoRollback=True, health=RED_FAILS)
+    settle(owner)
+    repo.commit({"settings.yaml": config_map("settings", colour="red")})
+    owner.state.fetch_now()
+    owner.sync()
+    owner.restart()
+    owner.patch(windows=[{"kind": "deny", "from": "2020-01-01T00:00:00Z", "until": "2099-01-01T00:00:00Z"}]).check()
+    assert (settle(owner), colour()) == ("RolledBack", "blue")
+
+
+def test_an_automatic_rollback_replaces_no_claim_unasked(app, repo):
+    def commit(wanted, mode):
+        spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+        claim = manifest("v1", "PersistentVolumeClaim", "data", {REPLACE_ANNOTATION: "true"}, spec=spec)
+        repo.commit({"settings.yaml": dump([config_map("settings", colour=wanted), claim])})
+
+    commit("blue", "ReadWriteOnce")
+    health = [*RED_FAILS, {"kind": "PersistentVolumeClaim", "healthy": "true"}]
+    settle(app.create(source={"repo": repo.url}, autoApprove=True, autoRollback=True, health=health))
+    claims = app.admin.discovery.named("pvc")
+    app.admin.patch(claims, app.owner.namespace, "data", b'{"metadata": {"finalizers": null}}')
+    commit("red", "ReadWriteMany")
+    assert settle(app) == "ApprovalNeeded"
+    assert "re-create PersistentVolumeClaim" in app.body["status"]["pendingPlan"]["reason"]
