@@ -165,8 +165,12 @@ class Notice:
         steps = [f"{step.purpose}:\n{step.command}" for step in self.next_steps]
         return ["\n".join(lines) for lines in (places, steps) if lines]
 
+    @property
+    def is_about_a_plan(self) -> bool:
+        return self.traits.event == "approvalNeeded"
+
     def joined(self, later: Self) -> Self:
-        if self.command:
+        if self.command or self.is_about_a_plan:
             return later  # The earlier plan can no longer be approved.
         resources = {title(resource): resource for resource in (*self.resources, *later.resources)}
         objects = tuple(name for name in dict.fromkeys((*self.objects, *later.objects)) if name not in resources)

@@ -9,7 +9,7 @@ from reconciler.api.objects import ObjectKey, canonical
 from reconciler.engine.sets.generators import GENERATORS, GeneratorKind
 from reconciler.engine.sets.items import Item, Listing
 from reconciler.errors import ClusterError
-from reconciler.kube.client import CLUSTERS, ENVIRONMENTS, NAMESPACES, SECRETS, SETS
+from reconciler.kube.client import CLUSTERS, ENVIRONMENTS, FREEZES, NAMESPACES, SECRETS, SETS
 from tests.support.manifests import manifest
 from tests.support.owners import SteppedOwner
 from tests.support.waiting import eventually
@@ -97,6 +97,20 @@ def test_an_empty_result_and_a_mass_removal_wait_while_the_rest_goes_on(app):
     assert (app.hear().reconcile().plan["id"], app.names()) == (plan["id"], list("abcdefg"))
     app.approve(plan["id"])
     assert (app.reconcile().reason("Synced"), app.names(), app.has_approval) == ("Applied", list("aefg"), False)
+
+
+def test_a_freeze_holds_all_of_a_set_and_its_approval_is_kept(app, namespace):
+    app.create(**of_names("a", "b", "c", "d", "e", "f")).reconcile()
+    spec = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+    app.admin.create(FREEZES, manifest(API_VERSION, "Freeze", namespace, spec=spec))
+    try:
+        app.patch(each=listed("z")).reconcile()
+        assert (app.reason("Synced"), app.plan["summary"]) == ("WindowClosed", "1 to create, 6 to delete")
+        app.approve(app.plan["id"])
+        assert len(app.reconcile().names()) == 6 and not app.plan["window"]["needsApproval"]
+    finally:
+        app.admin.delete(FREEZES, "", namespace)
+    assert app.reconcile().names() == ["z"]
 
 
 def test_a_rename_that_would_destroy_and_a_suspended_environment_wait(app):

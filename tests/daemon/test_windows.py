@@ -1,11 +1,15 @@
 """Freezes, overrides and a suspension with an end, through the CLI and a real daemon."""
 
+import re
+
 import pytest
 
 from reconciler.api.names import API_VERSION
+from reconciler.demo import tools
 from reconciler.kube.client import FREEZES
 from tests.support.daemon import cluster_of
 from tests.support.manifests import config_map, manifest
+from tests.support.project import component
 from tests.support.waiting import eventually
 
 
@@ -46,7 +50,6 @@ def test_an_override_is_a_right_of_its_own_passes_one_plan_and_is_logged(
         assert "reconciler-override" in refused.err and not kubectl.json("approvals")["items"]
         assert "It will wait" in cli("approve", "app", "--kubeconfig", approver).out
         app.until(lambda status: not status["pendingPlan"]["window"]["needsApproval"])
-        print(cli("status", "app").out, refused.err)
         cli("approve", "app", "--override-window", "outage")
         app.until_applied(revision)
 
@@ -54,15 +57,19 @@ def test_an_override_is_a_right_of_its_own_passes_one_plan_and_is_logged(
         app.patch(autoApprove=True)
         app.until(lambda status: status.get("pendingPlan", {}).get("revision") == revision)
         assert colour() == "blue" and not kubectl.json("windowoverrides")["items"]
+        eventually(
+            lambda: any(
+                "closed window" in message["text"] and "Freeze" in message["text"] for message in slack.messages
+            )
+        )
         lift()
         app.until_applied(revision)
 
         cli("suspend", "app", "--for", "2s")
         eventually(lambda: any("Resumed" in message["text"] for message in slack.messages))
-        eventually(lambda: "resume" in cli("changes", "app").out)
+        eventually(lambda: re.search(r"resume +\(the daemon\)", cli("changes", "app").out))
         (override,) = (entry for entry in cli("changes", "app", "-o", "json").json["changes"] if entry.get("reason"))
         assert (override["action"], override["reason"], bool(override["user"])) == ("approve", "outage", True)
-        print(cli("changes", "app").out, *(message["text"] for message in slack.messages), sep="\n")
 
 
 def test_a_freeze_holds_a_template_instance_until_a_label_frees_its_namespace(platform, freeze, namespace):
@@ -86,3 +93,12 @@ def test_a_freeze_binds_apply_and_destroy_but_lets_them_undo_drift(project, free
     assert colour() == "blue"
     project.apply("--override-window", "outage")
     assert colour() == "red" and "outage" in cli("changes").out
+
+
+def test_a_terraform_module_is_held_before_its_plan(project):
+    tools.put_on_path("runs")
+    project.write(to="infra")
+    (project.root / "infra" / "main.tf").write_text('resource "terraform_data" "db" {}')
+    project.describe(component("infra", type="terraform"), windows=[{"kind": "deny", "from": "2020-01-01T00:00:00Z"}])
+    assert "a deny window is in force" in project.apply(code=2).err
+    assert not project.record_secrets()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from reconciler.api import times
 from reconciler.api.changes import ChangeEntry
+from reconciler.api.names import FIELD_MANAGER
 from reconciler.api.objects import Json, dig, digest, maps_in
 from reconciler.api.status import EnvironmentStatus, PendingPlan
 from reconciler.controllers.owner.pauses import was_suspended
@@ -21,6 +22,7 @@ class _Request(NamedTuple):
     path: tuple[str, ...] = ()
     """Of the field that it has set. The server records no manager for a removal."""
     reason: str | None = None
+    manager: str | None = None
 
 
 def in_spec(before: Json | None, live: Json, user: str | None) -> list[ChangeEntry]:
@@ -36,7 +38,7 @@ def in_spec(before: Json | None, live: Json, user: str | None) -> list[ChangeEnt
                 id=digest(metadata["uid"], metadata["generation"], request.action, request.message)[:16],
                 action=request.action,
                 user=user,
-                manager=managers.pop() if len(managers) == 1 else None,
+                manager=managers.pop() if len(managers) == 1 else request.manager,
                 reason=request.reason or None,
                 message=request.message,
             )
@@ -111,8 +113,11 @@ def _pauses(before: Json, spec: Json) -> Iterator[_Request]:
             "suspend", f"Applies, heals and prunes are stopped{f' until {end}' if end else ''}.", path, reason
         )
     elif is_switched:
-        due = f" It was set to end at {end}." if (end := before.get("suspendUntil")) else ""
-        yield _Request("resume", f"The suspension has ended.{due}")
+        due = times.parse_stamp(before.get("suspendUntil"))
+        if due and due <= times.now():
+            yield _Request("resume", f"The suspension has reached its end, {times.stamp(due)}.", manager=FIELD_MANAGER)
+        else:
+            yield _Request("resume", "The suspension has ended.")
     match moved("requests", "rollback", "to"):
         case True, None:
             yield _Request("resume", "The rollback has ended.")

@@ -75,7 +75,8 @@ def slack_message(notices: Sequence[Notice]) -> Json:
     first = notices[0]
     if len(notices) == 1:
         headline, parts = first.headline, _parts(first)
-        preview = sentence(first.resources[0], first.owner) if first.resources and not first.command else first.summary
+        is_about_objects = first.resources and not (first.command or first.is_about_a_plan)
+        preview = sentence(first.resources[0], first.owner) if is_about_objects else first.summary
     else:
         headline = first.traits.headline.format(f"{len(notices)} environments")
         parts = ["\n".join([titled(notice.owner), *_parts(notice)]) for notice in notices]

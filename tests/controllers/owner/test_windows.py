@@ -6,12 +6,9 @@ from datetime import timedelta
 import pytest
 
 from reconciler.api import times
-from reconciler.api.objects import canonical
 from reconciler.kube.client import CONFIG_MAPS, FREEZES
-from reconciler.kube.discovery import Resource
 from tests.support.manifests import config_map, deployment
-
-DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments", True)
+from tests.support.waiting import eventually
 
 
 def in_seconds(seconds):
@@ -77,17 +74,16 @@ def test_an_approval_outlasts_the_wait_also_where_only_a_part_needs_it(app, repo
     assert (app.has_approval, exists(app, "a"), exists(app, "b")) == (False, True, True)
 
 
-def test_a_rollout_that_has_begun_finishes_though_a_held_commit_comes_on_top(app, repo, push, colour):
+def test_a_rollout_that_has_begun_finishes_though_a_held_commit_comes_on_top(app, repo, push, colour, request):
     late = {"reconciler.dev/wave": "1"}
     repo.commit({"web.yaml": deployment(), "late.yaml": config_map(annotations=late, colour="blue")})
     app.create(source={"repo": repo.url}, autoApprove=True).reconcile()
     assert close(app).reason("Synced") == "Progressing"
     push({"late.yaml": config_map(annotations=late, colour="red")})
     assert (app.reason("Synced"), exists(app, "settings")) == ("WindowClosed", False)
-    counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
-    observed = canonical({"status": {"observedGeneration": 1} | dict.fromkeys(counts, 1)})
-    app.admin.patch(DEPLOYMENTS, app.owner.namespace, "web", observed, subresource="status")
-    assert (app.reconcile().reason("Synced"), colour()) == ("WindowClosed", "blue")
+    request.getfixturevalue("kubelet")
+    eventually(lambda: exists(app.reconcile(), "settings"))
+    assert (app.reason("Synced"), colour()) == ("WindowClosed", "blue")
     app.clock.advance(600)
     assert (app.reconcile().reason("Synced"), colour()) == ("Applied", "red")
 
