@@ -6,7 +6,7 @@ from pydantic import Field
 
 from reconciler.api.model import Model
 from reconciler.api.notify import Outbox
-from reconciler.api.objects import Json
+from reconciler.api.objects import Json, ObjectKey, group_of
 
 
 class Condition(Model):
@@ -209,6 +209,10 @@ class ObjectStatus(Model):
     """`Progressing` or `Failed`, while it is not healthy."""
     images: list[str] | None = None
     """The images that a workload declares."""
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(group_of(self.api_version), self.kind, self.namespace or "", self.name)
 
 
 class CommitStatus(Model):

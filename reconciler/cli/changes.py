@@ -11,8 +11,7 @@ from reconciler.api.model import seconds
 from reconciler.api.names import CHANGE_LOG_LABEL
 from reconciler.api.objects import Owner
 from reconciler.cli import environments, terminal
-from reconciler.cli.options import ClusterAccess, examples, with_access
-from reconciler.cli.status import with_everywhere
+from reconciler.cli.options import ClusterAccess, examples, with_access, with_everywhere
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.kube.client import CHANGE_LOGS
 from reconciler.kube.transport import ApiError

@@ -1,16 +1,20 @@
 """Environments, sets and template instances, reached through their resource so that RBAC decides who may."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
+
+import click
 
 from reconciler.api.environment_set import SetStatus
 from reconciler.api.instance import InstanceStatus
 from reconciler.api.names import CLI_FIELD_MANAGER, GROUP
 from reconciler.api.objects import Json, Owner, canonical
 from reconciler.api.status import EnvironmentStatus
+from reconciler.cli import terminal
 from reconciler.cli.options import ClusterAccess
-from reconciler.errors import ClusterError, InvalidInputError, did_you_mean
+from reconciler.errors import ClusterError, InvalidInputError, ReconcilerError, did_you_mean
 from reconciler.kube.client import ENVIRONMENTS, SETS, Client
 from reconciler.kube.discovery import Resource
 from reconciler.kube.templates import OTHER_OWNERS
@@ -90,6 +94,52 @@ def listed(access: ClusterAccess, *, everywhere: bool, selector: str = "") -> li
             if error.code not in (403, 404):
                 raise
     return found
+
+
+def chosen(access: ClusterAccess, name: str | None, all_: bool, selector: str, everywhere: bool) -> list[Environment]:
+    if bool(name) == bool(all_ or selector):
+        raise click.UsageError("Give NAME, --all or -l SELECTOR.")
+    found = [named(access, name)] if name else listed(access, everywhere=everywhere, selector=selector)
+    if not found:
+        where = "any namespace" if everywhere else f"the namespace {access.own_namespace}. Try -n or -A"
+        raise InvalidInputError(f"no Environment matches in {where}.")
+    return found
+
+
+def for_each(found: Sequence[Environment], act: Callable[[Environment], None]) -> None:
+    """One that fails holds up no other."""
+    failed = 0
+    for environment in found:
+        try:
+            act(environment)
+        except ReconcilerError as error:
+            if len(found) == 1:
+                raise
+            terminal.complain(f"{environment}: {error}")
+            failed += 1
+    if failed:
+        raise ReconcilerError(f"it failed for {failed} of {len(found)}.")
+
+
+def all_followed(
+    access: ClusterAccess, *, everywhere: bool, selector: str
+) -> Iterator[list[Environment] | ClusterError]:
+    """What `listed` gives, after each change."""
+    from reconciler.kube.mirror import snapshots
+    from reconciler.kube.watch import WatchScope
+
+    cluster, namespace = access.cluster(CLI_FIELD_MANAGER), "" if everywhere else access.own_namespace
+    resources = {ENVIRONMENTS.kind: ENVIRONMENTS}
+    for resource in (resource for resource in OTHER_OWNERS.values() if resource.namespaced or everywhere):
+        with suppress(ApiError):
+            next(cluster.pages(resource, namespace, selector, metadata_only=True))
+            resources[resource.kind] = resource
+    for found in snapshots(cluster, [WatchScope(resource, namespace, selector) for resource in resources.values()]):
+        yield (
+            found
+            if isinstance(found, ClusterError)
+            else [Environment(cluster, body, resources[body["kind"]]) for body in found]
+        )
 
 
 def followed(environment: Environment, timeout: float = inf) -> Iterator[Environment | ClusterError | None]:

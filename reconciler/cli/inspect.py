@@ -11,7 +11,7 @@ from reconciler.api.crds import definitions
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.objects import SECRET, Json
 from reconciler.cli import terminal
-from reconciler.cli.options import ClusterAccess, examples, with_access, with_output
+from reconciler.cli.options import ClusterAccess, examples, with_access, with_all, with_output
 from reconciler.cli.plans import show_plan
 from reconciler.cli.selection import Selection, notes_on_the_target, with_selection
 from reconciler.cli.sets import sets_in
@@ -83,6 +83,7 @@ def render(
         "reconciler diff deploy/prod --env prod -n shop",
         "reconciler diff -f prod.yaml -o json --fail-on cluster",
         "reconciler diff deploy/prod --env prod --base origin/main -o markdown",
+        "reconciler diff -l stage=prod -A",
     )
 )
 @with_selection
@@ -90,6 +91,7 @@ def render(
 @with_output
 @click.option("--base", metavar="REF", help="Compare with the render of this commit. No cluster is needed.")
 @click.option("--fail-on", type=click.Choice(["git", "cluster"]), help="Exit 1 only for differences with this cause.")
+@with_all
 @_with_tenant_label
 def diff(
     selection: Selection,
@@ -97,14 +99,30 @@ def diff(
     output: str,
     base: str | None,
     fail_on: str | None,
+    all_: bool,
+    selector: str,
+    everywhere: bool,
     tenant_label: str | None,
 ) -> None:
     """Compare the files with the cluster, field by field.
+
+    --all and -l take the Environments that the cluster has, and fetch the source of each.
 
     -f also takes an EnvironmentSet or a template instance. Exits 0 when they are in sync, 1 on a difference and 2 on
     an error.
     """
     plans = _against_base(selection, access, base) if base else _against_cluster(selection, access, tenant_label)
+    if all_ or selector:
+        if selection.path or selection.filename or selection.env or base:
+            raise click.UsageError(
+                "--all and -l choose among the cluster's Environments, so they take no PATH, -f, --env or --base."
+            )
+        from reconciler.cli.fleet_diff import plans_in_cluster
+
+        found = plans_in_cluster(selection, access, selector, tenant_label, everywhere=everywhere)
+        plans = ((plan, wording_for(plan.owner)) for plan in found)
+    elif everywhere:
+        raise click.UsageError("-A needs --all or -l SELECTOR.")
     code = 0
     for plan, wording in plans:
         show_plan(plan, output, wording)

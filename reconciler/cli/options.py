@@ -87,6 +87,21 @@ with_daemon_access = _with_access("The daemon's own namespace.")
 with_output = click.option(
     "-o", "--output", type=click.Choice(["text", "json", "markdown"]), default="text", help="How to print the result."
 )
+with_everywhere = click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help="In every namespace.")
+with_selector = click.option("-l", "--selector", default="", help="Only those with these labels.")
+with_all = stacked(
+    [
+        click.option(
+            "--all",
+            "all_",
+            is_flag=True,
+            help="All in the namespace, or with -A in the cluster. Sets and instances too.",
+        ),
+        with_selector,
+        with_everywhere,
+    ]
+)
+with_many = stacked([click.argument("name", required=False), with_all, with_access])
 with_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 with_provider_mirror = click.option(
     "--provider-mirror",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from reconciler.api.objects import ObjectKey
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredComponent, DesiredState, desired_state_of
-from reconciler.engine.orphans import with_destroyer
+from reconciler.engine.orphans import declared_keys, with_destroyer
 from reconciler.engine.passes import starting_record
 from reconciler.engine.proposal import PlanScope, propose, waiting_notes
 from reconciler.engine.runs import renames
@@ -13,7 +13,7 @@ from reconciler.engine.runs.changes import of_release, of_removal
 from reconciler.engine.runs.diff import with_script_drift, with_terraform
 from reconciler.kube.transport import ApiError
 from reconciler.plan.between_commits import changes_between
-from reconciler.plan.model import Declared, RunChange
+from reconciler.plan.model import Change, Declared, RunChange
 from reconciler.plan.plan import Plan
 from reconciler.record.model import Record
 from reconciler.record.store import Store
@@ -22,7 +22,7 @@ from reconciler.sync.live import unreadable
 _NO_RECORD = "The record may not be read with these rights, so objects that have left Git are not shown."
 
 
-def against_cluster(context: Context) -> Plan:
+def against_cluster(context: Context, *, runs_terraform: bool = True) -> Plan:
     context = replace(context, render=replace(context.render, read_only=True))
     store, notes = Store(context.home or context.cluster, context.owner), []
     try:
@@ -48,7 +48,34 @@ def against_cluster(context: Context) -> Plan:
             raise
         plan = _readable_part(context, desired, record, scope)
     plan = with_script_drift(context, desired, record, plan)
+    modules = [release.component for release in desired.releases if release.recipe and not release.recipe.is_script]
+    if modules and not runs_terraform:
+        notes.append(
+            f"Terraform is not planned for {', '.join(modules)}. To run it here, give the Environment with -f."
+        )
+        return replace(plan, notes=(*plan.notes, *notes), incomplete=True)
     return with_terraform(context, desired, record, replace(plan, notes=(*plan.notes, *notes)), renamed)
+
+
+def against_record(context: Context, store: Store) -> Plan:
+    """What the spec's rollback changes of what is applied. It reads neither Git nor the target, and runs nothing."""
+    record = store.record
+    desired = desired_state_of(context, record, store)
+    moving = {name for name, component in desired.components.items() if component.action in ("apply", "prune")}
+    applied = [declared for declared in record.objects.values() if declared.component in moving]
+    staying = declared_keys(desired)
+    verdicts: list[Change] = [
+        verdict
+        for verdict in changes_between(applied, desired.objects)
+        if verdict.state != "orphaned" or verdict.key not in staying
+    ]
+    before = {
+        name: replace(desired.components[name], action="apply", release=record.releases.get(name)) for name in moving
+    }
+    verdicts += _changed_runs(DesiredState(before), desired, set())
+    deletes = any(verdict.state == "orphaned" for verdict in verdicts)
+    notes = ("What the rules for pruning keep is not deleted.",) * deletes
+    return Plan(context.owner, desired.revision, tuple(verdicts), notes)
 
 
 def against_base(base: Context | None, head: Context) -> Plan:

@@ -123,6 +123,8 @@ def desired_state_of(
         raise InvalidInputError(f"--only {name} is no component.{did_you_mean(name, edges)}")
     if store and context.spec.requests.rollback and not context.spec.teardown:
         desired = _rolled_back(context, record, store, context.spec.requests.rollback.to)
+        if only := context.spec.requests.rollback.component:
+            desired = _only(only, desired, record)
     elif store and auto_rollback_to:
         desired = _without_runs(_rolled_back(context, record, store, auto_rollback_to), record)
     else:
@@ -354,3 +356,30 @@ def _without_runs(desired: DesiredState, record: Record) -> DesiredState:
         if name in record.runs or (component.release and component.release.recipe)
     }
     return replace(desired, components=desired.components | skipped, is_automatic=True)
+
+
+def _only(name: str, rolled_back: DesiredState, record: Record) -> DesiredState:
+    """The others stay as they are on record, so no commit gets past an approval or a window along with it."""
+    chosen = rolled_back.components.get(name)
+    if chosen is None or chosen.action != "apply":
+        raise InvalidInputError(
+            f"revision {rolled_back.rollback_to} has no component {name} that the spec lets it apply. "
+            "Roll back to another revision, or resume."
+        )
+    components = {
+        other: replace(
+            component, action="skip", traits=record.traits[other], release=record.releases.get(other), is_given_up=False
+        )
+        for other, component in rolled_back.components.items()
+        if other in record.traits
+    }
+    needed = tuple(other for other in record.traits.get(name, chosen.traits).depends_on if other in components)
+    components[name] = replace(chosen, traits=replace(chosen.traits, depends_on=needed))
+    for declared in chosen.release.objects if chosen.release else ():
+        holder = record.objects.get(declared.key, declared).component
+        if holder != name and holder in components and not declared.is_shared:
+            raise InvalidInputError(f"{declared.key} has moved from {name} to {holder}, so roll back all components.")
+    order = graph.in_order(
+        {other: set(component.traits.depends_on) & components.keys() for other, component in components.items()}
+    )
+    return replace(rolled_back, components={other: components[other] for other in order})

@@ -9,6 +9,7 @@ from reconciler.api.objects import SECRET, Json, ObjectKey
 from reconciler.errors import ClusterError
 from reconciler.kube.client import SECRETS, Client
 from reconciler.kube.parallel import concurrently
+from reconciler.kube.transport import unless_refused
 from reconciler.masking import Masker, secret_values, sounds_secret, texts_in
 from reconciler.plan.model import Declared, Verdict
 from reconciler.plan.paths import ABSENT
@@ -43,6 +44,15 @@ def learn_referred(masker: Masker, cluster: Client, verdicts: Iterable[Verdict],
             masker.learn(*_pasted(_data(cluster.get(SECRETS, *place) or {}), wanted[place]))
 
     concurrently(learn, list(wanted))
+
+
+def learn_named_by(masker: Masker, cluster: Client, pod: Json, read: set[tuple[str, str]]) -> None:
+    """For its log. `read` has the Secrets that were asked for already."""
+    names = filter(_VALID_NAME.fullmatch, _secrets_named(pod["spec"]))
+    for place in {(pod["metadata"]["namespace"], name) for name in names} - read:
+        read.add(place)
+        with unless_refused():
+            masker.learn_secret({"data": _data(cluster.get(SECRETS, *place) or {})})
 
 
 def _data(secret: Json) -> Json:

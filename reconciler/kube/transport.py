@@ -1,7 +1,8 @@
 """Requests to the API server, with the timeouts and retries that the client library leaves out."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 from urllib.parse import urlencode
@@ -45,6 +46,16 @@ class ApiError(ClusterError):
         except orjson.JSONDecodeError:
             status = None
         return cls(code, status if isinstance(status, dict) else {})
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """For what the user's rights may not cover, and the command can do without."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code != 403:
+            raise
 
 
 @dataclass(frozen=True)

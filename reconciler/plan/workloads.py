@@ -27,6 +27,12 @@ class ContainerRun(NamedTuple):
     """How, if it is the previous run."""
 
 
+class RunningImage(NamedTuple):
+    image: str
+    pods: int
+    ready: int
+
+
 def declared_images(body: Json) -> list[str]:
     containers = _containers(dig(body, *WORKLOADS[body["kind"]]))
     return list(dict.fromkeys(image for container in containers if isinstance(image := container.get("image"), str)))

@@ -7,6 +7,7 @@ from reconciler.api.instance import InstanceStatus
 from reconciler.api.objects import Owner
 from reconciler.api.status import ComponentStatus, EnvironmentStatus, PendingPlan, RevisionStatus
 from reconciler.masking import printable
+from reconciler.report.contents import NOT_READ, Running, content_sections
 from reconciler.report.diff import Line, code, escaped, markdown_lines, text_lines
 from reconciler.report.wording import Wording
 
@@ -37,7 +38,7 @@ def is_good(condition_type: str, status: str) -> bool:
     return status == ("False" if condition_type == "Drifted" else "True")
 
 
-def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iterator[Line]:
+def status_lines(name: str, status: EnvironmentStatus, wording: Wording, running: Running = NOT_READ) -> Iterator[Line]:
     yield f"{name}, at revision {short(status.applied_revision)}", "bold"
     if not status.conditions:
         yield _NOT_SEEN, "yellow"
@@ -53,6 +54,8 @@ def status_lines(name: str, status: EnvironmentStatus, wording: Wording) -> Iter
         yield from _section("Items that fail", list(_failed_items(status)))
     else:
         yield from _section("Components", list(_graph_lines(status.components)))
+    for title, lines in content_sections(status, running).items():
+        yield from _section(title, lines)
     yield from _section(
         "Drift", _with_rest(list(text_lines(status.drift, wording)), status.drifted_resources - len(status.drift))
     )
@@ -128,7 +131,7 @@ def _promotion(status: EnvironmentStatus) -> Iterator[str]:
         yield f"{short(hold.revision)} was rolled back at {hold.time}: {hold.reason}"
 
 
-def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> Iterator[str]:
+def status_markdown(name: str, status: EnvironmentStatus, wording: Wording, running: Running) -> Iterator[str]:
     yield f"### {name}, at revision {code(short(status.applied_revision))}\n"
     rows = [
         [condition.type, condition.status, condition.message or condition.reason] for condition in status.conditions
@@ -142,6 +145,9 @@ def status_markdown(name: str, status: EnvironmentStatus, wording: Wording) -> I
         yield "\n".join(["```mermaid", "flowchart LR", *_mermaid(status.components), "```\n"])
     yield from (f"- {escaped(text)}" for text in _promotion(status))
     yield from (f"- Snoozed: {escaped(text)}" for text in _snoozes(status))
+    for title, lines in content_sections(status, running).items():
+        items = ("  " * text.startswith(" ") + f"- {escaped(text.strip())}" for text, _ in lines)
+        yield from [f"\n### {title}\n", *items, ""] if lines else ()
     if status.drift:
         yield "### Drift\n"
         yield from markdown_lines(status.drift, wording)
@@ -157,7 +163,8 @@ def history_rows(history: Sequence[RevisionStatus]) -> list[list[str]]:
         return ", ".join(past.changes[:3]) + (f", and {more} more" if more else "")
 
     def subject(past: RevisionStatus) -> str:
-        return f"rollback to {past.rollback_to}" if past.rollback_to else past.subject or ""
+        whose = f" of {past.rollback_component}" if past.rollback_component else ""
+        return f"rollback{whose} to {past.rollback_to}" if past.rollback_to else past.subject or ""
 
     def fared(past: RevisionStatus) -> str:
         return "Recovered" if past.trouble and past.health == "Healthy" else past.health or "-"

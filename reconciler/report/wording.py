@@ -43,6 +43,7 @@ class Wording:
 
 FROM_GIT = Wording()
 BETWEEN_COMMITS = Wording(before="before:", after="after: ")
+ROLLING_BACK = Wording(source="the rollback", new="brought back", before="now:  ", after="after:")
 _FROM_A_TEMPLATE = Wording(source="its declaration", new="newly declared")
 
 

@@ -1,24 +1,20 @@
 """A run's log for a reader who knows only the owner and the component. It was masked before it left the run."""
 
-import codecs
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import urllib3
 
 from reconciler.api.names import COMPONENT_LABEL
 from reconciler.api.objects import Json, Owner, labels_of
 from reconciler.errors import InvalidInputError, did_you_mean
 from reconciler.kube.client import PODS, Client
-from reconciler.kube.transport import ApiError
+from reconciler.kube.logs import open_log
 from reconciler.runners import labels, pod_status
 from reconciler.runners.job import JOBS
 from reconciler.runners.job_spec import LOG
 from reconciler.runners.kept_logs import KeptLog, KeptLogs
 
 _PAUSE = 0.3
-_LONGEST_SILENCE = 24 * 3600
 _LOOKS_FOR_DRIFT = "drift"
 
 
@@ -55,8 +51,11 @@ class LogReader:
         run_id, said = labels_of(job).get(labels.RUN_ID_LABEL, ""), ""
         while self.cluster.get(JOBS, self.namespace, job["metadata"]["name"]):
             pod = next(self.cluster.objects(PODS, self.namespace, labels.selecting_run(run_id)), None)
-            if pod and pod_status.has_started(pod, LOG) and (response := self._open(pod, follow)):
-                yield from self._chunks(response)
+            path = (
+                pod and pod_status.has_started(pod, LOG) and pod_status.log_path(pod, LOG, follow=str(follow).lower())
+            )
+            if path and (pieces := open_log(self.cluster, path)):
+                yield from pieces
                 return
             cause = pod_status.why_waiting(pod) if pod else ""
             if (waiting := f"its Pod has not started{cause and ': '}{cause}") != said:
@@ -65,24 +64,6 @@ class LogReader:
                 return
             time.sleep(_PAUSE)
         yield from (log.text for log in self._all_kept() if log.run_id == run_id)
-
-    def _open(self, pod: Json, follow: bool) -> urllib3.BaseHTTPResponse | None:
-        path = pod_status.log_path(pod, LOG, follow=str(follow).lower())
-        response = self.cluster.transport.open("GET", path, streamed_within=_LONGEST_SILENCE)
-        if response.status in (400, 404):  # It was removed just now.
-            response.drain_conn()
-            return None
-        if response.status != 200:
-            raise ApiError.of(response.status, response.read())
-        return response
-
-    def _chunks(self, response: urllib3.BaseHTTPResponse) -> Iterator[str]:
-        try:
-            yield from codecs.iterdecode(iter(lambda: response.read1(65536), b""), "utf-8", "replace")
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self.cluster.transport.unreachable(error) from None
-        finally:
-            response.close()
 
     def _kept(self, log: KeptLog) -> Iterator[str | LogNote]:
         yield LogNote(f"{log.component}: {log.action}, {'failed' if log.failed else 'ended'} at {log.ended[:19]}Z")

@@ -78,6 +78,8 @@ class Kubelet:
 
     def _report(self, pod, phase, state):
         metadata, ready = pod["metadata"], "running" in state
+        # Only a Pod on a node has a log of its previous run.
+        is_crashing = state.get("waiting", {}).get("reason") == "CrashLoopBackOff" and "nodeName" in pod["spec"]
         status = {
             "phase": phase,
             "conditions": [{"type": "Ready", "status": str(ready), "lastTransitionTime": _TIME}],
@@ -89,6 +91,7 @@ class Kubelet:
                     "restartCount": 0,
                     "state": state,
                 }
+                | ({"restartCount": 1, "lastState": _exited(1, "Error")} if is_crashing else {})
                 for container in pod["spec"]["containers"]
             ],
         }

@@ -138,8 +138,10 @@ def _complete(snapshot: DriftSnapshot, sync: SyncSnapshot) -> ConditionState:
             if desired.is_automatic
             else "a rollback, until reconciler resume"
         )
+        only = spec and spec.requests.rollback and spec.requests.rollback.component
+        held = f"{only} is held" if only else "held"
         return ConditionState(
-            "False", "RolledBack", f"held at revision {desired.rollback_to} ({short(desired.revision)}) by {by}"
+            "False", "RolledBack", f"{held} at revision {desired.rollback_to} ({short(desired.revision)}) by {by}"
         )
     if spec and spec.teardown and sync.outcome and (postponed := sync.outcome.postponed):
         return ConditionState(

@@ -56,7 +56,7 @@ def unseen(status: EnvironmentStatus, live: Json, user: str | None) -> list[Chan
     known = {times.parse_stamp(snooze.until) for snooze in status.snoozes}
     requests = {
         "sync": {"id": status.requests.sync},
-        "rollback": {"to": status.requests.rollback},
+        "rollback": (dig(spec, "requests", "rollback") or {}) | {"to": status.requests.rollback},
         "snoozes": [snooze for snooze in _in_force(spec) if times.parse_stamp(snooze["until"]) in known],
     }
     before = spec | {"suspend": was_suspended(status, live), "requests": requests}
@@ -118,11 +118,12 @@ def _pauses(before: Json, spec: Json) -> Iterator[_Request]:
             yield _Request("resume", f"The suspension has reached its end, {times.stamp(due)}.", manager=FIELD_MANAGER)
         else:
             yield _Request("resume", "The suspension has ended.")
-    match moved("requests", "rollback", "to"):
-        case True, None:
-            yield _Request("resume", "The rollback has ended.")
-        case True, number:
-            yield _Request("rollback", f"Back to revision {number}.", ("requests", "rollback", "to"))
+    (is_moved, number), (is_narrowed, component) = (moved("requests", "rollback", name) for name in ("to", "component"))
+    if number and (is_moved or is_narrowed):
+        message = f"Back to revision {number}" + (f", only {component}." if component else ".")
+        yield _Request("rollback", message, ("requests", "rollback", "to" if is_moved else "component"))
+    elif is_moved:
+        yield _Request("resume", "The rollback has ended.")
     match moved("stopped"):
         case True, None:
             yield _Request("start", "The workloads are brought back.")

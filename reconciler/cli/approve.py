@@ -1,0 +1,134 @@
+"""The command that approves the plans that wait."""
+
+import click
+
+from reconciler.api.approval import ApprovalSpec, ApprovedOwner
+from reconciler.api.names import API_VERSION
+from reconciler.api.objects import Owner, dig
+from reconciler.api.status import PendingPlan
+from reconciler.cli import environments, terminal
+from reconciler.cli.environments import Environment
+from reconciler.cli.options import (
+    ClusterAccess,
+    examples,
+    target_title,
+    with_many,
+    with_yes,
+)
+from reconciler.cli.windows import override_of, require_the_right, with_override
+from reconciler.errors import InvalidInputError
+from reconciler.kube.client import APPROVALS, WINDOW_OVERRIDES
+from reconciler.report.environment import addressed, next_opening, plan_lines, text_table
+
+
+@click.command(
+    epilog=examples(
+        "reconciler approve prod -n shop",
+        "reconciler approve prod --plan 3fa81c07d2b94e55",
+        "reconciler approve -l stage=prod -A",
+        'reconciler approve prod --override-window "the fix for the outage"',
+        "reconciler approve clustertemplateinstance/baseline",
+    )
+)
+@with_many
+@click.option("--plan", "plan_id", metavar="ID", help="Approve only if this is the plan that waits.")
+@with_override
+@with_yes
+def approve(
+    name: str | None,
+    all_: bool,
+    selector: str,
+    everywhere: bool,
+    access: ClusterAccess,
+    plan_id: str | None,
+    override: str | None,
+    yes: bool,
+) -> None:
+    """Show the plan that waits, and approve exactly that one.
+
+    If what would be applied changes first, the approval is void. It needs the right to create Approvals, not the
+    right to edit the Environment. --all and -l show every plan first, and need a terminal or --yes.
+    """
+    if plan_id is not None and not name:
+        raise click.UsageError("--plan is for one Environment, so it needs NAME.")
+    found = environments.chosen(access, name, all_, selector, everywhere)
+    if name:
+        _approve_one(found[0], plan_id, override, yes=yes)
+    else:
+        _approve_many(found, override, yes=yes)
+
+
+def _approve_one(environment: Environment, plan_id: str | None, override: str | None, *, yes: bool) -> None:
+    plan, reading = environment.status.pending_plan, f"reconciler status {addressed(environment.owner)}"
+    if plan is None:
+        raise InvalidInputError(f"{environment} has no plan that waits for approval. See: {reading}")
+    if plan_id not in (None, plan.id):
+        raise InvalidInputError(f"the plan that waits is {plan.id}, not {plan_id}. Read it with: {reading}")
+    terminal.show(plan_lines(plan, environment.wording))
+    if terminal.is_interactive() and not (yes or plan_id):
+        terminal.confirm(f"This is {environment} in {_target_of(environment)}. Approve it?")
+    _approve(environment, plan, override)
+
+
+def _approve_many(found: list[Environment], override: str | None, *, yes: bool) -> None:
+    """Nothing is read again after the question, so a plan that has come since is not approved."""
+    plans: dict[Owner, PendingPlan] = {}
+    for environment in found:
+        if (plan := environment.status.pending_plan) and (plan.needs_approval or override):
+            plans[environment.owner] = plan
+            terminal.say(f"=== {environment}, in {_target_of(environment)}", "bold")
+            terminal.show([*plan_lines(plan, environment.wording), ("", "")])
+        elif plan:
+            terminal.note(f"The plan of {environment} needs no approval. It waits because {plan.reason}.")
+    waiting = [environment for environment in found if environment.owner in plans]
+    if not waiting:
+        terminal.say("No plan waits for approval.")
+        return
+    rows = [
+        [str(environment), plan.id, plan.summary, plan.reason]
+        for environment, plan in zip(waiting, plans.values(), strict=True)
+    ]
+    terminal.say(text_table(["Name", "Plan", "Changes", "Waits because"], rows) + "\n")
+    these = f"these {len(plans)} plans" if len(plans) > 1 else "this plan"
+    if not yes:
+        if not terminal.is_interactive():
+            raise InvalidInputError(
+                f"nothing was approved, since there is no terminal to ask on. To approve {these}, add --yes."
+            )
+        terminal.confirm(f"Approve {these}?")
+    environments.for_each(waiting, lambda environment: _approve(environment, plans[environment.owner], override))
+
+
+def _target_of(environment: Environment) -> str:
+    return target_title(environment.body["spec"].get("target") or {}, environment.cluster)
+
+
+def _approve(environment: Environment, plan: PendingPlan, reason_to_override: str | None) -> None:
+    owner = ApprovedOwner(
+        kind=environment.resource.kind, name=environment.name, uid=environment.body["metadata"]["uid"]
+    )
+    metadata = {
+        "generateName": f"{environment.name[:40].rstrip('.-')}-{plan.id[:8]}-",
+        "namespace": environment.namespace or dig(environment.body, "status", "daemonNamespace"),
+    }
+    # A deletion in the foreground would take the Approval away before the daemon has read it.
+    if "deletionTimestamp" not in environment.body["metadata"]:
+        metadata["ownerReferences"] = [{"apiVersion": API_VERSION} | owner.to_json()]
+    override = override_of(metadata, owner, plan.id, reason_to_override) if reason_to_override and plan.window else None
+    if override:
+        require_the_right(environment.cluster, override)
+    if plan.needs_approval or not override:
+        spec = ApprovalSpec(owner=owner, plan=plan.id).to_json()
+        environment.cluster.create(
+            APPROVALS, {"apiVersion": API_VERSION, "kind": "Approval", "metadata": metadata, "spec": spec}
+        )
+    if override:
+        environment.cluster.create(WINDOW_OVERRIDES, override)
+    terminal.say(f"Approved plan {plan.id} of {environment}{', past the closed window' if override else ''}.", "green")
+    if plan.window and not override:
+        opening = next_opening(plan.window.opens_at)
+        terminal.say(
+            f'It will wait for the window to open. {opening} If it cannot wait, add --override-window "REASON".'
+        )
+    elif reason_to_override and not override:
+        terminal.note("No window holds it, so nothing was overridden.")

@@ -1,0 +1,90 @@
+"""For `logs`: finds an environment's workloads with whatever rights the user has, and prints their Pods' logs."""
+
+from reconciler.api.environment import Target
+from reconciler.api.objects import ObjectKey, Owner, dig
+from reconciler.api.status import EnvironmentStatus
+from reconciler.cli import environments, terminal
+from reconciler.cli.options import ClusterAccess
+from reconciler.engine.pod_logs import LogLines, PodLogs
+from reconciler.engine.releases import learn_record
+from reconciler.engine.runs.script_objects import made_by_scripts
+from reconciler.engine.targets import TargetResolver
+from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean
+from reconciler.kube.client import ENVIRONMENTS, PODS, Client
+from reconciler.kube.remote import RemoteClusters
+from reconciler.kube.transport import unless_refused
+from reconciler.masking import Cleared
+from reconciler.plan.workloads import WORKLOADS, workload_of
+from reconciler.record.model import Record
+from reconciler.record.store import Store
+from reconciler.runners.reading import LogNote
+
+
+def pod_logs_of(access: ClusterAccess, owner: Owner, part: str, no_run: ReconcilerError | None) -> PodLogs:
+    """`no_run` says why no run's log is shown, if one was looked for."""
+    home, body, record = access.cluster(), None, Record()
+    with unless_refused():
+        body = home.get(ENVIRONMENTS, owner.namespace, owner.name)
+    with unless_refused():
+        record = Store(home, owner).load()
+    learn_record(terminal.masker, record)
+    status = EnvironmentStatus.read(dig(body, "status"))
+    hooks = (release.hooks for release in (*record.releases.values(), *(r.release for r in record.rollouts.values())))
+    known = [*record.objects.values(), *made_by_scripts(record).values(), *(hook for some in hooks for hook in some)]
+    components = {listed.key: listed.component or "" for listed in status.objects or ()}
+    components |= {declared.key: declared.component for declared in known}
+    workloads = {key: component for key, component in components.items() if key.kind in WORKLOADS}
+    if not workloads and not (components and "/" in part):
+        if not (no_run or body or components):
+            environments.named(access, owner.name)
+        raise no_run or InvalidInputError(f"{owner} has no workloads.")
+    if record.site and body is None:
+        raise InvalidInputError(f"{owner} was deployed to {record.site.name}. Use kubectl logs there.")
+    target = Target.parse(dig(body, "spec", "target") or {}, skip_unknown=True)
+    location = TargetResolver(home, RemoteClusters(home.transport)).locate(owner, target, record, home)
+    if location.error:
+        raise InvalidInputError(f"the Pods of {owner} are in another cluster, which is out of reach: {location.error}")
+    if "/" in part:
+        return PodLogs(location.cluster, _named(location.cluster, owner, part, set(components)), terminal.masker)
+    chosen = {key for key, component in workloads.items() if part in ("", component)}
+    chosen = chosen or {key for key in workloads if key.name == part}
+    if not chosen:
+        if no_run and (part in record.runs or any(part == component.name for component in status.components)):
+            raise no_run
+        names = sorted({*workloads.values(), *record.runs, *(key.name for key in workloads)})
+        hint = did_you_mean(part, names) or f" These have logs: {', '.join(names[:20])}."
+        raise InvalidInputError(f"{owner} has no component with Pods, and no workload, named {part}.{hint}")
+    if status.more_objects and not known and all(key.kind in WORKLOADS for key in components):
+        terminal.note(f"Only the first {len(workloads)} workloads are known without the right to read the record.")
+    return PodLogs(location.cluster, chosen, terminal.masker)
+
+
+def show_pod_logs(logs: PodLogs, *, follow: bool) -> int:
+    """Gives the exit code."""
+    code = 0
+    try:
+        for piece in logs.read(follow=follow):
+            if isinstance(piece, LogLines):
+                terminal.show((Cleared(f"[{piece.source}] {line}"), "") for line in piece.lines)
+            elif isinstance(piece, LogNote):
+                terminal.note(piece.text)
+            else:
+                terminal.complain(piece)
+                code = 2
+    except KeyboardInterrupt:
+        if not follow:
+            raise
+    return code
+
+
+def _named(cluster: Client, owner: Owner, part: str, own: set[ObjectKey]) -> set[ObjectKey]:
+    typed, _, name = part.partition("/")
+    resource = cluster.discovery.named(typed)
+    alike = {key for key in own if key.kind == resource.kind}
+    if resource.group_kind == PODS.group_kind:
+        namespaces = {key.namespace for key in own if key.kind in WORKLOADS}
+        pods = (pod for namespace in namespaces for pod in cluster.objects(PODS, namespace, metadata_only=True))
+        alike = {ObjectKey.of(pod) for pod in pods if workload_of(pod, own)}
+    if found := {key for key in alike if key.name == name}:
+        return found
+    raise InvalidInputError(f"{owner} has no {resource.kind} {name}.{did_you_mean(name, {key.name for key in alike})}")
