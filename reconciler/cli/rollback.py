@@ -1,6 +1,7 @@
 """The command that holds an Environment, or one of its components, at an earlier revision."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
@@ -11,8 +12,7 @@ from reconciler.cli.environments import Environment
 from reconciler.cli.options import ClusterAccess, examples, target_title, with_access, with_yes
 from reconciler.cli.selection import live_context
 from reconciler.engine import audit
-from reconciler.errors import InvalidInputError, did_you_mean
-from reconciler.kube.transport import unless_refused
+from reconciler.errors import InvalidInputError, ReconcilerError, did_you_mean
 from reconciler.masking import printable
 from reconciler.record.model import Record
 from reconciler.record.store import Store
@@ -45,7 +45,7 @@ def rollback(name: str, to: int | None, component: str | None, yes: bool, access
     if component is not None and component not in names:
         hint = did_you_mean(component, names) or f" It has: {', '.join(names) or 'none'}."
         raise InvalidInputError(f"{environment} has no component {component}.{hint}")
-    with unless_refused():
+    with suppress(ReconcilerError):  # The daemon needs the record. A person in a hurry can do without it.
         store.load()
     if to is None:
         to = _previous_of(component, store.record) if component else _previous(status)
@@ -59,7 +59,12 @@ def rollback(name: str, to: int | None, component: str | None, yes: bool, access
     request = {"requests": {"rollback": {"to": to, "component": component}}}
     what = f"{component} of {environment}" if component else str(environment)
     goal = f"revision {to} ({short(revisions[to].revision)})"
-    terminal.show(_plan_lines(environment, store, request) if store.exists else _undone_lines(status, to, component))
+    try:
+        terminal.show(_plan_lines(environment, store, request) if store.exists else _undone_lines(status, to))
+    except ReconcilerError as error:
+        if component:
+            raise
+        terminal.note(f"No plan could be made: {error}")
     if terminal.is_interactive() and not yes:
         where = target_title(environment.body["spec"].get("target") or {}, environment.cluster)
         terminal.confirm(f"This is {what} in {where}. Roll it back to {goal}?")
@@ -111,9 +116,8 @@ def _plan_lines(environment: Environment, store: Store, request: Json) -> Iterat
     yield from ((printable(f"note: {note}"), "cyan") for note in plan.notes)
 
 
-def _undone_lines(status: EnvironmentStatus, to: int, component: str | None) -> Iterator[Line]:
-    whose = f" to {component}" if component else ""
-    yield f"The record could not be read, so no fields are shown. It undoes what these did{whose}:", "bold"
+def _undone_lines(status: EnvironmentStatus, to: int) -> Iterator[Line]:
+    yield f"The record could not be read, so no fields are shown. This has changed since revision {to}:", "bold"
     for past in (past for past in status.history if past.number > to):
         more = [f"and {past.more_changes} more"] if past.more_changes else []
         yield printable(f"  Revision {past.number} ({short(past.revision)}): {past.subject or ''}"), ""

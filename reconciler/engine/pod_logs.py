@@ -92,7 +92,7 @@ class PodLogs:
             if not isinstance(arrival, list):
                 yield arrival
                 continue
-            for pod, found in ((pod, found) for pod in arrival for found in self._new_in(pod)):
+            for pod, found in ((live, new) for live in arrival for new in self._new_in(live)):
                 if isinstance(found, LogNote):
                     yield found
                 elif found.ended:

@@ -23,6 +23,7 @@ def standing_of(status: EnvironmentStatus, generation: int, revision: str | None
     if any(condition.observed_generation != generation for condition in conditions):
         return Standing("waiting", "the daemon has not reported on the present spec yet")
     ready, synced, healthy = conditions
+    drifted = status.condition("Drifted") or _NOT_REPORTED
     if synced.reason == "Observing":
         return Standing("held", "drift.mode is observe, so nothing is applied")
     if status.requests.rollback or status.auto_rollback:
@@ -34,7 +35,9 @@ def standing_of(status: EnvironmentStatus, generation: int, revision: str | None
     # What a later commit waits for is not this one's concern, until a part of that commit is applied.
     is_behind = revision and latest and latest.revision != applied and not status.unfinished_rollout
     if is_applied and (is_behind or (synced.status == "True" and synced.reason not in ("Stopped", "TornDown"))):
-        return _by_health(healthy, _overtaken(applied, revision))
+        standing = _by_health(healthy, _overtaken(applied, revision))
+        has_drifted = standing.state == "done" and drifted.status == "True"
+        return Standing("done", f"{standing.why}, but with drift in {drifted.message}") if has_drifted else standing
     later = _overtaken(latest.revision if latest else None, revision)
     if synced.reason in _HOLDS:
         return Standing("held", later + _hold(synced))
@@ -111,14 +114,15 @@ def _unseen(status: EnvironmentStatus, ready: Condition) -> Standing:
 def _under_a_rollback(
     status: EnvironmentStatus, revision: str | None, synced: Condition, healthy: Condition
 ) -> Standing:
-    if revision and synced.reason == "RolledBack" and _is_applied(status, revision):
-        return _by_health(healthy, "a rollback has brought it back: ")
     automatic = status.auto_rollback
     number = status.requests.rollback or (automatic.to if automatic else 0)
+    kept = [past.revision or "" for past in status.history if past.number <= number]
+    is_complete = synced.reason == "RolledBack"
     if revision and any(
-        past.number == number and (past.revision or "").startswith(revision) for past in status.history
+        commit.startswith(revision) for commit in (*kept, (status.applied_revision or "") * is_complete)
     ):
-        return Standing("waiting", "a rollback is bringing it back")
+        preface = f"a rollback holds revision {number}, which includes it: "
+        return _by_health(healthy, preface) if is_complete else Standing("waiting", preface + synced.message)
     if automatic is None or automatic.to != number:
         return Standing("rolled back", f"a rollback holds revision {number}, until reconciler resume")
     if revision is None or (automatic.revision or "").startswith(revision) or _contains(status.latest_commit, revision):

@@ -38,7 +38,7 @@ def test_wait_follows_a_commit_to_its_end(daemon, repo, cli):
     assert wait(green, "--through-holds").startswith("Done")
     cli("rollback", "app")
     assert wait(green, code=1).startswith("Rolled back")
-    assert "brought it back" in wait(first)
+    assert "which includes it" in wait(first)
 
 
 def test_a_viewer_sees_what_runs_and_what_it_prints(
@@ -62,7 +62,6 @@ def test_a_viewer_sees_what_runs_and_what_it_prints(
         env = daemon.deploy(repo)
         env.until_applied(revision, Healthy=True)
         shown = cli("status", "app", "--kubeconfig", viewer).out
-        print(shown, cli("status", "app", "-o", "markdown").out)
         author = repo.git("log", "-1", "--format=%an <%ae>").strip()
         assert f"Add the \\x1b[2J shop, by {author}" in shown
         assert "app:1  runs in 1 Pod, 1 ready" in shown and f"Secret {namespace}/db" in shown
@@ -95,7 +94,6 @@ def test_a_viewer_sees_what_runs_and_what_it_prints(
             eventually(lambda: crashing[:8] in watched.read_text() and "/app (previous)] panic" in followed.read_text())
         assert followed.read_text().count("GET /") == 1
         shown = cli("status", "app").out
-        print(shown, watched.read_text(), followed.read_text())
         assert "app:1  runs in 1 Pod" in shown and "app:2  declared; not running" in shown
 
 
@@ -123,7 +121,6 @@ def test_many_at_once_and_one_component_back(daemon, repo, cli, colour, kubeconf
     )
     plans = [env.until_pending(red)["id"] for env in (shop, blog, docs)]
     unasked = cli("approve", "-l", "stage=prod", code=2)
-    print(unasked.text)
     assert "--yes" in unasked.err and [plan in unasked.out for plan in plans] == [True, True, False]
     assert cli("status", "--needs-attention").out.count("waits for approval") == 3
 
@@ -135,18 +132,17 @@ def test_many_at_once_and_one_component_back(daemon, repo, cli, colour, kubeconf
 
     create("broken", "prod", "nowhere")
     compared = cli("diff", "-l", "stage=prod", code=2)
-    print(compared.text)
     assert all(words in compared.text for words in ("nowhere", "blog differs", "shop is in sync"))
     limited = kubeconfig_of("limited", {"environments.reconciler.dev": "get,list"})
     assert "failed for 4 of 4" in cli("sync", "--all", "--kubeconfig", limited, code=2).err
     assert cli("sync", "-l", "stage=prod").out.count("Asked for a sync") == 3
 
-    shop.patch(autoApprove=True)
+    components = [{"name": "api", "path": "api"}, {"name": "web", "path": "web", "dependsOn": ["api"]}]
+    shop.patch(autoApprove=True, components=components)
     shop.until_applied(paint("blue", "web", "api"))
     shop.until_applied(paint("pink", "api"))
     answer(lambda: sys.exit(9))
     plan = cli("rollback", "shop", "--component", "web", code=9).out
-    print(plan)
     assert all(words in plan for words in ("1 to change", "blue", "red")) and "pink" not in plan
     assert "ConfigMap" in cli("rollback", "shop", "--kubeconfig", limited, code=9).out
     assert "rollback" not in json.dumps(shop.body["spec"])
@@ -154,6 +150,7 @@ def test_many_at_once_and_one_component_back(daemon, repo, cli, colour, kubeconf
     shop.until(Synced="RolledBack")
     assert (colour(name="web"), colour(name="api")) == ("red", "pink")
     assert "rollback of web to 1" in cli("history", "shop").out
+    assert "no earlier revision with another web" in cli("rollback", "shop", "--component", "web", code=2).err
     cli("rollback", "shop", "--to", "2", "--yes")
     shop.until(Synced="RolledBack")
     assert (colour(name="web"), colour(name="api")) == ("blue", "blue")
