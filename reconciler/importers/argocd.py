@@ -1,4 +1,4 @@
-"""Argo CD's Application."""
+"""Argo CD's Application, be it written out or made by an ApplicationSet."""
 
 import os
 import re
@@ -11,16 +11,19 @@ from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import charts, overrides
 from reconciler.importers.apps import App
 from reconciler.importers.argocd_overlays import without_patches
+from reconciler.importers.argocd_sets import HERE, ApplicationSet
+from reconciler.importers.argocd_windows import SyncWindows
 from reconciler.importers.checkout import InputCheckout
 from reconciler.importers.conversion import Conversion, Importer, is_kind
+from reconciler.importers.families import Member
 from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.repositories import address, git_address, inner_path
 from reconciler.importers.shaping import carried, present
+from reconciler.importers.templating import MARK
 from reconciler.render.argocd_source import DirectorySettings, KustomizeSettings
 from reconciler.render.markers import is_chart, kustomization_files
 
-_HERE = ("https://kubernetes.default.svc", "in-cluster")
 _NEEDS_NOTHING = re.compile(
     r"(ServerSideApply|PruneLast|ApplyOutOfSyncOnly|RespectIgnoreDifferences|SkipDryRunOnMissingResource|Delete"
     r"|CreateNamespace|FailOnSharedResource|ClientSideApplyMigration|PrunePropagationPolicy)=\w+"
@@ -40,19 +43,56 @@ def _recognises(document: InputField) -> bool:
 def _convert_all(conversion: Conversion) -> None:
     documents = without_patches(list(filter(_recognises, conversion.documents)), conversion.documents)
     written = [source for document in documents for source in _written_sources(document)]
+    written += [source for document in documents for source in _generators_sources(document)]
     checkout = None
     if documents and conversion.path:
         urls, paths = ([str(source.get(key, "")) for source in written] for key in ("repoURL", "path"))
         checkout = InputCheckout(conversion.path, conversion.options, urls, list(map(inner_path, paths)))
-    apps, errors = [], list[ReconcilerError]()
-    for document in documents:
+    apps, errors, windows = [], list[ReconcilerError](), SyncWindows(conversion)
+    for document in sorted(documents, key=lambda document: document.value["kind"] == "Application"):
         try:
-            apps += _Application(document, conversion, checkout).apps()
+            if document.value["kind"] == "ApplicationSet":
+                _convert_set(ApplicationSet(document, conversion, checkout), conversion, checkout, windows)
+            elif _is_made_by_a_set(document, conversion):
+                document.take()
+                document.remark("not imported, since its set is: {}.", str(dig(document.value, "metadata", "name")))
+            else:
+                apps += _Application(document, conversion, checkout, windows).apps()
         except ReconcilerError as error:
             errors.append(error)
     raise_any(errors)
+    windows.name_the_rest()
     _order(apps, {folder: document for document in documents for folder in _folders(document, checkout)})
     conversion.apps += apps
+
+
+def _convert_set(
+    given: ApplicationSet, conversion: Conversion, checkout: InputCheckout | None, windows: SyncWindows
+) -> None:
+    """No parent applies its Applications, so their waves order nothing."""
+    conversion.families.append(family := given.family)
+    for document, combination in given.applications():
+        conversion.documents.append(document)
+        for app in _Application(document, conversion, checkout, windows).apps():
+            app.documents.append(family.origin)
+            conversion.apps.append(app)
+            family.add(Member(app.resource, combination), given.pull_number)
+
+
+def _is_made_by_a_set(document: InputField, conversion: Conversion) -> bool:
+    owners = maps_in(dig(document.value, "metadata", "ownerReferences"))
+    names = [owner.get("name") for owner in owners if owner.get("kind") == "ApplicationSet"]
+    return any(family.members and family.metadata["name"] in names for family in conversion.families)
+
+
+def _generators_sources(document: InputField) -> list[Json]:
+    """Each with the folder that its pattern starts in."""
+    generators = [field.value for field in document.below() if field.path[-1:] == ("git",)]
+    return [
+        {"repoURL": git.get("repoURL"), "path": re.split(r"[^/]*[*?\[{]", str(entry.get("path")))[0]}
+        for git in maps_in(generators)
+        for entry in maps_in(git.get("directories")) + maps_in(git.get("files"))
+    ]
 
 
 def _written_sources(document: InputField) -> list[Json]:
@@ -96,17 +136,13 @@ def _parent(document: InputField, owners: dict[Path, InputField]) -> str:
 
 
 class _Application:
-    def __init__(self, document: InputField, conversion: Conversion, checkout: InputCheckout | None) -> None:
-        self._document, self._conversion, self._checkout = document, conversion, checkout
+    def __init__(
+        self, document: InputField, conversion: Conversion, checkout: InputCheckout | None, windows: SyncWindows
+    ) -> None:
+        self._document, self._conversion, self._checkout, self._windows = document, conversion, checkout, windows
 
     def apps(self) -> list[App]:
         document, conversion = self._document, self._conversion
-        if document.value["kind"] == "ApplicationSet":
-            document.take()
-            document.warn(
-                "an ApplicationSet is not imported. Use: kubectl get applications -A -o yaml | reconciler import -"
-            )
-            return []
         given = conversion.metadata(document)
         if self._only_holds_applications():
             document.take()
@@ -133,6 +169,7 @@ class _Application:
                 mode="observe",
                 ignore=[ignore_rule for rule in spec["ignoreDifferences"].items() for ignore_rule in _ignored(rule)],
             ),
+            windows=self._windows.of(document),
             components=components,
         )
         heals = bool(automated["selfHeal"].flag()) and is_automatic
@@ -150,6 +187,7 @@ class _Application:
         components: list[Json] = []
         for source in deployed:
             wanted = source["name"].text() or source["chart"].text() or source["path"].text().rpartition("/")[2]
+            wanted = MARK.sub("app", wanted)
             # A chart's release is named after its component, as Argo CD names it after the Application.
             name = unused(
                 dns_label(wanted if len(deployed) > 1 else application), [component["name"] for component in components]
@@ -179,7 +217,7 @@ class _Application:
         if source["chart"].text():
             repo = address(source["repoURL"])
             chart = present(
-                repo=repo if "://" in repo else f"oci://{repo}",
+                repo=repo if "://" in repo or MARK.match(repo) else f"oci://{repo}",
                 chart=source["chart"].text(),
                 version=source["targetRevision"].text(),
             )
@@ -303,7 +341,7 @@ def _options(options: InputField) -> set[str]:
 
 def _target(destination: InputField, options: set[str]) -> Json:
     where, cluster = destination["name"] if destination["name"].text() else destination["server"], ""
-    if where.text() and where.text().rstrip("/") not in _HERE:
+    if where.text() and where.text().rstrip("/") not in HERE:
         cluster = dns_label(re.sub(r"^\w+://([^/]*@)?", "", where.text()))
         where.note("create the Cluster {}, with a kubeconfig for it.", cluster)
     creates = "CreateNamespace=true" in options or None
@@ -327,7 +365,7 @@ def _ignored(rule: InputField) -> list[Json]:
 
 ARGO_CD = Importer(
     "Argo CD",
-    r"argoproj\.io/v[\s\S]*\bApplication\b",
+    r"argoproj\.io/v[\s\S]*\b(Application(Set)?|AppProject)\b",
     _recognises,
     convert_all=_convert_all,
     advice={
@@ -335,9 +373,14 @@ ARGO_CD = Importer(
         "finalizers": "left out. After the takeover, deletionPolicy: destroy deletes the objects with the Environment.",
         "project": "left out. Rights come from target.serviceAccountName, and logins from --git-secret.",
         "managedNamespaceMetadata": "left out. Declare the Namespace among the manifests.",
+        "goTemplateOptions|applyNestedSelectors|preserveResourcesOnDeletion": "",
+        "strategy": "left out, so all items deploy at once. Order them with dependsOn, or with source.follow.",
+        "ignoreApplicationDifferences|preservedFields": "left out. A suspend, snooze or rollback on an Environment "
+        "of a set stays by itself. For other fields, set the set's drift.ignore.",
         "jqPathExpressions": "left out. Add it to drift.ignore, spelled as the diff prints it.",
     },
     warnings={
+        "filters|pullRequestState": "left out, so more pull requests get a preview. Choose them by labels.",
         "plugin|jsonnet": _NOT_RUN,
         "valueFiles": "left out: values files come from the component's one repository. Copy it there.",
         "fileParameters": "left out. Put the file's text in helm.values or a values file.",

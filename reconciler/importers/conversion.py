@@ -9,6 +9,7 @@ from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import API_VERSION, MAIN_COMPONENT
 from reconciler.api.objects import Json, dig
 from reconciler.importers.apps import App
+from reconciler.importers.families import Family
 from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.notes import ImportNote
@@ -58,6 +59,9 @@ class Conversion:
     path: Path | None = None
     """What they were read from."""
     apps: list[App] = field(default_factory=list)
+    families: list[Family] = field(default_factory=list)
+    references: dict[str, str] = field(default_factory=dict)
+    """What each mark in a family's Environments stands for."""
     notes: list[ImportNote] = field(default_factory=list)
     resources: list[Json] = field(default_factory=list)
     files: dict[Path, str] = field(default_factory=dict)

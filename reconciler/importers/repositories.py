@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from reconciler.api.objects import Json
 from reconciler.errors import InvalidInputError
 from reconciler.importers.fields import InputField
+from reconciler.importers.templating import MARK
 from reconciler.source.git import worktree
 from reconciler.source.git.urls import parse_url
 
@@ -38,7 +39,7 @@ def address(field: InputField, url: str | None = None) -> str:
 def git_address(field: InputField, url: str | None = None) -> str:
     clean = address(field, url)
     try:
-        if "{{" not in clean:
+        if "{{" not in clean and not MARK.search(clean):
             parse_url(clean)
     except InvalidInputError as error:
         raise field.error(error.message) from None

@@ -14,6 +14,7 @@ from reconciler.importers.cloudknit import CLOUDKNIT
 from reconciler.importers.conversion import Conversion, Importer, ImportOptions
 from reconciler.importers.env0.environment import ENV0
 from reconciler.importers.env0.workflow import ENV0_WORKFLOW
+from reconciler.importers.families import unmarked
 from reconciler.importers.fields import InputField
 from reconciler.importers.flux.environments import FLUX
 from reconciler.importers.inputs import documents_at
@@ -21,6 +22,7 @@ from reconciler.importers.kubean import KUBEAN
 from reconciler.importers.notes import ImportNote, Urgency, report
 from reconciler.importers.repositories import host_and_path
 from reconciler.importers.stakater import STAKATER
+from reconciler.importers.templating import MARK
 
 IMPORTERS = (ARGO_CD, FLUX, CLOUDKNIT, KUBEAN, STAKATER, ENV0_WORKFLOW, ENV0, BUNNYSHELL)
 _MARKS = re.compile("|".join(importer.marks for importer in IMPORTERS))
@@ -58,9 +60,21 @@ def converted(documents: list[InputField], options: ImportOptions, path: Path | 
         _name_the_unread(document, importer)
     for app in conversion.apps:
         app.conclude(take_over=options.take_over)
-    conversion.notes += [note for document in readers for note in document.reading.notes]
     _name_git_secrets(conversion)
+    _join_families(conversion)
+    notes = (note for document in readers for note in document.reading.notes)
+    conversion.notes += [note._replace(about=unmarked(note.about, conversion.references)) for note in notes]
     return conversion
+
+
+def _join_families(conversion: Conversion) -> None:
+    """Each set takes the place of the first of its Environments."""
+    taken, replacing = set[tuple[str, str]](), dict[int, Json]()
+    for family in conversion.families:
+        for environment_set, members in family.sets(conversion.references, taken):
+            replacing |= {id(member.environment): environment_set for member in members}
+    resources = (replacing.get(id(resource), resource) for resource in conversion.resources)
+    conversion.resources = list({id(resource): resource for resource in resources}.values())
 
 
 def _work(conversion: Conversion) -> Iterator[tuple[Importer, Callable[[], None]]]:
@@ -75,6 +89,8 @@ def _name_git_secrets(conversion: Conversion) -> None:
     """A login goes only to the host that it was named for."""
     specs = [resource["spec"] for resource in conversion.resources if resource["kind"] == "Environment"]
     holders = [holder for spec in specs for holder in (spec, *spec.get("components", ()))]
+    generators = (each for family in conversion.families for member in family.members for each in member.combination.each)
+    holders += [settings for generator in generators for settings in generator.values()]
     sources: list[Json] = [holder["source"] for holder in holders if "source" in holder]
     secrets = conversion.options.git_secrets
     hosts = sorted({host_and_path(source["repo"]).partition("/")[0] for source in sources})
@@ -84,6 +100,8 @@ def _name_git_secrets(conversion: Conversion) -> None:
             f"Say which gets the login, as in --git-secret {hosts[0]}={secrets['']}"
         )
     unused = set(secrets)
+    # Whoever can commit a file chooses such a host, and must not be sent a login.
+    sources = [source for source in sources if not MARK.search(host_and_path(source["repo"]).partition("/")[0])]
     for source in sources:
         if starts := conversion.options.git_secret_starts(source["repo"]):
             source["secretRef"] = {"name": secrets[starts[-1]]}

@@ -14,13 +14,16 @@ from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import overrides
 from reconciler.importers.apps import App
 from reconciler.importers.conversion import Conversion, Importer
+from reconciler.importers.families import Member
 from reconciler.importers.fields import InputField
 from reconciler.importers.flux.releases import FluxRelease
+from reconciler.importers.flux.resource_sets import OPERATOR_KINDS, ResourceSet
 from reconciler.importers.flux.sources import Sources
-from reconciler.importers.flux.tree import FLUX_KINDS, FluxNode, FluxTree, is_app, is_whole
+from reconciler.importers.flux.tree import FLUX_KINDS, FluxNode, FluxTree, is_app, is_whole, key_of
 from reconciler.importers.flux.variables import ENCRYPTED
 from reconciler.importers.naming import dns_label
 from reconciler.importers.shaping import present
+from reconciler.render.overrides import is_among
 
 _NOT_CARRIED = {
     **dict.fromkeys(("Alert", "Provider"), "Flux's alerts are not imported. Set notify on the Environments."),
@@ -93,7 +96,7 @@ class _FluxEnvironment:
                 "import from a checkout that has it."
             )
         return fields, {"path": path} | node.settings | present(
-            excludeKinds=FLUX_KINDS if node.folder else None,
+            excludeKinds=FLUX_KINDS + OPERATOR_KINDS * bool(node.resource_sets) if node.folder else None,
             substitute=bool(node.post_build and node.post_build.is_on) or None,
             patches=overrides.patch_for_all(common["labels"], common["annotations"]),
         )
@@ -147,7 +150,7 @@ def _pass_over(node: FluxNode, keep: tuple[str, ...] = ()) -> None:
 
 def _only_release(node: FluxNode) -> FluxNode | None:
     releases = [child for child in node.children if child.is_release and is_whole(child.document)]
-    if len(releases) != 1:
+    if len(releases) != 1 or node.resource_sets:
         return None
     own, other = (member.document.value["spec"] for member in (node, *releases))
     is_alike = own.get("serviceAccountName") == other.get("serviceAccountName") and not other.get("kubeConfig")
@@ -197,6 +200,8 @@ def _convert_all(conversion: Conversion) -> None:
             errors.append(error)
     raise_any({str(error): error for error in errors}.values())
     _order(tree.nodes, apps)
+    for resource_set in tree.resource_sets:
+        _join(resource_set, tree, apps)
     conversion.apps += dict.fromkeys(apps.values())
     conversion.documents += [node.document for node in tree.nodes if node.document not in conversion.documents]
     for document in tree.built:
@@ -204,6 +209,40 @@ def _convert_all(conversion: Conversion) -> None:
             document.remark(advice)
         if not document.reading.opened:
             document.take()
+
+
+def _join(resource_set: ResourceSet, tree: FluxTree, apps: dict[FluxNode, App]) -> None:
+    """Makes a family of what a ResourceSet's own Kustomizations and HelmReleases became."""
+
+    def made_by(maker: ResourceSet) -> dict[InputField, App]:
+        documents = {stamped.document for stamped in maker.stamped}
+        return {node.document: app for node, app in apps.items() if node.document in documents}
+
+    origin, own = resource_set.document, made_by(resource_set)
+    tree.conversion.families.append(resource_set.family)
+    targets = [app.resource["spec"].get("target", {}) for app in own.values()]
+    for stamped in resource_set.stamped:
+        kind, _, name = key_of(body := stamped.document.value)
+        into = [target for target in targets if kind == "Namespace" and target.get("namespace") == name]
+        for target in into:
+            target["createNamespace"] = True
+        is_bare = into and body["metadata"].keys() == {"name"}
+        if not is_bare and not is_among(body, FLUX_KINDS):
+            origin.warn("a set makes only Environments, so its {} is left out. Commit it, or write a Template.", kind)
+    for stamped in (stamped for stamped in resource_set.stamped if stamped.document in own):
+        own[stamped.document].documents.append(origin)
+        member = Member(own[stamped.document].resource, stamped.combination, stamped.slot)
+        resource_set.family.add(member, resource_set.pull_number)
+    for dependency in origin["spec"]["dependsOn"].items() if own else ():
+        dependency["apiVersion"].take(), dependency["ready"].take()
+        key = dependency["kind"].text(), dependency["namespace"].text(), dependency["name"].required()
+        makers = [other for other in tree.resource_sets if key_of(other.document.value) == key]
+        awaited = [app for maker in makers for app in made_by(maker).values()]
+        awaited += [app for node, app in apps.items() if any(above.key == key for above in node.lineage())]
+        if not awaited:
+            dependency.note("does not wait for {}, which is no Environment of this import.", f"{key[0]} {key[2]}")
+        for app in own.values():
+            app.come_after(awaited, dependency)
 
 
 def _apps_of(node: FluxNode, tree: FluxTree) -> dict[FluxNode, App]:
@@ -251,7 +290,7 @@ def _waits(node: FluxNode) -> bool:
 
 FLUX = Importer(
     "Flux",
-    r"toolkit\.fluxcd\.io/v",
+    r"toolkit\.fluxcd\.io/v|fluxcd\.controlplane\.io/v",
     is_app,
     convert_all=_convert_all,
     advice={
@@ -267,6 +306,7 @@ FLUX = Importer(
     warnings={
         "valuesFiles": "left out: files inside a downloaded chart are not read. Copy their values to helm.values.",
         "disableHooks": "left out, so the chart's hooks run. Switch them off in its values, or with a patch.",
+        r"filter\.\w+|skip": "left out, so more pull requests get a preview. Choose them by labels.",
         "semver": "left out: a ref is one branch, tag or commit. Set source.ref.",
         "ignore": "left out. Write it in a .sourceignore.",
         "include|patchesStrategicMerge|patchesJson6902": "left out. Write it in the kustomization.yaml.",

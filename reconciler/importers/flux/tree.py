@@ -15,6 +15,7 @@ from reconciler.importers.checkout import InputCheckout
 from reconciler.importers.conversion import Conversion, is_kind
 from reconciler.importers.fields import DocumentUsage, InputField
 from reconciler.importers.flux import artifacts, build
+from reconciler.importers.flux.resource_sets import OPERATOR_KINDS, ResourceSet, is_resource_set
 from reconciler.importers.flux.variables import PostBuild, reshaped_unknowns, with_references
 from reconciler.importers.inputs import STANDARD_INPUT
 from reconciler.importers.repositories import inner_path
@@ -46,6 +47,10 @@ class FluxNode:
     folder: Path | None = None
     objects: list[Json] | None = None
     """What it applies besides Flux's own resources. None if it was not built."""
+    resource_sets: list[InputField] = field(default_factory=list)
+    """The ResourceSets and input providers that it applies."""
+    is_preview: bool = False
+    """Its files are those of a pull request, so the checkout does not tell what is below it."""
 
     @property
     def key(self) -> Key:
@@ -89,6 +94,7 @@ class FluxTree:
         self._resources: dict[Key, InputField] = {}
         self._data: dict[Key, Json] = {}
         self._reached: dict[Path, set[FluxNode]] = {}
+        self.resource_sets: list[ResourceSet] = []
         self.checkout = self._checkout()
 
     @property
@@ -129,11 +135,41 @@ class FluxTree:
             else:
                 document.take()
                 document.remark("not imported, since no Kustomization leads here: {}.", key_of(document.value)[2])
+        beside = [document for document in rest if is_resource_set(document)]
+        self._stamp([document for document in beside if self._is_beside(document, [] if entries else roots)])
+
+    def _stamp(self, given: list[InputField]) -> None:
+        """What a ResourceSet makes is built like any other resource, and may lead to more ResourceSets."""
+        pending: list[tuple[InputField, FluxNode | None]] = [(document, None) for document in given]
+        looked_at = 0
+        while True:
+            pending += [(document, node) for node in self.nodes[looked_at:] for document in node.resource_sets]
+            looked_at = len(self.nodes)
+            if not pending:
+                return
+            document, parent = pending.pop(0)
+            is_seen = any(key_of(document.value) == key_of(other.document.value) for other in self.resource_sets)
+            if not is_resource_set(document) or (parent and is_seen):
+                continue
+            self.resource_sets.append(resource_set := ResourceSet(document, self.conversion))
+            resource_set.stamp()
+            nodes = []
+            for stamped in resource_set.stamped:
+                if is_among(stamped.document.value, FLUX_KINDS):
+                    self._resources[key_of(stamped.document.value)] = stamped.document
+                    self.conversion.documents.append(stamped.document)
+                if is_app(stamped.document):
+                    nodes.append(FluxNode(stamped.document, parent, is_preview=bool(stamped.combination.each)))
+            (parent.children if parent else []).extend(nodes)
+            self._descend(nodes)
 
     def _follow(self, roots: list[InputField]) -> None:
         self.conversion.documents, self.nodes, self.errors = list(self._given), [], []
         self._resources, self._data, self._reached = {}, {}, {}
-        pending = deque(FluxNode(root) for root in roots)
+        self._descend([FluxNode(root) for root in roots])
+
+    def _descend(self, nodes: list[FluxNode]) -> None:
+        pending = deque(nodes)
         while pending:
             self.nodes.append(node := pending.popleft())
             try:
@@ -146,7 +182,8 @@ class FluxTree:
     def _build(self, node: FluxNode, *, is_patched: bool = False) -> None:
         spec = node.document["spec"]
         node.post_build = PostBuild(spec["postBuild"], node.key[1])
-        node.folder, source = self._folder_of(node.document)
+        folder, source = self._folder_of(node.document)
+        node.folder = None if node.is_preview else folder
         node.settings = build.settings(spec, source, node.folder, self.checkout)
         if node.folder is None or self.checkout is None:
             return
@@ -175,10 +212,10 @@ class FluxTree:
     def _take_in(self, node: FluxNode, manifests: list[Manifest]) -> None:
         assert node.post_build
         substitution = node.post_build.substitution(self.data) if node.post_build.is_on else None
-        node.objects, node.children = [], []
+        node.objects, node.children, node.resource_sets = [], [], []
         for manifest in manifests:
             own = substitution if takes_part(manifest.body) else None
-            if is_among(manifest.body, FLUX_KINDS):
+            if is_among(manifest.body, FLUX_KINDS + OPERATOR_KINDS):
                 self._take_resource(node, manifest, own)
                 continue
             node.objects.append(body := manifest.body)
@@ -208,6 +245,8 @@ class FluxTree:
             )
         if is_app(document):
             node.children.append(FluxNode(document, node, raw is not None))
+        elif is_among(body, OPERATOR_KINDS):
+            node.resource_sets.append(document)
         for source in self._synced_by(document)[:1]:
             self._resources.setdefault(key_of(source.value), source)
 
