@@ -70,7 +70,9 @@ class ApplicationSet:
         if not made:
             self._spec["generators"].note("give no item, so {} is not imported.", self.family.metadata["name"])
         elif not self._spec["syncPolicy"]["preserveResourcesOnDeletion"].flag():
-            self._document.remark("what an item deployed stays when it goes. To delete it, set deletionPolicy: destroy.")
+            self._document.remark(
+                "what an item deployed stays when it goes. To delete it, set deletionPolicy: destroy."
+            )
         if (wave := self._document["metadata"]["annotations"]["argocd.argoproj.io/sync-wave"]) and made:
             wave.remark("left out: sets have no order. Give the template a dependsOn.")
         return made
@@ -128,7 +130,9 @@ class ApplicationSet:
         more = _parsed(settings["elementsYaml"].text()) or []
         if not isinstance(more, list):
             raise NotCarriedError("its elementsYaml is no list")
-        return [Combination(values) for values in (*map(InputField.mapping, settings["elements"].items()), *maps_in(more))]
+        return [
+            Combination(values) for values in (*map(InputField.mapping, settings["elements"].items()), *maps_in(more))
+        ]
 
     def _matrix(self, settings: InputField) -> list[Combination]:
         if len(generators := settings["generators"].items()) != 2:
@@ -231,7 +235,9 @@ class ApplicationSet:
         api = without_login(host["api"].text()).rstrip("/")
         project = host["project"].text() if provider == "gitlab" else f"{host['owner'].text()}/{host['repo'].text()}"
         site = re.sub(r"/api(/v[0-9])?$", "", api).replace("//api.github.com", "//github.com") or _HOSTS[provider]
-        urls = [str(source.get("repoURL")) for source in maps_in(dig(spec, "sources")) or maps_in([dig(spec, "source")])]
+        urls = [
+            str(source.get("repoURL")) for source in maps_in(dig(spec, "sources")) or maps_in([dig(spec, "source")])
+        ]
         own = [url for url in urls if project.isdecimal() or host_and_path(url).endswith(f"/{project.lower()}")]
         if project.isdecimal():
             host["project"].note("the number is taken to mean the template's repository. Check pullRequests.source.")
@@ -306,7 +312,7 @@ def _path_values(path: str, is_folder: bool) -> Json:
 
 
 def _values_in(file: Path) -> list[Json]:
-    value = next((document.value for document in read_documents(read_file(file), str(file))), {})
+    value: Any = next((document.value for document in read_documents(read_file(file), str(file))), {})
     return maps_in(value if isinstance(value, list) else [value])
 
 

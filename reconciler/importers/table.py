@@ -89,7 +89,9 @@ def _name_git_secrets(conversion: Conversion) -> None:
     """A login goes only to the host that it was named for."""
     specs = [resource["spec"] for resource in conversion.resources if resource["kind"] == "Environment"]
     holders = [holder for spec in specs for holder in (spec, *spec.get("components", ()))]
-    generators = (each for family in conversion.families for member in family.members for each in member.combination.each)
+    generators = (
+        each for family in conversion.families for member in family.members for each in member.combination.each
+    )
     holders += [settings for generator in generators for settings in generator.values()]
     sources: list[Json] = [holder["source"] for holder in holders if "source" in holder]
     secrets = conversion.options.git_secrets

@@ -73,6 +73,10 @@ def normalized(text: str) -> str:
     return re.sub(r"[^-a-z0-9.]", "-", text.lower())[:253].strip("-.")
 
 
+def _first(values: tuple[Any, ...], *, is_blank: bool) -> Any:
+    return next((value for value in values[:-1] if _blank(value) == is_blank), values[-1])
+
+
 def _index(value: Any, *keys: Any) -> Any:
     return _index(child_of(value, keys[0]), *keys[1:]) if keys else value
 
@@ -86,8 +90,8 @@ _PASSING: Mapping[str, Callable[..., Any]] = {
     "ternary": lambda yes, no, test: no if _blank(test) else yes,
     "not": _blank,
     "empty": _blank,
-    "and": lambda *values: next(filter(_blank, values), values[-1]),
-    "or": lambda *values: next((value for value in values if not _blank(value)), values[-1]),
+    "and": lambda *values: _first(values, is_blank=True),
+    "or": lambda *values: _first(values, is_blank=False),
 }
 _PRINTING: Mapping[str, Callable[..., Any]] = {
     "quote": json.dumps,
@@ -220,7 +224,8 @@ class Templates:
         for action, body in branches:
             keyword, _, rest = " ".join(action.removeprefix("else").split(None, 1)).partition(" ")
             declared, _, pipeline = rest.rpartition(":=")
-            if _blank(value := self._value(pipeline, scope) if keyword else True):
+            value: Any = self._value(pipeline, scope) if keyword else True
+            if _blank(value):
                 continue
             names = re.findall(r"\$\w+", declared)[::-1]
             if keyword != "range":
