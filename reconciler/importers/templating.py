@@ -9,6 +9,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from reconciler.importers.fields import InputField
@@ -73,7 +74,7 @@ def normalized(text: str) -> str:
     return re.sub(r"[^-a-z0-9.]", "-", text.lower())[:253].strip("-.")
 
 
-def _first(values: tuple[Any, ...], *, is_blank: bool) -> Any:
+def _first(*values: Any, is_blank: bool) -> Any:
     return next((value for value in values[:-1] if _blank(value) == is_blank), values[-1])
 
 
@@ -90,8 +91,8 @@ _PASSING: Mapping[str, Callable[..., Any]] = {
     "ternary": lambda yes, no, test: no if _blank(test) else yes,
     "not": _blank,
     "empty": _blank,
-    "and": lambda *values: _first(values, is_blank=True),
-    "or": lambda *values: _first(values, is_blank=False),
+    "and": partial(_first, is_blank=True),
+    "or": partial(_first, is_blank=False),
 }
 _PRINTING: Mapping[str, Callable[..., Any]] = {
     "quote": json.dumps,

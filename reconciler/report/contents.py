@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from reconciler.api.objects import ObjectKey
-from reconciler.api.status import EnvironmentStatus, ObjectStatus
+from reconciler.api.status import CommitStatus, EnvironmentStatus, ObjectStatus, RevisionStatus
 from reconciler.masking import printable
 from reconciler.plan.workloads import RunningImage
 from reconciler.report.diff import Line
@@ -22,11 +22,13 @@ def content_sections(status: EnvironmentStatus, running: Running) -> dict[str, l
 def _commits(status: EnvironmentStatus) -> Iterator[Line]:
     """In a monorepo, the head is seldom the commit that changed these files."""
     applied, latest, last = status.applied_commit, status.latest_commit, status.history[-1] if status.history else None
-    shown = [("Applied", applied)] if applied else []
-    changed = [("Last change", last)] if last and not (applied and last.revision == applied.revision) else []
-    waiting = [("Not applied", latest)] if latest and latest.revision != status.applied_revision else []
-    for title, commit in (*shown, *changed, *waiting):
-        if commit.revision:
+    shown: dict[str, CommitStatus | RevisionStatus | None] = {
+        "Applied": applied,
+        "Last change": last if last and not (applied and last.revision == applied.revision) else None,
+        "Not applied": latest if latest and latest.revision != status.applied_revision else None,
+    }
+    for title, commit in shown.items():
+        if commit and commit.revision:
             by = f", by {commit.author}" if commit.author else ""
             yield f"{title:11}  {commit.revision[:8]}  {commit.subject or ''}{by}", ""
 

@@ -19,7 +19,7 @@ class Overview:
     """Only for the workloads whose Pods could be read."""
 
     def to_json(self) -> Json:
-        document = self.status.to_json() | {"needsAttention": need_of(self.status)}
+        document: Json = self.status.to_json() | {"needsAttention": need_of(self.status)}
         for listed, entry in zip(self.status.objects or (), document.get("objects", ()), strict=True):
             if listed.key in self.running:
                 entry["running"] = [image._asdict() for image in self.running[listed.key]]
