@@ -9,7 +9,7 @@ SYSTEM_PACKAGES := docker-registry apache2-utils \
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-unit test-system system-packages lint generate bench soak conformance
+.PHONY: help install demo tutorial test test-unit test-system system-packages lint generate bench soak conformance
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -18,6 +18,9 @@ install: $(INSTALLED) ## Make .venv, with the project and its development tools
 
 demo: $(INSTALLED) ## Show a deploy, a hand edit, the alert that names the person, the heal and the log on an embedded control plane
 	$(BIN)/reconciler demo
+
+tutorial: $(INSTALLED) ## Open a shell in which to follow docs/tutorial.md
+	$(BIN)/reconciler demo --shell
 
 test: $(INSTALLED) ## Run the tests that need no root, against a real API server
 	@# The workers keep the cores busy, so a Go program's further threads would only wake each other.

@@ -181,11 +181,15 @@ def _notify_target(text: str) -> NotifyTarget:
 @click.command(epilog=examples("reconciler demo", "reconciler demo --keep"))
 @click.option("--keep", is_flag=True, help="Leave it running until Ctrl-C, and print the kubeconfig and things to try.")
 @click.option("--gitea", is_flag=True, help="As --keep, with a Gitea on this machine for pull requests and previews.")
-def demo(keep: bool, gitea: bool) -> None:
+@click.option("--shell", is_flag=True, help="Open a shell in front of an empty cluster and a Gitea, for the tutorial.")
+def demo(keep: bool, gitea: bool, shell: bool) -> None:
     """Show the whole loop on an embedded control plane.
 
     It needs no cluster, Docker or root, touches no cluster of yours, and leaves no process behind.
     """
+    from reconciler.demo.shell import open_shell
     from reconciler.demo.story import tell
 
+    if shell:
+        raise click.exceptions.Exit(open_shell())
     tell(keep=keep or gitea, with_gitea=gitea)

@@ -73,14 +73,14 @@ class Stage:
     def await_kinds(self) -> None:
         """`kubectl wait` fails on a CRD that has no conditions yet, and returns before discovery lists the kind."""
         discovery, kinds = (
-            self._cluster().discovery,
+            self.cluster().discovery,
             [definition["spec"]["names"]["kind"] for definition in definitions()],
         )
         if not wait_until(lambda: all(discovery.find(API_VERSION, kind) for kind in kinds), _PATIENCE):
             raise ReconcilerError(f"the API server did not serve the daemon's kinds within {_PATIENCE} s")
 
     def await_status(self, holds: Callable[[EnvironmentStatus], object]) -> None:
-        cluster, deadline = self._cluster(), time.monotonic() + _PATIENCE
+        cluster, deadline = self.cluster(), time.monotonic() + _PATIENCE
         while not holds(EnvironmentStatus.read((cluster.get(ENVIRONMENTS, NAMESPACE, NAME) or {}).get("status"))):
             if time.monotonic() > deadline or not (self.daemon and self.daemon.running):
                 raise self._stalled()
@@ -96,7 +96,7 @@ class Stage:
         except queue.Empty:
             raise self._stalled() from None
 
-    def _cluster(self) -> Client:
+    def cluster(self) -> Client:
         return Client.over(Transport(connect(str(self.kubeconfig))))
 
     def _stalled(self) -> ReconcilerError:
