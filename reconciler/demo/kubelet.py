@@ -33,17 +33,17 @@ class Kubelet:
             for pod in (pod for pod in self._cluster.objects(PODS) if pod["status"]["phase"] == "Pending"):
                 crashes = any(container["image"].endswith(":broken") for container in pod["spec"]["containers"])
                 state = {"waiting": {"reason": "CrashLoopBackOff"}} if crashes else {"running": {}}
-                report(self._cluster, pod, "Running", state, stamp(now()))
+                report(self._cluster, pod, "Running", {"state": state}, stamp(now()))
 
 
-def report(cluster: Client, pod: Json, phase: str, state: Json, time: str) -> None:
-    """`state` is that of each of its containers."""
-    metadata, ready = pod["metadata"], "running" in state
+def report(cluster: Client, pod: Json, phase: str, of_each: Json, time: str) -> None:
+    """`of_each` goes into the status of each of its containers."""
+    metadata, ready = pod["metadata"], "running" in of_each["state"]
     status = {
         "phase": phase,
         "conditions": [{"type": "Ready", "status": str(ready), "lastTransitionTime": time}],
         "containerStatuses": [
-            {"name": container["name"], "image": container["image"], "ready": ready, "restartCount": 0, "state": state}
+            {"name": container["name"], "image": container["image"], "ready": ready, "restartCount": 0} | of_each
             for container in pod["spec"]["containers"]
         ],
     }

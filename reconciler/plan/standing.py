@@ -31,7 +31,7 @@ def standing_of(status: EnvironmentStatus, generation: int, revision: str | None
     applied, latest = status.applied_revision, status.latest_commit
     is_applied = revision is None or _is_applied(status, revision)
     if not is_applied and not _contains(latest, revision):
-        return _unseen(status, ready)
+        return _unseen(status, ready, revision)
     # What a later commit waits for is not this one's concern, until a part of that commit is applied.
     is_behind = revision and latest and latest.revision != applied and not status.unfinished_rollout
     if is_applied and (is_behind or (synced.status == "True" and synced.reason not in ("Stopped", "TornDown"))):
@@ -102,8 +102,8 @@ def _hold(synced: Condition) -> str:
     return prefaces.get(synced.reason, "") + synced.message
 
 
-def _unseen(status: EnvironmentStatus, ready: Condition) -> Standing:
-    if status.follow:
+def _unseen(status: EnvironmentStatus, ready: Condition, revision: str | None) -> Standing:
+    if status.follow and not (revision and (status.follow.revision or "").startswith(revision)):
         progress = f": {status.follow.message}" if status.follow.message else ""
         return Standing("waiting", f"it has not been promoted from {status.follow.environment} yet{progress}")
     latest = status.latest_commit.revision if status.latest_commit else status.applied_revision
@@ -127,4 +127,4 @@ def _under_a_rollback(
         return Standing("rolled back", f"a rollback holds revision {number}, until reconciler resume")
     if revision is None or (automatic.revision or "").startswith(revision) or _contains(status.latest_commit, revision):
         return Standing("rolled back", f"autoRollback went back to revision {number}: {automatic.reason}")
-    return _unseen(status, _NOT_REPORTED)
+    return _unseen(status, _NOT_REPORTED, revision)

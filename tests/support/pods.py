@@ -3,11 +3,10 @@
 import threading
 from collections import Counter
 
-import orjson
-
+from reconciler.demo.kubelet import report
 from reconciler.kube.client import PODS, Client
 from reconciler.kube.config import connect
-from reconciler.kube.transport import ApiError, Transport
+from reconciler.kube.transport import Transport
 
 _POLL_SECONDS = 0.15
 _TIME = "2026-01-05T09:30:00Z"
@@ -77,30 +76,10 @@ class Kubelet:
             self._report(pod, phase, state)
 
     def _report(self, pod, phase, state):
-        metadata, ready = pod["metadata"], "running" in state
         # Only a Pod on a node has a log of its previous run.
         is_crashing = state.get("waiting", {}).get("reason") == "CrashLoopBackOff" and "nodeName" in pod["spec"]
-        status = {
-            "phase": phase,
-            "conditions": [{"type": "Ready", "status": str(ready), "lastTransitionTime": _TIME}],
-            "containerStatuses": [
-                {
-                    "name": container["name"],
-                    "image": container["image"],
-                    "ready": ready,
-                    "restartCount": 0,
-                    "state": state,
-                }
-                | ({"restartCount": 1, "lastState": _exited(1, "Error")} if is_crashing else {})
-                for container in pod["spec"]["containers"]
-            ],
-        }
-        patch = orjson.dumps({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status})
-        try:
-            self._cluster.patch(PODS, metadata["namespace"], metadata["name"], patch, subresource="status")
-        except ApiError as error:
-            if error.code not in (404, 409):  # The next round sees the Pod as it is by then.
-                raise
+        previous = {"restartCount": 1, "lastState": _exited(1, "Error")} if is_crashing else {}
+        report(self._cluster, pod, phase, {"state": state} | previous, _TIME)
 
 
 def _sound(ends):

@@ -52,9 +52,13 @@ class PlanCommits:
         for peer in others:
             for revision, health in self._fates_in(peer, is_upstream=peer.name in upstream).items():
                 fates[revision][peer.name] = health
-        by_need = sorted(
-            self.own, key=lambda commit: {"Failed", "RolledBack"}.isdisjoint(fates[commit.revision].values())
-        )
+        failed = {revision for revision, found in fates.items() if {"Failed", "RolledBack"} & {*found.values()}}
+        for peer in others:
+            # It is healthy with a later commit, which may be the fix.
+            for revision in failed - {trial.revision for trial in peer.trials}:
+                if fates[revision].get(peer.name) == "Healthy":
+                    del fates[revision][peer.name]
+        by_need = sorted(self.own, key=lambda commit: commit.revision not in failed)
         shown = {commit.revision for commit in by_need[:_COMMITS_LISTED]}
         commits = [_described(commit, fates[commit.revision]) for commit in self.own if commit.revision in shown]
         return plan.model_copy(update={"commits": commits, "more_commits": len(self.own) - len(commits) or None})

@@ -177,5 +177,7 @@ def test_a_plan_names_those_that_have_tried_its_commit_and_is_announced_again_fo
     (text,) = announced(commits.onto(bare, "prod", {}), plan)
     assert "\x1b" not in text
     assert "Warning: it has a commit that failed in dev, stuck.\ncommit b by Ada: Break" in text
-    assert text.endswith("  failed in dev, failed in stuck, healthy in staging")
+    assert text.endswith("  failed in dev, failed in stuck")  # Staging has only run it together with the next.
+    untroubled = commits.onto(bare, "prod", {entry.name: entry for entry in peers[:2]})
+    assert [(fate.environment, fate.health) for fate in untroubled.commits[0].elsewhere] == [("staging", "Healthy")]
     assert announced(plan, plan) == announced(bare, plan) == []
