@@ -127,7 +127,7 @@ def _cell(value: str) -> str:
 def _who(entry: ChangeEntry) -> str:
     if entry.user:
         return entry.user
-    if entry.action in ("apply", "destroy", "rollback") and entry.manager == FIELD_MANAGER:
+    if entry.action in ("apply", "destroy", "rollback", "resume") and entry.manager == FIELD_MANAGER:
         return "(the daemon)"
     return f"(unknown, with {entry.manager})" if entry.manager else "(unknown)"
 
@@ -144,7 +144,7 @@ def _details(entry: ChangeEntry) -> Iterator[str]:
     if entry.action == "edit":
         yield from _fields(entry)
         yield from filter(None, [entry.message])
-    elif entry.action in ("apply", "destroy", "rollback") and entry.manager:
+    elif entry.action in ("apply", "destroy", "rollback", "resume") and entry.manager:
         yield _objects(entry) or "No object differed."
     if entry.reason:
         yield f"reason: {entry.reason}"

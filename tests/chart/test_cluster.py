@@ -161,18 +161,19 @@ def test_the_daemon_can_do_its_own_work_with_no_right_to_deploy(plane, allowed, 
 def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "audit", "reconciler-audit")
     release.upgrade(SECOND_RELEASE | {"readOnly": True})
-    daemon, admin = daemon_of(release), cluster_of(plane.kubeconfig)
-    served = admin.discovery.catalogue().preferred().values()
-    kinds = {f"{resource.group_kind[0]}:{resource.plural}" for resource in served}
     # A dry run is a PATCH, and needs the right to write.
     assert notices_drift(release, deletionPolicy="destroy") == {"PATCH"}
 
+    daemon, admin = daemon_of(release), cluster_of(plane.kubeconfig)
+    served = admin.discovery.catalogue().preferred().values()
+    kinds = {f"{resource.group_kind[0]}:{resource.plural}" for resource in served}
     writable = {kind for kind in kinds for verb in WRITES if allowed(daemon, f"{verb} {kind}", "audit")}
     assert writable == {
         ":events",
         "coordination.k8s.io:leases",
         "reconciler.dev:approvals",
         "reconciler.dev:changelogs",
+        "reconciler.dev:windowoverrides",
     }
     sideways = ("impersonate serviceaccounts", "create serviceaccounts/token", "get pods/exec", "get nodes/proxy")
     assert [request for request in sideways if allowed(daemon, request)] == []
@@ -184,12 +185,13 @@ def test_read_only_grants_no_way_to_write_to_anything_that_can_be_deployed(plane
 
 def test_a_release_for_some_namespaces_stays_in_them_and_its_roles_keep_duties_apart(plane, allowed, notices_drift):
     release = Release(plane.kubeconfig, "limited", "reconciler-limited")
-    release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
+    release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"], "rbac": {"readFreezes": True}})
     roles = ("view", "edit", "approve", "override", "instantiate")
     for role in roles:
         release.kubectl("create", "rolebinding", role, f"--role={release.name}-{role}", f"--user={role}", "-n", "team")
     assert not notices_drift(release, target={"namespace": "team"})
 
+    release.upgrade(SECOND_RELEASE | {"watchNamespaces": ["team"]})
     assert "kind: Cluster" not in release.helm("get", "manifest", release.name)
     places = [
         place for place in ("team", "limited", "default", "") if allowed(daemon_of(release), "patch secrets", place)

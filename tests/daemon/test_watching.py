@@ -116,6 +116,6 @@ def test_status_stays_bounded_when_much_drifts(daemon, repo, namespace, notify, 
         daemon.cluster.patch(CONFIG_MAPS, namespace, f"map-{number}", canonical({"data": {"colour": "red" * 5000}}))
     status = env.until(lambda status: status["driftedResources"] == 40)
     assert len(status["drift"]) == 20
-    assert len(json.dumps(status | {"outbox": None})) < 20_000  # The outbox has a bound of its own.
+    assert len(json.dumps(status | {"outbox": None, "objects": None})) < 20_000  # These have bounds of their own.
     eventually(lambda: slack.messages)
     assert not daemon.metric("reconciler_notifications_total", result="failed")

@@ -41,6 +41,10 @@ def propose(repo):
     return commit
 
 
+def plan_statuses(host):
+    return [status for status in host.statuses if not status[1].endswith("/deploy")]
+
+
 def commented(host, number, sha):
     """Our only comment, once it and the status speak of that commit."""
     eventually(lambda: any(status[0] == sha for status in host.statuses))
@@ -108,7 +112,7 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
         comment = commented(github, 5, sha)
         assert "later" not in comment["body"]
         assert "before: green\n+       after:  red" in comment["body"] and forged["body"].endswith("forged")
-        assert github.statuses == [(sha, f"reconciler/{namespace}/app", "success", "1 to change")]
+        assert plan_statuses(github) == [(sha, f"reconciler/{namespace}/app", "success", "1 to change")]
         assert [github.ours(number) for number in (1, 2, 3)] == [[], [], []]
 
         # A template that encodes all that it can reach finds nothing secret.
@@ -120,10 +124,10 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
         ]
         assert found[0] == {} and found[1]["imported"] == "<token>" and found[1]["password"].startswith("encrypted")
         assert "~ Script job" in body and not (tmp_path / "ran").exists()
-        assert gitlab.statuses == [(spy, "reconciler/eu/chart", "success", "2 to change")]
+        assert plan_statuses(gitlab) == [(spy, "reconciler/eu/chart", "success", "2 to change")]
         broken = propose(gitlab, 6, {"chart/templates/a.yaml": "{{ nope }}"}, fork=True)
         tell("gitlab")
-        assert "nope" in commented(gitlab, 6, broken)["body"] and gitlab.statuses[-1][2] == "failed"
+        assert "nope" in commented(gitlab, 6, broken)["body"] and plan_statuses(gitlab)[-1][2] == "failed"
 
         assert "401 (Bad credentials)" in eventually(lambda: refused.events("PullRequestFailed"))[0]
         assert "--allow-git-host" in eventually(lambda: barred.events("PullRequestFailed"))[0]
@@ -142,7 +146,7 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
         sha = propose(github, 5, {"app/settings.json": "kind: [", "app/more.json": config_map("more")})
         github.answers.append((403, {"Retry-After": "1"}, {"message": "You have exceeded a secondary rate limit"}))
         tell()
-        assert "settings.json" in commented(github, 5, sha)["body"] and github.statuses[-1][2] == "failure"
+        assert "settings.json" in commented(github, 5, sha)["body"] and plan_statuses(github)[-1][2] == "failure"
         assert app.status["conditions"] == status["conditions"] and colour() == "green"
         assert kubectl.json("secrets")["items"] == record
 
@@ -150,5 +154,5 @@ def test_pull_requests_get_their_plans(start_daemon, repo, propose, kubectl, nam
         sha, github.token_is_an_apps = propose(github, 5, {"README.md": "Only words"}), True
         daemon.start()
         assert commented(github, 5, sha) is comment and "no changes" in comment["body"]
-        assert github.statuses[-1][2:] == ("success", "No changes")
+        assert plan_statuses(github)[-1][2:] == ("success", "No changes")
     assert not any(value in daemon.log for value in held.values())
