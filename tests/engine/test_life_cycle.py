@@ -80,7 +80,7 @@ def test_a_selection_limits_an_apply_and_a_teardown(project, layers, skip_mode, 
         project.write(config_map(name, key="new"), to=name)
     layers(selectiveReconcile=selection)
     project.apply()
-    assert {name for name, body in project.live().items() if body["data"]["key"] == "new"} == picked
+    assert {name for name, body in project.live().items() if body["data"] == {"key": "new"}} == picked
     project.destroy()
     assert project.names() == {"disk", "db", "api"} - picked
     assert project.record_secrets()
