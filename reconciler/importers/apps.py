@@ -7,6 +7,7 @@ from reconciler.api.objects import Json
 from reconciler.importers.fields import InputField
 from reconciler.importers.notes import Urgency
 from reconciler.importers.shaping import present
+from reconciler.importers.templating import MARK
 
 _OBSERVING = "imported in observe mode, which applies nothing. Once reconciler diff is clean, {}."
 _TAKING_OVER = "these apply and prune as soon as you create them. Before that, {}."
@@ -32,6 +33,8 @@ class App:
             name, namespace = (other_app.resource["metadata"].get(key) for key in ("name", "namespace"))
             if namespace != self.resource["metadata"].get("namespace"):
                 origin.note("does not wait for {}, in another namespace. Import all into one with -n.", name)
+            elif not set(MARK.findall(name)) <= set(MARK.findall(self.resource["metadata"]["name"])):
+                origin.note("does not wait for {}, whose names only the daemon will know.", name)
             elif other_app.follows(self):
                 origin.note("does not wait for {}, which waits for it in turn.", name)
             else:

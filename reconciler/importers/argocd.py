@@ -3,6 +3,8 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from reconciler.errors import InvalidInputError, ReconcilerError, raise_any
 from reconciler.importers import charts, overrides
 from reconciler.importers.apps import App
 from reconciler.importers.argocd_overlays import without_patches
-from reconciler.importers.argocd_sets import HERE, ApplicationSet
+from reconciler.importers.argocd_sets import HERE, ApplicationSet, sources_in
 from reconciler.importers.argocd_windows import SyncWindows
 from reconciler.importers.checkout import InputCheckout
 from reconciler.importers.conversion import Conversion, Importer, is_kind
@@ -73,10 +75,10 @@ def _convert_set(
     conversion.families.append(family := given.family)
     for document, combination in given.applications():
         conversion.documents.append(document)
-        for app in _Application(document, conversion, checkout, windows).apps():
+        for app in _Application(document, conversion, checkout, windows, given.folders).apps():
             app.documents.append(family.origin)
             conversion.apps.append(app)
-            family.add(Member(app.resource, combination), given.pull_number)
+            family.add(Member(app.resource, combination))
 
 
 def _is_made_by_a_set(document: InputField, conversion: Conversion) -> bool:
@@ -96,7 +98,7 @@ def _generators_sources(document: InputField) -> list[Json]:
 
 
 def _written_sources(document: InputField) -> list[Json]:
-    return maps_in(dig(document.value, "spec", "sources")) or maps_in([dig(document.value, "spec", "source")])
+    return sources_in(dig(document.value, "spec"))
 
 
 def _folder(source: object, checkout: InputCheckout | None) -> Path | None:
@@ -135,11 +137,14 @@ def _parent(document: InputField, owners: dict[Path, InputField]) -> str:
     return str(dig(owner.value, "metadata", "name")) if owner and owner is not document else ""
 
 
+@dataclass
 class _Application:
-    def __init__(
-        self, document: InputField, conversion: Conversion, checkout: InputCheckout | None, windows: SyncWindows
-    ) -> None:
-        self._document, self._conversion, self._checkout, self._windows = document, conversion, checkout, windows
+    _document: InputField
+    _conversion: Conversion
+    _checkout: InputCheckout | None
+    _windows: SyncWindows
+    _item_folders: Sequence[Path] = ()
+    """What a path from a set's generator may stand for."""
 
     def apps(self) -> list[App]:
         document, conversion = self._document, self._conversion
@@ -148,7 +153,9 @@ class _Application:
             document.take()
             document.remark("not imported, since it only applies other Applications: {}.", given["name"])
             return []
-        metadata = conversion.environment_metadata(given, document["metadata"]["name"])
+        # Two generators may share a template, and still give different names.
+        is_templated = bool(MARK.search(given["name"]))
+        metadata = conversion.environment_metadata(given, document["metadata"]["name"], may_repeat=is_templated)
         spec, policy = document["spec"], document["spec"]["syncPolicy"]
         components = self._components(given["name"])
         own_file = f".argocd-source-{given['name']}.yaml"
@@ -233,9 +240,10 @@ class _Application:
         if kind == "Plugin" and not source["plugin"]:
             source["path"].warn(_NOT_RUN)
         directory = DirectorySettings.parse(carried(DirectorySettings, source["directory"])).as_directory()
-        if folder and any(folder.glob("**/*.jsonnet" if directory.recurse else "*.jsonnet")):
+        folders = self._possible_folders(source.value)
+        if any(any(folder.glob("**/*.jsonnet" if directory.recurse else "*.jsonnet")) for folder in folders):
             source["path"].warn("holds .jsonnet files, which are not run. Commit what they render.")
-        elif not (folder or source["plugin"] or source["directory"]["jsonnet"]):
+        elif not (folders or source["plugin"] or source["directory"]["jsonnet"]):
             # Argo CD runs them unasked, so the Application does not tell.
             source["path"].remark("if it holds .jsonnet files, they are not run. Commit what they render.")
         return fields | present(directory=directory.model_dump(exclude_defaults=True))
@@ -264,11 +272,16 @@ class _Application:
             str(resource.get("kind")) if resource.get("group") == "argoproj.io" else "other" for resource in resources
         }
 
+    def _possible_folders(self, source: object) -> Sequence[Path]:
+        if folder := _folder(source, self._checkout):
+            return [folder]
+        return self._item_folders if MARK.search(str(dig(source, "path"))) else ()
+
     def _texts(self, source: object) -> list[bytes]:
-        if not (folder := _folder(source, self._checkout)):
-            return []
-        is_deep = dig(source, "directory", "recurse") or is_chart(folder) or kustomization_files(folder)
-        files = folder.glob("**/*.y*ml" if is_deep else "*.y*ml")
+        files: list[Path] = []
+        for folder in self._possible_folders(source):
+            is_deep = dig(source, "directory", "recurse") or is_chart(folder) or kustomization_files(folder)
+            files += folder.glob("**/*.y*ml" if is_deep else "*.y*ml")
         return [file.read_bytes() for file in files if os.access(file, os.R_OK) and file.is_file()]
 
 
@@ -287,7 +300,9 @@ def _files_in_repository(helm: InputField, refs: dict[str, InputField], fields: 
         elif not re.match(r"\$|\w+://", str(value_file.value)):
             files.append(f"{up}{value_file.text()[1:]}" if value_file.text().startswith("/") else value_file.text())
     if folder and helm["ignoreMissingValueFiles"].flag():
-        return [name for name in files if os.path.lexists(folder / name)]
+        for name in filter(MARK.search, files):
+            helm["ignoreMissingValueFiles"].note("left out, so each item needs its {}. It may be empty.", name)
+        return [name for name in files if MARK.search(name) or os.path.lexists(folder / name)]
     return files
 
 
@@ -371,10 +386,10 @@ ARGO_CD = Importer(
     advice={
         "retry|allowEmpty|revisionHistoryLimit|info|operation|ownerReferences|skipTests|helm.version": "",
         "finalizers": "left out. After the takeover, deletionPolicy: destroy deletes the objects with the Environment.",
-        "project": "left out. Rights come from target.serviceAccountName, and logins from --git-secret.",
+        "project": "left out. Rights come from target.serviceAccountName, and logins from --git-secret. "
+        "Sync windows carry over if the AppProject is in this import.",
         "managedNamespaceMetadata": "left out. Declare the Namespace among the manifests.",
-        "goTemplateOptions|applyNestedSelectors|preserveResourcesOnDeletion": "",
-        "strategy": "left out, so all items deploy at once. Order them with dependsOn, or with source.follow.",
+        "goTemplateOptions|applyNestedSelectors": "",
         "ignoreApplicationDifferences|preservedFields": "left out. A suspend, snooze or rollback on an Environment "
         "of a set stays by itself. For other fields, set the set's drift.ignore.",
         "jqPathExpressions": "left out. Add it to drift.ignore, spelled as the diff prints it.",

@@ -1,7 +1,8 @@
 """An AppProject's sync windows, as the windows of the Applications that they select."""
 
+import re
 from fnmatch import fnmatchcase
-from re import split
+from itertools import product
 
 from reconciler.api.objects import Json, dig
 from reconciler.api.windows import Window
@@ -58,16 +59,32 @@ class SyncWindows:
 
 def _matches(patterns: list[str], texts: list[str]) -> bool | None:
     """None if that depends on a value that only the daemon will know."""
-    pairs = [(text, pattern.replace("[^", "[!")) for text in texts for pattern in patterns]
-    if any(fnmatchcase(text, pattern) and not (MARK.search(text) and "?" in pattern) for text, pattern in pairs):
-        return True
+    pairs = [(text, choice) for text in texts for pattern in patterns for choice in _choices(pattern)]
+    for text, pattern in pairs:
+        # Only a star is sure to match an unknown value.
+        if not (MARK.search(text) and re.search(r"[?\[]", pattern)) and fnmatchcase(MARK.sub("\0", text), pattern):
+            return True
     return None if any(_may_match(text, pattern) for text, pattern in pairs if MARK.search(text)) else False
 
 
+def _choices(pattern: str) -> list[str]:
+    """`{a,b}` is either."""
+    parts = re.split(r"\{([^{}]*)\}", pattern.replace("[^", "[!"), maxsplit=4)
+    return list(map("".join, product(*(part.split(",") if index % 2 else [part] for index, part in enumerate(parts)))))
+
+
 def _may_match(text: str, pattern: str) -> bool:
-    known, asked = MARK.split(text), split(r"[*?]|\[.*\]", pattern)
+    known, asked = MARK.split(text), re.split(r"[*?]|\[.*\]", pattern)
     starts, ends = sorted((known[0], asked[0]), key=len), sorted((known[-1], asked[-1]), key=len)
     return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])
+
+
+def _schedule(text: str) -> str:
+    """With two days named, Argo CD takes either. Cron takes both if one starts with a star, as `*/2` does."""
+    fields = text.replace("?", "*").split()
+    if len(fields) == 5 and not {fields[2], fields[4]} & {"*", "*/1"}:
+        fields[2], fields[4] = fields[2].replace("*/", "1-31/"), fields[4].replace("*/", "0-6/")
+    return " ".join(fields)
 
 
 def _window(window: InputField) -> Json:
@@ -77,7 +94,7 @@ def _window(window: InputField) -> Json:
         window["manualSync"].note("a plain approval waits for the window. Use reconciler approve --override-window.")
     fields = present(
         kind=window["kind"].required(),
-        schedule=window["schedule"].required().replace("?", "*"),
+        schedule=_schedule(window["schedule"].required()),
         duration=window["duration"].required(),
         timeZone=window["timeZone"].text("UTC"),
         reason=window["description"].text(),

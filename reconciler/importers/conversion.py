@@ -15,6 +15,7 @@ from reconciler.importers.naming import dns_label, unused
 from reconciler.importers.notes import ImportNote
 from reconciler.importers.repositories import host_and_path
 from reconciler.importers.shaping import checked, present
+from reconciler.importers.templating import MARK
 
 _SERVERS_OWN = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
 # With one of these, another tool would take the new resource for its own. The last-applied one may hold secrets.
@@ -116,12 +117,12 @@ class Conversion:
             annotations=_untracked(metadata["annotations"], None),
         )
 
-    def environment_metadata(self, metadata: Json, origin: InputField) -> Json:
+    def environment_metadata(self, metadata: Json, origin: InputField, *, may_repeat: bool = False) -> Json:
         """With a valid name that no other Environment of this import has."""
         namespace = self.options.namespace or metadata.get("namespace", "")
         taken = self._environments.setdefault(namespace, set())
         valid = dns_label(metadata["name"], "imported")
-        taken.add(name := unused(valid, taken))
+        taken.add(name := valid if may_repeat else unused(valid, taken))
         if name != metadata["name"]:
             origin.note(f"is {'not valid' if name == valid else 'taken'}, so the Environment is named {{}}.", name)
         rest = {key: value for key, value in metadata.items() if key not in ("name", "namespace")}
@@ -143,7 +144,7 @@ class Conversion:
         kind, metadata = resource["kind"], resource["metadata"]
         key = (kind, metadata.get("namespace", ""), metadata["name"])
         earlier, first = self._origins.setdefault(key, (origin, resource))
-        if first is resource:
+        if first is resource or MARK.search(metadata["name"]):
             self.resources.append(resource)
         elif first != resource:
             raise origin.error(f"{earlier.place} has another {kind} named {metadata['name']}. Import them separately.")

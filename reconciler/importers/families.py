@@ -15,8 +15,9 @@ from reconciler.api.names import API_VERSION, TEAM_LABEL
 from reconciler.api.objects import Json, canonical, dig
 from reconciler.importers.fields import InputField
 from reconciler.importers.naming import dns_label, unused
+from reconciler.importers.repositories import host_and_path
 from reconciler.importers.shaping import present
-from reconciler.importers.templating import MARK, Unknown
+from reconciler.importers.templating import MARK, Templates, Unknown
 from reconciler.render.interpolate import replace_text
 
 MOST_ITEMS = 5000
@@ -34,6 +35,10 @@ class Combination:
     values: Json
     each: tuple[Json, ...] = ()
 
+    @property
+    def is_preview(self) -> bool:
+        return any("pullRequests" in generator for generator in self.each)
+
 
 @dataclass(frozen=True)
 class Member:
@@ -47,20 +52,47 @@ class Member:
 class Family:
     origin: InputField
     metadata: Json
+    templates: Templates
     fields: Json = field(default_factory=dict)
     """For the spec of each of its sets."""
+    preserves: bool = False
+    """What an item deployed has to outlive it."""
     members: list[Member] = field(default_factory=list)
 
-    def add(self, member: Member, pull_number: str) -> None:
+    def add(self, member: Member) -> None:
+        """It warns here, while a warning can still keep the member from taking over."""
+        spec = member.environment["spec"]
         if _has_fixed_mark(member.environment, ()):
             self.origin.warn("a set refuses an account, a Secret's name or a key from a generator. Write them out.")
-        if any("pullRequests" in generator for generator in member.combination.each):
-            spec = member.environment["spec"]
-            spec["target"] = _own_namespace(spec.get("target", {}), pull_number, self.origin)
-            self.origin.note("previews are deployed anew, each in a namespace of its own, and take nothing over.")
+        values = str([dig(component, "helm", "values") for component in spec.get("components", ())])
+        whole = " ".join(re.findall(rf"'({MARK.pattern})'", values))
+        if self.templates.refers_to(whole, "each.file.values", "each.cluster.labels", "each.pull.number"):
+            self.origin.warn('a value goes into helm.values as text. Check each number and flag: "false" counts as on.')
+        if member.combination.is_preview:
+            self._make_preview(spec, member.combination)
         self.members.append(member)
 
-    def sets(self, references: Mapping[str, str], taken: set[tuple[str, str]]) -> Iterator[tuple[Json, list[Member]]]:
+    def _make_preview(self, spec: Json, combination: Combination) -> None:
+        self.origin.note("previews are deployed anew, each in a namespace of its own, and take nothing over.")
+        # A preview's namespace is destroyed with it, so it cannot be a shared one.
+        namespace = dig(spec, "target", "namespace") or "preview"
+        if not self.templates.refers_to(namespace, "each.pull.number", "each.pull.branch", "each.pull.commit"):
+            advice = "each preview gets a namespace of its own, not {}. Check that it has what they need."
+            self.origin.warn(advice, namespace)
+            namespace += f"-{self.templates.printed(Unknown('each.pull.number'))}"
+        spec["target"] = spec.get("target", {}) | {"namespace": namespace, "createNamespace": True}
+        if self.preserves:
+            spec["deletionPolicy"] = "keep"
+        repo = next(each["pullRequests"]["source"]["repo"] for each in combination.each if "pullRequests" in each)
+        # A set pins these to the pull request's head.
+        own = (dig(component, "source") for component in spec.get("components", ()))
+        for source in filter(None, (spec.get("source"), *(source for source in own if not dig(source, "ref")))):
+            ref = source.get("ref", "HEAD")
+            if host_and_path(source.get("repo", "")) == host_and_path(repo) and not MARK.search(ref):
+                advice = "a preview deploys its pull request's files, not those of {}. Set that as a component's ref."
+                self.origin.warn(advice, ref)
+
+    def sets(self, taken: set[tuple[str, str]]) -> Iterator[tuple[Json, list[Member]]]:
         """Each with the members that it replaces. `taken` has the namespaces and names of the import's sets."""
         groups = defaultdict[object, list[Member]](list)
         for member in self.members:
@@ -74,7 +106,7 @@ class Family:
             first = members[0]
             if len(members) == 1 and not first.combination.each and (len(groups) > 1 or not first.combination.values):
                 continue
-            spec = self._spec(members, references)
+            spec = self._spec(members)
             SetSpec.parse(spec, place=self.origin.place)
             namespace = first.environment["metadata"].get("namespace", "")
             name = unused(dns_label(self.metadata["name"]), {name for home, name in taken if home == namespace})
@@ -82,31 +114,21 @@ class Family:
             metadata = present(**self.metadata | {"name": name, "namespace": namespace})
             yield {"apiVersion": API_VERSION, "kind": SET, "metadata": metadata, "spec": spec}, members
 
-    def _spec(self, members: list[Member], references: Mapping[str, str]) -> Json:
+    def _spec(self, members: list[Member]) -> Json:
+        references = self.templates.references
         each, items = list(members[0].combination.each), _Items(members)
         bodies = [{key: member.environment[key] for key in ("metadata", "spec")} for member in members]
         template = replace_text(items.template(bodies, ()), lambda text: unmarked(text, references), place="")
         template["metadata"].pop("namespace", None)
         if items.columns or not each:
             each.append({"list": items.rows()})
-        if any("pullRequests" in generator for generator in each):
+        if members[0].combination.is_preview:
             template["spec"].pop("adoptFrom", None)
-        for component in template["spec"].get("components", ()):
-            if re.search(r"'\{\{ each\.(file\.values|pull\.number)[^{}]*\}\}'", str(dig(component, "helm", "values"))):
-                self.origin.note("a value goes into helm.values as text. Check that the chart needs no number or flag.")
         return {"each": each} | self.fields | {"template": template}
 
 
 def pull_values(**names: str) -> Json:
     return {name: Unknown(f"each.pull.{own}") for name, own in names.items()}
-
-
-def _own_namespace(target: Json, number: str, origin: InputField) -> Json:
-    """A preview's namespace is destroyed with it, so it cannot be a shared one."""
-    if not MARK.search(namespace := target.get("namespace", "preview")):
-        origin.warn("each preview gets a namespace of its own, not {}. Check that it has what they need.", namespace)
-        namespace = f"{namespace}-{number}"
-    return target | {"namespace": namespace, "createNamespace": True}
 
 
 def unmarked(text: str, references: Mapping[str, str]) -> str:

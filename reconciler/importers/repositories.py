@@ -48,6 +48,8 @@ def git_address(field: InputField, url: str | None = None) -> str:
 
 def inner_path(text: str) -> str:
     """From the repository's root, which other tools spell `/` or `./`."""
+    if MARK.search(text) and ".." in text:  # A mark may stand for several folders.
+        return text.lstrip("/")
     return posixpath.normpath(text.lstrip("/") or ".")
 
 

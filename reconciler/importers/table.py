@@ -71,7 +71,7 @@ def _join_families(conversion: Conversion) -> None:
     """Each set takes the place of the first of its Environments."""
     taken, replacing = set[tuple[str, str]](), dict[int, Json]()
     for family in conversion.families:
-        for environment_set, members in family.sets(conversion.references, taken):
+        for environment_set, members in family.sets(taken):
             replacing |= {id(member.environment): environment_set for member in members}
     resources = (replacing.get(id(resource), resource) for resource in conversion.resources)
     conversion.resources = list({id(resource): resource for resource in resources}.values())

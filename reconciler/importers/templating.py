@@ -20,7 +20,7 @@ MARK = re.compile(r"zq[0-9]+qz")
 """Stands for an `Unknown` until the set is written. It is a valid name, so it passes what an Environment must."""
 ANY_KEY = "*"
 """In a map of values, what answers for the keys that it lacks."""
-_WORD = re.compile(r'"(?:\\.|[^"\\])*"|`[^`]*`|[()|]|[^\s()|]+')
+_WORD = re.compile(r'"(?:\\.|[^"\\])*"|`[^`]*`|\)[.\w]*|[(|]|[^\s()|]+')
 _LONGEST = 1 << 20
 
 
@@ -95,7 +95,7 @@ _PASSING: Mapping[str, Callable[..., Any]] = {
     "or": partial(_first, is_blank=False),
 }
 _PRINTING: Mapping[str, Callable[..., Any]] = {
-    "quote": json.dumps,
+    "quote": partial(json.dumps, ensure_ascii=False),
     "squote": lambda text: f"'{text}'",
     "toString": str,
     "print": lambda *texts: "".join(texts),
@@ -104,15 +104,15 @@ _PRINTING: Mapping[str, Callable[..., Any]] = {
 _COMPUTING: Mapping[str, Callable[..., Any]] = {
     "eq": lambda value, *others: value in others,
     "ne": lambda value, other: value != other,
-    "hasKey": lambda values, key: not _blank(values.get(ANY_KEY, True)) and key in values,
+    "hasKey": lambda values, key: key in values,
     "hasPrefix": lambda start, text: text.startswith(start),
     "hasSuffix": lambda end, text: text.endswith(end),
     "contains": lambda part, text: part in text,
     "lower": str.lower,
     "upper": str.upper,
     "trim": str.strip,
-    "base": posixpath.basename,
-    "dir": posixpath.dirname,
+    "base": lambda path: posixpath.basename(path.rstrip("/")),
+    "dir": lambda path: posixpath.normpath(posixpath.dirname(path)),
     "replace": lambda old, new, text: text.replace(old, new),
     "trimPrefix": lambda start, text: text.removeprefix(start),
     "trimSuffix": lambda end, text: text.removesuffix(end),
@@ -124,7 +124,7 @@ _COMPUTING: Mapping[str, Callable[..., Any]] = {
     "normalize": normalized,
     "int": int,
     "b64enc": lambda text: base64.b64encode(text.encode()).decode(),
-    "toJson": json.dumps,
+    "toJson": partial(json.dumps, ensure_ascii=False, separators=(",", ":"), sort_keys=True),
     "toYaml": lambda value: dump([value]).removesuffix("...\n").removesuffix("\n"),
     "indent": _indent,
     "nindent": lambda width, text: "\n" + _indent(width, text),
@@ -185,6 +185,11 @@ class Templates:
             self.references[mark] = value.reference
         return self.used[value]
 
+    def refers_to(self, text: str, *starts: str) -> bool:
+        """Whether it holds a value whose reference is, or lies below, one of these."""
+        references = (self.references.get(mark, "") for mark in MARK.findall(text))
+        return any(re.match(rf"{re.escape(start)}\b", reference) for reference in references for start in starts)
+
     def tell_caveats(self) -> None:
         for unknown in (unknown for unknown in self.used if unknown.caveat):
             (self.origin.warn if unknown.is_wrong else self.origin.note)(unknown.caveat)
@@ -215,7 +220,9 @@ class Templates:
             elif assigned := re.fullmatch(r"(\$\w+)\s*:=(.*)", action, re.DOTALL):
                 scope[assigned[1]] = self._value(assigned[2], scope)
             elif not action.startswith("/*"):
-                result += self.printed(self._value(action, scope))
+                if (value := self._value(action, scope)) is None:
+                    raise NotCarriedError(f"an item has no value for {action[:60]}")
+                result += self.printed(value)
             result, position = result + pieces[position + 1], position + 2
             if len(result) > _LONGEST:
                 raise NotCarriedError("a template gives more than 1 MiB")
@@ -244,10 +251,10 @@ class Templates:
         function, arguments, piped = "", list[Any](), list[Any]()
         while True:
             word = next(words)
-            if word in "|)":
+            if word[0] in "|)":
                 (value,) = [self._call(function, arguments + piped)] if function else arguments + piped
-                if word == ")":
-                    return value
+                if word[0] == ")":
+                    return _index(value, *word.split(".")[1:])
                 function, arguments, piped = "", [], [value]
             elif word == "(":
                 arguments.append(self._pipeline(words, scope))

@@ -214,13 +214,17 @@ def _convert_all(conversion: Conversion) -> None:
 def _join(resource_set: ResourceSet, tree: FluxTree, apps: dict[FluxNode, App]) -> None:
     """Makes a family of what a ResourceSet's own Kustomizations and HelmReleases became."""
 
-    def made_by(maker: ResourceSet) -> dict[InputField, App]:
+    def made_by(maker: ResourceSet) -> list[App]:
+        """With all that its Kustomizations lead to."""
         documents = {stamped.document for stamped in maker.stamped}
-        return {node.document: app for node, app in apps.items() if node.document in documents}
+        return [app for node, app in apps.items() if any(above.document in documents for above in node.lineage())]
 
-    origin, own = resource_set.document, made_by(resource_set)
+    origin, made = resource_set.document, made_by(resource_set)
+    by_document = {node.document: app for node, app in apps.items()}
+    for app in made:
+        app.documents += [origin, *resource_set.providers]
     tree.conversion.families.append(resource_set.family)
-    targets = [app.resource["spec"].get("target", {}) for app in own.values()]
+    targets = [app.resource["spec"].get("target", {}) for app in made]
     for stamped in resource_set.stamped:
         kind, _, name = key_of(body := stamped.document.value)
         into = [target for target in targets if kind == "Namespace" and target.get("namespace") == name]
@@ -228,20 +232,19 @@ def _join(resource_set: ResourceSet, tree: FluxTree, apps: dict[FluxNode, App]) 
             target["createNamespace"] = True
         is_bare = into and body["metadata"].keys() == {"name"}
         if not is_bare and not is_among(body, FLUX_KINDS):
-            origin.warn("a set makes only Environments, so its {} is left out. Commit it, or write a Template.", kind)
-    for stamped in (stamped for stamped in resource_set.stamped if stamped.document in own):
-        own[stamped.document].documents.append(origin)
-        member = Member(own[stamped.document].resource, stamped.combination, stamped.slot)
-        resource_set.family.add(member, resource_set.pull_number)
-    for dependency in origin["spec"]["dependsOn"].items() if own else ():
+            origin.warn("a set makes only Environments, so this is left out: {}. Commit it, or write a Template.", kind)
+    for stamped in resource_set.stamped:
+        if own := by_document.get(stamped.document):
+            resource_set.family.add(Member(own.resource, stamped.combination, stamped.slot))
+    for dependency in origin["spec"]["dependsOn"].items() if made else ():
         dependency["apiVersion"].take(), dependency["ready"].take()
         key = dependency["kind"].text(), dependency["namespace"].text(), dependency["name"].required()
         makers = [other for other in tree.resource_sets if key_of(other.document.value) == key]
-        awaited = [app for maker in makers for app in made_by(maker).values()]
+        awaited = [app for maker in makers for app in made_by(maker)]
         awaited += [app for node, app in apps.items() if any(above.key == key for above in node.lineage())]
         if not awaited:
             dependency.note("does not wait for {}, which is no Environment of this import.", f"{key[0]} {key[2]}")
-        for app in own.values():
+        for app in made:
             app.come_after(awaited, dependency)
 
 
