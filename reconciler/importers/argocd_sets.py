@@ -68,7 +68,7 @@ class ApplicationSet:
                 self._document.warn(
                     "not imported: {}. For the Applications that it made, use: "
                     "kubectl get applications -A -o yaml | reconciler import -",
-                    f"{name}, since {error if error.args else f'{cause}, and this is no checkout of its repository'}",
+                    f"{name}, since {error if error.args else f'{cause}, and its files are not at hand'}",
                 )
                 return []
             # An installation may have chosen the newer globbing, and then this list is not Argo CD's.

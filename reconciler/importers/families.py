@@ -104,7 +104,7 @@ class Family:
             self.origin.remark(advice, self.metadata["name"])
         for members in groups.values():
             first = members[0]
-            if len(members) == 1 and not first.combination.each and (len(groups) > 1 or not first.combination.values):
+            if len(members) == 1 and not first.combination.each:
                 continue
             spec = self._spec(members)
             SetSpec.parse(spec, place=self.origin.place)
@@ -120,7 +120,7 @@ class Family:
         bodies = [{key: member.environment[key] for key in ("metadata", "spec")} for member in members]
         template = replace_text(items.template(bodies, ()), lambda text: unmarked(text, references), place="")
         template["metadata"].pop("namespace", None)
-        if items.columns or not each:
+        if items.columns:
             each.append({"list": items.rows()})
         if members[0].combination.is_preview:
             template["spec"].pop("adoptFrom", None)
@@ -167,8 +167,7 @@ class _Items:
     def __init__(self, members: list[Member]) -> None:
         given = [dict(_texts(member.combination.values)) for member in members]
         columns = {key: [values.get(key, "") for values in given] for key in given[0]}
-        is_alone = len(members) == 1 and not members[0].combination.each
-        self._given = {key: texts for key, texts in columns.items() if all(texts) and (is_alone or len(set(texts)) > 1)}
+        self._given = {key: texts for key, texts in columns.items() if all(texts) and len(set(texts)) > 1}
         self._count = len(members)
         self.columns: dict[str, list[str]] = {}
 
@@ -187,11 +186,11 @@ class _Items:
         return "".join(texts[0] if index % 2 else self._piece(list(texts), path) for index, texts in pieces)
 
     def _piece(self, texts: list[str], path: _Path) -> str:
-        if self._count > 1 and len(set(texts)) == 1:
+        if len(set(texts)) == 1:
             return texts[0]
-        whole = [["", key, ""] for key, column in (self.columns | self._given).items() if column == texts]
+        known = self.columns | self._given
+        whole = [["", key, ""] for key, column in known.items() if column == texts]
         for parts in (*whole, *(self._explained(text, row) for row, text in enumerate(texts[:5]))):
-            known = self.columns | self._given
             made = (
                 "".join(known[part][row] if index % 2 else part for index, part in enumerate(parts))
                 for row in range(self._count)
@@ -199,7 +198,7 @@ class _Items:
             if list(made) == texts:
                 self.columns |= {key: known[key] for key in parts[1::2]}
                 return "".join(f"{{{{ each.item.{part} }}}}" if index % 2 else part for index, part in enumerate(parts))
-        key = unused(re.sub(r"\W", "_", str(path[-1]), flags=re.ASCII) or "value", self.columns | self._given, "_")
+        key = unused(re.sub(r"\W", "_", str(path[-1]), flags=re.ASCII) or "value", known, "_")
         self.columns[key] = texts
         return f"{{{{ each.item.{key} }}}}"
 

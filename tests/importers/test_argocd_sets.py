@@ -136,7 +136,7 @@ def test_what_a_set_would_get_wrong_is_listed_from_the_checkout(import_tree, giv
         (app_set("{{ .name }}", selecting({"clusters": {}}, "name", "In", "a")), "cannot select"),
         (
             app_set("{{ .app }}", CONFIGS, app={"destination": {"server": "{{ .url }}"}}),
-            "from an address, and this is no",
+            "from an address, and its files",
         ),
         (
             app_set(

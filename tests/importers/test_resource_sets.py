@@ -127,6 +127,7 @@ def test_a_set_that_would_deploy_something_else_only_observes(import_tree, given
         ([resource_set(APP, inputsFrom=[{"name": "a"}])], "provider is not among the files"),
         ([resource_set(APP, inputsFrom=[{}]), *STAGES], "should have a name or a selector"),
         ([resource_set(APP, inputsFrom=[{"name": "a"}]), provider("a", "GitHubTag")], "no generator like GitHubTag"),
+        ([resource_set({"metadata": {"name": "a"}})], "needs an apiVersion and a kind"),
         ([resource_set(release("a-<< inputs.id >>"), inputs=INPUTS)], "no value like inputs.id"),
     ],
 )

@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from reconciler.api.objects import Json, dig, labels_of, maps_in
+from reconciler.api.objects import Json, dig, maps_in
 from reconciler.api.selector import Selector
 from reconciler.errors import InvalidInputError
 from reconciler.importers.conversion import Conversion, is_kind
@@ -70,7 +70,7 @@ class ResourceSet:
         )
         if _is_disabled(self.document.value):
             self.document.warn("is switched off, so it may not have deployed this. Check that you want it.")
-        else:
+        elif self.stamped:
             self.document.note(
                 f"before the takeover, annotate the ResourceSet {_RECONCILE}=disabled. "
                 "Deleting it without that removes all that it deployed."
@@ -78,6 +78,8 @@ class ResourceSet:
 
     def _resources(self, combinations: list[Combination]) -> Iterator[Stamped]:
         def made(body: Json, origin: InputField, combination: Combination, index: int = 0) -> Stamped:
+            if not all(isinstance(body.get(key), str) for key in ("apiVersion", "kind")):
+                raise origin.error("each resource needs an apiVersion and a kind")
             document = InputField(body, DocumentUsage(origin.reading.file), origin.line)
             return Stamped(document, combination, (origin.path, index))
 
@@ -145,7 +147,7 @@ class ResourceSet:
         nearest = {
             str(dig(provider.value, "metadata", "name")): provider
             for provider in reversed(found)
-            if selector.matches(labels_of(provider.value))
+            if selector.matches(_unread(provider)["metadata"]["labels"].text_map())
         }
         if not nearest:
             raise NotCarriedError("its input provider is not among the files")
@@ -175,6 +177,11 @@ class ResourceSet:
         )
         values = pull_values(id="number", sha="commit", branch="branch", author="author", title="title")
         return [Combination(defaults | values | {"labels": Lacking("inputs.labels")}, ({"pullRequests": generator},))]
+
+
+def _unread(document: InputField) -> InputField:
+    """A copy, so that a provider that is not chosen does not count as imported."""
+    return replace(document, reading=DocumentUsage(document.reading.file))
 
 
 def _is_disabled(body: object) -> bool:
