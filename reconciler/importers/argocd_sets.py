@@ -96,7 +96,7 @@ class ApplicationSet:
             own = next(filter(None, (entry["template"] for entry in _kinds(generator).values())), None)
             template = patched(self._spec["template"].mapping(), _without_blanks(own.mapping()) if own else {})
             made += [(self._application(template, item, not own), item) for item in self._combinations(generator)]
-        names = [str(application.value["metadata"].get("name")) for application, _ in made]
+        names = [str(application.value["metadata"]["name"]) for application, _ in made]
         _refuse_repeats([name for name in names if not MARK.search(name)], "name")
         return made
 
@@ -106,7 +106,7 @@ class ApplicationSet:
             changes = _parsed(self._templates.text(patch, item.values)) or {}
             # Argo CD does not let a patch change the project.
             body = patched(patched(body, changes), {"spec": {"project": dig(body, "spec", "project")}})
-        if not isinstance(body.get("metadata"), dict):
+        if not dig(body, "metadata", "name"):
             raise written["metadata"].error("should be a map with a name")
         server = self._templates.used.get(_SERVER)
         if server and dig(body, "spec", "destination", "server") == server:
@@ -122,7 +122,7 @@ class ApplicationSet:
         return InputField(body, DocumentUsage(written.reading.file), written.line, node)
 
     def _check_values(self, body: Json) -> None:
-        places = [body["metadata"].get("name"), dig(body, "spec", "destination")]
+        places = [body["metadata"]["name"], dig(body, "spec", "destination")]
         if left := re.search(r"\{\{.*?\}\}", str(places)):
             raise NotCarriedError(f"an item has no value for {left[0]}")
         for source in sources_in(body.get("spec")):

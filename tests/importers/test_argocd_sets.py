@@ -128,6 +128,7 @@ def test_what_a_set_would_get_wrong_is_listed_from_the_checkout(import_tree, giv
     [
         (app_set("a", {"scmProvider": {}}), "no generator like scmProvider"),
         (app_set("a", {"pullRequest": {"bitbucket": {}}}), "only the pull requests of"),
+        (app_set("", FOLDERS), "should be a map with a name"),
         (app_set("a", listed("n", "1", "2")), "2 items have the name a"),
         (app_set("{{ .app }}", merge(listed("app", "a", "a"), OVERRIDE)), "2 items have the merge key"),
         (app_set("{{ .typo }}", listed("n", "a")), "no value for .typo"),
