@@ -7,6 +7,8 @@ from reconciler.api.objects import Json, ObjectKey, dig
 
 # EKS logs everyone in under the name of a role, and keeps the person in the session's name.
 _PERSON_IN_EXTRA = "sessionName"
+KUBERNETES_USERS = "^system:(apiserver$|kube-controller-manager$|kube-scheduler$|node:|serviceaccount:kube-system:)"
+"""A pattern that Python and CEL read alike."""
 
 
 def person_in(user_info: Json) -> str:

@@ -1,5 +1,6 @@
 """Wires together all that only a shard's leader runs."""
 
+from dataclasses import replace
 from functools import partial
 
 from reconciler.api.objects import Owner
@@ -11,6 +12,7 @@ from reconciler.controllers.operations.manifests import ManifestController
 from reconciler.controllers.owner import edits
 from reconciler.controllers.owner.fleet import Fleet
 from reconciler.controllers.owner.state import Services
+from reconciler.controllers.owner.writes import OwnAttempts
 from reconciler.controllers.pulls.controller import PullRequestController
 from reconciler.controllers.pulls.reporter import DeploymentReporter
 from reconciler.controllers.pulls.subscription import Subscription
@@ -51,7 +53,11 @@ class Leader:
     ) -> None:
         self._settings, self._metrics = settings, metrics
         check_leading = lease.check_held if lease else lambda: None
-        cluster = Client.over(Transport(connection, on_response=self._note_response, before_write=check_leading))
+        transport = Transport(connection, on_response=self._note_response, before_write=check_leading)
+        attempts = OwnAttempts(clock or Clock())
+        if settings.admission_listen:
+            transport = replace(transport, before_change=attempts.add)
+        cluster = Client.over(transport)
         self.manager = manager = Manager(cluster, settings.watched_namespaces, metrics, clock)
 
         repositories = Repositories(
@@ -85,6 +91,7 @@ class Leader:
             delivery,
             manager.halted,
             lease.expired_holder if lease else None,
+            attempts,
         )
 
         self.fleet = Fleet(manager, self.services, OWNER_KINDS)

@@ -128,6 +128,7 @@ class Client:
         preconditions = {key: value for key, value in (("uid", uid), ("resourceVersion", resource_version)) if value}
         # Without a policy, a Job would leave its Pods behind.
         options = orjson.dumps({"propagationPolicy": "Background", "preconditions": preconditions})
+        self.transport.before_change(uid, resource_version)
         try:
             answer = self.transport.json("DELETE", resource.path(namespace, name), body=options)
         except ApiError as error:

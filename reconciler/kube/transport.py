@@ -66,6 +66,8 @@ class Transport:
     """Told each request's method and status, which is 0 when no answer came."""
     before_write: Callable[[], None] = lambda: None
     """Raises to stop a write, at the last moment before each attempt."""
+    before_change: Callable[[str, str], None] = lambda _uid, _version: None
+    """Told which version of an object is about to be applied over or deleted."""
     timeout: float = 65
 
     def acting_as(self, user: str) -> Self:

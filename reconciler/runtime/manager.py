@@ -30,6 +30,7 @@ class Manager:
         """Once it is set, a reconcile should stop before its next write."""
         self._controllers: list[tuple[Controller[Any], Shutdown]] = []
         self._informers: dict[Resource, Informer] = {}
+        self._last_calls: list[Callable[[], None]] = []
         self._cleanups: list[Callable[[], None]] = []
         self._has_started = False
 
@@ -51,6 +52,10 @@ class Manager:
                 self.cluster, resource, namespaces, optional=optional, transform=transform
             )
         return self._informers[resource]
+
+    def before_stop(self, last_call: Callable[[], None]) -> None:
+        """It may still give work to a controller that drains."""
+        self._last_calls.append(last_call)
 
     def on_stop(self, cleanup: Callable[[], None]) -> None:
         """It is called after the controllers and informers have stopped. What was added last comes first."""
@@ -75,6 +80,8 @@ class Manager:
     def stop(self) -> None:
         """The informers go on to the end, so that a suspension still stops the work in hand."""
         self.schedule.stop()
+        for last_call in self._last_calls:
+            last_call()
         for controller, shutdown in self._controllers:
             if not shutdown.drain:
                 controller.close()

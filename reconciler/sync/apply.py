@@ -128,6 +128,7 @@ class Applier:
         cluster, key = self.comparer.cluster, declared.key
         resource = cluster.discovery.require(declared.api_version, key.kind)
         if write.verb != "delete":
+            cluster.transport.before_change(uid, version)
             request = partial(send, cluster, resource, key, how=write.verb)
             try:
                 return request(write.conditional(uid, version))

@@ -120,6 +120,9 @@ def test_each_kind_of_edit_names_its_user_everywhere_and_after_a_restart(
 
     daemon.stop()
     patch("bob", colour="red")
+    by("bob", "create", "configmap", "old")
+    by("bob", "delete", "configmap/old")
+    expected["old", None] = None
     expected["settings", "data.colour"] = expected["settings", "data.size"] = expected["settings", "data.extra"] = None
     assert names_in(cli("diff", repo.path, "--env", "app", "-o", "json", code=1).json["resources"]) == expected
     daemon.start()

@@ -1,7 +1,7 @@
 """Follows one owner's objects from version to version, and knows the authors of their fields at each."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 
 from reconciler.api.objects import Json, ObjectKey
@@ -20,8 +20,12 @@ OnEdit = Callable[[ObjectKey, AdmittedWrite, Json | None], None]
 
 
 class Authorship:
-    def __init__(self, stored: AuthorsStatus | None, on_edit: OnEdit, clock: Clock) -> None:
-        self.writes, self._on_edit, self._clock = AdmittedWrites(clock), on_edit, clock
+    def __init__(
+        self, stored: AuthorsStatus | None, on_edit: OnEdit, clock: Clock, attempts: Container[Version] = ()
+    ) -> None:
+        self.writes, self._on_edit, self._clock = AdmittedWrites(clock, attempts), on_edit, clock
+        self.is_stopping = False
+        """What is gone may then come and go unseen, so `diff` must find no deleter in the status."""
         self._moved = threading.Condition()
         self._last: dict[ObjectKey, Version] = {}
         self._gone: set[ObjectKey] = set()
@@ -34,13 +38,14 @@ class Authorship:
     # The tracker calls these.
 
     def changed(self, key: ObjectKey, live: Json | None) -> bool:
-        """Takes a watch event. Whether admission has seen the write behind it."""
+        """Takes a watch event. Whether it may have brought or ended a name."""
         with self._moved:
             is_next = key not in self._relisted
             self._relisted.discard(key)
+            is_withdrawn = not (live or (is_next and key in self._last)) and self._withdraw_deleter(key)
             write = self._became(key, live, is_next=is_next) if live else self._went(key, is_next=is_next)
             self._moved.notify_all()
-        return self._report(key, write, live)
+        return self._report(key, write, live) or is_withdrawn
 
     def read(self, key: ObjectKey, live: Json | None) -> None:
         """Takes what a check has read. That counts only for an object of which the watch says nothing."""
@@ -48,6 +53,8 @@ class Authorship:
             last = self._last.get(key)
             if last and (key not in self._gone or (live and Version.of(live).number < last.number)):
                 return
+            if not (live or last):
+                self._withdraw_deleter(key)
             write = self._became(key, live, is_next=False) if live else None
             self._gone.update(() if live else (key,))
         self._report(key, write, live)
@@ -91,6 +98,13 @@ class Authorship:
             return write
         return None
 
+    def _withdraw_deleter(self, key: ObjectKey) -> bool:
+        """After a gap. It may have been created and deleted again, and nothing is left that would tell."""
+        if not authors.deleter(known := self._latest(key)):
+            return False
+        self._keep(key, self._history[key][-1][0], tuple(author for author in known if author.path))
+        return True
+
     def _keep(self, key: ObjectKey, number: int, known: Authors) -> None:
         if known != self._latest(key):
             earlier = [entry for entry in self._history.get(key, ()) if entry[0] < number]
@@ -110,7 +124,7 @@ class Authorship:
         with self._moved:
             last, latest = self._last.get(key), self._latest(key)
             if live is None:
-                return latest
+                return latest if last else ()
             if last and Version.of(live).number <= last.number:
                 return self._at(key, Version.of(live).number)
         return authors.after_gap(latest, live)
@@ -159,6 +173,8 @@ class Authorship:
         """Only those behind the drift, so that no other write costs a status."""
         with self._moved:
             latest = {key: self._latest(key) for key in self._history}
+        if self.is_stopping:
+            latest = {key: tuple(author for author in known if author.path) for key, known in latest.items()}
         kept = {}
         for key, known in latest.items():
             if verdict := drift.get(key):

@@ -56,7 +56,7 @@ class Fleet:
         self._watch_handlers: list[Callable[[OwnerState], None]] = []
         self._status_handlers: list[Callable[[OwnerState, EnvironmentStatus, DriftSnapshot], None]] = []
         self.claims = Claims()
-        self.own_writes = AdmittedWrites(manager.clock)
+        self.own_writes = AdmittedWrites(manager.clock, services.attempts)
         """To our own kinds of resource."""
         self.change_logs = ChangeLogController(manager, services)
         self.approvals = Approvals(services.cluster, manager.informer(APPROVALS), settings.namespace)
@@ -89,6 +89,7 @@ class Fleet:
         manager.add(self.syncs, _STOP_SYNCS)
         manager.add(self.checks, _STOP_CHECKS)
         manager.schedule.every(3600, lambda: forget_old_secrets(self.all()))
+        manager.before_stop(self._withdraw_deleters)
         manager.on_stop(self._stop_watches)
 
     def __len__(self) -> int:
@@ -261,6 +262,12 @@ class Fleet:
     def _cluster_of(self, owner: Owner) -> Hashable:
         state = self.find(owner)
         return (state and state.resource.other_cluster) or owner
+
+    def _withdraw_deleters(self) -> None:
+        for state in self.all():
+            state.tracker.authorship.is_stopping = True
+            if state.status.authors:
+                state.enqueue_check()
 
     def _stop_watches(self) -> None:
         self.services.namespaces.stop()

@@ -26,7 +26,7 @@ from reconciler.controllers.owner.kind import OwnerKind
 from reconciler.controllers.owner.pauses import Pauses
 from reconciler.controllers.owner.resource import OwnerResource
 from reconciler.controllers.owner.tracker import DriftFindings, Tracker
-from reconciler.controllers.owner.writes import AdmittedWrite
+from reconciler.controllers.owner.writes import AdmittedWrite, OwnAttempts
 from reconciler.controllers.settings import Settings
 from reconciler.engine.context import Memory
 from reconciler.engine.desired import DesiredState
@@ -68,6 +68,7 @@ class Services:
     halted: threading.Event
     expired_holder: str | None
     """The leader before this one, if it did not stop in order."""
+    attempts: OwnAttempts
 
 
 class LocatedTarget(NamedTuple):
@@ -207,7 +208,7 @@ class OwnerState:
         """Held by whichever of the two workers is working on the cluster and the record."""
         self.store = Store(services.cluster, owner, expired_holder=services.expired_holder, namespace=home)
         self.writer = ResourceWriter(services.cluster, api_resource)
-        authorship = Authorship(status.authors, self._edited, services.clock)
+        authorship = Authorship(status.authors, self._edited, services.clock, services.attempts)
         self.memory.authors = authorship.find
         self.tracker = Tracker(
             owner, self.enqueue_check, failed_since(status, services.clock), services.clock, authorship

@@ -1,14 +1,18 @@
 """Matches the requests that admission saw to the versions that a watch then reports.
 
 The UID and the old version do not settle it: the server tries a write again after each conflict, and another webhook
-may refuse it. So the object that was admitted must also be the one that was stored.
+may refuse it. So the object that was admitted must also be the one that was stored. A delete or a removal leaves no
+mark of its writer, so it names its user only if nobody else has tried the same on that version.
 """
 
+import re
 import threading
+from collections import OrderedDict
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from reconciler.api.admission import AdmittedRequest
+from reconciler.api.admission import KUBERNETES_USERS, AdmittedRequest
 from reconciler.api.names import ENVIRONMENT_LABEL
 from reconciler.api.objects import Json, ObjectKey, dig, digest, labels_of
 from reconciler.plan.authors import MOST_FIELDS, changed_paths, digest_at
@@ -21,8 +25,8 @@ from reconciler.report.notice import cut
 from reconciler.runtime.clock import Clock
 
 # A write is stored within milliseconds of its admission. What is left later was refused, and must name nobody.
-# A delete has no object to compare, so only its age can tell.
-_KEPT_FOR, _DELETE_KEPT_FOR = 10, 3
+# A delete has no object to compare, so it names its user for less long than it stands against another's.
+_KEPT_FOR, _DELETE_NAMES_FOR = 10, 3
 _LONGEST_USER = 320
 _MOST_KEPT = 10_000
 """Each write counts once, and once more for each ten of its fields."""
@@ -43,7 +47,7 @@ class AdmittedWrite:
     """What is kept of a request: no value but a replica count."""
 
     user: str | None
-    """None for a match of equal requests by several users."""
+    """None for Kubernetes itself, and for a match that leaves a doubt."""
     by_person: bool
     manager: str | None
     base: Version
@@ -64,9 +68,8 @@ class AdmittedWrite:
         old, new = request.old, request.new
         if request.dry_run or (body := old or new) is None:
             return None
-        write = cls(
-            cut(request.user, _LONGEST_USER), is_person(request.username), request.manager or None, Version.of(body)
-        )
+        user = None if re.match(KUBERNETES_USERS, request.username) else cut(request.user, _LONGEST_USER)
+        write = cls(user, is_person(request.username), request.manager or None, Version.of(body))
         if new is None:
             return None if "deletionTimestamp" in body["metadata"] else replace(write, deletes=True)
         if request.subresource:
@@ -77,11 +80,32 @@ class AdmittedWrite:
         return replace(write, paths=paths, result=_result(new), unlabelled_values=values) if paths or not old else None
 
 
-class AdmittedWrites:
-    """Those of the last few seconds. Any thread may call it."""
+class OwnAttempts:
+    """The versions that the daemon has tried to change in the last few seconds, which admission does not show."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._lock = clock, threading.Lock()
+        self._until = OrderedDict[object, float]()
+
+    def add(self, uid: str, number: str) -> None:
+        if not number.isdecimal():
+            return
+        now, version = self._clock.monotonic(), Version(uid, int(number))
+        with self._lock:
+            self._until[version] = now + _KEPT_FOR
+            self._until.move_to_end(version)
+            while next(iter(self._until.values())) < now:
+                self._until.popitem(last=False)
+
+    def __contains__(self, version: object) -> bool:
+        return self._until.get(version, 0) > self._clock.monotonic()
+
+
+class AdmittedWrites:
+    """Those of the last few seconds. Any thread may call it."""
+
+    def __init__(self, clock: Clock, attempts: Container[Version]) -> None:
+        self._clock, self._attempts, self._lock = clock, attempts, threading.Lock()
         self._kept: dict[ObjectKey, list[tuple[float, AdmittedWrite]]] = {}
         self._size, self._swept_at, self._blind_until = 0, 0.0, 0.0
 
@@ -93,19 +117,20 @@ class AdmittedWrites:
             if self._size >= _MOST_KEPT:  # The one that is left out might have been the winner of two equal requests.
                 self._blind_until = now + _KEPT_FOR
             else:
-                self._kept.setdefault(key, []).append((now + (_DELETE_KEPT_FOR if write.deletes else _KEPT_FOR), write))
+                self._kept.setdefault(key, []).append((now + _KEPT_FOR, write))
                 self._size += _size_of(write)
 
     def note(self, request: AdmittedRequest) -> None:
         if write := AdmittedWrite.of(request):
             self.add(request.key, write)
 
-    def recent(self, key: ObjectKey) -> list[AdmittedWrite]:
+    def recent(self, key: ObjectKey, within: float = _KEPT_FOR) -> list[AdmittedWrite]:
         if key not in self._kept:
             return []
         now = self._clock.monotonic()
         with self._lock:
-            return [write for until, write in self._kept.get(key, ()) if until > now >= self._blind_until]
+            kept = self._kept.get(key, ()) if now >= self._blind_until else ()
+            return [write for until, write in kept if until - _KEPT_FOR + within > now]
 
     def match(self, key: ObjectKey, before: Version | None, live: Json | None) -> AdmittedWrite | None:
         """The write that led from `before`, the last version that was seen, to `live`."""
@@ -132,8 +157,11 @@ class AdmittedWrites:
         write = found[-1]
         if live and write.replicas is not None:
             write = replace(write, paths=(count_path(live),))
-        is_one_user = all(other.user == write.user for other in found)
-        return write if is_one_user else replace(write, user=None, by_person=all(other.by_person for other in found))
+        if write.base in self._attempts and not (live and _has_left_a_mark(write, live)):
+            return None
+        is_stale = write.deletes and write not in self.recent(key, _DELETE_NAMES_FOR)
+        is_certain = not is_stale and all(other.user == write.user for other in found)
+        return write if is_certain else replace(write, user=None, by_person=all(other.by_person for other in found))
 
     def writer_of(self, key: ObjectKey, before: Json | None, live: Json | None) -> str | None:
         """For an informer's handler."""
@@ -162,6 +190,11 @@ def _led_to(write: AdmittedWrite, live: Json, result: str) -> bool:
     entries = live["metadata"].get("managedFields") or ()
     scalers = {entry.get("manager") for entry in entries if entry.get("subresource") == "scale"}
     return (value_at(live, path) or 0) == write.replicas and holders <= scalers - set(KUBERNETES_MANAGERS)
+
+
+def _has_left_a_mark(write: AdmittedWrite, live: Json) -> bool:
+    owners = Ownership.of(live)
+    return any(owners.at(path).any(lambda manager: not manager.is_ours) for path in write.paths)
 
 
 def _what_is_left(write: AdmittedWrite, live: Json) -> AdmittedWrite:

@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import urlsplit
 
 import orjson
 
+from reconciler.api.admission import KUBERNETES_USERS
 from reconciler.api.names import CLI_FIELD_MANAGER, ENVIRONMENT_LABEL, FIELD_MANAGER, GROUP
 from reconciler.api.objects import NAMESPACE, Json, ObjectKey, digest
 from reconciler.kube.client import APPROVALS, EVENTS, WINDOW_OVERRIDES
@@ -26,10 +28,9 @@ _NAME_OF_REQUEST = (
     "request.resource.resource + '/' + request.?namespace.orValue('') + '/' + "
     "(oldObject == null ? object : oldObject).metadata.name"
 )
-_NOT_KUBERNETES = (
-    "!request.userInfo.username.matches("
-    "'^system:(apiserver$|kube-controller-manager$|kube-scheduler$|node:|serviceaccount:kube-system:)')"
-)
+# A watch does not show who took an object out of its sight. Unheard, Kubernetes would pass for a user who was refused.
+_DELETES = "object == null"
+_DELETES_OR_UNLABELS = f"{_DELETES} || !('{ENVIRONMENT_LABEL}' in object.metadata.?labels.orValue({{}}))"
 
 
 @dataclass
@@ -64,16 +65,17 @@ def service_of(url: str) -> Json | None:
 
 def for_objects(coverage: Coverage) -> list[Json]:
     ids, namespaces = sorted(coverage.owner_ids), _in_namespaces(coverage.namespaces)
-    conditions = _by_others(coverage.accounts, FIELD_MANAGER, CLI_FIELD_MANAGER)
+    by_others = partial(_by_others, coverage.accounts, (FIELD_MANAGER, CLI_FIELD_MANAGER))
     webhooks = []
     if ids:
         # The selector is held against the old object too, so an edit that removes the label is seen.
         rules = [_rule(resource) for resource in sorted(coverage.labelled, key=Resource.path)]
-        webhooks.append(_webhook("labelled", rules, namespaces, _selector(ENVIRONMENT_LABEL, "In", ids), conditions))
+        ours = _selector(ENVIRONMENT_LABEL, "In", ids)
+        webhooks.append(_webhook("labelled", rules, namespaces, ours, by_others(_DELETES_OR_UNLABELS)))
     others = _selector(ENVIRONMENT_LABEL, "NotIn", ids) if ids else {}
     for number, (rules, names) in zip(range(_MOST_LISTS), _name_lists(coverage), strict=False):
         listed = {"listed": f"{_NAME_OF_REQUEST} in {names}"}
-        webhooks.append(_webhook(f"named-{number}", rules, namespaces, others, listed | conditions))
+        webhooks.append(_webhook(f"named-{number}", rules, namespaces, others, listed | by_others(_DELETES)))
     return webhooks
 
 
@@ -81,7 +83,7 @@ def for_owners(kinds: Iterable[Resource], namespaces: Collection[str], username:
     """Our own resources, so that the change log can say who approved or suspended."""
     rules = [*map(_rule, kinds), *(_rule(kind, operations=["CREATE"]) for kind in (APPROVALS, WINDOW_OVERRIDES))]
     selector = _in_namespaces(namespaces) if namespaces else {}
-    return _webhook("owners", rules, selector, {}, _by_others({username}, FIELD_MANAGER))
+    return _webhook("owners", rules, selector, {}, _by_others({username}, (FIELD_MANAGER,), _DELETES))
 
 
 def addressed(webhooks: Sequence[Json], url: str, ca_bundle: str, probe_namespace: str) -> tuple[list[Json], str]:
@@ -115,7 +117,7 @@ def _rule(resource: Resource, subresource: str = "", operations: list[str] = _WR
     return {"apiGroups": [group], "apiVersions": [version], "resources": [plural], "operations": operations}
 
 
-def _by_others(accounts: Collection[str], *managers: str) -> dict[str, str]:
+def _by_others(accounts: Collection[str], managers: Collection[str], vanishes: str) -> dict[str, str]:
     """A person may share a login with the daemon. Only we name our field manager, or delete with preconditions."""
     users = _list(accounts)
     is_our_login = f"request.userInfo.username in {users}"
@@ -125,7 +127,10 @@ def _by_others(accounts: Collection[str], *managers: str) -> dict[str, str]:
         f"has(request.options.fieldManager) ? request.options.fieldManager in {_list(managers)} "
         ": has(request.options.preconditions)"
     )
-    return {"not-kubernetes": _NOT_KUBERNETES, "not-reconciler": f"!({is_our_login} && ({is_our_way}))"}
+    return {
+        "not-kubernetes": f"!request.userInfo.username.matches('{KUBERNETES_USERS}') || {vanishes}",
+        "not-reconciler": f"!({is_our_login} && ({is_our_way}))",
+    }
 
 
 def _name_lists(coverage: Coverage) -> Iterator[tuple[list[Json], str]]:

@@ -9,7 +9,7 @@ from reconciler.api.admission import AdmittedRequest
 from reconciler.api.objects import ObjectKey
 from reconciler.api.status import AuthorsStatus
 from reconciler.controllers.owner.authorship import Authorship
-from reconciler.controllers.owner.writes import AdmittedWrite
+from reconciler.controllers.owner.writes import AdmittedWrite, OwnAttempts
 from reconciler.plan import authors
 from reconciler.plan.model import Declared, FieldChange, Verdict
 from reconciler.plan.paths import ABSENT, ItemKey, spell, with_value
@@ -21,16 +21,18 @@ APP, DEBUG = ((*CONTAINERS, ItemKey(("name",), (name,))) for name in ("app", "de
 IMAGE, COUNT, TEAM = (*APP, "image"), ("spec", "replicas"), ("metadata", "labels", "team")
 GIT = deployment(replicas(2), metadata(labels={"team": "shop"}))
 LATER = "2026-01-05T10:00:01Z"
+COLLECTOR = "system:serviceaccount:kube-system:generic-garbage-collector"
 
 
 class Cluster:
     """One object, whose writes a test shows to admission, to the watch, or to both."""
 
-    def __init__(self, status=None, live=None):
+    def __init__(self, status=None, live=None, *, is_gone=False):
         self.now, self.edits, self.parts = 100, [], []
-        self.authorship = Authorship(status, lambda _key, write, _live: self.edits.append(write.user), self)
+        self.attempts = attempts = OwnAttempts(self)
+        self.authorship = Authorship(status, lambda _key, write, _live: self.edits.append(write.user), self, attempts)
         self.live = live or stored(GIT)
-        self.authorship.changed(WEB, self.live)
+        self.authorship.changed(WEB, None if is_gone else self.live)
 
     def monotonic(self):
         return self.now
@@ -58,6 +60,10 @@ class Cluster:
         if user:
             self.admit(user, new)
         self.store(new, watched=watched)
+
+    def attempt(self):
+        """By the daemon."""
+        self.attempts.add(self.live["metadata"]["uid"], self.live["metadata"]["resourceVersion"])
 
     def name(self, path=IMAGE):
         return authors.named([FieldChange(path, 1, 2)], self.authorship.find(WEB, self.live))[0].user
@@ -141,18 +147,61 @@ def test_a_scale_is_named_unless_another_wrote_that_count(cluster, manager, subr
 
 
 @pytest.mark.parametrize(
-    ("users", "relists", "expected"),
-    [(["alice"], False, "alice"), (["alice", "bob"], False, None), (["alice"], True, None)],
+    ("steps", "expected"),
+    [
+        (["alice"], "alice"),
+        (["alice", "bob"], None),
+        (["alice", COLLECTOR], None),
+        ([COLLECTOR], None),
+        (["alice", "the daemon"], None),
+        (["the daemon", 11, "alice"], "alice"),
+        (["alice", "a relist"], None),
+        (["alice", 4], None),
+        (["alice", 4, "alice"], "alice"),
+        (["bob", 4, "alice"], None),
+    ],
 )
-def test_a_delete_is_named_until_the_object_is_back(cluster, users, relists, expected):
-    for user in users:
-        cluster.admit(user, None, "DELETE")
-    cluster.authorship.relisting([WEB] * relists)
+def test_a_delete_is_named_if_nobody_else_has_tried_it_and_until_the_object_is_back(cluster, steps, expected):
+    for step in steps:
+        if step == "the daemon":
+            cluster.attempt()
+        elif step == "a relist":
+            cluster.authorship.relisting([WEB])
+        elif isinstance(step, int):
+            cluster.now += step
+        else:
+            cluster.admit(step, None, "DELETE")
     cluster.authorship.changed(WEB, None)
     assert cluster.deleter() == expected
     cluster.store(joined(cluster.live, metadata(uid="5678")))
     cluster.authorship.changed(WEB, None)
     assert cluster.deleter() is None
+
+
+@pytest.mark.parametrize("gap", ["crash", "relist", "stop"])
+def test_a_deleter_does_not_outlast_a_time_in_which_the_object_may_have_come_and_gone(cluster, gap):
+    cluster.admit("alice", None, "DELETE")
+    cluster.authorship.changed(WEB, None)
+    status = cluster.status()
+    assert status.entries[0].user == "alice"
+    if gap == "crash":
+        cluster = Cluster(status, is_gone=True)
+    elif gap == "relist":
+        cluster.authorship.relisting([WEB])
+        assert cluster.authorship.changed(WEB, None)
+    else:
+        cluster.authorship.is_stopping = True
+    assert cluster.status() is None
+    assert gap == "stop" or cluster.deleter() is None
+
+
+def test_against_a_write_of_the_daemon_only_a_request_that_has_left_its_mark_is_named(cluster):
+    cluster.attempt()
+    cluster.write("alice", app(image="web:2"))
+    cluster.admit("bob", removed := with_value(cluster.edited(), TEAM, ABSENT))
+    cluster.attempt()
+    cluster.store(removed)
+    assert (cluster.name(IMAGE), cluster.name(TEAM), cluster.edits) == ("alice", None, ["alice"])
 
 
 def test_a_check_that_overtakes_the_watch_gets_no_old_name_and_the_new_one_later(cluster):

@@ -31,7 +31,7 @@ def is_shown(daemon, write):
     return count() > before
 
 
-def test_it_sees_writes_to_managed_objects_but_not_its_own_nor_those_of_kubernetes(
+def test_it_sees_writes_to_managed_objects_but_not_its_own_and_of_kubernetes_only_deletes(
     start_daemon, repo, kubectl, namespace
 ):
     system, deployer = (
@@ -42,6 +42,7 @@ def test_it_sees_writes_to_managed_objects_but_not_its_own_nor_those_of_kubernet
     kubectl("create", "-f-", stdin=[config_map("other"), config_map("observed"), deployment("other")])
     kubectl.until_allowed(deployer, "patch", "configmaps")
     app = {"app/a.json": config_map(), "app/b.json": deployment(replicas=1), "app/c.json": config_map("old")}
+    app |= {"app/d.json": [config_map("collected"), config_map("unlabelled")]}
     revision = repo.commit(app | {"audit/a.json": config_map("observed")})
     with start_daemon(admission=True) as daemon:
         source, cluster = {"repo": repo.url, "path": "app"}, daemon.cluster
@@ -59,19 +60,23 @@ def test_it_sees_writes_to_managed_objects_but_not_its_own_nor_those_of_kubernet
         def scale(name):
             return lambda: cluster.patch(deployments, namespace, name, b'{"spec":{"replicas":3}}', subresource="scale")
 
+        unlabel, kubernetes = {"metadata": {"labels": {ENVIRONMENT_LABEL: None}}}, acting_as(cluster, system)
         writes = {
             "an edit": edit("settings"),
             "an edit of an observed object": edit("observed"),
             "kubectl with the tenant's account": edit("settings", acting_as(cluster, deployer)),
             "a scale": scale("web"),
             "a suspension": lambda: env.patch(suspend=True),
-            "the removal of our label": edit("settings", change={"metadata": {"labels": {ENVIRONMENT_LABEL: None}}}),
+            "the removal of our label": edit("settings", change=unlabel),
             "a delete": lambda: kubectl("delete", "deployment/web"),
+            "a controller's delete": lambda: kubernetes.delete(CONFIG_MAPS, namespace, "collected"),
+            "a controller's removal of our label": edit("unlabelled", kubernetes, unlabel),
         }
         others = {
             "an unmanaged object": edit("other"),
             "an unmanaged scale": scale("other"),
-            "a controller": edit("settings", acting_as(cluster, system)),
+            "a controller": edit("settings", kubernetes),
+            "a controller, on an observed object": edit("observed", kubernetes),
             "the daemon": edit("settings", Client(cluster.transport, cluster.discovery)),
             "the daemon as a tenant": edit("settings", acting_as(cluster, deployer, "reconciler")),
             "a prune": lambda: cluster.delete(CONFIG_MAPS, namespace, "old"),
