@@ -51,7 +51,6 @@ def test_a_name_typed_into_an_approval_is_no_user():
         "creationTimestamp": "2026-01-05T09:30:00Z",
         "annotations": {"user": "boss"},
     }
-    entry = approval(
-        {"metadata": metadata | {"managedFields": [{"manager": "boss"}]}, "spec": {"plan": "p"}}, None, None
-    )
+    metadata |= {"managedFields": [{"manager": "boss"}]}
+    entry = approval({"kind": "Approval", "metadata": metadata, "spec": {"plan": "p"}}, None, None)
     assert (entry.user, entry.manager) == (None, "boss")

@@ -94,7 +94,7 @@ def test_a_new_certificate_is_trusted_before_it_is_served(webhook):
         (["--admission-url=http://127.0.0.1"], "should be https://HOST"),
         (["--admission-url=https://127.0.0.1:70000"], "should be https://HOST"),
         (["--admission-external-url=https://[1:2]"], "should be https://HOST"),
-        (["--admission-listen=9443", "--admission-url=https://127.0.0.1"], "9443 should be HOST:PORT"),
+        (["--admission-listen=host", "--admission-url=https://127.0.0.1"], "host should be HOST:PORT"),
     ],
 )
 def test_a_bad_address_is_refused_at_the_start(cli, flags, words):
