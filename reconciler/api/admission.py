@@ -43,6 +43,8 @@ class AdmittedRequest:
     """Empty, or `scale`, in which case the two objects are Scales."""
     old: Json | None = field(default=None, repr=False)
     new: Json | None = field(default=None, repr=False)
+    has_preconditions: bool = False
+    """A delete that names both the UID and the version, as ours do."""
 
     @property
     def user(self) -> str:
@@ -62,9 +64,9 @@ class AdmittedRequest:
         is_text = all(isinstance(word, str) for word in (*key, username, person, manager, subresource, *groups))
         if not is_text or operation not in ("CREATE", "UPDATE", "DELETE") or not isinstance(old or {}, dict):
             raise TypeError
-        return cls(
-            key, operation, username, person, groups, manager, bool(request.get("dryRun")), subresource, old, new
-        )
+        dry_run = bool(request.get("dryRun"))
+        is_exact = all(dig(request, "options", "preconditions", name) for name in ("uid", "resourceVersion"))
+        return cls(key, operation, username, person, groups, manager, dry_run, subresource, old, new, is_exact)
 
 
 @dataclass(frozen=True, slots=True)

@@ -157,6 +157,8 @@ class RollbackRequest(Model):
     """The revision's number in `status.history`."""
     component: Text | None = None
     """Only this component goes back. The others are held as they are."""
+    reason: str | None = None
+    """Why, for the change log."""
 
 
 class Requests(Model):

@@ -32,9 +32,12 @@ from reconciler.report.wording import ROLLING_BACK
 @click.argument("name")
 @click.option("--to", type=int, metavar="N", help="A number from reconciler history. [default: the previous]")
 @click.option("--component", metavar="NAME", help="Only this one goes back. The others are held as they are.")
+@click.option("--reason", help="Shown in the change log.")
 @with_yes
 @with_access
-def rollback(name: str, to: int | None, component: str | None, yes: bool, access: ClusterAccess) -> None:
+def rollback(
+    name: str, to: int | None, component: str | None, reason: str | None, yes: bool, access: ClusterAccess
+) -> None:
     """Apply an earlier revision from the record, without Git, and hold it until resume.
 
     It shows what would change, and asks only on a terminal.
@@ -56,7 +59,7 @@ def rollback(name: str, to: int | None, component: str | None, yes: bool, access
         earlier = f"earlier revision with another {component}" if component else "earlier revision"
         raise InvalidInputError(f"{environment} has no {earlier if to is None else f'revision {to}'}. {known}")
 
-    request = {"requests": {"rollback": {"to": to, "component": component}}}
+    request = {"requests": {"rollback": {"to": to, "component": component, "reason": reason}}}
     what = f"{component} of {environment}" if component else str(environment)
     goal = f"revision {to} ({short(revisions[to].revision)})"
     try:

@@ -96,7 +96,7 @@ def text(changes: Sequence[Logged]) -> str:
             entry.action,
             _who(entry),
             entry.outcome or "-",
-            _what(entry),
+            _what(owner, entry),
         ]
         for owner, entry in changes
     ]
@@ -132,12 +132,13 @@ def _who(entry: ChangeEntry) -> str:
     return f"(unknown, with {entry.manager})" if entry.manager else "(unknown)"
 
 
-def _what(entry: ChangeEntry) -> str:
+def _what(owner: Owner, entry: ChangeEntry) -> str:
     if entry.action == "edit":
         repeats = f", {entry.count} times until {entry.last_time}" if entry.count else ""
         return _objects(entry) + repeats
     by = f" by {entry.author}" if entry.author else ""
-    return " ".join(filter(None, (entry.message, entry.revision and f"(commit {short(entry.revision)}{by})"))) or "-"
+    noun = "revision" if owner.kind.endswith("TemplateInstance") else "commit"
+    return " ".join(filter(None, (entry.message, entry.revision and f"({noun} {short(entry.revision)}{by})"))) or "-"
 
 
 def _details(entry: ChangeEntry) -> Iterator[str]:

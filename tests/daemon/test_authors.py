@@ -99,7 +99,8 @@ def test_each_kind_of_edit_names_its_user_everywhere_and_after_a_restart(
     patch("bob", size=None)
     patch("carol", extra="1")
     patch(users, filled="1", colour="blue")
-    by("alice", "patch", "secret/db", "-p", '{"stringData": {"key": "swordfish"}}')
+    about_a_secret = by("alice", "patch", "secret/db", "-p", '{"stringData": {"key": "swordfish"}}')
+    assert ("reconciler capture" in warning, "reconciler capture" in about_a_secret) == (True, False)
     expected = {
         ("web", IMAGE): "alice",
         ("web", "spec.replicas"): "bob",

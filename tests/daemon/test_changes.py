@@ -40,7 +40,8 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
     def patch(**data):
         return "patch", "configmap/settings", "-p", json.dumps({"data": data})
 
-    first = repo.commit({"web.yaml": deployment(replicas=2), "settings.yaml": config_map(colour="blue")})
+    files = {"web.yaml": deployment(replicas=2), "settings.yaml": config_map(colour="blue")}
+    first = repo.commit(files | {"old.yaml": config_map("old")})
     drift, archive = (
         {"mode": "heal", "ignore": [{"paths": ["data.note"]}]},
         target("webhook", "hook", {"url": receiver.url}),
@@ -71,11 +72,11 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
         prod.until_applied(second, Drifted=False)
         cli("suspend", "prod", "--reason", "audit", login("grace"))
         prod.until()
-        repo.commit({"more.yaml": config_map("more")}, "By hand")
+        repo.commit({"more.yaml": config_map("more"), "old.yaml": None}, "By hand")
         cli("apply", repo.path, "--env", "prod", "--yes", login("heidi"))
         cli("resume", "prod", login("grace"))
         prod.until(lambda status: len(status["history"]) == 3)
-        cli("rollback", "prod", login("ivan"))
+        cli("rollback", "prod", "--reason", "too slow", login("ivan"))
         prod.until(lambda status: len(status["history"]) == 4)
         kubectl("delete", "environment/prod", login("judy"))
 
@@ -107,7 +108,7 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
         ("suspend", "grace", "audit"),
         ("apply", "heidi", "Test <test@example.com>"),
         ("resume", "grace", ""),
-        ("rollback", "ivan", ""),
+        ("rollback", "ivan", "too slow"),
         ("delete", "judy", ""),
     }
     applies = [row["message"] for row in rows if row["action"] == "apply"]

@@ -17,10 +17,12 @@ from reconciler.backoff import Backoff
 from reconciler.controllers.owner import requests
 from reconciler.controllers.owner.outcomes import Edits
 from reconciler.controllers.owner.writes import AdmittedWrite
+from reconciler.engine.live_secrets import learn_referred
 from reconciler.engine.runs.changes import is_about_a_run
 from reconciler.errors import ReconcilerError
 from reconciler.notify.transitions import auto_rollback, new_revisions
-from reconciler.plan.model import Change
+from reconciler.plan.model import Change, Declared, FieldChange, Verdict
+from reconciler.plan.paths import ABSENT, value_at
 from reconciler.plan.snooze import SnoozeAnnotation
 from reconciler.record.changes import ChangeStore, merged, with_expired_entries
 from reconciler.report.changes import cleared, id_of_revision
@@ -156,7 +158,7 @@ class ChangeRecorder:
         state, paths = self._state, () if write.deletes else write.paths
         declared = state.tracker.baseline.objects.get(key) or state.store.record.objects.get(key)
         if declared:
-            self._report(partial(self._edits.admitted, declared, write, live), key)
+            self._report(partial(self._put_edit, declared, write, live), key)
         is_snoozing = any(_SNOOZE_PATH[: len(path)] == path for path in paths)
         if is_snoozing and (annotation := SnoozeAnnotation.on(key, live)):
             self.snoozed(key, annotation, write.user)
@@ -316,6 +318,15 @@ class ChangeRecorder:
 
     def _put(self, entry: ChangeEntry) -> None:
         self._news[entry.id] = merged(self._news.get(entry.id), entry)
+
+    def _put_edit(self, declared: Declared, write: AdmittedWrite, live: Json | None) -> None:
+        """A check learns a pasted Secret only from drift, and this edit may be ignored, or gone before the check."""
+        state = self._state
+        if live and write.is_by_hand and (located := state.drift.located):
+            fields = tuple(FieldChange(path, ABSENT, value_at(live, path)) for path in write.paths)
+            edit, others = Verdict(declared, "modified", fields=fields), state.tracker.baseline.objects.values()
+            learn_referred(state.masker, located.location.cluster, [edit], others)
+        self._edits.admitted(declared, write, live)
 
     def _put_apply(self, entry: ChangeEntry, continues: bool) -> None:
         """The waves of a rollout make one entry."""

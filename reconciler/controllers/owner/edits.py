@@ -7,7 +7,7 @@ from reconciler.api.admission import ALLOW, AdmittedRequest, Answer
 from reconciler.api.environment import EnvironmentSpec
 from reconciler.api.names import CLI_FIELD_MANAGER, FIELD_MANAGER
 from reconciler.api.objects import Owner
-from reconciler.controllers.owner.guidance import declared_at, snooze_command
+from reconciler.controllers.owner.guidance import can_capture, declared_at, snooze_command
 from reconciler.controllers.owner.state import OwnerState
 from reconciler.controllers.owner.writes import AdmittedWrite, replicas_of
 from reconciler.masking import printable
@@ -35,6 +35,8 @@ def review(state: OwnerState, request: AdmittedRequest) -> Answer:
         return ALLOW
     if (write := AdmittedWrite.of(request, None if request.old else declared.body())) is None:
         return ALLOW
+    if resource.is_suspended and request.has_preconditions:  # The CLI's prune. If it is drift, it is still named.
+        write = replace(write, by_person=False)
     spec, answer = resource.spec, ALLOW
     is_guarded = spec and spec.drift.on_edit != "allow" and not (resource.is_observing or resource.is_being_deleted)
     try:
@@ -75,7 +77,7 @@ def _answer(
     lines = [
         f"{key} comes from {origin} in the {state.owner.kind} {state.owner}.",
         f"This {'deletion' if write.deletes else 'edit'} is drift. {fate}",
-        _how_to_keep(state.owner, verdict, stays=stays),
+        _how_to_keep(state.owner, verdict, captures=stays and can_capture(spec, verdict)),
         *([] if verdict.snoozed_until else [f"For a hot fix, first run: {snooze_command(state.owner, key)}"]),
     ]
     lines = [cut(printable(state.masker.text(line)).replace("\t", " "), _WARNING_LENGTH) for line in lines]
@@ -98,12 +100,12 @@ def _fate(state: OwnerState, verdict: Verdict, *, heals: bool) -> str:
     return "It will be reported, and stays until someone runs reconciler sync or its manifest changes."
 
 
-def _how_to_keep(owner: Owner, verdict: Verdict, *, stays: bool) -> str:
+def _how_to_keep(owner: Owner, verdict: Verdict, *, captures: bool) -> str:
     if owner.kind == "EnvironmentSet":
         return "To keep it, make the same change in the set's template, or to its items."
     if owner.kind != "Environment":
         return "To keep it, make the same change in the Template."
     if verdict.state == "missing":
         return "To keep it, remove the object from Git."
-    capture = f". This writes the patch, in a clone: reconciler capture {addressed(owner)}" if stays else "."
+    capture = f". This writes the patch, in a clone: reconciler capture {addressed(owner)}" if captures else "."
     return f"To keep it, commit it to Git{capture}"

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from reconciler.api.environment import EnvironmentSpec
-from reconciler.api.objects import ObjectKey, Owner
+from reconciler.api.objects import SECRET, ObjectKey, Owner
 from reconciler.engine.files import path_of
 from reconciler.errors import InvalidInputError
 from reconciler.plan.model import CREATE_NAMESPACE, Change, Declared
 from reconciler.plan.snapshot import MADE_BY_A_SCRIPT
 from reconciler.report.environment import addressed
 from reconciler.report.notice import LISTED, DeclaredAt, NextStep, Notice
+from reconciler.report.values import is_open_in_a_secret
 from reconciler.source import repositories
 
 _NO_FILE = (MADE_BY_A_SCRIPT, CREATE_NAMESPACE)
@@ -25,21 +26,23 @@ def guided(notice: Notice, spec: EnvironmentSpec | None, drift: Sequence[Change]
         return notice
     is_in_git = notice.owner.kind == "Environment"
     places = {verdict.key: declared_at(spec, verdict) for verdict in drift[:LISTED] if is_in_git}
-    own = _components_in_its_source(spec) if is_in_git else set()
-    in_files = [verdict for verdict in drift if verdict.declared.component in own]
+    in_files = [verdict for verdict in drift if is_in_git and can_capture(spec, verdict)]
     steps = _steps(notice.owner, spec, drift, in_files, is_healed)
     return replace(notice, sources=tuple(filter(None, places.values())), next_steps=tuple(steps))
 
 
-def _components_in_its_source(spec: EnvironmentSpec) -> set[str]:
-    """Those that `capture` can edit."""
+def can_capture(spec: EnvironmentSpec, verdict: Change) -> bool:
+    """It edits only manifests in the Environment's own source, and never writes a Secret's values."""
+    paths = [change.path for change in verdict.fields]
+    if verdict.key.group_kind == SECRET and paths and not any(map(is_open_in_a_secret, paths)):
+        return False
     own = spec.source and (spec.source.repo, spec.source.ref)
-    return {
-        component.name
+    return any(
+        (source.repo, source.ref) == own
         for component in spec.all_components
-        if component.type == "manifests" and (source := component.source or spec.source)
-        if (source.repo, source.ref) == own
-    }
+        if component.name == verdict.declared.component and component.type == "manifests"
+        if (source := component.source or spec.source)
+    )
 
 
 def declared_at(spec: EnvironmentSpec, verdict: Change) -> DeclaredAt | None:

@@ -18,7 +18,6 @@ from reconciler.masking import MASK, Masker
 from reconciler.plan.model import Change, Declared, FieldChange, Verdict
 from reconciler.plan.normalise import LAST_APPLIED
 from reconciler.plan.paths import ABSENT, FieldPath, parse, read, resolve, spell, value_at
-from reconciler.plan.policy import MANUAL_MANAGERS, matches_any
 from reconciler.report.resources import describe
 
 # A controller's repeats are folded into one entry at once, and a person's only when they are too many for a person.
@@ -112,8 +111,7 @@ class Edits:
         )
         version = Version.of(live).number if live else write.base.number + 1
         edit = _Edit(self._entry(change, write.user, manager), version, change, is_admitted=True)
-        is_by_hand = write.by_person or matches_any(write.manager or "", MANUAL_MANAGERS)
-        if not any(self._take_over(seen, edit) for seen in list(self._edits.get(key, ()))) and is_by_hand:
+        if not any(self._take_over(seen, edit) for seen in list(self._edits.get(key, ()))) and write.is_by_hand:
             self._add(key, edit, by_hand=True)
         if edit.entry.outcome == "open":
             self.unjudged.add(key)

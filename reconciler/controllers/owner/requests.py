@@ -121,7 +121,8 @@ def _pauses(before: Json, spec: Json) -> Iterator[_Request]:
     (is_moved, number), (is_narrowed, component) = (moved("requests", "rollback", name) for name in ("to", "component"))
     if number and (is_moved or is_narrowed):
         message = f"Back to revision {number}" + (f", only {component}." if component else ".")
-        yield _Request("rollback", message, ("requests", "rollback", "to" if is_moved else "component"))
+        field = ("requests", "rollback", "to" if is_moved else "component")
+        yield _Request("rollback", message, field, dig(spec, "requests", "rollback", "reason"))
     elif is_moved:
         yield _Request("resume", "The rollback has ended.")
     match moved("stopped"):

@@ -2,7 +2,7 @@
 
 The UID and the old version do not settle it: the server tries a write again after each conflict, and another webhook
 may refuse it. So the object that was admitted must also be the one that was stored. A delete or a removal leaves no
-mark of its writer, so it names its user only if nobody else has tried the same on that version.
+mark of its writer, so it names its user only if nobody else is known to have tried the same.
 """
 
 import re
@@ -19,7 +19,7 @@ from reconciler.plan.authors import MOST_FIELDS, changed_paths, digest_at
 from reconciler.plan.merge import content
 from reconciler.plan.ownership import Ownership
 from reconciler.plan.paths import FieldPath, value_at
-from reconciler.plan.policy import KUBERNETES_MANAGERS, is_person
+from reconciler.plan.policy import KUBERNETES_MANAGERS, MANUAL_MANAGERS, is_person, matches_any
 from reconciler.plan.replicas import count_path
 from reconciler.report.notice import cut
 from reconciler.runtime.clock import Clock
@@ -61,6 +61,10 @@ class AdmittedWrite:
     """If it removes our label, a digest for each path. The watch then reports a deletion, and never that version."""
     is_overtaken: bool = False
     """Of a match: later versions have gone unseen, and `paths` are those that still hold what it wrote."""
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.by_person or matches_any(self.manager or "", MANUAL_MANAGERS)
 
     @classmethod
     def of(cls, request: AdmittedRequest, declared: Json | None = None) -> Self | None:

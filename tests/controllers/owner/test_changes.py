@@ -161,12 +161,15 @@ def test_a_fight_is_one_entry(deploy, logged, control_plane, namespace):
     ]
 
 
-def test_no_secret_value_is_stored(deploy, repo, logged, namespace):
+def test_no_secret_value_is_stored(deploy, repo, write, logged, kubectl, namespace):
     repo.commit({"db.yaml": secret("db", password="first-password")})
-    app = deploy(suspendReason="unused")
+    app = deploy(suspendReason="unused", drift={"ignore": [{"kind": "ConfigMap"}]})
     app.admin.patch(SECRETS, namespace, "db", canonical({"data": encoded(password="second-password")}))
     app.patch(suspend=True, suspendReason="first-password has leaked")
     assert [entry["action"] for entry in logged("edit", "suspend")] == ["suspend", "edit"]
+    kubectl("create", "-f-", stdin=[secret("theirs", key="third-password")])
+    write(secretName="theirs", pasted="third-password")("alice")
+    assert values(logged()[-1]) == {"data.pasted": "***", "data.secretName": "theirs"}
     stored = canonical(list(app.admin.objects(CHANGE_LOGS, namespace))).decode()
     assert "data.password" in stored and "has leaked" in stored
     assert not any(word in stored for word in ("-password", *encoded(a="first-password", b="second-password").values()))
