@@ -1,6 +1,7 @@
 """The commands that ask something of the daemon."""
 
 import secrets
+import time
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -12,6 +13,7 @@ from reconciler.api.environment import Snooze
 from reconciler.api.model import seconds
 from reconciler.api.names import ENVIRONMENT_LABEL, SNOOZE_ANNOTATION
 from reconciler.api.objects import dig
+from reconciler.backoff import Backoff
 from reconciler.cli import environments, terminal
 from reconciler.cli.environments import Environment
 from reconciler.cli.options import (
@@ -27,6 +29,8 @@ from reconciler.kube.transport import ApiError
 from reconciler.report.environment import addressed
 
 _TERRAFORM = "Terraform"
+# A snooze often follows an edit, after which the daemon writes the status several times in a row.
+_SNOOZE_ATTEMPTS, _SNOOZE_AGAIN = 10, Backoff(0.02, 1)
 
 
 @click.command(
@@ -149,7 +153,7 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Clu
     environment, until = environments.named(access, name), times.now() + timedelta(seconds=seconds(length))
     kind, object_name = _subject_of(environment, subject) if subject else (None, None)
     new = Snooze(kind=kind, name=object_name, until=times.stamp(until), reason=reason)
-    for attempts_left in reversed(range(5)):
+    for attempt in range(1, _SNOOZE_ATTEMPTS + 1):
         known = list(map(Snooze.parse, dig(environment.body, "spec", "requests", "snoozes") or ()))
         others = [snooze for snooze in known if (snooze.kind, snooze.name) != (kind, object_name)]
         in_force = [
@@ -159,8 +163,9 @@ def snooze(name: str, subject: str | None, length: str, reason: str, access: Clu
             environment.patch_spec({"requests": {"snoozes": in_force}}, if_unchanged=True)
             break
         except ApiError as error:
-            if error.code != 409 or not attempts_left:
+            if error.code != 409 or attempt == _SNOOZE_ATTEMPTS:
                 raise
+            time.sleep(_SNOOZE_AGAIN.delay(attempt))
             environment = environment.reread()
     what = f"{kind} {object_name} in {environment}" if kind else str(environment)
     if seconds(length):
