@@ -145,7 +145,7 @@ def _details(entry: ChangeEntry) -> Iterator[str]:
     if entry.action == "edit":
         yield from _fields(entry)
         yield from filter(None, [entry.message])
-    elif entry.action in ("apply", "destroy", "rollback", "resume") and entry.manager:
+    elif entry.action in ("apply", "destroy") and entry.manager:
         yield _objects(entry) or "No object differed."
     if entry.reason:
         yield f"reason: {entry.reason}"

@@ -113,5 +113,6 @@ def test_one_command_tells_every_manual_change_of_the_last_month_who_made_it_and
     }
     applies = [row["message"] for row in rows if row["action"] == "apply"]
     assert applies == ["Change the manifests", "Take in the fix", "By hand", "Rollback to revision 2"]
+    assert cli("changes", "--action", "rollback").out.endswith("Back to revision 2.\n    reason: too slow\n")
     assert "there is no Environment prud" in cli("changes", "prud", code=2).err
     assert "no duration or time" in cli("changes", "--since", "a month", code=2).err
