@@ -91,6 +91,7 @@ def _idle(body: Json) -> str | None:
         "is stopped": spec.get("stopped"),
         "only observes": dig(spec, "drift", "mode") == "observe",
         "runs only some of its components": spec.get("selectiveReconcile"),
+        "is a fork's preview": dig(spec, "preview", "fork"),  # Its commits were approved to run without Secrets.
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

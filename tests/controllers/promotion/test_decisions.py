@@ -97,6 +97,7 @@ def test_a_commit_that_has_served_its_time_needs_no_wake_and_no_write_even_after
         ({"teardown": True}, "is torn down"),
         ({"drift": {"mode": "observe"}}, "only observes"),
         ({"metadata": {"deletionTimestamp": "now"}}, "is being deleted"),
+        ({"preview": {"fork": True}}, "is a fork's preview"),
         ({"metadata": {"generation": 2}}, "is not reconciled yet"),
         (None, "does not exist"),
     ],
