@@ -1,6 +1,5 @@
 """Windows and Freezes at the command line: the flag that overrides them, and the check for `apply` and `destroy`."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -17,7 +16,7 @@ from reconciler.errors import InvalidInputError
 from reconciler.kube.client import WINDOW_OVERRIDES, Client
 from reconciler.kube.freezes import list_freezes, namespace_labels
 from reconciler.kube.transport import ApiError
-from reconciler.plan.windows import Calendar, WindowState, selecting, state_at
+from reconciler.plan.windows import Calendar, PlannedNamespaces, WindowState, selecting, state_at
 from reconciler.report.environment import next_opening
 
 if TYPE_CHECKING:
@@ -65,13 +64,13 @@ class WindowGuard:
     has_passed: bool = False
     used_override: str | None = None
 
-    def __call__(self, namespaces: Collection[str]) -> WindowState:
+    def __call__(self, namespaces: PlannedNamespaces) -> WindowState:
         if not self.has_passed and (window := self._window(namespaces)).closed_because:
             self._pass_by_override(window)
         self.has_passed = True
         return WindowState()
 
-    def _window(self, namespaces: Collection[str]) -> WindowState:
+    def _window(self, namespaces: PlannedNamespaces) -> WindowState:
         context, cluster = self.context, self.context.home or self.context.cluster
         try:
             freezes = list_freezes(cluster)

@@ -1,6 +1,6 @@
 """The Freezes as the daemon knows them: whom each one holds, and its own status."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import structlog
 
@@ -14,7 +14,7 @@ from reconciler.kube.client import FREEZES
 from reconciler.kube.freezes import list_freezes, namespace_labels
 from reconciler.kube.transport import ApiError
 from reconciler.masking import printable
-from reconciler.plan.windows import Calendar, WindowState, calendar_of, selecting, state_at
+from reconciler.plan.windows import Calendar, PlannedNamespaces, WindowState, calendar_of, selecting, state_at
 from reconciler.render.templates.parameters import Namespace
 from reconciler.runtime.controller import DONE, Controller, Result
 from reconciler.runtime.informer import Informer
@@ -50,12 +50,12 @@ class Freezes:
         """For the status of each owner."""
         return [] if self._refused_at is None else [_UNREADABLE]
 
-    def window_of(self, own: Sequence[Window], labels: Mapping[str, str], namespaces: Collection[str]) -> WindowState:
+    def window_of(self, own: Sequence[Window], labels: Mapping[str, str], namespaces: PlannedNamespaces) -> WindowState:
         try:
             freezes = self._all()
         except ReconcilerError as error:
             return WindowState(f"it is unknown whether a Freeze is in force ({error})")
-        calendars = [Calendar(tuple(own)), *selecting(freezes, labels, sorted(namespaces), self._labels_of)]
+        calendars = [Calendar(tuple(own)), *selecting(freezes, labels, namespaces, self._labels_of)]
         return state_at(calendars, self._clock.now())
 
     def _all(self) -> list[Json]:

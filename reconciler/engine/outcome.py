@@ -12,7 +12,7 @@ from reconciler.engine.proposal import Proposal, is_applied
 from reconciler.errors import ClusterError, ReconcilerError, UnhealthyError, combine
 from reconciler.plan.model import RunChange, Verdict
 from reconciler.plan.plan import Plan
-from reconciler.plan.windows import WindowState
+from reconciler.plan.windows import PlannedNamespaces, WindowState
 from reconciler.record.ledger import Ledger
 from reconciler.record.model import Record, Release
 
@@ -25,7 +25,7 @@ _SETTLED = ("Applied", "Skipped", "Protected", "Destroyed")
 class WindowCheck(NamedTuple):
     """What the windows said of the plan that waits."""
 
-    namespaces: frozenset[str]
+    namespaces: PlannedNamespaces
     state: WindowState
     lacks_approval: bool
 

@@ -1,9 +1,9 @@
 """Which part of a plan a closed window holds: all that is new, and no heal, rollback or rollout that has begun."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from reconciler.api.objects import NAMESPACE, ObjectKey
+from reconciler.api.objects import NAMESPACE, labels_of
 from reconciler.engine.approval import changed_in_git, held_components, held_id, shown_changes
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
@@ -11,12 +11,12 @@ from reconciler.engine.proposal import Held, Proposal
 from reconciler.engine.runs import changes
 from reconciler.engine.runs.approval import pending_heal_of
 from reconciler.engine.runs.destroys import approved_deletions
+from reconciler.plan.model import Change, Declared
 from reconciler.plan.plan import Plan
-from reconciler.plan.windows import WindowState
+from reconciler.plan.windows import PlannedNamespaces, WindowState
 from reconciler.record.model import Record
 
-AskWindow = Callable[[Collection[str]], WindowState]
-"""Takes the namespaces that a plan concerns."""
+AskWindow = Callable[[PlannedNamespaces], WindowState]
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,13 @@ class NewWork:
     components: frozenset[str]
     deletions: bool
     plan: Plan
-    namespaces: frozenset[str]
-    """The owner's, and those of the home cluster that it deploys to."""
+    namespaces: PlannedNamespaces
 
 
 def new_work(context: Context, proposal: Proposal, stored: Record, *, has_begun: bool) -> NewWork | None:
     """If this commit and spec `has_begun`, what had to wait for an output goes on, unless it needs an approval."""
     desired, held = proposal.desired, proposal.held
-    if desired.rollback_to or proposal.refusal:
+    if proposal.refusal:
         return None
     proposal = replace(proposal, removals=held.removals_once_approved or proposal.removals)
 
@@ -45,9 +44,12 @@ def new_work(context: Context, proposal: Proposal, stored: Record, *, has_begun:
     from_git, modules = changed_in_git(proposal), _changed_modules(proposal)
     runs = {name: run for name, run in proposal.pending_runs.items() if not run.is_heal}
     changing = held_components(proposal, from_git, runs, modules, holds_all=True) | modules
-    components = {name for name in changing if not goes_on(name)}
+    components = {name for name in changing if not (desired.rollback_to or goes_on(name))}
     approved = approved_deletions(desired, proposal.record)
     deletions = [change for change in proposal.deletions if change.key not in approved]
+    if desired.rollback_to:  # A destroy that the spec asks for is no part of it.
+        destroyed = {name for name, component in desired.components.items() if component.action == "destroy"}
+        deletions = [change for change in deletions if change.declared.component in destroyed]
     deletions = deletions if components or held.deletions or not has_begun else []
     if not (components or deletions or proposal.move):
         return None
@@ -60,9 +62,7 @@ def new_work(context: Context, proposal: Proposal, stored: Record, *, has_begun:
     if plan is None or (held.components, held.deletions) != (frozenset(components), bool(deletions)):
         identity = held_id(context, proposal, components, holds_deletions=bool(deletions))
         plan = replace(plan or proposal.plan, id=identity, verdicts=tuple(shown))
-    deployed_to = [context.spec.target.namespace or "", *(_namespace_of(change.key) for change in shown)]
-    namespaces = {context.owner.namespace, *(() if context.is_remote else deployed_to)} - {""}
-    return NewWork(frozenset(components), bool(deletions), plan, frozenset(namespaces))
+    return NewWork(frozenset(components), bool(deletions), plan, _namespaces_of(context, shown))
 
 
 def with_all_held(context: Context, proposal: Proposal, work: NewWork) -> Proposal:
@@ -114,5 +114,13 @@ def _changed_modules(proposal: Proposal) -> set[str]:
     }
 
 
-def _namespace_of(key: ObjectKey) -> str:
-    return key.name if key.group_kind == NAMESPACE else key.namespace
+def _namespaces_of(context: Context, shown: list[Change]) -> PlannedNamespaces:
+    """The owner's, and those of the home cluster that it deploys to."""
+    deployed = [] if context.is_remote else [change.declared for change in shown]
+    target = "" if context.is_remote else context.spec.target.namespace
+    names = context.owner.namespace, target, *(declared.key.namespace for declared in deployed)
+    return {name: {} for name in names if name} | {
+        declared.key.name: labels_of(declared.body())
+        for declared in deployed
+        if isinstance(declared, Declared) and declared.key.group_kind == NAMESPACE
+    }

@@ -19,6 +19,9 @@ _ALWAYS = (Window.model_construct(kind="deny"),)
 # Windows that overlap for good have no opening, so the search for one has to end.
 _LOOKUPS, _HORIZON = 4000, timedelta(days=3660)
 
+PlannedNamespaces = Mapping[str, Mapping[str, str]]
+"""Those that a plan concerns, each with the labels that the plan gives it."""
+
 
 @dataclass(frozen=True)
 class WindowState:
@@ -54,16 +57,22 @@ def calendar_of(freeze: Json) -> Calendar:
 def selecting(
     freezes: Iterable[Json],
     labels: Mapping[str, str],
-    namespaces: Iterable[str],
+    namespaces: PlannedNamespaces,
     labels_of_namespace: Callable[[str], Mapping[str, str]],
 ) -> Iterator[Calendar]:
     """A Freeze of which it cannot be told whether it selects the owner does."""
+
+    def now_and_as_planned() -> Iterator[Mapping[str, str]]:
+        for name, given in sorted(namespaces.items()):
+            yield (live := labels_of_namespace(name))
+            yield {**live, **given}
+
     for freeze in sorted(freezes, key=lambda freeze: freeze["metadata"]["name"]):
         if not _selector(freeze, "selector").matches(labels):
             continue
         selector, calendar = _selector(freeze, "namespaceSelector"), calendar_of(freeze)
         try:
-            if selector == Selector() or any(selector.matches(labels_of_namespace(name)) for name in namespaces):
+            if selector == Selector() or any(map(selector.matches, now_and_as_planned())):
                 yield calendar
         except ReconcilerError as error:
             yield calendar._replace(remark=calendar.remark or f"whom it selects is unknown: {error}")

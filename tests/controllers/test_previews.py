@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from reconciler.kube.client import ENVIRONMENTS, SECRETS, SETS
+from reconciler.api.names import API_VERSION
+from reconciler.kube.client import ENVIRONMENTS, FREEZES, SECRETS, SETS
 from tests.controllers.test_environment_set import SteppedSet
 from tests.support.git_hosts import GitHubStandIn, GitLabStandIn
+from tests.support.manifests import manifest
 
 REPO, OLD, NEW = "https://git.example/team/shop.git", "a" * 40, "b" * 40
 HOSTS = {"github": GitHubStandIn, "gitlab": GitLabStandIn}
@@ -96,6 +98,22 @@ def test_any_other_removal_waits_for_a_person(app, host):
     host.close(3), host.close(4)
     app.patch(each=host.each(source={"repo": "https://elsewhere.example/team/shop.git"})).reconcile()
     assert app.names() == ["shop-3", "shop-4"] and app.plan
+
+
+def test_a_freeze_holds_a_new_head_and_a_removal_also_beside_a_bad_item(app, host, namespace):
+    label(host, 1, 2)
+    app.create(each=host.each(), template=template(baseDomain="{{ each.pull.title }}")).reconcile()
+    spec = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}
+    app.admin.create(FREEZES, manifest(API_VERSION, "Freeze", namespace, spec=spec))
+    try:
+        host.open(1, NEW, labels=["preview"])
+        host.close(2)
+        label(host, 3, title="{{ env.name }}")
+        assert [child["spec"]["source"]["ref"] for child in app.poll().children().values()] == [OLD, OLD]
+        assert (app.plan["summary"], app.plan["window"]["needsApproval"]) == ("1 to change, 1 to delete", False)
+    finally:
+        app.admin.delete(FREEZES, "", namespace)
+    assert [child["spec"]["source"]["ref"] for child in app.poll().children().values()] == [NEW]
 
 
 def test_a_fork_approves_nothing_and_takes_no_other_previews_place(app, host):

@@ -50,7 +50,8 @@ def test_an_override_is_a_right_of_its_own_passes_one_plan_and_is_logged(
         assert "reconciler-override" in refused.err and not kubectl.json("approvals")["items"]
         assert "It will wait" in cli("approve", "app", "--kubeconfig", approver).out
         app.until(lambda status: not status["pendingPlan"]["window"]["needsApproval"])
-        cli("approve", "app", "--override-window", "outage")
+        assert "needs no approval" in cli("approve", "--all", "--yes").text
+        cli("approve", "--all", "--yes", "--override-window", "outage")
         app.until_applied(revision)
 
         revision = repo.commit({"app/settings.yaml": config_map(colour="red")})

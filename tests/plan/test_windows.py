@@ -118,6 +118,7 @@ PROD = {"namespaceSelector": {"matchLabels": {"stage": "prod"}}}
     ids=str,
 )
 def test_whom_a_freeze_holds(spec, namespaces, reason):
-    calendars = selecting([{"metadata": {"name": "ice"}, "spec": spec}], {"team": "a"}, namespaces, labels_of)
+    relabelled = {name: {"stage": "retired"} for name in namespaces}
+    calendars = selecting([{"metadata": {"name": "ice"}, "spec": spec}], {"team": "a"}, relabelled, labels_of)
     found = state_at(list(calendars), times.parse_stamp("2027-06-01T00:00:00Z")).closed_because
     assert reason in found and bool(found) == bool(reason)

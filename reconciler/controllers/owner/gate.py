@@ -1,6 +1,6 @@
 """The one answer to "may I apply, prune or heal now?"."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +8,7 @@ from reconciler.api.objects import labels_of
 from reconciler.api.windows import Window
 from reconciler.controllers.owner.resource import OwnerResource
 from reconciler.errors import HaltedError
-from reconciler.plan.windows import WindowState
+from reconciler.plan.windows import PlannedNamespaces, WindowState
 
 WriteAction = Literal["apply", "heal"]
 """An apply includes its prune."""
@@ -25,7 +25,7 @@ class WriteGate:
     is_halted: Callable[[], bool]
     """The owner is gone, or the process is stopping or has lost its Lease."""
     trusts_record: Callable[[OwnerResource], bool]
-    window_of: Callable[[Sequence[Window], Mapping[str, str], Collection[str]], WindowState]
+    window_of: Callable[[Sequence[Window], Mapping[str, str], PlannedNamespaces], WindowState]
 
     def allows(self, action: WriteAction) -> bool:
         resource = self.resource()
@@ -35,7 +35,7 @@ class WriteGate:
             return resource.spec_is_current and not resource.is_being_deleted and self.trusts_record(resource)
         return True
 
-    def window(self, namespaces: Collection[str]) -> WindowState:
+    def window(self, namespaces: PlannedNamespaces) -> WindowState:
         """May something new begin in these namespaces? No single write asks, so what has begun finishes."""
         resource = self.resource()
         return self.window_of(resource.spec.windows if resource.spec else (), labels_of(resource.body), namespaces)

@@ -103,7 +103,7 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
     rendering = state.kind.render(attempt, prepared.context, prepared.record)
     if isinstance(rendering, Result):
         return rendering
-    commit = _note_commit(state)
+    commit, rollout = _note_commit(state), windows.rollout_of(prepared.context, rendering.desired)
     if state.kind.defers_finalizer and not finalizer.add_or_remove(state, attempt.resource):
         return DONE  # The owner is gone.
     if rendering.desired:
@@ -118,7 +118,7 @@ def _converge(state: OwnerState, attempt: SyncAttempt) -> Result:
         elif is_at_rest and _reload_record(state):
             return Result(0)  # The render was made from a record that has changed since.
         else:
-            passed, snapshot = _apply(state, attempt, prepared.context, rendering, approvals, overrides)
+            passed, snapshot = _apply(state, attempt, prepared.context, rendering, rollout, approvals, overrides)
         state.sync.snapshot = snapshot = replace(snapshot, commit=commit)
 
     if passed:
@@ -195,11 +195,12 @@ def _apply(
     attempt: SyncAttempt,
     context: Context,
     rendering: Rendering,
+    rollout: str | None,
     approvals: Mapping[ObjectKey, str],
     overrides: Mapping[ObjectKey, str],
 ) -> tuple[PassResult, SyncSnapshot]:
     before = state.store.record
-    rollout = windows.before_pass(state, attempt.spec, rendering.desired)
+    state.sync.minds_windows = True  # Or a Freeze could go unnoticed between the pass's question and its end.
     options = PassOptions(
         approved=set(approvals.values()),
         window=state.gate.window,

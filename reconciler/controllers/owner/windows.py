@@ -1,21 +1,29 @@
 """What a sync has to remember for windows: which rollout has begun, and when to look at the clock again."""
 
-from reconciler.api.environment import EnvironmentSpec
+from contextlib import suppress
+
 from reconciler.api.objects import digest
 from reconciler.controllers.owner.state import OwnerState
+from reconciler.controllers.sources import is_unresolved
+from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
 from reconciler.engine.passes import PassResult
+from reconciler.errors import ReconcilerError
 
 _NOT_ROLLED_OUT = {"windows", "requests", "suspend", "suspend_reason", "suspend_until", "notify", "interval", "drift"}
 
 
-def before_pass(state: OwnerState, spec: EnvironmentSpec, desired: DesiredState | None) -> str | None:
-    """Names the rollout. Only a graph needs that, since a component that waits for an output is not on record yet."""
-    state.sync.minds_windows = True  # Or a Freeze could go unnoticed between the pass's question and its end.
+def rollout_of(context: Context, desired: DesiredState | None) -> str | None:
+    """Names it, and may fetch. Only a graph needs that, since a component that waits for an output is not on record."""
     if desired is None or not any(component.traits.depends_on for component in desired.components.values()):
         return None
-    return digest(desired.revision, spec.model_dump(mode="json", exclude=_NOT_ROLLED_OUT, exclude_defaults=True))[:16]
+    spec, commits = context.spec, [desired.revision]
+    for component in () if desired.rollback_to or spec.teardown else spec.components:
+        if (own := component.source) and not (component.is_to_be_destroyed or is_unresolved(own.repo + own.ref)):
+            with suppress(ReconcilerError):  # The render reports it.
+                commits.append(context.find_files(own).revision)
+    return digest(*commits, spec.model_dump(mode="json", exclude=_NOT_ROLLED_OUT, exclude_defaults=True))[:16]
 
 
 def after_pass(state: OwnerState, rollout: str | None, passed: PassResult) -> None:

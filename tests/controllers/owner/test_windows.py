@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 
 from reconciler.api import times
-from reconciler.kube.client import CONFIG_MAPS, FREEZES
-from tests.support.manifests import config_map, deployment
+from reconciler.api.names import API_VERSION
+from reconciler.kube.client import CONFIG_MAPS, FREEZES, NAMESPACES
+from tests.support.manifests import config_map, deployment, manifest
 from tests.support.waiting import eventually
 
 
@@ -96,6 +97,43 @@ def test_a_component_that_waits_for_an_output_is_part_of_the_rollout_also_after_
     assert (exists(app, "a"), exists(app, "settings")) == (True, False)
     app.restart()
     assert close(app).reason("Synced") == "Applied"
+
+
+def test_no_commit_of_another_source_rides_on_a_rollout_that_is_stuck(app, repo, push, colour):
+    first = repo.commit({"a/a.yaml": config_map("a"), "b/b.yaml": config_map(colour="blue")})
+    own = {"name": "b", "path": "b", "dependsOn": ["a"], "source": {"repo": repo.url}}
+    components = [
+        {"name": "a", "path": "a"},
+        {"name": "c", "path": "c", "source": {"repo": repo.url, "ref": "gone"}},
+        own,
+    ]
+    close(app.create(source={"repo": repo.url, "ref": first}, autoApprove=True, components=components).reconcile())
+    push({"b/b.yaml": config_map(colour="red")})
+    assert colour() == "blue" and pending(app)["window"]
+
+
+def test_a_rollback_takes_no_held_destroy_along(app, repo, push, colour):
+    repo.commit({"a/a.yaml": config_map(colour="blue"), "b/b.yaml": config_map("b"), "c/c.yaml": config_map("c")})
+    components = [{"name": name, "path": name} for name in "abc"]
+    app.create(source={"repo": repo.url}, autoApprove=True, components=components).reconcile()
+    push({"a/a.yaml": config_map(colour="red")})
+    components[1]["destroy"] = True
+    close(app, components=components).patch(requests={"rollback": {"to": 1}}).reconcile()
+    assert (colour(), exists(app, "b")) == ("blue", True)
+    app.clock.advance(600)
+    assert not exists(app.reconcile(), "b")
+
+
+def test_a_freeze_selects_a_namespace_by_the_labels_that_the_plan_gives_it(app, repo, namespace):
+    new, labels = f"{namespace}-new", {"frozen": namespace}
+    repo.commit({"all.json": [manifest("v1", "Namespace", new, labels=labels), config_map()]})
+    spec = {"namespaceSelector": {"matchLabels": labels}}
+    app.admin.create(FREEZES, manifest(API_VERSION, "Freeze", namespace, spec=spec))
+    try:
+        app.create(source={"repo": repo.url}, autoApprove=True, target={"namespace": new}).reconcile()
+        assert (app.reason("Synced"), app.admin.get(NAMESPACES, "", new)) == ("WindowClosed", None)
+    finally:
+        app.admin.delete(FREEZES, "", namespace)
 
 
 def test_a_deleted_owner_destroys_nothing_before_the_opening(deploy):
