@@ -40,25 +40,36 @@ def test_a_stuck_rollout_is_rolled_back_once_even_while_the_next_commit_waits(de
     assert "autoRollback" not in owner.body["status"]
 
 
+def hear_of_staging(app, repo, *commits, namespace=None):
+    soak = [{"revision": commit, "number": 1, "time": "2027", "seconds": 0} for commit in commits]
+    namespace = namespace or app.owner.namespace
+    body = manifest(API_VERSION, "Environment", "staging", namespace=namespace, spec={"source": {"repo": repo.url}})
+    body["metadata"] |= {"uid": namespace, "generation": 1, "resourceVersion": str(len(commits))}
+    informer = app.leader.manager.informer(ENVIRONMENTS)
+    informer.changed(ObjectKey.of(body), body | {"status": {"observedGeneration": 1, "soak": soak}})
+
+
 def test_a_follower_makes_no_request_while_it_waits_and_sees_no_other_namespace(app, repo):
     commit, paths = repo.commit({"settings.yaml": config_map("settings", colour="blue")}), []
-    informer = app.leader.manager.informer(ENVIRONMENTS)
-
-    def hear_of_staging(namespace):
-        status = {"observedGeneration": 1, "soak": [{"revision": commit, "number": 1, "time": "2027", "seconds": 0}]}
-        body = manifest(API_VERSION, "Environment", "staging", namespace=namespace, spec={"source": {"repo": repo.url}})
-        body["metadata"] |= {"uid": namespace, "generation": 1, "resourceVersion": "1"}
-        informer.changed(ObjectKey.of(body), body | {"status": status})
-
-    informer.listed("", set())
-    hear_of_staging("another")
+    app.leader.manager.informer(ENVIRONMENTS).listed("", set())
+    hear_of_staging(app, repo, commit, namespace="another")
     app.create(source={"repo": repo.url, "follow": {"environment": "staging"}}, autoApprove=True)
     for reason in ("WaitingForPromotion", "Applied"):
         assert settle(app) == reason
         paths.clear()
         app.proxy.rule = lambda method, path: None if "labelSelector" in path else paths.append(path)
         assert (app.sync(), app.check(), paths) == (DONE, DONE, [])
-        hear_of_staging(app.owner.namespace)
+        hear_of_staging(app, repo, commit)
+
+
+def test_a_follower_that_is_rolled_back_tries_only_the_next_promoted_commit(app, repo, colour):
+    commits = [repo.commit({"a.yaml": config_map(colour=paint)}) for paint in ("blue", "red", "green", "unpromoted")]
+    app.leader.manager.informer(ENVIRONMENTS).listed("", set())
+    source = {"repo": repo.url, "follow": {"environment": "staging"}}
+    app.create(source=source, autoApprove=True, autoRollback=True, health=RED_FAILS)
+    for count, expected in enumerate([("Applied", "blue"), ("RolledBack", "blue"), ("Applied", "green")], 1):
+        hear_of_staging(app, repo, *commits[:count])
+        assert (settle(app), colour()) == expected
 
 
 def test_a_failure_that_a_new_leader_is_the_first_to_see_is_rolled_back_even_in_a_freeze(deploy, repo, colour):
