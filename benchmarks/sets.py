@@ -63,7 +63,9 @@ class _Stage:
         return self.daemon.metric("reconciler_git_fetch_duration_seconds_count")
 
     def rest(self, seconds: float) -> str:
-        time.sleep(5)  # For the last statuses.
+        last = None
+        while last != (last := self.daemon.metric("reconciler_api_requests_total")):
+            time.sleep(5)  # Writes go on for minutes after the last Environment is synced.
         fetches, requests = self.fetches(), self.daemon.metric("reconciler_api_requests_total")
         time.sleep(seconds)
         requests, turns = self.daemon.metric("reconciler_api_requests_total") - requests, seconds / _INTERVAL
