@@ -106,7 +106,7 @@ def test_a_killed_apply_holds_the_lock_until_it_lapses_and_loses_track_of_nothin
     assert project.names() == {"a"}
 
 
-def test_a_declared_namespace_can_hold_the_record_and_goes_with_it(project, kubectl, other_namespace):
+def test_a_declared_namespace_can_hold_the_record_and_goes_with_it(project, kubectl, crds, other_namespace):
     project.write(namespace_named(other_namespace), config_map("a"))
     project.apply("-n", other_namespace)
     project.diff("-n", other_namespace)
@@ -123,10 +123,11 @@ def test_a_namespace_is_kept_while_its_record_is_needed(project, kubectl, namesp
     assert kubectl.json("namespace", other_namespace)["status"]["phase"] == "Active"
 
 
-def test_a_namespace_that_holds_another_record_is_kept(project, cli, namespace, other_namespace):
+def test_a_namespace_that_holds_another_record_is_kept(project, cli, kubectl, crds, namespace, other_namespace):
     project.deploy(namespace_named(other_namespace))
     project.write(config_map("b"), to="next")
     cli("apply", project.root / "next", "--env=next", "-n", other_namespace, "--target-namespace", namespace)
+    kubectl("delete", "changelogs", "--all", "-n", other_namespace)  # They would keep it too.
     assert "it still holds Secret" in project.destroy().out
     assert project.names("namespaces") == {other_namespace}
 

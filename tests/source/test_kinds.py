@@ -8,6 +8,7 @@ import pytest
 
 from reconciler.api.names import API_VERSION
 from reconciler.api.objects import digest
+from reconciler.cli import selection
 from reconciler.hosts import HostRefusedError, HostRule
 from reconciler.source.kind import LastChange, SourceUrl
 from reconciler.source.repositories import KINDS, Repositories, identity
@@ -48,6 +49,7 @@ class Colour:
 @pytest.fixture(autouse=True)
 def row(monkeypatch):
     monkeypatch.setitem(KINDS, "colour", ColourKind)
+    selection._repositories.cache_clear()  # An earlier command of this process has read the table.
 
 
 def test_a_component_is_deployed_from_it(cli, kubectl, namespace, tmp_path):

@@ -42,7 +42,9 @@ def until_admitting(cluster, registrations, *words):
     __tracebackhide__ = True
 
     def check():
-        [configuration] = registrations()
+        found = registrations()
+        assert len(found) == 1
+        [configuration] = found
         webhooks = {webhook["name"].partition(".")[0]: webhook for webhook in configuration["webhooks"]}
         assert webhooks.keys() - {"owners", "probe"}, "it covers no object"
         assert all(word in json.dumps(webhooks) for word in words), json.dumps(webhooks)

@@ -75,7 +75,7 @@ def slack_message(notices: Sequence[Notice]) -> Json:
     first = notices[0]
     if len(notices) == 1:
         headline, parts = first.headline, _parts(first)
-        is_about_objects = first.resources and not (first.command or first.is_about_a_plan)
+        is_about_objects = first.resources and not (first.command or (first.is_about_a_plan and first.text))
         preview = sentence(first.resources[0], first.owner) if is_about_objects else first.summary
     else:
         headline = first.traits.headline.format(f"{len(notices)} environments")
