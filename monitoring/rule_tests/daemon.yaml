@@ -11,7 +11,7 @@ tests:
     promql_expr_test:
       - eval_time: 5m
         expr: &firing |
-          count without (alertstate, severity) (ALERTS{alertstate="firing", alertname=~"Reconciler(Daemon.*|Notif.*)"})
+          count without (alertstate, severity) (ALERTS{alertstate="firing", alertname=~"Reconciler(Daemon.*|Notif.*|ChangeLog.*)"})
         exp_samples: []
       - {eval_time: 7m, expr: *firing, exp_samples: []}
       - {eval_time: 12m, expr: *firing, exp_samples: []}
