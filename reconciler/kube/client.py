@@ -70,8 +70,11 @@ class Client:
         *,
         metadata_only: bool = False,
         name: str = "",
+        may_lag: bool = False,
     ) -> Iterator[Json]:
-        query = {"limit": str(_PAGE)} | ({"labelSelector": selector} if selector else {})
+        """With `may_lag` the server answers from its cache. Otherwise a selector may make it decode the whole kind."""
+        query = {"resourceVersion": "0"} if may_lag else {"limit": str(_PAGE)}
+        query |= {"labelSelector": selector} if selector else {}
         query |= {"fieldSelector": f"metadata.name={name}"} if name else {}
         while True:
             page = self.transport.json(

@@ -130,7 +130,7 @@ class ChangeStore:
 
     def resume(self, since: str | None) -> tuple[bool, list[ChangeEntry]]:
         """Whether there is a log, and its entries that are open or were updated since then."""
-        index, found = self._index(), []
+        index, found = self._index(may_lag=True), []
         for name, summary in index.items():
             if summary and (summary.has_open or (since and summary.newest >= since)) and (page := self._get(name)):
                 entries = page.entries.values()
@@ -140,13 +140,13 @@ class ChangeStore:
 
     def write(self, entries: Sequence[ChangeEntry], unwritten: int = 0) -> list[ChangeEntry]:
         """Adds or updates them, and gives them as they are stored. It is safe to repeat."""
-        for _ in range(_ATTEMPTS - 1):
-            try:
-                return self._write(entries, unwritten)
+        for attempt in range(_ATTEMPTS - 1):
+            try:  # An index that lacks a page leads to a conflict.
+                return self._write(self._index(may_lag=not attempt), entries, unwritten)
             except ApiError as error:
                 if error.code != 409:
                     raise
-        return self._write(entries, unwritten)
+        return self._write(self._index(), entries, unwritten)
 
     def keep_places(self, ids: Collection[str]) -> None:
         self._places = {entry_id: name for entry_id, name in self._places.items() if entry_id in ids}
@@ -156,8 +156,9 @@ class ChangeStore:
         if last := self._last(index):
             self._trim(index, last)
 
-    def _write(self, entries: Sequence[ChangeEntry], unwritten: int) -> list[ChangeEntry]:
-        index = self._index()
+    def _write(
+        self, index: dict[str, PageSummary | None], entries: Sequence[ChangeEntry], unwritten: int
+    ) -> list[ChangeEntry]:
         last = self._last(index) or self._next(index)
         self._limits = limits = self._limits or last.limits or ChangeLogLimits()
         pages, first, stored = {last.name: last}, last, []
@@ -179,7 +180,7 @@ class ChangeStore:
         overdue = cutoff(limits, _OVERDUE)
         if _total(summaries) > limits.size or any("" < summary.oldest < overdue for summary in summaries):
             with suppress(ApiError):  # The entries are stored, and the next write trims.
-                self._trim(index, last)
+                self._trim(self._index(), last)
         return stored
 
     def _trim(self, index: dict[str, PageSummary | None], last: _Page) -> None:
@@ -217,10 +218,10 @@ class ChangeStore:
             version = page.metadata["resourceVersion"] if page.metadata else ""
             self._cluster.delete(CHANGE_LOGS, self._namespace, page.name, resource_version=version)
 
-    def _index(self) -> dict[str, PageSummary | None]:
+    def _index(self, *, may_lag: bool = False) -> dict[str, PageSummary | None]:
         selector = f"{CHANGE_LOG_LABEL}={self._owner.id}"
-        found = self._cluster.objects(CHANGE_LOGS, self._namespace, selector, metadata_only=True)
-        index = {body["metadata"]["name"]: PageSummary.of(body) for body in found}
+        lists = self._cluster.pages(CHANGE_LOGS, self._namespace, selector, metadata_only=True, may_lag=may_lag)
+        index = {body["metadata"]["name"]: PageSummary.of(body) for found in lists for body in found["items"]}
         return {name: index[name] for name in sorted(index) if name.removeprefix(self._prefix).isdecimal()}
 
     def _last(self, index: dict[str, PageSummary | None]) -> _Page | None:
