@@ -8,7 +8,8 @@ from reconciler.runtime.clock import Clock
 
 class FakeClock(Clock):
     def __init__(self):
-        self._started = time.monotonic(), datetime.now(UTC)
+        # To a binary fraction, whole seconds can be added with no rounding.
+        self._started = round(time.monotonic() * 1024) / 1024, datetime.now(UTC)
         self._passed, self._conditions = 0.0, set()
 
     def monotonic(self):
