@@ -53,14 +53,16 @@ def has_commit(git: Git, commit: str, *, within: str | None = None) -> bool:
 
 
 def _changed_paths(git: Git, head: str, since: str | None, read: Collection[str]) -> list[str]:
-    changed = _changed_files(git, head, since)
     # A folder in which no file is named was read whole. In any other, only a file that has gone can have mattered.
     whole = set(read) - {folder for path in read for folder in _folders_of(path)}
-    paths = [
-        path
-        for path, is_gone in changed.items()
-        if path in read or any(folder in (read if is_gone else whole) for folder in _folders_of(path))
-    ]
+    if (changed := _changed_files(git, head, since) if since else None) is None:
+        paths = sorted(whole)
+    else:
+        paths = [
+            path
+            for path, is_gone in changed.items()
+            if path in read or any(folder in (read if is_gone else whole) for folder in _folders_of(path))
+        ]
     if len(paths) > _MOST_PATHS:
         paths = sorted({folder for path in paths for folder in _folders_of(path)[:1]})[:_MOST_PATHS]
     return paths
@@ -86,17 +88,14 @@ def lineage(git: Git, head: str) -> tuple[str, str]:
     return lines[1], " ".join(header.removeprefix("commit ")[:12] for header in lines[2::2])
 
 
-def _changed_files(git: Git, head: str, since: str | None) -> dict[str, bool]:
-    """Whether each has gone. Against a commit that the repository lacks, all count as changed."""
+def _changed_files(git: Git, head: str, since: str) -> dict[str, bool] | None:
+    """Whether each has gone. None against a commit that the repository lacks."""
     try:
-        if since:
-            words = git.run("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--end-of-options", since, head)
-            fields = os.fsdecode(words).split("\0")[:-1]
-            return {path: status == "D" for status, path in zip(fields[::2], fields[1::2], strict=True)}
+        words = git.run("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--end-of-options", since, head)
     except GitFailedError:
-        pass
-    listing = git.run("ls-tree", "-r", "-z", "--name-only", "--full-tree", head)
-    return dict.fromkeys(os.fsdecode(listing).split("\0")[:-1], False)
+        return None
+    fields = os.fsdecode(words).split("\0")[:-1]
+    return {path: status == "D" for status, path in zip(fields[::2], fields[1::2], strict=True)}
 
 
 def _folders_of(path: str) -> list[str]:

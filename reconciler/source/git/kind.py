@@ -96,7 +96,12 @@ class Commit:
             ) from None
 
     def last_change(self, since: str | None, read: Collection[str]) -> LastChange | None:
-        return history.last_change(self.mirror.cache.git, self.revision, since, read)
+        return _last_change(self, since, frozenset(read))
+
+
+@lru_cache(maxsize=16)  # The record and the message ask the same, one after the other.
+def _last_change(commit: Commit, since: str | None, read: frozenset[str]) -> LastChange | None:
+    return history.last_change(commit.mirror.cache.git, commit.revision, since, read)
 
 
 def branching(target: Artifact, head: Artifact) -> tuple[Artifact, tuple[str, ...]]:
