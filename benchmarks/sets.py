@@ -65,7 +65,7 @@ class _Stage:
     def rest(self, seconds: float) -> str:
         last = None
         while last != (last := self.daemon.metric("reconciler_api_requests_total")):
-            time.sleep(5)  # Writes go on for minutes after the last Environment is synced.
+            time.sleep(5)  # The change log is written after the last Environment is synced.
         fetches, requests = self.fetches(), self.daemon.metric("reconciler_api_requests_total")
         time.sleep(seconds)
         requests, turns = self.daemon.metric("reconciler_api_requests_total") - requests, seconds / _INTERVAL
