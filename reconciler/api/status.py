@@ -352,6 +352,8 @@ class EnvironmentStatus(Model):
     """Something has been applied since the last revision in `history`."""
     begun_rollout: str | None = None
     """A digest of the commit and the spec whose rollout is under way, and may finish though a window closes."""
+    rolled_out: list[str] | None = None
+    """The components that this rollout has finished. A closed window holds any further change to them."""
     pending_plan: PendingPlan | None = None
     """What waits for approval, or for a window to open."""
     drift: list[ResourceStatus] = Field(default_factory=list)

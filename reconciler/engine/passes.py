@@ -56,6 +56,8 @@ class PassOptions:
     """The ids of the plans that may pass a closed window."""
     has_begun: bool = False
     """The rollout of this very commit and spec."""
+    rolled_out: Container[str] = ()
+    """The components that it has finished."""
     writes: bool = True
     """False while the owner is suspended."""
     everything: bool = False
@@ -100,7 +102,10 @@ def run_pass(
         move=context.move_from(store.record),
     )
     proposal = planner.propose(context, record or starting_record(context, store.record), scope)
-    held, work = proposal.held, new_work(context, proposal, store.record, has_begun=options.has_begun)
+    held, work = (
+        proposal.held,
+        new_work(context, proposal, store.record, options.rolled_out, has_begun=options.has_begun),
+    )
     held_ids = tuple(plan.id for plan in (held.plan, work and work.plan) if plan)
     window, has_begun = _ask_window(proposal, work, held_ids, options), False
     if not options.writes or (options.confirm and proposal.refusal):  # Nobody is asked about a plan that is invalid.

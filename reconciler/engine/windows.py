@@ -1,6 +1,6 @@
 """Which part of a plan a closed window holds: all that is new, and no heal, rollback or rollout that has begun."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 
 from reconciler.api.objects import NAMESPACE, labels_of
@@ -29,7 +29,9 @@ class NewWork:
     namespaces: PlannedNamespaces
 
 
-def new_work(context: Context, proposal: Proposal, stored: Record, *, has_begun: bool) -> NewWork | None:
+def new_work(
+    context: Context, proposal: Proposal, stored: Record, rolled_out: Container[str], *, has_begun: bool
+) -> NewWork | None:
     """If this commit and spec `has_begun`, what had to wait for an output goes on, unless it needs an approval."""
     desired, held = proposal.desired, proposal.held
     if proposal.refusal:
@@ -39,7 +41,8 @@ def new_work(context: Context, proposal: Proposal, stored: Record, *, has_begun:
     def goes_on(name: str) -> bool:
         component, rollout = desired.components[name], stored.rollouts.get(name)
         is_rolling = rollout and component.release and rollout.release.digest == component.release.digest
-        return name not in held.components and bool(is_rolling or (has_begun and component.traits.depends_on))
+        is_next = has_begun and component.traits.depends_on and name not in rolled_out
+        return name not in held.components and bool(is_rolling or is_next)
 
     from_git, modules = changed_in_git(proposal), _changed_modules(proposal)
     runs = {name: run for name, run in proposal.pending_runs.items() if not run.is_heal}

@@ -110,6 +110,7 @@ class SyncState:
     """The latest commit of the branch that it follows."""
     commit: CommitStatus | None = None
     begun_rollout: str | None = None
+    rolled_out: frozenset[str] = frozenset()
     minds_windows: bool = False
     """A change of the Freezes or of labels has to wake it."""
     retry: Retry = field(default_factory=Retry)
@@ -201,7 +202,7 @@ class OwnerState:
         self.is_gone = False
 
         self.masker, self.memory, self.pending = Masker(), Memory(), PendingWork()
-        self.sync = SyncState(begun_rollout=status.begun_rollout)
+        self.sync = SyncState(begun_rollout=status.begun_rollout, rolled_out=frozenset(status.rolled_out or ()))
         self.drift = DriftState(services.watches, status, status, Descriptions(self.masker), ObjectList(self.masker))
 
         self.lock = threading.Lock()

@@ -136,6 +136,7 @@ def _sync_fields(state: OwnerState, snapshot: DriftSnapshot, sync: SyncSnapshot)
         "components": list(map(_with_short_outputs, outcome.components)),
         "notes": notes[:_NOTES_LISTED],
         "begun_rollout": state.sync.begun_rollout,
+        "rolled_out": sorted(state.sync.rolled_out) or None,
         "unfinished_rollout": bool(record.change_count) or None,
     }
     # While Git is out of reach, the plan that waited still waits.

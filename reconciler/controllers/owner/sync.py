@@ -206,6 +206,7 @@ def _apply(
         window=state.gate.window,
         overridden=set(overrides.values()),
         has_begun=rollout is not None and rollout == state.sync.begun_rollout,
+        rolled_out=state.sync.rolled_out,
         writes=state.gate.allows("apply"),
         retry=attempt.is_asked,
         deleting=attempt.resource.is_being_deleted,

@@ -5,6 +5,7 @@ from contextlib import suppress
 from reconciler.api.objects import digest
 from reconciler.controllers.owner.state import OwnerState
 from reconciler.controllers.sources import is_unresolved
+from reconciler.engine import graph
 from reconciler.engine.context import Context
 from reconciler.engine.desired import DesiredState
 from reconciler.engine.outcome import Outcome
@@ -30,8 +31,17 @@ def after_pass(state: OwnerState, rollout: str | None, passed: PassResult) -> No
     sync, outcome = state.sync, passed.outcome
     has_begun = passed.has_begun or sync.begun_rollout == rollout
     is_held_up = outcome.errors or any(component.waits_for for component in passed.desired.components.values())
+    earlier = sync.rolled_out if sync.begun_rollout == rollout else frozenset()
     sync.begun_rollout = rollout if has_begun and (outcome.is_under_way or is_held_up) else None
+    sync.rolled_out = earlier | _finished(passed) if sync.begun_rollout else frozenset()
     sync.minds_windows = outcome.window is not None
+
+
+def _finished(passed: PassResult) -> set[str]:
+    """Applied, with all that they depend on. Before another pass, an output may not have reached them yet."""
+    outcome, edges = passed.outcome, passed.desired.edges
+    applied = {component.name for component in outcome.components if component.state == "Applied"}
+    return set() if outcome.again else {name for name in applied if graph.with_dependencies([name], edges) <= applied}
 
 
 def has_moved(state: OwnerState, outcome: Outcome) -> bool:

@@ -112,6 +112,20 @@ def test_no_commit_of_another_source_rides_on_a_rollout_that_is_stuck(app, repo,
     assert colour() == "blue" and pending(app)["window"]
 
 
+def test_nor_does_a_new_value_for_a_component_that_it_has_finished(app, repo, kubectl, colour):
+    repo.commit({"a/a.yaml": config_map("a"), "b/b.yaml": config_map(colour="{{ env.vars.colour }}")})
+    kubectl("create", "configmap", "values", "--from-literal=colour=blue")
+    components = [{"name": "a", "path": "a"}, {"name": "b", "path": "b", "dependsOn": ["a"], "interpolate": True}]
+    components.append({"name": "c", "path": "c", "source": {"repo": repo.url, "ref": "gone"}})
+    spec = {"components": components, "variablesFrom": [{"configMapRef": {"name": "values"}}]}
+    close(app.create(source={"repo": repo.url}, autoApprove=True, **spec).reconcile())
+    kubectl("patch", "configmap", "values", '--patch={"data": {"colour": "red"}}')
+    for _ in range(2):
+        app.restart()
+        app.hear().reconcile()
+        assert colour() == "blue" and pending(app)["window"]
+
+
 def test_a_rollback_takes_no_held_destroy_along(app, repo, push, colour):
     repo.commit({"a/a.yaml": config_map(colour="blue"), "b/b.yaml": config_map("b"), "c/c.yaml": config_map("c")})
     components = [{"name": name, "path": name} for name in "abc"]
