@@ -36,7 +36,8 @@ class Daemon:
     def run(self) -> None:
         stop, settings = threading.Event(), self._settings
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: stop.set())
+            # The handler may interrupt this thread while it holds the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
         probes = {"/healthz": self._liveness, "/readyz": self._readiness}
         if settings.admission_listen:  # Only a leader listens there, but a bad address should not wait for an election.
             http.Server("--admission-listen", settings.admission_listen, http.Handler).server_close()
@@ -53,7 +54,8 @@ class Daemon:
         """Until it is told to stop, or loses the Lease."""
         leader = self._leader = Leader(self._connection, self._settings, self._metrics, lease)
         leader.manager.start()
-        while not stop.wait(_CHECK_LEASE_EVERY if lease else None):
+        # It wakes with no Lease too: a signal that reaches another thread is handled only when this one runs.
+        while not stop.wait(_CHECK_LEASE_EVERY):
             if lease and not lease.is_held:
                 cause = lease.problem or "it was not renewed in time"
                 log.error(f"lost the Lease {lease.name} ({cause}), so this process writes no more until it leads again")

@@ -1,5 +1,9 @@
 """Requests, approvals and secrets while something else goes wrong."""
 
+import os
+from pathlib import Path
+from signal import SIGTERM
+
 from tests.support.git_servers import HttpGitServer
 from tests.support.manifests import config_map, deployment, service
 from tests.support.waiting import eventually
@@ -78,3 +82,11 @@ def test_rollback_goes_one_revision_back_after_a_failed_rollout_was_reverted(dae
     cli("rollback", "app")
     env.until(Synced="RolledBack")
     assert colour() == "first"
+
+
+def test_it_stops_whichever_thread_the_signal_reaches(start_daemon):
+    with start_daemon() as daemon:
+        eventually(lambda: daemon.get("/readyz")[0] == 200)
+        _main, oldest, *_ = Path(f"/proc/{daemon.child.process.pid}/task").iterdir()
+        os.kill(int(oldest.name), SIGTERM)  # Linux gives it to that thread, as it may do unasked.
+        assert daemon.child.process.wait(20) == 0
